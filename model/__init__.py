@@ -1,0 +1,51 @@
+"""The spec language. Everything that a spec may import is exported here."""
+
+from model.language import (
+    STRONG,
+    WEAK,
+    LeadsTo,
+    action,
+    assumption,
+    choose,
+    initial,
+    invariant,
+    leads_to,
+    lemma,
+    liveness,
+    param,
+    prove,
+    release,
+    require,
+    scenario,
+    sometimes,
+    terminal,
+)
+from model.narration import drive, elapse, say
+from model.records import Range, Record, Size
+
+__all__ = [
+    "STRONG",
+    "WEAK",
+    "LeadsTo",
+    "Range",
+    "Record",
+    "Size",
+    "action",
+    "assumption",
+    "choose",
+    "drive",
+    "elapse",
+    "initial",
+    "invariant",
+    "leads_to",
+    "lemma",
+    "liveness",
+    "param",
+    "prove",
+    "release",
+    "require",
+    "say",
+    "scenario",
+    "sometimes",
+    "terminal",
+]

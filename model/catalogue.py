@@ -1,0 +1,64 @@
+"""Reads findings.toml: the violations that are known, and how to make each one show."""
+
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+import pydantic
+
+from model.declarations import Settings, Value
+from model.errors import UsageError
+from model.files import explain, read_text
+
+FORMAT = 1
+
+
+class Finding(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    name: str = pydantic.Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")
+    spec: str
+    status: Literal["open", "trade-off", "limit", "fixed"]
+    summary: str
+    scenario: str | None = None
+    set: dict[str, Value] = {}  # turns its assumption off, or the old behaviour on
+    fix: dict[str, Value] = {}
+    window: str | None = None
+    breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
+    releases: dict[str, list[str]] = {}
+    upstream: str | None = None
+    ran_on_real_code: bool = False
+
+    def is_exposed_by(self, values: Settings) -> bool:
+        is_fixed = bool(self.fix) and self.fix.items() <= values.items()
+        return self.set.items() <= values.items() and not is_fixed
+
+
+class _Catalogue(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    format_version: int
+    finding: list[Finding] = []
+
+
+def catalogue_path(folder: Path) -> Path:
+    return folder / "findings.toml"
+
+
+def read_findings(folder: Path) -> list[Finding]:
+    path = catalogue_path(folder)
+    if not path.exists():
+        return []
+    try:
+        document = tomllib.loads(read_text(path))
+        if (found := document.get("format_version", FORMAT)) != FORMAT:
+            raise UsageError(f"{path}: catalogue format {found!r}; this kvspec reads {FORMAT}")
+        findings = _Catalogue.model_validate(document).finding
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    except pydantic.ValidationError as error:
+        raise UsageError(f"{path}: {explain(error)}") from None
+    listed = [finding.name for finding in findings]
+    if twice := [name for name in listed if listed.count(name) > 1]:
+        raise UsageError(f"{path}: finding {twice[0]} is listed twice")
+    return findings

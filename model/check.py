@@ -1,0 +1,88 @@
+"""python -m model.check: checks every spec, or one."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import re
+import sys
+from pathlib import Path
+
+from model import command, files, traces
+from model.plan import Engine, Selection, plans
+from model.report import report
+from model.results import Checked, exit_status
+
+_EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
+longer shows; 2 bad usage or spec; 3 inconclusive"""
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9][0-9_,]*", text) or not (count := int(re.sub("[_,]", "", text))):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return count
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?B?)?", text.upper())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500M or 4G, not {text!r}")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or "M"))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m model.check", description=__doc__, epilog=_EPILOG)
+    add = parser.add_argument
+    add("spec", nargs="?", metavar="SPEC", help="a spec's name, or FILE.py (default: all)")
+    add("--release", metavar="R", help="the release to model (default: the newest)")
+    add("--scenario", metavar="NAME", help="check this scenario only")
+    add("--set", action="append", default=[], type=_setting, metavar="NAME=VALUE",
+        help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
+    add("--engine", choices=list(map(str, Engine)), help="default: explore, and the spec's proofs")
+    add("--depth", type=_count, default=12, metavar="N", help="steps for bmc (default: 12)")
+    add("--max-states", type=_count, metavar="N", help="stop a search at this many states")
+    add("--max-memory", type=_size, default="4G", metavar="SIZE",
+        help="stop a search at this much memory; a bare number is MiB (default: 4G)")  # fmt: skip
+    add("--json", action="store_true", help="print the results as JSON")
+    add("--out", type=Path, metavar="DIR", help="save the traces here")
+    return parser
+
+
+def _check(options: argparse.Namespace) -> list[Checked]:
+    engine = options.engine and Engine(options.engine)
+    selection = Selection(
+        options.spec, options.release, options.scenario, dict(options.set), engine
+    )
+    planned = plans(selection)
+    # z3 and numba take a second to import: bad input is answered first.
+    from model.native.search import Limits
+    from model.runner import run_plan
+
+    limits = Limits(min(options.max_states or Limits.states, Limits.states), options.max_memory)
+    return [run_plan(plan, limits, options.depth) for plan in planned]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    with contextlib.redirect_stdout(sys.stderr):  # A spec's own prints must not spoil the JSON.
+        checked = command.interruptibly(lambda: _check(options))
+    results = [result for each in checked for result in each.results]
+    if options.json:
+        print(json.dumps({"results": [dataclasses.asdict(result) for result in results]}))
+    else:
+        print("\n\n".join(map(report, checked)))
+    if options.out:
+        found = (trace for each in checked for trace in each.traces)
+        files.write_all(options.out, {t.id + traces.SUFFIX: traces.dumps(t) for t in found})
+    return exit_status(results)
+
+
+if __name__ == "__main__":
+    command.run(main)

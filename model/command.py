@@ -1,0 +1,37 @@
+"""What the commands share: one message for bad input, and a prompt Ctrl-C."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NoReturn, TypeVar
+
+from model.errors import UsageError
+
+T = TypeVar("T")
+
+
+def run(main: Callable[[], int]) -> NoReturn:
+    try:
+        sys.exit(main())
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr, flush=True)
+        os._exit(130)  # Native code may still be running, and must not be waited for.
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Python sees a signal only between bytecodes, so native code gets a thread of its own."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return future.result()

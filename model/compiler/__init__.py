@@ -1,0 +1,83 @@
+"""Reads a spec's Python source into the IR, by partial evaluation.
+
+Whatever does not depend on the state is computed now: parameters, loops, calls of helpers. A branch
+on the state runs both ways, and the two results are merged.
+"""
+
+import functools
+
+from model import ir
+from model.compiler.statements import Interpreter
+from model.compiler.syntax import Sources
+from model.compiler.values import Ref
+from model.compiler.world import Unreachable, World
+from model.declarations import Instance, Spec
+from model.errors import SpecError
+from model.language import Choices
+from model.records import slots
+
+
+def compile_spec(spec: Spec) -> ir.Program:
+    compiler = _Compiler(spec)
+
+    def predicates(instances: list[Instance]) -> list[ir.Predicate]:
+        return [compiler.predicates(instance, 1)[0] for instance in instances]
+
+    pairs = [compiler.predicates(instance, 2) for instance in spec.liveness]
+    return ir.Program(
+        spec,
+        compiler.slots,
+        transitions=[
+            transition
+            for index in range(len(spec.actions))
+            for transition in Choices(functools.partial(compiler.transition, index))
+            if transition
+        ],
+        invariants=predicates(spec.invariants),
+        lemmas=predicates(spec.lemmas),
+        witnesses=predicates(spec.witnesses),
+        terminals=predicates(spec.terminals),
+        liveness=[(trigger, goal) for trigger, goal in pairs],
+    )
+
+
+class _Compiler:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.slots = slots(spec.state)
+        self.sources = Sources()
+        self.variables = {i: ir.var(i, slot.max_code) for i, slot in enumerate(self.slots)}
+
+    def _start(self, is_action: bool) -> tuple[Interpreter, Ref]:
+        world = World(dict(self.variables), {}, ())
+        interpreter = Interpreter(world, len(self.slots), is_action, self.sources)
+        return interpreter, Ref(self.spec.state, ((ir.TRUE, 0),))
+
+    def transition(self, index: int) -> ir.Transition | None:
+        action = self.spec.actions[index]
+        interpreter, state = self._start(is_action=True)
+        try:
+            with interpreter.placing_errors(action.function):
+                interpreter.call(action.function, [state], dict(action.arguments))
+        except Unreachable:
+            if not any(check.is_fault for check in interpreter.checks):
+                return None
+            return ir.Transition(index, (*interpreter.checks, ir.Check(ir.TRUE, False)), {})
+        store = interpreter.world.store
+        updates = {i: store[i] for i, old in self.variables.items() if store[i] is not old}
+        return ir.Transition(index, tuple(interpreter.checks), updates)
+
+    def predicates(self, instance: Instance, count: int) -> list[ir.Predicate]:
+        interpreter, state = self._start(is_action=False)
+        try:
+            with interpreter.placing_errors(instance.function):
+                result = interpreter.call(instance.function, [state], dict(instance.arguments))
+                parts = result if isinstance(result, tuple) else (result,)
+                if result is None or len(parts) != count:
+                    wanted = "a bool" if count == 1 else "leads_to(trigger, goal)"
+                    raise SpecError(f"{instance.name} must return {wanted}")
+                values = [interpreter.truth(part) for part in parts]
+        except Unreachable:
+            values = [ir.FALSE] * count
+        fault = ir.any_of(check.stops for check in interpreter.checks)
+        return [ir.Predicate(instance, value, fault) for value in values]

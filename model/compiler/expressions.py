@@ -1,0 +1,300 @@
+"""Evaluates Python expressions."""
+
+import abc
+import ast
+import builtins
+import enum
+import functools
+import inspect
+from dataclasses import dataclass, replace
+from types import FunctionType, MethodType
+from typing import Any
+
+from model import ir, language, narration
+from model.compiler import prelude
+from model.compiler.iteration import Iteration, Visit
+from model.compiler.values import (
+    Filtered,
+    Ref,
+    Stream,
+    Symbol,
+    describe,
+    is_static,
+    symbol,
+    usable,
+)
+from model.errors import SpecError
+from model.records import Record, RecordShape
+
+_NARRATION = (narration.say, narration.drive, narration.elapse)
+_PURE = (divmod, frozenset, isinstance, sorted)
+
+
+@dataclass(frozen=True)
+class Scope:
+    function: FunctionType
+    names: dict[str, Any]
+
+
+def refuse(node: ast.AST) -> SpecError:
+    source = ast.unparse(node).splitlines()[0]
+    return SpecError(
+        f"cannot translate `{source}`; docs/writing-a-spec.md lists what a spec can use"
+    )
+
+
+class Expressions(Iteration, abc.ABC):
+    place = ""  # the file and line of the spec that is being read
+
+    @abc.abstractmethod
+    def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """Inline a Python function."""
+
+    def at(self, node: ast.expr | ast.stmt, scope: Scope) -> None:
+        if scope.function.__module__ not in (prelude.__name__, language.__name__):
+            self.place = f"{scope.function.__code__.co_filename}:{node.lineno}"
+
+    def value(self, node: ast.expr, scope: Scope) -> Any:
+        self.at(node, scope)
+        match node:
+            case ast.Constant(value=constant):
+                return constant
+            case ast.Name(id=name):
+                return usable(self._lookup(name, scope))
+            case ast.Attribute():
+                return self._attribute(self.value(node.value, scope), node.attr)
+            case ast.Subscript():
+                return self.item(self.value(node.value, scope), self.value(node.slice, scope))
+            case ast.Slice(lower=lower, upper=upper, step=step):
+                bounds = [part and self.value(part, scope) for part in (lower, upper, step)]
+                if is_static(bounds):
+                    return slice(*bounds)
+            case ast.Tuple():
+                return tuple(self._values(node.elts, scope))
+            case ast.List():
+                return self._values(node.elts, scope)
+            case ast.UnaryOp(op=ast.Not()):
+                return symbol(bool, self.test(node, scope))
+            case ast.UnaryOp(op=ast.USub()):
+                return self.binary(ast.Sub(), 0, self.value(node.operand, scope))
+            case ast.BinOp(left=left, op=op, right=right):
+                return self.binary(op, self.value(left, scope), self.value(right, scope))
+            case ast.BoolOp():
+                return self._short_circuit(node.op, node.values, scope, as_test=False)
+            case ast.Compare():
+                links = list(zip(node.ops, node.comparators, strict=True))
+                return self._compare(self.value(node.left, scope), links, scope)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                then, otherwise = (functools.partial(self.value, n, scope) for n in (body, orelse))
+                return self.branch(self.test(test, scope), then, otherwise)
+            case ast.GeneratorExp():
+                return self._comprehension(node, scope)
+            case ast.ListComp():
+                return self.collect(self._comprehension(node, scope))
+            case ast.Call():
+                return self._call(node, scope)
+        raise refuse(node)
+
+    def test(self, node: ast.expr, scope: Scope) -> ir.Expr:
+        """Only the truth matters here, so `and` and `or` may mix kinds."""
+        if isinstance(node, ast.BoolOp):
+            return self.truth(self._short_circuit(node.op, node.values, scope, as_test=True))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return ir.not_(self.test(node.operand, scope))
+        return self.truth(self.value(node, scope))
+
+    def item(self, owner: Any, index: Any) -> Any:
+        if isinstance(index, slice):
+            owner = self.as_list(owner)
+        if isinstance(usable(owner), Ref):
+            return self.read(owner, index)
+        if isinstance(owner, Symbol | Filtered | Stream):
+            raise SpecError(f"cannot translate an index into {describe(owner)}")
+        if is_static(index):
+            return self.adopt(self.compute(owner.__getitem__, index))
+        if isinstance(owner, tuple | list | range):
+            return self.select(list(owner), index)
+        raise SpecError(
+            f"cannot translate an index into {describe(owner)} that depends on the state"
+        )
+
+    def unpack(self, target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
+        """Pair each part of a target such as `a, (b, c)` with its value."""
+        if not isinstance(target, ast.Tuple | ast.List):
+            return [(target, value)]
+        if any(isinstance(part, ast.Starred) for part in target.elts):
+            raise refuse(target)
+        items = self.fixed(value)
+        if len(items) != len(target.elts):
+            self.fault()
+        return [pair for part in map(self.unpack, target.elts, items) for pair in part]
+
+    def _lookup(self, name: str, scope: Scope) -> Any:
+        function, code = scope.function, scope.function.__code__
+        if name in scope.names:
+            return scope.names[name]
+        if name in code.co_varnames + code.co_cellvars:
+            raise SpecError(f"{name} is read before it is assigned")
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if name in cells:
+            return self.adopt(cells[name].cell_contents)
+        for names in (function.__globals__, vars(builtins)):
+            if name in names:
+                return self.adopt(names[name])
+        raise SpecError(f"{name} is not defined")
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(usable(owner), Ref) and isinstance(owner.shape, RecordShape):
+            member = inspect.getattr_static(owner.shape.kind, name, None)
+            if isinstance(member, property):
+                return self.call(member.fget, [owner], {})
+            if isinstance(member, FunctionType):
+                return MethodType(member, owner)
+        elif isinstance(owner, Ref | Filtered | tuple | list) and name in prelude.METHODS:
+            return MethodType(prelude.METHODS[name], owner)
+        if isinstance(owner, Ref):
+            return self.read(owner, name)
+        if isinstance(owner, Symbol) and issubclass(owner.kind, enum.Enum):
+            self.stop_if(owner.none, is_fault=True)
+            members = [self._attribute(member, name) for member in owner.kind]
+            return self.select(members, Symbol(int, owner.value))
+        if isinstance(owner, Symbol | Filtered | Stream) or not hasattr(owner, name):
+            raise SpecError(f"{describe(owner)} has no attribute {name!r}")
+        return self.adopt(getattr(owner, name))
+
+    def _values(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
+        values = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += self.fixed(self.value(node.value, scope))
+            else:
+                values.append(self.value(node, scope))
+        return values
+
+    def _short_circuit(
+        self, op: ast.AST, nodes: list[ast.expr], scope: Scope, as_test: bool
+    ) -> Any:
+        head, *rest = nodes
+        first = symbol(bool, self.test(head, scope)) if as_test else self.value(head, scope)
+        if not rest:
+            return first
+        is_and = isinstance(op, ast.And)
+        goes_on = self.truth(first) if is_and else ir.not_(self.truth(first))
+        if isinstance(first, Symbol) and first.kind is bool and first.none is ir.FALSE:
+            first = not is_and
+        return self.branch(
+            goes_on, lambda: self._short_circuit(op, rest, scope, as_test), lambda: first
+        )
+
+    def _compare(self, left: Any, links: list[tuple[ast.cmpop, ast.expr]], scope: Scope) -> Any:
+        (op, node), *rest = links
+        right = self.value(node, scope)
+        match op:
+            case ast.Eq() | ast.NotEq():
+                holds = self.equal(left, right)
+            case ast.Is() | ast.IsNot():
+                holds = self.identical(left, right)
+            case ast.In() | ast.NotIn() if is_static((left, right)):
+                holds = ir.boolean(self.compute(lambda: left in right))
+            case ast.In() | ast.NotIn():
+                holds = self.truth(self.call(prelude.contains, [right, left], {}))
+            case _:
+                holds = self.truth(self.binary(op, left, right))
+        if isinstance(op, ast.NotEq | ast.IsNot | ast.NotIn):
+            holds = ir.not_(holds)
+        if not rest:
+            return symbol(bool, holds)
+        return self.branch(holds, lambda: self._compare(right, rest, scope), lambda: False)
+
+    def _comprehension(self, node: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Stream:
+        def loop(depth: int, items: Any, outer: Scope, visit: Visit) -> None:
+            clause = node.generators[depth]
+
+            def turn(item: Any) -> None:
+                names = dict(outer.names)
+                for target, part in self.unpack(clause.target, item):
+                    if not isinstance(target, ast.Name):
+                        raise refuse(target)
+                    names[target.id] = part
+                inner = replace(outer, names=names)
+                passes = ast.BoolOp(ast.And(), clause.ifs)
+                self.when(self.test(passes, inner) if clause.ifs else ir.TRUE, lambda: body(inner))
+
+            def body(inner: Scope) -> None:
+                if depth + 1 == len(node.generators):
+                    visit(self.value(node.elt, inner))
+                else:
+                    loop(
+                        depth + 1, self.value(node.generators[depth + 1].iter, inner), inner, visit
+                    )
+
+            self.each(items, turn)
+
+        # Python evaluates the first iterable at once, and the rest on demand.
+        first = self.value(node.generators[0].iter, scope)
+        frozen = replace(scope, names=dict(scope.names))
+        return Stream(functools.partial(loop, 0, first, frozen))
+
+    def _call(self, node: ast.Call, scope: Scope) -> Any:
+        function = self.value(node.func, scope)
+        if function in _NARRATION:
+            return None
+        if function in (language.require, language.choose):
+            if not self.is_action:
+                raise SpecError(f"only an action may {function.__name__}")
+            if len(node.args) != 1 or node.keywords:
+                raise SpecError(f"{function.__name__} takes one argument")
+            if function is language.choose:
+                return self._choose(self.value(node.args[0], scope))
+            return self.stop_if(ir.not_(self.test(node.args[0], scope)), is_fault=False)
+        arguments = self._values(node.args, scope)
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise refuse(node)
+            keywords[keyword.arg] = self.value(keyword.value, scope)
+        self.at(node, scope)
+        if isinstance(function, MethodType):
+            return self.call(function.__func__, [function.__self__, *arguments], keywords)
+        if isinstance(function, FunctionType):
+            return self.call(function, arguments, keywords)
+        if isinstance(function, type) and issubclass(function, Record) and not arguments:
+            return self.construct(function, keywords)
+        return self._builtin(node, usable(function), arguments, keywords)
+
+    def _builtin(
+        self, node: ast.Call, function: Any, args: list[Any], named: dict[str, Any]
+    ) -> Any:
+        is_pure = function in (*_PURE, *prelude.BUILTINS) or isinstance(function, enum.EnumType)
+        if is_pure and is_static([*args, *named.values()]):
+            return self.compute(function, *args, **named)
+        if function in prelude.BUILTINS:
+            return self.call(prelude.BUILTINS[function], args, named)
+        own: dict[Any, Any] = {
+            enumerate: self.enumerate_,
+            list: self.collect,
+            range: self.range_,
+            reversed: self.reversed_,
+            tuple: lambda items: tuple(self.fixed(items)),
+            zip: self.zip_,
+        }
+        if function not in own:
+            raise refuse(node)
+        try:
+            inspect.signature(own[function]).bind(*args, **named)
+        except TypeError:
+            raise refuse(node) from None
+        return own[function](*args, **named)
+
+    def _choose(self, options: Any) -> Any:
+        found = self.collect(options)
+        items = found.items if isinstance(found, Filtered) else [(ir.TRUE, x) for x in found]
+        self.stop_if(ir.boolean(not items), is_fault=False)
+        picked = language.choosing.get().pick(len(items))
+        elsewhere = ir.not_(ir.all_of(self.world.path))
+        if picked and elsewhere is not ir.FALSE:
+            # States that never come to this choice are covered by its first option.
+            self.checks.append(ir.Check(elsewhere, is_fault=False))
+        offered, item = items[picked]
+        self.stop_if(ir.not_(offered), is_fault=False)
+        return item

@@ -1,0 +1,91 @@
+"""Loops, unrolled. An item that only some states have is visited under its condition."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from model import ir
+from model.compiler.operators import Operators
+from model.compiler.values import Filtered, Ref, Stream, describe, is_static, symbol, usable
+from model.errors import SpecError
+from model.records import MAX_SLOTS, ArrayShape
+
+Visit = Callable[[Any], None]
+
+
+class Iteration(Operators):
+    def each(self, items: Any, visit: Visit) -> None:
+        if isinstance(items, Stream):
+            if items.consumed:
+                raise SpecError("cannot translate a second pass over an iterator; use a list")
+            items.consumed = True
+            items.run(visit)
+        elif isinstance(items, Filtered):
+            for condition, item in items.items:
+                self.when(condition, functools.partial(visit, item))
+        else:
+            for fetch in self._fetchers(items):
+                visit(fetch())
+
+    def _fetchers(self, items: Any) -> list[Callable[[], Any]]:
+        """An item is read when its turn comes: the loop may have changed the array by then."""
+        if isinstance(items, Ref) and isinstance(items.shape, ArrayShape):
+            return [functools.partial(self.read, items, i) for i in range(items.shape.length)]
+        if not isinstance(usable(items), Iterable):
+            raise SpecError(f"cannot translate a loop over {describe(items)} here")
+        if isinstance(items, range) and len(items) > MAX_SLOTS:
+            raise SpecError(f"a loop may have up to {MAX_SLOTS} turns, not {len(items)}")
+        return [functools.partial(self.adopt, item) for item in items]
+
+    def collect(self, items: Any) -> list[Any] | Filtered:
+        found: list[tuple[ir.Expr, Any]] = []
+        depth = len(self.world.path)
+        self.each(items, lambda item: found.append((ir.all_of(self.world.path[depth:]), item)))
+        if all(condition is ir.TRUE for condition, _ in found):
+            return [item for _, item in found]
+        return Filtered(tuple(found))
+
+    def fixed(self, items: Any) -> list[Any]:
+        found = self.collect(items)
+        if isinstance(found, Filtered):
+            raise SpecError(f"cannot translate this use of {describe(found)}")
+        return found
+
+    def range_(self, *bounds: Any) -> range | Filtered:
+        if is_static(bounds):
+            static: range = self.compute(range, *bounds)
+            return static
+        if len(bounds) > 2:
+            raise SpecError("a range with a step translates only with constant bounds")
+        start, stop = map(self.number, (0, *bounds)[-2:])
+        items = []
+        for fetch in self._fetchers(range(start.low, stop.high)):
+            at = ir.const(fetch())
+            items.append((ir.and_(ir.not_(ir.lt(at, start)), ir.lt(at, stop)), at.low))
+        return Filtered(tuple(items))
+
+    def zip_(self, *sequences: Any, strict: bool = False) -> Stream:
+        columns = [self._fetchers(sequence) for sequence in sequences]
+
+        def run(visit: Visit) -> None:
+            for row in zip(*columns, strict=False):
+                visit(tuple(fetch() for fetch in row))
+            if strict and len(set(map(len, columns))) > 1:
+                self.fault()
+
+        return Stream(run)
+
+    def enumerate_(self, items: Any, start: int = 0) -> Stream | Filtered:
+        if not isinstance(items, Filtered):
+            return self.zip_(range(start, start + len(self._fetchers(items))), items)
+        position, numbered = ir.const(start), []
+        for condition, item in items.items:
+            numbered.append((condition, (symbol(int, position), item)))
+            position = ir.add(position, ir.ite(condition, ir.const(1), ir.const(0)))
+        return Filtered(tuple(numbered))
+
+    def reversed_(self, items: Any) -> Stream | Filtered:
+        if isinstance(items, Filtered):
+            return Filtered(items.items[::-1])
+        fetchers = self._fetchers(items)[::-1]
+        return Stream(lambda visit: self.each(fetchers, lambda fetch: visit(fetch())))

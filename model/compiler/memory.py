@@ -1,0 +1,134 @@
+"""Reads and writes of records and arrays, as operations on slots."""
+
+from typing import Any
+
+from model import ir
+from model.compiler.values import Ref, describe, from_code, is_none, lift, merge, usable
+from model.compiler.world import Branching, World
+from model.errors import SpecError
+from model.records import ArrayShape, Record, RecordShape, Scalar, Shape, encode
+
+Places = tuple[tuple[ir.Expr, int], ...]
+
+
+class Memory(Branching):
+    def __init__(self, world: World, state_size: int, is_action: bool) -> None:
+        super().__init__(world)
+        self.is_action = is_action
+        self._state_size = state_size
+        self._next_slot = state_size  # Local records live in slots past the state's.
+
+    def number(self, value: Any) -> ir.Expr:
+        self.stop_if(is_none(value), is_fault=True)
+        scalar = lift(value)
+        if scalar.kind not in (int, bool):
+            raise SpecError(f"{describe(value)} is not a number")
+        return scalar.number
+
+    def positions(self, index: Any, length: int) -> Places:
+        """The items that an index may select, each with its condition."""
+        at = self.number(index)
+        outside = ir.or_(ir.lt(at, ir.const(-length)), ir.lt(ir.const(length - 1), at))
+        self.stop_if(outside if length else ir.TRUE, is_fault=True)
+        options = (
+            (ir.or_(ir.eq(at, ir.const(i)), ir.eq(at, ir.const(i - length))), i)
+            for i in range(length)
+        )
+        return tuple(option for option in options if option[0] is not ir.FALSE) or self.fault()
+
+    def locate(self, ref: Ref, key: Any) -> tuple[Shape, Places]:
+        """Where a field (by name) or an item (by index) is."""
+        inner: Places
+        if isinstance(ref.shape, RecordShape) and isinstance(key, str):
+            shape = ref.shape.field(key)
+            inner = ((ir.TRUE, ref.shape.offset(key)),)
+        elif isinstance(ref.shape, ArrayShape) and not isinstance(key, str):
+            shape = ref.shape.item
+            inner = tuple((c, i * shape.size) for c, i in self.positions(key, ref.shape.length))
+        elif isinstance(key, str):
+            raise SpecError(f"cannot translate .{key} of an array; use indexes, len, in and loops")
+        else:
+            raise SpecError(f"{describe(ref)} has fields, not items")
+        places = ((ir.and_(c, d), base + step) for c, base in ref.places for d, step in inner)
+        return shape, tuple(place for place in places if place[0] is not ir.FALSE) or self.fault()
+
+    def read(self, ref: Ref, key: Any) -> Any:
+        shape, places = self.locate(ref, key)
+        if isinstance(shape, Scalar):
+            return from_code(shape, self._code(places, 0))
+        return Ref(shape, places)
+
+    def select(self, items: tuple[Any, ...] | list[Any], index: Any) -> Any:
+        *others, (_, last) = self.positions(index, len(items))
+        result = self.adopt(items[last])
+        for condition, position in others:
+            result = merge(condition, self.adopt(items[position]), result)
+        return result
+
+    def write(self, ref: Ref, key: Any, value: Any) -> None:
+        shape, places = self.locate(ref, key)
+        codes = self.codes(shape, value)
+        for condition, base in places:
+            if base < 0:
+                raise SpecError("cannot translate a change to a record outside the state")
+            if base < self._state_size and not self.is_action:
+                raise SpecError("only an action may change the state")
+            for slot, code in enumerate(codes, base):
+                self.world.store[slot] = ir.ite(condition, code, self.world.store[slot])
+
+    def codes(self, shape: Shape, value: Any) -> list[ir.Expr]:
+        """The value as the contents of slots. One that does not fit is a fault."""
+        value = self.adopt(usable(value))
+        if isinstance(shape, Scalar):
+            return [self._scalar_code(shape, value)]
+        if isinstance(value, Ref) and value.shape == shape:
+            return [self._code(value.places, offset) for offset in range(shape.size)]
+        if isinstance(shape, ArrayShape):
+            if isinstance(value, Ref) and isinstance(value.shape, ArrayShape):
+                value = [self.read(value, i) for i in range(value.shape.length)]
+            if isinstance(value, list) and len(value) == shape.length:
+                return [code for item in value for code in self.codes(shape.item, item)]
+            raise SpecError(f"this array holds a list of {shape.length}, not {describe(value)}")
+        raise SpecError(f"this field holds a {shape.kind.__name__}, not {describe(value)}")
+
+    def construct(self, kind: type[Record], fields: dict[str, Any]) -> Ref:
+        ref = self._allocate(kind(), self._next_slot)
+        self._next_slot += max(1, ref.shape.size)
+        for name, value in fields.items():
+            self.write(ref, name, value)
+        return ref
+
+    def adopt(self, value: Any) -> Any:
+        """Give a module's constant record read-only slots, which are the negative ones."""
+        if not isinstance(value, Record):
+            return value
+        self._next_slot += value._shape.size
+        return self._allocate(value, -self._next_slot)
+
+    def _allocate(self, record: Record, base: int) -> Ref:
+        codes = map(ir.const, encode(record._shape, record))
+        self.world.store.update(enumerate(codes, base))
+        return Ref(record._shape, ((ir.TRUE, base),))
+
+    def _code(self, places: Places, offset: int) -> ir.Expr:
+        code = self.world.store[places[-1][1] + offset]
+        for condition, base in places[:-1]:
+            code = ir.ite(condition, self.world.store[base + offset], code)
+        return code
+
+    def _scalar_code(self, shape: Scalar, value: Any) -> ir.Expr:
+        none = is_none(value)
+        if not shape.optional:
+            self.stop_if(none, is_fault=True)
+        if value is None:
+            return ir.const(shape.none_code)
+        scalar = lift(value)
+        if scalar.kind is not shape.kind:
+            raise SpecError(f"this field holds {shape}, not {describe(value)}")
+        number = scalar.number
+        if shape.kind is int:
+            low, high = ir.const(shape.low), ir.const(shape.high)
+            outside = ir.or_(ir.lt(number, low), ir.lt(high, number))
+            self.stop_if(ir.and_(ir.not_(none), outside), is_fault=True)
+        code = ir.sub(number, ir.const(shape.low))
+        return ir.ite(none, ir.const(shape.none_code), code) if shape.optional else code

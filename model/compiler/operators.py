@@ -1,0 +1,131 @@
+"""Truth, comparison and arithmetic, with Python's meaning."""
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from model import ir
+from model.compiler.memory import Memory
+from model.compiler.values import (
+    Filtered,
+    Ref,
+    Stream,
+    Symbol,
+    describe,
+    is_none,
+    is_scalar,
+    is_static,
+    lift,
+    symbol,
+    usable,
+)
+from model.errors import SpecError
+from model.records import ArrayShape, RecordShape
+
+_PYTHON: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_Binary = Callable[[ir.Expr, ir.Expr], ir.Expr]
+_ON_NUMBERS: dict[type, tuple[type, _Binary]] = {
+    ast.Add: (int, ir.add),
+    ast.Sub: (int, ir.sub),
+    ast.Mult: (int, ir.mul),
+    ast.Lt: (bool, ir.lt),
+    ast.Gt: (bool, lambda a, b: ir.lt(b, a)),
+    ast.LtE: (bool, lambda a, b: ir.not_(ir.lt(b, a))),
+    ast.GtE: (bool, lambda a, b: ir.not_(ir.lt(a, b))),
+}
+_ON_BOOLS: dict[type, _Binary] = {
+    ast.BitAnd: ir.and_,
+    ast.BitOr: ir.or_,
+    ast.BitXor: lambda a, b: ir.ite(a, ir.not_(b), b),
+}
+
+
+class Operators(Memory):
+    def compute(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Run an operation that the state has no part in. It is a fault only if reached."""
+        try:
+            return function(*arguments, **keywords)
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            self.fault()
+
+    def truth(self, value: Any) -> ir.Expr:
+        if isinstance(usable(value), Symbol):
+            if value.kind is int:
+                return ir.and_(ir.not_(value.none), ir.not_(ir.eq(value.value, ir.const(0))))
+            return ir.and_(ir.not_(value.none), value.value if value.kind is bool else ir.TRUE)
+        if isinstance(value, Filtered):
+            return ir.any_of(condition for condition, _ in value.items)
+        if isinstance(value, Ref):
+            return ir.boolean(isinstance(value.shape, RecordShape) or value.shape.length > 0)
+        return ir.boolean(bool(value))
+
+    def as_list(self, value: Any) -> Any:
+        if isinstance(value, Ref) and isinstance(value.shape, ArrayShape):
+            return [self.read(value, i) for i in range(value.shape.length)]
+        return value
+
+    def equal(self, a: Any, b: Any) -> ir.Expr:
+        a, b = (self.as_list(self.adopt(usable(value))) for value in (a, b))
+        if isinstance(a, Filtered | Stream) or isinstance(b, Filtered | Stream):
+            raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
+        if is_static(a) and is_static(b):
+            return ir.boolean(a == b)
+        if isinstance(a, float) or isinstance(b, float):
+            raise SpecError("cannot translate a comparison with a float")
+        same = ir.FALSE
+        if is_scalar(a) and is_scalar(b):
+            x, y = lift(a), lift(b)
+            if x.kind is y.kind or {x.kind, y.kind} == {int, bool}:
+                same = ir.eq(x.number, y.number)
+        elif isinstance(a, Ref) and isinstance(b, Ref) and a.shape == b.shape:
+            same = ir.all_of(map(ir.eq, self.codes(a.shape, a), self.codes(b.shape, b)))
+        elif any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
+            same = ir.all_of(map(self.equal, a, b)) if len(a) == len(b) else ir.FALSE
+        return ir.ite(is_none(a), is_none(b), ir.and_(ir.not_(is_none(b)), same))
+
+    def identical(self, a: Any, b: Any) -> ir.Expr:
+        if a is None or b is None:
+            return is_none(b if a is None else a)
+        if is_static(a) and is_static(b):
+            return ir.boolean(a is b)
+        if is_scalar(a) and is_scalar(b) and int not in (lift(a).kind, lift(b).kind):
+            return self.equal(a, b)
+        raise SpecError("`is` translates only for None, bools and enums; use ==")
+
+    def binary(self, op: ast.AST, a: Any, b: Any) -> Any:
+        kind = type(op)
+        if kind in _PYTHON and is_static(a) and is_static(b):
+            return self.compute(_PYTHON[kind], a, b)
+        a, b = self.as_list(a), self.as_list(b)
+        if kind is ast.Add and type(a) is type(b) and type(a) in (tuple, list):
+            return a + b
+        if kind is ast.Mult and type(a) in (tuple, list) and type(b) is int:
+            return a * b
+        x, y = self.number(a), self.number(b)
+        if kind in _ON_NUMBERS:
+            result, build = _ON_NUMBERS[kind]
+            return symbol(result, build(x, y))
+        if kind in (ast.FloorDiv, ast.Mod):
+            if y.op != "const" or y.low <= 0:
+                raise SpecError("// and % translate only with a positive constant on the right")
+            return symbol(int, ir.divide(x, y.low)[kind is ast.Mod])
+        if kind in _ON_BOOLS and lift(a).kind is lift(b).kind is bool:
+            return symbol(bool, _ON_BOOLS[kind](lift(a).value, lift(b).value))
+        raise SpecError(f"cannot translate {kind.__name__} of {describe(a)} and {describe(b)}")

@@ -1,0 +1,94 @@
+"""Python's built-in functions, in the Python that the compiler reads."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+MISSING: Any = object()
+
+
+def any_(items: Iterable[Any]) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_(items: Iterable[Any]) -> bool:
+    return not any(not item for item in items)
+
+
+def contains(items: Iterable[Any], wanted: Any) -> bool:
+    return any(item == wanted for item in items)
+
+
+def sum_(items: Iterable[int], start: int = 0) -> int:
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+def len_(items: Iterable[Any]) -> int:
+    return sum(1 for _ in items)
+
+
+def next_(items: Iterable[Any], default: Any = MISSING) -> Any:
+    for item in items:
+        return item
+    assert default is not MISSING
+    return default
+
+
+def abs_(number: int) -> int:
+    return -number if number < 0 else number + 0
+
+
+def int_(number: int) -> int:
+    return number + 0
+
+
+def bool_(value: Any) -> bool:
+    return not not value  # noqa: SIM208
+
+
+def min_(*values: Any, default: Any = MISSING) -> Any:
+    return _extreme(values[0] if len(values) == 1 else values, -1, default)
+
+
+def max_(*values: Any, default: Any = MISSING) -> Any:
+    return _extreme(values[0] if len(values) == 1 else values, 1, default)
+
+
+def _extreme(items: Iterable[int], sign: int, default: Any) -> Any:
+    best = None
+    for item in items:
+        assert item is not None
+        if best is None or (item > best if sign > 0 else item < best):
+            best = item
+    if best is None:
+        assert default is not MISSING
+        return default
+    return best
+
+
+def count(items: Iterable[Any], wanted: Any) -> int:
+    return sum(item == wanted for item in items)
+
+
+def index(items: Iterable[Any], wanted: Any) -> int:
+    return next(i for i, item in enumerate(items) if item == wanted)
+
+
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    abs: abs_,
+    all: all_,
+    any: any_,
+    bool: bool_,
+    int: int_,
+    len: len_,
+    max: max_,
+    min: min_,
+    next: next_,
+    sum: sum_,
+}
+METHODS: dict[str, Callable[..., Any]] = {"count": count, "index": index}

@@ -1,0 +1,149 @@
+"""What an expression stands for while it is compiled.
+
+A value that does not depend on the state is an ordinary Python object. Tuples and lists are
+Python's own too, though their items may be any of the classes here.
+"""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from model import ir
+from model.errors import SpecError
+from model.records import ArrayShape, Record, RecordShape, Scalar, is_plain_enum
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A bool, int or enum that depends on the state. An enum is its member's position."""
+
+    kind: type
+    value: ir.Expr  # means nothing where `none` is true
+    none: ir.Expr = ir.FALSE
+
+    @property
+    def number(self) -> ir.Expr:
+        return ir.ite(self.value, ir.const(1), ir.const(0)) if self.kind is bool else self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Ref:
+    """A record or an array. Its first slot is that of the one place whose condition is true."""
+
+    shape: RecordShape | ArrayShape
+    places: tuple[tuple[ir.Expr, int], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Filtered:
+    """A list whose length depends on the state: the items whose conditions are true."""
+
+    items: tuple[tuple[ir.Expr, Any], ...]
+
+
+@dataclass(eq=False)
+class Stream:
+    """An iterator. It is run once, and calls its argument with each item."""
+
+    run: Callable[[Callable[[Any], None]], None]
+    consumed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    """The merge of two values that have no common form. Only using it is an error."""
+
+    reason: str
+
+
+def is_static(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(is_static, value))
+    return not isinstance(value, Symbol | Ref | Filtered | Stream | Unusable)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Symbol) or type(value) in (bool, int) or is_plain_enum(type(value))
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Ref):
+        return "an array" if isinstance(value.shape, ArrayShape) else value.shape.kind.__name__
+    if isinstance(value, Filtered):
+        return "a list whose length depends on the state"
+    if isinstance(value, Stream):
+        return "an iterator"
+    if value is None:
+        return "None"
+    return (value.kind if isinstance(value, Symbol) else type(value)).__name__
+
+
+def usable(value: Any) -> Any:
+    if isinstance(value, Unusable):
+        raise SpecError(value.reason)
+    return value
+
+
+def lift(value: Any) -> Symbol:
+    if not is_scalar(usable(value)):
+        raise SpecError(
+            f"cannot translate this: expected a bool, int or enum, not {describe(value)}"
+        )
+    if isinstance(value, Symbol):
+        return value
+    if isinstance(value, bool):
+        return Symbol(bool, ir.boolean(value))
+    if isinstance(value, enum.Enum):
+        return Symbol(type(value), ir.const(list(type(value)).index(value)))
+    return Symbol(int, ir.const(value))
+
+
+def symbol(kind: type, value: ir.Expr, none: ir.Expr = ir.FALSE) -> Any:
+    """A Symbol, or the plain value if the state makes no difference to it."""
+    if none is ir.TRUE:
+        return None
+    if none is ir.FALSE and value.low == value.high:
+        if issubclass(kind, enum.Enum):
+            return list(kind)[value.low]
+        return bool(value.low) if kind is bool else value.low
+    return Symbol(kind, value, none)
+
+
+def from_code(scalar: Scalar, code: ir.Expr) -> Any:
+    none = ir.eq(code, ir.const(scalar.none_code)) if scalar.optional else ir.FALSE
+    if scalar.kind is bool:
+        return symbol(bool, ir.eq(code, ir.const(1)), none)
+    return symbol(scalar.kind, ir.add(code, ir.const(scalar.low)), none)
+
+
+def is_none(value: Any) -> ir.Expr:
+    return value.none if isinstance(usable(value), Symbol) else ir.boolean(value is None)
+
+
+def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
+    """The value that is `a` where the condition is true, and `b` elsewhere."""
+    if a is b or isinstance(a, Unusable):
+        return a
+    if isinstance(b, Unusable):
+        return b
+    scalars = [lift(value) for value in (a, b) if is_scalar(value)]
+    if scalars and len(scalars) + (a is None) + (b is None) == 2:
+        first, last = scalars[0], scalars[-1]
+        if first.kind is last.kind:
+            none = ir.ite(condition, is_none(a), is_none(b))
+            return symbol(first.kind, ir.ite(condition, first.value, last.value), none)
+    elif isinstance(a, Ref) and isinstance(b, Ref) and a.shape == b.shape:
+        here, there = ({slot: when for when, slot in ref.places} for ref in (a, b))
+        places = (
+            (ir.ite(condition, here.get(slot, ir.FALSE), there.get(slot, ir.FALSE)), slot)
+            for slot in here | there
+        )
+        return Ref(a.shape, tuple(places))
+    elif type(a) is type(b) and type(a) in (tuple, list) and len(a) == len(b):
+        return type(a)(merge(condition, x, y) for x, y in zip(a, b, strict=True))
+    elif type(a) is type(b) and is_static(a) and not isinstance(a, Record) and a == b:
+        return a
+    return Unusable(
+        f"cannot translate a value that is {describe(a)} or {describe(b)}, depending on the state"
+    )

@@ -1,0 +1,92 @@
+"""What a spec declares while it loads."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from model.records import RecordShape
+
+Value = bool | int | str
+Settings = Mapping[str, Value]
+
+
+def spell(value: Value) -> str:
+    """A parameter's value as `--set` takes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class Fairness(enum.Enum):
+    WEAK = enum.auto()
+    STRONG = enum.auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: Value
+    choices: range | tuple[Value, ...]
+    meaning: str
+    is_assumption: bool = False
+
+    def describe_choices(self) -> str:
+        if isinstance(self.choices, range) and self.choices.step == 1:
+            return f"{self.choices.start}..{self.choices.stop - 1}"
+        return ", ".join(map(spell, self.choices))
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A decorated function with one value for each of its arguments."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    fairness: Fairness | None = None  # of an action
+    unfair: tuple[str, ...] = ()  # the actions that a liveness property does not count on
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def label(self) -> str:
+        values = (v.name if isinstance(v, enum.Enum) else str(v) for v in self.arguments.values())
+        return f"{self.name}({', '.join(values)})" if self.arguments else self.name
+
+    def counts_on(self, action: "Instance") -> Fairness | None:
+        """The fairness of an action, as far as this liveness property is concerned."""
+        return None if action.name in self.unfair else action.fairness
+
+
+@dataclass(frozen=True)
+class Scenario:
+    meaning: str
+    settings: Settings
+
+
+@dataclass(eq=False)
+class Spec:
+    """One spec, with every parameter fixed."""
+
+    name: str
+    settings: Settings
+    state: RecordShape = field(init=False)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+    releases: dict[str, Settings] = field(default_factory=dict)
+    scenarios: dict[str, Scenario] = field(default_factory=dict)
+    proofs: dict[str, Settings] = field(default_factory=dict)
+    initials: list[Instance] = field(default_factory=list)
+    actions: list[Instance] = field(default_factory=list)
+    invariants: list[Instance] = field(default_factory=list)
+    lemmas: list[Instance] = field(default_factory=list)
+    liveness: list[Instance] = field(default_factory=list)
+    witnesses: list[Instance] = field(default_factory=list)
+    terminals: list[Instance] = field(default_factory=list)
+
+    @property
+    def properties(self) -> list[str]:
+        return names(self.invariants + self.liveness)
+
+
+def names(instances: list[Instance]) -> list[str]:
+    return list(dict.fromkeys(instance.name for instance in instances))

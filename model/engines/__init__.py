@@ -1,0 +1,1 @@
+"""The engines. Each takes a compiled spec and returns an Outcome."""

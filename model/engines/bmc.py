@@ -1,0 +1,41 @@
+"""Bounded model checking: asks z3 for a violation of each invariant, one depth after another."""
+
+import z3
+
+from model import ir, replay
+from model.declarations import names
+from model.engines import smt
+from model.outcome import Behaviour, Judgement, Outcome, Verdict
+
+
+def bmc(program: ir.Program, depth: int) -> Outcome:
+    encoding, solver = smt.Encoding(program), smt.solver()
+    states = [encoding.state("0")]
+    solver.add(encoding.at(encoding.initial, states[0]))
+
+    def reaches(condition: smt.Term) -> Behaviour | None:
+        goal = z3.FreshBool()
+        solver.add(z3.Implies(goal, encoding.at(condition, states[-1])))
+        if not smt.is_satisfiable(solver, goal):
+            return None
+        return Behaviour([smt.read_state(solver.model(), state) for state in states])
+
+    unrefuted = Judgement(Verdict.INCONCLUSIVE, reason=f"no violation within --depth {depth}")
+    violated: dict[str, Judgement] = {}
+    invariants = names(program.spec.invariants)
+    for steps in range(depth + 1):
+        if steps:
+            states.append(encoding.state(str(steps)))
+            solver.add(encoding.at(encoding.step, states[-2], states[-1]))
+        if not reaches(z3.BoolVal(True)):
+            unrefuted = Judgement(Verdict.HOLDS)  # Every behaviour has ended.
+            break
+        if behaviour := reaches(encoding.fault):
+            replay.raise_fault(program.spec, behaviour)
+        for name in invariants:
+            holds = encoding.holds(p for p in program.invariants if p.source.name == name)
+            if name not in violated and (behaviour := reaches(z3.Not(holds))):
+                violated[name] = Judgement(Verdict.VIOLATED, behaviour)
+        if len(violated) == len(invariants):
+            break
+    return Outcome({name: violated.get(name, unrefuted) for name in invariants})

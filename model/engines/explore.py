@@ -1,0 +1,103 @@
+"""Visits every reachable state, breadth first, so that counterexamples are shortest."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model import ir, reference, replay
+from model.declarations import Fairness, Instance, names
+from model.engines.lasso import Mask, find_lasso
+from model.errors import UsageError
+from model.native import cycles
+from model.native.codegen import NativeCode
+from model.native.search import Limits, Search
+from model.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
+
+MAX_ACTIONS = 2**16  # An edge's label has 16 bits.
+_FAIRNESS = {None: cycles.UNFAIR, Fairness.WEAK: cycles.WEAK, Fairness.STRONG: cycles.STRONG}
+
+
+def explore(program: ir.Program, limits: Limits, title: str = "") -> Outcome:
+    explorer = Explorer(program, limits)
+    explorer.search_states(title)
+    return explorer.outcome()
+
+
+class Explorer:
+    def __init__(self, program: ir.Program, limits: Limits) -> None:
+        self._program, self._spec = program, program.spec
+        if len(self._spec.actions) > MAX_ACTIONS:
+            raise UsageError(f"{self._spec.name} has over {MAX_ACTIONS} instances of its actions")
+        self._terminal = ir.any_of(each.value for each in program.terminals)
+        wanted = program.witnesses + [part for pair in program.liveness for part in pair]
+        observed = [self._terminal, *(each.value for each in wanted)]
+        observed += [ir.not_(each.value) for each in program.invariants]
+        self._bits = {value: bit for bit, value in enumerate(dict.fromkeys(observed))}
+        fault = ir.any_of(each.fault for each in wanted + program.invariants + program.terminals)
+        code = NativeCode(program, list(self._bits), fault)
+        initial = reference.initial_states(self._spec)
+        self._initial = len(initial)
+        self.search = Search(code, initial, len(self._spec.actions), limits, bool(program.liveness))
+
+    def search_states(self, title: str = "") -> None:
+        self.search.run(self._bits[self._terminal], title)
+        if self.search.faulted_at is not None:
+            replay.raise_fault(self._spec, Behaviour(self.search.path_to(self.search.faulted_at)))
+
+    def outcome(self) -> Outcome:
+        program, spec, search = self._program, self._spec, self.search
+        is_exhaustive = search.stopped_by is None
+        judgements = {
+            name: self._judge_safety(
+                self._first(ir.not_(p.value)) for p in program.invariants if p.source.name == name
+            )
+            for name in names(spec.invariants)
+        }
+        deadlock = self._judge_safety([search.deadlock])
+        judgements |= {name: self._judge_liveness(name) for name in names(spec.liveness)}
+        covered = {p.source.name for p in program.witnesses if self._first(p.value) >= 0}
+        covered |= {spec.actions[i].name for i in np.flatnonzero(search.arrays.fired)}
+        judgements[NO_DEADLOCK] = deadlock
+        return Outcome(judgements, search.found, frozenset(covered), is_exhaustive)
+
+    def _first(self, predicate: ir.Expr) -> int:
+        return int(self.search.arrays.first_seen[self._bits[predicate]])
+
+    def _mask(self, predicate: ir.Expr) -> Mask:
+        word, bit = divmod(self._bits[predicate], 64)
+        mask: Mask = self.search.arrays.flags[: self.search.found, word] & np.uint64(1 << bit) != 0
+        return mask
+
+    def _judge_safety(self, firsts: Iterable[int]) -> Judgement:
+        if bad := [first for first in firsts if first >= 0]:
+            return Judgement(Verdict.VIOLATED, Behaviour(self.search.path_to(min(bad))))
+        return self._unrefuted()
+
+    def _unrefuted(self) -> Judgement:
+        if self.search.stopped_by:
+            return Judgement(Verdict.INCONCLUSIVE, reason=f"reached {self.search.stopped_by}")
+        return Judgement(Verdict.HOLDS)
+
+    def _judge_liveness(self, name: str) -> Judgement:
+        search = self.search
+        if not search.has_room_for(cycles.BYTES_PER_STATE * search.found):
+            return self._unrefuted()
+        offsets = search.arrays.offsets[: search.found + 1]
+        edges = slice(offsets[-1])
+        graph = cycles.Graph(offsets, search.arrays.targets[edges], search.arrays.actions[edges])
+        behaviours = []
+        for trigger, goal in self._program.liveness:
+            if trigger.source.name != name:
+                continue
+            masks = self._mask(trigger.value), self._mask(goal.value)
+            if lasso := find_lasso(graph, self._initial, *masks, self._fairness(trigger.source)):
+                states = [search.state(number) for number in lasso.states]
+                behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
+        if behaviours:
+            return Judgement(Verdict.VIOLATED, min(behaviours, key=lambda b: len(b.states)))
+        return Judgement(Verdict.HOLDS)
+
+    def _fairness(self, liveness: Instance) -> NDArray[np.int8]:
+        kinds = [_FAIRNESS[liveness.counts_on(action)] for action in self._spec.actions]
+        return np.array(kinds, np.int8)

@@ -1,0 +1,67 @@
+"""Finds a fair behaviour that meets a trigger and never reaches the goal."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model.native import cycles
+from model.native.cycles import Graph
+
+Mask = NDArray[np.bool_]
+
+
+class Lasso:
+    """A shortest walk into a fair component, and then a loop in it that keeps every promise."""
+
+    def __init__(self, graph: Graph, fairness: NDArray[np.int8], stem: list[int], inside: Mask):
+        self._graph, self._fairness, self._inside = graph, fairness, inside
+        self.states = stem
+        self.loop = len(stem) - 1
+        self.actions: dict[int, int] = {}  # by the position of the state that it leads to
+        while (action := self._neglected()) is not None:
+            self._honour(action)
+            if self._neglected() is None:
+                self._walk_to(np.arange(len(inside)) == self.states[self.loop])
+
+    def _enabled(self, state: int) -> set[int]:
+        offsets, _, actions = self._graph
+        return set(actions[offsets[state] : offsets[state + 1]].tolist())
+
+    def _neglected(self) -> int | None:
+        enabled = [self._enabled(state) for state in self.states[self.loop :]]
+        owed = [a for a in set.intersection(*enabled) if self._fairness[a] == cycles.WEAK]
+        owed += [a for a in set.union(*enabled) if self._fairness[a] == cycles.STRONG]
+        return min(set(owed) - set(self.actions.values()), default=None)
+
+    def _honour(self, action: int) -> None:
+        """Go and take the action or, if it only leads out, to a state where it is disabled."""
+        offsets, targets, actions = self._graph
+        edges = np.flatnonzero(actions == action)
+        sources = np.searchsorted(offsets, edges, side="right") - 1
+        internal = self._inside[sources] & self._inside[targets[edges]]
+        marked = np.zeros_like(self._inside)
+        if not internal.any():
+            marked[sources] = True
+            self._walk_to(~marked)
+            return
+        marked[sources[internal]] = True
+        self._walk_to(marked)
+        edge = edges[internal & (sources == self.states[-1])][0]
+        self.actions[len(self.states)] = action
+        self.states.append(int(targets[edge]))
+
+    def _walk_to(self, ends: Mask) -> None:
+        start = np.array(self.states[-1:], np.int64)
+        trigger = np.arange(len(ends)) == start[0]
+        walk = cycles.shortest_walk(self._graph, start, trigger, self._inside, ends)
+        self.states += walk[1:].tolist()
+
+
+def find_lasso(
+    graph: Graph, initial: int, trigger: Mask, goal: Mask, fairness: NDArray[np.int8]
+) -> Lasso | None:
+    """The first `initial` states of the graph are the initial ones."""
+    components = cycles.fair_components(graph, ~goal, fairness)
+    stem = cycles.shortest_walk(graph, np.arange(initial), trigger, ~goal, components >= 0)
+    if not len(stem):
+        return None
+    return Lasso(graph, fairness, stem.tolist(), components == components[stem[-1]])

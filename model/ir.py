@@ -1,0 +1,201 @@
+"""The expression IR that every engine starts from.
+
+Expressions are interned, so equal ones are the same object. Each integer knows its bounds, which
+folds constants, drops needless range checks and sizes z3's bit-vectors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, reduce
+
+from model.declarations import Instance, Spec
+from model.errors import SpecError
+from model.records import Scalar
+
+BOOLEAN_OPS = frozenset({"bool", "not", "and", "or", "eq", "lt"})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    op: str  # one of BOOLEAN_OPS, or const, var, add, sub, mul, div, mod, ite
+    args: tuple[Expr, ...]
+    low: int = 0
+    high: int = 1
+    slot: int = -1  # of a var
+
+
+@dataclass(frozen=True)
+class Check:
+    """Where `stops` is true the action is disabled or, with `is_fault`, the spec is wrong."""
+
+    stops: Expr
+    is_fault: bool
+
+
+@dataclass(frozen=True)
+class Transition:
+    """One action with its choices fixed. Checks apply in order, as the source has them."""
+
+    action: int  # an index into Spec.actions
+    checks: tuple[Check, ...]
+    updates: dict[int, Expr]
+
+
+@dataclass(frozen=True)
+class Predicate:
+    source: Instance
+    value: Expr
+    fault: Expr
+
+
+@dataclass(frozen=True)
+class Program:
+    spec: Spec
+    slots: list[Scalar]
+    transitions: list[Transition]
+    invariants: list[Predicate]
+    lemmas: list[Predicate]
+    witnesses: list[Predicate]
+    terminals: list[Predicate]
+    liveness: list[tuple[Predicate, Predicate]]  # trigger and goal
+
+
+TRUE = Expr("bool", (), 1, 1)
+FALSE = Expr("bool", (), 0, 0)
+
+
+@cache
+def _node(op: str, args: tuple[Expr, ...], low: int = 0, high: int = 1, slot: int = -1) -> Expr:
+    if max(-low, high) >= 2**62:
+        raise SpecError("this value may not fit in 63 bits")
+    return Expr(op, args, low, high, slot)
+
+
+def _integer(op: str, args: tuple[Expr, ...], bounds: Iterable[int], slot: int = -1) -> Expr:
+    low, *_, high = sorted([*bounds] * 2)
+    return const(low) if low == high else _node(op, args, low, high, slot)
+
+
+def const(value: int) -> Expr:
+    return _node("const", (), value, value)
+
+
+def boolean(value: bool) -> Expr:
+    return TRUE if value else FALSE
+
+
+def var(slot: int, max_code: int) -> Expr:
+    return _integer("var", (), (0, max_code), slot)
+
+
+def not_(a: Expr) -> Expr:
+    if a.op == "bool":
+        return boolean(a is FALSE)
+    return a.args[0] if a.op == "not" else _node("not", (a,))
+
+
+def and_(a: Expr, b: Expr) -> Expr:
+    if a is FALSE or b is FALSE or a is not_(b):
+        return FALSE
+    if a is TRUE or a is b:
+        return b
+    return a if b is TRUE else _node("and", (a, b))
+
+
+def or_(a: Expr, b: Expr) -> Expr:
+    if a is TRUE or b is TRUE or a is not_(b):
+        return TRUE
+    if a is FALSE or a is b:
+        return b
+    return a if b is FALSE else _node("or", (a, b))
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(and_, conditions, TRUE)
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(or_, conditions, FALSE)
+
+
+def ite(condition: Expr, a: Expr, b: Expr) -> Expr:
+    if condition is TRUE or a is b:
+        return a
+    if condition is FALSE:
+        return b
+    if condition.op == "not":
+        return ite(condition.args[0], b, a)
+    if a.op in BOOLEAN_OPS:
+        if a is TRUE:
+            return or_(condition, b)
+        if b is TRUE:
+            return or_(not_(condition), a)
+        return or_(and_(condition, a), and_(not_(condition), b))
+    if condition.op == "eq" and condition.args == (b, a):
+        return b
+    return _integer("ite", (condition, a, b), (a.low, a.high, b.low, b.high))
+
+
+@cache
+def eq(a: Expr, b: Expr) -> Expr:
+    if a is b:
+        return TRUE
+    if a.high < b.low or b.high < a.low:
+        return FALSE
+    if a.op == "const":
+        return eq(b, a)
+    if b.op == "const" and a.op == "ite":
+        condition, then, otherwise = a.args
+        if "const" in (then.op, otherwise.op):
+            # Reading back a flag or an enum that one branch has just set.
+            return ite(condition, _shallow_eq(then, b), _shallow_eq(otherwise, b))
+    return _node("eq", (a, b))
+
+
+def _shallow_eq(a: Expr, b: Expr) -> Expr:
+    """Pushing a comparison down a whole chain would trade one node for many."""
+    deep = a.op == "ite" and a.low <= b.low <= a.high
+    return _node("eq", (a, b)) if deep else eq(a, b)
+
+
+def lt(a: Expr, b: Expr) -> Expr:
+    if a.high < b.low:
+        return TRUE
+    return FALSE if a is b or a.low >= b.high else _node("lt", (a, b))
+
+
+def add(a: Expr, b: Expr) -> Expr:
+    if const(0) in (a, b):
+        return b if a is const(0) else a
+    return _integer("add", (a, b), (a.low + b.low, a.high + b.high))
+
+
+def sub(a: Expr, b: Expr) -> Expr:
+    return a if b is const(0) else _integer("sub", (a, b), (a.low - b.high, a.high - b.low))
+
+
+def mul(a: Expr, b: Expr) -> Expr:
+    return _integer("mul", (a, b), (x * y for x in (a.low, a.high) for y in (b.low, b.high)))
+
+
+def divide(a: Expr, divisor: int) -> tuple[Expr, Expr]:
+    """Python's divmod by a positive constant, from div and mod of non-negative numbers."""
+    shift = max(0, -(a.low // divisor))
+    a = add(a, const(shift * divisor))
+    args = (a, const(divisor))
+    quotient = _integer("div", args, (a.low // divisor, a.high // divisor))
+    return sub(quotient, const(shift)), _integer("mod", args, (0, min(a.high, divisor - 1)))
+
+
+def postorder(root: Expr, known: Container[Expr]) -> Iterator[Expr]:
+    """Yield the nodes under `root`, arguments first. The caller adds each one to `known`."""
+    stack = [root]
+    while stack:
+        if stack[-1] in known:
+            stack.pop()
+        elif missing := [arg for arg in stack[-1].args if arg not in known]:
+            stack += missing
+        else:
+            yield stack.pop()

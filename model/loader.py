@@ -1,0 +1,123 @@
+"""Finds a spec by name or path, and runs its source with the parameters fixed."""
+
+import contextlib
+import importlib
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from model.declarations import Settings, Spec
+from model.errors import SpecError, UsageError, unknown
+from model.language import loading
+from model.records import Record
+
+PACKAGE = "spec"
+_OURS = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path  # holds the spec's modules and its findings.toml
+    target: str | Path  # a module's name, or a file
+
+
+def spec_folder() -> Path:
+    return Path(importlib.import_module(PACKAGE).__path__[0])
+
+
+def bundled() -> list[Source]:
+    specs: dict[str, str] = importlib.import_module(PACKAGE).SPECS
+    return [Source(name, spec_folder(), module) for name, module in specs.items()]
+
+
+def find(name: str) -> Source:
+    if name.endswith(".py"):
+        path = Path(name).resolve()
+        if not path.is_file():
+            raise UsageError(f"{name}: no such file")
+        return Source(path.stem, path.parent, path)
+    sources = {source.name: source for source in bundled()}
+    if name not in sources:
+        raise UsageError(unknown("spec", name, [*sources, "FILE.py"]))
+    return sources[name]
+
+
+def load(source: Source, settings: Settings | None = None) -> Spec:
+    spec = Spec(source.name, settings or {})
+    token = loading.set(spec)
+    try:
+        with _fresh_modules(source), located():
+            module = _execute(source.target)
+    finally:
+        loading.reset(token)
+    for name in spec.settings:
+        if name not in spec.parameters:
+            raise UsageError(unknown(f"parameter of {source.name}", name, spec.parameters))
+    state = getattr(module, "State", None)
+    if not (isinstance(state, type) and issubclass(state, Record)):
+        raise SpecError("a spec needs a `class State(Record)`", module.__file__)
+    spec.state = state._shape
+    return spec
+
+
+def _execute(target: str | Path) -> types.ModuleType:
+    if isinstance(target, str):
+        return importlib.import_module(target)
+    module = sys.modules["__kvspec__"] = types.ModuleType("__kvspec__")
+    module.__file__ = str(target)
+    exec(compile(target.read_bytes(), target, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextlib.contextmanager
+def _fresh_modules(source: Source) -> Iterator[None]:
+    """Parameters are read at import, so each load imports the spec's own modules anew."""
+
+    def take_out() -> dict[str, types.ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if belongs(name)}
+
+    def belongs(name: str) -> bool:
+        top = name.partition(".")[0]
+        if top in (PACKAGE, "__kvspec__"):
+            return True
+        return name not in before and (
+            (source.folder / f"{top}.py").exists() or (source.folder / top).is_dir()
+        )
+
+    before = set(sys.modules)
+    imported, search_path = take_out(), list(sys.path)
+    if isinstance(source.target, Path):
+        sys.path.insert(0, str(source.folder))
+    try:
+        yield
+    finally:
+        take_out()
+        sys.modules.update(imported)
+        sys.path[:] = search_path
+
+
+@contextlib.contextmanager
+def located() -> Iterator[None]:
+    """Turn whatever a spec's code raises into a SpecError at the spec's own line."""
+    try:
+        yield
+    except SyntaxError as error:
+        place = f"{error.filename}:{error.lineno}" if error.filename else None
+        raise SpecError(error.msg, place) from error
+    except Exception as error:
+        if isinstance(error, UsageError) and (type(error) is UsageError or vars(error)["place"]):
+            raise
+        problem = str(error)
+        if not isinstance(error, SpecError):
+            problem = traceback.format_exception_only(error)[-1].strip()
+        library = (str(_OURS), str(Path(contextlib.__file__).parent), "<")
+        places = [
+            f"{frame.filename}:{frame.lineno}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(library)
+        ]
+        raise SpecError(problem, places[-1] if places else None) from error

@@ -1,0 +1,1 @@
+"""Native code: a spec's successor function from llvmlite, and the kernels that call it."""

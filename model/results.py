@@ -1,0 +1,169 @@
+"""Judges what the engines found against the catalogue."""
+
+from dataclasses import dataclass, field
+
+from model import replay, traces
+from model.catalogue import Finding
+from model.declarations import Settings, names
+from model.outcome import Behaviour, Outcome, Verdict
+from model.plan import Engine, Job, Plan
+from model.traces import Trace
+
+NO_DEAD_ACTION = "NoDeadAction"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row of `--json`."""
+
+    spec: str
+    release: str | None
+    config: Settings
+    property: str
+    engine: Engine
+    verdict: Verdict
+    states: int | None
+    seconds: float
+    trace: str | None = None
+    finding: str | None = None
+    scenario: str | None = None
+    reason: str | None = None
+
+    def is_new(self) -> bool:
+        return self.verdict is Verdict.VIOLATED and not self.finding
+
+    def has_vanished(self) -> bool:
+        return bool(self.finding) and self.verdict in (Verdict.HOLDS, Verdict.PROVED)
+
+
+@dataclass
+class Run:
+    job: Job
+    outcome: Outcome
+    seconds: float
+    results: list[Result] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checked:
+    plan: Plan
+    runs: list[Run]
+    coverage: list[Result]
+
+    @property
+    def results(self) -> list[Result]:
+        rows = [result for run in self.runs for result in run.results]
+        return rows + (self.coverage if self.plan.judges_coverage else [])
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [trace for run in self.runs for trace in run.traces]
+
+
+def judge(plan: Plan, job: Job, outcome: Outcome, seconds: float) -> Run:
+    run = Run(job, outcome, round(seconds, 3))
+    exposed = [each for each in plan.findings if each.is_exposed_by(job.spec.values)]
+    # A finding's headline property goes first: its trace often shows the others too.
+    headlines = [prop for each in exposed for prop in each.breaks if prop in outcome.judgements]
+    results = {}
+    for prop in dict.fromkeys([*headlines, *outcome.judgements]):
+        if job.only not in (None, prop):
+            continue
+        judgement, trace = outcome.judgements[prop], None
+        finding = job.shows.name if job.shows and prop in job.shows.breaks else None
+        if judgement.counterexample:
+            trace = _keep(run, _trace(plan, job, prop, judgement.counterexample, exposed))
+            finding = trace.finding
+        results[prop] = Result(
+            job.spec.name,
+            plan.release,
+            job.spec.values,
+            prop,
+            job.engine,
+            judgement.verdict,
+            outcome.states,
+            run.seconds,
+            trace.id if trace else None,
+            finding,
+            job.scenario,
+            judgement.reason,
+        )
+    run.results = [results[prop] for prop in outcome.judgements if prop in results]
+    return run
+
+
+def _trace(plan: Plan, job: Job, prop: str, behaviour: Behaviour, exposed: list[Finding]) -> Trace:
+    steps = replay.confirm(job.spec, prop, behaviour)
+    reached = {None, *(name for step in steps for name in step.reaches)}
+    known = (each for each in exposed if prop in each.breaks and each.window in reached)
+    return Trace(
+        id=traces.derive_id(job.spec.name, prop, steps),
+        spec=job.spec.name,
+        release=plan.release,
+        scenario=job.scenario,
+        config=job.spec.values,
+        property=prop,
+        finding=next((each.name for each in known), None),
+        steps=steps,
+        loop=behaviour.loop,
+    )
+
+
+def _keep(run: Run, trace: Trace) -> Trace:
+    """A finding gets one more trace only for a property that its others do not break."""
+    siblings = [each for each in run.traces if trace.finding and each.finding == trace.finding]
+    for sibling in siblings:
+        if trace.property in sibling.broken():
+            return sibling
+    if run.job.shows and trace.finding == run.job.shows.name:
+        name = f"{trace.finding}.{trace.property}" if siblings else trace.finding
+        trace = trace.model_copy(update={"id": name})
+    run.traces.append(trace)
+    return trace
+
+
+def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
+    """Whether each witness is reached and each action fires, in some explored configuration."""
+    explored = [run for run in runs if run.job.engine is Engine.EXPLORE]
+    if not explored:
+        return []
+    is_exhaustive = all(run.outcome.is_exhaustive for run in explored)
+
+    def result(prop: str, run: Run, problem: str | None) -> Result:
+        verdict = Verdict.VIOLATED if is_exhaustive else Verdict.INCONCLUSIVE
+        return Result(
+            plan.spec.name,
+            plan.release,
+            run.job.spec.values,
+            prop,
+            Engine.EXPLORE,
+            verdict if problem else Verdict.HOLDS,
+            run.outcome.states,
+            run.seconds,
+            scenario=run.job.scenario,
+            reason=problem,
+        )
+
+    results = []
+    for witness in names([each for run in explored for each in run.job.spec.witnesses]):
+        # An assumption may hide its own finding's window, and nothing else.
+        reaching = [
+            run
+            for run in explored
+            if witness in run.outcome.covered
+            and (run.job.shows.window == witness if run.job.shows else run.job.fixes is None)
+        ]
+        problem = None if reaching else "never reached"
+        results.append(result(witness, (reaching or explored)[0], problem))
+    fired = {name for run in explored for name in run.outcome.covered}
+    actions = names([each for run in explored for each in run.job.spec.actions])
+    dead = ", ".join(name for name in actions if name not in fired)
+    results.append(result(NO_DEAD_ACTION, explored[0], f"never fired: {dead}" if dead else None))
+    return results
+
+
+def exit_status(results: list[Result]) -> int:
+    if any(result.is_new() or result.has_vanished() for result in results):
+        return 1
+    return 3 if any(result.verdict is Verdict.INCONCLUSIVE for result in results) else 0

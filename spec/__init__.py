@@ -1,0 +1,3 @@
+"""The protocols, by the names that `python -m model.check` takes."""
+
+SPECS = {"nixl-pull": "spec.nixl_pull"}
