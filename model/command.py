@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 def run(main: Callable[[], int]) -> NoReturn:
     try:
-        sys.exit(main())
+        status = main()
+        sys.stdout.flush()
+        sys.exit(status)
+    except BrokenPipeError:
+        os._exit(141)  # As under `| head`. A normal exit would flush, and fail again.
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -48,6 +48,10 @@ class Instance:
         return self.function.__name__
 
     @property
+    def place(self) -> str:
+        return f"{self.function.__code__.co_filename}:{self.function.__code__.co_firstlineno}"
+
+    @property
     def label(self) -> str:
         values = (v.name if isinstance(v, enum.Enum) else str(v) for v in self.arguments.values())
         return f"{self.name}({', '.join(values)})" if self.arguments else self.name
@@ -82,6 +86,7 @@ class Spec:
     liveness: list[Instance] = field(default_factory=list)
     witnesses: list[Instance] = field(default_factory=list)
     terminals: list[Instance] = field(default_factory=list)
+    without_instances: set[str] = field(default_factory=set)  # An argument has no values.
 
     @property
     def properties(self) -> list[str]:

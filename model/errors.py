@@ -1,6 +1,11 @@
 """Errors that the commands print as one message, with exit status 2."""
 
+import functools
+import sysconfig
 from collections.abc import Iterable
+from pathlib import Path
+
+_LIBRARIES = (Path(__file__).parent, Path(sysconfig.get_path("stdlib")))
 
 
 class UsageError(Exception):
@@ -14,6 +19,16 @@ class SpecError(UsageError):
         super().__init__(f"{place}: {problem}" if place else problem)
         self.problem = problem
         self.place = place
+
+
+@functools.cache
+def is_spec_file(filename: str) -> bool:
+    """An error is placed in the spec's own code, not in the checker's or in Python's."""
+    path = Path(filename)
+    folder = next((each for each in _LIBRARIES if path.is_relative_to(each)), None)
+    if folder is None:
+        return not filename.startswith("<")
+    return "site-packages" in path.relative_to(folder).parts
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> str:

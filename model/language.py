@@ -1,5 +1,6 @@
 """The words of a spec. docs/writing-a-spec.md shows them in use."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -7,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
 from model.declarations import Fairness, Instance, Parameter, Scenario, Spec, Value, spell
 from model.errors import SpecError, UsageError
+from model.outcome import NO_DEAD_ACTION, NO_DEADLOCK
 
 T = TypeVar("T")
 V = TypeVar("V", bool, int, str)
@@ -15,6 +17,8 @@ LeadsTo = tuple[bool, bool]
 
 WEAK = Fairness.WEAK
 STRONG = Fairness.STRONG
+
+_SECTIONS = ("initials", "actions", "invariants", "lemmas", "liveness", "witnesses", "terminals")
 
 loading: ContextVar[Spec] = ContextVar("loading")
 
@@ -81,6 +85,22 @@ class Decorator(Protocol):
     def __call__(self, /, **domains: Any) -> Callable[[F], F]: ...
 
 
+def _declare(section: str, function: Callable[..., Any], instances: list[Instance]) -> None:
+    if not inspect.isfunction(function):
+        raise SpecError("this decorates a function; its options go by name, as in `fairness=WEAK`")
+    spec, name = _spec(), function.__name__
+    # Results go by name, so a second use of one would hide the first one's verdict.
+    if name in (NO_DEADLOCK, NO_DEAD_ACTION):
+        raise SpecError(f"{name} is the name of a built-in check; choose another")
+    for other in _SECTIONS:
+        for each in getattr(spec, other):
+            if each.name == name and (other == section or each.function is not function):
+                raise SpecError(f"{name} is declared twice")
+    getattr(spec, section).extend(instances)
+    if not instances:
+        spec.without_instances.add(name)
+
+
 def _decorator(section: str, *options: str) -> Decorator:
     def decorator(function: Any = None, /, **domains: Any) -> Any:
         chosen = {option: domains.pop(option) for option in options if option in domains}
@@ -90,12 +110,11 @@ def _decorator(section: str, *options: str) -> Decorator:
             chosen["unfair"] = tuple(each.__name__ for each in chosen["unfair"])
 
         def declare(function: F) -> F:
-            declared: list[Instance] = getattr(_spec(), section)
-            if any(instance.name == function.__name__ for instance in declared):
-                raise SpecError(f"{function.__name__} is declared twice")
-            for values in itertools.product(*domains.values()):
-                arguments = dict(zip(domains, values, strict=True))
-                declared.append(Instance(function, arguments, **chosen))
+            instances = [
+                Instance(function, dict(zip(domains, values, strict=True)), **chosen)
+                for values in itertools.product(*domains.values())
+            ]
+            _declare(section, function, instances)
             return function
 
         return declare(function) if function else declare
@@ -123,7 +142,11 @@ class Disabled(BaseException):
 
 def require(condition: object) -> None:
     """Guard an action. If the condition is false, nothing that the action did has happened."""
+    if callable(condition) or isinstance(condition, Iterator):
+        raise SpecError("this is always true; is a call, any() or all() missing?")
     if not condition:
+        if loading.get(None):
+            raise SpecError("only an action may require or choose")
         raise Disabled
 
 
@@ -162,6 +185,8 @@ choosing: ContextVar[Choices[Any]] = ContextVar("choosing")
 
 def choose(options: Iterable[T]) -> T:
     """Take any one of the options. The checker tries them all."""
+    if not choosing.get(None):
+        raise SpecError("only an action may require or choose")
     items = list(options)
     require(items)
     return items[choosing.get().pick(len(items))]

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.declarations import Settings, Spec
-from model.errors import SpecError, UsageError, unknown
+from model.declarations import Settings, Spec, names
+from model.errors import SpecError, UsageError, is_spec_file, unknown
 from model.language import loading
 from model.records import Record
 
 PACKAGE = "spec"
-_OURS = Path(__file__).parent
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     spec = Spec(source.name, settings or {})
     token = loading.set(spec)
     try:
-        with _fresh_modules(source), located():
+        with _fresh_modules(source), located(str(source.target)):
             module = _execute(source.target)
     finally:
         loading.reset(token)
@@ -61,6 +60,11 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     if not (isinstance(state, type) and issubclass(state, Record)):
         raise SpecError("a spec needs a `class State(Record)`", module.__file__)
     spec.state = state._shape
+    mentions = [("invariant to prove", name, spec.invariants) for name in spec.proofs]
+    mentions += [("unfair action", n, spec.actions) for each in spec.liveness for n in each.unfair]
+    for what, name, instances in mentions:
+        if name not in spec.without_instances and name not in names(instances):
+            raise SpecError(unknown(what, name, names(instances)), module.__file__)
     return spec
 
 
@@ -101,23 +105,22 @@ def _fresh_modules(source: Source) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def located() -> Iterator[None]:
+def located(otherwise: str) -> Iterator[None]:
     """Turn whatever a spec's code raises into a SpecError at the spec's own line."""
     try:
         yield
     except SyntaxError as error:
-        place = f"{error.filename}:{error.lineno}" if error.filename else None
+        place = f"{error.filename}:{error.lineno}" if error.filename else otherwise
         raise SpecError(error.msg, place) from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, UsageError) and (type(error) is UsageError or vars(error)["place"]):
             raise
         problem = str(error)
         if not isinstance(error, SpecError):
             problem = traceback.format_exception_only(error)[-1].strip()
-        library = (str(_OURS), str(Path(contextlib.__file__).parent), "<")
         places = [
             f"{frame.filename}:{frame.lineno}"
             for frame in traceback.extract_tb(error.__traceback__)
-            if not frame.filename.startswith(library)
+            if is_spec_file(frame.filename)
         ]
-        raise SpecError(problem, places[-1] if places else None) from error
+        raise SpecError(problem, places[-1] if places else otherwise) from error

@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from model.declarations import Value
+from model.errors import SpecError
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,27 @@ class Narration:
 narrating: ContextVar[Narration] = ContextVar("narrating")
 
 
+def _expect(kinds: tuple[type, ...], *values: object) -> None:
+    """A trace file could not hold anything else."""
+    for value in values:
+        if not isinstance(value, kinds):
+            raise SpecError(f"expected {' or '.join(k.__name__ for k in kinds)}, not {value!r}")
+
+
 def say(actor: str, text: str) -> None:
     """Describe what just happened, for the reader of a trace."""
+    _expect((str,), actor, text)
     narrating.get(Narration()).remarks.append(Remark(actor, text))
 
 
 def drive(step: str, /, *arguments: Value, **keywords: Value) -> None:
     """Name the rig's step for this action. An action without one is internal to another's."""
+    _expect((str,), step)
+    _expect((bool, int, str), *arguments, *keywords.values())
     narrating.get(Narration()).calls.append(Call(step, arguments, keywords))
 
 
 def elapse(seconds: int) -> None:
     """Move the time that a trace shows beside its steps."""
+    _expect((int,), seconds)
     narrating.get(Narration()).seconds += seconds

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from model.records import Codes
 
 NO_DEADLOCK = "NoDeadlock"
+NO_DEAD_ACTION = "NoDeadAction"
 
 
 class Verdict(enum.StrEnum):

@@ -130,12 +130,16 @@ def _shape_of(hint: Any, name: str) -> Shape:
             raise SpecError(f"{name}: a size must be 0..{MAX_SLOTS}, not {bound.length}")
         return ArrayShape(_shape_of(arguments[0], name), bound.length)
     if hint is int and isinstance(bound, Range):
+        if {type(bound.low), type(bound.high)} != {int}:
+            raise SpecError(f"{name}: {bound} must be of whole numbers")
         if not -MAX_VALUES < bound.low <= bound.high < MAX_VALUES:
             raise SpecError(f"{name}: {bound} must be non-empty and fit in 32 bits")
         return Scalar(int, bound.low, bound.high)
     if hint is bool:
         return Scalar(bool, 0, 1)
     if is_plain_enum(hint):
+        if not len(hint):
+            raise SpecError(f"{name}: {hint.__name__} has no members; write `NAME = auto()`")
         return Scalar(hint, 0, len(hint) - 1)
     if isinstance(hint, type) and issubclass(hint, Record):
         return hint._shape
@@ -154,8 +158,26 @@ def is_plain_enum(kind: Any) -> bool:
     )
 
 
+class _RecordType(type):
+    """The compiler gives every record the same construction, truth and equality."""
+
+    def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> None:
+        super().__init__(name, bases, members)
+        for key, member in members.items() if bases else ():
+            cls._admit(key, member)
+
+    def __setattr__(cls, key: str, member: Any) -> None:
+        cls._admit(key, member)  # As @dataclass adds them.
+        super().__setattr__(key, member)
+
+    def _admit(cls, key: str, member: Any) -> None:
+        is_special = key.startswith("__") and isinstance(member, types.FunctionType)
+        if is_special and key not in ("__repr__", "__str__", "__annotate_func__"):
+            raise SpecError(f"a Record cannot define {key}, and needs no @dataclass")
+
+
 @dataclass_transform(kw_only_default=True)
-class Record:
+class Record(metaclass=_RecordType):
     """A group of named fields. One without a default starts at its lowest value, or None."""
 
     _shape: ClassVar[RecordShape]
@@ -167,6 +189,11 @@ class Record:
             for name, hint in hints.items()
             if typing.get_origin(hint) is not ClassVar
         }
+        if any(name.startswith("_") for name in fields) or fields.keys() == {"tag", "value"}:
+            raise SpecError(
+                f"a trace file cannot hold {cls.__name__}: no field may start with _, "
+                "and `tag` and `value` may not be the only two"
+            )
         defaults = {name: getattr(cls, name) for name in fields if hasattr(cls, name)}
         cls._shape = RecordShape(cls, fields, defaults)
         if cls._shape.size > MAX_SLOTS:
@@ -203,6 +230,14 @@ class Array(list[Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         label = f"{self._name}[{index}]"
         super().__setitem__(index, _assigned(self._item, self[index], value, label))
+
+    if not typing.TYPE_CHECKING:
+
+        def _resize(self, *_: Any) -> None:
+            raise SpecError(f"{self._name} has a fixed size; assign to its items")
+
+        append = extend = insert = pop = remove = clear = _resize
+        __delitem__ = __iadd__ = __imul__ = _resize
 
 
 def _assigned(shape: Shape, current: Any, value: Any, label: str) -> Any:

@@ -40,8 +40,9 @@ def outcomes(spec: Spec, action: Instance, state: Codes) -> Iterator[Move]:
         s, narration = decode(spec.state, state), Narration()
         token = narrating.set(narration)
         try:
-            with located():
-                action.function(s, **action.arguments)
+            with located(action.place):
+                if action.function(s, **action.arguments) is not None:
+                    raise SpecError(f"{action.name} must change `s` and return nothing")
         except Disabled:
             return None
         finally:
@@ -56,5 +57,5 @@ def moves(spec: Spec, state: Codes) -> Iterator[Move]:
 
 
 def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
-    with located():
+    with located(predicate.place):
         return predicate.function(decode(spec.state, state), **predicate.arguments)

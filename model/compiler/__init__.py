@@ -9,7 +9,7 @@ import functools
 from model import ir
 from model.compiler.statements import Interpreter
 from model.compiler.syntax import Sources
-from model.compiler.values import Ref
+from model.compiler.values import Ref, is_bool, usable
 from model.compiler.world import Unreachable, World
 from model.declarations import Instance, Spec
 from model.errors import SpecError
@@ -57,8 +57,9 @@ class _Compiler:
         action = self.spec.actions[index]
         interpreter, state = self._start(is_action=True)
         try:
-            with interpreter.placing_errors(action.function):
-                interpreter.call(action.function, [state], dict(action.arguments))
+            with interpreter.placing_errors(action.place):
+                if interpreter.call(action.function, [state], dict(action.arguments)) is not None:
+                    raise SpecError(f"{action.name} must return nothing; guard it with require()")
         except Unreachable:
             if not any(check.is_fault for check in interpreter.checks):
                 return None
@@ -70,11 +71,12 @@ class _Compiler:
     def predicates(self, instance: Instance, count: int) -> list[ir.Predicate]:
         interpreter, state = self._start(is_action=False)
         try:
-            with interpreter.placing_errors(instance.function):
+            with interpreter.placing_errors(instance.place):
                 result = interpreter.call(instance.function, [state], dict(instance.arguments))
-                parts = result if isinstance(result, tuple) else (result,)
-                if result is None or len(parts) != count:
-                    wanted = "a bool" if count == 1 else "leads_to(trigger, goal)"
+                parts = result if isinstance(result, tuple) and count > 1 else (result,)
+                # A list or a generator that lacks its all() would be true for ever.
+                if len(parts) != count or not all(is_bool(usable(part)) for part in parts):
+                    wanted = "a bool" if count == 1 else "leads_to(trigger, goal), of two bools"
                     raise SpecError(f"{instance.name} must return {wanted}")
                 values = [interpreter.truth(part) for part in parts]
         except Unreachable:

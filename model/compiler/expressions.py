@@ -3,9 +3,12 @@
 import abc
 import ast
 import builtins
+import copy
 import enum
 import functools
 import inspect
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any
@@ -13,6 +16,7 @@ from typing import Any
 from model import ir, language, narration
 from model.compiler import prelude
 from model.compiler.iteration import Iteration, Visit
+from model.compiler.memory import Effect
 from model.compiler.values import (
     Filtered,
     Ref,
@@ -23,7 +27,8 @@ from model.compiler.values import (
     symbol,
     usable,
 )
-from model.errors import SpecError
+from model.compiler.world import Unreachable
+from model.errors import SpecError, is_spec_file
 from model.records import Record, RecordShape
 
 _NARRATION = (narration.say, narration.drive, narration.elapse)
@@ -51,7 +56,7 @@ class Expressions(Iteration, abc.ABC):
         """Inline a Python function."""
 
     def at(self, node: ast.expr | ast.stmt, scope: Scope) -> None:
-        if scope.function.__module__ not in (prelude.__name__, language.__name__):
+        if is_spec_file(scope.function.__code__.co_filename):
             self.place = f"{scope.function.__code__.co_filename}:{node.lineno}"
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
@@ -60,7 +65,10 @@ class Expressions(Iteration, abc.ABC):
             case ast.Constant(value=constant):
                 return constant
             case ast.Name(id=name):
-                return usable(self._lookup(name, scope))
+                found = usable(self._lookup(name, scope))
+                if isinstance(found, Iterator):
+                    raise SpecError(f"{name} is an iterator, which one use empties; use a list")
+                return found
             case ast.Attribute():
                 return self._attribute(self.value(node.value, scope), node.attr)
             case ast.Subscript():
@@ -107,11 +115,11 @@ class Expressions(Iteration, abc.ABC):
         if isinstance(index, slice):
             owner = self.as_list(owner)
         if isinstance(usable(owner), Ref):
-            return self.read(owner, index)
+            return self.read(owner, self.index(index))
         if isinstance(owner, Symbol | Filtered | Stream):
             raise SpecError(f"cannot translate an index into {describe(owner)}")
         if is_static(index):
-            return self.adopt(self.compute(owner.__getitem__, index))
+            return self.adopt(self.compute(operator.getitem, owner, index))
         if isinstance(owner, tuple | list | range):
             return self.select(list(owner), index)
         raise SpecError(
@@ -156,6 +164,8 @@ class Expressions(Iteration, abc.ABC):
             return self.read(owner, name)
         if isinstance(owner, Symbol) and issubclass(owner.kind, enum.Enum):
             self.stop_if(owner.none, is_fault=True)
+            if isinstance(method := inspect.getattr_static(owner.kind, name, None), FunctionType):
+                return MethodType(method, owner)
             members = [self._attribute(member, name) for member in owner.kind]
             return self.select(members, Symbol(int, owner.value))
         if isinstance(owner, Symbol | Filtered | Stream) or not hasattr(owner, name):
@@ -238,10 +248,10 @@ class Expressions(Iteration, abc.ABC):
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)
         if function in _NARRATION:
-            return None
+            return self._narration(node, scope)
         if function in (language.require, language.choose):
             if not self.is_action:
-                raise SpecError(f"only an action may {function.__name__}")
+                raise Effect(f"only an action may {function.__name__}")
             if len(node.args) != 1 or node.keywords:
                 raise SpecError(f"{function.__name__} takes one argument")
             if function is language.choose:
@@ -262,12 +272,30 @@ class Expressions(Iteration, abc.ABC):
             return self.construct(function, keywords)
         return self._builtin(node, usable(function), arguments, keywords)
 
+    def _narration(self, node: ast.Call, scope: Scope) -> None:
+        """The arguments may be any Python and are left out, so they had better do nothing."""
+        calls = [call for call in ast.walk(node) if isinstance(call, ast.Call) and call is not node]
+        for call in calls:
+            trial = copy.copy(self)
+            trial.world, trial.checks, trial.is_action = self.world.assuming(ir.TRUE), [], False
+            try:
+                trial.value(call, scope)
+            except Effect:
+                self.at(call, scope)
+                raise SpecError(
+                    f"`{ast.unparse(call)}` does more than read the state; call it beforehand"
+                ) from None
+            except (Exception, Unreachable):
+                continue
+
     def _builtin(
         self, node: ast.Call, function: Any, args: list[Any], named: dict[str, Any]
     ) -> Any:
         is_pure = function in (*_PURE, *prelude.BUILTINS) or isinstance(function, enum.EnumType)
         if is_pure and is_static([*args, *named.values()]):
             return self.compute(function, *args, **named)
+        if function in (len, next) and args and isinstance(args[0], Stream) == (function is len):
+            raise SpecError(f"{function.__name__}() cannot take {describe(args[0])}")
         if function in prelude.BUILTINS:
             return self.call(prelude.BUILTINS[function], args, named)
         own: dict[Any, Any] = {

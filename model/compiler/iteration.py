@@ -75,17 +75,26 @@ class Iteration(Operators):
 
         return Stream(run)
 
-    def enumerate_(self, items: Any, start: int = 0) -> Stream | Filtered:
-        if not isinstance(items, Filtered):
-            return self.zip_(range(start, start + len(self._fetchers(items))), items)
-        position, numbered = ir.const(start), []
-        for condition, item in items.items:
-            numbered.append((condition, (symbol(int, position), item)))
-            position = ir.add(position, ir.ite(condition, ir.const(1), ir.const(0)))
-        return Filtered(tuple(numbered))
+    def enumerate_(self, items: Any, start: Any = 0) -> Stream:
+        first = self.number(start)
+        if not isinstance(items, Filtered | Stream):
+            steps = range(len(self._fetchers(items)))
+            return self.zip_([symbol(int, ir.add(first, ir.const(i))) for i in steps], items)
 
-    def reversed_(self, items: Any) -> Stream | Filtered:
+        def run(visit: Visit) -> None:
+            depth, positions = len(self.world.path), [first]
+
+            def turn(item: Any) -> None:
+                step = ir.ite(ir.all_of(self.world.path[depth:]), ir.const(1), ir.const(0))
+                positions.append(ir.add(positions[-1], step))
+                visit((symbol(int, positions[-2]), item))
+
+            self.each(items, turn)
+
+        return Stream(run)
+
+    def reversed_(self, items: Any) -> Stream:
         if isinstance(items, Filtered):
-            return Filtered(items.items[::-1])
+            return Stream(functools.partial(self.each, Filtered(items.items[::-1])))
         fetchers = self._fetchers(items)[::-1]
         return Stream(lambda visit: self.each(fetchers, lambda fetch: visit(fetch())))

@@ -11,6 +11,10 @@ from model.records import ArrayShape, Record, RecordShape, Scalar, Shape, encode
 Places = tuple[tuple[ir.Expr, int], ...]
 
 
+class Effect(SpecError):
+    """Code that may only read the state changes it, guards or chooses."""
+
+
 class Memory(Branching):
     def __init__(self, world: World, state_size: int, is_action: bool) -> None:
         super().__init__(world)
@@ -35,6 +39,12 @@ class Memory(Branching):
             for i in range(length)
         )
         return tuple(option for option in options if option[0] is not ir.FALSE) or self.fault()
+
+    def index(self, key: Any) -> Any:
+        """`locate` would take a string in brackets for a field's name."""
+        if isinstance(key, str):
+            raise SpecError(f"an index is a number; write a field as .{key}")
+        return key
 
     def locate(self, ref: Ref, key: Any) -> tuple[Shape, Places]:
         """Where a field (by name) or an item (by index) is."""
@@ -72,7 +82,7 @@ class Memory(Branching):
             if base < 0:
                 raise SpecError("cannot translate a change to a record outside the state")
             if base < self._state_size and not self.is_action:
-                raise SpecError("only an action may change the state")
+                raise Effect("only an action may change the state")
             for slot, code in enumerate(codes, base):
                 self.world.store[slot] = ir.ite(condition, code, self.world.store[slot])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from model import ir
 from model.compiler.memory import Memory
+from model.compiler.prelude import MISSING
 from model.compiler.values import (
     Filtered,
     Ref,
@@ -74,6 +75,8 @@ class Operators(Memory):
             return ir.any_of(condition for condition, _ in value.items)
         if isinstance(value, Ref):
             return ir.boolean(isinstance(value.shape, RecordShape) or value.shape.length > 0)
+        if isinstance(value, Stream) or callable(value):
+            raise SpecError("this is always true; is a call, any() or all() missing?")
         return ir.boolean(bool(value))
 
     def as_list(self, value: Any) -> Any:
@@ -87,23 +90,26 @@ class Operators(Memory):
             raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
         if is_static(a) and is_static(b):
             return ir.boolean(a == b)
-        if isinstance(a, float) or isinstance(b, float):
-            raise SpecError("cannot translate a comparison with a float")
-        same = ir.FALSE
-        if is_scalar(a) and is_scalar(b):
-            x, y = lift(a), lift(b)
-            if x.kind is y.kind or {x.kind, y.kind} == {int, bool}:
-                same = ir.eq(x.number, y.number)
+        if a is None or b is None:
+            return is_none(b if a is None else a)
+        kinds = {lift(value).kind if is_scalar(value) else None for value in (a, b)}
+        if None not in kinds and (len(kinds) == 1 or kinds == {int, bool}):
+            same = ir.eq(lift(a).number, lift(b).number)
         elif isinstance(a, Ref) and isinstance(b, Ref) and a.shape == b.shape:
             same = ir.all_of(map(ir.eq, self.codes(a.shape, a), self.codes(b.shape, b)))
         elif any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
             same = ir.all_of(map(self.equal, a, b)) if len(a) == len(b) else ir.FALSE
+        elif isinstance(a, tuple | list) and isinstance(b, tuple | list):
+            same = ir.FALSE
+        else:
+            # Either it is a slip, such as an enum against its name, or its `==` is its own.
+            raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
         return ir.ite(is_none(a), is_none(b), ir.and_(ir.not_(is_none(b)), same))
 
     def identical(self, a: Any, b: Any) -> ir.Expr:
         if a is None or b is None:
             return is_none(b if a is None else a)
-        if is_static(a) and is_static(b):
+        if (is_static(a) and is_static(b)) or b is MISSING:
             return ir.boolean(a is b)
         if is_scalar(a) and is_scalar(b) and int not in (lift(a).kind, lift(b).kind):
             return self.equal(a, b)

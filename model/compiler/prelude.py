@@ -52,20 +52,23 @@ def bool_(value: Any) -> bool:
 
 
 def min_(*values: Any, default: Any = MISSING) -> Any:
+    assert len(values) == 1 or default is MISSING
     return _extreme(values[0] if len(values) == 1 else values, -1, default)
 
 
 def max_(*values: Any, default: Any = MISSING) -> Any:
+    assert len(values) == 1 or default is MISSING
     return _extreme(values[0] if len(values) == 1 else values, 1, default)
 
 
 def _extreme(items: Iterable[int], sign: int, default: Any) -> Any:
-    best = None
+    best: Any = None
+    found = False
     for item in items:
-        assert item is not None
-        if best is None or (item > best if sign > 0 else item < best):
+        if not found or (item > best if sign > 0 else item < best):
             best = item
-    if best is None:
+        found = True
+    if not found:
         assert default is not MISSING
         return default
     return best

@@ -3,20 +3,21 @@
 import ast
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
 from model import ir
 from model.compiler.expressions import Expressions, Scope, refuse
-from model.compiler.syntax import Sources
+from model.compiler.syntax import Sources, late_reads
 from model.compiler.values import Filtered, Ref, Stream, describe
 from model.compiler.world import Unreachable, World
 from model.errors import SpecError
 
 MAX_DEPTH = 30
 _RESULT = "return value"
+_EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name, ast.UnaryOp)
 
 
 @dataclass
@@ -36,14 +37,16 @@ class Interpreter(Expressions):
         self._depth = 0
 
     @contextlib.contextmanager
-    def placing_errors(self, function: Callable[..., Any]) -> Iterator[None]:
-        self.place = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+    def placing_errors(self, start: str) -> Iterator[None]:
+        self.place = start
         try:
             yield
         except SpecError as error:
             raise SpecError(error.problem, self.place) from None
         except RecursionError:
             raise SpecError("this nests too deeply to translate", self.place) from None
+        except Exception as error:  # A constant's own code ran, such as an enum's property.
+            raise SpecError(f"cannot translate this: {error!r}", self.place) from error
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         definition = self._sources.definition(function)
@@ -77,6 +80,8 @@ class Interpreter(Expressions):
         match node:
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass
+            case ast.Expr(value=effectless) if isinstance(effectless, _EFFECTLESS):
+                raise SpecError(f"`{ast.unparse(node)}` has no effect")
             case ast.Expr():
                 self.value(node.value, scope)
             case ast.Assign():
@@ -115,6 +120,8 @@ class Interpreter(Expressions):
         raise Unreachable
 
     def _loop(self, node: ast.For, items: Any, outer: _Frame) -> None:
+        if late := late_reads(node):
+            raise SpecError(f"the loop assigns {late[0]}, which its generator reads; use a list")
         broken: list[World] = []
 
         def turn(item: Any) -> None:
@@ -131,8 +138,20 @@ class Interpreter(Expressions):
         self.resume(broken + ended)
 
     def _assign(self, pattern: ast.expr, whole: Any, frame: _Frame) -> None:
-        for target, value in self.unpack(pattern, whole):
+        pairs = self.unpack(pattern, whole)
+        before = [
+            isinstance(value, Ref)
+            and not isinstance(target, ast.Name)
+            and self.codes(value.shape, value)
+            for target, value in pairs
+        ]
+        for (target, value), codes in zip(pairs, before, strict=True):
             if not isinstance(target, ast.Name):
+                if codes and codes != self.codes(value.shape, value):
+                    raise SpecError(
+                        "assigning copies a record into place, so this would not swap them; "
+                        "swap their fields, or assign a whole list"
+                    )
                 scope = Scope(frame.function, dict(self.world.names))
                 self.write(*self._location(target, scope), value)
             elif isinstance(value, Stream):
@@ -157,5 +176,6 @@ class Interpreter(Expressions):
         owner = self.value(target.value, scope)
         if not isinstance(owner, Ref):
             raise SpecError(f"only records and their arrays can be changed, not {describe(owner)}")
-        key = target.attr if isinstance(target, ast.Attribute) else self.value(target.slice, scope)
-        return owner, key
+        if isinstance(target, ast.Attribute):
+            return owner, target.attr
+        return owner, self.index(self.value(target.slice, scope))

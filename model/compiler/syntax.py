@@ -1,6 +1,7 @@
-"""Finds the syntax tree of a function."""
+"""Finds the syntax tree of a function, and answers questions about trees."""
 
 import ast
+from collections.abc import Iterable
 from pathlib import Path
 from types import FunctionType
 
@@ -25,3 +26,24 @@ class Sources:
         if node is None or node.name != code.co_name:
             raise SpecError(f"cannot translate {function.__name__}: write it with `def` in a file")
         return node
+
+
+def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
+    """A comprehension's own variables are no names of the function."""
+    found: set[str] = set()
+    for node in nodes:
+        inner = _names(ast.iter_child_nodes(node), use)
+        if isinstance(node, ast.GeneratorExp | ast.ListComp):
+            inner -= _names((clause.target for clause in node.generators), ast.Store)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, use):
+            inner.add(node.id)
+        found |= inner
+    return found
+
+
+def late_reads(loop: ast.For) -> list[str]:
+    """The names that a loop may change between one item of its generator and the next."""
+    generators = [node for node in ast.walk(loop.iter) if isinstance(node, ast.GeneratorExp)]
+    if not generators:
+        return []
+    return sorted(_names(generators, ast.Load) & _names([loop.target, *loop.body], ast.Store))

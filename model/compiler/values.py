@@ -67,6 +67,10 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, Symbol) or type(value) in (bool, int) or is_plain_enum(type(value))
 
 
+def is_bool(value: Any) -> bool:
+    return is_scalar(value) and lift(value).kind is bool
+
+
 def describe(value: Any) -> str:
     if isinstance(value, Ref):
         return "an array" if isinstance(value.shape, ArrayShape) else value.shape.kind.__name__
