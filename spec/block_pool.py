@@ -1,0 +1,38 @@
+"""vLLM's BlockPool with prefix caching off: a freed block keeps its contents and is reused first."""
+
+from typing import Annotated
+
+from model import Record, Size
+from spec.sizes import BLOCKS, BlockId, RequestId
+
+
+class Block(Record):
+    kv: RequestId | None = None  # whose prompt it holds; None for anyone else's, or nobody's
+    dangling: bool = False  # copied from a block that its request had lost
+
+
+class BlockPool(Record):
+    blocks: Annotated[list[Block], Size(BLOCKS)]
+    free_queue: Annotated[list[BlockId | None], Size(BLOCKS)]
+
+    def fill(self, count: int) -> None:
+        for block in range(count):
+            self.free_queue[block] = block
+
+    @property
+    def has_free_block(self) -> bool:
+        return self.free_queue[0] is not None
+
+    def get_new_block(self) -> int | None:
+        block = self.free_queue[0]
+        self.free_queue = [*self.free_queue[1:], None]
+        return block
+
+    def free_block(self, block: int | None) -> None:
+        if block is not None:
+            self.free_queue = [block, *self.free_queue[:-1]]
+
+    def overwrite_free_blocks(self) -> None:
+        for block in range(BLOCKS):
+            if block in self.free_queue:
+                self.blocks[block] = Block()

@@ -1,0 +1,110 @@
+"""vllm/v1/engine/core.py and the model runner: the busy loop, with synchronous scheduling.
+
+A step is split around its forward pass, since that is where time goes by. One that schedules no
+tokens is atomic. Between steps the input queue is handled at once. A request that arrives during a
+pass is handled after it, so here it arrives then; only aborts are queued.
+"""
+
+from model import drive, param, require, say
+from spec import scheduler
+from spec.block_pool import Block
+from spec.engine import Cluster, Role, Status
+from spec.sizes import CHUNKS, NAMES, prompt_of
+
+ABORTS_BEFORE_OUTPUT = param(
+    "ABORTS_BEFORE_OUTPUT", True, meaning="EngineCore.step drains the aborts before the output"
+)
+
+
+def has_news(s: Cluster, role: Role) -> bool:
+    """Whether the busy loop is about to change something. An idle engine does not step."""
+    engine = role.engine(s)
+    if engine.in_forward_pass or not scheduler.has_requests(engine):
+        return False
+    return engine.finished_req_ids or scheduler.can_schedule(engine) or role.connector.has_news(s)
+
+
+def abort(s: Cluster, role: Role, r: int) -> None:
+    if role.engine(s).in_forward_pass:
+        role.engine(s).aborts_queue[r] = True
+    else:
+        scheduler.finish_request(s, role, r)
+
+
+def admit_other_traffic(s: Cluster, role: Role) -> None:
+    """Requests with no KV transfer fill the free blocks, and are gone after the next step."""
+    engine = role.engine(s)
+    require(not engine.in_forward_pass)
+    require(engine.pool.has_free_block and engine.waiting[0] is None)
+    drive(f"{role.rig}.submit_other_traffic")
+    engine.has_other_traffic = True
+
+
+def begin_step(s: Cluster, role: Role) -> None:
+    """EngineCore.step, up to where it waits for the device."""
+    engine = role.engine(s)
+    scheduler.schedule(s, role)
+    for r in role.ids:
+        if engine.requests[r].status is Status.RUNNING:
+            _forward(s, role, r)
+    if engine.has_other_traffic:
+        say(role.name, "begins a step that gives its free blocks to other requests")
+        engine.pool.overwrite_free_blocks()
+        engine.in_forward_pass = True
+    role.connector.start_load_kv(s)
+    drive(f"{role.rig}.{'begin_step' if engine.in_forward_pass else 'step'}")
+    if s.history.crashed:
+        return
+    role.connector.get_transfer_results(s)
+    if engine.in_forward_pass:
+        # SchedulerOutput.has_pending_kv_transfers
+        engine.polls = any(r.awaits_sending or r.awaits_recving for r in engine.requests)
+    else:
+        scheduler.update_from_output(s, role, had_batch=False)
+
+
+def _forward(s: Cluster, role: Role, r: int) -> None:
+    engine = role.engine(s)
+    request = engine.requests[r]
+    assert request.block is not None
+    block = engine.pool.blocks[request.block]
+    is_right = block.kv == prompt_of(r)
+    if request.computed_chunks == CHUNKS:
+        say(role.name, f"decodes {NAMES[r]}" + ("" if is_right else " from another request's KV"))
+    elif CHUNKS > 1:
+        say(role.name, f"prefills chunk {request.computed_chunks + 1} of {NAMES[r]}")
+    else:
+        say(role.name, f"prefills {NAMES[r]}")
+    if request.computed_chunks:
+        s.history.wrong_kv |= not is_right
+        s.history.use_after_free |= block.dangling
+    engine.pool.blocks[request.block] = Block(kv=prompt_of(r))
+    request.computed_chunks = min(request.computed_chunks + 1, CHUNKS)
+    engine.in_forward_pass = True
+
+
+def end_step(s: Cluster, role: Role) -> None:
+    """The rest of EngineCore.step, and the input queue after it."""
+    engine = role.engine(s)
+    require(engine.in_forward_pass)
+    drive(f"{role.rig}.end_step")
+    if engine.has_other_traffic:
+        say(role.name, "ends that step")
+    if engine.polls:
+        role.connector.get_transfer_results(s)  # ActiveKVConnector._take_transfer_results
+    if ABORTS_BEFORE_OUTPUT:
+        _process_aborts_queue(s, role)
+    scheduler.update_from_output(s, role, had_batch=True)
+    if not ABORTS_BEFORE_OUTPUT:
+        _process_aborts_queue(s, role)
+    engine.finished_req_ids |= engine.has_other_traffic
+    engine.in_forward_pass = engine.has_other_traffic = engine.polls = False
+
+
+def _process_aborts_queue(s: Cluster, role: Role) -> None:
+    """An abort also goes through the input queue, where the second copy finds nothing to do."""
+    engine = role.engine(s)
+    for r in role.ids:
+        if engine.aborts_queue[r]:
+            engine.aborts_queue[r] = False
+            scheduler.finish_request(s, role, r)

@@ -1,0 +1,52 @@
+"""NixlConnector in pull mode: P pins a prefilled request's blocks under a lease, and D reads them."""
+
+from model import prove, release, scenario
+from spec.nixl_pull import lemmas, properties
+from spec.nixl_pull.state import State
+
+__all__ = ["State", "lemmas"]
+
+release(
+    "0.35.0",
+    ABORT_SKIPS_FINISHED=True,
+    ABORTS_BEFORE_OUTPUT=True,
+    ABORT_WITHDRAWS_ID=True,
+    NOTIFS_BEFORE_EXPIRY=False,
+)
+
+scenario("aborts", "two chunked requests compete for one block on each side", CHUNKS=2)
+scenario("queueing", "one request waits on D while the other loads", BLOCKS=2)
+scenario("failed-reads", "a failed read ends its request", READS_FAIL=True)
+scenario(
+    "recompute",
+    "a failed read is recomputed",
+    READS_FAIL=True,
+    FAILURE_POLICY="recompute",
+    CHUNKS=2,
+)
+scenario(
+    "busy-engines",
+    "other traffic makes long steps and reuses blocks",
+    REQUESTS=1,
+    BLOCKS=2,
+    D_BLOCKS=2,
+    OTHER_TRAFFIC=True,
+)
+scenario("retry", "the router may retry a hand-off", RETRIES=1)
+
+# With every mechanism on and no assumption, at a size that is far too large to explore.
+prove(
+    properties.ReportedOnce,
+    REQUESTS=3,
+    RETRIES=1,
+    BLOCKS=2,
+    D_BLOCKS=2,
+    CHUNKS=2,
+    READS_FAIL=True,
+    OTHER_TRAFFIC=True,
+    PROMPT_PREFILL_STEPS=False,
+    TIMELY_HEARTBEATS=False,
+    ONE_READER=False,
+    NO_ABORT_BEFORE_HANDSHAKE=False,
+    NO_ABORT_AFTER_PIN=False,
+)

@@ -1,0 +1,186 @@
+"""The nine properties of docs/properties.md, and the situations that a check must reach."""
+
+from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
+from spec import scheduler
+from spec.engine import Role, Status
+from spec.nixl_pull.actions import time_passes
+from spec.nixl_pull.decode import D
+from spec.nixl_pull.prefill import P
+from spec.nixl_pull.state import Handshake, Hold, Pull, Recv, State, Transfer
+from spec.router import Stage
+from spec.sizes import CHUNKS, IDS, REQUESTS
+
+
+@invariant
+def RightKV(s: State) -> bool:
+    return not s.history.wrong_kv
+
+
+@invariant
+def NoUseAfterFree(s: State) -> bool:
+    return not s.history.use_after_free
+
+
+@invariant
+def ReportedOnce(s: State) -> bool:
+    return not s.history.unawaited_report
+
+
+@invariant
+def NoCrash(s: State) -> bool:
+    return not s.history.crashed
+
+
+@invariant
+def CleanAtRest(s: State) -> bool:
+    """_ready_requests and _remote_leases are exempt: later traffic prunes them."""
+    if s.history.crashed or not _is_at_rest(s):
+        return True
+    return (
+        all(hold == Hold() for hold in s.holds)
+        and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
+        and not any(lease.in_heartbeat or lease.is_new for lease in s.remote_leases)
+    )
+
+
+@invariant
+def NoFailureWithoutFault(s: State) -> bool:
+    return not s.history.failure_without_fault
+
+
+@liveness(role=(P, D), r=IDS)
+def BlocksFreed(s: State, role: Role, r: int) -> LeadsTo:
+    holds_blocks = role.engine(s).requests[r].status is Status.FINISHED
+    return leads_to(holds_blocks, not holds_blocks or s.history.crashed)
+
+
+@liveness(role=(P, D), r=IDS, unfair=[time_passes])
+def FreedWithoutTimeout(s: State, role: Role, r: int) -> LeadsTo:
+    """The same, even if the clock stands still."""
+    holds_blocks, is_over = BlocksFreed(s, role, r)
+    return leads_to(holds_blocks, is_over or s.history.fault)
+
+
+@liveness(role=(P, D), r=IDS)
+def RequestEnds(s: State, role: Role, r: int) -> LeadsTo:
+    is_live = role.engine(s).requests[r].is_live
+    return leads_to(is_live, not is_live or s.history.crashed)
+
+
+def _is_at_rest(s: State) -> bool:
+    return not any(
+        engine.in_forward_pass or scheduler.has_requests(engine) for engine in (s.prefill, s.decode)
+    )
+
+
+@terminal
+def EngineIsDead(s: State) -> bool:
+    return s.history.crashed
+
+
+@sometimes
+def DecodesFromLoadedKV(s: State) -> bool:
+    return (
+        s.decode.in_forward_pass
+        and not s.history.fault
+        and any(request.status is Status.RUNNING for request in s.decode.requests)
+    )
+
+
+@sometimes
+def WaitsForPrefillBlock(s: State) -> bool:
+    is_pinned = any(request.awaits_sending for request in s.prefill.requests)
+    return is_pinned and s.prefill.waiting[0] is not None and not s.prefill.pool.has_free_block
+
+
+@sometimes
+def HeartbeatsKeepAQueuedRequest(s: State) -> bool:
+    return any(
+        s.decode.requests[r].status is Status.WAITING
+        and s.in_flight[r].heartbeat
+        and s.holds[r].lease == 3
+        and not s.history.fault
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def LeaseRunsOut(s: State) -> bool:
+    return any(hold.lease == 0 for hold in s.holds)
+
+
+@sometimes
+def RecomputesFailedLoad(s: State) -> bool:
+    return any(request.failed_recving for request in s.decode.requests)
+
+
+@sometimes
+def AbortWhileLoading(s: State) -> bool:
+    return any(
+        s.decode.requests[r].status is Status.FINISHED and s.pulls[r].transfer is Transfer.PROC
+        for r in IDS
+    )
+
+
+@sometimes
+def AbortInDecodeQueue(s: State) -> bool:
+    return any(pull.need_recv is Recv.RELEASE for pull in s.pulls)
+
+
+# The windows of findings. gen/rig/windows.py tells the same ones from outside events.
+
+
+@sometimes
+def AbortWhilePrefilling(s: State) -> bool:
+    return any(
+        s.routes[r].stage is Stage.DROPPED
+        and s.holds[r].to_process
+        and s.prefill.requests[r].status is not Status.FINISHED
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def AbortInLastForwardPass(s: State) -> bool:
+    return any(
+        s.prefill.aborts_queue[r]
+        and s.prefill.requests[r].status is Status.RUNNING
+        and s.prefill.requests[r].computed_chunks == CHUNKS
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def AbortCrossesAnswer(s: State) -> bool:
+    return any(route.aborted_after_answer for route in s.routes)
+
+
+@sometimes
+def AnswerDropped(s: State) -> bool:
+    return any(
+        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def AbortBeforeHandshake(s: State) -> bool:
+    return AbortInDecodeQueue(s) and s.handshake is not Handshake.DONE
+
+
+@sometimes
+def SecondReader(s: State) -> bool:
+    return any(route.retried for route in s.routes)
+
+
+@sometimes
+def HeartbeatWaitsOnLongStep(s: State) -> bool:
+    is_long = s.prefill.in_forward_pass and not s.prefill.polls
+    return is_long and any(notifs.heartbeat for notifs in s.unread)
+
+
+@sometimes
+def HeartbeatIsLate(s: State) -> bool:
+    return s.heartbeat_is_due and any(
+        s.in_flight[r].heartbeat and s.holds[r].lease == 0 for r in REQUESTS
+    )
