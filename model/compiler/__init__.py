@@ -5,6 +5,7 @@ on the state runs both ways, and the two results are merged.
 """
 
 import functools
+import itertools
 
 from model import ir
 from model.compiler.statements import Interpreter
@@ -15,6 +16,8 @@ from model.declarations import Instance, Spec
 from model.errors import SpecError
 from model.language import Choices
 from model.records import slots
+
+MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than could be compiled
 
 
 def compile_spec(spec: Spec) -> ir.Program:
@@ -28,10 +31,7 @@ def compile_spec(spec: Spec) -> ir.Program:
         spec,
         compiler.slots,
         transitions=[
-            transition
-            for index in range(len(spec.actions))
-            for transition in Choices(functools.partial(compiler.transition, index))
-            if transition
+            each for index in range(len(spec.actions)) for each in compiler.transitions(index)
         ],
         invariants=predicates(spec.invariants),
         lemmas=predicates(spec.lemmas),
@@ -53,7 +53,16 @@ class _Compiler:
         interpreter = Interpreter(world, len(self.slots), is_action, self.sources)
         return interpreter, Ref(self.spec.state, ((ir.TRUE, 0),))
 
-    def transition(self, index: int) -> ir.Transition | None:
+    def transitions(self, index: int) -> list[ir.Transition]:
+        ways = Choices(functools.partial(self._transition, index))
+        found = list(itertools.islice(ways, MAX_CHOICES + 1))
+        if len(found) > MAX_CHOICES:
+            action = self.spec.actions[index]
+            problem = f"{action.name} can choose in over {MAX_CHOICES:,} ways; split it into steps"
+            raise SpecError(problem, action.place)
+        return [each for each in found if each]
+
+    def _transition(self, index: int) -> ir.Transition | None:
         action = self.spec.actions[index]
         interpreter, state = self._start(is_action=True)
         try:

@@ -43,6 +43,11 @@ def induct(program: ir.Program) -> Outcome:
             if z3.is_false(model.eval(after[name], model_completion=True)):
                 failed[name] = Judgement(Verdict.INCONCLUSIVE, reason="not inductive: add lemmas")
 
+    dropped = ", ".join(name for name in names(spec.lemmas) if name in failed)
+    for name, judgement in failed.items():
+        if dropped and judgement.verdict is Verdict.INCONCLUSIVE:
+            failed[name] = Judgement(Verdict.INCONCLUSIVE, reason=f"not inductive, nor {dropped}")
+
     proved = Judgement(Verdict.PROVED)
     if is_possible(encoding.fault):
         # A step that overflows has no successor, so the induction above says nothing of it.
