@@ -62,7 +62,8 @@ class Trace(_Part):
 
 
 def derive_id(spec: str, prop: str, steps: list[Step]) -> str:
-    digest = hashlib.sha256(json.dumps([prop, [step.action for step in steps]]).encode())
+    # The same actions may take other choices, or run in another scenario.
+    digest = hashlib.sha256(repr([prop, *((s.action, s.state) for s in steps)]).encode())
     return f"{''.join(c if c.isalnum() else '-' for c in spec)}-{digest.hexdigest()[:8]}"
 
 
