@@ -1,0 +1,123 @@
+"""Trace files, and `python -m model.trace`."""
+
+import json
+
+import itf_py
+import pytest
+
+import model.trace
+from model import traces
+from tests.model.examples import COUNTER, WRAPS
+
+PARCEL = """
+class Place(Enum):
+    DEPOT = auto()
+    DOOR = auto()
+
+class Parcel(Record):
+    place: Place
+    weight: Annotated[int, Range(-2, 2)] | None
+
+class State(Record):
+    parcels: Annotated[list[Parcel], Size(2)]
+    rang: bool
+
+@action(p=[1])
+def deliver(s, p):
+    s.parcels[p] = Parcel(place=Place.DOOR, weight=-2)
+    say("courier", f"leaves parcel {p} at the {s.parcels[p].place.name.lower()}")
+    drive("courier.deliver", p, signed=False)
+    elapse(30)
+
+@invariant
+def Rings(s):
+    return s.rang or all(parcel.place is Place.DEPOT for parcel in s.parcels)
+"""
+
+
+@pytest.fixture
+def save(check, write_spec, tmp_path):
+    def save(*parts):
+        assert check(write_spec(*parts), "--out", tmp_path / "out").status == 1
+        (path,) = (tmp_path / "out").iterdir()
+        return path
+
+    return save
+
+
+def test_a_trace_is_valid_itf(save):
+    document = json.loads(save(PARCEL).read_text())
+    assert document["#meta"]["format"] == "ITF" and "loop" not in document
+    assert document["vars"] == ["parcels", "rang"]
+    assert [state.pop("#meta")["index"] for state in document["states"]] == [0, 1]
+    assert document["states"][1] == {
+        "parcels": [
+            {"place": "DEPOT", "weight": "None"},
+            {"place": "DOOR", "weight": {"#bigint": "-2"}},
+        ],
+        "rang": False,
+    }
+    assert itf_py.trace_from_json(document).states[1].values["parcels"][1].weight == -2
+
+
+def test_different_traces_of_the_same_actions_do_not_share_a_file(check, write_spec, tmp_path):
+    spec = write_spec(
+        COUNTER.replace("s.n + 1", "s.n + TOP"),
+        "scenario('a', '', TOP=2, LIMIT=1)\nscenario('b', '', TOP=3, LIMIT=1)",
+    )
+    check(spec, "--out", tmp_path)
+    saved = map(traces.read, traces.saved_in(tmp_path).values())
+    assert {(each.scenario, each.steps[1].state["n"]) for each in saved} == {("a", 2), ("b", 3)}
+
+
+def test_a_step_keeps_its_narration(save):
+    step = traces.read(save(PARCEL)).steps[1]
+    assert (step.action, step.seconds, step.breaks) == ("deliver(1)", 30, ["Rings"])
+    assert [(r.actor, r.text) for r in step.remarks] == [("courier", "leaves parcel 1 at the door")]
+    (call,) = step.calls
+    assert repr((call.step, call.arguments, call.keywords)) == repr(
+        ("courier.deliver", (1,), {"signed": False})  # As text, since 1 == True.
+    )
+
+
+@pytest.mark.parametrize("parts", [[PARCEL], [COUNTER, WRAPS.replace("s.n == 0", "False")]])
+def test_a_trace_is_written_back_byte_for_byte(save, run, parts):
+    path = save(*parts)
+    ran = run(model.trace, path, "--format", "itf")
+    assert (ran.status, ran.out) == (0, path.read_text())
+
+
+def test_a_trace_is_told_in_the_words_of_its_spec(save, run):
+    told = run(model.trace, save(PARCEL)).out
+    assert "courier" in told and "leaves parcel 1 at the door" in told and "breaks Rings" in told
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: text[: len(text) // 2], "not valid JSON"),
+        (lambda text: "", ":1: not valid JSON"),
+        (lambda text: "[1, 2]", "not in the Informal Trace Format"),
+        (lambda text: "null", "not in the Informal Trace Format"),
+        (lambda text: "[" * 100_000, "not in the Informal Trace Format"),
+        (lambda text: text.replace('"-2"', '"two"'), "not in the Informal Trace Format"),
+        (lambda text: text.replace('"kvspec"', '"other"'), "it has no 'kvspec'"),
+        (lambda text: text.replace('"states"', '"steps"'), "it has no 'states'"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 9'), "format 9"),
+        (lambda text: text.replace('"seconds": 30', '"seconds": []'), "steps.1.seconds"),
+        (lambda text: text.replace('"states"', '"loop": 7, "states"'), "loop must be 0..1"),
+        (lambda text: text.replace('"id": "', '"id": "../'), "id: "),
+        (lambda text: text.replace("courier", "courrier \xe9"), "not UTF-8"),
+    ],
+)
+def test_a_broken_trace_file_is_refused(save, run, damage, words):
+    path = save(PARCEL)
+    path.write_text(damage(path.read_text()), encoding="latin-1")
+    message = run(model.trace, path).refusal()
+    assert message.startswith(f"error: {path}") and words in message
+
+
+def test_a_missing_trace_is_refused(run, tmp_path):
+    assert "No such file" in run(model.trace, tmp_path / "gone.itf.json").refusal()
+    message = run(model.trace, "no-such-finding").refusal()
+    assert "unknown trace 'no-such-finding'; choose from: " in message
