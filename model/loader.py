@@ -33,6 +33,13 @@ def bundled() -> list[Source]:
     return [Source(name, spec_folder(), module) for name, module in specs.items()]
 
 
+def neighbours(source: Source) -> list[str]:
+    """The specs that share a findings.toml with this one."""
+    if isinstance(source.target, Path):
+        return sorted(path.stem for path in source.folder.glob("*.py"))
+    return [each.name for each in bundled()]
+
+
 def find(name: str) -> Source:
     if name.endswith(".py"):
         path = Path(name).resolve()

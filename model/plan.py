@@ -1,13 +1,14 @@
 """Turns a command line into jobs: one engine on one configuration of one spec."""
 
+import contextlib
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from model import loader
 from model.catalogue import Finding, catalogue_path, read_findings
 from model.declarations import Settings, Spec, names
-from model.errors import UsageError, unknown
+from model.errors import SpecError, UsageError, unknown
 from model.outcome import NO_DEADLOCK
 
 
@@ -73,13 +74,13 @@ def plans(selection: Selection) -> list[Plan]:
 def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     release = selection.release or next(reversed(declared.releases), None)
     switches = declared.releases[release] if release else {}
-    findings = [each for each in read_findings(source.folder) if each.spec == source.name]
-    for finding in findings:
-        _validate(finding, declared, source)
+    findings = _findings(source, declared)
 
     def configured(scenario: str | None, settings: Settings) -> Spec:
         sizes = declared.scenarios[scenario].settings if scenario else {}
-        return loader.load(source, {**switches, **sizes, **settings})
+        place = " ".join(filter(None, [source.name, release, scenario and f"scenario {scenario}"]))
+        with _blaming(place):
+            return loader.load(source, {**switches, **sizes, **settings})
 
     engine = selection.engine or Engine.EXPLORE
     scenarios: list[str | None] = [selection.scenario]
@@ -102,17 +103,44 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     return Plan(configured(None, {}), release, findings, jobs, judges_coverage)
 
 
-def _validate(finding: Finding, spec: Spec, source: loader.Source) -> None:
+def _findings(source: loader.Source, spec: Spec) -> list[Finding]:
+    listed = read_findings(source.folder)
+    for finding in listed:
+        with _blaming(f"{catalogue_path(source.folder)}: {finding.name}"):
+            if finding.spec == source.name:
+                _validate(finding, spec)
+            elif finding.spec not in (neighbours := loader.neighbours(source)):
+                raise UsageError(unknown("spec", finding.spec, neighbours))
+    return [each for each in listed if each.spec == source.name]
+
+
+def _validate(finding: Finding, spec: Spec) -> None:
     properties = [*spec.properties, NO_DEADLOCK]
     mentions: list[tuple[str, Sequence[str | None], list[str]]] = [
         ("scenario", [finding.scenario], list(spec.scenarios)),
         ("window", [finding.window], names(spec.witnesses)),
-        ("parameter", [*finding.set, *finding.fix], list(spec.parameters)),
         ("property", list(finding.breaks), properties),
         *(("property", list(broken), properties) for broken in finding.releases.values()),
     ]
     for what, mentioned, choices in mentions:
         for name in mentioned:
             if name is not None and name not in choices:
-                place = f"{catalogue_path(source.folder)}: {finding.name}"
-                raise UsageError(f"{place}: {unknown(what, name, choices)}")
+                raise UsageError(unknown(what, name, choices))
+    # The catalogue's values are compared with the spec's, so they must have its types too.
+    for name, value in (finding.set | finding.fix).items():
+        if name not in spec.parameters:
+            raise UsageError(unknown("parameter", name, spec.parameters))
+        if type(value) is not type(spec.parameters[name].default):
+            choices_text = spec.parameters[name].describe_choices()
+            raise UsageError(f"{name} cannot be {str(value)!r}; choose from: {choices_text}")
+
+
+@contextlib.contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """Say where a bad name or value came from."""
+    try:
+        yield
+    except SpecError:
+        raise
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None

@@ -63,6 +63,8 @@ def _summary(run: Run) -> str:
         label = f"INCONCLUSIVE ({reason})"
         parts += [label] if len(alike) == len(results) else listing(f"{label}:", alike)
     holding = [r for r in results if r.verdict is Verdict.HOLDS and r.property != NO_DEADLOCK]
+    if not results:
+        return "nothing to check: this engine takes invariants only"
     if not parts:
         return {0: "no deadlock", 1: "holds"}.get(len(holding), f"all {len(holding)} hold")
     return "; ".join(parts)

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from model import replay, traces
 from model.catalogue import Finding
 from model.declarations import Settings, names
-from model.outcome import Behaviour, Outcome, Verdict
+from model.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.plan import Engine, Job, Plan
 from model.traces import Trace
-
-NO_DEAD_ACTION = "NoDeadAction"
 
 
 @dataclass(frozen=True)

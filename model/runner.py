@@ -30,7 +30,7 @@ def _run_job(job: Job, limits: Limits, depth: int) -> Outcome:
     unchecked = Judgement(Verdict.INCONCLUSIVE, reason="liveness needs --engine explore")
     judgements = dict.fromkeys(job.spec.properties, unchecked)
     try:
-        outcome = bmc(program, depth) if job.engine is Engine.BMC else induct(program)
+        outcome = bmc(program, depth) if job.engine is Engine.BMC else induct(program, job.only)
     except Undecided as error:
         return Outcome(
             dict.fromkeys(judgements, Judgement(Verdict.INCONCLUSIVE, reason=str(error)))

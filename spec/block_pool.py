@@ -1,4 +1,4 @@
-"""vLLM's BlockPool with prefix caching off: a freed block keeps its contents and is reused first."""
+"""vLLM's BlockPool without prefix caching: a freed block keeps its KV, and is reused first."""
 
 from typing import Annotated
 

@@ -12,16 +12,17 @@ from model.engines import smt
 from model.outcome import Behaviour, Judgement, Outcome, Verdict
 
 
-def induct(program: ir.Program) -> Outcome:
+def induct(program: ir.Program, only: str | None = None) -> Outcome:
     spec, encoding, solver = program.spec, smt.Encoding(program), smt.solver()
+    invariants = [each for each in spec.invariants if only in (None, each.name)]
     predicates = program.invariants + program.lemmas
     claims = {
         name: encoding.holds(p for p in predicates if p.source.name == name)
-        for name in names(spec.invariants + spec.lemmas)
+        for name in names(invariants + spec.lemmas)
     }
     failed: dict[str, Judgement] = {}
     for state in reference.initial_states(spec):
-        for each in spec.invariants + spec.lemmas:
+        for each in invariants + spec.lemmas:
             if not reference.evaluate(spec, each, state):
                 failed.setdefault(each.name, Judgement(Verdict.VIOLATED, Behaviour([state])))
 
@@ -53,4 +54,4 @@ def induct(program: ir.Program) -> Outcome:
         # A step that overflows has no successor, so the induction above says nothing of it.
         reason = "the lemmas do not rule out an overflow or another error in the spec"
         proved = Judgement(Verdict.INCONCLUSIVE, reason=reason)
-    return Outcome({name: failed.get(name, proved) for name in names(spec.invariants)})
+    return Outcome({name: failed.get(name, proved) for name in names(invariants)})

@@ -1,4 +1,4 @@
-"""NixlConnector in pull mode: P pins a prefilled request's blocks under a lease, and D reads them."""
+"""NixlConnector in pull mode: P pins a request's blocks under a lease, and D reads them."""
 
 from model import prove, release, scenario
 from spec.nixl_pull import lemmas, properties

@@ -215,7 +215,7 @@ def notifications_arrive(s: State) -> None:
 
 @action(fairness=STRONG)
 def time_passes(s: State) -> None:
-    """A busy loop turns within milliseconds, so only a forward pass keeps an engine from its news."""
+    """A busy loop turns in milliseconds: only a forward pass keeps an engine from its news."""
     require(_is_up(s) and not engine_core.has_news(s, P) and not engine_core.has_news(s, D))
     drive("wait", lease_sixths=1)
     elapse(TICK_SECONDS)
@@ -250,6 +250,8 @@ def _is_held_up(s: State) -> bool:
 def other_traffic_arrives(s: State, role: Role) -> None:
     """It wakes an idle engine, reuses its free blocks, and gives it a step that may be long."""
     require(OTHER_TRAFFIC and _is_up(s))
+    # The step after a finish stays short. Else the shortest traces would all make that one long.
+    require(not role.engine(s).finished_req_ids)
     # Else the engines could take turns for ever, with no moment at which time can pass.
     require(not engine_core.has_news(s, D if role is P else P))
     engine_core.admit_other_traffic(s, role)

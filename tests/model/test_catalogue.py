@@ -89,6 +89,8 @@ def test_a_finding_that_no_longer_shows_fails(check, write_spec, catalogue):
         ("Exclusive", "Exclusiv", ["'Exclusiv'", "choose from: Exclusive"]),
         ("alone =", "lonely =", ["'lonely'", "choose from: alone, locks"]),
         ("alone = false", "alone = 7", ["alone cannot be '7'"]),
+        ("alone = false", 'alone = "false"', ["alone cannot be 'false'"]),
+        ('spec = "', 'spec = "x', ["unknown spec"]),
         ("version = 1", "version = 2", ["format 2"]),
     ],
 )

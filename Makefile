@@ -1,0 +1,40 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+UV ?= $(shell command -v uv || echo .uv/bin/uv)
+BIN := .venv/bin
+
+.PHONY: check test lint generate bench
+
+check: .venv/.checker
+	$(BIN)/python -m model.check
+
+test: .venv/.vllm
+	$(BIN)/python -m pytest
+
+lint: .venv/.vllm
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/.checker
+	$(BIN)/python -m model.check --out spec/traces
+	$(BIN)/python -m gen
+
+bench: .venv/.checker
+	$(BIN)/python tests/bench/explorer.py
+
+# uv, because pip cannot resolve vLLM's requirements.
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+$(BIN)/python: | $(filter .uv/%,$(UV))
+	$(UV) venv --quiet --python $(PYTHON) .venv
+
+.venv/.checker: pyproject.toml | $(BIN)/python $(filter .uv/%,$(UV))
+	$(UV) pip install --quiet --python $(BIN)/python --editable .
+	touch $@
+
+.venv/.vllm: pyproject.toml | $(BIN)/python $(filter .uv/%,$(UV))
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[vllm,dev]"
+	touch $@ .venv/.checker

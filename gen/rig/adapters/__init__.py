@@ -1,0 +1,1 @@
+"""Everything that depends on a release's or a connector's internals."""

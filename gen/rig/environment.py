@@ -1,0 +1,52 @@
+"""Keeps vLLM on the CPU and on loopback. `prepare` must run before vLLM is imported."""
+
+import importlib.metadata
+import os
+import random
+import socket
+from pathlib import Path
+
+from gen.rig.errors import RigError
+
+LOOPBACK = "127.0.0.1"
+# Below the ephemeral range, where a port that was free a moment ago can go to an outgoing socket.
+_PORTS = range(20000, 32000)
+
+
+def installed_release() -> str:
+    try:
+        return importlib.metadata.version("vllm")
+    except importlib.metadata.PackageNotFoundError:
+        raise RigError('vLLM is not installed: run `make test`, or install ".[vllm]"') from None
+
+
+def prepare() -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.update(
+        CUDA_VISIBLE_DEVICES="",
+        DO_NOT_TRACK="1",
+        HF_HUB_OFFLINE="1",
+        OMP_NUM_THREADS="1",
+        UCX_NET_DEVICES="lo",
+        UCX_TLS="tcp",
+        VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),
+        VLLM_HOST_IP=LOOPBACK,  # Else vLLM finds its address by routing to a public one.
+        VLLM_NIXL_SIDE_CHANNEL_HOST=LOOPBACK,
+        VLLM_NO_USAGE_STATS="1",
+        VLLM_PLUGINS="",
+        VLLM_TARGET_DEVICE="cpu",
+    )
+    os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+
+
+def free_port() -> int:
+    # Not `random.sample`: vLLM and Hypothesis seed that, and parallel runs would collide.
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind((LOOPBACK, port))
+            except OSError:
+                continue
+            return port
+    raise RigError(f"found no free port from {_PORTS.start} to {_PORTS.stop}")

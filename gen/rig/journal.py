@@ -1,0 +1,74 @@
+"""The record of one test: the steps taken, the faults injected and the properties broken."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+# These can only be judged once everything has come to rest, so they have no step.
+JUDGED_AT_REST = frozenset({"BlocksFreed", "CleanAtRest", "FreedWithoutTimeout", "RequestEnds"})
+
+
+@dataclass(frozen=True)
+class Violation:
+    property: str
+    component: str
+    step: int | None
+    detail: str
+
+    def __str__(self) -> str:
+        when = "at rest" if self.step is None else f"at step {self.step}"
+        return f"{self.property} is broken in the {self.component} {when}: {self.detail}"
+
+
+class PropertyViolation(AssertionError):
+    def __init__(self, violations: list[Violation], steps: list[str]) -> None:
+        numbered = (f"{number:>4}. {step}" for number, step in enumerate(steps, 1))
+        super().__init__("\n".join([*map(str, violations), "Steps so far:", *numbered]))
+        self.violations, self.steps = violations, steps
+
+
+@dataclass
+class Journal:
+    steps: list[str] = field(default_factory=list)
+    violations: dict[str, Violation] = field(default_factory=dict)  # the first of each property
+    has_fault: bool = False
+    in_step: bool = False
+
+    def report(self, prop: str, component: str, detail: str) -> None:
+        step = None if prop in JUDGED_AT_REST else len(self.steps)
+        self.violations.setdefault(prop, Violation(prop, component, step, detail))
+
+    def raise_violations(self) -> None:
+        __tracebackhide__ = True
+        violations, self.violations = list(self.violations.values()), {}
+        if violations:
+            raise PropertyViolation(violations, self.steps)
+
+
+class _Actor(Protocol):
+    name: str
+    journal: Journal
+
+
+A = TypeVar("A", bound=_Actor)
+P = ParamSpec("P")
+
+
+def step(method: Callable[Concatenate[A, P], None]) -> Callable[Concatenate[A, P], None]:
+    """Mark something that a test can do. Steps that another step takes are not numbered."""
+
+    @functools.wraps(method)
+    def numbered(actor: A, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        __tracebackhide__ = True
+        journal, is_nested = actor.journal, actor.journal.in_step
+        if not is_nested:
+            arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+            journal.steps.append(f"{actor.name}.{method.__name__}({', '.join(arguments)})")
+        journal.in_step = True
+        try:
+            method(actor, *args, **kwargs)
+        finally:
+            journal.in_step = is_nested
+
+    return numbered

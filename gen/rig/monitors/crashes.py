@@ -1,0 +1,34 @@
+"""NoCrash: whatever vLLM's own code raises would have killed the engine."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from gen.rig.errors import RigError
+from gen.rig.journal import Journal
+
+_RIG = Path(__file__).parents[1]
+
+
+class CrashMonitor:
+    def __init__(self, engine: str, journal: Journal) -> None:
+        self._engine, self._journal = engine, journal
+        self.has_crashed = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            last = frames[-1]
+            if Path(last.filename).is_relative_to(_RIG):
+                raise RigError(
+                    f"the rig itself failed, perhaps on a moved API: {error!r}"
+                ) from error
+            half = "worker" if any(f.name == "execute_model" for f in frames) else "scheduler"
+            place = f"{Path(last.filename).name}:{last.lineno}"
+            detail = f"{error!r} in {last.name} ({place}): {last.line}"
+            self._journal.report("NoCrash", f"{self._engine} {half}", detail)
+            self.has_crashed = True

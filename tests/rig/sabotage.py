@@ -1,0 +1,26 @@
+"""Changes to the real classes, in memory and for one test."""
+
+import importlib
+import inspect
+import textwrap
+
+NIXL = "vllm.distributed.kv_transfer.kv_connector.v1.nixl"
+CLASSES = {
+    "core": ("vllm.v1.engine.core", "EngineCore"),
+    "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler"),
+    "connector_scheduler": (f"{NIXL}.pull_scheduler", "NixlPullConnectorScheduler"),
+    "connector_worker": (f"{NIXL}.pull_worker", "NixlPullConnectorWorker"),
+}
+
+
+def rewrite(monkeypatch, target, old, new):
+    """Replace some text in the source of a method, such as "scheduler.finish_requests"."""
+    part, name = target.split(".")
+    module, class_name = CLASSES[part]
+    owner = getattr(importlib.import_module(module), class_name)
+    method = getattr(owner, name)
+    source = textwrap.dedent(inspect.getsource(method))
+    assert old in source
+    defined = {}
+    exec(compile(source.replace(old, new), module, "exec"), method.__globals__, defined)
+    monkeypatch.setattr(owner, name, defined[name])

@@ -1,0 +1,100 @@
+"""Random behaviours of the model, replayed on the real engines and compared after every action."""
+
+import os
+import random
+
+import pytest
+
+from gen.rig.journal import JUDGED_AT_REST
+from model import loader, reference
+from model.records import decode
+
+SOURCE = loader.find("nixl-pull")
+DECLARED = loader.load(SOURCE)
+NO_ASSUMPTIONS = {name: False for name, p in DECLARED.parameters.items() if p.is_assumption}
+EVERYTHING = {
+    "REQUESTS": 3,
+    "RETRIES": 1,
+    "BLOCKS": 3,
+    "D_BLOCKS": 2,
+    "READS_FAIL": True,
+    "OTHER_TRAFFIC": True,
+}
+CONFIGURATIONS = {name: scenario.settings for name, scenario in DECLARED.scenarios.items()} | {
+    "everything": EVERYTHING,
+    "everything-recomputed": EVERYTHING | {"FAILURE_POLICY": "recompute"},
+}
+WALKS = int(os.environ.get("KVSPEC_WALKS", "6"))
+STEPS = 70
+
+
+def perform(cluster, move):
+    for call in move.narration.calls:
+        target = cluster
+        for name in call.step.split("."):
+            target = getattr(target, name)
+        target(*call.arguments, **call.keywords)
+
+
+def model_view(spec, codes):
+    s, names = decode(spec.state, codes), [*"abcd"[: spec.values["REQUESTS"]], "a2"]
+    view = {}
+    for role in ("prefill", "decode"):
+        engine = getattr(s, role)
+        requests = dict(zip(names, engine.requests, strict=False))
+        view[role] = {
+            "in forward pass": engine.in_forward_pass,
+            "holding": {name for name, request in requests.items() if request.block is not None},
+            "live": {name for name, request in requests.items() if request.is_live},
+        }
+    view["in flight"] = {
+        (kind, name)
+        for name, notifs in zip(names, s.in_flight, strict=False)
+        for kind in ("heartbeat", "release")
+        if getattr(notifs, kind)
+    }
+    view["fault"] = s.history.fault
+    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
+    view["broken"] = {each.name for each in safety if not reference.evaluate(spec, each, codes)}
+    return view
+
+
+def real_view(cluster):
+    names = [name for name in cluster.router.routes if not name.startswith("extra")]
+    view = {}
+    for engine in cluster.engines:
+        known = engine.core.scheduler.requests
+        ids = {name: engine.request_id(name) for name in names}
+        view[engine.name] = {
+            "in forward pass": bool(engine.batch),
+            "holding": {name for name in names if ids[name] in engine.block_owners.values()},
+            "live": {n for n in names if ids[n] in known and not known[ids[n]].is_finished()},
+        }
+    view["in flight"] = {
+        ("heartbeat" if each.payload.startswith(b"HB") else "release", name)
+        for each in cluster.network.in_flight
+        for name in names
+        if cluster.prefill.request_id(name).encode() in each.payload
+    }
+    view["fault"] = cluster.journal.has_fault
+    view["broken"] = set(cluster.journal.violations)
+    return view
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+@pytest.mark.parametrize("configuration", CONFIGURATIONS)
+def test_model_and_code_agree(cluster, configuration, seed):
+    spec = loader.load(SOURCE, {**CONFIGURATIONS[configuration], **NO_ASSUMPTIONS})
+    chance = random.Random(f"{configuration} {seed}")
+    # Each walk has its own habits: in one clients leave at once, in another time flies.
+    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
+    weights |= {name: weights[name] / 16 for name in weights if "leaves" in name}
+    move = chance.choice(reference.initial_moves(spec))
+    for _ in range(STEPS):
+        perform(cluster, move)
+        assert real_view(cluster) == model_view(spec, move.state), "\n".join(cluster.journal.steps)
+        options = [each for each in reference.moves(spec, move.state) if each.state != move.state]
+        if not options:
+            break
+        (move,) = chance.choices(options, [weights[each.action.name] for each in options])
+    cluster.journal.violations.clear()

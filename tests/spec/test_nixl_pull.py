@@ -1,0 +1,125 @@
+"""The spec itself: its findings, its proof, and that each property can fail."""
+
+import json
+import shutil
+
+import pytest
+
+from model import check, loader, traces
+from model.catalogue import read_findings
+
+SPEC = loader.spec_folder()
+SMALL = ["--scenario", "failed-reads", "--set", "REQUESTS=1"]
+
+
+@pytest.fixture
+def run(capsys):
+    def results(*arguments):
+        status = check.main(["nixl-pull", "--json", *arguments])
+        return status, json.loads(capsys.readouterr().out)["results"]
+
+    return results
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    """Change a copy of the specs, which the loader then finds first."""
+    shutil.copytree(SPEC, tmp_path / "spec", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def replace(name, old, new):
+        path = tmp_path / "spec" / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    return replace
+
+
+def violated(results):
+    return {row["property"]: row["finding"] for row in results if row["verdict"] == "violated"}
+
+
+def test_an_old_switch_shows_its_finding_as_known(run):
+    status, results = run("--scenario", "aborts", "--set", "ABORTS_BEFORE_OUTPUT=false")
+    assert violated(results) == {"FreedWithoutTimeout": "abort-in-final-step"}
+    assert status == 0
+
+
+def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):
+    settings = ["--set", "NOTIFS_BEFORE_EXPIRY=true", "--set", "TIMELY_HEARTBEATS=false"]
+    _, results = run("--scenario", "busy-engines", *settings)
+    assert violated(results)["RightKV"] == "late-heartbeat"
+
+
+@pytest.mark.parametrize(
+    ("prop", "name", "old", "new"),
+    [
+        ("ReportedOnce", "nixl_pull/prefill.py", "s.holds[r].lease = None", "pass"),
+        (
+            "NoFailureWithoutFault",
+            "nixl_pull/decode.py",
+            "lease.deadline = LEASE_EXTENSION",
+            "pass",
+        ),
+        ("BlocksFreed", "nixl_pull/prefill.py", "hold.lease = LEASE ", "hold.lease = None "),
+        ("RequestEnds", "scheduler.py", "request.finished_recving = True", "pass"),
+    ],
+)
+def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):
+    edit(name, old, new)
+    status, results = run("--scenario", "failed-reads")
+    assert violated(results)[prop] is None
+    assert status == 1
+
+
+def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
+    def verdict():
+        _, results = run(*SMALL, "--engine", "induct")
+        return next(row["verdict"] for row in results if row["property"] == "ReportedOnce")
+
+    assert verdict() == "proved"
+    edit("nixl_pull/prefill.py", "s.holds[r].lease = None", "pass")
+    assert verdict() == "inconclusive"
+
+
+def test_z3_finds_a_trace_as_short_as_the_explorers(run, tmp_path):
+    lengths = {}
+    for engine in ("explore", "bmc"):
+        old = ["--set", "ABORT_SKIPS_FINISHED=false", "--depth", "6"]
+        _, results = run(*SMALL, *old, "--engine", engine, "--out", str(tmp_path / engine))
+        (found,) = (row["trace"] for row in results if row["property"] == "NoCrash")
+        lengths[engine] = len(traces.read(traces.saved_in(tmp_path / engine)[found]).steps)
+    assert lengths == {"explore": 7, "bmc": 7}
+
+
+def test_a_step_without_news_changes_nothing(run, edit):
+    """The spec leaves such steps out, and lets time pass instead."""
+    step = """
+from spec import engine_core
+from spec.nixl_pull.actions import _forget
+from model import action, require
+
+@action(role=(P, D))
+def steps_anyway(s: State, role: Role) -> None:
+    engine = role.engine(s)
+    require(scheduler.has_requests(engine) and not engine.in_forward_pass)
+    require(not engine_core.has_news(s, role))
+    before = State(**FIELDS)
+    engine_core.begin_step(s, role)
+    _forget(s)
+    assert s == before
+
+@terminal"""
+    fields = loader.load(loader.find("nixl-pull")).state.fields
+    copy = ", ".join(f"{name}=s.{name}" for name in fields)
+    edit("nixl_pull/properties.py", "\n@terminal", step.replace("**FIELDS", copy))
+    status, _ = run("--scenario", "recompute", "--set", "NO_ABORT_BEFORE_HANDSHAKE=false")
+    assert status == 0
+
+
+def test_every_finding_has_a_trace_for_each_of_its_properties():
+    saved = [traces.read(path) for path in traces.saved_in(SPEC / "traces").values()]
+    for finding in read_findings(SPEC):
+        own = [trace for trace in saved if trace.finding == finding.name]
+        assert finding.name in [trace.id for trace in own]
+        assert {prop for trace in own for prop in trace.broken()} == set(finding.breaks)
