@@ -59,12 +59,12 @@ def _prefetch(_: Any, address: Any) -> Any:
     return types.void(address), emit
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _address(array: Any, row: int) -> Any:
     return np.int64(array.ctypes.data) + row * array.strides[0]
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _tag(rows: Any, row: int) -> Any:
     mixed = np.uint64(0)
     for word in range(rows.shape[1]):
@@ -73,12 +73,12 @@ def _tag(rows: Any, row: int) -> Any:
     return (mixed * _GOLDEN) >> _HALF
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _home(table: Any, tag: Any) -> Any:
     return np.int64((tag * np.uint64(len(table))) >> _HALF)
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _probe(table: Any, states: Any, rows: Any, row: int, tag: Any) -> Any:
     """The slot that has this state, or the empty one where it belongs."""
     slot = _home(table, tag)
