@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
@@ -29,17 +29,22 @@ class _Test:
     finding: Finding | None
     script: Script
     breaks: dict[str, tuple[str, int | None]]  # property: component and step
+    releases: dict[str, list[str]] = field(default_factory=dict)
+    not_applicable: dict[str, str] = field(default_factory=dict)
 
 
 def render(folder: Path) -> dict[str, str]:
     saved = [traces.read(path) for path in traces.saved_in(folder).values()]
+    saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     if not saved:
         raise UsageError(f"{folder} has no *{traces.SUFFIX} files; `model.check --out` writes them")
     templates = _templates()
     files = {"conftest.py": templates.get_template("conftest.py.j2").render()}
     saved.sort(key=lambda trace: (trace.spec, trace.id))
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
-        source = loader.find(name)
+        if name not in (sources := {each.name: each for each in loader.bundled()}):
+            raise UsageError(f"only bundled specs have a rig: {unknown('spec', name, sources)}")
+        source = sources[name]
         findings = {each.name: each for each in read_findings(source.folder)}
         tests = [_test(trace, findings) for trace in group]
         if twice := [a.trace.id for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
@@ -64,7 +69,14 @@ def _test(trace: Trace, findings: dict[str, Finding]) -> _Test:
         for prop, component in finding.breaks.items()
         if prop in trace.broken()
     }
-    return _Test(name, finding.summary, trace, finding, body, breaks)
+    if trace.property not in breaks:
+        raise UsageError(
+            f"trace {trace.id} breaks {trace.property}, which its finding does not list"
+        )
+    releases = {r: props for r, props in finding.releases.items() if trace.property in props}
+    elsewhere = dict.fromkeys(finding.releases, f"it does not break {trace.property} there")
+    skipped = {r: why for r, why in elsewhere.items() if r not in releases} | finding.not_applicable
+    return _Test(name, finding.summary, trace, finding, body, breaks, releases, skipped)
 
 
 def _identifier(name: str) -> str:
@@ -94,7 +106,9 @@ def _comment(texts: list[str], indent: int) -> list[str]:
 
 def _docstring(text: str) -> str:
     escaped = _printable(text).replace("\\", "\\\\").replace('"', '\\"')
-    lines = textwrap.wrap(escaped, WIDTH - len('    """"""'), break_long_words=False)
+    lines = textwrap.wrap(
+        escaped, WIDTH - len('    """"""'), break_long_words=False, break_on_hyphens=False
+    )
     return '"""' + "\n    ".join(lines) + ('\n    """' if len(lines) > 1 else '"""')
 
 

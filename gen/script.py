@@ -76,9 +76,17 @@ def _merge(statements: list[Statement]) -> list[Statement]:
 
 def _both(first: Call, second: Call) -> Call | None:
     """One call that does what the two do, if there is one."""
-    if first.step.endswith(_BEGIN) and second.step == first.step.replace(_BEGIN, _END):
+    if first.arguments or second.arguments or first.keywords.keys() != second.keywords.keys():
+        return None
+    if not all(type(n) is int for n in (*first.keywords.values(), *second.keywords.values())):
+        return None
+    if (
+        not first.keywords
+        and first.step.endswith(_BEGIN)
+        and second.step == first.step.replace(_BEGIN, _END)
+    ):
         return Call(first.step.replace(_BEGIN, ".step"))
-    if first.step == second.step == "wait" and first.keywords.keys() == second.keywords.keys():
+    if first.step == second.step == "wait" and first.keywords:
         total = {unit: int(n) + int(second.keywords[unit]) for unit, n in first.keywords.items()}
         return replace(first, keywords=dict(total))
     return None

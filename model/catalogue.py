@@ -13,21 +13,41 @@ from model.files import explain, read_text
 FORMAT = 1
 
 
+_NAME = r"^[a-z0-9]+(-[a-z0-9]+)*$"
+
+
+class Variant(pydantic.BaseModel):
+    """A proposal, or a mix of fixes, that no release has. Only the model checks it."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    name: str = pydantic.Field(pattern=_NAME)
+    summary: str
+    set: dict[str, Value]  # on top of the finding's own
+    breaks: list[str]
+
+
 class Finding(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
-    name: str = pydantic.Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")
+    name: str = pydantic.Field(pattern=_NAME)
     spec: str
     status: Literal["open", "trade-off", "limit", "fixed"]
     summary: str
+    release: str | None = None  # where its traces are discovered; by default the newest
     scenario: str | None = None
-    set: dict[str, Value] = {}  # turns its assumption off, or the old behaviour on
+    set: dict[str, Value] = {}  # turns its assumption off
     fix: dict[str, Value] = {}
     window: str | None = None
     breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
     releases: dict[str, list[str]] = {}
+    not_applicable: dict[str, str] = {}  # release: reason
     upstream: str | None = None
     ran_on_real_code: bool = False
+    variant: list[Variant] = []
+
+    def breaks_on(self, release: str | None) -> list[str]:
+        return self.releases.get(release, []) if release and self.releases else list(self.breaks)
 
     def is_exposed_by(self, values: Settings) -> bool:
         is_fixed = bool(self.fix) and self.fix.items() <= values.items()

@@ -3,7 +3,7 @@
 import contextlib
 import enum
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from model import loader
 from model.catalogue import Finding, catalogue_path, read_findings
@@ -35,10 +35,15 @@ class Selection:
 class Job:
     title: str
     spec: Spec
+    release: str | None
     scenario: str | None
     engine: Engine
-    shows: Finding | None = None  # must break the finding's properties, and no others
-    fixes: Finding | None = None  # has the finding's window open and its fix on
+    # With a finding's window open, exactly the expected properties must break.
+    finding: Finding | None = None
+    expects: Sequence[str] = ()
+    variant: str | None = None  # its fix, or one of its variants
+    trace_id: str | None = None  # for the traces that are kept in the catalogue's name
+    excuses: Sequence[Finding] = ()  # in a scenario: the findings whose violations are not new
     only: str | None = None  # the one property to report
 
 
@@ -48,7 +53,7 @@ class Plan:
     release: str | None
     findings: list[Finding]
     jobs: list[Job]
-    # A narrowed run leaves mechanisms out on purpose, so what it does not reach is no failure.
+    # A narrowed run, or one release, leaves mechanisms out on purpose, so that is no failure.
     judges_coverage: bool
 
 
@@ -72,35 +77,69 @@ def plans(selection: Selection) -> list[Plan]:
 
 
 def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
-    release = selection.release or next(reversed(declared.releases), None)
-    switches = declared.releases[release] if release else {}
+    newest = next(reversed(declared.releases), None)
+    release, engine = selection.release or newest, selection.engine or Engine.EXPLORE
     findings = _findings(source, declared)
 
-    def configured(scenario: str | None, settings: Settings) -> Spec:
+    def job(title: str, release: str | None, scenario: str | None, settings: Settings) -> Job:
+        switches = declared.releases[release] if release else {}
         sizes = declared.scenarios[scenario].settings if scenario else {}
         place = " ".join(filter(None, [source.name, release, scenario and f"scenario {scenario}"]))
         with _blaming(place):
-            return loader.load(source, {**switches, **sizes, **settings})
+            spec = loader.load(source, {**switches, **sizes, **settings})
+        return Job(title, spec, release, scenario, engine)
 
-    engine = selection.engine or Engine.EXPLORE
+    def scenario_job(scenario: str | None) -> Job:
+        """Only --set may open a finding's window here, unless the finding has no assumption."""
+        changed = job(scenario or source.name, release, scenario, selection.settings)
+        plain = job("", release, scenario, {}) if selection.settings else changed
+        excuses = [
+            each
+            for each in findings
+            if each.is_exposed_by(changed.spec.values)
+            and (
+                not each.is_exposed_by(plain.spec.values)
+                or (not each.set and each.breaks_on(release))
+            )
+        ]
+        return replace(changed, excuses=excuses)
+
+    def finding_jobs(finding: Finding) -> Iterator[Job]:
+        home = finding.release or newest
+        on = selection.release or home
+        if on in finding.not_applicable:
+            return
+
+        def opened(title: str, settings: Settings, expects: Sequence[str]) -> Job:
+            plain = job(title, on, finding.scenario, {**finding.set, **settings})
+            return replace(plain, finding=finding, expects=expects)
+
+        shown = opened(finding.name, {}, finding.breaks_on(on))
+        if on != home:
+            # Where the release does without the assumption, its scenario has covered this.
+            if shown.expects or all(each.spec.values != shown.spec.values for each in jobs):
+                yield shown
+            return
+        yield replace(shown, trace_id=finding.name)
+        if finding.fix:
+            yield replace(opened("  with its fix", finding.fix, ()), variant="fix")
+        for each in finding.variant:
+            varied = opened(f"  {each.name}", each.set, each.breaks)
+            yield replace(varied, variant=each.name, trace_id=f"{finding.name}.{each.name}")
+
     scenarios: list[str | None] = [selection.scenario]
     if declared.scenarios and not selection.scenario:
         scenarios = list(declared.scenarios)
-    jobs = [Job(s or source.name, configured(s, selection.settings), s, engine) for s in scenarios]
-    if not selection.is_narrowed and selection.engine in (None, Engine.INDUCT):
-        jobs += [
-            Job("induction", configured(None, settings), None, Engine.INDUCT, only=name)
-            for name, settings in declared.proofs.items()
-        ]
-    if not selection.is_narrowed and engine is not Engine.INDUCT:
-        for each in findings:
-            exposed = configured(each.scenario, each.set)
-            jobs.append(Job(each.name, exposed, each.scenario, engine, shows=each))
-            if each.fix:
-                fixed = configured(each.scenario, each.set | each.fix)
-                jobs.append(Job("  with its fix", fixed, each.scenario, engine, fixes=each))
-    judges_coverage = engine is Engine.EXPLORE and not selection.is_narrowed
-    return Plan(configured(None, {}), release, findings, jobs, judges_coverage)
+    jobs = [scenario_job(each) for each in scenarios]
+    is_whole = not selection.is_narrowed
+    if is_whole and release == newest and selection.engine in (None, Engine.INDUCT):
+        for name, settings in declared.proofs.items():
+            proof = job("induction", release, None, settings)
+            jobs.append(replace(proof, engine=Engine.INDUCT, only=name))
+    if is_whole and engine is not Engine.INDUCT:
+        jobs += [each for finding in findings for each in finding_jobs(finding)]
+    judges_coverage = is_whole and engine is Engine.EXPLORE and not selection.release
+    return Plan(job("", release, None, {}).spec, release, findings, jobs, judges_coverage)
 
 
 def _findings(source: loader.Source, spec: Spec) -> list[Finding]:
@@ -118,16 +157,23 @@ def _validate(finding: Finding, spec: Spec) -> None:
     properties = [*spec.properties, NO_DEADLOCK]
     mentions: list[tuple[str, Sequence[str | None], list[str]]] = [
         ("scenario", [finding.scenario], list(spec.scenarios)),
+        (
+            "release",
+            [finding.release, *finding.releases, *finding.not_applicable],
+            [*spec.releases],
+        ),
         ("window", [finding.window], names(spec.witnesses)),
         ("property", list(finding.breaks), properties),
-        *(("property", list(broken), properties) for broken in finding.releases.values()),
+        *(("property", broken, list(finding.breaks)) for broken in finding.releases.values()),
+        *(("property", each.breaks, properties) for each in finding.variant),
     ]
     for what, mentioned, choices in mentions:
         for name in mentioned:
             if name is not None and name not in choices:
                 raise UsageError(unknown(what, name, choices))
     # The catalogue's values are compared with the spec's, so they must have its types too.
-    for name, value in (finding.set | finding.fix).items():
+    settings = [finding.set, finding.fix, *(each.set for each in finding.variant)]
+    for name, value in (item for each in settings for item in each.items()):
         if name not in spec.parameters:
             raise UsageError(unknown("parameter", name, spec.parameters))
         if type(value) is not type(spec.parameters[name].default):

@@ -13,7 +13,11 @@ from model.traces import Trace
 def report(checked: Checked) -> str:
     plan = checked.plan
     spec = plan.spec
-    assumed = [name for name, parameter in spec.parameters.items() if parameter.is_assumption]
+    assumed = [
+        name
+        for name, parameter in spec.parameters.items()
+        if parameter.is_assumption and spec.values[name]
+    ]
     lines = [spec.name + (f", release {plan.release}" if plan.release else "")]
     for label, listed in (("Properties", spec.properties), ("Assumptions", assumed)):
         if listed:
@@ -23,7 +27,7 @@ def report(checked: Checked) -> str:
     shown: set[str] = set()
     others = []
     for trace in checked.traces:
-        if (key := trace.finding or trace.property) in shown:
+        if (key := trace.finding or trace.property) in shown or (trace.finding and trace.variant):
             continue
         shown.add(key)
         if trace.id == trace.finding and statuses[trace.finding] != "open":
@@ -39,9 +43,11 @@ def _table(runs: list[Run]) -> list[str]:
     rows = [("check", "states", "time", "result")]
     for run in runs:
         states = "" if run.outcome.states is None else f"{run.outcome.states:,}"
-        rows.append((run.job.title, states, f"{run.seconds:.1f} s", _summary(run)))
-    title, count, time = (max(len(row[i]) for row in rows) for i in range(3))
-    return [f"{a:<{title}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
+        is_older = run.job.release != runs[0].job.release and not run.job.variant
+        title = run.job.title + (f" ({run.job.release})" if is_older else "")
+        rows.append((title, states, f"{run.seconds:.1f} s", _summary(run)))
+    name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
+    return [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
 
 
 def _summary(run: Run) -> str:
@@ -49,12 +55,13 @@ def _summary(run: Run) -> str:
         properties = ", ".join(result.property for result in results)
         return [f"{label} {properties}"] if properties else []
 
-    results, finding = run.results, run.job.shows
+    results, finding = run.results, run.job.finding
     violated = [result for result in results if result.verdict is Verdict.VIOLATED]
     parts = listing("NEW: breaks", filter(Result.is_new, results))
     parts += listing("NO LONGER breaks", filter(Result.has_vanished, results))
     parts += listing(
-        f"{finding.status if finding else 'known'}:", (r for r in violated if r.finding)
+        f"{finding.status if finding and not run.job.variant else 'known'}:",
+        (r for r in violated if r.finding),
     )
     parts += listing("proved:", (r for r in results if r.verdict is Verdict.PROVED))
     unsure = [result for result in results if result.verdict is Verdict.INCONCLUSIVE]
@@ -64,7 +71,7 @@ def _summary(run: Run) -> str:
         parts += [label] if len(alike) == len(results) else listing(f"{label}:", alike)
     holding = [r for r in results if r.verdict is Verdict.HOLDS and r.property != NO_DEADLOCK]
     if not results:
-        return "nothing to check: this engine takes invariants only"
+        return "nothing to check"
     if not parts:
         return {0: "no deadlock", 1: "holds"}.get(len(holding), f"all {len(holding)} hold")
     return "; ".join(parts)
@@ -73,7 +80,7 @@ def _summary(run: Run) -> str:
 def _coverage(checked: Checked) -> list[str]:
     gaps = [f"{r.property} {r.reason}" for r in checked.coverage if r.verdict is not Verdict.HOLDS]
     if not checked.coverage:
-        return []
+        return ["This engine checks invariants only: not liveness, deadlock or coverage."]
     if not gaps:
         count = len(names(checked.plan.spec.witnesses))
         return [

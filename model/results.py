@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from model import replay, traces
-from model.catalogue import Finding
 from model.declarations import Settings, names
 from model.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.plan import Engine, Job, Plan
@@ -26,6 +25,7 @@ class Result:
     finding: str | None = None
     scenario: str | None = None
     reason: str | None = None
+    variant: str | None = None
 
     def is_new(self) -> bool:
         return self.verdict is Verdict.VIOLATED and not self.finding
@@ -59,23 +59,22 @@ class Checked:
         return [trace for run in self.runs for trace in run.traces]
 
 
-def judge(plan: Plan, job: Job, outcome: Outcome, seconds: float) -> Run:
+def judge(job: Job, outcome: Outcome, seconds: float) -> Run:
     run = Run(job, outcome, round(seconds, 3))
-    exposed = [each for each in plan.findings if each.is_exposed_by(job.spec.values)]
-    # A finding's headline property goes first: its trace often shows the others too.
-    headlines = [prop for each in exposed for prop in each.breaks if prop in outcome.judgements]
     results = {}
+    # A finding's headline property goes first: its trace often shows the others too.
+    headlines = [*job.expects, *(prop for each in job.excuses for prop in each.breaks)]
     for prop in dict.fromkeys([*headlines, *outcome.judgements]):
-        if job.only not in (None, prop):
+        if prop not in outcome.judgements or job.only not in (None, prop):
             continue
         judgement, trace = outcome.judgements[prop], None
-        finding = job.shows.name if job.shows and prop in job.shows.breaks else None
+        finding = job.finding.name if job.finding and prop in job.expects else None
         if judgement.counterexample:
-            trace = _keep(run, _trace(plan, job, prop, judgement.counterexample, exposed))
+            trace = _keep(run, _trace(job, prop, judgement.counterexample))
             finding = trace.finding
         results[prop] = Result(
             job.spec.name,
-            plan.release,
+            job.release,
             job.spec.values,
             prop,
             job.engine,
@@ -86,23 +85,30 @@ def judge(plan: Plan, job: Job, outcome: Outcome, seconds: float) -> Run:
             finding,
             job.scenario,
             judgement.reason,
+            job.variant,
         )
     run.results = [results[prop] for prop in outcome.judgements if prop in results]
     return run
 
 
-def _trace(plan: Plan, job: Job, prop: str, behaviour: Behaviour, exposed: list[Finding]) -> Trace:
+def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
     steps = replay.confirm(job.spec, prop, behaviour)
     reached = {None, *(name for step in steps for name in step.reaches)}
-    known = (each for each in exposed if prop in each.breaks and each.window in reached)
+    if job.finding:
+        # A variant may break things outside the window: that is what it is checked for.
+        is_known = prop in job.expects and (bool(job.variant) or job.finding.window in reached)
+        known = [job.finding] if is_known else []
+    else:
+        known = [each for each in job.excuses if prop in each.breaks and each.window in reached]
     return Trace(
         id=traces.derive_id(job.spec.name, prop, steps),
         spec=job.spec.name,
-        release=plan.release,
+        release=job.release,
         scenario=job.scenario,
         config=job.spec.values,
         property=prop,
-        finding=next((each.name for each in known), None),
+        finding=known[0].name if known else None,
+        variant=job.variant,
         steps=steps,
         loop=behaviour.loop,
     )
@@ -114,8 +120,8 @@ def _keep(run: Run, trace: Trace) -> Trace:
     for sibling in siblings:
         if trace.property in sibling.broken():
             return sibling
-    if run.job.shows and trace.finding == run.job.shows.name:
-        name = f"{trace.finding}.{trace.property}" if siblings else trace.finding
+    if run.job.trace_id and trace.finding:
+        name = f"{run.job.trace_id}.{trace.property}" if siblings else run.job.trace_id
         trace = trace.model_copy(update={"id": name})
     run.traces.append(trace)
     return trace
@@ -132,7 +138,7 @@ def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
         verdict = Verdict.VIOLATED if is_exhaustive else Verdict.INCONCLUSIVE
         return Result(
             plan.spec.name,
-            plan.release,
+            run.job.release,
             run.job.spec.values,
             prop,
             Engine.EXPLORE,
@@ -150,7 +156,7 @@ def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
             run
             for run in explored
             if witness in run.outcome.covered
-            and (run.job.shows.window == witness if run.job.shows else run.job.fixes is None)
+            and (not run.job.finding or run.job.finding.window == witness)
         ]
         problem = None if reaching else "never reached"
         results.append(result(witness, (reaching or explored)[0], problem))
@@ -164,4 +170,5 @@ def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
 def exit_status(results: list[Result]) -> int:
     if any(result.is_new() or result.has_vanished() for result in results):
         return 1
-    return 3 if any(result.verdict is Verdict.INCONCLUSIVE for result in results) else 0
+    is_unsure = not results or any(result.verdict is Verdict.INCONCLUSIVE for result in results)
+    return 3 if is_unsure else 0

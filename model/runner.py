@@ -4,6 +4,7 @@ import time
 
 from model import results
 from model.compiler import compile_spec
+from model.declarations import names
 from model.engines.bmc import bmc
 from model.engines.explore import explore
 from model.engines.induct import induct
@@ -18,7 +19,7 @@ def run_plan(plan: Plan, limits: Limits, depth: int) -> results.Checked:
     for job in plan.jobs:
         start = time.perf_counter()
         outcome = _run_job(job, limits, depth)
-        runs.append(results.judge(plan, job, outcome, time.perf_counter() - start))
+        runs.append(results.judge(job, outcome, time.perf_counter() - start))
     return results.Checked(plan, runs, results.coverage(plan, runs))
 
 
@@ -26,13 +27,8 @@ def _run_job(job: Job, limits: Limits, depth: int) -> Outcome:
     program = compile_spec(job.spec)
     if job.engine is Engine.EXPLORE:
         return explore(program, limits, job.title.strip())
-    # z3 checks invariants only. Its silence on liveness must not pass for a verdict.
-    unchecked = Judgement(Verdict.INCONCLUSIVE, reason="liveness needs --engine explore")
-    judgements = dict.fromkeys(job.spec.properties, unchecked)
     try:
-        outcome = bmc(program, depth) if job.engine is Engine.BMC else induct(program, job.only)
+        return bmc(program, depth) if job.engine is Engine.BMC else induct(program, job.only)
     except Undecided as error:
-        return Outcome(
-            dict.fromkeys(judgements, Judgement(Verdict.INCONCLUSIVE, reason=str(error)))
-        )
-    return Outcome(judgements | outcome.judgements)
+        undecided = Judgement(Verdict.INCONCLUSIVE, reason=str(error))
+        return Outcome(dict.fromkeys(names(job.spec.invariants), undecided))

@@ -45,6 +45,7 @@ class Trace(_Part):
     config: dict[str, Value]
     property: str
     finding: str | None = None
+    variant: str | None = None  # of the finding: behaviour that no release has
     steps: list[Step] = pydantic.Field(min_length=1, exclude=True)
     # A liveness trace goes on from its last step to this one, for ever.
     loop: int | None = pydantic.Field(None, exclude=True)

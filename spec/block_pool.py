@@ -1,9 +1,10 @@
-"""vLLM's BlockPool without prefix caching: a freed block keeps its KV, and is reused first."""
+"""vLLM's BlockPool without prefix caching: a freed block keeps its KV until it is reused."""
 
 from typing import Annotated
 
 from model import Record, Size
 from spec.sizes import BLOCKS, BlockId, RequestId
+from spec.vllm_releases import FREED_BLOCKS_FIRST
 
 
 class Block(Record):
@@ -29,8 +30,10 @@ class BlockPool(Record):
         return block
 
     def free_block(self, block: int | None) -> None:
-        if block is not None:
+        if block is not None and FREED_BLOCKS_FIRST:
             self.free_queue = [block, *self.free_queue[:-1]]
+        elif block is not None:
+            self.free_queue[min(BLOCKS - self.free_queue.count(None), BLOCKS - 1)] = block
 
     def overwrite_free_blocks(self) -> None:
         for block in range(BLOCKS):

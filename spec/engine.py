@@ -59,28 +59,47 @@ class Cluster(Protocol):
     history: History
 
 
-class Connector(Protocol):
+class Match(Enum):
+    """An answer of get_num_new_matched_tokens."""
+
+    ASK_AGAIN = auto()
+    MISS = auto()
+    ASYNC_HIT = auto()  # of the whole prompt
+
+
+class Connector:
     """KVConnectorBase_V1, both halves. `s` is the protocol's whole state."""
 
-    def on_new_request(self, s: Any, r: int) -> None: ...
+    def on_new_request(self, s: Any, r: int) -> None:
+        pass
 
-    def loads_async(self, s: Any, r: int) -> bool:
-        """get_num_new_matched_tokens: the whole prompt, or nothing."""
+    def get_num_new_matched_tokens(self, s: Any, r: int) -> Match:
+        """Called in every step for the head of the queue, even when no block is free."""
+        return Match.MISS
 
-    def update_state_after_alloc(self, s: Any, r: int) -> None: ...
+    def awaits_lookup(self, s: Any, r: int) -> bool:
+        """Whether looking the request up again would change nothing and answer ASK_AGAIN."""
+        return False
 
-    def request_finished(self, s: Any, r: int, normally: bool) -> bool: ...
+    def update_state_after_alloc(self, s: Any, r: int) -> None:
+        pass
 
-    def update_connector_output(self, s: Any, r: int) -> None: ...
+    def request_finished(self, s: Any, r: int, normally: bool) -> bool:
+        """A worker half that needs SchedulerOutput.finished_req_ids notes each one here."""
+        return False
+
+    def update_connector_output(self, s: Any, r: int) -> None:
+        pass
 
     def start_load_kv(self, s: Any) -> None:
         """build_connector_meta as well: the worker gets the metadata in the same step."""
 
     def get_transfer_results(self, s: Any) -> None:
-        """Adds to Engine.output."""
+        """Adds to Engine.output. Older releases call it get_finished."""
 
     def has_news(self, s: Any) -> bool:
         """Whether a step would change anything in the connector."""
+        return False
 
 
 @dataclass(frozen=True)

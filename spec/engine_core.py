@@ -5,15 +5,12 @@ tokens is atomic. Between steps the input queue is handled at once. A request th
 pass is handled after it, so here it arrives then; only aborts are queued.
 """
 
-from model import drive, param, require, say
+from model import drive, require, say
 from spec import scheduler
 from spec.block_pool import Block
 from spec.engine import Cluster, Role, Status
 from spec.sizes import CHUNKS, NAMES, prompt_of
-
-ABORTS_BEFORE_OUTPUT = param(
-    "ABORTS_BEFORE_OUTPUT", True, meaning="EngineCore.step drains the aborts before the output"
-)
+from spec.vllm_releases import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
 
 
 def has_news(s: Cluster, role: Role) -> bool:
@@ -21,7 +18,13 @@ def has_news(s: Cluster, role: Role) -> bool:
     engine = role.engine(s)
     if engine.in_forward_pass or not scheduler.has_requests(engine):
         return False
-    return engine.finished_req_ids or scheduler.can_schedule(engine) or role.connector.has_news(s)
+    return engine.finished_req_ids or scheduler.can_schedule(s, role) or role.connector.has_news(s)
+
+
+def is_in_last_pass(s: Cluster, role: Role, r: int) -> bool:
+    request = role.engine(s).requests[r]
+    is_batched = role.engine(s).in_forward_pass and request.status is Status.RUNNING
+    return is_batched and request.computed_chunks == CHUNKS
 
 
 def abort(s: Cluster, role: Role, r: int) -> None:
@@ -53,12 +56,14 @@ def begin_step(s: Cluster, role: Role) -> None:
         engine.in_forward_pass = True
     role.connector.start_load_kv(s)
     drive(f"{role.rig}.{'begin_step' if engine.in_forward_pass else 'step'}")
+    if not s.history.crashed:
+        role.connector.get_transfer_results(s)
     if s.history.crashed:
         return
-    role.connector.get_transfer_results(s)
     if engine.in_forward_pass:
         # SchedulerOutput.has_pending_kv_transfers
-        engine.polls = any(r.awaits_sending or r.awaits_recving for r in engine.requests)
+        is_pending = any(r.awaits_sending or r.awaits_recving for r in engine.requests)
+        engine.polls = POLLS_AFTER_FORWARD and is_pending
     else:
         scheduler.update_from_output(s, role, had_batch=False)
 
@@ -84,10 +89,14 @@ def _forward(s: Cluster, role: Role, r: int) -> None:
 
 
 def end_step(s: Cluster, role: Role) -> None:
+    drive(f"{role.rig}.end_step")
+    finish_step(s, role)
+
+
+def finish_step(s: Cluster, role: Role) -> None:
     """The rest of EngineCore.step, and the input queue after it."""
     engine = role.engine(s)
     require(engine.in_forward_pass)
-    drive(f"{role.rig}.end_step")
     if engine.has_other_traffic:
         say(role.name, "ends that step")
     if engine.polls:

@@ -3,21 +3,32 @@
 Every request samples one token and ends. None is preempted, and the token budget never binds.
 """
 
-from model import param, say
-from spec.engine import Cluster, Engine, Report, Request, Role, Status
+from model import say
+from spec.engine import Cluster, Engine, Match, Report, Request, Role, Status
 from spec.sizes import CHUNKS, IDS, NAMES
-
-ABORT_SKIPS_FINISHED = param(
-    "ABORT_SKIPS_FINISHED", True, meaning="Scheduler.finish_requests ignores a finished request"
+from spec.vllm_releases import (
+    ABORT_HOLDS_LOAD,
+    ABORT_NEEDS_QUEUED,
+    ABORT_SKIPS_FINISHED,
+    ASSERTS_SENT_IS_KNOWN,
+    FINISHES_UNALLOCATED,
+    HELD_BLOCKS_KEEP_STEPPING,
+    STEADY_TRAFFIC,
 )
 
 
 def has_requests(engine: Engine) -> bool:
-    return engine.finished_req_ids or any(r.status is not Status.UNKNOWN for r in engine.requests)
+    counts_held = HELD_BLOCKS_KEEP_STEPPING or STEADY_TRAFFIC
+    return engine.finished_req_ids or any(
+        r.status is not Status.UNKNOWN if counts_held else r.is_live for r in engine.requests
+    )
 
 
-def can_schedule(engine: Engine) -> bool:
-    if engine.waiting[0] is not None and engine.pool.has_free_block:
+def can_schedule(s: Cluster, role: Role) -> bool:
+    engine = role.engine(s)
+    if engine.pool.has_free_block and any(
+        r is not None and not role.connector.awaits_lookup(s, r) for r in engine.waiting
+    ):
         return True
     return any(r.status is Status.RUNNING or r.finished_recving for r in engine.requests)
 
@@ -36,10 +47,15 @@ def schedule(s: Cluster, role: Role) -> None:
     for r in role.ids:
         if engine.requests[r].finished_recving:
             _update_waiting_for_remote_kv(role, engine.requests[r], r)
-    for _ in role.ids:
-        head = engine.waiting[0]
-        if head is not None and engine.pool.has_free_block:
-            _allocate(s, role, head)
+    for head in list(engine.waiting[: len(role.ids)]):
+        if head is None:
+            break
+        match = role.connector.get_num_new_matched_tokens(s, head)
+        if match is Match.ASK_AGAIN:
+            continue
+        if not engine.pool.has_free_block:
+            break
+        _allocate(s, role, head, match)
 
 
 def _update_waiting_for_remote_kv(role: Role, request: Request, r: int) -> None:
@@ -51,12 +67,12 @@ def _update_waiting_for_remote_kv(role: Role, request: Request, r: int) -> None:
     request.status = Status.RUNNING
 
 
-def _allocate(s: Cluster, role: Role, r: int) -> None:
+def _allocate(s: Cluster, role: Role, r: int, match: Match) -> None:
     engine = role.engine(s)
     request = engine.requests[r]
-    engine.waiting = [*engine.waiting[1:], None]
+    _leave_waiting(engine, r)
     request.block = engine.pool.get_new_block()
-    if role.connector.loads_async(s, r):
+    if match is Match.ASYNC_HIT:
         request.status = Status.WAITING_FOR_REMOTE_KVS
         request.computed_chunks = CHUNKS
         request.awaits_recving = True
@@ -75,11 +91,19 @@ def finish_request(s: Cluster, role: Role, r: int) -> None:
         if ABORT_SKIPS_FINISHED:
             say(role.name, f"ignores the abort: {NAMES[r]} has finished")
             return
+        if ABORT_NEEDS_QUEUED:
+            say(role.name, f"raises: {NAMES[r]} has finished, and is in neither queue")
+            s.history.crashed = True
+            return
         say(role.name, f"finishes {NAMES[r]} a second time")
+    if request.block is None and not FINISHES_UNALLOCATED:
+        say(role.name, f"asserts in get_block_ids: {NAMES[r]} has no blocks yet")
+        s.history.crashed = True
+        return
     _leave_waiting(engine, r)
     is_loading = request.status is Status.WAITING_FOR_REMOTE_KVS and not request.finished_recving
     request.finished_recving = request.failed_recving = False
-    _free_request(s, role, r, normally=False, delay_free_blocks=is_loading)
+    _free_request(s, role, r, normally=False, delay_free_blocks=is_loading and ABORT_HOLDS_LOAD)
 
 
 def _leave_waiting(engine: Engine, r: int) -> None:
@@ -140,11 +164,12 @@ def _update_from_kv_xfer_finished(s: Cluster, role: Role, r: int) -> None:
         request.awaits_recving = False
         if request.status is Status.WAITING_FOR_REMOTE_KVS:
             request.finished_recving = True
-        else:
+        elif ABORT_HOLDS_LOAD:
             _free_reported(s, role, r)
     if report.finished_sending:
         s.history.unawaited_report |= not request.awaits_sending
-        _free_reported(s, role, r)
+        if ASSERTS_SENT_IS_KNOWN or request.status is not Status.UNKNOWN:
+            _free_reported(s, role, r)
 
 
 def _free_reported(s: Cluster, role: Role, r: int) -> None:

@@ -6,12 +6,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 from greenlet import greenlet
 
 from gen.rig import model
 from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
+from gen.rig.errors import RigError
 from gen.rig.journal import Journal, step
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
@@ -29,6 +31,7 @@ class Engine:
         self.worker.launch, self.worker.wait_for_device = self._launch, self._wait_for_device
         # What can be seen from outside, by request id.
         self.prompts: dict[str, list[int]] = {}
+        self.params: dict[str, dict[str, Any] | None] = {}
         self.aborted: set[str] = set()
         self.computed: set[str] = set()  # has been in a forward pass
         self.answers: dict[str, Any] = {}
@@ -59,20 +62,22 @@ class Engine:
         return vllm_core.free_blocks(self.core)
 
     def request_id(self, name: str) -> str:
-        """Each engine has its own id for a request. No id is part of another."""
-        return f"<{name}@{self.name}>"
+        """No id is part of another, so a search for one finds only that one."""
+        return f"<{name}>" if self.settings.shares_request_ids else f"<{name}@{self.name}>"
 
     def add(self, name: str, prompt: list[int], params: dict[str, Any] | None) -> None:
         request_id, now = self.request_id(name), self._clock.now
-        self.prompts[request_id] = prompt
+        self.prompts[request_id], self.params[request_id] = prompt, params
         self._send(lambda: vllm_core.add_request(self.core, request_id, prompt, params, now))
 
     @step
     def abort(self, name: str) -> None:
         """As EngineCoreProc's input thread does it: into the aborts queue and the input queue."""
         request_id = self.request_id(name)
+        if request_id not in self.prompts:
+            raise RigError(f"{self.name} has never had a request {name!r}")
         self.aborted.add(request_id)
-        self.core.aborts_queue.put_nowait([request_id])
+        vllm_core.aborts_queue(self.core).put_nowait([request_id])
         self._send(lambda: self.core.abort_requests([request_id]))
 
     @step
@@ -88,6 +93,14 @@ class Engine:
     def begin_step(self) -> None:
         """Turn the busy loop up to its forward pass, or to its end if it has none."""
         self.end_step()
+        if (
+            self.worker.needs_traffic
+            and self.block_owners
+            and not self.core.scheduler.has_requests()
+        ):
+            name = f"other{next(self._serial)}"  # A client that leaves at once needs no block.
+            self.add(name, model.prompt_for(name), None)
+            self.abort(name)
         if not self.is_dead and self.core.scheduler.has_requests():
             self._turn = greenlet(self._run_step)
             self._resume()
@@ -108,6 +121,18 @@ class Engine:
         self.begin_step()
         self.end_step()
 
+    def end_step_with(self, event: Callable[[], None]) -> None:
+        """End the step, with an event just before the scheduler takes in its output."""
+        scheduler = self.core.scheduler
+        update_from_output = scheduler.update_from_output
+
+        def after_event(*args: Any) -> Any:
+            event()
+            return update_from_output(*args)
+
+        with mock.patch.object(scheduler, "update_from_output", after_event):
+            self.end_step()
+
     def check_blocks(self) -> None:
         self._contents.observe_owners(self.block_owners)
 
@@ -127,7 +152,7 @@ class Engine:
             with self._crashes.watching():
                 self._inputs.popleft()()
         if not self._turn and not self.core.scheduler.has_requests():
-            self.core.aborts_queue.queue.clear()
+            vllm_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()
 
     def _resume(self) -> None:
@@ -137,8 +162,7 @@ class Engine:
         self._process_input_queue()
 
     def _run_step(self) -> None:
-        outputs, _ = self.core.step_fn()
-        for output in (each for batch in (outputs or {}).values() for each in batch.outputs):
+        for output in vllm_core.step(self.core):
             self._reports.observe_output(output)
             if output.finish_reason is not None:
                 self.answers[output.request_id] = output
@@ -147,6 +171,7 @@ class Engine:
         self.check_blocks()
         for work in batch:
             self._contents.observe_forward(work)
+            self._reports.observe_forward(work, self.params[work.request_id])
             self.worker.cache.forward(work)
             self.computed.add(work.request_id)
         self.batch, self.pass_began_at = batch, self._clock.now

@@ -89,8 +89,8 @@ class KVCache:
         for tensor in self.tensors:
             tensor[block, :, :, -1] = owner
 
-    def is_tagged(self, blocks: list[int], owner: int) -> bool:
-        return all(bool((tensor[blocks, :, :, -1] == owner).all()) for tensor in self.tensors)
+    def tags(self, block: int) -> set[float]:
+        return {tag for tensor in self.tensors for tag in tensor[block, :, :, -1].unique().tolist()}
 
     def _places(self, work: Work, start: int, end: int) -> tuple[Any, Any]:
         positions = torch.arange(start, end)

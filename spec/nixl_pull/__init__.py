@@ -1,18 +1,10 @@
 """NixlConnector in pull mode: P pins a request's blocks under a lease, and D reads them."""
 
-from model import prove, release, scenario
-from spec.nixl_pull import lemmas, properties
+from model import prove, scenario
+from spec.nixl_pull import lemmas, properties, releases
 from spec.nixl_pull.state import State
 
-__all__ = ["State", "lemmas"]
-
-release(
-    "0.35.0",
-    ABORT_SKIPS_FINISHED=True,
-    ABORTS_BEFORE_OUTPUT=True,
-    ABORT_WITHDRAWS_ID=True,
-    NOTIFS_BEFORE_EXPIRY=False,
-)
+__all__ = ["State", "lemmas", "releases"]
 
 scenario("aborts", "two chunked requests compete for one block on each side", CHUNKS=2)
 scenario("queueing", "one request waits on D while the other loads", BLOCKS=2)
@@ -30,9 +22,17 @@ scenario(
     REQUESTS=1,
     BLOCKS=2,
     D_BLOCKS=2,
-    OTHER_TRAFFIC=True,
+    OTHER_TRAFFIC="any",
 )
-scenario("retry", "the router may retry a hand-off", RETRIES=1)
+# If the step after the prefill may be long, the shortest traces spend the whole lease in it.
+scenario(
+    "slow-router",
+    "the same, but the lease runs down outside a step",
+    REQUESTS=1,
+    BLOCKS=2,
+    OTHER_TRAFFIC="later",
+)
+scenario("retry", "two short requests; with ONE_READER off, the router may retry one", RETRIES=1)
 
 # With every mechanism on and no assumption, at a size that is far too large to explore.
 prove(
@@ -43,10 +43,11 @@ prove(
     D_BLOCKS=2,
     CHUNKS=2,
     READS_FAIL=True,
-    OTHER_TRAFFIC=True,
+    OTHER_TRAFFIC="any",
     PROMPT_PREFILL_STEPS=False,
     TIMELY_HEARTBEATS=False,
     ONE_READER=False,
     NO_ABORT_BEFORE_HANDSHAKE=False,
     NO_ABORT_AFTER_PIN=False,
+    NO_ABORT_AFTER_DRAIN=False,
 )

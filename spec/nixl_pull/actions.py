@@ -1,7 +1,7 @@
 """What can happen next: the router, the two busy loops, the network and the clock."""
 
 from model import STRONG, WEAK, action, choose, drive, elapse, initial, require, say
-from spec import engine_core, scheduler
+from spec import engine_core, router, scheduler
 from spec.block_pool import Block
 from spec.engine import Role, Status
 from spec.nixl_pull.decode import D
@@ -10,17 +10,28 @@ from spec.nixl_pull.settings import (
     ABORTS,
     D_BLOCKS,
     FAILURE_POLICY,
+    NO_ABORT_ACROSS_ANSWER,
+    NO_ABORT_AFTER_DRAIN,
     NO_ABORT_AFTER_PIN,
+    NO_ABORT_BEFORE_ALLOCATION,
     NO_ABORT_BEFORE_HANDSHAKE,
+    NO_ABORT_IN_DECODE_QUEUE,
+    NO_ABORT_IN_LAST_PASS,
+    NO_ABORT_WHILE_LOADING,
+    NO_ABORT_WHILE_PREFILLING,
     ONE_READER,
     OTHER_TRAFFIC,
     PROMPT_PREFILL_STEPS,
+    READS_BEAT_THE_LEASE,
     READS_FAIL,
+    READS_SUCCEED,
     TIMELY_HEARTBEATS,
+    TRACKS_IDS,
 )
-from spec.nixl_pull.state import TICK_SECONDS, Handshake, Notifs, State, Transfer
+from spec.nixl_pull.state import TICK_SECONDS, Handshake, Notifs, Recv, State, Transfer
 from spec.router import Stage
 from spec.sizes import BLOCKS, CHUNKS, IDS, NAMES, REQUESTS, RETRIES, RETRY, prompt_of
+from spec.vllm_releases import ABORTS_BEFORE_OUTPUT
 
 
 @initial
@@ -63,7 +74,7 @@ def _forget(s: State) -> None:
             for block in s.prefill.pool.blocks:
                 if block.kv == r and not s.prefill.requests[r].is_live:
                     block.kv = None
-        if not s.holds[r].to_process:
+        if TRACKS_IDS and not s.holds[r].is_tracked:
             s.unread[r] = Notifs()
             route.aborted_after_answer &= not is_over
     s.decode.pool.overwrite_free_blocks()
@@ -74,22 +85,14 @@ def _forget(s: State) -> None:
 
 @action(r=REQUESTS)
 def router_submits(s: State, r: int) -> None:
-    """Requests are alike, so they come in the order of their names."""
-    require(_is_up(s) and s.routes[r].stage is Stage.UNSENT and not s.prefill.in_forward_pass)
-    require(r == 0 or s.routes[r - 1].stage is not Stage.UNSENT)
-    drive("router.submit", NAMES[r])
-    say("router", f"sends {NAMES[r]} to P")
-    s.routes[r].stage = Stage.AT_PREFILL
-    scheduler.add_request(s, P, r)
+    require(_is_up(s))
+    router.submit(s, P, r)
 
 
 @action(r=REQUESTS, fairness=STRONG)
 def router_hands_off(s: State, r: int) -> None:
-    require(_is_up(s) and s.routes[r].stage is Stage.HAS_PARAMS and not s.decode.in_forward_pass)
-    drive("router.hand_off", NAMES[r])
-    say("router", f"hands {NAMES[r]} to D")
-    s.routes[r].stage = Stage.AT_DECODE
-    scheduler.add_request(s, D, r)
+    require(_is_up(s))
+    router.hand_off(s, D, r)
 
 
 @action
@@ -107,15 +110,28 @@ def router_retries(s: State) -> None:
 
 @action(r=REQUESTS)
 def client_leaves_prefill(s: State, r: int) -> None:
-    """AsyncLLM.abort on P. If P has just answered, the answer is dropped."""
-    stage = s.routes[r].stage
     require(ABORTS and _is_up(s))
-    require(stage is Stage.AT_PREFILL or (stage is Stage.HAS_PARAMS and not NO_ABORT_AFTER_PIN))
-    drive("router.abort", NAMES[r])
-    say(
-        "router", f"aborts {NAMES[r]} on P" + " during the forward pass" * s.prefill.in_forward_pass
-    )
+    if s.routes[r].stage is Stage.HAS_PARAMS:
+        require(not NO_ABORT_AFTER_PIN)
+    elif s.prefill.requests[r].status is Status.WAITING:
+        require(not NO_ABORT_BEFORE_ALLOCATION)
+    elif engine_core.is_in_last_pass(s, P, r):
+        require(not NO_ABORT_IN_LAST_PASS)
+    else:
+        require(not NO_ABORT_WHILE_PREFILLING)
+    router.abort_on_prefill(s, P, r)
+    _forget(s)
+
+
+@action(r=REQUESTS)
+def client_leaves_as_step_ends(s: State, r: int) -> None:
+    """Its abort comes just after _process_aborts_queue, and waits in the input queue."""
+    require(ABORTS and ABORTS_BEFORE_OUTPUT and not NO_ABORT_AFTER_DRAIN and _is_up(s))
+    require(s.routes[r].stage is Stage.AT_PREFILL and engine_core.is_in_last_pass(s, P, r))
+    drive("router.abort_as_step_ends", NAMES[r])
+    say("router", f"aborts {NAMES[r]} on P, just after P has drained its aborts")
     s.routes[r].stage = Stage.DROPPED
+    engine_core.finish_step(s, P)
     engine_core.abort(s, P, r)
     _forget(s)
 
@@ -124,7 +140,7 @@ def client_leaves_prefill(s: State, r: int) -> None:
 def abort_crosses_answer(s: State, r: int) -> None:
     """P is told to abort a request whose hand-off goes on: upstream assumes that it may."""
     route = s.routes[r]
-    require(ABORTS and _is_up(s) and route.stage is Stage.HAS_PARAMS)
+    require(ABORTS and not NO_ABORT_ACROSS_ANSWER and _is_up(s) and route.stage is Stage.HAS_PARAMS)
     require(s.prefill.requests[r].status is Status.FINISHED and not route.aborted_after_answer)
     drive("prefill.abort", NAMES[r])
     say("router", f"aborts {NAMES[r]} on P, but P's answer has already left")
@@ -134,12 +150,13 @@ def abort_crosses_answer(s: State, r: int) -> None:
 
 @action(r=IDS)
 def client_leaves_decode(s: State, r: int) -> None:
-    require(ABORTS and _is_up(s) and s.decode.requests[r].is_live and not s.decode.aborts_queue[r])
-    if NO_ABORT_BEFORE_HANDSHAKE:
-        require(s.handshake is Handshake.DONE or not s.pulls[r].do_remote_prefill)
-    drive("router.abort", NAMES[r])
-    say("router", f"aborts {NAMES[r]} on D")
-    engine_core.abort(s, D, r)
+    require(ABORTS and _is_up(s))
+    if s.pulls[r].do_remote_prefill:
+        require(not NO_ABORT_IN_DECODE_QUEUE)
+        require(s.handshake is Handshake.DONE or not NO_ABORT_BEFORE_HANDSHAKE)
+    elif s.decode.requests[r].awaits_recving:
+        require(not NO_ABORT_WHILE_LOADING)
+    router.abort_on_decode(s, D, r)
     _forget(s)
 
 
@@ -190,7 +207,7 @@ def bytes_move(s: State, r: int) -> None:
 
 @action(r=IDS)
 def read_fails(s: State, r: int) -> None:
-    require(READS_FAIL and _is_up(s) and s.pulls[r].transfer is Transfer.PROC)
+    require(READS_FAIL and not READS_SUCCEED and _is_up(s) and s.pulls[r].transfer is Transfer.PROC)
     drive("network.fail_transfer", NAMES[r])
     say("nixl", f"fails the read of {NAMES[r]}")
     s.pulls[r].transfer = Transfer.ERR
@@ -225,11 +242,20 @@ def time_passes(s: State) -> None:
         if hold.lease == 1:
             require(not (TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
             require(not (PROMPT_PREFILL_STEPS and s.unread[r].heartbeat))
+            require(not (READS_BEAT_THE_LEASE and _will_be_read(s, r)))
         if hold.lease:
             hold.lease -= 1
         s.remote_leases[r].deadline = max(s.remote_leases[r].deadline - 1, 0)
     s.heartbeat_is_due = True
     s.prefill.polls = s.decode.polls = False  # _POLL_ACTIVE_WINDOW_S is less than a tick.
+
+
+def _will_be_read(s: State, r: int) -> bool:
+    return s.routes[r].stage is Stage.HAS_PARAMS or any(
+        pull.do_remote_prefill or pull.ready is Recv.READ or pull.transfer is Transfer.PROC
+        for reader, pull in enumerate(s.pulls)
+        if prompt_of(reader) == r
+    )
 
 
 def _is_held_up(s: State) -> bool:
@@ -249,9 +275,8 @@ def _is_held_up(s: State) -> bool:
 @action(role=(P, D))
 def other_traffic_arrives(s: State, role: Role) -> None:
     """It wakes an idle engine, reuses its free blocks, and gives it a step that may be long."""
-    require(OTHER_TRAFFIC and _is_up(s))
-    # The step after a finish stays short. Else the shortest traces would all make that one long.
-    require(not role.engine(s).finished_req_ids)
+    require(OTHER_TRAFFIC != "none" and _is_up(s))
+    require(OTHER_TRAFFIC == "any" or not role.engine(s).finished_req_ids)
     # Else the engines could take turns for ever, with no moment at which time can pass.
     require(not engine_core.has_news(s, D if role is P else P))
     engine_core.admit_other_traffic(s, role)

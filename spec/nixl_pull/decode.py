@@ -1,8 +1,15 @@
 """NixlConnector on D: both schedulers and both workers of vLLM's nixl package."""
 
 from model import say
-from spec.engine import Engine, Role
-from spec.nixl_pull.settings import FAILURE_POLICY
+from spec.engine import Connector, Engine, Match, Role
+from spec.nixl_pull.settings import (
+    ABORT_SENDS_RELEASE,
+    BACKGROUND_HANDSHAKE,
+    FAILURE_POLICY,
+    HEARTBEATS,
+    RELEASE_KEEPS_METADATA,
+    SURVIVES_FAILED_READ,
+)
 from spec.nixl_pull.state import (
     LEASE_EXTENSION,
     LEASE_SAFETY_MARGIN,
@@ -14,11 +21,11 @@ from spec.nixl_pull.state import (
 from spec.sizes import IDS, NAMES, prompt_of
 
 
-class Consumer:
+class Consumer(Connector):
     def on_new_request(self, s: State, r: int) -> None:
         lease = s.remote_leases[prompt_of(r)]
-        s.pulls[r].do_remote_prefill = s.pulls[r].heartbeats = True
-        lease.in_heartbeat = lease.is_new = True
+        s.pulls[r].do_remote_prefill = True
+        s.pulls[r].heartbeats = lease.in_heartbeat = lease.is_new = HEARTBEATS
 
     def _stop_heartbeat(self, s: State, r: int) -> None:
         """This stops them for P's id, even if another request on D has the same one."""
@@ -26,8 +33,8 @@ class Consumer:
             lease = s.remote_leases[prompt_of(r)]
             s.pulls[r].heartbeats = lease.in_heartbeat = lease.is_new = False
 
-    def loads_async(self, s: State, r: int) -> bool:
-        return True  # No request is looked up after its parameters have been used.
+    def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
+        return Match.ASYNC_HIT  # No request is looked up after its parameters have been used.
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
         s.pulls[r].need_recv = Recv.READ
@@ -38,7 +45,7 @@ class Consumer:
         if normally:
             say("D", f"finishes {NAMES[r]} with no error")
         if s.pulls[r].do_remote_prefill:
-            s.pulls[r].need_recv = Recv.RELEASE
+            s.pulls[r].need_recv = Recv.RELEASE if ABORT_SENDS_RELEASE else Recv.NONE
             s.pulls[r].do_remote_prefill = False
         return False
 
@@ -51,6 +58,7 @@ class Consumer:
         for r, pull in enumerate(s.pulls):
             if pull.need_recv is Recv.READ:
                 pull.local_block = s.decode.requests[r].block
+            pull.is_stranded |= RELEASE_KEEPS_METADATA and pull.need_recv is Recv.RELEASE
             if pull.need_recv is not Recv.NONE:
                 self._ensure_handshake(s)
                 if pull.need_recv is Recv.RELEASE and s.handshake is not Handshake.DONE:
@@ -62,7 +70,7 @@ class Consumer:
     def _ensure_handshake(self, s: State) -> None:
         if s.handshake is Handshake.NONE:
             say("D", "starts a handshake with P")
-            s.handshake = Handshake.PENDING
+            s.handshake = Handshake.PENDING if BACKGROUND_HANDSHAKE else Handshake.DONE
 
     def _send_heartbeats(self, s: State) -> None:
         """A round covers every request. Between rounds, only a new request gets one."""
@@ -83,7 +91,7 @@ class Consumer:
             lease.deadline = LEASE_EXTENSION
 
     def _is_remote_read_expired(self, s: State, r: int) -> bool:
-        return s.remote_leases[prompt_of(r)].deadline <= LEASE_SAFETY_MARGIN
+        return HEARTBEATS and s.remote_leases[prompt_of(r)].deadline <= LEASE_SAFETY_MARGIN
 
     def _read_blocks_for_req(self, s: State, r: int) -> None:
         pull = s.pulls[r]
@@ -100,7 +108,10 @@ class Consumer:
 
     def get_transfer_results(self, s: State) -> None:
         for r, pull in enumerate(s.pulls):
-            if pull.transfer in (Transfer.DONE, Transfer.ERR):
+            if pull.transfer is Transfer.ERR and not SURVIVES_FAILED_READ:
+                say("D", f"raises: the read of {NAMES[r]} has failed")
+                s.history.crashed = True
+            elif pull.transfer in (Transfer.DONE, Transfer.ERR):
                 failed = pull.transfer is Transfer.ERR or self._is_remote_read_expired(s, r)
                 say("D", f"reports {NAMES[r]} as {'failed' if failed else 'received'}")
                 s.decode.output[r].finished_recving = True

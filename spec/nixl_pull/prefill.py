@@ -1,42 +1,45 @@
 """NixlConnector on P: nixl/pull_scheduler.py, pull_worker.py and base_worker.py."""
 
 from model import say
-from spec.engine import Engine, Role
-from spec.nixl_pull.settings import ABORT_WITHDRAWS_ID, NOTIFS_BEFORE_EXPIRY
-from spec.nixl_pull.state import LEASE, LEASE_EXTENSION, TICK_SECONDS, Notifs, State
+from spec.engine import Connector, Engine, Role
+from spec.nixl_pull.settings import (
+    ABORT_WITHDRAWS_ID,
+    EXPIRY,
+    HEARTBEATS,
+    LEASE_SECONDS,
+    NOTIFS_BEFORE_EXPIRY,
+    TRACKS_IDS,
+    WITHDRAWN_LEASE,
+)
+from spec.nixl_pull.state import LEASE, LEASE_EXTENSION, Hold, Notifs, State
 from spec.sizes import NAMES, REQUESTS
 
 
-class Producer:
-    def on_new_request(self, s: State, r: int) -> None:
-        pass
-
-    def loads_async(self, s: State, r: int) -> bool:
-        return False
-
+class Producer(Connector):
     def update_state_after_alloc(self, s: State, r: int) -> None:
-        s.holds[r].in_batch = True
+        s.holds[r].in_batch = TRACKS_IDS
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
-        if not normally:
+        if not normally and EXPIRY == "scheduler":
+            s.holds[r] = Hold()  # With one owner of the id, there is nobody else to tell.
+        elif not normally:
             s.holds[r].not_processed = ABORT_WITHDRAWS_ID
-            return False
-        say("P", f"pins {NAMES[r]}'s block for {LEASE * TICK_SECONDS} s")
-        s.holds[r].need_send = True
-        s.remote_leases[r].deadline = LEASE
-        s.routes[r].receive_params(s.prefill.requests[r].block)
-        return True
-
-    def update_connector_output(self, s: State, r: int) -> None:
-        pass
+        else:
+            say("P", f"pins {NAMES[r]}'s block" + f" for {LEASE_SECONDS} s" * (EXPIRY != "never"))
+            s.holds[r].need_send = EXPIRY != "never"
+            s.remote_leases[r].deadline = LEASE if HEARTBEATS else 0
+            s.routes[r].receive_params(s.prefill.requests[r].block)
+        return normally
 
     def start_load_kv(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
             hold.to_process = (hold.to_process or hold.in_batch) and not hold.not_processed
-            if hold.not_processed and hold.lease is not None:
+            if hold.not_processed and hold.lease is not None and WITHDRAWN_LEASE == "asserts":
                 say("P", f"asserts: {NAMES[r]} is aborted, but has a lease")
                 s.history.crashed = True
                 return
+            if hold.not_processed and WITHDRAWN_LEASE == "goes":
+                hold.lease = None
             if hold.need_send and hold.to_process:
                 hold.lease = LEASE  # No time has passed: a finished request makes P step at once.
             hold.in_batch = hold.not_processed = hold.need_send = False
@@ -60,12 +63,16 @@ class Producer:
             if s.unread[r].heartbeat and hold.lease is not None:
                 say("P", f"renews {NAMES[r]}'s lease")
                 hold.lease = max(hold.lease, LEASE_EXTENSION)
-            if s.unread[r].release and hold.to_process:
+            if s.unread[r].release and (hold.is_tracked or not TRACKS_IDS):
                 say("P", f"reads the release of {NAMES[r]}")
                 self._report_sent(s, r)
             s.unread[r] = Notifs()
 
     def _report_sent(self, s: State, r: int) -> None:
+        if TRACKS_IDS and not s.holds[r].to_process:
+            say("P", f"raises KeyError: {NAMES[r]} is not in _reqs_to_process")
+            s.history.crashed = True
+            return
         s.holds[r].to_process = False
         s.holds[r].lease = None
         s.prefill.output[r].finished_sending = True

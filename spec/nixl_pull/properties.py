@@ -1,14 +1,14 @@
 """The nine properties of docs/properties.md, and the situations that a check must reach."""
 
 from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
-from spec import scheduler
+from spec import engine_core, scheduler
 from spec.engine import Role, Status
 from spec.nixl_pull.actions import time_passes
 from spec.nixl_pull.decode import D
 from spec.nixl_pull.prefill import P
 from spec.nixl_pull.state import Handshake, Hold, Pull, Recv, State, Transfer
 from spec.router import Stage
-from spec.sizes import CHUNKS, IDS, REQUESTS
+from spec.sizes import IDS, REQUESTS
 
 
 @invariant
@@ -33,11 +33,11 @@ def NoCrash(s: State) -> bool:
 
 @invariant
 def CleanAtRest(s: State) -> bool:
-    """_ready_requests and _remote_leases are exempt: later traffic prunes them."""
+    """_ready_requests, _remote_leases and leases are exempt: later traffic prunes them."""
     if s.history.crashed or not _is_at_rest(s):
         return True
     return (
-        all(hold == Hold() for hold in s.holds)
+        all(hold == Hold() or hold.lease is not None for hold in s.holds)
         and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
         and not any(lease.in_heartbeat or lease.is_new for lease in s.remote_leases)
     )
@@ -142,11 +142,17 @@ def AbortWhilePrefilling(s: State) -> bool:
 
 @sometimes
 def AbortInLastForwardPass(s: State) -> bool:
-    return any(
-        s.prefill.aborts_queue[r]
-        and s.prefill.requests[r].status is Status.RUNNING
-        and s.prefill.requests[r].computed_chunks == CHUNKS
+    return any(s.prefill.aborts_queue[r] and engine_core.is_in_last_pass(s, P, r) for r in REQUESTS)
+
+
+@sometimes
+def AbortBeforeAllocation(s: State) -> bool:
+    """Until P's next step, or its crash: the request has then left no trace."""
+    is_recent = s.prefill.finished_req_ids or s.history.crashed
+    return is_recent and any(
+        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].block is None
         for r in REQUESTS
+        if not s.holds[r].is_tracked
     )
 
 

@@ -10,11 +10,12 @@ from typing import Annotated
 from model import Range, Record, Size
 from spec.engine import Engine
 from spec.history import History
+from spec.nixl_pull.settings import LEASE_SECONDS
 from spec.router import Route
 from spec.sizes import IDS, REQUESTS, BlockId
 
-TICK_SECONDS = 5
 LEASE = 6
+TICK_SECONDS = LEASE_SECONDS // LEASE
 LEASE_EXTENSION = 4
 LEASE_SAFETY_MARGIN = 1
 
@@ -31,6 +32,10 @@ class Hold(Record):
     # The worker half.
     to_process: bool = False
     lease: Ticks | None = None  # _reqs_to_send
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.to_process or self.lease is not None
 
 
 class Recv(Enum):
@@ -59,6 +64,7 @@ class Pull(Record):
     ready: Recv = Recv.NONE  # in _ready_requests, or will be once the handshake is done
     local_block: BlockId | None = None  # _recving_metadata
     transfer: Transfer = Transfer.NONE
+    is_stranded: bool = False  # in _recving_metadata with no read to end it
 
 
 class RemoteLease(Record):

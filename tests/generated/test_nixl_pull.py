@@ -4,13 +4,52 @@ import pytest
 
 pytestmark = pytest.mark.connector(
     "nixl-pull",
-    releases=["0.35.0"],
+    releases=["0.9.0.1", "0.9.1", "0.11.0", "0.11.1", "0.12.0", "0.13.0", "0.35.0"],
 )
 
 
 @pytest.mark.finding(
+    "abort-after-drain",
+    releases={
+        "0.13.0": ["FreedWithoutTimeout"],
+        "0.35.0": ["FreedWithoutTimeout"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "it has no aborts queue to drain",
+        "0.11.1": "it has no aborts queue to drain",
+        "0.12.0": "it has no aborts queue to drain",
+    },
+    breaks={
+        "FreedWithoutTimeout": ("prefill scheduler", None),
+    },
+)
+def test_abort_after_drain(cluster):
+    """An abort that comes between P's last look at its aborts and the output still leaves blocks
+    pinned.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a
+    cluster.prefill.begin_step()
+    cluster.router.abort_as_step_ends("a")
+    cluster.assert_window("AnswerDropped")
+    cluster.prefill.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "abort-after-finish",
-    releases={},
+    releases={
+        "0.11.0": ["RightKV", "NoUseAfterFree", "ReportedOnce"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
     breaks={
         "RightKV": ("decode worker", 13),
         "NoUseAfterFree": ("decode worker", 13),
@@ -24,7 +63,7 @@ def test_abort_after_finish(cluster):
     cluster.router.submit("b")
     # prefills chunk 1 of a
     cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
+    # prefills chunk 2 of a; pins a's block for 120 s
     cluster.prefill.step()
     # finishes a a second time; frees a's block
     cluster.prefill.abort("a")
@@ -44,24 +83,35 @@ def test_abort_after_finish(cluster):
 
 @pytest.mark.finding(
     "abort-after-finish",
-    releases={},
+    releases={
+        "0.11.0": ["RightKV", "NoUseAfterFree", "ReportedOnce"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
     breaks={
-        "NoCrash": ("prefill worker", 7),
+        "ReportedOnce": ("prefill worker", 11),
     },
 )
-def test_abort_after_finish_no_crash(cluster):
+def test_abort_after_finish_reported_once(cluster):
     """An abort that reaches P after the request has finished must not finish it a second time."""
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
     cluster.router.submit("a")
     # prefills chunk 1 of a
     cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 120 s
     cluster.prefill.step()
     # finishes a a second time; frees a's block
     cluster.prefill.abort("a")
     cluster.assert_window("AbortCrossesAnswer")
-    # asserts: a is aborted, but has a lease
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
     cluster.prefill.step()
     cluster.settle()
 
@@ -69,7 +119,15 @@ def test_abort_after_finish_no_crash(cluster):
 @pytest.mark.finding(
     "abort-after-pin",
     releases={
+        "0.11.1": ["FreedWithoutTimeout"],
+        "0.12.0": ["FreedWithoutTimeout"],
+        "0.13.0": ["FreedWithoutTimeout"],
         "0.35.0": ["FreedWithoutTimeout"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "abort-after-finish hides it",
     },
     breaks={
         "FreedWithoutTimeout": ("prefill scheduler", None),
@@ -92,8 +150,35 @@ def test_abort_after_pin(cluster):
 
 
 @pytest.mark.finding(
+    "abort-before-allocation",
+    releases={
+        "0.9.0.1": ["NoCrash"],
+    },
+    not_applicable={},
+    breaks={
+        "NoCrash": ("prefill scheduler", 3),
+    },
+)
+def test_abort_before_allocation(cluster):
+    """Aborting a request that has no blocks yet must not trip the assertion in get_block_ids."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    cluster.assert_window("AbortBeforeAllocation")
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "abort-in-final-step",
-    releases={},
+    releases={
+        "0.11.1": ["FreedWithoutTimeout"],
+        "0.12.0": ["FreedWithoutTimeout"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "abort-after-finish hides it",
+    },
     breaks={
         "FreedWithoutTimeout": ("prefill scheduler", None),
     },
@@ -108,14 +193,20 @@ def test_abort_in_final_step(cluster):
     with cluster.prefill.forward_pass():
         cluster.router.abort("a")
         cluster.assert_window("AbortInLastForwardPass")
-        # pins a's block for 30 s; ignores the abort: a has finished
+        # pins a's block for 480 s; ignores the abort: a has finished
     cluster.prefill.step()
     cluster.settle()
 
 
 @pytest.mark.finding(
     "abort-leaks-tracked-id",
-    releases={},
+    releases={
+        "0.11.0": ["CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
     breaks={
         "CleanAtRest": ("prefill worker", None),
     },
@@ -138,6 +229,14 @@ def test_abort_leaks_tracked_id(cluster):
     releases={
         "0.35.0": ["RightKV", "NoUseAfterFree"],
     },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "it has no heartbeats",
+        "0.11.1": "it has no heartbeats",
+        "0.12.0": "it has no heartbeats",
+        "0.13.0": "it has no heartbeats",
+    },
     breaks={
         "RightKV": ("decode worker", 16),
         "NoUseAfterFree": ("decode worker", 16),
@@ -147,7 +246,7 @@ def test_late_heartbeat(cluster):
     """D counts a heartbeat when it sends it. If the network holds it until the lease ends, D
     reads reused blocks.
     """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -179,6 +278,14 @@ def test_late_heartbeat(cluster):
     releases={
         "0.35.0": ["RightKV", "NoUseAfterFree"],
     },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "it has no heartbeats",
+        "0.11.1": "it has no heartbeats",
+        "0.12.0": "it has no heartbeats",
+        "0.13.0": "it has no heartbeats",
+    },
     breaks={
         "RightKV": ("decode worker", 20),
         "NoUseAfterFree": ("decode worker", 20),
@@ -188,7 +295,7 @@ def test_lease_expires_with_heartbeats_unread(cluster):
     """P expires a lease before it reads the heartbeat that renews it, and D decodes from reused
     blocks.
     """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -223,7 +330,15 @@ def test_lease_expires_with_heartbeats_unread(cluster):
 @pytest.mark.finding(
     "release-unsent-when-idle",
     releases={
+        "0.11.0": ["FreedWithoutTimeout"],
+        "0.11.1": ["FreedWithoutTimeout", "CleanAtRest"],
+        "0.12.0": ["FreedWithoutTimeout", "CleanAtRest"],
+        "0.13.0": ["FreedWithoutTimeout", "CleanAtRest"],
         "0.35.0": ["FreedWithoutTimeout"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
     },
     breaks={
         "FreedWithoutTimeout": ("prefill scheduler", None),
@@ -252,7 +367,15 @@ def test_release_unsent_when_idle(cluster):
 @pytest.mark.finding(
     "second-reader",
     releases={
+        "0.13.0": ["RightKV", "NoUseAfterFree", "CleanAtRest"],
         "0.35.0": ["RightKV", "NoUseAfterFree"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "P and D share one id, so a retry cannot have its own",
+        "0.11.1": "P and D share one id, so a retry cannot have its own",
+        "0.12.0": "P and D share one id, so a retry cannot have its own",
     },
     breaks={
         "RightKV": ("decode worker", 15),
@@ -260,7 +383,7 @@ def test_release_unsent_when_idle(cluster):
     },
 )
 def test_second_reader(cluster):
-    """The first reader's release frees P's blocks, and a retry with the same parameters reads
+    """The first reader's release frees P's blocks, and a second with the same parameters reads
     them reused.
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")

@@ -18,7 +18,7 @@ EVERYTHING = {
     "BLOCKS": 3,
     "D_BLOCKS": 2,
     "READS_FAIL": True,
-    "OTHER_TRAFFIC": True,
+    "OTHER_TRAFFIC": "any",
 }
 CONFIGURATIONS = {name: scenario.settings for name, scenario in DECLARED.scenarios.items()} | {
     "everything": EVERYTHING,

@@ -1,14 +1,17 @@
-"""Swaps a name inside vLLM for the life of a cluster, and fails loudly if it is not there."""
+"""Ways into vLLM's internals, which differ by release."""
 
 import contextlib
+import inspect
 import sys
+from collections.abc import Callable
+from typing import Any
 from unittest import mock
 
 from gen.rig.errors import RigError
 
 
 def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: object) -> None:
-    """Replace the global `name` in each loaded module of a package that has it."""
+    """Replace the global `name` in each loaded module of a package, or fail loudly."""
     modules = [
         module
         for path, module in list(sys.modules.items())
@@ -18,3 +21,9 @@ def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: ob
         raise RigError(f"vLLM's API has moved: no module of {package} has `{name}`")
     for module in modules:
         stack.enter_context(mock.patch.object(module, name, replacement))
+
+
+def call_with_known(function: Callable[..., Any], **keywords: Any) -> Any:
+    """Pass only the keywords that this release has. One that it lacks and needs still raises."""
+    known = getattr(function, "__struct_fields__", None) or inspect.signature(function).parameters
+    return function(**{name: value for name, value in keywords.items() if name in known})

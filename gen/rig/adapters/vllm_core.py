@@ -3,32 +3,47 @@
 import contextlib
 import copy
 import functools
+import importlib
 import json
+import queue
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from vllm import config
-from vllm.platforms import current_platform
-from vllm.sampling_params import SamplingParams
-from vllm.v1.engine import EngineCoreRequest
-from vllm.v1.engine.core import EngineCore
+import vllm.platforms
+from vllm.platforms.cpu import CpuPlatform
 
 from gen.rig import model
-from gen.rig.adapters.seams import rebind
-from gen.rig.adapters.vllm_executor import BLOCK_SIZE, RigExecutor
+from gen.rig.adapters.seams import call_with_known, rebind
 from gen.rig.clock import Clock
 
+if not vllm.platforms.current_platform.is_cpu():  # Older releases ignore VLLM_TARGET_DEVICE.
+    vllm.platforms._current_platform = CpuPlatform()
+
+# These read the platform as they load.
+from vllm import config
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine import EngineCoreRequest, core
+
+from gen.rig.adapters.executor import BaseWorker, RigExecutor
+
 MAX_NUM_SEQS = 16
+_GLUE = "vllm.v1.worker.gpu.kv_connector"
+_HAS_GLUE = Path(vllm.__file__).parents[1].joinpath(*_GLUE.split(".")).with_suffix(".py").exists()
+Worker: type[BaseWorker] = importlib.import_module(
+    f"{__package__}.{'vllm_executor' if _HAS_GLUE else 'vllm_mixin_executor'}"
+).Worker
 
 
 @dataclass(frozen=True)
 class EngineSettings:
     kv_transfer_config: dict[str, Any]
     blocks: int
-    chunks: int
+    chunks: int = 1
+    shares_request_ids: bool = False  # with the other engines
+    worker: type[BaseWorker] = Worker
 
     @property
     def token_budget(self) -> int:
@@ -37,67 +52,87 @@ class EngineSettings:
 
 def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
     # Both are process-wide, and the second would give every engine the first one's port.
-    rebind(stack, "vllm.v1.engine.core", "freeze_gc_heap", lambda: None)
-    rebind(stack, "vllm.v1.engine.core", "enable_envs_cache", lambda: None)
-    rebind(stack, "vllm.v1.worker.gpu.kv_connector", "time", clock)
+    for name in ("freeze_gc_heap", "enable_envs_cache"):
+        if hasattr(core, name):
+            rebind(stack, core.__name__, name, lambda: None)
+    if _HAS_GLUE and hasattr(importlib.import_module(_GLUE), "time"):
+        rebind(stack, _GLUE, "time", clock)
     # With a topology, a connector pins the whole process to one core.
-    stack.enter_context(mock.patch.object(type(current_platform), "discover_numa_topology", list))
+    stack.enter_context(mock.patch.object(CpuPlatform, "discover_numa_topology", list, create=True))
 
 
 @functools.cache
-def _model_config() -> tuple[Any, object]:
+def _model_config(max_model_len: int) -> tuple[Any, object]:
     folder = tempfile.TemporaryDirectory(prefix="kvspec-")  # The cache keeps it until exit.
     Path(folder.name, "config.json").write_text(json.dumps(model.HUGGING_FACE_CONFIG))
     model_config = config.ModelConfig(
         model=folder.name,
         skip_tokenizer_init=True,
         dtype="float32",
-        max_model_len=BLOCK_SIZE,
+        max_model_len=max_model_len,
         enforce_eager=True,
+        seed=0,
     )
     return model_config, folder
 
 
 def build_core(settings: EngineSettings) -> Any:
+    block_size = settings.worker.block_size
     vllm_config = config.VllmConfig(
-        model_config=_model_config()[0],
-        kv_transfer_config=config.KVTransferConfig(**settings.kv_transfer_config),
+        model_config=_model_config(block_size)[0],
+        kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
         device_config=config.DeviceConfig("cpu"),
         cache_config=config.CacheConfig(
-            block_size=BLOCK_SIZE,
+            block_size=block_size,
             num_gpu_blocks_override=settings.blocks + 1,  # The pool keeps one as its null block.
             enable_prefix_caching=False,
         ),
-        scheduler_config=config.SchedulerConfig(
+        scheduler_config=call_with_known(
+            config.SchedulerConfig,
             max_num_seqs=min(MAX_NUM_SEQS, settings.token_budget),
             max_num_batched_tokens=settings.token_budget,
-            max_model_len=BLOCK_SIZE,
+            max_model_len=block_size,
             enable_chunked_prefill=True,
             async_scheduling=False,
             is_encoder_decoder=False,
         ),
     )
-    return EngineCore(vllm_config, RigExecutor, False)
+    if "vllm.core" in str(vllm_config.scheduler_config.scheduler_cls):  # V0's; EngineArgs swaps it.
+        vllm_config.scheduler_config.scheduler_cls = "vllm.v1.core.sched.scheduler.Scheduler"
+    executor = type("Executor", (RigExecutor,), {"worker_class": settings.worker})
+    return core.EngineCore(vllm_config, executor, False)
 
 
-def add_request(core: Any, request_id: str, prompt: list[int], params: Any, now: float) -> None:
+def add_request(engine: Any, request_id: str, prompt: list[int], params: Any, now: float) -> None:
     extra_args = {"kv_transfer_params": copy.deepcopy(params)} if params else None
-    request = EngineCoreRequest(
+    request = call_with_known(
+        EngineCoreRequest,
         request_id=request_id,
         prompt_token_ids=list(prompt),
         mm_features=None,
         sampling_params=SamplingParams(max_tokens=1, ignore_eos=True, extra_args=extra_args),
         pooling_params=None,
+        eos_token_id=None,
         arrival_time=now,
         lora_request=None,
         cache_salt=None,
         data_parallel_rank=None,
     )
-    core.add_request(*core.preprocess_add_request(request))
+    engine.add_request(*engine.preprocess_add_request(request))
 
 
-def block_owners(core: Any) -> dict[int, str]:
-    scheduler = core.scheduler
+def step(engine: Any) -> list[Any]:
+    outputs, _ = engine.step_fn()
+    return [output for batch in (outputs or {}).values() for output in batch.outputs]
+
+
+def aborts_queue(engine: Any) -> queue.Queue[list[str]]:
+    """Where a release has none, an abort goes through the input queue alone."""
+    return getattr(engine, "aborts_queue", queue.Queue())
+
+
+def block_owners(engine: Any) -> dict[int, str]:
+    scheduler = engine.scheduler
     return {
         block: request_id
         for request_id in scheduler.requests
@@ -106,5 +141,5 @@ def block_owners(core: Any) -> dict[int, str]:
     }
 
 
-def free_blocks(core: Any) -> int:
-    return int(core.scheduler.kv_cache_manager.block_pool.get_num_free_blocks())
+def free_blocks(engine: Any) -> int:
+    return int(engine.scheduler.kv_cache_manager.block_pool.get_num_free_blocks())

@@ -15,17 +15,25 @@ class ContentMonitor:
         # It differs between engines, so that even a copy of a free block shows.
         self._free_tag = -1 - zlib.crc32(engine.encode()) % 1000
         self._owners: dict[int, str | None] = dict.fromkeys(range(len(cache.tensors[0])))
+        self._former_tags: dict[int, set[float]] = {block: set() for block in self._owners}
         for block in self._owners:
             cache.tag(block, self._free_tag)
 
     def observe_owners(self, owners: dict[int, str]) -> None:
-        free = [block for block, owner in self._owners.items() if owner is None]
-        if not self._cache.is_tagged(free, self._free_tag):
-            self._report("NoUseAfterFree", "a transfer wrote into a free block")
         for block, before in self._owners.items():
+            foreign = self._cache.tags(block) - {self._tag(before)}
+            if foreign and before is None:
+                self._report("NoUseAfterFree", "a transfer wrote into a free block")
+            elif foreign & self._former_tags[block]:
+                self._report("NoUseAfterFree", f"a former owner's load overwrote {before}'s block")
             if (owner := owners.get(block)) != before:
+                if before:
+                    self._former_tags[block].add(self._tag(before))
                 self._owners[block] = owner
-                self._cache.tag(block, owner_tag(self._prompts[owner]) if owner else self._free_tag)
+                self._cache.tag(block, self._tag(owner))
+
+    def _tag(self, owner: str | None) -> int:
+        return owner_tag(self._prompts[owner]) if owner else self._free_tag
 
     def observe_forward(self, work: Work) -> None:
         name = work.request_id

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gen.rig.journal import Journal
+from gen.rig.model import Work
 
 
 class ReportMonitor:
@@ -25,6 +26,10 @@ class ReportMonitor:
     def observe_output(self, output: Any) -> None:
         if str(output.finish_reason) == "error":
             self._failed("scheduler", f"{output.request_id} ended in an error")
+
+    def observe_forward(self, work: Work, params: dict[str, Any] | None) -> None:
+        if work.start == 0 and params and params.get("do_remote_prefill"):
+            self._failed("scheduler", f"{work.request_id} is prefilled again, not loaded")
 
     def _after(self, hook: str, observe: Callable[..., None]) -> None:
         connector = self._scheduler.connector
@@ -51,7 +56,7 @@ class ReportMonitor:
 
     def _reported(self, _: None, output: Any) -> None:
         requests = self._scheduler.requests
-        for request_id in output.failed_recving:
+        for request_id in getattr(output, "failed_recving", ()):  # Older releases have none.
             if request_id in requests and not requests[request_id].is_finished():
                 self._failed("worker", f"the load of {request_id} was abandoned")
         freed = set()

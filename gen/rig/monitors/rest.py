@@ -40,8 +40,3 @@ def leaks(engine: Engine, request_ids: Collection[str]) -> list[tuple[str, str]]
         for half, connector in halves.items()
         for request_id, path in sorted(find_ids(connector, request_ids).items())
     ]
-
-
-def check_clean(engine: Engine, request_ids: Collection[str]) -> None:
-    for component, detail in leaks(engine, request_ids):
-        engine.journal.report("CleanAtRest", component, detail)

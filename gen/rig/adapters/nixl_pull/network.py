@@ -6,6 +6,7 @@ when the test says so; handshakes run on the test's thread in the same way.
 
 import contextlib
 import importlib
+import importlib.util
 import os
 import time
 from collections.abc import Callable
@@ -14,13 +15,15 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
+from vllm import envs
+
 from gen.rig import environment
 from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal, step
 
-_PACKAGE = "vllm.distributed.kv_transfer.kv_connector.v1.nixl"
+_CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"
 _PATIENCE_SECONDS = 20
 
 
@@ -35,9 +38,8 @@ class Notification:
 class _Read:
     agent: "_Agent"
     handle: Any
-    blocks: set[int]  # on the reader
     notifies: bool
-    request: str | None = None
+    request: str | None
     state: str = "PROC"
 
 
@@ -57,9 +59,8 @@ class _Agent:
         self, operation: str, side: Any, descs: Any, *args: Any, **kw: Any
     ) -> Any:
         handle = self.real.make_prepped_xfer(operation, side, descs, *args, **kw)
-        # A descriptor's number is its region's times the number of blocks, plus its block's.
-        blocks = {int(desc) % self._network.reader_blocks for desc in descs}
-        self._prepared[id(handle)] = _Read(self, handle, blocks, bool(kw.get("notif_msg")))
+        request = self._network.request_in(int(descs[0]))
+        self._prepared[id(handle)] = _Read(self, handle, bool(kw.get("notif_msg")), request)
         return handle
 
     def transfer(self, handle: Any) -> str:
@@ -88,23 +89,32 @@ class _Agent:
 
 class NixlNetwork:
     name = "network"
-    lease_seconds = 30
-    # Set by the cluster once the reader is up.
-    reader_blocks: int
-    request_in_block: Callable[[int], str | None]
 
-    def __init__(self, stack: contextlib.ExitStack, clock: Clock, journal: Journal) -> None:
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        clock: Clock,
+        journal: Journal,
+        request_in: Callable[[int], str | None],
+    ) -> None:
         self.journal, self._clock, self._stack = journal, clock, stack
+        self.request_in = request_in  # the request that one of the reader's descriptors is for
         self.handshakes_done = 0
         self._agents: list[_Agent] = []
         self._reads: list[_Read] = []
         self._handshakes: list[tuple[Future[Any], Callable[[], Any]]] = []
-        self._real_agent = importlib.import_module(f"{_PACKAGE}.base_worker").NixlWrapper
+        is_package = importlib.util.find_spec(f"{_CONNECTORS}.nixl") is not None
+        package = f"{_CONNECTORS}.{'nixl' if is_package else 'nixl_connector'}"
+        worker = importlib.import_module(f"{package}.base_worker" if is_package else package)
+        self._real_agent = worker.NixlWrapper
         if self._real_agent is None:
             raise RigError('nixl is not installed: run `make test`, or install ".[vllm]"')
-        rebind(stack, _PACKAGE, "time", clock)
-        rebind(stack, _PACKAGE, "NixlWrapper", self._new_agent)
-        rebind(stack, _PACKAGE, "ThreadPoolExecutor", lambda **_: _HandshakePool(self._handshakes))
+        # Before these, a release had one fixed timeout, and P and D knew a request by one id.
+        self.lease_seconds: float = 30 if is_package else envs.VLLM_NIXL_ABORT_REQUEST_TIMEOUT
+        self.names_remote_request = is_package or hasattr(worker, "RemoteMeta")
+        rebind(stack, package, "time", clock)
+        rebind(stack, package, "NixlWrapper", self._new_agent)
+        rebind(stack, package, "ThreadPoolExecutor", lambda **_: _HandshakePool(self._handshakes))
 
     def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
         """For the next engine to be built, which takes its port from the environment."""
@@ -153,8 +163,8 @@ class NixlNetwork:
 
     @step
     def fail_transfer(self, request: str) -> None:
-        self.journal.has_fault = True
         for read in self._take(request):
+            self.journal.has_fault = True
             read.state = "ERR"
 
     @step
@@ -169,7 +179,6 @@ class NixlNetwork:
         self.deliver_notifications()
 
     def hold(self, read: _Read) -> None:
-        read.request = self.request_in_block(min(read.blocks))
         self._reads.append(read)
 
     def cancel(self, read: _Read) -> None:

@@ -1,0 +1,47 @@
+"""NixlConnector in pull mode."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from gen.rig.adapters.nixl_pull.network import NixlNetwork
+from gen.rig.adapters.vllm_core import EngineSettings
+from gen.rig.engine import Engine
+from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.windows import WINDOWS
+
+
+def AbortBeforeHandshake(cluster: "NixlPull") -> bool:
+    is_aborted = any(cluster.decode.params[each] for each in cluster.decode.aborted)
+    return is_aborted and not cluster.network.handshakes_done
+
+
+def HeartbeatWaitsOnLongStep(cluster: "NixlPull") -> bool:
+    is_long = bool(cluster.prefill.batch) and cluster.prefill.pass_began_at < cluster.clock.now
+    return is_long and bool(cluster.network.unread)
+
+
+def HeartbeatIsLate(cluster: "NixlPull") -> bool:
+    return any(each.sent_at < cluster.clock.now for each in cluster.network.in_flight)
+
+
+class NixlPull(PrefillDecode):
+    network: NixlNetwork
+    windows: ClassVar[dict[str, Any]] = WINDOWS | {
+        window.__name__: window
+        for window in (AbortBeforeHandshake, HeartbeatIsLate, HeartbeatWaitsOnLongStep)
+    }
+
+    def open_network(self) -> NixlNetwork:
+        return NixlNetwork(self, self.clock, self.journal, self._request_in)
+
+    def start_engine(self, name: str, settings: EngineSettings) -> Engine:
+        shared = not self.network.names_remote_request
+        return self.add_engine(name, replace(settings, shares_request_ids=shared))
+
+    def _request_in(self, descriptor: int) -> str | None:
+        """A descriptor's number is its region's times the number of blocks, plus its block's."""
+        owner = self.decode.block_owners.get(descriptor % len(self.decode.worker.cache.tensors[0]))
+        return next((n for n in self.router.routes if self.decode.request_id(n) == owner), None)
+
+
+CLUSTER = NixlPull

@@ -1,0 +1,53 @@
+"""Each release's switches, and the assumptions that it can do without."""
+
+from model import release
+from spec.vllm_releases import VLLM
+
+Switches = dict[str, bool | int | str]
+
+
+def _without(*assumptions: str) -> Switches:
+    return dict.fromkeys(assumptions, False)
+
+
+_FIXED_TIMEOUT: Switches = {
+    "HEARTBEATS": False,
+    "NOTIFS_BEFORE_EXPIRY": True,
+    "SURVIVES_FAILED_READ": False,
+    "LEASE_SECONDS": 480,
+}
+_NO_TIMEOUT: Switches = _FIXED_TIMEOUT | {
+    "EXPIRY": "never",
+    "TRACKS_IDS": False,
+    "ABORT_WITHDRAWS_ID": False,
+    "ABORT_SENDS_RELEASE": False,
+    "BACKGROUND_HANDSHAKE": False,
+    **_without("NO_ABORT_WHILE_PREFILLING"),
+}
+_0_11_0: Switches = _FIXED_TIMEOUT | {
+    "LEASE_SECONDS": 120,
+    "ABORT_WITHDRAWS_ID": False,
+    **_without("NO_ABORT_BEFORE_ALLOCATION", "NO_ABORT_IN_DECODE_QUEUE"),
+}
+_SINCE_0_11_1 = _without(
+    "NO_ABORT_BEFORE_ALLOCATION", "NO_ABORT_WHILE_PREFILLING", "NO_ABORT_ACROSS_ANSWER"
+)
+_0_11_1: Switches = _FIXED_TIMEOUT | _SINCE_0_11_1 | {"RELEASE_KEEPS_METADATA": True}
+_0_35_0 = _SINCE_0_11_1 | _without(
+    "NO_ABORT_IN_LAST_PASS",
+    "NO_ABORT_IN_DECODE_QUEUE",
+    "NO_ABORT_WHILE_LOADING",
+    "READS_BEAT_THE_LEASE",
+    "READS_SUCCEED",
+)
+
+for name, switches in {
+    "0.9.0.1": _NO_TIMEOUT,
+    "0.9.1": _NO_TIMEOUT | _without("NO_ABORT_BEFORE_ALLOCATION"),
+    "0.11.0": _0_11_0,
+    "0.11.1": _0_11_1,
+    "0.12.0": _0_11_1,
+    "0.13.0": _0_11_1 | _without("NO_ABORT_IN_LAST_PASS"),
+    "0.35.0": _0_35_0,
+}.items():
+    release(name, **VLLM[name], **switches)
