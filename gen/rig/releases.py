@@ -1,0 +1,47 @@
+"""Reads gen/releases.toml. The plugin imports this, so it needs only the standard library."""
+
+import functools
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Connector:
+    name: str
+    distribution: str  # the package whose version tells this connector's releases apart
+    install: list[str] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)  # file name: Debian package
+    loopback_only: bool = False
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    connectors: list[Connector]
+    versions: dict[str, str]  # distribution: version
+    install: list[str] = field(default_factory=list)
+
+    @property
+    def loopback_only(self) -> bool:
+        return any(connector.loopback_only for connector in self.connectors)
+
+
+@dataclass(frozen=True)
+class Table:
+    torch: str
+    rig: list[str]
+    exclude: list[str]
+    connectors: dict[str, Connector]
+    releases: dict[str, Release]
+
+
+@functools.cache
+def table() -> Table:
+    document = tomllib.loads((Path(__file__).parents[1] / "releases.toml").read_text("utf-8"))
+    connectors = {name: Connector(name, **row) for name, row in document.pop("connector").items()}
+    releases = {
+        name: Release(name, [connectors[each] for each in row.pop("connectors")], **row)
+        for name, row in document.pop("release").items()
+    }
+    return Table(connectors=connectors, releases=releases, **document)
