@@ -26,6 +26,7 @@ HUGGING_FACE_CONFIG = {
     "num_attention_heads": HEADS,
     "num_hidden_layers": LAYERS,
     "num_key_value_heads": HEADS,
+    "torch_dtype": "float32",
     "vocab_size": 1024,
 }
 _DIGESTS = 2**20  # Times 8 for the tensor and the head, they are still exact in float32.

@@ -27,7 +27,8 @@ _NO_TIMEOUT: Switches = _FIXED_TIMEOUT | {
 _0_11_0: Switches = _FIXED_TIMEOUT | {
     "LEASE_SECONDS": 120,
     "ABORT_WITHDRAWS_ID": False,
-    **_without("NO_ABORT_BEFORE_ALLOCATION", "NO_ABORT_IN_DECODE_QUEUE"),
+    # It could do without NO_ABORT_IN_DECODE_QUEUE, but its traces must run on the next releases.
+    **_without("NO_ABORT_BEFORE_ALLOCATION"),
 }
 _SINCE_0_11_1 = _without(
     "NO_ABORT_BEFORE_ALLOCATION", "NO_ABORT_WHILE_PREFILLING", "NO_ABORT_ACROSS_ANSWER"

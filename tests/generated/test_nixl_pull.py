@@ -107,9 +107,9 @@ def test_abort_after_finish_reported_once(cluster):
     cluster.prefill.abort("a")
     cluster.assert_window("AbortCrossesAnswer")
     cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # sends the release of a
+    # posts the read of a
     cluster.decode.step()
+    cluster.network.move_bytes("a")
     cluster.network.deliver_notifications()
     # reads the release of a
     cluster.prefill.step()

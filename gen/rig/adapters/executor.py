@@ -9,11 +9,14 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 from unittest import mock
 
+import torch
 from vllm.distributed import parallel_state
 from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.v1.executor.abstract import Executor
+from vllm.v1.kv_cache_interface import FullAttentionSpec
 
 from gen.rig import model
+from gen.rig.adapters.seams import call_with_known
 from gen.rig.errors import RigError
 from gen.rig.model import KVCache, Work
 
@@ -30,6 +33,7 @@ class BaseWorker(abc.ABC):
     block_size: ClassVar[int] = 32  # the smallest that the CPU attention backend takes
     # Whether the engine stops stepping while it holds finished blocks, unless other requests come.
     needs_traffic: ClassVar[bool] = False
+    has_connector: ClassVar[bool] = True
     cache: KVCache
     # Set by the rig's engine: one launches the batch, the other returns when the device is done.
     launch: Callable[[list[Work]], None]
@@ -79,6 +83,29 @@ class BaseWorker(abc.ABC):
         ]
 
 
+class SpecWorker(BaseWorker):
+    """For the releases where a worker describes its layers, and lays out their tensors, itself."""
+
+    needs_traffic = True
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        spec = call_with_known(
+            FullAttentionSpec,
+            block_size=self.block_size,
+            num_kv_heads=model.HEADS,
+            head_size=model.HEAD_SIZE,
+            dtype=torch.float32,
+            use_mla=False,
+        )
+        return dict.fromkeys(LAYERS, spec)
+
+    def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
+        """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""
+        shape = (2, blocks, model.HEADS, self.block_size, model.HEAD_SIZE)
+        layers = {layer: torch.zeros(shape) for layer in LAYERS}
+        return layers, KVCache([half for tensor in layers.values() for half in tensor])
+
+
 class RigExecutor(Executor):
     worker_class: ClassVar[type[BaseWorker]]
 
@@ -96,7 +123,9 @@ class RigExecutor(Executor):
             return [getattr(self.worker, method)(*args, **(kwargs or {}))]
 
     def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
-        output = self.kv_output_aggregator.aggregate([self.worker.execute_model(scheduler_output)])
+        output = self.worker.execute_model(scheduler_output)
+        if self.worker.connector:
+            output = self.kv_output_aggregator.aggregate([output])
         if not non_block:
             return output
         future: Future[Any] = Future()

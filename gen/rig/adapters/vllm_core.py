@@ -6,6 +6,7 @@ import functools
 import importlib
 import json
 import queue
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,14 +28,21 @@ from vllm import config
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreRequest, core
 
-from gen.rig.adapters.executor import BaseWorker, RigExecutor
+from gen.rig.adapters.executor import BaseWorker, RigExecutor, SpecWorker
 
 MAX_NUM_SEQS = 16
 _GLUE = "vllm.v1.worker.gpu.kv_connector"
-_HAS_GLUE = Path(vllm.__file__).parents[1].joinpath(*_GLUE.split(".")).with_suffix(".py").exists()
-Worker: type[BaseWorker] = importlib.import_module(
-    f"{__package__}.{'vllm_executor' if _HAS_GLUE else 'vllm_mixin_executor'}"
-).Worker
+_WORKERS = {  # by the first of these files that the release has
+    "gpu/kv_connector.py": "vllm_executor",
+    "kv_connector_model_runner_mixin.py": "vllm_mixin_executor",
+    "gpu_model_runner.py": "vllm_bare_executor",
+}
+_FOUND = next(
+    module
+    for file, module in _WORKERS.items()
+    if (Path(vllm.__file__).parent / "v1/worker" / file).exists()
+)
+Worker: type[BaseWorker] = importlib.import_module(f"{__package__}.{_FOUND}").Worker
 
 
 @dataclass(frozen=True)
@@ -55,8 +63,12 @@ def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
     for name in ("freeze_gc_heap", "enable_envs_cache"):
         if hasattr(core, name):
             rebind(stack, core.__name__, name, lambda: None)
-    if _HAS_GLUE and hasattr(importlib.import_module(_GLUE), "time"):
+    if hasattr(sys.modules.get(_GLUE), "time"):
         rebind(stack, _GLUE, "time", clock)
+    if issubclass(Worker, SpecWorker):  # There it asks for kernels that no test runs.
+        stack.enter_context(mock.patch.object(CpuPlatform, "check_and_update_config"))
+    if not Worker.has_connector:  # There it loads a tokenizer even when told to skip that.
+        rebind(stack, core.__name__, "StructuredOutputManager", mock.Mock())
     # With a topology, a connector pins the whole process to one core.
     stack.enter_context(mock.patch.object(CpuPlatform, "discover_numa_topology", list, create=True))
 
@@ -110,6 +122,9 @@ def add_request(engine: Any, request_id: str, prompt: list[int], params: Any, no
         request_id=request_id,
         prompt_token_ids=list(prompt),
         mm_features=None,
+        mm_inputs=None,
+        mm_hashes=None,
+        mm_placeholders=None,
         sampling_params=SamplingParams(max_tokens=1, ignore_eos=True, extra_args=extra_args),
         pooling_params=None,
         eos_token_id=None,
@@ -118,12 +133,16 @@ def add_request(engine: Any, request_id: str, prompt: list[int], params: Any, no
         cache_salt=None,
         data_parallel_rank=None,
     )
-    engine.add_request(*engine.preprocess_add_request(request))
+    if hasattr(engine, "preprocess_add_request"):
+        engine.add_request(*engine.preprocess_add_request(request))
+    else:
+        engine.add_request(request)
 
 
 def step(engine: Any) -> list[Any]:
-    outputs, _ = engine.step_fn()
-    return [output for batch in (outputs or {}).values() for output in batch.outputs]
+    result = getattr(engine, "step_fn", engine.step)()
+    batches = (result[0] or {}).values() if isinstance(result, tuple) else [result]
+    return [output for batch in batches for output in batch.outputs]
 
 
 def aborts_queue(engine: Any) -> queue.Queue[list[str]]:

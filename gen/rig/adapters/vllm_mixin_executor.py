@@ -4,37 +4,22 @@ import copy
 from typing import Any
 
 import numpy as np
-import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
 from vllm.forward_context import set_forward_context
-from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin as Mixin
 
 from gen.rig import model
-from gen.rig.adapters.executor import LAYERS, BaseWorker
+from gen.rig.adapters.executor import SpecWorker
 from gen.rig.adapters.seams import call_with_known
-from gen.rig.model import KVCache, Work
+from gen.rig.model import Work
 
 _SAMPLES_ARE_ARRAYS = "ndarray" in str(ModelRunnerOutput.__annotations__["sampled_token_ids"])
 
 
-class Worker(BaseWorker):
-    needs_traffic = True
-
-    def get_kv_cache_spec(self) -> dict[str, Any]:
-        spec = call_with_known(
-            FullAttentionSpec,
-            block_size=self.block_size,
-            num_kv_heads=model.HEADS,
-            head_size=model.HEAD_SIZE,
-            dtype=torch.float32,
-            use_mla=False,
-        )
-        return dict.fromkeys(LAYERS, spec)
-
+class Worker(SpecWorker):
     def initialize_from_config(self, configs: list[Any]) -> None:
         (kv_cache_config,) = configs
         with set_current_vllm_config(self.config):
@@ -47,12 +32,6 @@ class Worker(BaseWorker):
             layers, self.cache = self.allocate(kv_cache_config.num_blocks)
             with self.as_this_process():
                 self.connector.register_kv_caches(layers)
-
-    def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
-        """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""
-        shape = (2, blocks, model.HEADS, self.block_size, model.HEAD_SIZE)
-        layers = {layer: torch.zeros(shape) for layer in LAYERS}
-        return layers, KVCache([half for tensor in layers.values() for half in tensor])
 
     def get_kv_connector_handshake_metadata(self) -> dict[int, Any] | None:
         metadata = self.connector.get_handshake_metadata()

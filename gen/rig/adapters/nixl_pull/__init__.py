@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
+from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
 from gen.rig.windows import WINDOWS
 
@@ -24,6 +25,18 @@ def HeartbeatIsLate(cluster: "NixlPull") -> bool:
     return any(each.sent_at < cluster.clock.now for each in cluster.network.in_flight)
 
 
+def _slots_first(worker: Any) -> Any:
+    class SlotsFirst(worker):
+        def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
+            layers = {
+                name: tensor.transpose(2, 3).contiguous()
+                for name, tensor in super().allocate(blocks)[0].items()
+            }
+            return layers, KVCache([half.transpose(1, 2) for t in layers.values() for half in t])
+
+    return SlotsFirst
+
+
 class NixlPull(PrefillDecode):
     network: NixlNetwork
     windows: ClassVar[dict[str, Any]] = WINDOWS | {
@@ -36,7 +49,10 @@ class NixlPull(PrefillDecode):
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         shared = not self.network.names_remote_request
-        return self.add_engine(name, replace(settings, shares_request_ids=shared))
+        worker = (
+            _slots_first(settings.worker) if self.network.wants_slots_first else settings.worker
+        )
+        return self.add_engine(name, replace(settings, shares_request_ids=shared, worker=worker))
 
     def _request_in(self, descriptor: int) -> str | None:
         """A descriptor's number is its region's times the number of blocks, plus its block's."""

@@ -18,6 +18,7 @@ from unittest import mock
 from vllm import envs
 
 from gen.rig import environment
+from gen.rig.adapters import vllm_core
 from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
@@ -110,8 +111,24 @@ class NixlNetwork:
         if self._real_agent is None:
             raise RigError('nixl is not installed: run `make test`, or install ".[vllm]"')
         # Before these, a release had one fixed timeout, and P and D knew a request by one id.
-        self.lease_seconds: float = 30 if is_package else envs.VLLM_NIXL_ABORT_REQUEST_TIMEOUT
+        self.lease_seconds: float = getattr(envs, "VLLM_NIXL_ABORT_REQUEST_TIMEOUT", 30)
         self.names_remote_request = is_package or hasattr(worker, "RemoteMeta")
+        self._buffer_device = "cpu"
+        # Until it learnt where the CPU backend has the block size, it took the GPU's layout.
+        self.wants_slots_first = not is_package and (
+            "block_size_position"
+            not in worker.NixlConnectorWorker.register_kv_caches.__code__.co_varnames
+        )
+        if not vllm_core.Worker.has_connector:
+            return
+        if not is_package and "cpu" not in worker._NIXL_SUPPORTED_DEVICE:
+            # It knows no CPU. "cuda" makes it register the tensors as they are, here as DRAM.
+            self._buffer_device = "cuda"
+            stack.enter_context(mock.patch.dict(worker._NIXL_SUPPORTED_DEVICE, cpu=("cuda",)))
+            platform = type(worker.current_platform)
+            stack.enter_context(
+                mock.patch.object(platform, "get_nixl_memory_type", lambda _: "DRAM")
+            )
         rebind(stack, package, "time", clock)
         rebind(stack, package, "NixlWrapper", self._new_agent)
         rebind(stack, package, "ThreadPoolExecutor", lambda **_: _HandshakePool(self._handshakes))
@@ -123,7 +140,7 @@ class NixlNetwork:
         return {
             "kv_connector": "NixlConnector",
             "kv_role": role,
-            "kv_buffer_device": "cpu",
+            "kv_buffer_device": self._buffer_device,
             "kv_load_failure_policy": failure_policy,
             "kv_connector_extra_config": {"kv_lease_duration": self.lease_seconds},
         }

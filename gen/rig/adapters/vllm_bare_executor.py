@@ -1,0 +1,24 @@
+"""The worker for releases from before the runner's connector glue. It has no connector half."""
+
+from typing import Any
+
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT
+
+from gen.rig.adapters.executor import SpecWorker
+from gen.rig.errors import RigError
+from gen.rig.model import Work
+
+
+class Worker(SpecWorker):
+    has_connector = False
+
+    def initialize_from_config(self, configs: list[Any]) -> None:
+        _, self.cache = self.allocate(configs[0].num_blocks)
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        if scheduler_output.num_scheduled_tokens:
+            raise RigError("on this release the rig has only the scheduler half: nothing can run")
+        return self.run(scheduler_output, [])
+
+    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+        return EMPTY_MODEL_RUNNER_OUTPUT
