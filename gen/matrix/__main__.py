@@ -1,36 +1,111 @@
-"""python -m gen.matrix: builds each release's environment."""
+"""python -m gen.matrix: tests each release in its own environment, and checks its model."""
 
 import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
 
+from gen.matrix import judge, report, system
 from gen.matrix.environments import Environments, default_cache, recipe
 from gen.matrix.errors import RunError
+from gen.matrix.outcomes import Outcome, Problem
 from gen.matrix.processes import Processes
-from gen.rig.releases import table
+from gen.matrix.runner import Runner
+from gen.rig.releases import Release, table
 from model import command
 from model.errors import UsageError, unknown
 
+_EPILOG = """Arguments after -- go to pytest. exit status: 0 all agree; 1 the model, the catalogue
+and the real code disagree; 2 bad usage; 3 a rig error. With one release, pytest's unless it is 0"""
+MAX_DEFAULT_JOBS = 4  # Each takes a gigabyte or two.
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m gen.matrix", description=__doc__, epilog=_EPILOG)
+    add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
+    add("--release", action="append", metavar="R", help="may be repeated (default: all)")
+    add("--jobs", type=_count, default=jobs, metavar="N", help="at once (default: %(default)s)")
+    add("--timeout", type=_count, default=600, metavar="SECONDS",
+        help="for each install, pytest run and model check (default: %(default)s)")  # fmt: skip
+    mode("--json", action="store_true", help="print the results as JSON")
+    mode("--build", action="store_true", help="only install, and print each release's Python")
+    mode("--missing-packages", action="store_true", help="only list the missing system packages")
+    return parser
+
+
+def _releases(names: list[str] | None) -> list[Release]:
+    known = table().releases
+    for name in names or []:
+        if name not in known:
+            raise UsageError(unknown("release", name, known))
+    return [release for name, release in known.items() if name in (names or known)]
+
+
+def _new_log_folder(cache: Path) -> Path:
+    try:
+        (cache / "logs").mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=cache / "logs", prefix=""))
+    except OSError as error:
+        raise UsageError(f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME") from None
+
+
+def _build(runner: Runner, releases: list[Release]) -> int:
+    for release in releases:
+        try:
+            print(runner.build(release), flush=True)
+        except RunError as error:
+            problems = [Problem(release.name, Outcome.ERROR, str(error), str(error.log))]
+            print(report.error_logs(problems) + report.as_text([], problems), file=sys.stderr)
+            return 3
+    return 0
+
+
+def _test(runner: Runner, releases: list[Release], options: argparse.Namespace) -> int:
+    runs = runner.run(releases, options.jobs)
+    cells = [cell for run in runs for cell in judge.cells(run)]
+    problems = [problem for run in runs for problem in judge.problems(run)]
+    unshown = problems
+    if len(runs) == 1 and (tested := runs[0].tested):
+        output = sys.stderr if options.json else sys.stdout
+        print(tested.log.read_text(errors="replace"), file=output, flush=True)
+        unshown = [problem for problem in problems if problem.log != str(tested.log)]
+    sys.stderr.write(report.error_logs(unshown))
+    print((report.as_json if options.json else report.as_text)(cells, problems))
+    return judge.exit_status(runs)
+
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m gen.matrix", description=__doc__)
-    add = parser.add_argument
-    add("--release", action="append", metavar="R", help="default: all; may be repeated")
-    add("--build", action="store_true", required=True, help="install, and print each Python")
-    options = parser.parse_args(arguments)
-    releases = table().releases
-    for name in options.release or []:
-        if name not in releases:
-            raise UsageError(unknown("release", name, releases))
-    recipes = [recipe(table(), releases[name]) for name in options.release or releases]
-    environments = Environments(default_cache(), Processes(timeout=900))
-    environments.cache.mkdir(parents=True, exist_ok=True)
-    environments.check_can_build(recipes)
-    for each in recipes:
-        try:
-            print(environments.python(each, environments.cache / f"{each.name}.log"), flush=True)
-        except RunError as error:
-            print(f"{error}\n{error.log_tail()}")
-            return 1
-    return 0
+    words = sys.argv[1:] if arguments is None else arguments
+    split = words.index("--") if "--" in words else len(words)
+    options, for_pytest = _parser().parse_args(words[:split]), words[split + 1 :]
+    releases = _releases(options.release)
+    if for_pytest and (options.build or options.missing_packages):
+        raise UsageError("--build and --missing-packages take no arguments for pytest")
+    if options.missing_packages:
+        sys.stdout.writelines(f"{package}\n" for package in system.missing_packages(releases))
+        return 0
+    system.check_packages(releases)
+    processes = Processes(options.timeout)
+    environments = Environments(default_cache(), processes)
+    runner = Runner(processes, environments, _new_log_folder(environments.cache), for_pytest)
+    status = 0
+    try:
+        environments.check_can_build([recipe(table(), release) for release in releases])
+        with processes.stopped_by_signals():
+            status = _build(runner, releases) if options.build else _test(runner, releases, options)
+        return status
+    finally:
+        if not status:  # Else the report points to them.
+            shutil.rmtree(runner.logs)
 
 
 if __name__ == "__main__":

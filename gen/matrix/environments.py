@@ -16,34 +16,38 @@ from gen.matrix.processes import CHECKOUT, Processes
 from gen.rig.releases import Release, Table
 from model.errors import UsageError
 
-# With room for uv's cache, which holds a second copy when it is on another disk.
-TORCH_GB = 10
-RELEASE_GB = 2
+SHARED_GB = 6
+RELEASE_GB = 1
+UNPACKING_GB = 3  # vLLM's whole wheel is on the disk for a moment
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
     install: list[str]
-    install_alone: list[str] = field(default_factory=list)  # without what they require
     exclude: list[str] = field(default_factory=list)
+    install_alone: list[str] = field(default_factory=list)  # without what they require
+    trim: dict[str, list[str]] = field(default_factory=dict)  # pin: the files to leave out
     base: "Recipe | None" = None
 
 
 def recipe(table: Table, release: Release) -> Recipe:
     pins = {name: f"{name}=={version}" for name, version in release.versions.items()}
+    vllm = pins.pop("vllm")
     extras = [each for connector in release.connectors for each in connector.install]
     return Recipe(
         release.name,
-        install=[pins.pop("vllm"), *release.install, *extras, *table.rig],
+        install=[vllm, *release.install, *extras, *table.rig],
+        exclude=[*(pin.partition("==")[0] for pin in table.shared), *table.exclude],
         install_alone=list(pins.values()),
-        exclude=["torch", "triton", *table.exclude],
-        base=Recipe("torch", [table.torch]),
+        trim={vllm: table.kernels},
+        base=Recipe("shared", table.shared, table.exclude),
     )
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvspec" / "matrix"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache.absolute() / "kvspec" / "matrix"
 
 
 class Environments:
@@ -62,10 +66,11 @@ class Environments:
     def check_can_build(self, recipes: list[Recipe]) -> None:
         bases = {each.base.name: each.base for each in recipes if each.base}
         needed = RELEASE_GB * sum(not self.is_built(each) for each in recipes)
-        needed += TORCH_GB * sum(not self.is_built(each) for each in bases.values())
+        needed += SHARED_GB * sum(not self.is_built(each) for each in bases.values())
         if not needed:
             return
         _uv()
+        needed += UNPACKING_GB
         free = shutil.disk_usage(self.cache).free / 1e9
         if free < needed:
             raise UsageError(
@@ -78,31 +83,42 @@ class Environments:
         if recipe.base:
             self.python(recipe.base, log)
         folder = self.folder(recipe)
-        with self._locked(folder):
+        with self._locked(folder) as lock:
             if not self.is_built(recipe):
-                self._build(recipe, folder, log)
+                self._build(recipe, folder, log, lock)
                 (folder / "complete").touch()
         return folder / "bin" / "python"
 
-    def _build(self, recipe: Recipe, folder: Path, log: Path) -> None:
+    def _build(self, recipe: Recipe, folder: Path, log: Path, lock: int) -> None:
         def uv(*arguments: str | Path) -> None:
             what = f"installing {recipe.name}"
-            if self._processes.run(what, [_uv(), *arguments], log):
+            # uv holds the lock too, in case it is still writing after this process was killed.
+            if self._processes.run(what, [_uv(), *arguments], log, inherit=[lock]):
                 raise RunError(f"{what} failed", log)
+
+        def install(*arguments: str | Path) -> None:
+            uv("pip", "install", "--python", folder, *arguments)
 
         if folder.exists():
             shutil.rmtree(folder)  # What an interrupted install left.
         uv("venv", "--no-project", "--python", sys.executable, folder)
+        for pin, patterns in recipe.trim.items():
+            # Not through uv's cache, which would keep the files that are left out.
+            whole = folder / "whole"
+            install("--no-deps", "--no-cache", "--target", whole, pin)
+            left_out = shutil.ignore_patterns(*patterns)
+            shutil.copytree(whole, _packages(folder), ignore=left_out, dirs_exist_ok=True)
+            shutil.rmtree(whole)
         excludes = folder / "excludes.txt"
         excludes.write_text("\n".join(recipe.exclude))
-        uv("pip", "install", "--python", folder, "--excludes", excludes, *recipe.install)
+        install("--excludes", excludes, *recipe.install)
         if recipe.install_alone:
-            uv("pip", "install", "--python", folder, "--no-deps", *recipe.install_alone)
+            install("--no-deps", *recipe.install_alone)
         if recipe.base:
             (_packages(folder) / "base.pth").write_text(f"{_packages(self.folder(recipe.base))}\n")
 
     @contextlib.contextmanager
-    def _locked(self, folder: Path) -> Iterator[None]:
+    def _locked(self, folder: Path) -> Iterator[int]:
         with Path(f"{folder}.lock").open("w") as lock:
             while True:
                 try:
@@ -110,7 +126,7 @@ class Environments:
                     break
                 except BlockingIOError:
                     self._processes.pause()
-            yield
+            yield lock.fileno()
 
 
 def _packages(folder: Path) -> Path:

@@ -2,17 +2,10 @@
 
 from pathlib import Path
 
-_LINES = 30
-
 
 class RunError(Exception):
-    """A release could not be installed or tested."""
+    """A release could not be installed, tested or modelled. The log says why."""
 
-    def __init__(self, problem: str, log: Path | None = None) -> None:
+    def __init__(self, problem: str, log: Path) -> None:
         super().__init__(problem)
-        self.problem = problem
         self.log = log
-
-    def log_tail(self) -> str:
-        lines = self.log.read_text(errors="replace").splitlines() if self.log else []
-        return "\n".join(lines[-_LINES:])

@@ -4,8 +4,8 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gen.matrix.errors import RunError
@@ -18,39 +18,57 @@ GRACE_SECONDS = 10
 class Processes:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        self.stopping = threading.Event()
+        self.is_stopping = False
+
+    @contextlib.contextmanager
+    def stopped_by_signals(self) -> Iterator[None]:
+        """A signal interrupts each thread at its next `pause`, and so never during a clean-up."""
+
+        def stop(*_: object) -> None:
+            self.is_stopping = True
+
+        with contextlib.ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                handlers.callback(signal.signal, number, signal.signal(number, stop))
+            yield
+
+    def pause(self) -> None:
+        if self.is_stopping:
+            raise KeyboardInterrupt
+        time.sleep(0.02)
 
     def run(
         self,
         what: str,
         command: Sequence[str | Path],
         log: Path,
+        *,
+        stdout: Path | None = None,
         variables: Mapping[str, str] | None = None,
+        inherit: Sequence[int] = (),
     ) -> int:
         """Run in the checkout, append the output to `log`, and return the exit status."""
-        with log.open("ab") as output:
+        self.pause()
+        with log.open("ab") as errors, (stdout or log).open("ab") as output:
             child = subprocess.Popen(
                 command,
                 cwd=CHECKOUT,
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
-                stderr=subprocess.STDOUT,
+                stderr=errors,
+                pass_fds=inherit,
                 start_new_session=True,
             )
+        deadline = time.monotonic() + self.timeout
         try:
-            for _ in range(int(self.timeout * 10)):
-                if child.poll() is not None:
-                    return child.returncode
+            while child.poll() is None:
+                if time.monotonic() > deadline:
+                    raise RunError(f"{what} did not end within {self.timeout:g} s", log)
                 self.pause()
-            raise RunError(f"{what} did not end within {self.timeout:g} s", log)
+            return child.returncode
         finally:
             _end_group(child)
-
-    def pause(self) -> None:
-        """Ctrl-C reaches only the main thread, so the others hear of it here."""
-        if self.stopping.wait(0.1):
-            raise KeyboardInterrupt
 
 
 def _end_group(child: subprocess.Popen[bytes]) -> None:

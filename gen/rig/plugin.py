@@ -1,126 +1,172 @@
 """The pytest side of the rig. A generated conftest.py imports it; nothing else activates it."""
 
-from __future__ import annotations
-
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+import functools
+import importlib
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
 import pytest
 
-from gen.rig import environment
+from gen.rig import environment, releases
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation
 
-if TYPE_CHECKING:
-    from gen.rig.cluster import Cluster
+__all__ = ["cluster", "pytest_addoption", "vllm_is_loaded"]
 
-__all__ = [
-    "cluster",
-    "pytest_addoption",
-    "pytest_collection_modifyitems",
-    "pytest_configure",
-    "pytest_runtest_call",
-    "pytest_terminal_summary",
-    "vllm_is_loaded",
-]
-
+DEFAULT_CONNECTOR = "nixl-pull"
 _RELEASE = pytest.StashKey[str]()
-_NOTES = pytest.StashKey[set[str]]()
 
 
 class KnownFinding(PropertyViolation):
     """The code broke what the model said that it would, where and when it said."""
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("kvspec")
-    group.addoption("--kv-connector", metavar="NAME", help="run only this connector's tests")
-    group.addoption("--kv-release", metavar="R", help="expect the findings of this release")
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    if pluginmanager.has_plugin("kvspec"):  # Several conftest.py files may import this one.
+        return
+    add = parser.getgroup("kvspec").addoption
+    add("--kv-connector", metavar="NAME", help="run only this connector's tests")
+    add("--kv-release", metavar="R", help="expect the findings of this release")
+    add("--kv-strict", action="store_true", help="fail if a connector's package is missing")
+    pluginmanager.register(_Hooks(), "kvspec")
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "connector(name, releases): the spec behind these tests")
-    config.addinivalue_line("markers", "finding(name, releases, breaks): what the model predicts")
-    config.stash[_NOTES] = set()
+class _Hooks:
+    def __init__(self) -> None:
+        self._notes: set[str] = set()
 
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for marker in (
+            "connector(name, releases): the connector that these tests drive, and where",
+            "finding(name, releases, not_applicable, breaks): what the model predicts",
+        ):
+            config.addinivalue_line("markers", marker)
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    ours = {item: mark for item in items if (mark := item.get_closest_marker("connector"))}
-    if wanted := config.getoption("--kv-connector", None):
-        names = sorted({mark.args[0] for mark in ours.values()})
-        if wanted not in names:
-            raise pytest.UsageError(
-                f"unknown connector {wanted!r}; choose from: {', '.join(names)}"
-            )
-        others = [item for item, mark in ours.items() if mark.args[0] != wanted]
+    @pytest.hookimpl(trylast=True)  # After -k, so that the notes are about tests that were wanted.
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        _check_options(config)
+        ours = {item: mark for item in items if (mark := item.get_closest_marker("connector"))}
+        names = {mark.args[0] for mark in ours.values()}
+        judged = {name: self._judged_release(config, name) for name in sorted(names)}
+        others = []
+        for item, mark in ours.items():
+            release = judged[mark.args[0]]
+            if release and release in mark.kwargs.get("releases", [release]):
+                _expect(item, release)
+            else:
+                others.append(item)
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]
-    for item in filter(ours.__contains__, items):
-        release = item.stash[_RELEASE] = _judged_release(config, ours[item].kwargs["releases"])
-        finding = item.get_closest_marker("finding")
-        if finding and release in finding.kwargs["releases"]:
-            reason = f"{finding.args[0]} breaks {', '.join(finding.kwargs['breaks'])} on {release}"
-            item.add_marker(pytest.mark.xfail(reason=reason, strict=True, raises=KnownFinding))
+
+    def _judged_release(self, config: pytest.Config, name: str) -> str | None:
+        """None if this connector's tests are not to run."""
+        wanted, chosen = config.getoption("--kv-connector"), config.getoption("--kv-release")
+        _check_choice("connector", name, list(releases.table().connectors))
+        connector = releases.table().connectors[name]
+        known = releases.table().releases_of(name)
+        if wanted not in (None, name) or chosen not in (None, *known):
+            return None
+        if not (vllm := releases.installed("vllm")):
+            raise pytest.UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+        if not (version := releases.installed(connector.distribution)):
+            missing = f"{name} needs {connector.distribution}, which is not installed"
+            if wanted or config.getoption("--kv-strict"):
+                raise pytest.UsageError(f"{missing}: `python -m gen.matrix` installs it")
+            self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
+            return None
+        if chosen:
+            return str(chosen)
+        alike = [r for r in known.values() if r.versions[connector.distribution] == version]
+        if exact := [release for release in alike if release.versions["vllm"] == vllm]:
+            return exact[-1].name
+        nearest = (alike or list(known.values()))[-1].name
+        found = f"vLLM {vllm}"
+        if connector.distribution != "vllm":
+            found += f" with {connector.distribution} {version}"
+        self._notes.add(
+            f"{found} is not a known release: judged as {nearest}; --kv-release chooses another"
+        )
+        return nearest
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        except PropertyViolation as error:
+            if _is_predicted(item, error):
+                known = KnownFinding(error.violations, error.steps)
+                raise known.with_traceback(error.__traceback__) from None
+            raise
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for note in sorted(self._notes):
+            terminalreporter.write_line(f"kvspec: {note}", yellow=True)
 
 
-def _judged_release(config: pytest.Config, known: list[str]) -> str:
-    if release := config.getoption("--kv-release", None):
-        if release not in known:
-            raise pytest.UsageError(f"unknown release {release!r}; choose from: {', '.join(known)}")
-        return str(release)
-    try:
-        installed = environment.installed_release()
-    except RigError as error:
-        raise pytest.UsageError(str(error)) from None
-    if not known or installed.partition("+")[0] in known:
-        return installed.partition("+")[0]
-    config.stash[_NOTES].add(f"vLLM {installed} is not a known release: judged as {known[-1]}")
-    return known[-1]
+def _check_options(config: pytest.Config) -> None:
+    table, connector = releases.table(), config.getoption("--kv-connector")
+    _check_choice("connector", connector, list(table.connectors))
+    known = table.releases_of(connector) if connector else table.releases
+    _check_choice(f"{connector or ''} release".strip(), config.getoption("--kv-release"), [*known])
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    __tracebackhide__ = True
-    try:
-        return (yield)
-    except PropertyViolation as error:
-        if _is_predicted(item, error):
-            known = KnownFinding(error.violations, error.steps)
-            raise known.with_traceback(error.__traceback__) from None
-        raise
+def _check_choice(what: str, name: str | None, choices: list[str]) -> None:
+    if name not in (None, *choices):
+        raise pytest.UsageError(f"unknown {what} {name!r}; choose from: {', '.join(choices)}")
+
+
+def _expect(item: pytest.Item, release: str) -> None:
+    item.stash[_RELEASE] = release
+    if not (finding := item.get_closest_marker("finding")):
+        return
+    if why := finding.kwargs.get("not_applicable", {}).get(release):
+        item.add_marker(pytest.mark.skip(f"not applicable on {release}: {why}"))
+    elif release in finding.kwargs["releases"]:
+        reason = f"{finding.args[0]} breaks {', '.join(_predicted(finding, release))} on {release}"
+        item.add_marker(pytest.mark.xfail(reason=reason, strict=True, raises=KnownFinding))
+
+
+def _predicted(finding: pytest.Mark, release: str) -> dict[str, tuple[str, int | None]]:
+    allowed = finding.kwargs["releases"][release]
+    return {prop: where for prop, where in finding.kwargs["breaks"].items() if prop in allowed}
 
 
 def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
-    if not (finding := item.get_closest_marker("finding")):
+    finding, release = item.get_closest_marker("finding"), item.stash.get(_RELEASE, "")
+    if not finding or release not in finding.kwargs["releases"]:
         return False
-    allowed = finding.kwargs["releases"].get(item.stash[_RELEASE], [])
+    allowed = set(finding.kwargs["releases"][release])
     broken = {each.property: (each.component, each.step) for each in error.violations}
-    return finding.kwargs["breaks"].items() <= broken.items() and broken.keys() <= set(allowed)
+    return _predicted(finding, release).items() <= broken.items() and broken.keys() <= allowed
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    for note in sorted(terminalreporter.config.stash[_NOTES]):
-        terminalreporter.write_line(f"kvspec: {note}; --kv-release chooses another", yellow=True)
-
-
-@pytest.fixture(scope="session")
-def vllm_is_loaded() -> None:
+@functools.cache
+def _load(connector: str) -> Callable[[], Any]:
     """Pay for the imports, vLLM's lazy ones included, once and outside any test."""
     environment.prepare()
     try:
-        from gen.rig.cluster import Cluster
+        adapter = importlib.import_module(f"gen.rig.adapters.{connector.replace('-', '_')}")
     except ImportError as error:
-        raise RigError(
-            f"the rig cannot drive vLLM {environment.installed_release()}: {error}"
-        ) from error
-    with Cluster() as first:
+        vllm = releases.installed("vllm")
+        raise RigError(f"the rig cannot drive {connector} on vLLM {vllm}: {error}") from error
+    build: Callable[[], Any] = adapter.CLUSTER
+    with build() as first:
         first.start()
+    return build
 
 
 @pytest.fixture
-def cluster(vllm_is_loaded: None) -> Iterator[Cluster]:
-    from gen.rig.cluster import Cluster
+def vllm_is_loaded(request: pytest.FixtureRequest) -> Callable[[], Any]:
+    """Imports vLLM and the test's connector, and gives the class of its cluster."""
+    mark = request.node.get_closest_marker("connector")
+    return _load(mark.args[0] if mark else DEFAULT_CONNECTOR)
 
-    with Cluster() as running:
+
+@pytest.fixture
+def cluster(vllm_is_loaded: Callable[[], Any]) -> Iterator[Any]:
+    with vllm_is_loaded() as running:
         yield running
         running.journal.raise_violations()  # In a test that never settled.

@@ -1,6 +1,7 @@
 """Reads gen/releases.toml. The plugin imports this, so it needs only the standard library."""
 
 import functools
+import importlib.metadata
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,11 +30,16 @@ class Release:
 
 @dataclass(frozen=True)
 class Table:
-    torch: str
+    shared: list[str]
     rig: list[str]
     exclude: list[str]
+    kernels: list[str]
     connectors: dict[str, Connector]
     releases: dict[str, Release]
+
+    def releases_of(self, connector: str) -> dict[str, Release]:
+        wanted = self.connectors[connector]
+        return {name: each for name, each in self.releases.items() if wanted in each.connectors}
 
 
 @functools.cache
@@ -45,3 +51,11 @@ def table() -> Table:
         for name, row in document.pop("release").items()
     }
     return Table(connectors=connectors, releases=releases, **document)
+
+
+def installed(distribution: str) -> str | None:
+    """Its version, without a local part such as +cpu."""
+    try:
+        return importlib.metadata.version(distribution).partition("+")[0]
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,63 @@
+"""Runs pytest in a release's environment."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen.matrix import loopback
+from gen.matrix.errors import RunError
+from gen.matrix.outcomes import Outcome, Record
+from gen.matrix.processes import Processes
+from gen.rig.releases import Release
+
+ALL_PASSED, SOME_FAILED, NONE_COLLECTED = 0, 1, 5
+
+
+@dataclass(frozen=True)
+class Tested:
+    status: int  # pytest's, or minus the signal that killed it
+    records: list[Record]
+    log: Path
+
+    @property
+    def is_complete(self) -> bool:
+        # Python also exits with 1 when pytest cannot start, or dies of an exception.
+        if self.status == SOME_FAILED:
+            return any(
+                each.outcome not in (Outcome.PASSES, Outcome.NOT_APPLICABLE)
+                for each in self.records
+            )
+        return self.status in (ALL_PASSED, NONE_COLLECTED)
+
+
+def run_tests(
+    processes: Processes, release: Release, python: Path, arguments: list[str], log: Path
+) -> Tested:
+    records = Path(f"{log}.jsonl")
+    records.touch()
+    command: list[str | Path] = [
+        *(python, "-m", "pytest", "-p", "gen.rig.plugin", "-p", "gen.matrix.recorder"),
+        *(f"--kv-release={release.name}", "--kv-strict", f"--kv-record={records}"),
+        *("-o", "testpaths=tests/generated tests/releases"),  # Paths in the arguments win.
+        *("-o", f"cache_dir={log.parent / release.name}"),
+        *arguments,
+    ]
+    if release.loopback_only:
+        if processes.run("unshare", loopback.isolated(python, [python, "-c", ""]), log):
+            raise RunError("cannot make a network namespace; see docs/matrix.md", log)
+        command = loopback.isolated(python, command)
+    status = processes.run("pytest", command, log, variables=_variables(python))
+    rows = map(json.loads, records.read_text().splitlines())
+    return Tested(status, [Record(**r | {"outcome": Outcome(r["outcome"])}) for r in rows], log)
+
+
+def _variables(python: Path) -> dict[str, str]:
+    variables = os.environ | {
+        "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONUNBUFFERED": "1",  # The log of a killed run must be whole.
+    }
+    # Caching the bytecode of what is imported costs less than compiling every package.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    return variables

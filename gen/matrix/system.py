@@ -1,0 +1,33 @@
+"""Finds the system packages that a release needs and this machine lacks."""
+
+import ctypes
+import os
+import shutil
+from collections.abc import Iterable
+
+from gen.rig.releases import Release
+from model.errors import UsageError
+
+
+def missing_packages(releases: Iterable[Release]) -> list[str]:
+    """By their names in Debian and Ubuntu."""
+    missing = set()
+    for connector in (each for release in releases for each in release.connectors):
+        missing |= {package for file, package in connector.libraries.items() if not _loads(file)}
+        if connector.loopback_only and not shutil.which("unshare"):
+            missing.add("util-linux")
+    return sorted(missing)
+
+
+def check_packages(releases: Iterable[Release]) -> None:
+    if missing := " ".join(missing_packages(releases)):
+        install = f"{'sudo ' if os.geteuid() else ''}apt-get install {missing}"
+        raise UsageError(f"missing system packages: {missing}; run `{install}`")
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
