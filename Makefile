@@ -17,7 +17,10 @@ lint: .venv/.vllm
 	$(BIN)/lint-imports
 
 generate: .venv/.checker
-	$(BIN)/python -m model.check --out spec/traces
+	rm -rf build/traces
+	$(BIN)/python -m model.check --out build/traces
+	rm -f spec/traces/*.itf.json
+	cp build/traces/*.itf.json spec/traces
 	$(BIN)/python -m gen
 
 bench: .venv/.checker

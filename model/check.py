@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from model import command, files, traces
+from model.errors import UsageError
 from model.plan import Engine, Selection, plans
 from model.report import report
 from model.results import Checked, exit_status
@@ -71,13 +72,15 @@ def _check(options: argparse.Namespace) -> list[Checked]:
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if options.out and options.out.exists() and not options.out.is_dir():
+        raise UsageError(f"cannot write to {options.out}: not a folder")
     with contextlib.redirect_stdout(sys.stderr):  # A spec's own prints must not spoil the JSON.
         checked = command.interruptibly(lambda: _check(options))
     results = [result for each in checked for result in each.results]
     if options.json:
         print(json.dumps({"results": [dataclasses.asdict(result) for result in results]}))
     else:
-        print("\n\n".join(map(report, checked)))
+        print(report(checked, in_full=bool(options.spec or options.set or options.scenario)))
     if options.out:
         found = (trace for each in checked for trace in each.traces)
         files.write_all(options.out, {t.id + traces.SUFFIX: traces.dumps(t) for t in found})

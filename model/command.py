@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NoReturn, TypeVar
@@ -22,6 +23,9 @@ def run(main: Callable[[], int]) -> NoReturn:
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(os.EX_SOFTWARE)  # Not 1, which is a verdict.
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr, flush=True)
         os._exit(130)  # Native code may still be running, and must not be waited for.

@@ -109,6 +109,11 @@ def _decorator(section: str, *options: str) -> Decorator:
         if "unfair" in chosen:
             chosen["unfair"] = tuple(each.__name__ for each in chosen["unfair"])
 
+        for name, values in domains.items():
+            if not isinstance(values, Iterable):
+                also = f"; the options here are: {', '.join(options)}" if options else ""
+                raise SpecError(f"{name}= takes the values of an argument, such as range(2){also}")
+
         def declare(function: F) -> F:
             instances = [
                 Instance(function, dict(zip(domains, values, strict=True)), **chosen)

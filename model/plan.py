@@ -51,6 +51,7 @@ class Job:
 class Plan:
     spec: Spec  # with the release's switches, and all else at its default
     release: str | None
+    settings: Settings  # from --set
     findings: list[Finding]
     jobs: list[Job]
     # A narrowed run, or one release, leaves mechanisms out on purpose, so that is no failure.
@@ -139,7 +140,8 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     if is_whole and engine is not Engine.INDUCT:
         jobs += [each for finding in findings for each in finding_jobs(finding)]
     judges_coverage = is_whole and engine is Engine.EXPLORE and not selection.release
-    return Plan(job("", release, None, {}).spec, release, findings, jobs, judges_coverage)
+    spec = job("", release, None, {}).spec
+    return Plan(spec, release, selection.settings, findings, jobs, judges_coverage)
 
 
 def _findings(source: loader.Source, spec: Spec) -> list[Finding]:

@@ -1,53 +1,71 @@
-"""The text that `python -m model.check` prints: a table, then the traces."""
+"""The text that `python -m model.check` prints: a table for each spec, then the traces."""
 
 import textwrap
 from collections.abc import Iterable
 
 from model.declarations import names, spell
 from model.outcome import NO_DEADLOCK, Verdict
-from model.results import Checked, Result, Run
+from model.plan import Engine
+from model.results import Checked, Result, Run, exit_status
 from model.story import WIDTH, tell
 from model.traces import Trace
 
-
-def report(checked: Checked) -> str:
-    plan = checked.plan
-    spec = plan.spec
-    assumed = [
-        name
-        for name, parameter in spec.parameters.items()
-        if parameter.is_assumption and spec.values[name]
-    ]
-    lines = [spec.name + (f", release {plan.release}" if plan.release else "")]
-    for label, listed in (("Properties", spec.properties), ("Assumptions", assumed)):
-        if listed:
-            lines += textwrap.wrap(f"{label}: {', '.join(listed)}", WIDTH, subsequent_indent="  ")
-    lines += ["", *_table(checked.runs), *_coverage(checked)]
-    statuses = {finding.name: finding.status for finding in plan.findings}
-    shown: set[str] = set()
-    others = []
-    for trace in checked.traces:
-        if (key := trace.finding or trace.property) in shown or (trace.finding and trace.variant):
-            continue
-        shown.add(key)
-        if trace.id == trace.finding and statuses[trace.finding] != "open":
-            others.append(trace.id)
-        else:
-            lines += ["", _heading(trace, statuses.get(key)), tell(trace)]
-    if others:
-        lines += ["", f"For the others: python -m model.trace {others[0]}"]
-    return "\n".join(lines)
+Row = tuple[str, str, str, str]
+_STATUSES = {"fixed": "fixed since; there it breaks"}
 
 
-def _table(runs: list[Run]) -> list[str]:
-    rows = [("check", "states", "time", "result")]
+def report(everything: list[Checked], in_full: bool) -> str:
+    """Unless `in_full`, the rows that went as expected are folded, to keep it short."""
+    tables = ["\n".join(_table(checked, in_full)) for checked in everything]
+    stories = [story for checked in everything for story in _stories(checked)]
+    hints = []
+    if any(run.job.trace_id for checked in everything for run in checked.runs):
+        hints.append("python -m model.trace FINDING tells any finding.")
+    if not in_full:
+        hints.append("python -m model.check SPEC shows every row.")
+    if any(not trace.finding for checked in everything for trace in checked.traces):
+        hints.append("--out DIR saves the new traces.")
+    return "\n\n".join(filter(None, [*tables, *stories, " ".join(hints)]))
+
+
+def _wrap(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(text, WIDTH, initial_indent=indent, subsequent_indent="  ")
+
+
+def _table(checked: Checked, in_full: bool) -> list[str]:
+    plan, runs = checked.plan, checked.runs
+    title = plan.spec.name + (f", release {plan.release}" if plan.release else "")
+    lines = []
+    if in_full:
+        spec = runs[0].job.spec
+        assumed = [n for n, p in spec.parameters.items() if p.is_assumption and spec.values[n]]
+        changed = [f"{name}={spell(spec.values[name])}" for name in plan.settings]
+        listings = {"Properties": spec.properties, "Assumptions": assumed, "Set": changed}
+        lines = [line for k, v in listings.items() if v for line in _wrap(f"{k}: {', '.join(v)}")]
+        lines, title = [title, *lines, ""], "check"
+    else:
+        runs = [run for run in runs if not run.job.variant or exit_status(run.results)]
+    rows = [(title, "states", "time", "result")]
+    passed = [run for run in runs if _is_scenario(run) and _summary(run) == _summary(runs[0])]
+    if not in_full and len(passed) > 1:
+        rows.append(_row(f"{len(passed)} scenarios", passed))
+        runs = [run for run in runs if run not in passed]
     for run in runs:
-        states = "" if run.outcome.states is None else f"{run.outcome.states:,}"
-        is_older = run.job.release != runs[0].job.release and not run.job.variant
-        title = run.job.title + (f" ({run.job.release})" if is_older else "")
-        rows.append((title, states, f"{run.seconds:.1f} s", _summary(run)))
+        is_older = run.job.release != plan.release and not run.job.variant
+        rows.append(_row(run.job.title + (f" ({run.job.release})" if is_older else ""), [run]))
     name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
-    return [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
+    lines += [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
+    return lines + _coverage(checked)
+
+
+def _is_scenario(run: Run) -> bool:
+    return not run.job.finding and not run.job.only
+
+
+def _row(title: str, runs: list[Run]) -> Row:
+    counts = [run.outcome.states for run in runs if run.outcome.states is not None]
+    seconds = sum(run.seconds for run in runs)
+    return title, f"{sum(counts):,}" if counts else "", f"{seconds:.1f} s", _summary(runs[0])
 
 
 def _summary(run: Run) -> str:
@@ -56,44 +74,68 @@ def _summary(run: Run) -> str:
         return [f"{label} {properties}"] if properties else []
 
     results, finding = run.results, run.job.finding
-    violated = [result for result in results if result.verdict is Verdict.VIOLATED]
+    if not results:
+        return "nothing to check"
+    known = "known: breaks"
+    if finding and not run.job.variant:
+        known = _STATUSES.get(finding.status, f"{finding.status}: breaks")
     parts = listing("NEW: breaks", filter(Result.is_new, results))
     parts += listing("NO LONGER breaks", filter(Result.has_vanished, results))
-    parts += listing(
-        f"{finding.status if finding and not run.job.variant else 'known'}:",
-        (r for r in violated if r.finding),
-    )
+    parts += listing(known, (r for r in results if r.finding and r.verdict is Verdict.VIOLATED))
     parts += listing("proved:", (r for r in results if r.verdict is Verdict.PROVED))
     unsure = [result for result in results if result.verdict is Verdict.INCONCLUSIVE]
     for reason in dict.fromkeys(result.reason for result in unsure):
         alike = [result for result in unsure if result.reason == reason]
         label = f"INCONCLUSIVE ({reason})"
         parts += [label] if len(alike) == len(results) else listing(f"{label}:", alike)
-    holding = [r for r in results if r.verdict is Verdict.HOLDS and r.property != NO_DEADLOCK]
-    if not results:
-        return "nothing to check"
-    if not parts:
-        return {0: "no deadlock", 1: "holds"}.get(len(holding), f"all {len(holding)} hold")
-    return "; ".join(parts)
+    holding = sum(r.verdict is Verdict.HOLDS and r.property != NO_DEADLOCK for r in results)
+    if parts:
+        return "; ".join(parts)
+    return {0: "no deadlock", 1: "holds"}.get(holding, f"all {holding} properties hold")
 
 
 def _coverage(checked: Checked) -> list[str]:
-    gaps = [f"{r.property} {r.reason}" for r in checked.coverage if r.verdict is not Verdict.HOLDS]
-    if not checked.coverage:
+    if all(run.job.engine is not Engine.EXPLORE for run in checked.runs):
         return ["This engine checks invariants only: not liveness, deadlock or coverage."]
+    gaps = [f"{r.property}: {r.reason}" for r in checked.coverage if r.verdict is not Verdict.HOLDS]
     if not gaps:
-        count = len(names(checked.plan.spec.witnesses))
+        has_witnesses = bool(names(checked.plan.spec.witnesses))
         return [
-            "Every action fires" + (f", and all {count} witnesses are reached." if count else ".")
+            "Every action fires" + (", and every witness is reached." if has_witnesses else ".")
         ]
     is_failure = checked.plan.judges_coverage and any(map(Result.is_new, checked.coverage))
-    label = "NOT COVERED" if is_failure else "Not covered by this run"
-    return textwrap.wrap(f"{label}: {'; '.join(gaps)}", WIDTH, subsequent_indent="  ")
+    return _wrap(f"{'NOT COVERED' if is_failure else 'Not covered by this run'}: {'; '.join(gaps)}")
 
 
-def _heading(trace: Trace, status: str | None) -> str:
-    if trace.finding:
-        return f"{trace.finding} ({status}) breaks {', '.join(trace.broken())}"
-    settings = " ".join(f"{name}={spell(value)}" for name, value in trace.config.items())
-    where = f"scenario {trace.scenario}" if trace.scenario else settings
-    return f"NEW: {trace.id} breaks {', '.join(trace.broken())}" + (f" ({where})" if where else "")
+def _stories(checked: Checked) -> list[str]:
+    """One trace for each new violation, each open finding, and each finding that --set exposes."""
+    findings = {finding.name: finding for finding in checked.plan.findings}
+    stories: dict[str, str] = {}
+    for run in checked.runs:
+        for trace in run.traces:
+            finding = findings.get(trace.finding or "")
+            broken = ", ".join(trace.broken())
+            if not finding:
+                heading = _wrap(f"NEW: {trace.id} breaks {broken} {_where(trace, checked)}")
+            elif not run.job.finding or (finding.status == "open" and not trace.variant):
+                heading = [f"{finding.name} ({finding.status}) breaks {broken}"]
+                heading += _wrap(finding.summary, "  ")
+            else:
+                continue
+            stories.setdefault(trace.finding or trace.property, "\n".join([*heading, tell(trace)]))
+    return list(stories.values())
+
+
+def _where(trace: Trace, checked: Checked) -> str:
+    """The options that show it again."""
+    spec = checked.plan.spec
+    usual = {name: parameter.default for name, parameter in spec.parameters.items()}
+    options = []
+    if trace.release:
+        usual |= spec.releases[trace.release]
+        options.append(f"--release {trace.release}")
+    if trace.scenario:
+        usual |= spec.scenarios[trace.scenario].settings
+        options.append(f"--scenario {trace.scenario}")
+    options += [f"--set {n}={spell(v)}" for n, v in trace.config.items() if usual.get(n) != v]
+    return f"with {' '.join(options)}" if options else ""

@@ -1,8 +1,8 @@
 """vllm/v1/engine/core.py and the model runner: the busy loop, with synchronous scheduling.
 
 A step is split around its forward pass, since that is where time goes by. One that schedules no
-tokens is atomic. Between steps the input queue is handled at once. A request that arrives during a
-pass is handled after it, so here it arrives then; only aborts are queued.
+tokens is atomic. Between steps the input queue is handled at once. During a pass only aborts are
+queued: a new request cannot be scheduled before the next step, so here it arrives after the pass.
 """
 
 from model import drive, require, say

@@ -90,8 +90,10 @@ class KVCache:
         for tensor in self.tensors:
             tensor[block, :, :, -1] = owner
 
-    def tags(self, block: int) -> set[float]:
-        return {tag for tensor in self.tensors for tag in tensor[block, :, :, -1].unique().tolist()}
+    def tags(self) -> list[set[float]]:
+        """For each block, the owners that its slots name."""
+        lanes = torch.cat([tensor[..., -1].flatten(1) for tensor in self.tensors], dim=1)
+        return [set(block) for block in lanes.tolist()]
 
     def _places(self, work: Work, start: int, end: int) -> tuple[Any, Any]:
         positions = torch.arange(start, end)

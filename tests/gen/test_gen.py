@@ -121,3 +121,15 @@ def test_a_broken_trace_is_refused_and_the_old_tests_stay(folders, old, new, mes
 def test_a_folder_without_traces_is_refused(tmp_path):
     with pytest.raises(UsageError, match="has no"):
         generate((tmp_path, tmp_path / "out"))
+
+
+def test_waits_are_joined_only_if_they_are_whole_numbers(folders):
+    def waits(*amounts):
+        def change(document):
+            calls = [{"step": "wait", "keywords": {"lease_sixths": n}} for n in amounts]
+            document["states"][1]["#meta"]["calls"] = calls
+
+        return [line.strip() for line in rendered(folders, change).splitlines() if ".wait(" in line]
+
+    assert waits(1, 2) == ["cluster.wait(lease_sixths=3)"]
+    assert len(waits("one", 2)) == 2

@@ -4,7 +4,7 @@ import pytest
 
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
-from tests.rig.sabotage import rewrite
+from tests.rig.sabotage import NIXL, rewrite
 
 
 def broken(cluster):
@@ -59,6 +59,16 @@ def test_no_use_after_free_sees_a_load_into_a_freed_block(cluster, monkeypatch):
     rewrite(monkeypatch, "scheduler.finish_requests", "delay_free_blocks=delay_free_blocks", "")
     post_the_read(cluster)
     cluster.router.abort("a")
+    assert broken(cluster)["NoUseAfterFree"] == "decode worker"
+
+
+def test_no_use_after_free_sees_a_load_into_a_block_given_away(cluster, monkeypatch):
+    rewrite(monkeypatch, "scheduler.finish_requests", "delay_free_blocks=delay_free_blocks", "")
+    post_the_read(cluster)
+    cluster.router.abort("a")
+    cluster.decode.submit_other_traffic()
+    cluster.decode.begin_step()
+    cluster.network.move_bytes("a")
     assert broken(cluster)["NoUseAfterFree"] == "decode worker"
 
 
@@ -136,6 +146,29 @@ def test_request_ends_sees_a_load_that_is_never_reported(cluster, monkeypatch):
     assert broken(cluster) == {"RequestEnds": "decode scheduler"}
 
 
+def test_request_ends_sees_a_prefill_that_hands_nothing_off(cluster, monkeypatch):
+    cluster.start()
+    rewrite(monkeypatch, "connector_scheduler.request_finished", "if not params:", "if True:")
+    cluster.router.submit("a")
+    assert broken(cluster) == {"RequestEnds": "prefill scheduler"}
+
+
+def test_no_failure_without_fault_sees_a_decoder_that_never_loads(cluster, monkeypatch):
+    lookup = "connector_scheduler.get_num_new_matched_tokens"
+    rewrite(monkeypatch, lookup, "return count, True", "return 0, False")
+    post_the_read(cluster)
+    assert broken(cluster) == {"NoFailureWithoutFault": "decode scheduler"}
+
+
+def test_failing_a_read_that_was_never_posted_is_no_fault(cluster):
+    cluster.start()
+    cluster.router.submit("a")
+    cluster.prefill.step()
+    cluster.router.abort("a")
+    cluster.network.fail_transfer("a")
+    assert broken(cluster) == {"FreedWithoutTimeout": "prefill scheduler"}
+
+
 def test_a_failure_names_the_property_the_component_and_the_steps(cluster):
     post_the_read(cluster)
     cluster.router.retry("a", "a2")
@@ -156,13 +189,11 @@ def test_an_abort_before_the_last_forward_pass_misses_that_window(cluster):
 
 
 def test_no_window_is_open_for_an_ordinary_request(cluster):
-    from gen.rig.windows import WINDOWS
-
     post_the_read(cluster)
-    assert [name for name, window in WINDOWS.items() if window(cluster)] == []
+    assert [name for name, window in cluster.windows.items() if window(cluster)] == []
 
 
 def test_a_seam_that_has_moved_is_a_rig_error(cluster, monkeypatch):
-    monkeypatch.delattr("vllm.v1.engine.core.freeze_gc_heap")
-    with pytest.raises(RigError, match=r"API has moved.*freeze_gc_heap"):
+    monkeypatch.delattr(f"{NIXL}.base_worker.ThreadPoolExecutor")
+    with pytest.raises(RigError, match=r"API has moved.*ThreadPoolExecutor"):
         cluster.start()

@@ -6,10 +6,8 @@ from gen.rig.journal import PropertyViolation
 from tests.generated import test_nixl_pull as generated
 from tests.rig.sabotage import rewrite
 
-SKIPS_FINISHED = ("scheduler.finish_requests", " or request.is_finished()", "")
 FIXES_UNDONE = {
-    "test_abort_after_finish": SKIPS_FINISHED,
-    "test_abort_after_finish_no_crash": SKIPS_FINISHED,
+    "test_abort_after_finish": ("scheduler.finish_requests", " or request.is_finished()", ""),
     "test_abort_in_final_step": ("core.step", "self._process_aborts_queue()", "pass"),
     "test_abort_leaks_tracked_id": (
         "connector_scheduler.request_finished",

@@ -45,6 +45,17 @@ def test_an_old_switch_shows_its_finding_as_known(run):
     assert status == 0
 
 
+def test_a_fixed_bug_that_comes_back_is_new(run, edit):
+    edit("vllm_releases.py", "_0_35 = {", '_0_35 = {"ABORTS_BEFORE_OUTPUT": False, ')
+    status, results = run("--scenario", "aborts")
+    assert (status, violated(results)) == (1, {"FreedWithoutTimeout": None})
+
+
+def test_the_mix_that_no_release_had_raises_a_key_error():
+    trace = traces.read(traces.saved_in(SPEC / "traces")["abort-after-finish.leak-fixed-first"])
+    assert "raises KeyError" in trace.steps[-1].remarks[-1].text
+
+
 def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):
     settings = ["--set", "NOTIFS_BEFORE_EXPIRY=true", "--set", "TIMELY_HEARTBEATS=false"]
     _, results = run("--scenario", "busy-engines", *settings)
@@ -120,6 +131,7 @@ def steps_anyway(s: State, role: Role) -> None:
 def test_every_finding_has_a_trace_for_each_of_its_properties():
     saved = [traces.read(path) for path in traces.saved_in(SPEC / "traces").values()]
     for finding in read_findings(SPEC):
-        own = [trace for trace in saved if trace.finding == finding.name]
+        own = [trace for trace in saved if trace.finding == finding.name and not trace.variant]
         assert finding.name in [trace.id for trace in own]
-        assert {prop for trace in own for prop in trace.broken()} == set(finding.breaks)
+        broken = {prop for trace in own for prop in trace.broken()}
+        assert broken == set(finding.breaks_on(own[0].release))

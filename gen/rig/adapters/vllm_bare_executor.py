@@ -12,6 +12,11 @@ from gen.rig.model import Work
 class Worker(SpecWorker):
     has_connector = False
 
+    def determine_available_memory(self) -> int:
+        """Exactly the pool's size, since num_gpu_blocks_override may be ignored."""
+        block = sum(spec.page_size_bytes for spec in self.get_kv_cache_spec().values())
+        return int(block * self.config.cache_config.num_gpu_blocks_override)
+
     def initialize_from_config(self, configs: list[Any]) -> None:
         _, self.cache = self.allocate(configs[0].num_blocks)
 

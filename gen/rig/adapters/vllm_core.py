@@ -151,13 +151,12 @@ def aborts_queue(engine: Any) -> queue.Queue[list[str]]:
 
 
 def block_owners(engine: Any) -> dict[int, str]:
-    scheduler = engine.scheduler
-    return {
-        block: request_id
-        for request_id in scheduler.requests
-        for group in scheduler.kv_cache_manager.get_block_ids(request_id)
-        for block in group
-    }
+    owners: dict[int, str] = {}
+    for request_id in engine.scheduler.requests:
+        with contextlib.suppress(AssertionError):  # One release asserts that it has blocks.
+            for group in engine.scheduler.kv_cache_manager.get_block_ids(request_id):
+                owners |= dict.fromkeys(group, request_id)
+    return owners
 
 
 def free_blocks(engine: Any) -> int:

@@ -20,8 +20,9 @@ class ContentMonitor:
             cache.tag(block, self._free_tag)
 
     def observe_owners(self, owners: dict[int, str]) -> None:
+        tags = self._cache.tags()
         for block, before in self._owners.items():
-            foreign = self._cache.tags(block) - {self._tag(before)}
+            foreign = tags[block] - {self._tag(before)}
             if foreign and before is None:
                 self._report("NoUseAfterFree", "a transfer wrote into a free block")
             elif foreign & self._former_tags[block]:

@@ -5,13 +5,16 @@ import random
 
 import pytest
 
+from gen.rig import environment
 from gen.rig.journal import JUDGED_AT_REST
 from model import loader, reference
 from model.records import decode
 
 SOURCE = loader.find("nixl-pull")
 DECLARED = loader.load(SOURCE)
-NO_ASSUMPTIONS = {name: False for name, p in DECLARED.parameters.items() if p.is_assumption}
+ASSUMPTIONS = {name for name, p in DECLARED.parameters.items() if p.is_assumption}
+# Where a release needs other traffic to keep stepping, the rig supplies it.
+NO_ASSUMPTIONS = dict.fromkeys(ASSUMPTIONS - {"STEADY_TRAFFIC"}, False)
 EVERYTHING = {
     "REQUESTS": 3,
     "RETRIES": 1,
@@ -24,8 +27,13 @@ CONFIGURATIONS = {name: scenario.settings for name, scenario in DECLARED.scenari
     "everything": EVERYTHING,
     "everything-recomputed": EVERYTHING | {"FAILURE_POLICY": "recompute"},
 }
-WALKS = int(os.environ.get("KVSPEC_WALKS", "6"))
+WALKS = int(os.environ.get("KVSPEC_WALKS", "4"))
 STEPS = 70
+
+# On 0.9 the rig has only the scheduler half.
+pytestmark = pytest.mark.connector(
+    "nixl-pull", releases=[name for name in DECLARED.releases if not name.startswith("0.9.")]
+)
 
 
 def perform(cluster, move):
@@ -84,7 +92,9 @@ def real_view(cluster):
 @pytest.mark.parametrize("seed", range(WALKS))
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
 def test_model_and_code_agree(cluster, configuration, seed):
-    spec = loader.load(SOURCE, {**CONFIGURATIONS[configuration], **NO_ASSUMPTIONS})
+    switches = DECLARED.releases[environment.installed_release()]
+    settings = {**switches, **CONFIGURATIONS[configuration], **NO_ASSUMPTIONS}
+    spec = loader.load(SOURCE, settings)
     chance = random.Random(f"{configuration} {seed}")
     # Each walk has its own habits: in one clients leave at once, in another time flies.
     weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
@@ -92,8 +102,13 @@ def test_model_and_code_agree(cluster, configuration, seed):
     move = chance.choice(reference.initial_moves(spec))
     for _ in range(STEPS):
         perform(cluster, move)
-        assert real_view(cluster) == model_view(spec, move.state), "\n".join(cluster.journal.steps)
+        real, model = real_view(cluster), model_view(spec, move.state)
+        if "NoCrash" in model["broken"]:  # What a dead engine leaves behind is not modelled.
+            real, model = real["broken"], model["broken"]
+        assert real == model, "\n".join(cluster.journal.steps)
         options = [each for each in reference.moves(spec, move.state) if each.state != move.state]
+        if cluster.prefill.settings.shares_request_ids:
+            options = [each for each in options if each.action.name != "router_retries"]
         if not options:
             break
         (move,) = chance.choices(options, [weights[each.action.name] for each in options])

@@ -1,0 +1,1 @@
+from gen.rig.plugin import *  # noqa: F403
