@@ -61,6 +61,7 @@ class Cluster(contextlib.ExitStack):
             vllm_core.patch(self, self.clock)
         self.engines.append(Engine(name, settings, self.clock, self.journal))
         self.callback(self.engines[-1].close)
+        self.journal.after_step.append(self.engines[-1].check_blocks)
         return self.engines[-1]
 
     @step

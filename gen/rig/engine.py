@@ -41,7 +41,7 @@ class Engine:
         self._inputs: deque[Callable[[], None]] = deque()
         self._turn: greenlet | None = None
         self._serial = itertools.count(1)
-        self._contents = ContentMonitor(name, journal, self.worker.cache, self.prompts)
+        self.contents = ContentMonitor(name, journal, self.worker.cache, self.prompts)
         self._reports = ReportMonitor(name, journal, self.core.scheduler)
         self._crashes = CrashMonitor(name, journal)
 
@@ -134,7 +134,7 @@ class Engine:
             self.end_step()
 
     def check_blocks(self) -> None:
-        self._contents.observe_owners(self.block_owners)
+        self.contents.observe_owners(self.block_owners)
 
     def close(self) -> None:
         if self._turn:
@@ -170,7 +170,7 @@ class Engine:
     def _launch(self, batch: list[Work]) -> None:
         self.check_blocks()
         for work in batch:
-            self._contents.observe_forward(work)
+            self.contents.observe_forward(work)
             self._reports.observe_forward(work, self.params[work.request_id])
             self.worker.cache.forward(work)
             self.computed.add(work.request_id)

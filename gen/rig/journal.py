@@ -34,6 +34,7 @@ class Journal:
     violations: dict[str, Violation] = field(default_factory=dict)  # the first of each property
     has_fault: bool = False
     in_step: bool = False
+    after_step: list[Callable[[], None]] = field(default_factory=list)
 
     def report(self, prop: str, component: str, detail: str) -> None:
         step = None if prop in JUDGED_AT_REST else len(self.steps)
@@ -70,5 +71,8 @@ def step(method: Callable[Concatenate[A, P], None]) -> Callable[Concatenate[A, P
             method(actor, *args, **kwargs)
         finally:
             journal.in_step = is_nested
+        if not is_nested:
+            for observe in journal.after_step:
+                observe()
 
     return numbered

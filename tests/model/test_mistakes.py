@@ -166,7 +166,7 @@ def test_narration_that_a_trace_cannot_hold(check, write_spec, call, words):
         ("@action  # here\ndef act(s, r): pass", "missing a required argument: 'r'"),
         ("@action(WEAK)  # here\ndef act(s): pass", "as in `fairness=WEAK`"),
         ("@action(fairness='weak')  # here\ndef act(s): pass", "WEAK, STRONG or None"),
-        ("@action(r=2)  # here\ndef act(s, r): pass", "not iterable"),
+        ("@action(r=2)  # here\ndef act(s, r): pass", "r= takes the values of an argument"),
         ("@initial  # here\ndef start(s): return State(n=1)", "must change `s` and return nothing"),
         ("@initial  # here\ndef start(): pass", "takes 0 positional arguments"),
         ("@initial\ndef start(s): s.slots.append(Slot())  # here", "slots has a fixed size"),

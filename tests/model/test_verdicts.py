@@ -137,9 +137,10 @@ def test_bmc_says_holds_once_every_behaviour_has_ended(check, write_spec):
 
 
 @pytest.mark.parametrize("engine", ["bmc", "induct"])
-def test_z3_leaves_liveness_inconclusive(check, write_spec, engine):
-    ran = check(write_spec(COUNTER, WRAPS), "--engine", engine, "--json")
-    assert (ran.verdicts["Wraps"], ran.status) == ("inconclusive", 3)
+def test_z3_gives_no_verdict_on_liveness_and_says_so(check, write_spec, engine):
+    path = write_spec(COUNTER, WRAPS)
+    assert "Wraps" not in check(path, "--json", "--engine", engine).verdicts
+    assert "not liveness, deadlock or coverage" in check(path, "--engine", engine).out
 
 
 @pytest.mark.parametrize("engine", ["bmc", "induct"])

@@ -9,6 +9,7 @@ from model import check, loader, traces
 from model.catalogue import read_findings
 
 SPEC = loader.spec_folder()
+FORGETS_THE_ID = "s.holds[r].to_process = False\n        s.holds[r].lease = None"
 SMALL = ["--scenario", "failed-reads", "--set", "REQUESTS=1"]
 
 
@@ -65,7 +66,7 @@ def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):
 @pytest.mark.parametrize(
     ("prop", "name", "old", "new"),
     [
-        ("ReportedOnce", "nixl_pull/prefill.py", "s.holds[r].lease = None", "pass"),
+        ("ReportedOnce", "nixl_pull/prefill.py", FORGETS_THE_ID, "pass"),
         (
             "NoFailureWithoutFault",
             "nixl_pull/decode.py",
@@ -89,7 +90,7 @@ def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
         return next(row["verdict"] for row in results if row["property"] == "ReportedOnce")
 
     assert verdict() == "proved"
-    edit("nixl_pull/prefill.py", "s.holds[r].lease = None", "pass")
+    edit("nixl_pull/prefill.py", FORGETS_THE_ID, "pass")
     assert verdict() == "inconclusive"
 
 

@@ -36,6 +36,11 @@ class ContentMonitor:
     def _tag(self, owner: str | None) -> int:
         return owner_tag(self._prompts[owner]) if owner else self._free_tag
 
+    def observe_load(self, request_id: str | None, block: int) -> None:
+        """Tags miss a load whose source and target have both gone to the same other request."""
+        if request_id is None or self._owners[block] != request_id:
+            self._report("NoUseAfterFree", f"a load lands in a block that {request_id} has lost")
+
     def observe_forward(self, work: Work) -> None:
         name = work.request_id
         wrong = self._cache.read(work) != self._cache.expected(work)[:, : work.start]

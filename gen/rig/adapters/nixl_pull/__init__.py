@@ -45,7 +45,7 @@ class NixlPull(PrefillDecode):
     }
 
     def open_network(self) -> NixlNetwork:
-        return NixlNetwork(self, self.clock, self.journal, self._request_in)
+        return NixlNetwork(self, self.clock, self.journal, self._reader_of, self._on_load)
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         shared = not self.network.names_remote_request
@@ -54,10 +54,24 @@ class NixlPull(PrefillDecode):
         )
         return self.add_engine(name, replace(settings, shares_request_ids=shared, worker=worker))
 
-    def _request_in(self, descriptor: int) -> str | None:
+    def _block(self, descriptor: int) -> int:
         """A descriptor's number is its region's times the number of blocks, plus its block's."""
-        owner = self.decode.block_owners.get(descriptor % len(self.decode.worker.cache.tensors[0]))
-        return next((n for n in self.router.routes if self.decode.request_id(n) == owner), None)
+        return descriptor % len(self.decode.worker.cache.tensors[0])
+
+    def _on_load(self, name: str | None, descriptor: int) -> None:
+        request_id = name and self.decode.request_id(name)
+        self.decode.contents.observe_load(request_id, self._block(descriptor))
+
+    def _reader_of(self, release: bytes, descriptor: int) -> str | None:
+        """A read's release names P's request. Between its readers, the target block decides."""
+        owner = self.decode.block_owners.get(self._block(descriptor))
+        readers = [
+            name
+            for name, route in self.router.routes.items()
+            if self.prefill.request_id(route.source).encode() in release
+        ]
+        owning = (name for name in self.router.routes if self.decode.request_id(name) == owner)
+        return readers[0] if len(readers) == 1 else next(owning, None)
 
 
 CLUSTER = NixlPull

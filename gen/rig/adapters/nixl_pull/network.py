@@ -41,6 +41,7 @@ class _Read:
     handle: Any
     notifies: bool
     request: str | None
+    descriptor: int  # the first on the reader
     state: str = "PROC"
 
 
@@ -60,8 +61,8 @@ class _Agent:
         self, operation: str, side: Any, descs: Any, *args: Any, **kw: Any
     ) -> Any:
         handle = self.real.make_prepped_xfer(operation, side, descs, *args, **kw)
-        request = self._network.request_in(int(descs[0]))
-        self._prepared[id(handle)] = _Read(self, handle, bool(kw.get("notif_msg")), request)
+        request = self._network.reader_of(kw.get("notif_msg", b""), int(descs[0]))
+        self._prepared[id(handle)] = _Read(self, handle, "notif_msg" in kw, request, int(descs[0]))
         return handle
 
     def transfer(self, handle: Any) -> str:
@@ -96,10 +97,11 @@ class NixlNetwork:
         stack: contextlib.ExitStack,
         clock: Clock,
         journal: Journal,
-        request_in: Callable[[int], str | None],
+        reader_of: Callable[[bytes, int], str | None],
+        on_load: Callable[[str | None, int], None],
     ) -> None:
         self.journal, self._clock, self._stack = journal, clock, stack
-        self.request_in = request_in  # the request that one of the reader's descriptors is for
+        self.reader_of, self._on_load = reader_of, on_load
         self.handshakes_done = 0
         self._agents: list[_Agent] = []
         self._reads: list[_Read] = []
@@ -174,6 +176,7 @@ class NixlNetwork:
     def move_bytes(self, request: str | None = None) -> None:
         """Let the reads that are posted for a request, or for all, happen now."""
         for read in self._take(request):
+            self._on_load(read.request, read.descriptor)
             read.agent.real.transfer(read.handle)
             self.pump(int(read.notifies), read)
             read.state = "DONE"
