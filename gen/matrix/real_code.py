@@ -19,16 +19,7 @@ class Tested:
     status: int  # pytest's, or minus the signal that killed it
     records: list[Record]
     log: Path
-
-    @property
-    def is_complete(self) -> bool:
-        # Python also exits with 1 when pytest cannot start, or dies of an exception.
-        if self.status == SOME_FAILED:
-            return any(
-                each.outcome not in (Outcome.PASSES, Outcome.NOT_APPLICABLE)
-                for each in self.records
-            )
-        return self.status in (ALL_PASSED, NONE_COLLECTED)
+    is_complete: bool  # pytest neither gave up nor died
 
 
 def run_tests(
@@ -48,8 +39,11 @@ def run_tests(
             raise RunError("cannot make a network namespace; see docs/matrix.md", log)
         command = loopback.isolated(python, command)
     status = processes.run("pytest", command, log, variables=_variables(python))
-    rows = map(json.loads, records.read_text().splitlines())
-    return Tested(status, [Record(**r | {"outcome": Outcome(r["outcome"])}) for r in rows], log)
+    rows = [json.loads(line) for line in records.read_text().splitlines()]
+    # The status alone could come from a library that called exit().
+    is_complete = status in (ALL_PASSED, SOME_FAILED, NONE_COLLECTED) and rows[-1:] == [None]
+    tests = [Record(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
+    return Tested(status, tests, log, is_complete)
 
 
 def _variables(python: Path) -> dict[str, str]:

@@ -27,9 +27,17 @@ def pytest_runtest_makereport(
         error = call.excinfo.value if call.excinfo else None
         outcome, detail = _judge(report, error, is_finding=mark is not None)
         record = Record(item.nodeid, mark.args[0] if mark else None, outcome, detail)
-        with item.config.getoption("--kv-record").open("a") as records:
-            print(json.dumps(dataclasses.asdict(record)), file=records)
+        _write(item.config, dataclasses.asdict(record))
     return report
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    _write(session.config, None)  # marks the end
+
+
+def _write(config: pytest.Config, row: object) -> None:
+    with config.getoption("--kv-record").open("a") as records:
+        print(json.dumps(row), file=records)
 
 
 def _judge(

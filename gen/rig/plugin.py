@@ -72,7 +72,8 @@ class _Hooks:
             raise pytest.UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
         if not (version := releases.installed(connector.distribution)):
             missing = f"{name} needs {connector.distribution}, which is not installed"
-            if wanted or config.getoption("--kv-strict"):
+            is_only_one = chosen and known[chosen].connectors == [connector]
+            if wanted or is_only_one or config.getoption("--kv-strict"):
                 raise pytest.UsageError(f"{missing}: `python -m gen.matrix` installs it")
             self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
             return None

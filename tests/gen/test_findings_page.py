@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+
+from gen.__main__ import main
+from gen.findings_page import render_page
+from model import loader, story, traces
+from model.catalogue import Finding, read_findings
+from model.errors import UsageError
+
+TRACES = loader.spec_folder() / "traces"
+PAGE = Path("docs/findings.md")
+
+
+def test_each_finding_has_its_own_trace_and_link():
+    sections = render_page(TRACES).split("\n### ")[1:]
+    by_name = dict(section.split("\n", 1) for section in sections)
+    findings = read_findings(loader.spec_folder())
+    assert by_name.keys() == {finding.name for finding in findings}
+    for finding in findings:
+        trace = traces.read(TRACES / f"{finding.name}{traces.SUFFIX}")
+        assert story.tell(trace) in by_name[finding.name]
+        assert (f"<{finding.upstream}>" in by_name[finding.name]) == bool(finding.upstream)
+
+
+def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
+    finding = Finding(
+        name="bug",
+        spec="nixl-pull",
+        status="fixed",
+        summary="A bug.",
+        release="0.11.0",
+        breaks={"RightKV": "worker", "ReportedOnce": "worker", "NoCrash": "worker"},
+        releases={"0.11.0": ["RightKV", "ReportedOnce"], "0.11.1": ["NoCrash"]},
+        not_applicable={"0.9.0.1": "this | that", "0.9.1": "this | that"},
+        variant=[
+            {"name": "draft", "summary": "Half.", "set": {}, "breaks": ["RightKV", "NoCrash"]}
+        ],
+    )
+    monkeypatch.setattr("gen.findings_page.read_findings", lambda _: [finding])
+    assert set(render_page(TRACES).splitlines()) >= {
+        "- Status: fixed; shown in the model only.",
+        r"| 0.9.0.1, 0.9.1 | not applicable: this \| that |",
+        "| 0.11.0 | breaks `RightKV`, `ReportedOnce` |",
+        "| 0.11.1 | breaks `NoCrash` |",
+        "| 0.12.0, 0.13.0, 0.35.0 | passes |",
+        "| draft | Half. | Cures `ReportedOnce`. Still breaks `RightKV`. Newly breaks `NoCrash`. |",
+    }
+
+
+def test_the_page_goes_with_the_default_folder_only(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["--out", "elsewhere"]) == main(["--out", "elsewhere", "--check"]) == 0
+    assert not PAGE.exists()
+    assert main([]) == main(["--check"]) == 0
+    PAGE.write_text(PAGE.read_text() + "more\n")
+    assert main(["--check"]) == 1
+    assert capsys.readouterr().err == "docs/findings.md is stale: run `python -m gen`\n"
+
+
+def test_a_users_own_page_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    PAGE.parent.mkdir()
+    PAGE.write_text("mine")
+    with pytest.raises(UsageError, match=r"findings\.md was not generated"):
+        main([])
+    assert PAGE.read_text() == "mine"

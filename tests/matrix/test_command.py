@@ -1,0 +1,214 @@
+"""The command with the real pytest and plugin, on a catalogue, tests and a model written here."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gen.matrix import modelled
+from gen.matrix.__main__ import main
+from gen.matrix.errors import RunError
+from gen.matrix.processes import CHECKOUT, Processes
+from gen.rig.releases import Connector, Release, Table
+from model.catalogue import Finding
+from model.errors import UsageError
+
+FINDING = Finding(
+    name="bug",
+    spec="nixl-pull",
+    status="fixed",
+    summary="",
+    breaks={"NoCrash": "worker"},
+    releases={"0.11.0": ["NoCrash"]},
+    not_applicable={"0.9.1": "it has no worker"},
+)
+TESTS = """
+import os, time, pytest
+from gen.rig.errors import RigError
+from gen.rig.journal import PropertyViolation, Violation
+
+pytestmark = pytest.mark.connector("nixl-pull")
+
+def crash(component="worker"):
+    raise PropertyViolation([Violation("NoCrash", component, 1, "boom")], [])
+
+@pytest.mark.finding(
+    "bug",
+    releases={{"0.11.0": ["NoCrash"]}},
+    not_applicable={{"0.9.1": "it has no worker"}},
+    breaks={{"NoCrash": ("worker", 1)}},
+)
+def test_bug(request):
+    if request.config.getoption("--kv-release") == "0.11.0":
+        {buggy}
+    else:
+        {fixed}
+"""
+ADAPTER_TESTS = """
+import pytest
+
+@pytest.mark.connector("nixl-pull")
+def test_adapter():
+    {adapter}
+"""
+
+
+@pytest.fixture
+def matrix(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
+    monkeypatch.setattr("gen.matrix.processes.CHECKOUT", tmp_path)
+    monkeypatch.setattr("gen.matrix.runner.Environments.check_can_build", lambda *_: None)
+    monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda *_: Path(sys.executable))
+    monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [FINDING])
+    monkeypatch.setattr("gen.matrix.modelled.disagreements", lambda *_: [])
+
+    def run(releases, *arguments, buggy="crash()", fixed="pass", adapter="pass"):
+        (tmp_path / "pytest.ini").touch()
+        for folder, text in [("generated", TESTS), ("releases", ADAPTER_TESTS)]:
+            (tmp_path / "tests" / folder).mkdir(parents=True, exist_ok=True)
+            source = text.format(buggy=buggy, fixed=fixed, adapter=adapter)
+            (tmp_path / "tests" / folder / f"test_{folder}.py").write_text(source)
+        status = main([*(f"--release={each}" for each in releases.split()), *arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def outcomes(output):
+    document = json.loads(output)
+    return [row["outcome"] for row in document["results"]], [
+        f"{row['outcome']}: {row['message']}" for row in document["problems"]
+    ]
+
+
+def test_it_prints_findings_against_releases(matrix, tmp_path):
+    status, output, _ = matrix("0.12.0 0.11.0 0.9.1")
+    assert status == 0
+    assert output.splitlines()[:3] == [
+        "nixl-pull  0.9.1  0.11.0      0.12.0",
+        "bug        n/a    reproduced  passes",
+        "  n/a: bug on 0.9.1: it has no worker",
+    ]
+    assert not list(tmp_path.rglob("*.log"))
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "cells", "problem"),
+    [
+        ({"buggy": "pass"}, 1, ["disagrees", "passes"], "it passed"),
+        ({"buggy": "crash('scheduler')"}, 1, ["disagrees", "passes"], "in the scheduler"),
+        ({"fixed": "crash()"}, 1, ["reproduced", "disagrees"], "NoCrash is broken"),
+        ({"fixed": "pytest.skip()"}, 1, ["reproduced", "disagrees"], 'catalogue says "passes"'),
+        ({"adapter": "assert 1 == 2"}, 1, ["reproduced", "passes"], "test_adapter: Assertion"),
+        ({"buggy": "raise RigError('no server')"}, 3, ["error", "passes"], "RigError: no server"),
+        ({"fixed": "1 / 0"}, 3, ["reproduced", "error"], "ZeroDivisionError"),
+        ({"fixed": "os.kill(os.getpid(), 9)"}, 3, ["reproduced", "error"], "signal 9"),
+        ({"fixed": "os._exit(0)"}, 3, ["reproduced", "error"], "pytest ended early"),
+        ({"fixed": "os._exit(1)"}, 3, ["reproduced", "error"], "pytest ended early"),
+        ({"adapter": "("}, 3, ["error", "error"], "status 2"),
+    ],
+)
+def test_what_goes_wrong_is_told_apart(matrix, change, status, cells, problem):
+    actual, output, errors = matrix("0.11.0 0.12.0", "--json", **change)
+    shown, problems = outcomes(output)
+    assert (actual, shown) == (status, cells)
+    assert problems and all(problem in each for each in problems)
+    assert ("test session starts" in errors or "short test summary" in errors) == (status == 3)
+
+
+def test_a_hung_pytest_is_an_error(matrix):
+    status, output, _ = matrix("0.11.0", "--json", "--timeout=1", buggy="time.sleep(600)")
+    assert (status, *outcomes(output)) == (3, ["error"], ["error: pytest did not end within 1 s"])
+
+
+def test_a_failed_install_is_an_error_with_its_log(matrix, monkeypatch):
+    def fail(_, recipe, log):
+        log.write_text("no such wheel\n")
+        raise RunError("installing failed", log)
+
+    monkeypatch.setattr("gen.matrix.runner.Environments.python", fail)
+    for mode in ("--json", "--build"):
+        status, _, errors = matrix("0.11.0", mode)
+        assert status == 3 and "no such wheel" in errors
+
+
+def test_one_release_exits_as_pytest_did(matrix):
+    status, output, _ = matrix("0.11.0", "--", "--runxfail")
+    assert status == 1 and "NoCrash is broken in the worker" in output and "reproduced" in output
+    assert matrix("0.11.0", "--", "--nonsense")[0] == 4
+    assert matrix("0.11.0", "--", "-k", "nothing")[0] == 5
+
+
+def test_arguments_may_leave_findings_out_but_not_all_tests(matrix):
+    status, output, _ = matrix("0.11.0", "--json", "--", "tests/releases")
+    assert (status, *outcomes(output)) == (0, ["not run"], [])
+    status, output, _ = matrix("0.9.1 0.11.0", "--json", "--", "-k", "test_bug")
+    assert (status, outcomes(output)[1]) == (1, ["disagrees: no test ran"])
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [({"name": "other"}, "it has no test"), ({"releases": {}}, 'catalogue says "passes"')],
+)
+def test_tests_that_lag_behind_the_catalogue_disagree(matrix, monkeypatch, change, problem):
+    changed = FINDING.model_copy(update=change)
+    monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [changed])
+    status, output, _ = matrix("0.11.0")
+    assert status == 1 and problem in output
+
+
+def test_the_model_can_disagree_while_pytest_passes(matrix, monkeypatch):
+    monkeypatch.setattr("gen.matrix.modelled.disagreements", lambda *_: [("bug", "it holds")])
+    status, output, _ = matrix("0.11.0", "--json")
+    assert (status, *outcomes(output)) == (1, ["disagrees"], ["disagrees: bug: it holds"])
+
+
+def test_the_models_answer_is_read_from_the_real_checker(tmp_path):
+    spec = tmp_path / "flag.py"
+    spec.write_text(
+        "from model import Record, action, invariant, release\n"
+        "release('1')\n"
+        "class State(Record):\n    up: bool = False\n"
+        "@action\ndef flip(s: State) -> None:\n    s.up = not s.up\n"
+        "@invariant\ndef Down(s: State) -> bool:\n    return not s.up\n"
+        "@invariant\ndef Either(s: State) -> bool:\n    return s.up or not s.up\n"
+    )
+    (tmp_path / "findings.toml").write_text(
+        'format_version = 1\n[[finding]]\nname = "gone"\nspec = "flag"\nstatus = "open"\n'
+        'summary = ""\nbreaks = { Either = "flag" }\n'
+    )
+    assert set(modelled.disagreements(Processes(300), str(spec), "1", tmp_path / "a")) == {
+        (None, f"the model of {spec} breaks Down in a new way"),
+        ("gone", "the model does not break Either"),
+    }
+    with pytest.raises(RunError, match="failed with status 2"):
+        modelled.disagreements(Processes(300), str(spec), "2", tmp_path / "b")
+
+
+def test_a_missing_system_package_is_named(monkeypatch, capsys):
+    libraries = {"libc.so.6": "libc6", "libabsent.so.1": "libabsent1"}
+    connector = Connector("c", "c", libraries=libraries, loopback_only=True)
+    table = Table([], [], [], [], {}, {"r": Release("r", [connector], {})})
+    monkeypatch.setattr("gen.matrix.__main__.table", lambda: table)
+    monkeypatch.setenv("PATH", "")
+    assert main(["--missing-packages"]) == 0
+    assert capsys.readouterr().out == "libabsent1\nutil-linux\n"
+    with pytest.raises(UsageError, match="apt-get install libabsent1 util-linux`"):
+        main([])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--release", "0.1"], r"unknown release '0\.1'; choose from: 0\.9\.0\.1"),
+        (["--build", "--", "-x"], "no arguments for pytest"),
+        (["--release", "0.12.0"], "cannot write to"),
+    ],
+)
+def test_bad_input_gets_one_message(tmp_path, monkeypatch, arguments, message):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    with pytest.raises(UsageError, match=message):
+        main(arguments)
