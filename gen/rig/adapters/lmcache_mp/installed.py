@@ -1,0 +1,63 @@
+"""What differs between LMCache's releases, told by the API that the installed one has."""
+
+import contextlib
+import importlib
+import importlib.util
+from typing import Any
+from unittest import mock
+
+import torch
+
+from gen.rig.adapters.seams import rebind
+
+_ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
+
+
+def drives_cpu_transfers() -> bool:
+    """Whether the server can copy to and from a CPU engine's blocks, as it does on a GPU."""
+    return importlib.util.find_spec("lmcache.v1.multiprocess.transfer_mode") is not None
+
+
+def client_class() -> Any:
+    has_transports = importlib.util.find_spec("lmcache.v1.multiprocess.transport")
+    module = "transport.zmq_impl.mq" if has_transports else "mq"
+    return importlib.import_module(f"lmcache.v1.multiprocess.{module}").MessageQueueClient
+
+
+def connector_class() -> Any:
+    """LMCache's own where it runs on a CPU, else the one built into vLLM."""
+    if drives_cpu_transfers():
+        own = importlib.import_module("lmcache.integration.vllm.lmcache_mp_connector")
+        return own.LMCacheMPConnector
+    path = "vllm.distributed.kv_transfer.kv_connector.v1.lmcache_mp_connector"
+    return importlib.import_module(path).LMCacheMPConnectorUpstream
+
+
+def server_options() -> list[str]:
+    return [] if drives_cpu_transfers() else ["--transfer-mode=non_gpu"]
+
+
+def connector_options() -> dict[str, str]:
+    return {"lmcache.mp.mp_transfer_mode": "lmcache_driven"} if drives_cpu_transfers() else {}
+
+
+def patch(stack: contextlib.ExitStack) -> None:
+    if drives_cpu_transfers():
+        return
+    # vLLM's class records a CUDA event for each transfer, which a CPU transfer never looks at.
+    for name in ("Event", "current_stream", "stream"):
+        stack.enter_context(mock.patch.object(torch.cuda, name))
+    adapter = importlib.import_module(_ADAPTERS).LMCacheMPWorkerAdapter
+    register = adapter.register_kv_caches
+
+    def register_split(self: Any, tensors: dict[str, Any]) -> None:
+        """It wants K and V apart. It copies whole blocks, so any split of their memory will do."""
+        register(self, {name: _split(tensor) for name, tensor in tensors.items()})
+
+    stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_split))
+    rebind(stack, _ADAPTERS, "vllm_layout_hints", lambda: {"kv_layout": "HND"})
+
+
+def _split(tensor: Any) -> Any:
+    blocks, heads, slots, _ = tensor.shape
+    return tensor.view(blocks, 2, heads, slots, -1)
