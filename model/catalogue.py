@@ -47,7 +47,9 @@ class Finding(pydantic.BaseModel):
     variant: list[Variant] = []
 
     def breaks_on(self, release: str | None) -> list[str]:
-        return self.releases.get(release, []) if release and self.releases else list(self.breaks)
+        """A release's list may also have what another finding breaks in every test there."""
+        listed = self.releases.get(release, []) if release and self.releases else self.breaks
+        return [prop for prop in listed if prop in self.breaks]
 
     def is_exposed_by(self, values: Settings) -> bool:
         is_fixed = bool(self.fix) and self.fix.items() <= values.items()
