@@ -7,8 +7,8 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.utils import allocate_kv_cache
@@ -19,14 +19,22 @@ from gen.rig.model import KVCache, Work
 
 
 class Worker(BaseWorker):
+    # An engine core asks for its layers in one of these two ways.
+
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
-        spec = AttentionSpec(
-            block_size=self.block_size,
-            num_kv_heads=model.HEADS,
-            head_size=model.HEAD_SIZE,
-            dtype=torch.float32,
-        )
+        spec = kv_cache_interface.AttentionSpec(**self._layer_shape())
         return {layer: FullAttentionManager.layer_config(spec) for layer in LAYERS}
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        return dict.fromkeys(LAYERS, kv_cache_interface.FullAttentionSpec(**self._layer_shape()))
+
+    def _layer_shape(self) -> dict[str, Any]:
+        return {
+            "block_size": self.block_size,
+            "num_kv_heads": model.HEADS,
+            "head_size": model.HEAD_SIZE,
+            "dtype": torch.float32,
+        }
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
         return ["LBHNC"]
@@ -54,7 +62,8 @@ class Worker(BaseWorker):
             self._glue.pre_forward(scheduled)
             self.launch(batch)
             self._glue.finish_forward()
-            take_transfer_results = self._glue.transfer_results_taker()
+            polls = hasattr(self._glue, "transfer_results_taker")
+            take_transfer_results = self._glue.transfer_results_taker() if polls else None
             output = ModelRunnerOutput(
                 req_ids=[work.request_id for work in batch],
                 sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
