@@ -58,6 +58,15 @@ def patch(stack: contextlib.ExitStack) -> None:
     rebind(stack, _ADAPTERS, "vllm_layout_hints", lambda: {"kv_layout": "HND"})
 
 
+def disconnect(scheduler_half: Any) -> None:
+    """vLLM's class never closes this connection, which would outlive its server."""
+    adapter = scheduler_half.scheduler_adapter
+    if not hasattr(adapter, "shutdown"):
+        if adapter._heartbeat:
+            adapter._heartbeat.stop()
+        adapter.mq_client.close()
+
+
 def _split(tensor: Any) -> Any:
     blocks, heads, slots, _ = tensor.shape
     return tensor.view(blocks, 2, heads, slots, -1)

@@ -26,6 +26,8 @@ _LOG_LINES = 40
 
 @dataclass(frozen=True)
 class Status:
+    chunks: int
+    unfinished_writes: int
     locked_chunks: int  # however many readers each has
     prefetch_jobs: int
     sessions: int
@@ -34,6 +36,7 @@ class Status:
 class Server(contextlib.ExitStack):
     def __init__(self, chunk_tokens: int, lock_ttl_seconds: int, options: Sequence[str]) -> None:
         super().__init__()
+        self.lock_ttl_seconds = lock_ttl_seconds
         self.port = self.http_port = free_port()
         while self.http_port == self.port:
             self.http_port = free_port()
@@ -113,7 +116,13 @@ class Server(contextlib.ExitStack):
             connection.close()
         try:
             report = json.loads(answer)
-            locked = report["storage_manager"]["l1_manager"]["read_locked_count"]
-            return Status(locked, report["active_prefetch_jobs"], report["active_sessions"])
+            memory = report["storage_manager"]["l1_manager"]
+            return Status(
+                chunks=memory["total_object_count"],
+                unfinished_writes=memory["write_locked_count"],
+                locked_chunks=memory["read_locked_count"],
+                prefetch_jobs=report["active_prefetch_jobs"],
+                sessions=report["active_sessions"],
+            )
         except (KeyError, TypeError, ValueError) as error:
             self.fail(f"has a status that the rig cannot read ({error!r})")

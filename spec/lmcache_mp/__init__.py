@@ -1,0 +1,31 @@
+"""LMCacheMPConnector: one engine looks prompts up in LMCache's MP server, loads and stores them."""
+
+from model import release, scenario
+from spec.lmcache_mp import properties
+from spec.lmcache_mp.state import State
+from spec.vllm_releases import VLLM
+
+__all__ = ["State", "properties"]
+
+# Neither class opts in to polling, and vLLM 0.33.0's scheduler is 0.35.0's in all else.
+_VLLM = VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False}
+
+release(
+    "0.35.0",  # vLLM's built-in class, with lmcache 0.4.6
+    **_VLLM,
+    BLOCKING_LOOKUP=True,
+    BLOCKING_TRANSFERS=True,
+    FINISH_DROPS_LOOKUP=False,
+    REPORTS_FAILED_LOADS=False,
+    FREE_FOLLOWS_SESSION=False,
+)
+release("lmcache-0.5.7.post1", **_VLLM)  # LMCache's own class, with vLLM 0.33.0
+
+scenario("one-block", "two requests compete for one block")
+scenario("shared-prompt", "three requests have two blocks, and two one prompt", RETRIES=1, BLOCKS=2)
+scenario(
+    "recompute",
+    "a lock may expire, and the load that then fails is recomputed",
+    FAILURE_POLICY="recompute",
+    LOADS_BEFORE_EXPIRY=False,
+)

@@ -1,0 +1,53 @@
+"""The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
+
+from model import assumption, param
+
+ABORTS = param("ABORTS", True, meaning="clients may leave")
+FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
+# Every release has this table, and every request stays in it. Left on, it would be the shortest
+# way to break CleanAtRest in each run, and hide all the others.
+SENT_IDS = param("SENT_IDS", False, meaning="the model includes the worker's _returned_finished")
+
+BLOCKING_LOOKUP = param(
+    "BLOCKING_LOOKUP", False, meaning="get_num_new_matched_tokens waits for the server's replies"
+)
+BLOCKING_TRANSFERS = param(
+    "BLOCKING_TRANSFERS", False, meaning="DataTransferContext copies before it returns"
+)
+FINISH_DROPS_LOOKUP = param(
+    "FINISH_DROPS_LOOKUP", True, meaning="request_finished calls cleanup_lookup_result"
+)
+REPORTS_FAILED_LOADS = param(
+    "REPORTS_FAILED_LOADS", True, meaning="get_finished marks a failed retrieve's blocks invalid"
+)
+FREE_FOLLOWS_SESSION = param(
+    "FREE_FOLLOWS_SESSION",
+    True,
+    meaning="the server's free_lookup_locks collects the job, and unlocks only what it found",
+)
+
+# Proposals, which no release has.
+FINISH_FREES_LOCKS = param(
+    "FINISH_FREES_LOCKS",
+    "never",
+    ("never", "known-hit", "whole-prompt", "any-state"),
+    "request_finished frees a PREFETCHING request's known hit or whole prompt, or any request's hit",
+)
+LOAD_REPLACES_SENT = param(
+    "LOAD_REPLACES_SENT",
+    False,
+    meaning="a request that finishes before its load is reported is not reported as sent",
+)
+
+NO_ABORT_BEFORE_ANSWER = assumption(
+    "NO_ABORT_BEFORE_ANSWER", "no client leaves while the scheduler awaits its lookup's answer"
+)
+NO_ABORT_AFTER_ANSWER = assumption(
+    "NO_ABORT_AFTER_ANSWER", "no client leaves between its lookup's answer and its allocation"
+)
+NO_ABORT_DURING_LOAD = assumption(
+    "NO_ABORT_DURING_LOAD", "no client leaves between the start of its load and the report"
+)
+LOADS_BEFORE_EXPIRY = assumption(
+    "LOADS_BEFORE_EXPIRY", "queues and steps never keep a load waiting for a read lock's whole TTL"
+)
