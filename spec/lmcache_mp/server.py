@@ -9,13 +9,9 @@ from spec.lmcache_mp.settings import BLOCKING_LOOKUP, BLOCKING_TRANSFERS, FREE_F
 from spec.lmcache_mp.state import Future, Kind, Lookup, Message, State
 from spec.sizes import NAMES, prompt_of
 
-
-def _tell(text: str, engine_waits: bool) -> None:
-    """What the engine blocks on belongs to its own line of the trace."""
-    if engine_waits:
-        say("engine", f"the server {text}")
-    else:
-        say("server", text)
+# What the engine blocks on is told in the engine's own line of a trace.
+_LOOKER, _LOOKS = ("engine", "the server ") if BLOCKING_LOOKUP else ("server", "")
+_COPIER, _COPIES = ("engine", "the server ") if BLOCKING_TRANSFERS else ("server", "")
 
 
 def send(connection: list[Message], kind: Kind, r: int) -> None:
@@ -61,9 +57,11 @@ def handle_worker_message(s: State) -> None:
 def lookup(s: State, r: int) -> None:
     """It leaves a job, which only a query removes."""
     chunk = s.server.chunks[prompt_of(r)]
-    does = f"read-locks {NAMES[r]}'s chunk" if chunk.is_stored else f"misses {NAMES[r]}"
-    _tell(does, BLOCKING_LOOKUP)
-    chunk.readers += int(chunk.is_stored)
+    if chunk.is_stored:
+        say(_LOOKER, f"{_LOOKS}read-locks {NAMES[r]}'s chunk")
+        chunk.readers += 1
+    else:
+        say(_LOOKER, f"{_LOOKS}misses {NAMES[r]}")
     s.server.jobs[r] = Lookup.HIT if chunk.is_stored else Lookup.MISS
     s.server.sessions[r] = Lookup.PENDING
 
@@ -94,12 +92,12 @@ def retrieve(s: State, r: int) -> None:
     chunk, block = s.server.chunks[prompt_of(r)], _begin_transfer(s, r)
     if chunk.readers:
         dangling = s.engine.requests[r].block != block
-        _tell(f"loads {NAMES[r]}" + " into the block that it lost" * dangling, BLOCKING_TRANSFERS)
+        say(_COPIER, f"{_COPIES}loads {NAMES[r]}" + " into the block that it lost" * dangling)
         s.history.use_after_free |= dangling
         s.engine.pool.blocks[block] = chunk.contents
         s.transfers[r].retrieve = Future.DONE
     else:
-        _tell(f"fails the load of {NAMES[r]}: its chunk is not locked", BLOCKING_TRANSFERS)
+        say(_COPIER, f"{_COPIES}fails the load of {NAMES[r]}: its chunk is not locked")
         s.transfers[r].retrieve = Future.FAILED
     _unlock(s, r)
 
@@ -108,8 +106,7 @@ def store(s: State, r: int) -> None:
     chunk, block = s.server.chunks[prompt_of(r)], _begin_transfer(s, r)
     if not chunk.is_stored:
         is_right = s.engine.pool.blocks[block].kv == prompt_of(r)
-        what = NAMES[r] if is_right else f"another request's KV under {NAMES[r]}'s key"
-        _tell(f"stores {what}", BLOCKING_TRANSFERS)
+        say(_COPIER, f"{_COPIES}stores " + "another request's KV as " * (not is_right) + NAMES[r])
         s.history.wrong_kv |= not is_right
         s.history.use_after_free |= s.engine.requests[r].block != block
         chunk.is_stored, chunk.contents = True, s.engine.pool.blocks[block]
