@@ -47,15 +47,15 @@ def _window(s: State, r: int) -> Window:
 
 
 @action(r=IDS)
-def client_submits(s: State, r: int) -> None:
+def router_submits(s: State, r: int) -> None:
     """Requests are alike, so they come in the order of their names."""
     require(_is_up(s) and s.submitted == r and not s.engine.in_forward_pass)
     if prompt_of(r) == r:
-        drive("client.submit", NAMES[r])
-        say("client", f"sends {NAMES[r]}")
+        drive("router.submit", NAMES[r])
+        say("router", f"sends {NAMES[r]}")
     else:
-        drive("client.submit", NAMES[r], prompt=NAMES[prompt_of(r)])
-        say("client", f"sends {NAMES[r]}, with the prompt of {NAMES[prompt_of(r)]}")
+        drive("router.submit", NAMES[r], prompt=NAMES[prompt_of(r)])
+        say("router", f"sends {NAMES[r]}, with the prompt of {NAMES[prompt_of(r)]}")
     s.submitted += 1
     scheduler.add_request(s, ENGINE, r)
 
@@ -70,8 +70,8 @@ def client_leaves(s: State, r: int) -> None:
     require(not (NO_ABORT_BEFORE_ANSWER and window is Window.BEFORE_ANSWER))
     require(not (NO_ABORT_AFTER_ANSWER and window is Window.AFTER_ANSWER) or is_harmless)
     require(not (NO_ABORT_DURING_LOAD and window is Window.DURING_LOAD))
-    drive("client.abort", NAMES[r])
-    say("client", f"aborts {NAMES[r]}" + " during the forward pass" * s.engine.in_forward_pass)
+    drive("router.abort", NAMES[r])
+    say("router", f"aborts {NAMES[r]}" + " during the forward pass" * s.engine.in_forward_pass)
     s.last_abort = Window.NONE if is_harmless else window
     engine_core.abort(s, ENGINE, r)
 

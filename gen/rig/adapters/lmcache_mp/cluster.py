@@ -8,9 +8,9 @@ from typing import Any
 
 from gen.rig.adapters import vllm_core
 from gen.rig.adapters.lmcache_mp import installed
-from gen.rig.adapters.lmcache_mp.client import Client
 from gen.rig.adapters.lmcache_mp.network import Network
 from gen.rig.adapters.lmcache_mp.peer import DEFAULT_TTL_SECONDS, SHORT_TTL_SECONDS, Peer
+from gen.rig.adapters.lmcache_mp.router import Router
 from gen.rig.adapters.lmcache_mp.server import Server
 from gen.rig.adapters.lmcache_mp.transfers import TransferMonitor
 from gen.rig.adapters.lmcache_mp.windows import WINDOWS
@@ -54,13 +54,13 @@ class LMCacheMP(Cluster):
         self.callback(installed.disconnect, self.engine.core.scheduler.connector)
         self.callback(self.network.close)
         self.network.observer = TransferMonitor(self.engine, process).observe
-        self.client = Client(self.engine)
-        self.server = Peer(process, self.network, self.engine, self.client)
+        self.router = Router(self.engine)
+        self.server = Peer(process, self.network, self.engine, self.router)
 
     @step
     def warm_up(self, name: str) -> None:
         """An earlier client sent this request's prompt, so the server has its chunk."""
-        self.client.submit(f"earlier-{name}", prompt=name)
+        self.router.submit(f"earlier-{name}", prompt=name)
         self.run_to_rest()
         for tensor in self.engine.worker.cache.tensors:
             tensor[..., :-1] = 0  # Else what it left in the block could pass for a load.
@@ -81,7 +81,7 @@ class LMCacheMP(Cluster):
         self.server.process.check_alive()  # What follows a server's death is no finding.
 
     def submit_another_request(self) -> None:
-        self.client.submit(f"extra{next(self._serial)}")
+        self.router.submit(f"extra{next(self._serial)}")
 
     def check_world(self) -> None:
         """The server goes first: the journal keeps one leak, and the worker always has one."""

@@ -1,4 +1,4 @@
-"""The clients, and how far each request had come when its client left."""
+"""What is in front of the engine, and how far each request had come when its client left."""
 
 import enum
 from collections.abc import Callable
@@ -16,8 +16,8 @@ class Phase(enum.Enum):
     DURING_LOAD = enum.auto()
 
 
-class Client:
-    name = "client"
+class Router:
+    name = "router"
 
     def __init__(self, engine: Engine) -> None:
         self.journal, self._engine = engine.journal, engine
