@@ -31,7 +31,7 @@ FINISH_FREES_LOCKS = param(
     "FINISH_FREES_LOCKS",
     "never",
     ("never", "known-hit", "whole-prompt", "any-state"),
-    "request_finished frees a PREFETCHING request's known hit or whole prompt, or any request's hit",
+    "request_finished frees a PREFETCHING request's known hit or whole prompt, or any hit",
 )
 LOAD_REPLACES_SENT = param(
     "LOAD_REPLACES_SENT",

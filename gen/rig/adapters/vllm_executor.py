@@ -15,6 +15,7 @@ from vllm.v1.worker.utils import allocate_kv_cache
 
 from gen.rig import model
 from gen.rig.adapters.executor import LAYERS, BaseWorker
+from gen.rig.adapters.seams import call_with_known
 from gen.rig.model import KVCache, Work
 
 
@@ -64,8 +65,10 @@ class Worker(BaseWorker):
             self._glue.finish_forward()
             polls = hasattr(self._glue, "transfer_results_taker")
             take_transfer_results = self._glue.transfer_results_taker() if polls else None
-            output = ModelRunnerOutput(
+            output = call_with_known(
+                ModelRunnerOutput,
                 req_ids=[work.request_id for work in batch],
+                req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
                 sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
                 kv_connector_output=self._glue.post_forward(scheduled.finished_req_ids),
             )

@@ -1,9 +1,7 @@
 """One engine, its clients and a server of its own."""
 
 import itertools
-import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from gen.rig.adapters import vllm_core
@@ -50,7 +48,7 @@ class LMCacheMP(Cluster):
         try:
             self.engine = self.add_engine("engine", vllm_core.EngineSettings(transfer, blocks))
         finally:
-            _unlink_shared_memory()
+            installed.unlink_shared_memory()
         self.callback(installed.disconnect, self.engine.core.scheduler.connector)
         self.callback(self.network.close)
         self.network.observer = TransferMonitor(self.engine, process).observe
@@ -97,9 +95,3 @@ class LMCacheMP(Cluster):
         held = {"read-locked chunks": status.locked_chunks, "prefetch jobs": status.prefetch_jobs}
         detail = ", ".join(f"{what}: {count}" for what, count in held.items() if count)
         return [("server", f"its status still has {detail}")] if detail else []
-
-
-def _unlink_shared_memory() -> None:
-    """Both processes have mapped the KV cache by now, so no way of ending can leave its file."""
-    for path in Path("/dev/shm").glob(f"lmcache_kv_{os.getpid()}_*"):
-        path.unlink()

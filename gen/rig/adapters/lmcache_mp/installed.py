@@ -3,6 +3,8 @@
 import contextlib
 import importlib
 import importlib.util
+import os
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -56,6 +58,28 @@ def patch(stack: contextlib.ExitStack) -> None:
 
     stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_split))
     rebind(stack, _ADAPTERS, "vllm_layout_hints", lambda: {"kv_layout": "HND"})
+
+
+def unlink_shared_memory() -> None:
+    """Once both processes have mapped the KV cache, so that no way of ending leaves its file."""
+    if drives_cpu_transfers():
+        posix_shm = importlib.import_module("lmcache.v1.multiprocess.posix_shm")
+        for path in Path("/dev/shm").glob(f"lmcache_kv_{os.getpid()}_*"):
+            posix_shm.shm_unlink(path.name)
+
+
+def hit_tokens(connector: Any, tracker: Any) -> int:
+    if hasattr(tracker, "num_lmcache_hit_tokens"):
+        return int(tracker.num_lmcache_hit_tokens)
+    return int(tracker.num_lmcache_hit_blocks * connector.vllm_block_size)
+
+
+def free_lookup_locks(connector: Any, tracker: Any, tokens: int) -> None:
+    is_packed = hasattr(tracker, "packed_token_ids")
+    prompt = tracker.packed_token_ids() if is_packed else list(tracker.all_token_ids)
+    connector.scheduler_adapter.free_lookup_locks(
+        prompt, 0, tokens, tracker.request_id, tracker.cache_salt
+    )
 
 
 def disconnect(scheduler_half: Any) -> None:

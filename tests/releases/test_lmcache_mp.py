@@ -1,0 +1,261 @@
+"""LMCache on real code: the fixes, agreement with the model, and a server that fails."""
+
+import importlib
+import json
+import os
+import random
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gen.rig.errors import RigError, WindowMissed
+from gen.rig.journal import JUDGED_AT_REST, PropertyViolation
+from model import loader, reference
+from model.records import decode
+from tests.generated import test_lmcache_mp as generated
+
+OWN, BUILT_IN = "lmcache-0.5.7.post1", "0.35.0"
+WALKS = int(os.environ.get("KVSPEC_WALKS", "2"))
+
+pytestmark = pytest.mark.connector("lmcache-mp")
+
+
+def only_on(release):
+    return pytest.mark.connector("lmcache-mp", releases=[release])
+
+
+def adapter(module):
+    """Not at the top of the file: LMCache may be missing, and the rig must import it first."""
+    return importlib.import_module(f"gen.rig.adapters.lmcache_mp.{module}")
+
+
+def apply(cluster, *names):
+    fixes = adapter("fixes")
+    cluster.connector_class = fixes.combined(*(getattr(fixes, name) for name in names))
+
+
+def broken(test, cluster):
+    with pytest.raises(PropertyViolation) as caught:
+        test(cluster)
+    return {each.property: each for each in caught.value.violations}
+
+
+def perform(cluster, step, arguments, keywords):
+    target = cluster
+    for name in step.split("."):
+        target = getattr(target, name)
+    target(*arguments, **keywords)
+
+
+def replay(trace_id):
+    """A variant's trace has no generated test, since no release behaves like it."""
+    trace = json.loads((loader.spec_folder() / "traces" / f"{trace_id}.itf.json").read_text())
+
+    def test(cluster):
+        for state in trace["states"]:
+            for call in state["#meta"].get("calls", []):
+                perform(cluster, call["step"], call.get("arguments", []), call.get("keywords", {}))
+        cluster.settle()
+
+    return test
+
+
+# The fixes. Every test that ends at rest also needs the one for sent-ids-kept-for-ever.
+
+
+def test_the_proposed_fix_unlocks_and_leaves_only_the_sent_ids(cluster):
+    apply(cluster, "FreesKnownHit")
+    (violation,) = broken(generated.test_lookup_locks_leak, cluster).values()
+    assert violation.component == "engine worker"
+    assert "_returned_finished" in violation.detail
+    assert cluster.server.process.status.locked_chunks == 0
+
+
+def test_the_locks_leak_without_the_proposed_fix(cluster):
+    apply(cluster, "ForgetsSentIds")
+    violation = broken(generated.test_lookup_locks_leak, cluster)["CleanAtRest"]
+    assert violation.detail == "its status still has read-locked chunks: 1"
+
+
+@pytest.mark.parametrize(
+    ("fix", "test"),
+    [
+        ("FreesKnownHit", "lookup_locks_leak"),
+        pytest.param("FreesWholePrompt", "lookup_locks_leak", marks=only_on(OWN)),
+        pytest.param("FreesWholePrompt", "abort_before_lookup_answer", marks=only_on(OWN)),
+        pytest.param("LoadReplacesSent", "abort_during_load_reported_twice", marks=only_on(OWN)),
+        pytest.param(
+            "LoadReplacesSent", "abort_during_load_reported_twice_right_kv", marks=only_on(OWN)
+        ),
+        pytest.param("LoadReplacesSent", "failed_load_reported_twice", marks=only_on(OWN)),
+        pytest.param(
+            "LoadReplacesSent", "abort_as_load_ends_reported_twice", marks=only_on(BUILT_IN)
+        ),
+    ],
+)
+def test_the_generated_test_passes_with_its_fix(cluster, fix, test):
+    apply(cluster, fix, "ForgetsSentIds")
+    getattr(generated, f"test_{test}")(cluster)
+
+
+@only_on(OWN)
+def test_the_proposed_fix_leaves_an_abort_before_the_answer(cluster):
+    apply(cluster, "FreesKnownHit", "ForgetsSentIds")
+    violation = broken(generated.test_abort_before_lookup_answer, cluster)["CleanAtRest"]
+    assert violation.detail == "its status still has prefetch jobs: 1"
+
+
+@only_on(OWN)
+def test_freeing_in_any_state_fails_another_load(cluster):
+    apply(cluster, "FreesInAnyState", "ForgetsSentIds")
+    violations = broken(replay("lookup-locks-leak.free-in-any-state"), cluster)
+    assert violations.keys() == {"NoFailureWithoutFault", "ReportedOnce", "NoCrash"}
+
+
+@only_on(OWN)
+def test_that_load_succeeds_with_the_guard(cluster):
+    apply(cluster, "FreesKnownHit", "ForgetsSentIds")
+    replay("lookup-locks-leak.free-in-any-state")(cluster)
+
+
+def test_an_early_abort_is_in_no_window(cluster):
+    cluster.start()
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    for window in cluster.windows:
+        with pytest.raises(WindowMissed):
+            cluster.assert_window(window)
+
+
+# The model
+
+
+def model_view(spec, codes, names):
+    s = decode(spec.state, codes)
+    requests = dict(zip(names, s.engine.requests, strict=True))
+    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
+    view = {"broken": {each.name for each in safety if not reference.evaluate(spec, each, codes)}}
+    if s.history.crashed:
+        return view
+    messages = [each for each in [*s.from_scheduler, *s.from_worker] if each.kind.name != "NONE"]
+    return view | {
+        "holding": {name for name, request in requests.items() if request.block is not None},
+        "live": {name for name, request in requests.items() if request.is_live},
+        "in flight": sorted((each.kind.name, names[each.request]) for each in messages),
+        "chunks": sum(chunk.is_stored for chunk in s.server.chunks),
+        "locked": sum(chunk.readers > 0 for chunk in s.server.chunks),
+        "jobs": sum(job.name != "NONE" for job in s.server.jobs),
+        "sessions": sum(session.name != "NONE" for session in s.server.sessions),
+    }
+
+
+def real_view(cluster, names, earlier_sessions):
+    engine, status = cluster.engine, cluster.server.process.status
+    view = {"broken": set(cluster.journal.violations)}
+    if engine.is_dead:
+        return view
+    name_of = {engine.request_id(name): name for name in names}
+    known = engine.core.scheduler.requests
+    return view | {
+        "holding": {name_of[owner] for owner in engine.block_owners.values()},
+        "live": {name_of[each] for each in known if not known[each].is_finished()},
+        "in flight": sorted((m.kind, name_of[m.request_id]) for m in cluster.network.in_flight),
+        "chunks": status.chunks,
+        "locked": status.locked_chunks,
+        "jobs": status.prefetch_jobs,
+        "sessions": status.sessions - earlier_sessions,
+    }
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+@pytest.mark.parametrize("release", [pytest.param(r, marks=only_on(r)) for r in (OWN, BUILT_IN)])
+def test_model_and_code_agree(cluster, release, seed):
+    """Locks never expire here: real ones do so by themselves, in the middle of a long walk."""
+    source, chance, names = loader.find("lmcache-mp"), random.Random(seed), [*"abcd", "a2"]
+    declared = loader.load(source)
+    settings = {name: False for name in declared.parameters if name.startswith("NO_ABORT")}
+    settings |= {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 1 + seed % 2}
+    spec = loader.load(source, declared.releases[release] | settings)
+    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
+    weights["client_leaves"] /= 16
+    move, earlier_sessions = chance.choice(reference.initial_moves(spec)), None
+    while True:
+        for call in move.narration.calls:
+            perform(cluster, call.step, call.arguments, call.keywords)
+        if earlier_sessions is None:
+            earlier_sessions = cluster.server.process.status.sessions
+        real, steps = real_view(cluster, names, earlier_sessions), cluster.journal.steps
+        assert real == model_view(spec, move.state, names), "\n".join(steps)
+        options = [
+            each
+            for each in reference.moves(spec, move.state)
+            if each.state != move.state and each.action.name != "locks_expire"
+        ]
+        if not options:
+            break
+        (move,) = chance.choices(options, [weights[each.action.name] for each in options])
+    cluster.journal.violations.clear()
+
+
+# The server
+
+
+@pytest.fixture
+def leaves_nothing(vllm_is_loaded, monkeypatch):
+    server, ports = adapter("server"), []
+    free_port = server.free_port
+    monkeypatch.setattr(server, "free_port", lambda: ports.append(free_port()) or ports[-1])
+    children = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= children
+    assert not list(Path("/dev/shm").glob(f"lmcache_*_{os.getpid()}_*"))
+    assert ports
+    for port in ports:
+        with socket.create_server(("127.0.0.1", port)):  # which fails while anything listens
+            pass
+
+
+def test_a_server_that_cannot_start_is_a_rig_error(vllm_is_loaded, leaves_nothing, monkeypatch):
+    monkeypatch.setattr(adapter("installed"), "server_options", lambda: ["--no-such-option"])
+    log = r"(?s)exited with status 2.*unrecognized arguments: --no-such-option"
+    with pytest.raises(RigError, match=log), vllm_is_loaded() as cluster:
+        cluster.start()
+
+
+def test_a_server_that_is_too_slow_is_a_rig_error(vllm_is_loaded, leaves_nothing, monkeypatch):
+    monkeypatch.setattr(adapter("server"), "START_SECONDS", 0)
+    with pytest.raises(RigError, match="did not start in 0 s"), vllm_is_loaded() as cluster:
+        cluster.start()
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_a_server_that_dies_is_a_rig_error(vllm_is_loaded, leaves_nothing, steps):
+    log = r"(?s)exited with status -9.*Uvicorn running"
+    with pytest.raises(RigError, match=log), vllm_is_loaded() as cluster:
+        cluster.start()
+        cluster.warm_up("a")
+        cluster.router.submit("a")
+        for _ in range(steps):
+            cluster.server.handle("QUERY_PREFETCH_STATUS", "a")
+            cluster.engine.step()
+        cluster.server.process.process.kill()
+        cluster.settle()
+    assert not cluster.journal.violations
+
+
+def test_a_server_keeps_to_loopback(vllm_is_loaded, leaves_nothing):
+    with vllm_is_loaded() as cluster:
+        cluster.start()
+        cluster.warm_up("a")
+        server = psutil.Process(cluster.server.process.process.pid)
+        ends = [end for each in server.net_connections() for end in (each.laddr, each.raddr) if end]
+        assert {end.ip for end in ends} == {"127.0.0.1"}
+        assert server.environ()["LMCACHE_TRACK_USAGE"] == "false"
+
+
+def test_a_server_ends_when_its_parent_does(vllm_is_loaded, leaves_nothing):
+    with adapter("server").Server(32, 300, adapter("installed").server_options()) as server:
+        server.process.stdin.close()  # as the kernel does for a parent that is killed
+        server.process.wait(timeout=30)
