@@ -23,9 +23,3 @@ release("lmcache-0.5.7.post1", **_VLLM)  # LMCache's own class, with vLLM 0.33.0
 
 scenario("one-block", "two requests compete for one block")
 scenario("shared-prompt", "three requests have two blocks, and two one prompt", RETRIES=1, BLOCKS=2)
-scenario(
-    "recompute",
-    "a lock may expire, and the load that then fails is recomputed",
-    FAILURE_POLICY="recompute",
-    LOADS_BEFORE_EXPIRY=False,
-)

@@ -105,11 +105,6 @@ def TwoReadersLockOneChunk(s: State) -> bool:
 
 
 @sometimes
-def RecomputesFailedLoad(s: State) -> bool:
-    return any(request.failed_recving for request in s.engine.requests)
-
-
-@sometimes
 def StoreReopensSession(s: State) -> bool:
     return _is_at_rest(s) and any(session is not Lookup.NONE for session in s.server.sessions)
 

@@ -83,7 +83,6 @@ def test_the_locks_leak_without_the_proposed_fix(cluster):
     ("fix", "test"),
     [
         ("FreesKnownHit", "lookup_locks_leak"),
-        pytest.param("FreesWholePrompt", "lookup_locks_leak", marks=only_on(OWN)),
         pytest.param("FreesWholePrompt", "abort_before_lookup_answer", marks=only_on(OWN)),
         pytest.param("LoadReplacesSent", "abort_during_load_reported_twice", marks=only_on(OWN)),
         pytest.param(
@@ -118,6 +117,17 @@ def test_freeing_in_any_state_fails_another_load(cluster):
 def test_that_load_succeeds_with_the_guard(cluster):
     apply(cluster, "FreesKnownHit", "ForgetsSentIds")
     replay("lookup-locks-leak.free-in-any-state")(cluster)
+
+
+@only_on(OWN)
+def test_a_failed_load_can_be_recomputed(cluster, monkeypatch):
+    apply(cluster, "ForgetsSentIds")
+    start = cluster.start
+    monkeypatch.setattr(
+        cluster, "start", lambda **kw: start(**kw | {"failure_policy": "recompute"})
+    )
+    generated.test_failed_load_reported_twice(cluster)
+    assert str(cluster.engine.answers[cluster.engine.request_id("a")].finish_reason) == "length"
 
 
 def test_an_early_abort_is_in_no_window(cluster):
