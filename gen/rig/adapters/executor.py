@@ -12,8 +12,8 @@ from unittest import mock
 import torch
 from vllm.distributed import parallel_state
 from vllm.distributed.kv_transfer import kv_transfer_state
+from vllm.v1 import kv_cache_interface
 from vllm.v1.executor.abstract import Executor
-from vllm.v1.kv_cache_interface import FullAttentionSpec
 
 from gen.rig import model
 from gen.rig.adapters.seams import call_with_known
@@ -90,7 +90,7 @@ class SpecWorker(BaseWorker):
 
     def get_kv_cache_spec(self) -> dict[str, Any]:
         spec = call_with_known(
-            FullAttentionSpec,
+            kv_cache_interface.FullAttentionSpec,  # The newest release has none.
             block_size=self.block_size,
             num_kv_heads=model.HEADS,
             head_size=model.HEAD_SIZE,
