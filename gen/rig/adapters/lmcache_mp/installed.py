@@ -1,0 +1,96 @@
+"""What differs between LMCache's releases, told by the API that the installed one has."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from gen.rig.adapters.seams import rebind
+
+_ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
+
+
+def drives_cpu_transfers() -> bool:
+    """Whether the server can copy to and from a CPU engine's blocks, as it does on a GPU."""
+    return importlib.util.find_spec("lmcache.v1.multiprocess.transfer_mode") is not None
+
+
+def client_class() -> Any:
+    has_transports = importlib.util.find_spec("lmcache.v1.multiprocess.transport")
+    module = "transport.zmq_impl.mq" if has_transports else "mq"
+    return importlib.import_module(f"lmcache.v1.multiprocess.{module}").MessageQueueClient
+
+
+def connector_class() -> Any:
+    """LMCache's own where it runs on a CPU, else the one built into vLLM."""
+    if drives_cpu_transfers():
+        own = importlib.import_module("lmcache.integration.vllm.lmcache_mp_connector")
+        return own.LMCacheMPConnector
+    path = "vllm.distributed.kv_transfer.kv_connector.v1.lmcache_mp_connector"
+    return importlib.import_module(path).LMCacheMPConnectorUpstream
+
+
+def server_options() -> list[str]:
+    return [] if drives_cpu_transfers() else ["--transfer-mode=non_gpu"]
+
+
+def connector_options() -> dict[str, str]:
+    return {"lmcache.mp.mp_transfer_mode": "lmcache_driven"} if drives_cpu_transfers() else {}
+
+
+def patch(stack: contextlib.ExitStack) -> None:
+    if drives_cpu_transfers():
+        return
+    # vLLM's class records a CUDA event for each transfer, which a CPU transfer never looks at.
+    for name in ("Event", "current_stream", "stream"):
+        stack.enter_context(mock.patch.object(torch.cuda, name))
+    adapter = importlib.import_module(_ADAPTERS).LMCacheMPWorkerAdapter
+    register = adapter.register_kv_caches
+
+    def register_split(self: Any, tensors: dict[str, Any]) -> None:
+        """It wants K and V apart. It copies whole blocks, so any split of their memory will do."""
+        register(self, {name: _split(tensor) for name, tensor in tensors.items()})
+
+    stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_split))
+    rebind(stack, _ADAPTERS, "vllm_layout_hints", lambda: {"kv_layout": "HND"})
+
+
+def unlink_shared_memory() -> None:
+    """Once both processes have mapped the KV cache, so that no way of ending leaves its file."""
+    if drives_cpu_transfers():
+        posix_shm = importlib.import_module("lmcache.v1.multiprocess.posix_shm")
+        for path in Path("/dev/shm").glob(f"lmcache_kv_{os.getpid()}_*"):
+            posix_shm.shm_unlink(path.name)
+
+
+def hit_tokens(connector: Any, tracker: Any) -> int:
+    if hasattr(tracker, "num_lmcache_hit_tokens"):
+        return int(tracker.num_lmcache_hit_tokens)
+    return int(tracker.num_lmcache_hit_blocks * connector.vllm_block_size)
+
+
+def free_lookup_locks(connector: Any, tracker: Any, tokens: int) -> None:
+    is_packed = hasattr(tracker, "packed_token_ids")
+    prompt = tracker.packed_token_ids() if is_packed else list(tracker.all_token_ids)
+    connector.scheduler_adapter.free_lookup_locks(
+        prompt, 0, tokens, tracker.request_id, tracker.cache_salt
+    )
+
+
+def disconnect(scheduler_half: Any) -> None:
+    """vLLM's class never closes this connection, which would outlive its server."""
+    adapter = scheduler_half.scheduler_adapter
+    if not hasattr(adapter, "shutdown"):
+        if adapter._heartbeat:
+            adapter._heartbeat.stop()
+        adapter.mq_client.close()
+
+
+def _split(tensor: Any) -> Any:
+    blocks, heads, slots, _ = tensor.shape
+    return tensor.view(blocks, 2, heads, slots, -1)
