@@ -1,0 +1,35 @@
+"""vllm-ascend's MooncakeConnector: P holds blocks until D says "done", or a timeout frees them."""
+
+from model import release, scenario
+from spec.ascend_mooncake import properties
+from spec.ascend_mooncake.state import State
+from spec.vllm_releases import VLLM
+
+__all__ = ["State", "properties"]
+
+release(
+    "ascend-0.13.0rc1",
+    **VLLM["0.13.0"],
+    TRACKS_IDS=False,
+    RECORDS_EARLY_DONE=True,
+    RECORDS_RECEIVED=True,
+    REPORTS_BEFORE_DONE=False,
+    NO_ABORT_WHILE_PREFILLING=False,
+)
+release("ascend-0.13.0", **VLLM["0.13.0"])
+
+scenario("one-request", "one request, whose client stays", REQUESTS=1, ABORTS=False)
+scenario("aborts", "one chunked request, whose client may leave", REQUESTS=1, CHUNKS=2)
+scenario("queueing", "two requests share two blocks and D's one thread", BLOCKS=2, D_BLOCKS=2)
+# On 0.13.0rc1, receiver-keeps-every-id would else be part of every other finding.
+scenario(
+    "busy-engines",
+    "other traffic makes long steps and reuses blocks; D forgets what it has read",
+    REQUESTS=1,
+    OTHER_TRAFFIC=True,
+    RECORDS_RECEIVED=False,
+)
+# A trace that waits for the ACK runs alike on both releases.
+scenario(
+    "late-report", "D reports a read only after P's ACK", REQUESTS=1, REPORTS_BEFORE_DONE=False
+)

@@ -1,0 +1,81 @@
+"""The spec itself: each release against the catalogue, and that each property can fail."""
+
+import json
+import shutil
+
+import pytest
+
+from model import check, loader, traces
+
+SPEC = loader.spec_folder()
+RC = ["--release", "ascend-0.13.0rc1"]
+
+
+@pytest.fixture
+def run(capsys):
+    def violated(*arguments):
+        status = check.main(["ascend-mooncake", "--json", *arguments])
+        results = json.loads(capsys.readouterr().out)["results"]
+        return status, {r["property"]: r["finding"] for r in results if r["verdict"] == "violated"}
+
+    return violated
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    """Change a copy of the specs, which the loader then finds first."""
+    shutil.copytree(SPEC, tmp_path / "spec", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def replace(name, old, new):
+        path = tmp_path / "spec" / "ascend_mooncake" / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    return replace
+
+
+def test_a_late_done_crashes_only_the_release_candidate(run):
+    late = ["--scenario", "busy-engines", "--set", "DONE_BEATS_THE_TIMEOUT=false"]
+    crash = dict.fromkeys(["ReportedOnce", "NoCrash"], "done-after-force-free")
+    assert run(*RC, *late) == (0, crash)
+    assert run(*late) == (0, {})
+
+
+def test_the_merged_fix_holds_with_two_requests_too(run):
+    assert run("--scenario", "queueing", "--set", "DONE_BEATS_THE_TIMEOUT=false") == (0, {})
+
+
+def test_the_merged_fix_brings_a_leak_of_its_own(run):
+    aborts = ["--scenario", "busy-engines", "--set", "NO_ABORT_WHILE_PREFILLING=false"]
+    assert run(*RC, *aborts) == (0, {})
+    assert run(*aborts) == (0, {"CleanAtRest": "aborted-prefill-stays-tracked"})
+
+
+def test_done_beats_the_hold_with_no_fault_and_no_wait():
+    trace = traces.read(SPEC / "traces" / "done-after-force-free.done-needs-hold.itf.json")
+    assert any("DoneBeforeHold" in step.reaches for step in trace.steps)
+    assert not any(step.seconds for step in trace.steps)
+
+
+def test_an_idle_engine_never_frees_a_hold(run):
+    _, violated = run("--scenario", "one-request", "--set", "STEADY_TRAFFIC=false")
+    assert violated.keys() == {"BlocksFreed", "FreedWithoutTimeout"}
+
+
+@pytest.mark.parametrize(
+    ("prop", "name", "old", "new"),
+    [
+        ("BlocksFreed", "prefill.py", "hold.finished = True", "pass"),
+        (
+            "NoFailureWithoutFault",
+            "decode.py",
+            "s.decode.output[r].finished_recving = True",
+            "s.decode.output[r].finished_recving = s.decode.output[r].failed_recving = True",
+        ),
+    ],
+)
+def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):
+    edit(name, old, new)
+    status, violated = run("--scenario", "one-request")
+    assert (status, violated[prop]) == (1, None)
