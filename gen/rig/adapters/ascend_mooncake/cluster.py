@@ -1,0 +1,25 @@
+"""One P and one D, with Mooncake between them."""
+
+from dataclasses import replace
+
+from gen.rig.adapters.ascend_mooncake.network import MooncakeNetwork
+from gen.rig.adapters.ascend_mooncake.windows import WINDOWS
+from gen.rig.adapters.ascend_mooncake.worker import AscendWorker
+from gen.rig.adapters.vllm_core import EngineSettings
+from gen.rig.engine import Engine
+from gen.rig.prefill_decode import PrefillDecode
+
+
+class AscendMooncake(PrefillDecode):
+    network: MooncakeNetwork
+    windows = WINDOWS
+
+    def open_network(self) -> MooncakeNetwork:
+        return MooncakeNetwork(self)
+
+    def start_engine(self, name: str, settings: EngineSettings) -> Engine:
+        # D's "done" names the request by D's own id.
+        ours = replace(settings, shares_request_ids=True, worker=AscendWorker)
+        engine = self.add_engine(name, ours)
+        engine.worker.clock = self.clock
+        return engine

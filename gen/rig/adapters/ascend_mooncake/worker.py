@@ -1,0 +1,47 @@
+"""The worker, with the KV layout and the process groups that vllm-ascend's connector expects."""
+
+import contextlib
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+from vllm.distributed import parallel_state
+
+from gen.rig import model
+from gen.rig.adapters.ascend_mooncake import npu
+from gen.rig.adapters.executor import LAYERS
+from gen.rig.adapters.vllm_mixin_executor import Worker
+from gen.rig.clock import Clock
+from gen.rig.model import KVCache, Work
+
+
+class AscendWorker(Worker):
+    clock: Clock
+
+    def __init__(self, vllm_config: Any) -> None:
+        super().__init__(vllm_config)
+        npu.connector_module().init_ascend_config(vllm_config)  # As NPUWorker does.
+        # For the windows: when the last step began, and each one that told of a finished request.
+        self.stepped_at = 0.0
+        self.told_at: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def as_this_process(self) -> Iterator[None]:
+        group = SimpleNamespace(rank_in_group=0, world_size=1)
+        with (
+            super().as_this_process(),
+            mock.patch.multiple(parallel_state, _PP=group, _PCP=group, _DCP=group),
+        ):
+            yield
+
+    def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
+        shape = (blocks, self.block_size, model.HEADS, model.HEAD_SIZE)
+        layers = {layer: (torch.zeros(shape), torch.zeros(shape)) for layer in LAYERS}
+        return layers, KVCache([half.transpose(1, 2) for pair in layers.values() for half in pair])
+
+    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+        self.stepped_at = self.clock.now
+        self.told_at |= dict.fromkeys(scheduled.finished_req_ids, self.clock.now)
+        return super().run(scheduled, batch)
