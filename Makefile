@@ -2,13 +2,16 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 UV ?= $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: check test lint generate bench
+.PHONY: check test matrix lint generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
 
 test: .venv/.vllm
 	$(BIN)/python -m pytest
+
+matrix: .venv/.checker
+	$(BIN)/python -m gen.matrix
 
 lint: .venv/.vllm
 	$(BIN)/ruff check .
