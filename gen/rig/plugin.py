@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -148,6 +149,8 @@ def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
 def _load(connector: str) -> Callable[[], Any]:
     """Pay for the imports, vLLM's lazy ones included, once and outside any test."""
     environment.prepare()
+    # UCX would load the system's libibverbs beside nixl's own, and the process would crash at exit.
+    os.environ["UCX_MODULES"] = "^ib"
     try:
         adapter = importlib.import_module(f"gen.rig.adapters.{connector.replace('-', '_')}")
     except ImportError as error:
