@@ -72,7 +72,7 @@ def problems(run: Run) -> list[Problem]:
         add(record.outcome, f"{record.test}: {record.detail}")
     if not tested.is_complete:
         ending = f"signal {-tested.status}" if tested.status < 0 else f"status {tested.status}"
-        add(Outcome.ERROR, f"pytest ended early, with {ending}")
+        add(Outcome.ERROR, f"pytest ended abnormally, with {ending}")
     elif all(each.outcome is Outcome.NOT_APPLICABLE for each in tested.records):
         add(Outcome.DISAGREES, "no test ran")
     else:

@@ -17,7 +17,9 @@ def as_json(cells: list[Cell], problems: list[Problem]) -> str:
 def as_text(cells: list[Cell], problems: list[Problem]) -> str:
     specs = dict.fromkeys(cell.spec for cell in cells)
     tables = [_table(spec, [cell for cell in cells if cell.spec == spec]) for spec in specs]
-    verdict = "\n".join(map(_line, problems)) or "The model, the catalogue and the real code agree."
+    lines = [f"{_MARKS[each.outcome]} on {each.release}: {each.message}" for each in problems]
+    lines += dict.fromkeys(f"  log: {each.log}" for each in problems if each.log)
+    verdict = "\n".join(lines) or "The model, the catalogue and the real code agree."
     return "\n\n".join([*tables, verdict])
 
 
@@ -44,8 +46,3 @@ def _table(spec: str, cells: list[Cell]) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows.values()]
     lines += [f"  n/a: {name} on {', '.join(on)}: {why}" for (name, why), on in reasons.items()]
     return "\n".join(lines)
-
-
-def _line(problem: Problem) -> str:
-    log = f"\n  log: {problem.log}" if problem.log else ""
-    return f"{_MARKS[problem.outcome]} on {problem.release}: {problem.message}{log}"

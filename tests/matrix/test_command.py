@@ -105,8 +105,8 @@ def test_it_prints_findings_against_releases(matrix, tmp_path):
         ({"buggy": "raise RigError('no server')"}, 3, ["error", "passes"], "RigError: no server"),
         ({"fixed": "1 / 0"}, 3, ["reproduced", "error"], "ZeroDivisionError"),
         ({"fixed": "os.kill(os.getpid(), 9)"}, 3, ["reproduced", "error"], "signal 9"),
-        ({"fixed": "os._exit(0)"}, 3, ["reproduced", "error"], "pytest ended early"),
-        ({"fixed": "os._exit(1)"}, 3, ["reproduced", "error"], "pytest ended early"),
+        ({"fixed": "os._exit(0)"}, 3, ["reproduced", "error"], "ended abnormally"),
+        ({"fixed": "os._exit(1)"}, 3, ["reproduced", "error"], "ended abnormally"),
         ({"adapter": "("}, 3, ["error", "error"], "status 2"),
     ],
 )
