@@ -16,7 +16,7 @@ from gen.matrix.processes import CHECKOUT, Processes
 from gen.rig.releases import Release, Table
 from model.errors import UsageError
 
-SHARED_GB = 6
+SHARED_GB = 7
 RELEASE_GB = 1
 UNPACKING_GB = 3  # vLLM's whole wheel is on the disk for a moment
 
@@ -40,7 +40,7 @@ def recipe(table: Table, release: Release) -> Recipe:
         install=[vllm, *release.install, *extras, *table.rig],
         exclude=[*(pin.partition("==")[0] for pin in table.shared), *table.exclude],
         install_alone=list(pins.values()),
-        trim={vllm: table.kernels},
+        trim={vllm: table.binaries},
         base=Recipe("shared", table.shared, table.exclude),
     )
 

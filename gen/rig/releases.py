@@ -33,7 +33,7 @@ class Table:
     shared: list[str]
     rig: list[str]
     exclude: list[str]
-    kernels: list[str]
+    binaries: list[str]
     connectors: dict[str, Connector]
     releases: dict[str, Release]
 

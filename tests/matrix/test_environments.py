@@ -16,7 +16,7 @@ from gen.rig.releases import Release, Table, table
 from model import loader
 from model.errors import UsageError
 
-TABLE = Table(["torch==2"], [], exclude=["gpu"], kernels=["_C*.so"], connectors={}, releases={})
+TABLE = Table(["torch==2"], [], exclude=["gpu"], binaries=["_C*.so"], connectors={}, releases={})
 RECIPE = recipe(TABLE, Release("old", [], {"vllm": "1", "lmcache": "1"}))
 
 
@@ -103,7 +103,7 @@ def test_two_runs_at_once_build_it_once(environments, log):
 
 def test_only_what_is_missing_needs_disk(environments, log, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e9))
-    with pytest.raises(UsageError, match=r"needs 10 GB in .*, and 2\.0 GB are free"):
+    with pytest.raises(UsageError, match=r"needs 11 GB in .*, and 2\.0 GB are free"):
         environments.check_can_build([RECIPE])
     environments.python(RECIPE, log)
     environments.check_can_build([RECIPE])
