@@ -62,6 +62,20 @@ def replay(trace_id):
     return test
 
 
+def test_an_undisturbed_hit_is_loaded_and_breaks_nothing(cluster):
+    """Without this, a rig that garbles every load would seem to reproduce the RightKV findings."""
+    apply(cluster, "ForgetsSentIds")
+    cluster.start()
+    cluster.warm_up("a")
+    cluster.router.submit("a")
+    cluster.engine.step()
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "a")
+    starts, forward = [], cluster.engine.worker.cache.forward
+    cluster.engine.worker.cache.forward = lambda work: starts.append(work.start) or forward(work)
+    cluster.settle()
+    assert starts == [cluster.engine.worker.block_size - 1]
+
+
 # The fixes. Every test that ends at rest also needs the one for sent-ids-kept-for-ever.
 
 

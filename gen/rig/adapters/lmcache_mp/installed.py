@@ -10,8 +10,6 @@ from unittest import mock
 
 import torch
 
-from gen.rig.adapters.seams import rebind
-
 _ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
 
 
@@ -52,12 +50,11 @@ def patch(stack: contextlib.ExitStack) -> None:
     adapter = importlib.import_module(_ADAPTERS).LMCacheMPWorkerAdapter
     register = adapter.register_kv_caches
 
-    def register_split(self: Any, tensors: dict[str, Any]) -> None:
-        """It wants K and V apart. It copies whole blocks, so any split of their memory will do."""
-        register(self, {name: _split(tensor) for name, tensor in tensors.items()})
+    def register_flat(self: Any, tensors: dict[str, Any]) -> None:
+        """It does not know vLLM's layout. It copies whole blocks, so any view of them will do."""
+        register(self, {name: _flat(tensor) for name, tensor in tensors.items()})
 
-    stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_split))
-    rebind(stack, _ADAPTERS, "vllm_layout_hints", lambda: {"kv_layout": "HND"})
+    stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_flat))
 
 
 def unlink_shared_memory() -> None:
@@ -91,6 +88,7 @@ def disconnect(scheduler_half: Any) -> None:
         adapter.mq_client.close()
 
 
-def _split(tensor: Any) -> Any:
-    blocks, heads, slots, _ = tensor.shape
-    return tensor.view(blocks, 2, heads, slots, -1)
+def _flat(tensor: Any) -> Any:
+    """With K and V apart, it would take a pool of two blocks for a K and a V."""
+    blocks, _, slots, _ = tensor.shape
+    return tensor.view(blocks, slots, -1)
