@@ -96,14 +96,13 @@ def step_ends(s: State) -> None:
 
 @action(fairness=WEAK)
 def server_answers_scheduler(s: State) -> None:
-    count = choose(range(1, 2 * len(IDS) + 1))
-    for number in range(1, 2 * len(IDS) + 1):
-        if number <= count:
-            message = s.from_scheduler[0]
-            require(_is_up(s) and message.kind is not Kind.NONE)
-            if number == count:
-                drive("server.handle", message.kind.name, NAMES[message.request])
+    require(_is_up(s) and s.from_scheduler[0].kind is not Kind.NONE)
+    kind, r = Kind.NONE, 0
+    for _ in range(choose((1, 2 * len(IDS)))):
+        if s.from_scheduler[0].kind is not Kind.NONE:
+            kind, r = s.from_scheduler[0].kind, s.from_scheduler[0].request
             server.handle_scheduler_message(s)
+    drive("server.handle", kind.name, NAMES[r])
 
 
 @action(fairness=WEAK)
