@@ -44,7 +44,6 @@ class MooncakeNetwork:
         cluster = self._cluster
         settings = {
             "MC_FORCE_TCP": "1",
-            "MC_LOG_LEVEL": os.environ.get("MC_LOG_LEVEL", "WARNING"),
             "MC_TCP_BIND_ADDRESS": environment.LOOPBACK,
             "VLLM_NIXL_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds),
         }
