@@ -1,3 +1,7 @@
 """The protocols, by the names that `python -m model.check` takes."""
 
-SPECS = {"nixl-pull": "spec.nixl_pull"}
+SPECS = {
+    "nixl-pull": "spec.nixl_pull",
+    "lmcache-mp": "spec.lmcache_mp",
+    "ascend-mooncake": "spec.ascend_mooncake",
+}
