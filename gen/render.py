@@ -7,10 +7,9 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
-
 from gen.rig.journal import JUDGED_AT_REST
 from gen.script import LOOP_TURNS, Script, script
+from gen.templating import templates
 from model import loader, traces
 from model.catalogue import Finding, read_findings
 from model.declarations import Value
@@ -29,6 +28,7 @@ class _Test:
     finding: Finding | None
     script: Script
     breaks: dict[str, tuple[str, int | None]]  # property: component and step
+    may_break: dict[str, str] = field(default_factory=dict)  # at any step, in this component
     releases: dict[str, list[str]] = field(default_factory=dict)
     not_applicable: dict[str, str] = field(default_factory=dict)
 
@@ -38,8 +38,8 @@ def render(folder: Path) -> dict[str, str]:
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     if not saved:
         raise UsageError(f"{folder} has no *{traces.SUFFIX} files; `model.check --out` writes them")
-    templates = _templates()
-    files = {"conftest.py": templates.get_template("conftest.py.j2").render()}
+    pages = templates(literal=_literal, call=_call, comment=_comment, docstring=_docstring)
+    files = {"conftest.py": pages.get_template("conftest.py.j2").render()}
     saved.sort(key=lambda trace: (trace.spec, trace.id))
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
         if name not in (sources := {each.name: each for each in loader.bundled()}):
@@ -49,7 +49,7 @@ def render(folder: Path) -> dict[str, str]:
         tests = [_test(trace, findings) for trace in group]
         if twice := [a.trace.id for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
             raise UsageError(f"{folder} has two traces that would both be the test of {twice[0]}")
-        files[f"test_{_identifier(name)}.py"] = templates.get_template("tests.py.j2").render(
+        files[f"test_{_identifier(name)}.py"] = pages.get_template("tests.py.j2").render(
             spec=name, releases=list(loader.load(source).releases), tests=tests, turns=LOOP_TURNS
         )
     return files
@@ -76,7 +76,11 @@ def _test(trace: Trace, findings: dict[str, Finding]) -> _Test:
     releases = {r: props for r, props in finding.releases.items() if trace.property in props}
     elsewhere = dict.fromkeys(finding.releases, f"it does not break {trace.property} there")
     skipped = {r: why for r, why in elsewhere.items() if r not in releases} | finding.not_applicable
-    return _Test(name, finding.summary, trace, finding, body, breaks, releases, skipped)
+    listed = {prop for props in releases.values() for prop in props} - breaks.keys()
+    others = {
+        p: component for p, component in (finding.breaks | finding.also).items() if p in listed
+    }
+    return _Test(name, finding.summary, trace, finding, body, breaks, others, releases, skipped)
 
 
 def _identifier(name: str) -> str:
@@ -110,15 +114,3 @@ def _docstring(text: str) -> str:
         escaped, WIDTH - len('    """"""'), break_long_words=False, break_on_hyphens=False
     )
     return '"""' + "\n    ".join(lines) + ('\n    """' if len(lines) > 1 else '"""')
-
-
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("gen"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(literal=_literal, call=_call, comment=_comment, docstring=_docstring)
-    return templates

@@ -40,6 +40,7 @@ class Finding(pydantic.BaseModel):
     fix: dict[str, Value] = {}
     window: str | None = None
     breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
+    also: dict[str, str] = {}  # the same, for what another finding breaks in every test
     releases: dict[str, list[str]] = {}
     not_applicable: dict[str, str] = {}  # release: reason
     upstream: str | None = None
@@ -47,7 +48,6 @@ class Finding(pydantic.BaseModel):
     variant: list[Variant] = []
 
     def breaks_on(self, release: str | None) -> list[str]:
-        """A release's list may also have what another finding breaks in every test there."""
         listed = self.releases.get(release, []) if release and self.releases else self.breaks
         return [prop for prop in listed if prop in self.breaks]
 

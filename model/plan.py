@@ -166,7 +166,10 @@ def _validate(finding: Finding, spec: Spec) -> None:
         ),
         ("window", [finding.window], names(spec.witnesses)),
         ("property", list(finding.breaks), properties),
-        *(("property", broken, properties) for broken in finding.releases.values()),
+        *(
+            ("property", each, [*finding.breaks, *finding.also])
+            for each in finding.releases.values()
+        ),
         *(("property", each.breaks, properties) for each in finding.variant),
     ]
     for what, mentioned, choices in mentions:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from gen.rig.adapters import vllm_core
@@ -52,8 +52,8 @@ class Cluster(contextlib.ExitStack):
     def check_world(self) -> None:
         """Judge what lies outside the engines, after every timeout has passed."""
 
-    def peer_leaks(self, request_ids: Collection[str]) -> list[tuple[str, str]]:
-        """What a peer still holds for these requests, as components and details."""
+    def peer_leaks(self) -> list[tuple[str, str]]:
+        """What a peer still holds for the test's requests, as components and details."""
         return []
 
     def add_engine(self, name: str, settings: vllm_core.EngineSettings) -> Engine:
@@ -135,7 +135,8 @@ class Cluster(contextlib.ExitStack):
 
         def leaks() -> list[tuple[str, str]]:
             found = [leak for engine in self._judged() for leak in rest.leaks(engine, request_ids)]
-            return found + (self.peer_leaks(request_ids) if self._judged() else [])
+            # The journal keeps one leak, and a worker that always has one must not hide a peer's.
+            return (self.peer_leaks() if self._judged() else []) + found
 
         if leaks():
             self.submit_another_request()  # A table that later traffic prunes stays bounded.

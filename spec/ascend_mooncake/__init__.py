@@ -1,11 +1,12 @@
 """vllm-ascend's MooncakeConnector: P holds blocks until D says "done", or a timeout frees them."""
 
 from model import release, scenario
+from spec import safety
 from spec.ascend_mooncake import properties
 from spec.ascend_mooncake.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "properties"]
+__all__ = ["State", "properties", "safety"]
 
 release(
     "ascend-0.13.0rc1",

@@ -1,4 +1,4 @@
-"""The nine properties of docs/properties.md, and the situations that a check must reach."""
+"""The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
 from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
 from spec import scheduler
@@ -12,38 +12,12 @@ from spec.sizes import REQUESTS
 
 
 @invariant
-def RightKV(s: State) -> bool:
-    return not s.history.wrong_kv
-
-
-@invariant
-def NoUseAfterFree(s: State) -> bool:
-    return not s.history.use_after_free
-
-
-@invariant
-def ReportedOnce(s: State) -> bool:
-    return not s.history.unawaited_report
-
-
-@invariant
-def NoCrash(s: State) -> bool:
-    return not s.history.crashed
-
-
-@invariant
 def CleanAtRest(s: State) -> bool:
     """A hold, and an id in finished_requests, are exempt: later steps drain them."""
     if s.history.crashed or not _is_at_rest(s):
         return True
     is_clean = all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
     return is_clean and all(pull == Pull(finished=pull.finished) for pull in s.pulls)
-
-
-@invariant
-def NoFailureWithoutFault(s: State) -> bool:
-    """This connector has no way to report a failure, so none comes."""
-    return not s.history.failure_without_fault
 
 
 @liveness(role=(P, D), r=REQUESTS)

@@ -1,11 +1,12 @@
 """LMCacheMPConnector: one engine looks prompts up in LMCache's MP server, loads and stores them."""
 
 from model import release, scenario
+from spec import safety
 from spec.lmcache_mp import properties
 from spec.lmcache_mp.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "properties"]
+__all__ = ["State", "properties", "safety"]
 
 # Neither class opts in to polling, and vLLM 0.33.0's scheduler is 0.35.0's in all else.
 _VLLM = VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False}

@@ -1,4 +1,4 @@
-"""The nine properties of docs/properties.md, and the situations that a check must reach."""
+"""The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
 from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
 from spec import scheduler
@@ -6,26 +6,6 @@ from spec.engine import Status
 from spec.lmcache_mp.actions import locks_expire
 from spec.lmcache_mp.state import Future, Kind, Lookup, State, Tracker, Transfers, Window
 from spec.sizes import IDS
-
-
-@invariant
-def RightKV(s: State) -> bool:
-    return not s.history.wrong_kv
-
-
-@invariant
-def NoUseAfterFree(s: State) -> bool:
-    return not s.history.use_after_free
-
-
-@invariant
-def ReportedOnce(s: State) -> bool:
-    return not s.history.unawaited_report
-
-
-@invariant
-def NoCrash(s: State) -> bool:
-    return not s.history.crashed
 
 
 @invariant
@@ -42,11 +22,6 @@ def CleanAtRest(s: State) -> bool:
         and all(job is Lookup.NONE for job in s.server.jobs)
         and not any(chunk.readers for chunk in s.server.chunks)
     )
-
-
-@invariant
-def NoFailureWithoutFault(s: State) -> bool:
-    return not s.history.failure_without_fault
 
 
 @liveness(r=IDS)

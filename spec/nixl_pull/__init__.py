@@ -1,10 +1,11 @@
 """NixlConnector in pull mode: P pins a request's blocks under a lease, and D reads them."""
 
 from model import prove, scenario
+from spec import safety
 from spec.nixl_pull import lemmas, properties, releases
 from spec.nixl_pull.state import State
 
-__all__ = ["State", "lemmas", "releases"]
+__all__ = ["State", "lemmas", "properties", "releases", "safety"]
 
 scenario("aborts", "two chunked requests compete for one block on each side", CHUNKS=2)
 scenario("queueing", "one request waits on D while the other loads", BLOCKS=2)
@@ -36,7 +37,7 @@ scenario("retry", "two short requests; with ONE_READER off, the router may retry
 
 # With every mechanism on and no assumption, at a size that is far too large to explore.
 prove(
-    properties.ReportedOnce,
+    safety.ReportedOnce,
     REQUESTS=3,
     RETRIES=1,
     BLOCKS=2,

@@ -1,4 +1,4 @@
-"""The nine properties of docs/properties.md, and the situations that a check must reach."""
+"""The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
 from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
 from spec import engine_core, scheduler
@@ -12,26 +12,6 @@ from spec.sizes import IDS, REQUESTS
 
 
 @invariant
-def RightKV(s: State) -> bool:
-    return not s.history.wrong_kv
-
-
-@invariant
-def NoUseAfterFree(s: State) -> bool:
-    return not s.history.use_after_free
-
-
-@invariant
-def ReportedOnce(s: State) -> bool:
-    return not s.history.unawaited_report
-
-
-@invariant
-def NoCrash(s: State) -> bool:
-    return not s.history.crashed
-
-
-@invariant
 def CleanAtRest(s: State) -> bool:
     """_ready_requests, _remote_leases and leases are exempt: later traffic prunes them."""
     if s.history.crashed or not _is_at_rest(s):
@@ -41,11 +21,6 @@ def CleanAtRest(s: State) -> bool:
         and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
         and not any(lease.in_heartbeat or lease.is_new for lease in s.remote_leases)
     )
-
-
-@invariant
-def NoFailureWithoutFault(s: State) -> bool:
-    return not s.history.failure_without_fault
 
 
 @liveness(role=(P, D), r=IDS)

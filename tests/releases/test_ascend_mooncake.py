@@ -1,18 +1,18 @@
 """vllm-ascend's real connector: the rig itself, the proposals, and agreement with the model."""
 
-import json
 import os
 import random
 import socket
 import threading
-from importlib.metadata import version
 
+import psutil
 import pytest
 
 from gen.rig.errors import RigError, WindowMissed
-from gen.rig.journal import JUDGED_AT_REST, PropertyViolation
-from model import loader, reference
+from gen.rig.journal import PropertyViolation
+from model import loader
 from model.records import decode
+from tests.releases import replaying
 
 RC, FINAL = "ascend-0.13.0rc1", "ascend-0.13.0"
 pytestmark = pytest.mark.connector("ascend-mooncake")
@@ -26,36 +26,15 @@ STEPS = 60
 
 
 @pytest.fixture
-def release():
-    return f"ascend-{version('vllm-ascend')}"
-
-
-@pytest.fixture
 def module(vllm_is_loaded):
     from gen.rig.adapters.ascend_mooncake import npu
 
     return npu.connector_module()
 
 
-def perform(cluster, step, arguments, keywords):
-    target = cluster
-    for name in step.split("."):
-        target = getattr(target, name)
-    target(*arguments, **keywords)
-
-
 def replay(cluster, trace, window=None):
-    """Run a saved trace, settle, and give what broke. A variant's has no generated test."""
-    document = json.loads((SOURCE.folder / "traces" / f"{trace}.itf.json").read_text())
-    steps = [state["#meta"] for state in document["states"]]
-    assert window is None or any(window in step["reaches"] for step in steps)
-    for step in steps:
-        for call in step["calls"]:
-            perform(cluster, **call)
-        if window in step["reaches"]:
-            cluster.assert_window(window)
     try:
-        cluster.settle()
+        replaying.replay(cluster, trace, window)
     except PropertyViolation as error:
         return {each.property: each.component for each in error.violations}
     return {}
@@ -70,9 +49,11 @@ def serve(cluster, name="a"):
 
 
 def test_it_refuses_to_start_beside_another_interface(vllm_is_loaded, module, monkeypatch):
-    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "lo"), (2, "eth0")])
+    loopback = psutil.net_if_stats()["lo"]
+    interfaces = {"lo": loopback, "eth0": loopback, "tunl0": loopback._replace(flags="noarp")}
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: interfaces)
     monkeypatch.setattr(module, "global_te", None)
-    with vllm_is_loaded() as cluster, pytest.raises(RigError, match="would listen on eth0"):
+    with vllm_is_loaded() as cluster, pytest.raises(RigError, match="would listen on eth0:"):
         cluster.start()
 
 
@@ -99,6 +80,13 @@ def test_the_kv_comes_from_the_transfer_engine(cluster, module, monkeypatch):
         cluster.journal.raise_violations()
 
 
+def test_a_read_that_fails_by_itself_is_a_rig_error(cluster, module, monkeypatch):
+    monkeypatch.setattr(module.TransferEngine, "batch_transfer_sync_read", lambda *_: -7)
+    cluster.start()
+    with pytest.raises(RigError, match="status -7"):
+        serve(cluster)
+
+
 def test_no_window_is_open_in_an_ordinary_hand_off(cluster):
     cluster.start()
     cluster.router.submit("a")
@@ -118,8 +106,10 @@ def test_no_window_is_open_in_an_ordinary_hand_off(cluster):
 DONE_BEFORE_HOLD = "done-after-force-free.done-needs-hold"
 
 
-def test_done_can_beat_the_hold_and_both_releases_cope(cluster, release):
-    unrelated = {"CleanAtRest": "decode worker"} if release == RC else {}  # receiver-keeps-every-id
+def test_done_can_beat_the_hold_and_both_releases_cope(cluster, kv_release):
+    unrelated = (
+        {"CleanAtRest": "decode worker"} if kv_release == RC else {}
+    )  # receiver-keeps-every-id
     assert replay(cluster, DONE_BEFORE_HOLD, "DoneBeforeHold") == unrelated
 
 
@@ -216,8 +206,7 @@ NO_ASSUMPTIONS = {
 def model_view(spec, codes):
     s = decode(spec.state, codes)
     view = {"fault": s.history.fault}
-    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
-    view["broken"] = {each.name for each in safety if not reference.evaluate(spec, each, codes)}
+    view["broken"] = replaying.broken_in_model(spec, codes)
     view["done"] = "abcd"[s.receiver.jobs[0]] if s.receiver.is_sending_done else None
     for role in () if s.history.crashed else ("prefill", "decode"):
         engine = getattr(s, role)
@@ -246,20 +235,9 @@ def real_view(cluster):
 
 @pytest.mark.parametrize("seed", range(WALKS))
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
-def test_model_and_code_agree(cluster, release, configuration, seed):
-    settings = DECLARED.releases[release] | CONFIGURATIONS[configuration] | NO_ASSUMPTIONS
+def test_model_and_code_agree(cluster, kv_release, configuration, seed):
+    settings = DECLARED.releases[kv_release] | CONFIGURATIONS[configuration] | NO_ASSUMPTIONS
     spec = loader.load(SOURCE, settings)
     chance = random.Random(f"{configuration} {seed}")
-    # Each walk has its own habits: in one clients leave at once, in another time flies.
-    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
-    weights |= {n: weights[n] / 16 for n in weights if "leaves" in n or n.startswith("read_")}
-    (move,) = reference.initial_moves(spec)
-    for _ in range(STEPS):
-        for call in move.narration.calls:
-            perform(cluster, call.step, call.arguments, call.keywords)
-        assert real_view(cluster) == model_view(spec, move.state), "\n".join(cluster.journal.steps)
-        options = [each for each in reference.moves(spec, move.state) if each.state != move.state]
-        if not options:
-            break
-        (move,) = chance.choices(options, [weights[each.action.name] for each in options])
-    cluster.journal.violations.clear()
+    for state in replaying.walk(cluster, spec, chance, STEPS, rare=("leaves", "read_")):
+        assert real_view(cluster) == model_view(spec, state), "\n".join(cluster.journal.steps)

@@ -1,9 +1,9 @@
 """LMCache on real code: the fixes, agreement with the model, and a server that fails."""
 
 import importlib
-import json
 import os
 import random
+import re
 import socket
 from pathlib import Path
 
@@ -11,12 +11,14 @@ import psutil
 import pytest
 
 from gen.rig.errors import RigError, WindowMissed
-from gen.rig.journal import JUDGED_AT_REST, PropertyViolation
-from model import loader, reference
+from gen.rig.journal import PropertyViolation
+from model import loader
 from model.records import decode
 from tests.generated import test_lmcache_mp as generated
+from tests.releases.replaying import broken_in_model, replay, walk
 
 OWN, BUILT_IN = "lmcache-0.5.7.post1", "0.35.0"
+ANY_STATE = "lookup-locks-leak.free-in-any-state"
 WALKS = int(os.environ.get("KVSPEC_WALKS", "2"))
 
 pytestmark = pytest.mark.connector("lmcache-mp")
@@ -40,26 +42,6 @@ def broken(test, cluster):
     with pytest.raises(PropertyViolation) as caught:
         test(cluster)
     return {each.property: each for each in caught.value.violations}
-
-
-def perform(cluster, step, arguments, keywords):
-    target = cluster
-    for name in step.split("."):
-        target = getattr(target, name)
-    target(*arguments, **keywords)
-
-
-def replay(trace_id):
-    """A variant's trace has no generated test, since no release behaves like it."""
-    trace = json.loads((loader.spec_folder() / "traces" / f"{trace_id}.itf.json").read_text())
-
-    def test(cluster):
-        for state in trace["states"]:
-            for call in state["#meta"].get("calls", []):
-                perform(cluster, call["step"], call.get("arguments", []), call.get("keywords", {}))
-        cluster.settle()
-
-    return test
 
 
 def test_an_undisturbed_hit_is_loaded_and_breaks_nothing(cluster):
@@ -123,14 +105,14 @@ def test_the_proposed_fix_leaves_an_abort_before_the_answer(cluster):
 @only_on(OWN)
 def test_freeing_in_any_state_fails_another_load(cluster):
     apply(cluster, "FreesInAnyState", "ForgetsSentIds")
-    violations = broken(replay("lookup-locks-leak.free-in-any-state"), cluster)
+    violations = broken(lambda each: replay(each, ANY_STATE), cluster)
     assert violations.keys() == {"NoFailureWithoutFault", "ReportedOnce", "NoCrash"}
 
 
 @only_on(OWN)
 def test_that_load_succeeds_with_the_guard(cluster):
     apply(cluster, "FreesKnownHit", "ForgetsSentIds")
-    replay("lookup-locks-leak.free-in-any-state")(cluster)
+    replay(cluster, ANY_STATE)
 
 
 @only_on(OWN)
@@ -159,8 +141,7 @@ def test_an_early_abort_is_in_no_window(cluster):
 def model_view(spec, codes, names):
     s = decode(spec.state, codes)
     requests = dict(zip(names, s.engine.requests, strict=True))
-    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
-    view = {"broken": {each.name for each in safety if not reference.evaluate(spec, each, codes)}}
+    view = {"broken": broken_in_model(spec, codes)}
     if s.history.crashed:
         return view
     messages = [each for each in [*s.from_scheduler, *s.from_worker] if each.kind.name != "NONE"]
@@ -194,33 +175,19 @@ def real_view(cluster, names, earlier_sessions):
 
 
 @pytest.mark.parametrize("seed", range(WALKS))
-@pytest.mark.parametrize("release", [pytest.param(r, marks=only_on(r)) for r in (OWN, BUILT_IN)])
-def test_model_and_code_agree(cluster, release, seed):
+def test_model_and_code_agree(cluster, kv_release, seed):
     """Locks never expire here: real ones do so by themselves, in the middle of a long walk."""
     source, chance, names = loader.find("lmcache-mp"), random.Random(seed), [*"abcd", "a2"]
     declared = loader.load(source)
     settings = {name: False for name in declared.parameters if name.startswith("NO_ABORT")}
     settings |= {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 1 + seed % 2}
-    spec = loader.load(source, declared.releases[release] | settings)
-    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
-    weights["client_leaves"] /= 16
-    move, earlier_sessions = chance.choice(reference.initial_moves(spec)), None
-    while True:
-        for call in move.narration.calls:
-            perform(cluster, call.step, call.arguments, call.keywords)
+    spec = loader.load(source, declared.releases[kv_release] | settings)
+    earlier_sessions = None
+    for state in walk(cluster, spec, chance, steps=200, never=["locks_expire"]):
         if earlier_sessions is None:
             earlier_sessions = cluster.server.process.status.sessions
         real, steps = real_view(cluster, names, earlier_sessions), cluster.journal.steps
-        assert real == model_view(spec, move.state, names), "\n".join(steps)
-        options = [
-            each
-            for each in reference.moves(spec, move.state)
-            if each.state != move.state and each.action.name != "locks_expire"
-        ]
-        if not options:
-            break
-        (move,) = chance.choices(options, [weights[each.action.name] for each in options])
-    cluster.journal.violations.clear()
+        assert real == model_view(spec, state, names), "\n".join(steps)
 
 
 # The server
@@ -232,9 +199,13 @@ def leaves_nothing(vllm_is_loaded, monkeypatch):
     free_port = server.free_port
     monkeypatch.setattr(server, "free_port", lambda: ports.append(free_port()) or ports[-1])
     children = set(psutil.Process().children(recursive=True))
+    shared_memory = set(Path("/dev/shm").glob("lmcache_*"))
     yield
     assert set(psutil.Process().children(recursive=True)) <= children
-    assert not list(Path("/dev/shm").glob(f"lmcache_*_{os.getpid()}_*"))
+    # Each name has its maker's id. Those of live processes belong to another run.
+    for path in set(Path("/dev/shm").glob("lmcache_*")) - shared_memory:
+        maker = int(re.search(r"_(\d+)(_|$)", path.name)[1])
+        assert maker != os.getpid() and psutil.pid_exists(maker), path
     assert ports
     for port in ports:
         with socket.create_server(("127.0.0.1", port)):  # which fails while anything listens

@@ -5,10 +5,9 @@ import random
 
 import pytest
 
-from gen.rig import environment
-from gen.rig.journal import JUDGED_AT_REST
-from model import loader, reference
+from model import loader
 from model.records import decode
+from tests.releases.replaying import broken_in_model, walk
 
 SOURCE = loader.find("nixl-pull")
 DECLARED = loader.load(SOURCE)
@@ -29,19 +28,12 @@ CONFIGURATIONS = {name: scenario.settings for name, scenario in DECLARED.scenari
 }
 WALKS = int(os.environ.get("KVSPEC_WALKS", "4"))
 STEPS = 70
+ONE_ID = ("0.11.0", "0.11.1", "0.12.0")  # for P and D, so a retry cannot have its own
 
 # On 0.9 the rig has only the scheduler half.
 pytestmark = pytest.mark.connector(
     "nixl-pull", releases=[name for name in DECLARED.releases if not name.startswith("0.9.")]
 )
-
-
-def perform(cluster, move):
-    for call in move.narration.calls:
-        target = cluster
-        for name in call.step.split("."):
-            target = getattr(target, name)
-        target(*call.arguments, **call.keywords)
 
 
 def model_view(spec, codes):
@@ -62,8 +54,7 @@ def model_view(spec, codes):
         if getattr(notifs, kind)
     }
     view["fault"] = s.history.fault
-    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
-    view["broken"] = {each.name for each in safety if not reference.evaluate(spec, each, codes)}
+    view["broken"] = broken_in_model(spec, codes)
     return view
 
 
@@ -91,25 +82,12 @@ def real_view(cluster):
 
 @pytest.mark.parametrize("seed", range(WALKS))
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
-def test_model_and_code_agree(cluster, configuration, seed):
-    switches = DECLARED.releases[environment.installed_release()]
-    settings = {**switches, **CONFIGURATIONS[configuration], **NO_ASSUMPTIONS}
-    spec = loader.load(SOURCE, settings)
-    chance = random.Random(f"{configuration} {seed}")
-    # Each walk has its own habits: in one clients leave at once, in another time flies.
-    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
-    weights |= {name: weights[name] / 16 for name in weights if "leaves" in name}
-    move = chance.choice(reference.initial_moves(spec))
-    for _ in range(STEPS):
-        perform(cluster, move)
-        real, model = real_view(cluster), model_view(spec, move.state)
+def test_model_and_code_agree(cluster, kv_release, configuration, seed):
+    switches = DECLARED.releases[kv_release]
+    spec = loader.load(SOURCE, {**switches, **CONFIGURATIONS[configuration], **NO_ASSUMPTIONS})
+    never = ["router_retries"] if kv_release in ONE_ID else []
+    for state in walk(cluster, spec, random.Random(f"{configuration} {seed}"), STEPS, never=never):
+        real, model = real_view(cluster), model_view(spec, state)
         if "NoCrash" in model["broken"]:  # What a dead engine leaves behind is not modelled.
             real, model = real["broken"], model["broken"]
         assert real == model, "\n".join(cluster.journal.steps)
-        options = [each for each in reference.moves(spec, move.state) if each.state != move.state]
-        if cluster.prefill.settings.shares_request_ids:
-            options = [each for each in options if each.action.name != "router_retries"]
-        if not options:
-            break
-        (move,) = chance.choices(options, [weights[each.action.name] for each in options])
-    cluster.journal.violations.clear()

@@ -16,6 +16,7 @@ from gen.rig.adapters.ascend_mooncake.isolation import require_only_loopback
 from gen.rig.adapters.ascend_mooncake.receiver import Receiver, Valve
 from gen.rig.adapters.ascend_mooncake.transfer import TransferEngines
 from gen.rig.adapters.seams import rebind
+from gen.rig.errors import RigError
 from gen.rig.journal import step
 from gen.rig.prefill_decode import PrefillDecode
 
@@ -48,7 +49,7 @@ class MooncakeNetwork:
             "VLLM_NIXL_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds),
         }
         cluster.enter_context(mock.patch.dict(os.environ, settings))
-        engines = cluster.enter_context(TransferEngines(module.global_te, self._may_read))
+        self._engines = cluster.enter_context(TransferEngines(module.global_te, self._may_read))
         teardown.end_with(cluster, module)
         cluster.callback(self._receiver.close)
         send, receive = module.ensure_zmq_send, module.ensure_zmq_recv
@@ -70,7 +71,7 @@ class MooncakeNetwork:
         for name, replacement in {
             "time": clock,
             "queue": SimpleNamespace(Queue=lambda: self._receiver),
-            "global_te": engines,
+            "global_te": self._engines,
             "ensure_zmq_send": valved_send,
             "ensure_zmq_recv": patient_receive,
         }.items():
@@ -103,8 +104,8 @@ class MooncakeNetwork:
 
     @step
     def fail_transfer(self, request: str) -> None:
-        self.journal.has_fault = True
         if self._is_at(Valve.READ, request):
+            self.journal.has_fault = True
             self.failed.add(self._cluster.decode.request_id(request))
             self._read()
 
@@ -129,6 +130,8 @@ class MooncakeNetwork:
     def _read(self) -> None:
         self._cluster.decode.check_blocks()  # The scheduler may just have given the block away.
         self.reads.append(self._receiver.open())
+        if failures := self._engines.failures:
+            raise RigError(f"Mooncake's transfer engine failed a read, with status {failures[0]}")
         self._cluster.decode.check_blocks()
 
     def _deliver(self) -> None:

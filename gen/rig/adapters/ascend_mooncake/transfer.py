@@ -9,14 +9,18 @@ _SPARE: list[Any] = []
 
 
 class _ValvedEngine:
-    def __init__(self, real: Any, may_read: Callable[[], bool]) -> None:
-        self._real, self._may_read = real, may_read
+    def __init__(self, real: Any, may_read: Callable[[], bool], failures: list[int]) -> None:
+        self._real, self._may_read, self._failures = real, may_read, failures
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
     def batch_transfer_sync_read(self, *args: Any) -> Any:
-        return self._real.batch_transfer_sync_read(*args) if self._may_read() else -1
+        if not self._may_read():
+            return -1
+        if (status := self._real.batch_transfer_sync_read(*args)) < 0:
+            self._failures.append(status)
+        return status
 
 
 class TransferEngines(contextlib.ExitStack):
@@ -25,13 +29,14 @@ class TransferEngines(contextlib.ExitStack):
     def __init__(self, global_te: Any, may_read: Callable[[], bool]) -> None:
         super().__init__()
         self._new, self._may_read = type(global_te), may_read
+        self.failures: list[int] = []  # that no test asked for
 
     def get_transfer_engine(self, hostname: str, device_name: str | None) -> _ValvedEngine:
         self._current = self._new()
         self._current.transfer_engine = _SPARE.pop() if _SPARE else None
         self._real = self._current.get_transfer_engine(hostname, device_name)
         self.callback(_SPARE.append, self._real)
-        return _ValvedEngine(self._real, self._may_read)
+        return _ValvedEngine(self._real, self._may_read, self.failures)
 
     def register_buffer(self, pointers: list[int], sizes: list[int]) -> None:
         self._current.register_buffer(pointers, sizes)

@@ -2,11 +2,13 @@
 
 import os
 
-from gen.rig.adapters.lmcache_mp.server import NO_USAGE_TRACKING
-
-os.environ.update(NO_USAGE_TRACKING)  # before LMCache is imported
+# Before LMCache is imported: its variables can name a coordinator or a telemetry endpoint.
+for name in [each for each in os.environ if each.startswith("LMCACHE_")]:
+    if name != "LMCACHE_LOG_LEVEL":
+        del os.environ[name]
+os.environ["LMCACHE_TRACK_USAGE"] = "false"
 os.environ.setdefault("LMCACHE_LOG_LEVEL", "WARNING")
 
-from gen.rig.adapters.lmcache_mp.cluster import LMCacheMP
+from gen.rig.adapters.lmcache_mp.cluster import LMCacheMP  # noqa: E402
 
 CLUSTER = LMCacheMP

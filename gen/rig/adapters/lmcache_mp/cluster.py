@@ -1,7 +1,6 @@
 """One engine, its clients and a server of its own."""
 
 import itertools
-from collections.abc import Collection
 from typing import Any
 
 from gen.rig.adapters import vllm_core
@@ -81,15 +80,7 @@ class LMCacheMP(Cluster):
     def submit_another_request(self) -> None:
         self.router.submit(f"extra{next(self._serial)}")
 
-    def check_world(self) -> None:
-        """The server goes first: the journal keeps one leak, and the worker always has one."""
-        if self.peer_leaks(()):
-            self.submit_another_request()
-            self.run_to_rest()
-            for component, detail in self.peer_leaks(()):
-                self.journal.report("CleanAtRest", component, detail)
-
-    def peer_leaks(self, request_ids: Collection[str]) -> list[tuple[str, str]]:
+    def peer_leaks(self) -> list[tuple[str, str]]:
         """The server is this test's own, so whatever it holds is for these requests."""
         status = self.server.process.status
         held = {"read-locked chunks": status.locked_chunks, "prefetch jobs": status.prefetch_jobs}

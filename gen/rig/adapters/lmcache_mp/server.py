@@ -17,7 +17,6 @@ from gen.rig.environment import LOOPBACK, free_port
 from gen.rig.errors import RigError
 
 MODULE = "lmcache.v1.multiprocess.http_server"
-NO_USAGE_TRACKING = {"DO_NOT_TRACK": "1", "LMCACHE_TRACK_USAGE": "false"}
 START_SECONDS = 180.0
 PATIENCE_SECONDS = 60.0
 _POLL_SECONDS = 0.01
@@ -53,14 +52,12 @@ class Server(contextlib.ExitStack):
             "--disable-observability",
             *options,
         ]
-        # LMCache's variables can name a coordinator or a telemetry endpoint elsewhere.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("LMCACHE_")}
         with contextlib.ExitStack() as starting:
             folder = starting.enter_context(tempfile.TemporaryDirectory(prefix="kvspec-"))
             self._log = Path(folder, "server.log")
             self.process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("launcher.py"), MODULE, *arguments],
-                env=inherited | NO_USAGE_TRACKING,
+                env={k: v for k, v in os.environ.items() if k != "LMCACHE_LOG_LEVEL"},  # a full log
                 stdin=subprocess.PIPE,
                 stdout=starting.enter_context(self._log.open("wb")),
                 stderr=subprocess.STDOUT,
