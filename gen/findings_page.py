@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
+from gen.templating import templates
 from model import loader, story, traces
 from model.catalogue import Finding, Variant, read_findings
 from model.traces import Trace
@@ -33,15 +32,8 @@ def render_page(folder: Path) -> str:
     for name in dict.fromkeys(finding.spec for finding in catalogue):
         releases = list(loader.load(loader.find(name)).releases)
         specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("gen"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(tell=story.tell, code=_code, cell=_cell)
-    return templates.get_template("findings.md.j2").render(specs=specs)
+    pages = templates(tell=story.tell, code=_code, cell=_cell)
+    return pages.get_template("findings.md.j2").render(specs=specs)
 
 
 def _entry(finding: Finding, releases: list[str], saved: list[Trace]) -> _Entry:

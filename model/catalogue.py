@@ -40,7 +40,7 @@ class Finding(pydantic.BaseModel):
     fix: dict[str, Value] = {}
     window: str | None = None
     breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
-    also: dict[str, str] = {}  # the same, for what another finding breaks in every test
+    also: dict[str, str] = {}  # the same, for what another finding breaks in its tests
     releases: dict[str, list[str]] = {}
     not_applicable: dict[str, str] = {}  # release: reason
     upstream: str | None = None

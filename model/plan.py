@@ -43,7 +43,7 @@ class Job:
     expects: Sequence[str] = ()
     variant: str | None = None  # its fix, or one of its variants
     trace_id: str | None = None  # for the traces that are kept in the catalogue's name
-    excuses: Sequence[Finding] = ()  # in a scenario: the findings whose violations are not new
+    excuses: Sequence[Finding] = ()  # other findings, whose violations are not new
     only: str | None = None  # the one property to report
 
 
@@ -117,6 +117,13 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
 
         shown = opened(finding.name, {}, finding.breaks_on(on))
         if on != home:
+            # Its window may lie inside another's, which it then has to open too.
+            others = [
+                each
+                for each in findings
+                if each.set and each.set.items() < finding.set.items() and each.breaks_on(on)
+            ]
+            shown = replace(shown, excuses=others)
             # Where the release does without the assumption, its scenario has covered this.
             if shown.expects or all(each.spec.values != shown.spec.values for each in jobs):
                 yield shown

@@ -11,21 +11,26 @@ from model.story import WIDTH, tell
 from model.traces import Trace
 
 Row = tuple[str, str, str, str]
-_STATUSES = {"fixed": "fixed since; there it breaks"}
+_STATUSES = {"fixed": "fixed later: breaks"}
 
 
 def report(everything: list[Checked], in_full: bool) -> str:
     """Unless `in_full`, the rows that went as expected are folded, to keep it short."""
     tables = ["\n".join(_table(checked, in_full)) for checked in everything]
-    stories = [story for checked in everything for story in _stories(checked)]
+    # The known traces of every spec would be several screens.
+    stories = [
+        story
+        for checked in everything
+        for story in _stories(checked, only_new=not in_full and checked is not everything[0])
+    ]
     hints = []
     if any(run.job.trace_id for checked in everything for run in checked.runs):
         hints.append("python -m model.trace FINDING tells any finding.")
     if not in_full:
-        hints.append("python -m model.check SPEC shows every row.")
+        hints.append("python -m model.check SPEC shows all of one spec.")
     if any(not trace.finding for checked in everything for trace in checked.traces):
         hints.append("--out DIR saves the new traces.")
-    return "\n\n".join(filter(None, [*tables, *stories, " ".join(hints)]))
+    return "\n\n".join(filter(None, [*tables, *stories, "\n".join(hints)]))
 
 
 def _wrap(text: str, indent: str = "") -> list[str]:
@@ -107,7 +112,7 @@ def _coverage(checked: Checked) -> list[str]:
     return _wrap(f"{'NOT COVERED' if is_failure else 'Not covered by this run'}: {'; '.join(gaps)}")
 
 
-def _stories(checked: Checked) -> list[str]:
+def _stories(checked: Checked, only_new: bool) -> list[str]:
     """One trace for each new violation, each open finding, and each finding that --set exposes."""
     findings = {finding.name: finding for finding in checked.plan.findings}
     stories: dict[str, str] = {}
@@ -117,6 +122,8 @@ def _stories(checked: Checked) -> list[str]:
             broken = ", ".join(trace.broken())
             if not finding:
                 heading = _wrap(f"NEW: {trace.id} breaks {broken} {_where(trace, checked)}")
+            elif only_new:
+                continue
             elif not run.job.finding or (finding.status == "open" and not trace.variant):
                 heading = [f"{finding.name} ({finding.status}) breaks {broken}"]
                 heading += _wrap(finding.summary, "  ")

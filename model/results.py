@@ -94,12 +94,10 @@ def judge(job: Job, outcome: Outcome, seconds: float) -> Run:
 def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
     steps = replay.confirm(job.spec, prop, behaviour)
     reached = {None, *(name for step in steps for name in step.reaches)}
-    if job.finding:
-        # A variant may break things outside the window: that is what it is checked for.
-        is_known = prop in job.expects and (bool(job.variant) or job.finding.window in reached)
-        known = [job.finding] if is_known else []
-    else:
-        known = [each for each in job.excuses if prop in each.breaks and each.window in reached]
+    known = [each for each in job.excuses if prop in each.breaks and each.window in reached]
+    # A variant may break things outside the window: that is what it is checked for.
+    if job.finding and prop in job.expects and (job.variant or job.finding.window in reached):
+        known = [job.finding]
     return Trace(
         id=traces.derive_id(job.spec.name, prop, steps),
         spec=job.spec.name,

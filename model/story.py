@@ -51,6 +51,8 @@ def tell(trace: Trace) -> str:
         )
     if trace.loop is not None:
         repeats = f"steps {loop_line + 1} to {len(lines)} repeat for ever"
+        if loop_line + 1 == len(lines):
+            repeats = f"step {len(lines)} repeats for ever"
         ending = repeats if loop_line < len(lines) else "nothing more has to happen"
         rows.append(f"       Then {ending}. [breaks {trace.property}]")
     return "\n".join(rows or ["       The initial state already breaks it."])

@@ -103,12 +103,13 @@ class Environments:
             shutil.rmtree(folder)  # What an interrupted install left.
         uv("venv", "--no-project", "--python", sys.executable, folder)
         for pin, patterns in recipe.trim.items():
-            # Not through uv's cache, which would keep the files that are left out.
-            whole = folder / "whole"
-            install("--no-deps", "--no-cache", "--target", whole, pin)
+            # Not through the user's uv cache, which would keep the files that are left out.
+            whole, scratch = folder / "whole", folder / "cache"
+            install("--no-deps", "--cache-dir", scratch, "--target", whole, pin)
             left_out = shutil.ignore_patterns(*patterns)
             shutil.copytree(whole, _packages(folder), ignore=left_out, dirs_exist_ok=True)
             shutil.rmtree(whole)
+            shutil.rmtree(scratch)
         excludes = folder / "excludes.txt"
         excludes.write_text("\n".join(recipe.exclude))
         install("--excludes", excludes, *recipe.install)

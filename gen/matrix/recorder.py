@@ -45,8 +45,8 @@ def _judge(
 ) -> tuple[Outcome, str | None]:
     if isinstance(error, KnownFinding):
         return Outcome.REPRODUCED, None
-    if isinstance(error, pytest.skip.Exception):
-        return Outcome.NOT_APPLICABLE, str(error)
+    if isinstance(error, pytest.skip.Exception):  # Only the catalogue may excuse a test.
+        return Outcome.NOT_APPLICABLE if is_finding else Outcome.ERROR, str(error)
     if not report.failed:
         return Outcome.PASSES, None
     if error is None:

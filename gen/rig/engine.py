@@ -33,6 +33,7 @@ class Engine:
         self.prompts: dict[str, list[int]] = {}
         self.params: dict[str, dict[str, Any] | None] = {}
         self.aborted: set[str] = set()
+        self.allocated: set[str] = set()  # has had a block
         self.computed: set[str] = set()  # has been in a forward pass
         self.answers: dict[str, Any] = {}
         self.batch: list[Work] = []  # of the forward pass under way
@@ -134,7 +135,9 @@ class Engine:
             self.end_step()
 
     def check_blocks(self) -> None:
-        self.contents.observe_owners(self.block_owners)
+        owners = self.block_owners
+        self.allocated.update(owners.values())
+        self.contents.observe_owners(owners)
 
     def close(self) -> None:
         if self._turn:

@@ -27,6 +27,7 @@ def prepare() -> None:
         DO_NOT_TRACK="1",
         HF_HUB_OFFLINE="1",
         OMP_NUM_THREADS="1",
+        UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
         UCX_TLS="tcp",
         VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),

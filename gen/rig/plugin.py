@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from gen.rig import environment, releases
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation
 
-__all__ = ["cluster", "pytest_addoption", "vllm_is_loaded"]
+__all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 
 DEFAULT_CONNECTOR = "nixl-pull"
 _RELEASE = pytest.StashKey[str]()
@@ -39,7 +38,7 @@ class _Hooks:
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in (
             "connector(name, releases): the connector that these tests drive, and where",
-            "finding(name, releases, not_applicable, breaks): what the model predicts",
+            "finding(name, releases, not_applicable, breaks, may_break): what the model predicts",
         ):
             config.addinivalue_line("markers", marker)
 
@@ -53,6 +52,8 @@ class _Hooks:
         judged = {name: self._judged_release(config, name) for name in sorted(names)}
         others = []
         for item, mark in ours.items():
+            for name in mark.kwargs.get("releases", ()):  # A misspelt one would hide the test.
+                _check_choice("release", name, list(releases.table().releases_of(mark.args[0])))
             release = judged[mark.args[0]]
             if release and release in mark.kwargs.get("releases", [release]):
                 _expect(item, release)
@@ -140,17 +141,20 @@ def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
     finding, release = item.get_closest_marker("finding"), item.stash.get(_RELEASE, "")
     if not finding or release not in finding.kwargs["releases"]:
         return False
-    allowed = set(finding.kwargs["releases"][release])
+    predicted, allowed = _predicted(finding, release), finding.kwargs["releases"][release]
     broken = {each.property: (each.component, each.step) for each in error.violations}
-    return _predicted(finding, release).items() <= broken.items() and broken.keys() <= allowed
+    others = {prop: where[0] for prop, where in broken.items() if prop not in predicted}
+    return (
+        predicted.items() <= broken.items()
+        and others.keys() <= set(allowed)
+        and others.items() <= finding.kwargs.get("may_break", {}).items()
+    )
 
 
 @functools.cache
 def _load(connector: str) -> Callable[[], Any]:
     """Pay for the imports, vLLM's lazy ones included, once and outside any test."""
     environment.prepare()
-    # UCX would load the system's libibverbs beside nixl's own, and the process would crash at exit.
-    os.environ["UCX_MODULES"] = "^ib"
     try:
         adapter = importlib.import_module(f"gen.rig.adapters.{connector.replace('-', '_')}")
     except ImportError as error:
@@ -166,7 +170,17 @@ def _load(connector: str) -> Callable[[], Any]:
 def vllm_is_loaded(request: pytest.FixtureRequest) -> Callable[[], Any]:
     """Imports vLLM and the test's connector, and gives the class of its cluster."""
     mark = request.node.get_closest_marker("connector")
-    return _load(mark.args[0] if mark else DEFAULT_CONNECTOR)
+    try:
+        return _load(mark.args[0] if mark else DEFAULT_CONNECTOR)
+    except RigError as error:  # pytest cannot tear down a fixture that raised a BaseException.
+        pytest.fail(f"RigError: {error}", pytrace=False)
+
+
+@pytest.fixture
+def kv_release(request: pytest.FixtureRequest) -> str:
+    """The release that a test with a `connector` mark is judged as."""
+    release: str = request.node.stash[_RELEASE]
+    return release
 
 
 @pytest.fixture

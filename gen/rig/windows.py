@@ -34,6 +34,11 @@ def AbortBeforeAllocation(cluster: PrefillDecode) -> bool:
     return bool(_dropped(cluster) - cluster.prefill.computed)
 
 
+def AbortInDecodeQueue(cluster: PrefillDecode) -> bool:
+    decode = cluster.decode
+    return any(decode.params[each] for each in decode.aborted - decode.allocated)
+
+
 def SecondReader(cluster: PrefillDecode) -> bool:
     sources = [route.source for route in cluster.router.routes.values() if route.is_at_decode]
     return len(set(sources)) < len(sources)
@@ -44,6 +49,7 @@ WINDOWS: dict[str, Callable[[PrefillDecode], bool]] = {
     for window in (
         AbortBeforeAllocation,
         AbortCrossesAnswer,
+        AbortInDecodeQueue,
         AbortInLastForwardPass,
         AbortWhilePrefilling,
         AnswerDropped,

@@ -103,6 +103,9 @@ def test_done_after_force_free(cluster):
     breaks={
         "RightKV": ("decode worker", 9),
     },
+    may_break={
+        "CleanAtRest": "decode worker",
+    },
 )
 def test_failed_read_counts_as_received(cluster):
     """D only logs a failed read, reports it as received, and decodes from a block that nothing
@@ -166,6 +169,10 @@ def test_queued_abort_sends_no_done(cluster):
         "RightKV": ("decode worker", 14),
         "NoUseAfterFree": ("decode worker", 14),
     },
+    may_break={
+        "NoCrash": "prefill scheduler",
+        "ReportedOnce": "prefill worker",
+    },
 )
 def test_read_after_force_free(cluster):
     """After the force-free, D's late read succeeds on reused blocks, and D is told of no error."""
@@ -206,6 +213,10 @@ def test_read_after_force_free(cluster):
         "NoCrash": ("prefill scheduler", 13),
         "ReportedOnce": ("prefill worker", 13),
     },
+    may_break={
+        "RightKV": "decode worker",
+        "NoUseAfterFree": "decode worker",
+    },
 )
 def test_read_after_force_free_no_crash(cluster):
     """After the force-free, D's late read succeeds on reused blocks, and D is told of no error."""
@@ -242,6 +253,9 @@ def test_read_after_force_free_no_crash(cluster):
     breaks={
         "ReportedOnce": ("decode worker", 9),
         "NoUseAfterFree": ("decode worker", 7),
+    },
+    may_break={
+        "CleanAtRest": "decode worker",
     },
 )
 def test_read_lands_after_abort(cluster):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.connector(
         "0.35.0": ["ReportedOnce", "NoCrash"],
     },
     not_applicable={
-        "lmcache-0.5.7.post1": "its loads do not block: see abort-during-load-reported-twice",
+        "lmcache-0.5.7.post1": "it has this bug too, but this trace needs a load that blocks: see abort-during-load-reported-twice",
     },
     breaks={
         "ReportedOnce": ("engine worker", 8),
@@ -83,6 +83,10 @@ def test_abort_before_lookup_answer(cluster):
         "ReportedOnce": ("engine worker", 9),
         "NoCrash": ("engine scheduler", 9),
     },
+    may_break={
+        "RightKV": "engine worker",
+        "NoUseAfterFree": "engine worker",
+    },
 )
 def test_abort_during_load_reported_twice(cluster):
     """A request aborted during its load is reported as sent, which frees its blocks under the
@@ -118,6 +122,10 @@ def test_abort_during_load_reported_twice(cluster):
     breaks={
         "RightKV": ("engine worker", 12),
         "NoUseAfterFree": ("engine worker", 11),
+    },
+    may_break={
+        "ReportedOnce": "engine worker",
+        "NoCrash": "engine scheduler",
     },
 )
 def test_abort_during_load_reported_twice_right_kv(cluster):
@@ -157,6 +165,9 @@ def test_abort_during_load_reported_twice_right_kv(cluster):
     },
     breaks={
         "RightKV": ("engine worker", 9),
+    },
+    may_break={
+        "CleanAtRest": "engine worker",
     },
 )
 def test_failed_load_is_decoded(cluster):

@@ -54,6 +54,9 @@ def test_abort_after_drain(cluster):
         "RightKV": ("decode worker", 13),
         "NoUseAfterFree": ("decode worker", 13),
     },
+    may_break={
+        "ReportedOnce": "prefill worker",
+    },
 )
 def test_abort_after_finish(cluster):
     """An abort that reaches P after the request has finished must not finish it a second time."""
@@ -92,6 +95,10 @@ def test_abort_after_finish(cluster):
     },
     breaks={
         "ReportedOnce": ("prefill worker", 11),
+    },
+    may_break={
+        "RightKV": "decode worker",
+        "NoUseAfterFree": "decode worker",
     },
 )
 def test_abort_after_finish_reported_once(cluster):
@@ -328,6 +335,41 @@ def test_lease_expires_with_heartbeats_unread(cluster):
 
 
 @pytest.mark.finding(
+    "release-leaves-metadata",
+    releases={
+        "0.11.1": ["CleanAtRest"],
+        "0.12.0": ["CleanAtRest"],
+        "0.13.0": ["CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "CleanAtRest": ("decode worker", None),
+    },
+)
+def test_release_leaves_metadata(cluster):
+    """A request that is aborted in D's queue must not stay in the tables of D's worker."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    cluster.assert_window("AbortInDecodeQueue")
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "release-unsent-when-idle",
     releases={
         "0.11.0": ["FreedWithoutTimeout"],
@@ -342,6 +384,9 @@ def test_lease_expires_with_heartbeats_unread(cluster):
     },
     breaks={
         "FreedWithoutTimeout": ("prefill scheduler", None),
+    },
+    may_break={
+        "CleanAtRest": "decode worker",
     },
 )
 def test_release_unsent_when_idle(cluster):
@@ -380,6 +425,9 @@ def test_release_unsent_when_idle(cluster):
     breaks={
         "RightKV": ("decode worker", 15),
         "NoUseAfterFree": ("decode worker", 15),
+    },
+    may_break={
+        "CleanAtRest": "decode worker",
     },
 )
 def test_second_reader(cluster):

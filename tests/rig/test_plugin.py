@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 import types
 from pathlib import Path
@@ -50,6 +51,19 @@ def test_runxfail_shows_it_raw(run):
 )
 def test_anything_but_the_prediction_fails(run, old, new):
     run(old=old, new=new).assert_outcomes(failed=1)
+
+
+@pytest.mark.parametrize(("half", "outcome"), [("decode", "xfailed"), ("prefill", "failed")])
+def test_a_further_property_counts_only_in_its_own_component(run, half, outcome):
+    source = (GENERATED / "test_nixl_pull.py").read_text()
+    mark = re.search(r'(?s)"second-reader",.*?(        "NoUseAfterFree": \(.*?)\ndef ', source)
+    moved = f'    }},\n    may_break={{"NoUseAfterFree": "{half} worker"}},\n)'
+    run(old=mark[1], new=moved).assert_outcomes(**{outcome: 1})
+
+
+def test_a_misspelt_release_in_a_mark_is_a_usage_error(run):
+    result = run(old='releases=["0.9.0.1"', new='releases=["0.9.0.l"')
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
 
 
 @pytest.fixture

@@ -45,10 +45,6 @@ def ReadOutrunsStep(cluster: AscendMooncake) -> bool:
     return bool(cluster.network.rushed)
 
 
-def AbortInDecodeQueue(cluster: AscendMooncake) -> bool:
-    return bool(cluster.decode.aborted - cluster.network.queued)
-
-
 def AbortWhileLoading(cluster: AscendMooncake) -> bool:
     return bool(cluster.decode.aborted & cluster.network.queued - set(cluster.network.reads))
 
@@ -56,7 +52,6 @@ def AbortWhileLoading(cluster: AscendMooncake) -> bool:
 WINDOWS: dict[str, Callable[[Any], bool]] = windows.WINDOWS | {
     window.__name__: window
     for window in (
-        AbortInDecodeQueue,
         AbortWhileLoading,
         DoneAfterForceFree,
         DoneBeforeHold,

@@ -8,12 +8,11 @@ from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
-from gen.rig.windows import WINDOWS
+from gen.rig.windows import WINDOWS, AbortInDecodeQueue
 
 
 def AbortBeforeHandshake(cluster: "NixlPull") -> bool:
-    is_aborted = any(cluster.decode.params[each] for each in cluster.decode.aborted)
-    return is_aborted and not cluster.network.handshakes_done
+    return AbortInDecodeQueue(cluster) and not cluster.network.handshakes_done
 
 
 def HeartbeatWaitsOnLongStep(cluster: "NixlPull") -> bool:
