@@ -41,14 +41,15 @@ def native_seconds(program):
 def main():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     source = loader.find("nixl-pull")
-    scenarios = loader.load(source).scenarios
+    declared = loader.load(source)
+    scenarios, switches = declared.scenarios, declared.releases["0.35.0"]
     configurations = {name: scenarios[name].settings for name in ("aborts", "queueing")}
     configurations["aborts, 3 requests"] = {**scenarios["aborts"].settings, "REQUESTS": 3}
     headings = ("states", "search/s", "+ liveness", "CPython/s", "ratio")
     print(" " * 20 + "".join(f"{heading:>12}" for heading in headings))
     slowest = float("inf")
     for name, settings in configurations.items():
-        spec = loader.load(source, settings)
+        spec = loader.load(source, {**switches, **settings})
         program = compile_spec(spec)
         search, whole, states = min(native_seconds(program) for _ in range(REPEATS))
         rate, slow = states / search, reference_rate(spec)
