@@ -38,7 +38,9 @@ def render(folder: Path) -> dict[str, str]:
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     if not saved:
         raise UsageError(f"{folder} has no *{traces.SUFFIX} files; `model.check --out` writes them")
-    pages = templates(literal=_literal, call=_call, comment=_comment, docstring=_docstring)
+    pages = templates(
+        literal=_literal, entry=_entry, call=_call, comment=_comment, docstring=_docstring
+    )
     files = {"conftest.py": pages.get_template("conftest.py.j2").render()}
     saved.sort(key=lambda trace: (trace.spec, trace.id))
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
@@ -93,6 +95,16 @@ def _literal(value: Value | list[str] | tuple[str, int | None] | None) -> str:
         items = ", ".join(map(_literal, value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def _entry(key: str, value: str | list[str] | tuple[str, int | None]) -> str:
+    """An item of a marker's dict. A long text is split over lines."""
+    head, inside = f"{' ' * 8}{_literal(key)}: ", " " * 12
+    line = f"{head}{_literal(value)},"
+    if len(line) <= WIDTH or not isinstance(value, str):
+        return line
+    parts = textwrap.wrap(value, WIDTH - len(inside) - 8, drop_whitespace=False)
+    return "\n".join([f"{head}(", *(inside + _literal(part) for part in parts), f"{' ' * 8}),"])
 
 
 def _call(call: Call) -> str:

@@ -1,5 +1,6 @@
 """What the commands share: one message for bad input, and a prompt Ctrl-C."""
 
+import io
 import os
 import sys
 import threading
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 
 def run(main: Callable[[], int]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
     try:
         status = main()
         sys.stdout.flush()

@@ -1,7 +1,7 @@
 """The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
-from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
-from spec import scheduler
+from model import LeadsTo, invariant, liveness, sometimes, terminal
+from spec import progress, scheduler
 from spec.engine import Status
 from spec.lmcache_mp.actions import locks_expire
 from spec.lmcache_mp.state import Future, Kind, Lookup, State, Tracker, Transfers, Window
@@ -26,21 +26,17 @@ def CleanAtRest(s: State) -> bool:
 
 @liveness(r=IDS)
 def BlocksFreed(s: State, r: int) -> LeadsTo:
-    holds_blocks = s.engine.requests[r].status is Status.FINISHED
-    return leads_to(holds_blocks, not holds_blocks or s.history.crashed)
+    return progress.blocks_freed(s, s.engine.requests[r])
 
 
 @liveness(r=IDS, unfair=[locks_expire])
 def FreedWithoutTimeout(s: State, r: int) -> LeadsTo:
-    """The same, even if the clock stands still."""
-    holds_blocks, is_over = BlocksFreed(s, r)
-    return leads_to(holds_blocks, is_over or s.history.fault)
+    return progress.freed_without_timeout(s, s.engine.requests[r])
 
 
 @liveness(r=IDS)
 def RequestEnds(s: State, r: int) -> LeadsTo:
-    is_live = s.engine.requests[r].is_live
-    return leads_to(is_live, not is_live or s.history.crashed)
+    return progress.request_ends(s, s.engine.requests[r])
 
 
 def _is_at_rest(s: State) -> bool:

@@ -1,7 +1,7 @@
 """The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
-from model import LeadsTo, invariant, leads_to, liveness, sometimes, terminal
-from spec import engine_core, scheduler
+from model import LeadsTo, invariant, liveness, sometimes, terminal
+from spec import engine_core, progress, scheduler
 from spec.engine import Role, Status
 from spec.nixl_pull.actions import time_passes
 from spec.nixl_pull.decode import D
@@ -25,21 +25,17 @@ def CleanAtRest(s: State) -> bool:
 
 @liveness(role=(P, D), r=IDS)
 def BlocksFreed(s: State, role: Role, r: int) -> LeadsTo:
-    holds_blocks = role.engine(s).requests[r].status is Status.FINISHED
-    return leads_to(holds_blocks, not holds_blocks or s.history.crashed)
+    return progress.blocks_freed(s, role.engine(s).requests[r])
 
 
 @liveness(role=(P, D), r=IDS, unfair=[time_passes])
 def FreedWithoutTimeout(s: State, role: Role, r: int) -> LeadsTo:
-    """The same, even if the clock stands still."""
-    holds_blocks, is_over = BlocksFreed(s, role, r)
-    return leads_to(holds_blocks, is_over or s.history.fault)
+    return progress.freed_without_timeout(s, role.engine(s).requests[r])
 
 
 @liveness(role=(P, D), r=IDS)
 def RequestEnds(s: State, role: Role, r: int) -> LeadsTo:
-    is_live = role.engine(s).requests[r].is_live
-    return leads_to(is_live, not is_live or s.history.crashed)
+    return progress.request_ends(s, role.engine(s).requests[r])
 
 
 def _is_at_rest(s: State) -> bool:

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.connector(
         "0.35.0": ["ReportedOnce", "NoCrash"],
     },
     not_applicable={
-        "lmcache-0.5.7.post1": "it has this bug too, but this trace needs a load that blocks: see abort-during-load-reported-twice",
+        "lmcache-0.5.7.post1": (
+            "it has this bug too, but this trace needs a load that blocks: see abort-during-"
+            "load-reported-twice"
+        ),
     },
     breaks={
         "ReportedOnce": ("engine worker", 8),

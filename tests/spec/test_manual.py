@@ -1,0 +1,23 @@
+"""What the manual shows is what the checker does."""
+
+import json
+import re
+
+from model import check, loader, story, traces
+
+ROOT = loader.spec_folder().parent
+
+
+def test_the_readme_shows_the_current_trace():
+    saved = traces.saved_in(ROOT / "spec" / "traces")["lease-expires-with-heartbeats-unread"]
+    assert story.tell(traces.read(saved)) in (ROOT / "README.md").read_text()
+
+
+def test_the_example_spec_does_what_its_page_says(tmp_path, capsys):
+    page = (ROOT / "docs" / "writing-a-spec.md").read_text()
+    (tmp_path / "lease.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    assert check.main([str(tmp_path / "lease.py"), "--json", "--out", str(tmp_path)]) == 1
+    results = json.loads(capsys.readouterr().out)["results"]
+    assert [row["property"] for row in results if row["verdict"] != "holds"] == ["NoUseAfterFree"]
+    (saved,) = traces.saved_in(tmp_path).values()
+    assert len(traces.read(saved).steps) == 1 + 5
