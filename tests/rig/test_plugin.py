@@ -42,7 +42,7 @@ def test_runxfail_shows_it_raw(run):
     ("old", "new"),
     [
         pytest.param('"RightKV": ("decode worker"', '"RightKV": ("prefill worker"', id="component"),
-        pytest.param('("decode worker", ', '("decode worker", 1 + ', id="step"),
+        pytest.param('KV": ("decode worker", ', 'KV": ("decode worker", 1 + ', id="step"),
         pytest.param('["RightKV", "NoUseAfterFree"]', '["RightKV"]', id="one more property"),
         pytest.param('"0.35.0": [', '"0.34.0": [', id="another release"),
         pytest.param("    cluster.settle()", "    cluster.journal.violations.clear()", id="passes"),
@@ -83,6 +83,7 @@ from gen.rig.journal import PropertyViolation, Violation
     releases={"0.11.0": ["NoCrash", "RightKV"], "0.12.0": ["RightKV", "CleanAtRest"]},
     not_applicable={"0.9.1": "it has no worker"},
     breaks={"NoCrash": ("worker", 3), "RightKV": ("worker", 3)},
+    may_break={"CleanAtRest": "worker"},
 )
 def test_bug():
     if broken := BROKEN:
