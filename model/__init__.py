@@ -19,8 +19,9 @@ from model.language import (
     scenario,
     sometimes,
     terminal,
+    view,
 )
-from model.narration import drive, elapse, say
+from model.narration import cover, drive, elapse, say, signal
 from model.records import Range, Record, Size
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "action",
     "assumption",
     "choose",
+    "cover",
     "drive",
     "elapse",
     "initial",
@@ -46,6 +48,8 @@ __all__ = [
     "require",
     "say",
     "scenario",
+    "signal",
     "sometimes",
     "terminal",
+    "view",
 ]

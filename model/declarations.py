@@ -9,6 +9,7 @@ from model.records import RecordShape
 
 Value = bool | int | str
 Settings = Mapping[str, Value]
+View = Mapping[str, Value | list[str]]
 
 
 def spell(value: Value) -> str:
@@ -65,6 +66,10 @@ class Instance:
 class Scenario:
     meaning: str
     settings: Settings
+    releases: tuple[str, ...] | None = None  # None is all of them
+
+    def runs_on(self, release: str | None) -> bool:
+        return self.releases is None or release in self.releases
 
 
 @dataclass(eq=False)
@@ -86,6 +91,7 @@ class Spec:
     liveness: list[Instance] = field(default_factory=list)
     witnesses: list[Instance] = field(default_factory=list)
     terminals: list[Instance] = field(default_factory=list)
+    views: list[Callable[[Any], View]] = field(default_factory=list)
     without_instances: set[str] = field(default_factory=set)  # An argument has no values.
 
     @property

@@ -66,9 +66,20 @@ def release(name: str, /, **switches: Value) -> None:
     _spec().releases[name] = switches
 
 
-def scenario(name: str, meaning: str, /, **settings: Value) -> None:
-    """Name a configuration that the default run explores."""
-    _spec().scenarios[name] = Scenario(meaning, settings)
+def scenario(
+    name: str, meaning: str, releases: Iterable[str] | None = None, /, **settings: Value
+) -> None:
+    """Name a configuration that the default run explores, on these releases or else on all."""
+    only = None if releases is None else tuple(releases)
+    if isinstance(releases, str) or only == ():
+        raise SpecError(f"scenario {name} takes a list of one release or more")
+    _spec().scenarios[name] = Scenario(meaning, settings, only)
+
+
+def view(function: F) -> F:
+    """Declare what can be seen of a state from outside. Lockstep compares it with the rig's."""
+    _spec().views.append(function)
+    return function
 
 
 def prove(proved: Callable[..., bool], /, **settings: Value) -> None:

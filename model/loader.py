@@ -72,6 +72,10 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     for what, name, instances in mentions:
         if name not in spec.without_instances and name not in names(instances):
             raise SpecError(unknown(what, name, names(instances)), module.__file__)
+    for scenario in spec.scenarios.values():
+        for name in scenario.releases or ():
+            if name not in spec.releases:
+                raise SpecError(unknown("release", name, spec.releases), module.__file__)
     return spec
 
 

@@ -1,5 +1,6 @@
-"""What an action tells people and tests. Only traces see it: the compiler skips these calls."""
+"""What an action tells people and tests. None of it changes what the action does."""
 
+import enum
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ class Narration:
     remarks: list[Remark] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     seconds: int = 0
+    signals: set[str] = field(default_factory=set)
+    covered: set[tuple[str, str]] = field(default_factory=set)  # events, with their phases
 
 
 narrating: ContextVar[Narration] = ContextVar("narrating")
@@ -56,3 +59,16 @@ def elapse(seconds: int) -> None:
     """Move the time that a trace shows beside its steps."""
     _expect((int,), seconds)
     narrating.get(Narration()).seconds += seconds
+
+
+def signal(text: str) -> None:
+    """Name an event of this action that the rig can see too. Lockstep compares them as a set."""
+    _expect((str,), text)
+    narrating.get(Narration()).signals.add(text)
+
+
+def cover(event: str, phase: enum.Enum) -> None:
+    """Have the tours take this action in each phase in which it can happen."""
+    _expect((str,), event)
+    _expect((enum.Enum,), phase)
+    narrating.get(Narration()).covered.add((event, phase.name))

@@ -92,16 +92,19 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
 
     def scenario_job(scenario: str | None) -> Job:
         """Only --set may open a finding's window here, unless the finding has no assumption."""
-        changed = job(scenario or source.name, release, scenario, selection.settings)
-        plain = job("", release, scenario, {}) if selection.settings else changed
+        on = release
+        if scenario and not declared.scenarios[scenario].runs_on(on):
+            having = list(filter(declared.scenarios[scenario].runs_on, declared.releases))
+            if selection.release:
+                raise UsageError(unknown(f"release of scenario {scenario}", on, having))
+            on = having[-1]
+        changed = job(scenario or source.name, on, scenario, selection.settings)
+        plain = job("", on, scenario, {}) if selection.settings else changed
         excuses = [
             each
             for each in findings
             if each.is_exposed_by(changed.spec.values)
-            and (
-                not each.is_exposed_by(plain.spec.values)
-                or (not each.set and each.breaks_on(release))
-            )
+            and (not each.is_exposed_by(plain.spec.values) or (not each.set and each.breaks_on(on)))
         ]
         return replace(changed, excuses=excuses)
 
@@ -137,7 +140,11 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
 
     scenarios: list[str | None] = [selection.scenario]
     if declared.scenarios and not selection.scenario:
-        scenarios = list(declared.scenarios)
+        scenarios = [
+            name
+            for name, each in declared.scenarios.items()
+            if not selection.release or each.runs_on(release)
+        ]
     jobs = [scenario_job(each) for each in scenarios]
     is_whole = not selection.is_narrowed
     if is_whole and release == newest and selection.engine in (None, Engine.INDUCT):

@@ -31,7 +31,7 @@ from model.compiler.world import Unreachable
 from model.errors import SpecError, is_spec_file
 from model.records import Record, RecordShape
 
-_NARRATION = (narration.say, narration.drive, narration.elapse)
+_NARRATION = (narration.say, narration.drive, narration.elapse, narration.signal, narration.cover)
 _PURE = (divmod, frozenset, isinstance, sorted)
 
 
