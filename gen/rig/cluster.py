@@ -9,7 +9,7 @@ from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
-from gen.rig.journal import Journal, step
+from gen.rig.journal import Journal, View, step
 from gen.rig.monitors import rest
 
 # The world has missed its deadline once it has held things up for half a lease in all.
@@ -55,6 +55,10 @@ class Cluster(contextlib.ExitStack):
     def peer_leaks(self) -> list[tuple[str, str]]:
         """What a peer still holds for the test's requests, as components and details."""
         return []
+
+    def view(self) -> View:
+        """What can be seen from outside, without the entries whose value is falsy."""
+        return {key: value for e in self.engines for key, value in e.view().items() if value}
 
     def add_engine(self, name: str, settings: vllm_core.EngineSettings) -> Engine:
         if not self.engines:

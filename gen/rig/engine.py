@@ -14,7 +14,7 @@ from gen.rig import model
 from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
-from gen.rig.journal import Journal, step
+from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.crashes import CrashMonitor
@@ -30,6 +30,7 @@ class Engine:
         self.worker = self.core.model_executor.worker
         self.worker.launch, self.worker.wait_for_device = self._launch, self._wait_for_device
         # What can be seen from outside, by request id.
+        self.names: dict[str, str] = {}
         self.prompts: dict[str, list[int]] = {}
         self.params: dict[str, dict[str, Any] | None] = {}
         self.aborted: set[str] = set()
@@ -43,7 +44,7 @@ class Engine:
         self._turn: greenlet | None = None
         self._serial = itertools.count(1)
         self.contents = ContentMonitor(name, journal, self.worker.cache, self.prompts)
-        self._reports = ReportMonitor(name, journal, self.core.scheduler)
+        self._reports = ReportMonitor(name, journal, self.core.scheduler, self._signal)
         self._crashes = CrashMonitor(name, journal)
 
     @property
@@ -62,12 +63,25 @@ class Engine:
     def free_blocks(self) -> int:
         return vllm_core.free_blocks(self.core)
 
+    def view(self) -> View:
+        view: View = {"free_blocks": self.free_blocks, "in_step": bool(self._turn)}
+        tables = vllm_core.block_tables(self.core)
+        for request_id, status in vllm_core.statuses(self.core).items():
+            if not is_the_rigs_own(name := self.names[request_id]):
+                view |= {name: status, f"{name}.blocks": len(tables.get(request_id, ()))}
+        return {f"{self.name}.{key}": value for key, value in view.items()}
+
+    def _signal(self, event: str, request_id: str) -> None:
+        if not is_the_rigs_own(name := self.names.get(request_id, request_id)):
+            self.journal.signal(f"{self.name} {event.format(name)}")
+
     def request_id(self, name: str) -> str:
         """No id is part of another, so a search for one finds only that one."""
         return f"<{name}>" if self.settings.shares_request_ids else f"<{name}@{self.name}>"
 
     def add(self, name: str, prompt: list[int], params: dict[str, Any] | None) -> None:
         request_id, now = self.request_id(name), self._clock.now
+        self.names[request_id] = name
         self.prompts[request_id], self.params[request_id] = prompt, params
         self._send(lambda: vllm_core.add_request(self.core, request_id, prompt, params, now))
 
@@ -177,6 +191,7 @@ class Engine:
             self._reports.observe_forward(work, self.params[work.request_id])
             self.worker.cache.forward(work)
             self.computed.add(work.request_id)
+            self._signal("runs {}", work.request_id)
         self.batch, self.pass_began_at = batch, self._clock.now
         self.forward_passes += bool(batch)
 

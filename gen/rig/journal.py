@@ -1,12 +1,20 @@
 """The record of one test: the steps taken, the faults injected and the properties broken."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 # These can only be judged once everything has come to rest, so they have no step.
 JUDGED_AT_REST = frozenset({"BlocksFreed", "CleanAtRest", "FreedWithoutTimeout", "RequestEnds"})
+
+View = dict[str, str | int | bool | list[str]]
+
+
+def is_the_rigs_own(name: str) -> bool:
+    """Whether the rig made this request itself. No view or signal names such a one."""
+    return bool(re.fullmatch(r"(extra|other)\d+", name))
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,15 @@ class Journal:
     has_fault: bool = False
     in_step: bool = False
     after_step: list[Callable[[], None]] = field(default_factory=list)
+    _signals: set[str] = field(default_factory=set)
+
+    def signal(self, text: str) -> None:
+        """Record an event that can be seen from outside."""
+        self._signals.add(text)
+
+    def take_signals(self) -> set[str]:
+        signals, self._signals = self._signals, set()
+        return signals
 
     def report(self, prop: str, component: str, detail: str) -> None:
         step = None if prop in JUDGED_AT_REST else len(self.steps)

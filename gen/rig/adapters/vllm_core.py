@@ -31,6 +31,12 @@ from vllm.v1.engine import EngineCoreRequest, core
 from gen.rig.adapters.executor import BaseWorker, RigExecutor, SpecWorker
 
 MAX_NUM_SEQS = 16
+_STATUSES = {
+    "WAITING": "waiting",
+    "PREEMPTED": "waiting",
+    "WAITING_FOR_REMOTE_KVS": "loading",
+    "RUNNING": "running",
+}
 _GLUE = "vllm.v1.worker.gpu.kv_connector"
 _WORKERS = {  # by the first of these files that the release has
     "gpu/kv_connector.py": "vllm_executor",
@@ -150,13 +156,24 @@ def aborts_queue(engine: Any) -> queue.Queue[list[str]]:
     return getattr(engine, "aborts_queue", queue.Queue())
 
 
-def block_owners(engine: Any) -> dict[int, str]:
-    owners: dict[int, str] = {}
+def statuses(engine: Any) -> dict[str, str]:
+    return {
+        request_id: "finished" if request.is_finished() else _STATUSES[request.status.name]
+        for request_id, request in engine.scheduler.requests.items()
+    }
+
+
+def block_tables(engine: Any) -> dict[str, list[int]]:
+    tables: dict[str, list[int]] = {}
     for request_id in engine.scheduler.requests:
         with contextlib.suppress(AssertionError):  # One release asserts that it has blocks.
-            for group in engine.scheduler.kv_cache_manager.get_block_ids(request_id):
-                owners |= dict.fromkeys(group, request_id)
-    return owners
+            groups = engine.scheduler.kv_cache_manager.get_block_ids(request_id)
+            tables[request_id] = [block for group in groups for block in group]
+    return tables
+
+
+def block_owners(engine: Any) -> dict[int, str]:
+    return {block: owner for owner, blocks in block_tables(engine).items() for block in blocks}
 
 
 def free_blocks(engine: Any) -> int:

@@ -11,7 +11,10 @@ from gen.rig.model import Work
 
 
 class ReportMonitor:
-    def __init__(self, engine: str, journal: Journal, scheduler: Any) -> None:
+    def __init__(
+        self, engine: str, journal: Journal, scheduler: Any, signal: Callable[[str, str], None]
+    ) -> None:
+        self._signal = signal
         self._engine, self._journal, self._scheduler = engine, journal, scheduler
         self._offered: set[str] = set()  # an asynchronous load
         self._receiving: set[str] = set()
@@ -26,6 +29,9 @@ class ReportMonitor:
     def observe_output(self, output: Any) -> None:
         if str(output.finish_reason) == "error":
             self._failed("scheduler", f"{output.request_id} ended in an error")
+            self._signal("fails {}", output.request_id)
+        elif str(output.finish_reason) in ("length", "stop"):
+            self._signal("answers {}", output.request_id)
 
     def observe_forward(self, work: Work, params: dict[str, Any] | None) -> None:
         if work.start == 0 and params and params.get("do_remote_prefill"):
@@ -65,6 +71,7 @@ class ReportMonitor:
             ("sent", output.finished_sending, self._sending),
         ):
             for request_id in sorted(reported or ()):
+                self._signal(f"hears {{}} {kind}", request_id)
                 if request_id not in awaited or request_id not in requests or request_id in freed:
                     detail = (
                         f"{request_id} is reported as {kind}, which the scheduler does not await"

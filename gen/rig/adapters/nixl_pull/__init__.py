@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
+from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
 from gen.rig.windows import WINDOWS, AbortInDecodeQueue
@@ -44,7 +45,18 @@ class NixlPull(PrefillDecode):
     }
 
     def open_network(self) -> NixlNetwork:
-        return NixlNetwork(self, self.clock, self.journal, self._reader_of, self._on_load)
+        return NixlNetwork(
+            self, self.clock, self.journal, self._reader_of, self._on_load, self._on_send
+        )
+
+    def view(self) -> View:
+        return super().view() | {key: value for key, value in self.network.view().items() if value}
+
+    def _on_send(self, payload: bytes) -> None:
+        """A release begins with its request's id. A heartbeat lists some after a prefix."""
+        for request_id, name in self.prefill.names.items():
+            if (at := payload.find(request_id.encode())) >= 0 and not is_the_rigs_own(name):
+                self.journal.signal(f"decode sends {'heartbeat' if at else 'release'} {name}")
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         shared = not self.network.names_remote_request

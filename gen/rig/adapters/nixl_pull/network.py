@@ -22,7 +22,7 @@ from gen.rig.adapters import vllm_core
 from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
-from gen.rig.journal import Journal, step
+from gen.rig.journal import Journal, View, is_the_rigs_own, step
 
 _CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"
 _PATIENCE_SECONDS = 20
@@ -39,7 +39,7 @@ class Notification:
 class _Read:
     agent: "_Agent"
     handle: Any
-    notifies: bool
+    notification: bytes
     request: str | None
     descriptor: int  # the first on the reader
     state: str = "PROC"
@@ -62,7 +62,9 @@ class _Agent:
     ) -> Any:
         handle = self.real.make_prepped_xfer(operation, side, descs, *args, **kw)
         request = self._network.reader_of(kw.get("notif_msg", b""), int(descs[0]))
-        self._prepared[id(handle)] = _Read(self, handle, "notif_msg" in kw, request, int(descs[0]))
+        self._prepared[id(handle)] = _Read(
+            self, handle, kw.get("notif_msg", b""), request, int(descs[0])
+        )
         return handle
 
     def transfer(self, handle: Any) -> str:
@@ -78,6 +80,7 @@ class _Agent:
         self.real.release_xfer_handle(handle)
 
     def send_notif(self, agent: str, notif_msg: bytes) -> None:
+        self._network.on_send(notif_msg)
         self.real.send_notif(agent, notif_msg=notif_msg)
         self._network.pump(notifications=1)
 
@@ -99,7 +102,9 @@ class NixlNetwork:
         journal: Journal,
         reader_of: Callable[[bytes, int], str | None],
         on_load: Callable[[str | None, int], None],
+        on_send: Callable[[bytes], None],
     ) -> None:
+        self.on_send = on_send
         self.journal, self._clock, self._stack = journal, clock, stack
         self.reader_of, self._on_load = reader_of, on_load
         self.handshakes_done = 0
@@ -160,6 +165,10 @@ class NixlNetwork:
         """A slow read does not count: nothing bounds how long a load takes."""
         return bool(self._handshakes or self.in_flight)
 
+    def view(self) -> View:
+        reads = [r.request for r in self._reads if r.request and not is_the_rigs_own(r.request)]
+        return {"network.reads": sorted(reads), "network.handshaking": bool(self._handshakes)}
+
     @step
     def complete_handshakes(self) -> None:
         while self._handshakes:
@@ -178,7 +187,8 @@ class NixlNetwork:
         for read in self._take(request):
             self._on_load(read.request, read.descriptor)
             read.agent.real.transfer(read.handle)
-            self.pump(int(read.notifies), read)
+            self.pump(int(bool(read.notification)), read)
+            self.on_send(read.notification)
             read.state = "DONE"
 
     @step
