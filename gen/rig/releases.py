@@ -22,6 +22,7 @@ class Release:
     connectors: list[Connector]
     versions: dict[str, str]  # distribution: version
     install: list[str] = field(default_factory=list)
+    in_sample: bool = True  # what CI runs
 
     @property
     def loopback_only(self) -> bool:
