@@ -32,7 +32,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m gen.matrix", description=__doc__, epilog=_EPILOG)
     add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
-    add("--release", action="append", metavar="R", help="may be repeated (default: all)")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--release", action="append", metavar="R", help="may be repeated (default: all)")
+    which("--sample", action="store_true", help="only the releases that CI runs")
     add("--jobs", type=_count, default=jobs, metavar="N", help="at once (default: %(default)s)")
     add("--timeout", type=_count, default=600, metavar="SECONDS",
         help="for each install, pytest run and model check (default: %(default)s)")  # fmt: skip
@@ -42,8 +44,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _releases(names: list[str] | None) -> list[Release]:
+def _releases(names: list[str] | None, *, sample: bool) -> list[Release]:
     known = table().releases
+    if sample:
+        return [release for release in known.values() if release.in_sample]
     for name in names or []:
         if name not in known:
             raise UsageError(unknown("release", name, known))
@@ -64,7 +68,7 @@ def _build(runner: Runner, releases: list[Release]) -> int:
             print(runner.build(release), flush=True)
         except RunError as error:
             problems = [Problem(release.name, Outcome.ERROR, str(error), str(error.log))]
-            print(report.error_logs(problems) + report.as_text([], problems), file=sys.stderr)
+            print(report.error_logs(problems) + report.as_text([], [], problems), file=sys.stderr)
             return 3
     return 0
 
@@ -73,13 +77,14 @@ def _test(runner: Runner, releases: list[Release], options: argparse.Namespace) 
     runs = runner.run(releases, options.jobs)
     cells = [cell for run in runs for cell in judge.cells(run)]
     problems = [problem for run in runs for problem in judge.problems(run)]
+    tours = [tally for run in runs for tally in judge.tours(run)]
     unshown = problems
     if len(runs) == 1 and (tested := runs[0].tested):
         output = sys.stderr if options.json else sys.stdout
         print(tested.log.read_text(errors="replace"), file=output, flush=True)
         unshown = [problem for problem in problems if problem.log != str(tested.log)]
     sys.stderr.write(report.error_logs(unshown))
-    print((report.as_json if options.json else report.as_text)(cells, problems))
+    print((report.as_json if options.json else report.as_text)(cells, tours, problems))
     return judge.exit_status(runs)
 
 
@@ -87,7 +92,7 @@ def main(arguments: list[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
     split = words.index("--") if "--" in words else len(words)
     options, for_pytest = _parser().parse_args(words[:split]), words[split + 1 :]
-    releases = _releases(options.release)
+    releases = _releases(options.release, sample=options.sample)
     if for_pytest and (options.build or options.missing_packages):
         raise UsageError("--build and --missing-packages take no arguments for pytest")
     if options.missing_packages:

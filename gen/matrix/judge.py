@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from gen.matrix.errors import RunError
 from gen.matrix.modelled import Objection
-from gen.matrix.outcomes import Cell, Outcome, Problem
+from gen.matrix.outcomes import Cell, Outcome, Problem, Tours
 from gen.matrix.real_code import Tested
 from model.catalogue import Finding
 
@@ -51,6 +51,16 @@ def _expected(finding: Finding, release: str) -> Outcome:
     if release in finding.not_applicable:
         return Outcome.NOT_APPLICABLE
     return Outcome.REPRODUCED if release in finding.releases else Outcome.PASSES
+
+
+def tours(run: Run) -> list[Tours]:
+    # A test has a second record if its teardown failed.
+    agreed: dict[str, dict[str, bool]] = {}
+    for record in run.tested.records if run.tested else []:
+        if record.tour_of:
+            tests = agreed.setdefault(record.tour_of, {})
+            tests[record.test] = tests.get(record.test, True) and record.outcome not in _BAD
+    return [Tours(spec, run.release, len(t), sum(t.values())) for spec, t in agreed.items()]
 
 
 def problems(run: Run) -> list[Problem]:

@@ -23,6 +23,7 @@ class Record:
     finding: str | None
     outcome: Outcome
     detail: str | None = None
+    tour_of: str | None = None  # the spec, if it is a tour
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class Cell:
     release: str
     outcome: Outcome
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Tours:
+    """One spec's tours on one release."""
+
+    spec: str
+    release: str
+    ran: int
+    agreed: int
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,10 @@ def pytest_runtest_makereport(
     if report.when == "call" or not report.passed:
         mark = item.get_closest_marker("finding")
         error = call.excinfo.value if call.excinfo else None
-        outcome, detail = _judge(report, error, is_finding=mark is not None)
-        record = Record(item.nodeid, mark.args[0] if mark else None, outcome, detail)
+        connector = item.get_closest_marker("connector")
+        tour_of = connector.args[0] if connector and item.path.match("test_tours_*.py") else None
+        outcome, detail = _judge(report, error, is_finding=bool(mark), is_tour=bool(tour_of))
+        record = Record(item.nodeid, mark.args[0] if mark else None, outcome, detail, tour_of)
         _write(item.config, dataclasses.asdict(record))
     return report
 
@@ -41,7 +43,7 @@ def _write(config: pytest.Config, row: object) -> None:
 
 
 def _judge(
-    report: pytest.TestReport, error: BaseException | None, *, is_finding: bool
+    report: pytest.TestReport, error: BaseException | None, *, is_finding: bool, is_tour: bool
 ) -> tuple[Outcome, str | None]:
     if isinstance(error, KnownFinding):
         return Outcome.REPRODUCED, None
@@ -53,7 +55,9 @@ def _judge(
         return Outcome.DISAGREES, "it passed, and was expected to fail"
     if isinstance(error, PropertyViolation):
         return Outcome.DISAGREES, "; ".join(map(str, error.violations))
+    if is_tour and isinstance(error, AssertionError):  # lockstep's Disagreement
+        return Outcome.DISAGREES, str(error).partition("\n")[0]
     # A generated test asserts nothing of its own, so any other exception in one is the rig's.
-    is_rig = is_finding or isinstance(error, RigError) or report.when != "call"
+    is_rig = is_finding or is_tour or isinstance(error, RigError) or report.when != "call"
     headline = f"{type(error).__name__}: {error}".splitlines()[0]
     return Outcome.ERROR if is_rig else Outcome.DISAGREES, headline

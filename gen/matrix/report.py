@@ -1,26 +1,35 @@
 """Prints findings against releases, as text or as JSON."""
 
 import dataclasses
+import itertools
 import json
+import shutil
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
-from gen.matrix.outcomes import Cell, Outcome, Problem
+from gen.matrix.outcomes import Cell, Outcome, Problem, Tours
 
 LOG_LINES = 40
+PROBLEMS_SHOWN = 10  # for each release: one mistake can fail hundreds of tours
 _MARKS = {Outcome.ERROR: "ERROR", Outcome.DISAGREES: "DISAGREES", Outcome.NOT_APPLICABLE: "n/a"}
+_Column = tuple[list[str], list[str]]  # its heading's lines, and its cells
 
 
-def as_json(cells: list[Cell], problems: list[Problem]) -> str:
-    return json.dumps({"results": cells, "problems": problems}, default=dataclasses.asdict)
+def as_json(cells: list[Cell], tours: list[Tours], problems: list[Problem]) -> str:
+    document = {"results": cells, "tours": tours, "problems": problems}
+    return json.dumps(document, default=dataclasses.asdict)
 
 
-def as_text(cells: list[Cell], problems: list[Problem]) -> str:
-    specs = dict.fromkeys(cell.spec for cell in cells)
-    tables = [_table(spec, [cell for cell in cells if cell.spec == spec]) for spec in specs]
-    lines = [f"{_MARKS[each.outcome]} on {each.release}: {each.message}" for each in problems]
-    lines += dict.fromkeys(f"  log: {each.log}" for each in problems if each.log)
-    verdict = "\n".join(lines) or "The model, the catalogue and the real code agree."
-    return "\n\n".join([*tables, verdict])
+def as_text(cells: list[Cell], tours: list[Tours], problems: list[Problem]) -> str:
+    parts = []
+    for spec in dict.fromkeys([*(cell.spec for cell in cells), *(each.spec for each in tours)]):
+        if own := [cell for cell in cells if cell.spec == spec]:
+            parts.append(_findings(spec, own))
+        if rows := [[t.release, str(t.ran), str(t.agreed)] for t in tours if t.spec == spec]:
+            parts.append(_aligned([[f"{spec} tours", "ran", "agreed"], *rows]))
+    verdict = _problems(problems) or "The model, the catalogue and the real code agree."
+    return "\n\n".join([*parts, verdict])
 
 
 def error_logs(problems: list[Problem]) -> str:
@@ -33,16 +42,47 @@ def error_logs(problems: list[Problem]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _table(spec: str, cells: list[Cell]) -> str:
-    releases = list(dict.fromkeys(cell.release for cell in cells))
-    rows = {spec: [spec, *releases]}
+def _problems(problems: list[Problem]) -> str:
+    lines = []
+    for release in dict.fromkeys(each.release for each in problems):
+        own = [each for each in problems if each.release == release]
+        lines += [f"{_MARKS[p.outcome]} on {release}: {p.message}" for p in own[:PROBLEMS_SHOWN]]
+        if more := len(own[PROBLEMS_SHOWN:]):
+            lines.append(f"  and {more} more on {release}, which --json lists")
+    lines += dict.fromkeys(f"  log: {each.log}" for each in problems if each.log)
+    return "\n".join(lines)
+
+
+def _findings(spec: str, cells: list[Cell]) -> str:
+    marks: dict[str, list[str]] = {}
     reasons: dict[tuple[str, str | None], list[str]] = {}
     for cell in cells:
-        row = rows.setdefault(cell.finding, [cell.finding])
-        row.append(_MARKS.get(cell.outcome, cell.outcome))
+        marks.setdefault(cell.release, []).append(_MARKS.get(cell.outcome, cell.outcome))
         if cell.outcome is Outcome.NOT_APPLICABLE:
             reasons.setdefault((cell.finding, cell.reason), []).append(cell.release)
-    widths = [max(map(len, column)) for column in zip(*rows.values(), strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows.values()]
-    lines += [f"  n/a: {name} on {', '.join(on)}: {why}" for (name, why), on in reasons.items()]
-    return "\n".join(lines)
+    findings = list(dict.fromkeys(cell.finding for cell in cells))
+    # Neighbours with the same outcomes share a column, under all their names.
+    columns = [(list(names), same) for same, names in itertools.groupby(marks, marks.__getitem__)]
+    width = shutil.get_terminal_size().columns
+    tables = [_table(([spec], findings), columns[:1])]
+    first = 0
+    for index in range(1, len(columns)):
+        wider = _table(([spec], findings), columns[first : index + 1])
+        if max(map(len, wider.splitlines())) <= width:
+            tables[-1] = wider
+        else:
+            first = index
+            tables.append(_table(([spec], findings), [columns[index]]))
+    notes = [f"  n/a: {name} on {', '.join(on)}: {why}" for (name, why), on in reasons.items()]
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=" " * 7, break_on_hyphens=False)
+    return "\n".join(["\n\n".join(tables), *map(wrapper.fill, notes)])
+
+
+def _table(names: _Column, columns: list[_Column]) -> str:
+    headings, bodies = zip(names, *columns, strict=True)
+    return _aligned([*itertools.zip_longest(*headings, fillvalue=""), *zip(*bodies, strict=True)])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -8,14 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix import modelled, real_code
+from gen.matrix import modelled, real_code, sharing
 from gen.matrix.environments import Environments, recipe
 from gen.matrix.errors import RunError
 from gen.matrix.judge import Run
 from gen.matrix.processes import Processes
 from gen.rig.releases import Release, table
 from model import loader
-from model.catalogue import read_findings
+from model.catalogue import Finding, read_findings
+
+_Job = tuple[list[Run], str, Callable[[], None]]  # whom it speaks for, its title, and the work
 
 
 @dataclass(frozen=True)
@@ -27,19 +29,21 @@ class Runner:
 
     def run(self, releases: list[Release], jobs: int) -> list[Run]:
         catalogue = read_findings(loader.spec_folder())
-        runs, tests, checks = [], [], []
+        runs = {}
+        work: list[_Job] = []
         for release in releases:
             specs = [connector.name for connector in release.connectors]
             findings = [finding for finding in catalogue if finding.spec in specs]
-            runs.append(run := Run(release.name, findings, bool(self.pytest_arguments)))
-            tests.append((run, "tests", functools.partial(self._test, release, run)))
-            for spec in specs:
-                checks.append((run, f"{spec} model", functools.partial(self._check, spec, run)))
+            runs[release.name] = run = Run(release.name, findings, bool(self.pytest_arguments))
+            work.append(([run], "tests", functools.partial(self._test, release, run)))
+        for spec, names in _model_checks(releases, catalogue):
+            alike = [runs[name] for name in names]
+            work.append((alike, f"{spec} model", functools.partial(self._check, spec, alike)))
         with ThreadPoolExecutor(jobs) as pool:
             # The long jobs go first, so that the short ones fill the gaps.
-            for future in [pool.submit(_attempt, *job) for job in tests + checks]:
+            for future in [pool.submit(_attempt, *job) for job in work]:
                 future.result()
-        return runs
+        return list(runs.values())
 
     def build(self, release: Release) -> Path:
         log = self.logs / f"{release.name}.install.log"
@@ -51,15 +55,31 @@ class Runner:
             self.processes, release, python, self.pytest_arguments, log
         )
 
-    def _check(self, spec: str, run: Run) -> None:
-        log = self.logs / f"{run.release}.{spec}.log"
-        run.model.extend(modelled.disagreements(self.processes, spec, run.release, log))
+    def _check(self, spec: str, alike: list[Run]) -> None:
+        log = self.logs / f"{alike[0].release}.{spec}.log"
+        objections = modelled.disagreements(self.processes, spec, alike[0].release, log)
+        for run in alike:
+            run.model.extend(objections)
 
 
-def _attempt(run: Run, title: str, work: Callable[[], None]) -> None:
+def _model_checks(releases: list[Release], catalogue: list[Finding]) -> list[tuple[str, list[str]]]:
+    by_spec: dict[str, list[str]] = {}
+    for release in releases:
+        for connector in release.connectors:
+            by_spec.setdefault(connector.name, []).append(release.name)
+    return [
+        (spec, group)
+        for spec, names in by_spec.items()
+        for group in sharing.alike(loader.load(loader.find(spec)), catalogue, names)
+    ]
+
+
+def _attempt(runs: list[Run], title: str, work: Callable[[], None]) -> None:
     start = time.monotonic()
     try:
         work()
     except RunError as error:
-        run.errors.append(error)
-    sys.stderr.write(f"{run.release}: {title} took {time.monotonic() - start:.0f} s\n")
+        for run in runs:
+            run.errors.append(error)
+    names = ", ".join(run.release for run in runs)
+    sys.stderr.write(f"{names}: {title} took {time.monotonic() - start:.0f} s\n")

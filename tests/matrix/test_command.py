@@ -52,11 +52,36 @@ import pytest
 def test_adapter():
     {adapter}
 """
+TOURS = """
+import pytest
+
+class Disagreement(AssertionError): pass
+
+pytestmark = pytest.mark.connector("nixl-pull")
+later = pytest.mark.connector("nixl-pull", releases=["0.12.0"])
+
+@pytest.fixture
+def mess():
+    yield
+    raise OSError("still open")
+
+def test_agrees(): pass
+
+@later
+def test_parts(): raise Disagreement("they part\\n- model\\n+ code")
+
+@later
+def test_trips_the_rig(): 1 / 0
+
+@later
+def test_leaves_a_mess(mess): pass
+"""
 
 
 @pytest.fixture
 def matrix(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
     monkeypatch.setattr("gen.matrix.processes.CHECKOUT", tmp_path)
     monkeypatch.setattr("gen.matrix.runner.Environments.check_can_build", lambda *_: None)
@@ -116,6 +141,44 @@ def test_what_goes_wrong_is_told_apart(matrix, change, status, cells, problem):
     assert (actual, shown) == (status, cells)
     assert problems and all(problem in each for each in problems)
     assert ("test session starts" in errors or "short test summary" in errors) == (status == 3)
+
+
+def test_tours_are_counted_and_a_parting_is_a_disagreement(matrix, tmp_path):
+    (tmp_path / "tests/generated").mkdir(parents=True)
+    (tmp_path / "tests/generated/test_tours_x.py").write_text(TOURS)
+    status, output, _ = matrix("0.11.0 0.12.0", "--json")
+    assert status == 1
+    assert json.loads(output)["tours"] == [
+        {"spec": "nixl-pull", "release": "0.11.0", "ran": 1, "agreed": 1},
+        {"spec": "nixl-pull", "release": "0.12.0", "ran": 4, "agreed": 1},
+    ]
+    assert [
+        each.partition(": tests/generated/test_tours_x.py::")[::2] for each in outcomes(output)[1]
+    ] == [
+        ("disagrees", "test_parts: they part"),
+        ("error", "test_trips_the_rig: ZeroDivisionError: division by zero"),
+        ("error", "test_leaves_a_mess: OSError: still open"),
+    ]
+
+
+def test_alike_releases_share_a_model_check_and_its_verdict(matrix, monkeypatch):
+    checked = []
+
+    def check(_, spec, release, log):
+        checked.append(release)
+        return [("bug", "it holds")] if release == "0.11.1" else []
+
+    monkeypatch.setattr("gen.matrix.modelled.disagreements", check)
+    monkeypatch.setattr("gen.matrix.sharing.alike", lambda *_: [["0.11.0"], ["0.11.1", "0.12.0"]])
+    _, output, _ = matrix("0.11.0 0.11.1 0.12.0", "--json")
+    assert sorted(checked) == ["0.11.0", "0.11.1"]
+    assert outcomes(output)[0] == ["reproduced", "disagrees", "disagrees"]
+
+
+def test_the_sample_leaves_out_only_some_recent_releases(matrix, monkeypatch):
+    monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda _, each, log: each.name)
+    every, sample = (matrix("", "--build", *flag)[1].split() for flag in ([], ["--sample"]))
+    assert [name for name in every if name not in sample] == ["0.31.0", "0.32.0", "0.33.0"]
 
 
 def test_a_hung_pytest_is_an_error(matrix):
