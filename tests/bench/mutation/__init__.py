@@ -1,0 +1,1 @@
+"""Measures the suite by mutating the installed vLLM, in memory. See docs/mutation.md."""

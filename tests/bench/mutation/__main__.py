@@ -1,0 +1,58 @@
+"""Draws mutants of the installed vLLM, runs the nixl-pull suite on each, and prints the score."""
+
+import argparse
+from pathlib import Path
+
+from model import command
+from model.errors import UsageError
+from tests.bench.mutation import pool, report, results
+from tests.bench.mutation.suite import ROOT, Suite
+from tests.bench.mutation.verdicts import CAUGHT
+
+TESTS = [str(ROOT / "tests/generated"), str(ROOT / "tests/fuzz/test_seeded.py")]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m tests.bench.mutation", description=__doc__)
+    add = parser.add_argument
+    add("tests", nargs="*", default=TESTS, help="pytest's arguments, after --")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--count", type=int, default=100, help="default: %(default)s")
+    add("--only", action="append", metavar="TEXT", help="no draw: those whose id has this text")
+    add("--jobs", type=int, default=1, help="mutants at a time; default: %(default)s")
+    add("--out", type=Path, default=Path("build/mutation"), metavar="DIR",
+        help="default: %(default)s")  # fmt: skip
+    add("--survivors", action="store_true", help="run again those that were not caught")
+    add("--list", action="store_true", help="print the mutants, and run nothing")
+    options = parser.parse_args(arguments)
+    if min(options.count, options.jobs) < 1:
+        raise UsageError("--count and --jobs must be at least 1")
+    everything = pool.mutants()
+    if options.only:
+        drawn = [each for each in everything if any(text in each.id for text in options.only)]
+        if not drawn:
+            raise UsageError("no mutant's id has that text; --list --only . prints them all")
+    else:
+        drawn = pool.draw(everything, options.seed, options.count)
+    if options.list:
+        print(*(f"{mutant.id}  {mutant.site.text}" for mutant in drawn), sep="\n")
+        return 0
+    path = options.out / ("only.jsonl" if options.only else f"seed-{options.seed}.jsonl")
+    done = {
+        name
+        for name, result in results.read(path).items()
+        if result.kind in CAUGHT or not options.survivors
+    }
+    if pending := [mutant for mutant in drawn if mutant.id not in done]:
+        try:
+            options.out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
+        Suite(pending, everything, path, options.jobs).run(options.tests)
+    print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")
+    print(*report.lines(drawn, results.read(path)), sep="\n")
+    return 0
+
+
+if __name__ == "__main__":
+    command.run(main)

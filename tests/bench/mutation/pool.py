@@ -1,0 +1,78 @@
+"""Every mutant of the installed vLLM, found without importing it."""
+
+import ast
+import copy
+import importlib
+import importlib.util
+import itertools
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from model.errors import UsageError
+from tests.bench.mutation import operators, overlay, scope
+
+
+@dataclass(frozen=True)
+class Mutant:
+    module: str
+    owner: str
+    function: ast.FunctionDef
+    site: operators.Site
+
+    @property
+    def id(self) -> str:
+        line, column = self.site.position
+        return f"{self.owner}.{self.function.name}:{line}:{column}:{self.site.operator}"
+
+    def install(self) -> None:
+        overlay.install(self.module, self.owner, operators.mutated(self.function, self.site))
+
+
+def mutants() -> list[Mutant]:
+    package = importlib.util.find_spec("vllm")
+    if package is None:
+        raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+    found = []
+    for (module, owner), names in scope.FUNCTIONS.items():
+        path = Path(package.origin).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+        methods = methods_of(path.read_text("utf-8") if path.exists() else "", owner)
+        for name in names.split():
+            if name not in methods:
+                raise UsageError(f"the benchmark is for vLLM 0.35.0; this has no {owner}.{name}")
+            found += [
+                Mutant(module, owner, methods[name], s) for s in operators.sites(methods[name])
+            ]
+    return found
+
+
+def methods_of(source: str, owner: str) -> dict[str, ast.FunctionDef]:
+    return {
+        method.name: method
+        for node in ast.parse(source).body
+        if isinstance(node, ast.ClassDef) and node.name == owner
+        for method in node.body
+        if isinstance(method, ast.FunctionDef)
+    }
+
+
+def draw(pool: list[Mutant], seed: int, count: int) -> list[Mutant]:
+    """A larger count extends a smaller one."""
+    return random.Random(seed).sample(pool, len(pool))[:count]
+
+
+def install_probes(pool: list[Mutant]) -> set[str]:
+    """From now on, the set gets each mutant whose statement starts."""
+    reached: set[str] = set()
+    for (module, owner, original), group in itertools.groupby(
+        pool, lambda mutant: (mutant.module, mutant.owner, mutant.function)
+    ):
+        function = copy.deepcopy(original)
+        places = operators.places(function)
+        for mutant in group:
+            block, statement = places[mutant.site.statement]
+            call = ast.Call(ast.Name("_kvspec_reach", ast.Load()), [ast.Constant(mutant.id)], [])
+            block.insert(block.index(statement), ast.copy_location(ast.Expr(call), statement))
+        vars(importlib.import_module(module))["_kvspec_reach"] = reached.add
+        overlay.install(module, owner, function)
+    return reached

@@ -1,0 +1,27 @@
+"""The raw score, and every mutant that does not count towards it."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from tests.bench.mutation.pool import Mutant
+from tests.bench.mutation.results import Result
+from tests.bench.mutation.verdicts import APART, CAUGHT, SURVIVED
+
+
+def lines(drawn: list[Mutant], results: dict[str, Result]) -> Iterator[str]:
+    done = [(mutant, results[mutant.id]) for mutant in drawn]
+    for mutant, result in sorted(done, key=lambda pair: (pair[1].kind, pair[0].id)):
+        if result.kind not in CAUGHT:
+            reach = f"{result.reached_by} tests reach it" if result.reached_by else "never reached"
+            yield f"{result.kind}: {mutant.id} ({reach})"
+            yield f"    {textwrap.shorten(mutant.site.text, 200)}"
+            if result.test:
+                yield f"    {result.test}: {result.detail}"
+    kinds = Counter(result.kind for _, result in done)
+    for kind in (*CAUGHT, *APART, SURVIVED):
+        yield f"{kinds[kind]:>5}  {kind}"
+    caught = sum(kinds[kind] for kind in CAUGHT)
+    yield f"caught {caught} of {len(done)} ({caught / len(done):.0%})"
+    if len({result.suite for _, result in done}) > 1:
+        yield "The suite changed between these results, so this is no raw score."

@@ -1,0 +1,45 @@
+"""Says what kind of failure a test had."""
+
+import traceback
+from collections.abc import Collection
+from pathlib import Path
+
+import pytest
+
+import gen
+from gen.rig.journal import PropertyViolation
+from gen.rig.plugin import KnownFinding
+
+CAUGHT = ("crash", "monitor", "lockstep")
+# A test fails, but does not say that the code is wrong.
+APART = ("rig error", "finding vanished")
+SURVIVED = "survived"
+
+
+def judge(errors: list[BaseException], expected: Collection[str]) -> tuple[str, str] | None:
+    """The kind and its detail, or None for a pass. `expected` is what a known finding may break."""
+    found = [_kind(error, expected) for error in errors if not isinstance(error, KnownFinding)]
+    if expected and not errors:
+        found.append(("finding vanished", "the test passes"))
+    return min(found, key=lambda each: (CAUGHT + APART).index(each[0]), default=None)
+
+
+def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
+    if isinstance(error, PropertyViolation):
+        new = {each.property: each for each in error.violations if each.property not in expected}
+        if not new:
+            return "finding vanished", f"not as predicted: {error.violations[0]}"
+        first = new.get("NoCrash") or next(iter(new.values()))
+        return "crash" if "NoCrash" in new else "monitor", str(first)
+    detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    if type(error).__name__ == "Disagreement":
+        return "lockstep", detail
+    place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    # Such as has_requests raising: the busy loop calls that, outside any step.
+    is_vllm = "vllm" in place.parts and not place.is_relative_to(Path(gen.__file__).parent)
+    return "crash" if is_vllm and isinstance(error, Exception) else "rig error", detail
+
+
+def expected_of(item: pytest.Item, release: str) -> list[str]:
+    finding = item.get_closest_marker("finding")
+    return finding.kwargs["releases"].get(release, []) if finding else []
