@@ -19,6 +19,7 @@ from model.language import (
     scenario,
     sometimes,
     terminal,
+    tours,
     view,
 )
 from model.narration import cover, drive, elapse, say, signal
@@ -51,5 +52,6 @@ __all__ = [
     "signal",
     "sometimes",
     "terminal",
+    "tours",
     "view",
 ]

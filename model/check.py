@@ -8,11 +8,12 @@ import re
 import sys
 from pathlib import Path
 
-from model import command, files, traces
+from model import command, files, pool, traces
 from model.errors import UsageError
 from model.plan import Engine, Selection, plans
 from model.report import report
 from model.results import Checked, exit_status
+from model.tours import saved
 
 _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
 longer shows; 2 bad usage or spec; 3 inconclusive"""
@@ -53,6 +54,11 @@ def _parser() -> argparse.ArgumentParser:
         help="stop a search at this much memory; a bare number is MiB (default: 4G)")  # fmt: skip
     add("--json", action="store_true", help="print the results as JSON")
     add("--out", type=Path, metavar="DIR", help="save the traces here")
+    add(
+        "--tours", type=Path, metavar="DIR", help="choose each scenario's tours, and save them here"
+    )
+    add("--jobs", type=_count, default=pool.cores(), metavar="N",
+        help="how many checks run at a time (default: the number of cores)")  # fmt: skip
     return parser
 
 
@@ -64,26 +70,36 @@ def _check(options: argparse.Namespace) -> list[Checked]:
     planned = plans(selection)
     # z3 and numba take a second to import: bad input is answered first.
     from model.native.search import Limits
-    from model.runner import run_plan
+    from model.runner import Options, run_plans
 
     limits = Limits(min(options.max_states or Limits.states, Limits.states), options.max_memory)
-    return [run_plan(plan, limits, options.depth) for plan in planned]
+    return run_plans(planned, Options(limits, options.depth, options.jobs, bool(options.tours)))
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    if options.out and options.out.exists() and not options.out.is_dir():
-        raise UsageError(f"cannot write to {options.out}: not a folder")
+    for folder in (options.out, options.tours):
+        if folder and folder.exists() and not folder.is_dir():
+            raise UsageError(f"cannot write to {folder}: not a folder")
+    if options.tours and options.engine not in (None, Engine.EXPLORE):
+        raise UsageError("--tours needs the graph of states, which only --engine explore has")
     with contextlib.redirect_stdout(sys.stderr):  # A spec's own prints must not spoil the JSON.
-        checked = command.interruptibly(lambda: _check(options))
+        checked = _check(options)
     results = [result for each in checked for result in each.results]
     if options.json:
-        print(json.dumps({"results": [dataclasses.asdict(result) for result in results]}))
+        document = {"results": [dataclasses.asdict(result) for result in results]}
+        if options.tours:
+            measured = (each.tour_coverage for each in checked)
+            document["tours"] = [dataclasses.asdict(each) for each in measured if each]
+        print(json.dumps(document))
     else:
         print(report(checked, in_full=bool(options.spec or options.set or options.scenario)))
     if options.out:
         found = (trace for each in checked for trace in each.traces)
         files.write_all(options.out, {t.id + traces.SUFFIX: traces.dumps(t) for t in found})
+    if options.tours:
+        chosen = (tours for each in checked for tours in each.tours)
+        files.write_all(options.tours, {t.id + saved.SUFFIX: saved.dumps(t) for t in chosen})
     return exit_status(results)
 
 

@@ -54,8 +54,16 @@ class Instance:
 
     @property
     def label(self) -> str:
-        values = (v.name if isinstance(v, enum.Enum) else str(v) for v in self.arguments.values())
-        return f"{self.name}({', '.join(values)})" if self.arguments else self.name
+        return self._with(list(self.arguments.values()))
+
+    @property
+    def family(self) -> str:
+        """The label without its numbers: requests are alike, and engines are not."""
+        return self._with([value for value in self.arguments.values() if type(value) is not int])
+
+    def _with(self, arguments: list[Any]) -> str:
+        values = (v.name if isinstance(v, enum.Enum) else str(v) for v in arguments)
+        return f"{self.name}({', '.join(values)})" if arguments else self.name
 
     def counts_on(self, action: "Instance") -> Fairness | None:
         """The fairness of an action, as far as this liveness property is concerned."""
@@ -70,6 +78,13 @@ class Scenario:
 
     def runs_on(self, release: str | None) -> bool:
         return self.releases is None or release in self.releases
+
+
+@dataclass(frozen=True)
+class Touring:
+    steps: int = 40
+    at_least: int = 3
+    not_on: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -92,6 +107,7 @@ class Spec:
     witnesses: list[Instance] = field(default_factory=list)
     terminals: list[Instance] = field(default_factory=list)
     views: list[Callable[[Any], View]] = field(default_factory=list)
+    touring: Touring = field(default_factory=Touring)
     without_instances: set[str] = field(default_factory=set)  # An argument has no values.
 
     @property

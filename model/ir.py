@@ -7,11 +7,12 @@ folds constants, drops needless range checks and sizes z3's bit-vectors.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, reduce
 
 from model.declarations import Instance, Spec
 from model.errors import SpecError
+from model.goals import Arm, Goal
 from model.records import Scalar
 
 BOOLEAN_OPS = frozenset({"bool", "not", "and", "or", "eq", "lt"})
@@ -41,6 +42,8 @@ class Transition:
     action: int  # an index into Spec.actions
     checks: tuple[Check, ...]
     updates: dict[int, Expr]
+    # Where it comes to each goal, if it is enabled. A key is an index into Program.goals.
+    marks: dict[int, Expr] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Program:
     witnesses: list[Predicate]
     terminals: list[Predicate]
     liveness: list[tuple[Predicate, Predicate]]  # trigger and goal
+    goals: list[Goal] = field(default_factory=list)  # only if tours are wanted
+    open_arms: frozenset[Arm] = frozenset()  # of the conditions that depend on the state
 
 
 TRUE = Expr("bool", (), 1, 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
-from model.declarations import Fairness, Instance, Parameter, Scenario, Spec, Value, spell
+from model.declarations import Fairness, Instance, Parameter, Scenario, Spec, Touring, Value, spell
 from model.errors import SpecError, UsageError
 from model.outcome import NO_DEAD_ACTION, NO_DEADLOCK
 
@@ -74,6 +74,13 @@ def scenario(
     if isinstance(releases, str) or only == ():
         raise SpecError(f"scenario {name} takes a list of one release or more")
     _spec().scenarios[name] = Scenario(meaning, settings, only)
+
+
+def tours(
+    *, steps: int = Touring.steps, at_least: int = Touring.at_least, not_on: Iterable[str] = ()
+) -> None:
+    """Set a tour's length, the fewest for a scenario, and the releases whose rig can run none."""
+    _spec().touring = Touring(steps, at_least, tuple(not_on))
 
 
 def view(function: F) -> F:

@@ -46,6 +46,10 @@ class Job:
     excuses: Sequence[Finding] = ()  # other findings, whose violations are not new
     only: str | None = None  # the one property to report
 
+    @property
+    def is_scenario(self) -> bool:
+        return not self.finding and not self.only
+
 
 @dataclass(frozen=True)
 class Plan:

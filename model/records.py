@@ -300,3 +300,18 @@ def _decode(shape: Shape, codes: Iterator[int], name: str) -> Any:
     record = object.__new__(shape.kind)
     vars(record).update({key: _decode(field, codes, key) for key, field in shape.fields.items()})
     return record
+
+
+def clone(value: Any) -> Any:
+    """A copy of a record or an array, several times quicker than going through its codes."""
+    kind = type(value)
+    if kind is Array:
+        array = Array.__new__(Array)
+        list.extend(array, map(clone, value))
+        vars(array).update(vars(value))
+        return array
+    if type(kind) is not _RecordType:
+        return value
+    record = object.__new__(kind)
+    vars(record).update({name: clone(field) for name, field in vars(value).items()})
+    return record

@@ -1,15 +1,15 @@
 """The meaning of a spec: its own functions, run by CPython."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from model.declarations import Instance, Spec
+from model.declarations import Instance, Spec, View
 from model.errors import SpecError
 from model.language import Choices, Disabled
 from model.loader import located
 from model.narration import Narration, narrating
-from model.records import Codes, decode, encode
+from model.records import Codes, clone, decode, encode
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,18 @@ def initial_states(spec: Spec) -> list[Codes]:
 
 
 def outcomes(spec: Spec, action: Instance, state: Codes) -> Iterator[Move]:
-    def attempt() -> Move | None:
-        s, narration = decode(spec.state, state), Narration()
+    for after, narration in _attempts(action, lambda: decode(spec.state, state)):
+        yield Move(action, encode(spec.state, after), narration)
+
+
+def successors(action: Instance, s: Any) -> Iterator[tuple[Any, Narration]]:
+    """The same as `outcomes`, from a State to States."""
+    return _attempts(action, lambda: clone(s))
+
+
+def _attempts(action: Instance, fresh: Callable[[], Any]) -> Iterator[tuple[Any, Narration]]:
+    def attempt() -> tuple[Any, Narration] | None:
+        s, narration = fresh(), Narration()
         token = narrating.set(narration)
         try:
             with located(action.place):
@@ -47,9 +57,9 @@ def outcomes(spec: Spec, action: Instance, state: Codes) -> Iterator[Move]:
             return None
         finally:
             narrating.reset(token)
-        return Move(action, encode(spec.state, s), narration)
+        return s, narration
 
-    return (move for move in Choices(attempt) if move)
+    return (each for each in Choices(attempt) if each)
 
 
 def moves(spec: Spec, state: Codes) -> Iterator[Move]:
@@ -59,3 +69,21 @@ def moves(spec: Spec, state: Codes) -> Iterator[Move]:
 def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
     with located(predicate.place):
         return predicate.function(decode(spec.state, state), **predicate.arguments)
+
+
+def breaks_an_invariant(spec: Spec, s: Any) -> bool:
+    with located(spec.name):
+        return not all(each.function(s, **each.arguments) for each in spec.invariants)
+
+
+def view_of(spec: Spec, s: Any) -> View:
+    """What the spec's views show of a State. A false entry counts as absent."""
+    seen: dict[str, Any] = {}
+    for view in spec.views:
+        with located(Instance(view).place):
+            seen |= {key: value for key, value in view(s).items() if value}
+            for key, value in seen.items():
+                is_names = isinstance(value, list) and all(type(each) is str for each in value)
+                if type(key) is not str or not (is_names or type(value) in (bool, int, str)):
+                    raise SpecError(f"a view cannot hold {key!r}: {value!r}")
+    return seen

@@ -51,7 +51,7 @@ def _table(checked: Checked, in_full: bool) -> list[str]:
     else:
         runs = [run for run in runs if not run.job.variant or exit_status(run.results)]
     rows = [(title, "states", "time", "result")]
-    passed = [run for run in runs if _is_scenario(run) and _summary(run) == _summary(runs[0])]
+    passed = [run for run in runs if run.job.is_scenario and _summary(run) == _summary(runs[0])]
     if not in_full and len(passed) > 1:
         rows.append(_row(f"{len(passed)} scenarios", passed))
         runs = [run for run in runs if run not in passed]
@@ -60,11 +60,27 @@ def _table(checked: Checked, in_full: bool) -> list[str]:
         rows.append(_row(run.job.title + (f" ({run.job.release})" if is_older else ""), [run]))
     name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
     lines += [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
-    return lines + _coverage(checked)
+    return lines + _coverage(checked) + _tours(checked)
 
 
-def _is_scenario(run: Run) -> bool:
-    return not run.job.finding and not run.job.only
+def _tours(checked: Checked) -> list[str]:
+    if not (found := checked.tour_coverage):
+        return []
+    events, actions, branches = (
+        f"{found.covered[kind]:,} of {count:,}" for kind, count in found.reachable.items()
+    )
+    lines = _wrap(
+        f"{found.tours} tours of {found.steps:,} steps cover, of what is reachable, {actions} "
+        f"actions, {branches} branches and {events} events in their phases."
+    )
+    untoured = [run.job.title for run in checked.runs if run.job.is_scenario and not run.toured]
+    for label, items in {
+        "Not toured": untoured,
+        "Only beyond a broken property": found.missed,
+        "Branches that no scenario takes": found.unreached,
+    }.items():
+        lines += _wrap(f"{label}: {', '.join(items)}") if items else []
+    return lines
 
 
 def _row(title: str, runs: list[Run]) -> Row:

@@ -6,6 +6,8 @@ from model import replay, traces
 from model.declarations import Settings, names
 from model.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.plan import Engine, Job, Plan
+from model.tours.coverage import Coverage, Toured, measure
+from model.tours.saved import Tours
 from model.traces import Trace
 
 
@@ -41,6 +43,7 @@ class Run:
     seconds: float
     results: list[Result] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
+    toured: Toured | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,25 @@ class Checked:
     @property
     def traces(self) -> list[Trace]:
         return [trace for run in self.runs for trace in run.traces]
+
+    @property
+    def tours(self) -> list[Tours]:
+        return [
+            Tours(
+                spec=run.job.spec.name,
+                release=run.job.release,
+                scenario=run.job.scenario,
+                settings={name: run.job.spec.values[name] for name in self.plan.settings},
+                tours=run.toured.tours,
+            )
+            for run in self.runs
+            if run.toured and run.toured.tours
+        ]
+
+    @property
+    def tour_coverage(self) -> Coverage | None:
+        toured = [run.toured for run in self.runs if run.toured]
+        return measure(self.plan.spec.name, toured) if toured else None
 
 
 def judge(job: Job, outcome: Outcome, seconds: float) -> Run:

@@ -1,34 +1,81 @@
-"""Runs the jobs of a plan, each on its engine."""
+"""Runs the jobs of some plans, each on its engine."""
 
+import functools
 import time
+from dataclasses import dataclass
 
-from model import results
+from model import pool, results
 from model.compiler import compile_spec
 from model.declarations import names
 from model.engines.bmc import bmc
-from model.engines.explore import explore
+from model.engines.explore import Explorer
 from model.engines.induct import induct
 from model.engines.smt import Undecided
 from model.native.search import Limits
-from model.outcome import Judgement, Outcome, Verdict
+from model.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.plan import Engine, Job, Plan
+from model.tours.choice import choose_tours
+from model.tours.coverage import Toured
+from model.traces import Trace
 
 
-def run_plan(plan: Plan, limits: Limits, depth: int) -> results.Checked:
-    runs = []
-    for job in plan.jobs:
-        start = time.perf_counter()
-        outcome = _run_job(job, limits, depth)
-        runs.append(results.judge(job, outcome, time.perf_counter() - start))
-    return results.Checked(plan, runs, results.coverage(plan, runs))
+@dataclass(frozen=True)
+class Options:
+    limits: Limits
+    depth: int
+    workers: int
+    tours: bool
 
 
-def _run_job(job: Job, limits: Limits, depth: int) -> Outcome:
-    program = compile_spec(job.spec)
+# A Run less its job, which cannot cross between processes.
+_Done = tuple[Outcome, float, list[results.Result], list[Trace], Toured | None]
+
+
+def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
+    tasks: list[pool.Task[_Done]] = []
+    for plan in plans:
+        toured: list[int] = []
+        for job in plan.jobs:
+            tours = options.tours and job.is_scenario
+            run = functools.partial(_run_job, job, options, tours)
+            needs = list(toured) if tours else []
+            toured += [len(tasks)] * tours
+            tasks.append(pool.Task(run, functools.partial(_lost, job), needs))
+    done, checked = iter(pool.run_tasks(tasks, options.workers)), []
+    for plan in plans:
+        runs = [results.Run(job, *next(done)) for job in plan.jobs]
+        checked.append(results.Checked(plan, runs, results.coverage(plan, runs)))
+    return checked
+
+
+def _run_job(job: Job, options: Options, tours: bool, earlier: list[_Done]) -> _Done:
+    start, toured = time.perf_counter(), None
+    program = compile_spec(job.spec, with_goals=tours)
     if job.engine is Engine.EXPLORE:
-        return explore(program, limits, job.title.strip())
-    try:
-        return bmc(program, depth) if job.engine is Engine.BMC else induct(program, job.only)
-    except Undecided as error:
-        undecided = Judgement(Verdict.INCONCLUSIVE, reason=str(error))
-        return Outcome(dict.fromkeys(names(job.spec.invariants), undecided))
+        explorer = Explorer(program, options.limits)
+        explorer.search_states(job.title.strip(), quietly=pool.is_worker())
+        outcome = explorer.outcome()
+        if tours and outcome.is_exhaustive and program.goals:
+            toured = choose_tours(program, explorer, [each for *_, each in earlier if each])
+    else:
+        try:
+            is_bmc = job.engine is Engine.BMC
+            outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
+        except Undecided as error:
+            outcome = _undecided(job, str(error))
+    return _judged(job, outcome, time.perf_counter() - start, toured)
+
+
+def _lost(job: Job, reason: str) -> _Done:
+    return _judged(job, _undecided(job, reason), 0, None)
+
+
+def _undecided(job: Job, reason: str) -> Outcome:
+    is_explored = job.engine is Engine.EXPLORE
+    properties = [*job.spec.properties, NO_DEADLOCK] if is_explored else names(job.spec.invariants)
+    return Outcome(dict.fromkeys(properties, Judgement(Verdict.INCONCLUSIVE, reason=reason)))
+
+
+def _judged(job: Job, outcome: Outcome, seconds: float, toured: Toured | None) -> _Done:
+    run = results.judge(job, outcome, seconds)
+    return outcome, run.seconds, run.results, run.traces, toured

@@ -8,20 +8,22 @@ import functools
 import itertools
 
 from model import ir
+from model.compiler.marks import Marks
 from model.compiler.statements import Interpreter
 from model.compiler.syntax import Sources
 from model.compiler.values import Ref, is_bool, usable
 from model.compiler.world import Unreachable, World
 from model.declarations import Instance, Spec
 from model.errors import SpecError
+from model.goals import Arm, Goal, Kind
 from model.language import Choices
 from model.records import slots
 
 MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than could be compiled
 
 
-def compile_spec(spec: Spec) -> ir.Program:
-    compiler = _Compiler(spec)
+def compile_spec(spec: Spec, with_goals: bool = False) -> ir.Program:
+    compiler = _Compiler(spec, with_goals)
 
     def predicates(instances: list[Instance]) -> list[ir.Predicate]:
         return [compiler.predicates(instance, 1)[0] for instance in instances]
@@ -38,12 +40,16 @@ def compile_spec(spec: Spec) -> ir.Program:
         witnesses=predicates(spec.witnesses),
         terminals=predicates(spec.terminals),
         liveness=[(trigger, goal) for trigger, goal in pairs],
+        goals=list(compiler.goals),
+        open_arms=frozenset(compiler.open_arms),
     )
 
 
 class _Compiler:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, with_goals: bool) -> None:
+        self.spec, self.with_goals = spec, with_goals
+        self.goals: dict[Goal, int] = {}
+        self.open_arms: set[Arm] = set()
         self.slots = slots(spec.state)
         self.sources = Sources()
         self.variables = {i: ir.var(i, slot.max_code) for i, slot in enumerate(self.slots)}
@@ -65,6 +71,8 @@ class _Compiler:
     def _transition(self, index: int) -> ir.Transition | None:
         action = self.spec.actions[index]
         interpreter, state = self._start(is_action=True)
+        marks = Marks(action.family, {Goal(Kind.ACTION, action.family): ir.TRUE})
+        interpreter.marks = marks if self.with_goals else None
         try:
             with interpreter.placing_errors(action.place):
                 if interpreter.call(action.function, [state], dict(action.arguments)) is not None:
@@ -75,7 +83,10 @@ class _Compiler:
             return ir.Transition(index, (*interpreter.checks, ir.Check(ir.TRUE, False)), {})
         store = interpreter.world.store
         updates = {i: store[i] for i, old in self.variables.items() if store[i] is not old}
-        return ir.Transition(index, tuple(interpreter.checks), updates)
+        self.open_arms |= marks.open_arms
+        reached = marks.conditions.items() if self.with_goals else ()
+        bits = {self.goals.setdefault(goal, len(self.goals)): where for goal, where in reached}
+        return ir.Transition(index, tuple(interpreter.checks), updates, bits)
 
     def predicates(self, instance: Instance, count: int) -> list[ir.Predicate]:
         interpreter, state = self._start(is_action=False)

@@ -3,6 +3,7 @@
 import abc
 import ast
 import builtins
+import contextlib
 import copy
 import enum
 import functools
@@ -16,6 +17,7 @@ from typing import Any
 from model import ir, language, narration
 from model.compiler import prelude
 from model.compiler.iteration import Iteration, Visit
+from model.compiler.marks import Marks
 from model.compiler.memory import Effect
 from model.compiler.values import (
     Filtered,
@@ -50,6 +52,7 @@ def refuse(node: ast.AST) -> SpecError:
 
 class Expressions(Iteration, abc.ABC):
     place = ""  # the file and line of the spec that is being read
+    marks: Marks | None = None
 
     @abc.abstractmethod
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -94,7 +97,7 @@ class Expressions(Iteration, abc.ABC):
                 return self._compare(self.value(node.left, scope), links, scope)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 then, otherwise = (functools.partial(self.value, n, scope) for n in (body, orelse))
-                return self.branch(self.test(test, scope), then, otherwise)
+                return self.branch(self.fork(test, scope), then, otherwise)
             case ast.GeneratorExp():
                 return self._comprehension(node, scope)
             case ast.ListComp():
@@ -110,6 +113,14 @@ class Expressions(Iteration, abc.ABC):
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return ir.not_(self.test(node.operand, scope))
         return self.truth(self.value(node, scope))
+
+    def fork(self, node: ast.expr, scope: Scope) -> ir.Expr:
+        """The test of an `if`, whose arms are goals of the tours."""
+        holds = self.test(node, scope)
+        if self.marks:
+            here = ir.all_of(self.world.path)
+            self.marks.branch(scope.function, node, here, self.world.decide(holds))
+        return holds
 
     def item(self, owner: Any, index: Any) -> Any:
         if isinstance(index, slice):
@@ -248,7 +259,8 @@ class Expressions(Iteration, abc.ABC):
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)
         if function in _NARRATION:
-            return self._narration(node, scope)
+            self._narration(node, scope)
+            return self._cover(node, scope) if function is narration.cover else None
         if function in (language.require, language.choose):
             if not self.is_action:
                 raise Effect(f"only an action may {function.__name__}")
@@ -276,10 +288,8 @@ class Expressions(Iteration, abc.ABC):
         """The arguments may be any Python and are left out, so they had better do nothing."""
         calls = [call for call in ast.walk(node) if isinstance(call, ast.Call) and call is not node]
         for call in calls:
-            trial = copy.copy(self)
-            trial.world, trial.checks, trial.is_action = self.world.assuming(ir.TRUE), [], False
             try:
-                trial.value(call, scope)
+                self._aside().value(call, scope)
             except Effect:
                 self.at(call, scope)
                 raise SpecError(
@@ -287,6 +297,35 @@ class Expressions(Iteration, abc.ABC):
                 ) from None
             except (Exception, Unreachable):
                 continue
+
+    def _aside(self) -> "Expressions":
+        """A copy that may read the state, and leaves no mark on this one."""
+        trial = copy.copy(self)
+        trial.world, trial.checks, trial.is_action = self.world.assuming(ir.TRUE), [], False
+        trial.marks = None
+        return trial
+
+    def _cover(self, node: ast.Call, scope: Scope) -> None:
+        if not self.marks:
+            return
+        given: dict[str | None, ast.expr] = dict(zip(("event", "phase"), node.args, strict=False))
+        given |= {keyword.arg: keyword.value for keyword in node.keywords}
+        if given.keys() != {"event", "phase"}:
+            raise SpecError("cover takes an event and a phase")
+        aside, here = self._aside(), ir.all_of(self.world.path)
+        with contextlib.suppress(Unreachable):
+            event = aside._text(given["event"], scope)
+            self.marks.event(event, aside.value(given["phase"], scope), here)
+
+    def _text(self, node: ast.expr, scope: Scope) -> Any:
+        """Like `value`, and it takes a plain f-string of constants too."""
+        match node:
+            case ast.FormattedValue(conversion=-1, format_spec=None):
+                return format(part) if is_static(part := self.value(node.value, scope)) else None
+            case ast.JoinedStr():
+                parts = [self._text(each, scope) for each in node.values]
+                return None if None in parts else "".join(parts)
+        return self.value(node, scope)
 
     def _builtin(
         self, node: ast.Call, function: Any, args: list[Any], named: dict[str, Any]

@@ -94,7 +94,7 @@ class Interpreter(Expressions):
                 self._update(node, scope)
             case ast.If():
                 self.branch(
-                    self.test(node.test, scope),
+                    self.fork(node.test, scope),
                     lambda: self._block(node.body, frame),
                     lambda: self._block(node.orelse, frame),
                 )

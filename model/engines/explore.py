@@ -35,13 +35,14 @@ class Explorer:
         observed += [ir.not_(each.value) for each in program.invariants]
         self._bits = {value: bit for bit, value in enumerate(dict.fromkeys(observed))}
         fault = ir.any_of(each.fault for each in wanted + program.invariants + program.terminals)
-        code = NativeCode(program, list(self._bits), fault)
+        self.code = code = NativeCode(program, list(self._bits), fault)
         initial = reference.initial_states(self._spec)
-        self._initial = len(initial)
-        self.search = Search(code, initial, len(self._spec.actions), limits, bool(program.liveness))
+        self.initial = len(initial)
+        keeps_graph = bool(program.liveness or program.goals)
+        self.search = Search(code, initial, len(self._spec.actions), limits, keeps_graph)
 
-    def search_states(self, title: str = "") -> None:
-        self.search.run(self._bits[self._terminal], title)
+    def search_states(self, title: str = "", quietly: bool = False) -> None:
+        self.search.run(self._bits[self._terminal], title, quietly)
         if self.search.faulted_at is not None:
             replay.raise_fault(self._spec, Behaviour(self.search.path_to(self.search.faulted_at)))
 
@@ -60,6 +61,14 @@ class Explorer:
         covered |= {spec.actions[i].name for i in np.flatnonzero(search.arrays.fired)}
         judgements[NO_DEADLOCK] = deadlock
         return Outcome(judgements, search.found, frozenset(covered), is_exhaustive)
+
+    def unbroken(self) -> Mask:
+        """The states in which every invariant holds."""
+        holds = np.ones(self.search.found, np.bool_)
+        for each in self._program.invariants:
+            if self._first(ir.not_(each.value)) >= 0:
+                holds &= ~self._mask(ir.not_(each.value))
+        return holds
 
     def _first(self, predicate: ir.Expr) -> int:
         return int(self.search.arrays.first_seen[self._bits[predicate]])
@@ -91,7 +100,7 @@ class Explorer:
             if trigger.source.name != name:
                 continue
             masks = self._mask(trigger.value), self._mask(goal.value)
-            if lasso := find_lasso(graph, self._initial, *masks, self._fairness(trigger.source)):
+            if lasso := find_lasso(graph, self.initial, *masks, self._fairness(trigger.source)):
                 states = [search.state(number) for number in lasso.states]
                 behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
         if behaviours:

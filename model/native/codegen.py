@@ -1,7 +1,9 @@
 """Compiles the IR to two native functions.
 
-expand(state, successors, actions) -> how many were written, or FAULT
-observe(state, flags)              -> 0, or FAULT; sets one bit for each predicate
+expand(state, successors, actions, marks) -> how many were written, or FAULT
+observe(state, flags)                     -> 0, or FAULT; sets one bit for each predicate
+
+Unless `marks` is null, each successor gets a row there: a bit for each goal, and one spare word.
 """
 
 from collections.abc import Sequence
@@ -39,8 +41,9 @@ class NativeCode:
         self.packing = Packing(program.slots)
         self.flag_words = len(observed) // 64 + 1
         self.max_successors = len(program.transitions)
+        self.goal_words = (len(program.goals) + 63) // 64
         module = llvm.Module()
-        _emit_expand(module, self.packing, program.transitions)
+        _emit_expand(module, self.packing, program.transitions, self.goal_words)
         _emit_observe(module, self.packing, observed, fault)
         self._engine = _compile(module)
         self.expand: int = self._engine.get_function_address("expand")
@@ -97,6 +100,17 @@ class _Function:
             return self.builder.icmp_signed("==" if node.op == "eq" else "<", *args)
         return getattr(self.builder, _INSTRUCTIONS[node.op])(*args)
 
+    def store_bits(self, pointer: Any, length: int, bits: dict[int, ir.Expr]) -> None:
+        builder, masks = self.builder, [dict[ir.Expr, int]() for _ in range(length)]
+        for bit, condition in bits.items():
+            masks[bit // 64][condition] = masks[bit // 64].get(condition, 0) | 1 << bit % 64
+        for index, conditions in enumerate(masks):
+            word = _WORD(0)
+            for condition, mask in conditions.items():
+                flags = builder.and_(builder.sext(self.value(condition), _WORD), _WORD(mask))
+                word = builder.or_(word, flags)
+            builder.store(word, self.at(pointer, _WORD(index)))
+
     def successor(self, updates: dict[int, ir.Expr]) -> list[Any]:
         builder, words = self.builder, list(self.words)
         fields = {slot: self.packing.fields[slot] for slot in updates}
@@ -109,22 +123,27 @@ class _Function:
         return words
 
 
-def _emit_expand(module: Any, packing: Packing, transitions: list[ir.Transition]) -> None:
-    expand = _Function(module, "expand", [_WORDS, _WORDS, _SHORTS], packing)
+def _emit_expand(
+    module: Any, packing: Packing, transitions: list[ir.Transition], goal_words: int
+) -> None:
+    arguments = [_WORDS, _WORDS, _SHORTS, _WORDS]
+    expand = _Function(module, "expand", arguments, packing)
     count = _WORD(0)
     for start in range(0, len(transitions), TRANSITIONS_PER_FUNCTION):
-        part = _Function(module, f"part{start}", [_WORDS, _WORDS, _SHORTS, _WORD], packing)
-        written = part.function.args[3]
+        part = _Function(module, f"part{start}", [*arguments, _WORD], packing)
+        written = part.function.args[-1]
         for transition in transitions[start : start + TRANSITIONS_PER_FUNCTION]:
-            written = _emit_transition(part, transition, written)
+            written = _emit_transition(part, transition, written, goal_words)
         part.builder.ret(written)
         count = expand.builder.call(part.function, [*expand.function.args, count])
         expand.leave_if(expand.builder.icmp_signed("==", count, _WORD(FAULT)), expand.faulted)
     expand.builder.ret(count)
 
 
-def _emit_transition(part: _Function, transition: ir.Transition, count: Any) -> Any:
-    builder, (_, successors, actions, _) = part.builder, part.function.args
+def _emit_transition(
+    part: _Function, transition: ir.Transition, count: Any, goal_words: int
+) -> Any:
+    builder, (_, successors, actions, marks, _) = part.builder, part.function.args
     disabled, done = part.function.append_basic_block(), part.function.append_basic_block()
     part.known = {}  # What an earlier transition computed may have been jumped over.
     for check in transition.checks:
@@ -133,6 +152,10 @@ def _emit_transition(part: _Function, transition: ir.Transition, count: Any) -> 
     for index, word in enumerate(part.successor(transition.updates)):
         builder.store(word, part.at(successors, builder.add(row, _WORD(index))))
     builder.store(_SHORT(transition.action), part.at(actions, count))
+    if transition.marks:
+        with builder.if_then(builder.icmp_unsigned("!=", marks, marks.type(None)), likely=False):
+            first = part.at(marks, builder.mul(count, _WORD(goal_words + 1)))
+            part.store_bits(first, goal_words, transition.marks)
     one_more, enabled = builder.add(count, _WORD(1)), builder.block
     builder.branch(done)
     llvm.IRBuilder(disabled).branch(done)
@@ -149,10 +172,5 @@ def _emit_observe(
     observe = _Function(module, "observe", [_WORDS, _WORDS], packing)
     builder, flags = observe.builder, observe.function.args[1]
     observe.leave_if(observe.value(fault), observe.faulted)
-    for start in range(0, len(observed) + 1, 64):
-        word = _WORD(0)
-        for bit, predicate in enumerate(observed[start : start + 64]):
-            flag = builder.zext(observe.value(predicate), _WORD)
-            word = builder.or_(word, builder.shl(flag, _WORD(bit)))
-        builder.store(word, observe.at(flags, _WORD(start // 64)))
+    observe.store_bits(flags, len(observed) // 64 + 1, dict(enumerate(observed)))
     builder.ret(_WORD(0))

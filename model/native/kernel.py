@@ -29,7 +29,7 @@ class Arrays(NamedTuple):
     table: NDArray[np.uint64]
     first_seen: NDArray[np.int64]  # for each predicate, the first state where it is true, or -1
     fired: NDArray[np.bool_]  # for each action
-    # The graph, empty unless liveness needs it. Edges that change nothing are left out.
+    # The graph, empty unless liveness or tours need it. Edges that change nothing are left out.
     flags: NDArray[np.uint64]
     offsets: NDArray[np.int64]
     targets: NDArray[np.uint32]
@@ -37,18 +37,18 @@ class Arrays(NamedTuple):
 
 
 @intrinsic
-def _call(_: Any, address: Any, pointers: Any) -> Any:
+def call(_: Any, function_address: Any, pointers: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = llvm.IntType(64)
         function = llvm.FunctionType(word, [word] * len(pointers)).as_pointer()
         arguments = [builder.extract_value(values[1], i) for i in range(len(pointers))]
         return builder.call(builder.inttoptr(values[0], function), arguments)
 
-    return types.int64(address, pointers), emit
+    return types.int64(function_address, pointers), emit
 
 
 @intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
+def _prefetch(_: Any, place: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer, flag = llvm.IntType(8).as_pointer(), llvm.IntType(32)
         kind = llvm.FunctionType(llvm.VoidType(), [pointer, flag, flag, flag])
@@ -56,16 +56,16 @@ def _prefetch(_: Any, address: Any) -> Any:
         builder.call(prefetch, [builder.inttoptr(values[0], pointer), flag(0), flag(3), flag(1)])
         return context.get_dummy_value()
 
-    return types.void(address), emit
+    return types.void(place), emit
 
 
 @njit(forceinline=True)
-def _address(array: Any, row: int) -> Any:
+def address(array: Any, row: int) -> Any:
     return np.int64(array.ctypes.data) + row * array.strides[0]
 
 
 @njit(forceinline=True)
-def _tag(rows: Any, row: int) -> Any:
+def tag_of(rows: Any, row: int) -> Any:
     mixed = np.uint64(0)
     for word in range(rows.shape[1]):
         mixed = (mixed ^ rows[row, word]) * _GOLDEN
@@ -79,7 +79,7 @@ def _home(table: Any, tag: Any) -> Any:
 
 
 @njit(forceinline=True)
-def _probe(table: Any, states: Any, rows: Any, row: int, tag: Any) -> Any:
+def probe(table: Any, states: Any, rows: Any, row: int, tag: Any) -> Any:
     """The slot that has this state, or the empty one where it belongs."""
     slot = _home(table, tag)
     while table[slot]:
@@ -97,8 +97,8 @@ def _probe(table: Any, states: Any, rows: Any, row: int, tag: Any) -> Any:
 def index(table: Any, states: Any, count: int) -> None:
     """Enter distinct states into an empty table."""
     for number in range(count):
-        tag = _tag(states, number)
-        table[_probe(table, states, states, number, tag)] = tag << _HALF | np.uint64(number + 1)
+        tag = tag_of(states, number)
+        table[probe(table, states, states, number, tag)] = tag << _HALF | np.uint64(number + 1)
 
 
 @njit(cache=True, nogil=True)
@@ -127,15 +127,15 @@ def search(expand: int, observe: int, width: int, terminal: int, arrays: Arrays,
         if size == 0:
             break
         for i in range(size):
-            state, end = _address(states, first + i), ends[i]
-            count = _call(expand, (state, _address(rows, end), _address(labels, end)))
-            if count < 0 or _call(observe, (state, _address(observed, i))) < 0:
+            state, end = address(states, first + i), ends[i]
+            count = call(expand, (state, address(rows, end), address(labels, end), np.int64(0)))
+            if count < 0 or call(observe, (state, address(observed, i))) < 0:
                 counters[EXPANDED] = first + i
                 return FAULTED
             ends[i + 1] = end + count
             for row in range(end, end + count):
-                tags[row] = _tag(rows, row)
-                _prefetch(_address(table, _home(table, tags[row])))
+                tags[row] = tag_of(rows, row)
+                _prefetch(address(table, _home(table, tags[row])))
         for i in range(size):
             source, edges = first + i, counters[EDGES]
             for word in range(len(seen)):
@@ -151,7 +151,7 @@ def search(expand: int, observe: int, width: int, terminal: int, arrays: Arrays,
                 return FULL
             for row in range(ends[i], ends[i + 1]):
                 fired[labels[row]] = True
-                slot = _probe(table, states, rows, row, tags[row])
+                slot = probe(table, states, rows, row, tags[row])
                 if not table[slot]:
                     found = counters[FOUND]
                     if found == len(states):

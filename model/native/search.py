@@ -57,10 +57,10 @@ class Search:
     def deadlock(self) -> int:
         return int(self.arrays.counters[DEADLOCK])
 
-    def run(self, terminal: int, title: str) -> None:
+    def run(self, terminal: int, title: str, quietly: bool = False) -> None:
         """Search to the end. `terminal` is the predicate that excuses a state with no successor."""
-        code = self._code
-        with tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=None) as bar:
+        code, off = self._code, quietly or None
+        with tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar:
             while self.expanded < self.found and not self.stopped_by:
                 status = kernel.search(
                     code.expand,
