@@ -1,36 +1,69 @@
 """Renders a folder of traces as pytest files: one for each spec, and their conftest.py."""
 
 import itertools
-import json
-import re
-import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gen import source_text
 from gen.rig.journal import JUDGED_AT_REST
-from gen.script import LOOP_TURNS, Script, script
+from gen.script import LOOP_TURNS, Script, script, script_of
+from gen.source_text import identifier
 from gen.templating import templates
 from model import loader, traces
 from model.catalogue import Finding, read_findings
-from model.declarations import Value
 from model.errors import UsageError, unknown
 from model.narration import Call
-from model.traces import Trace
+from model.traces import Step, Trace
 
-WIDTH = 100
+_FROM_TRACES = "The comments tell what happens in the model, on a release that has the finding."
 
 
 @dataclass(frozen=True)
-class _Test:
+class Test:
     name: str
     summary: str
-    trace: Trace
-    finding: Finding | None
     script: Script
-    breaks: dict[str, tuple[str, int | None]]  # property: component and step
+    finding: Finding | None = None
+    breaks: dict[str, tuple[str, int | None]] = field(default_factory=dict)  # component and step
     may_break: dict[str, str] = field(default_factory=dict)  # at any step, in this component
     releases: dict[str, list[str]] = field(default_factory=dict)
     not_applicable: dict[str, str] = field(default_factory=dict)
+    goals: Sequence[str] = ()  # of a tour
+
+
+def conftest() -> str:
+    return templates().get_template("conftest.py.j2").render()
+
+
+def render_file(
+    spec: str,
+    releases: Sequence[str],
+    tests: Sequence[Test],
+    header: Sequence[str] = (),
+    unavoidable: Mapping[str, object] | None = None,
+    origin: str = "`python -m gen` from the checker's tours",
+) -> str:
+    """With `unavoidable`, the tests are tours: it goes in their marker."""
+    filters = ("argument", "call", "comment", "docstring", "entry", "literal")
+    pages = templates(**{name: getattr(source_text, name) for name in filters})
+    return pages.get_template("tests.py.j2").render(
+        origin=origin,
+        header=header,
+        spec=spec,
+        releases=releases,
+        unavoidable=unavoidable,
+        tests=tests,
+        turns=LOOP_TURNS,
+    )
+
+
+def render_test(spec: str, name: str, summary: str, calls: Sequence[Call]) -> str:
+    """A file with one ordinary test, which makes these calls and settles."""
+    steps = [Step(action=None, calls=[call], state={}) for call in calls]
+    test = Test(f"test_{identifier(name)}", summary, script_of(f"test {name}", steps))
+    releases = list(loader.load(loader.find(spec)).releases)
+    return render_file(spec, releases, [test], origin="kvspec from steps that it took")
 
 
 def render(folder: Path) -> dict[str, str]:
@@ -38,10 +71,7 @@ def render(folder: Path) -> dict[str, str]:
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     if not saved:
         raise UsageError(f"{folder} has no *{traces.SUFFIX} files; `model.check --out` writes them")
-    pages = templates(
-        literal=_literal, entry=_entry, call=_call, comment=_comment, docstring=_docstring
-    )
-    files = {"conftest.py": pages.get_template("conftest.py.j2").render()}
+    files = {"conftest.py": conftest()}
     saved.sort(key=lambda trace: (trace.spec, trace.id))
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
         if name not in (sources := {each.name: each for each in loader.bundled()}):
@@ -49,19 +79,23 @@ def render(folder: Path) -> dict[str, str]:
         source = sources[name]
         findings = {each.name: each for each in read_findings(source.folder)}
         tests = [_test(trace, findings) for trace in group]
-        if twice := [a.trace.id for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
-            raise UsageError(f"{folder} has two traces that would both be the test of {twice[0]}")
-        files[f"test_{_identifier(name)}.py"] = pages.get_template("tests.py.j2").render(
-            spec=name, releases=list(loader.load(source).releases), tests=tests, turns=LOOP_TURNS
+        if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
+            raise UsageError(f"{folder} has two traces that would both be {twice[0]}")
+        files[f"test_{identifier(name)}.py"] = render_file(
+            name,
+            list(loader.load(source).releases),
+            tests,
+            [_FROM_TRACES],
+            origin="`python -m gen` from the checker's traces",
         )
     return files
 
 
-def _test(trace: Trace, findings: dict[str, Finding]) -> _Test:
-    name = f"test_{_identifier(trace.id)}"
+def _test(trace: Trace, findings: dict[str, Finding]) -> Test:
+    name = f"test_{identifier(trace.id)}"
     if trace.finding is None:
         summary = f"In the model this breaks {', '.join(trace.broken())}."
-        return _Test(name, summary, trace, None, script(trace, None), {})
+        return Test(name, summary, script(trace, None))
     if trace.finding not in findings:
         raise UsageError(f"trace {trace.id}: {unknown('finding', trace.finding, findings)}")
     finding = findings[trace.finding]
@@ -82,47 +116,4 @@ def _test(trace: Trace, findings: dict[str, Finding]) -> _Test:
     others = {
         p: component for p, component in (finding.breaks | finding.also).items() if p in listed
     }
-    return _Test(name, finding.summary, trace, finding, body, breaks, others, releases, skipped)
-
-
-def _identifier(name: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return re.sub(r"[^a-z0-9]+", "_", words.lower())
-
-
-def _literal(value: Value | list[str] | tuple[str, int | None] | None) -> str:
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(_literal, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-
-
-def _entry(key: str, value: str | list[str] | tuple[str, int | None]) -> str:
-    """An item of a marker's dict. A long text is split over lines."""
-    head, inside = f"{' ' * 8}{_literal(key)}: ", " " * 12
-    line = f"{head}{_literal(value)},"
-    if len(line) <= WIDTH or not isinstance(value, str):
-        return line
-    parts = textwrap.wrap(value, WIDTH - len(inside) - 8, drop_whitespace=False)
-    return "\n".join([f"{head}(", *(inside + _literal(part) for part in parts), f"{' ' * 8}),"])
-
-
-def _call(call: Call) -> str:
-    named = (f"{name}={_literal(value)}" for name, value in call.keywords.items())
-    return f"cluster.{call.step}({', '.join([*map(_literal, call.arguments), *named])})"
-
-
-def _printable(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
-def _comment(texts: list[str], indent: int) -> list[str]:
-    return textwrap.wrap(_printable("; ".join(texts)), WIDTH - indent - len("# "))
-
-
-def _docstring(text: str) -> str:
-    escaped = _printable(text).replace("\\", "\\\\").replace('"', '\\"')
-    lines = textwrap.wrap(
-        escaped, WIDTH - len('    """"""'), break_long_words=False, break_on_hyphens=False
-    )
-    return '"""' + "\n    ".join(lines) + ('\n    """' if len(lines) > 1 else '"""')
+    return Test(name, finding.summary, body, finding, breaks, others, releases, skipped)

@@ -1,11 +1,12 @@
-"""Turns a trace into the statements of a test."""
+"""Turns a trace or a tour into the statements of a test."""
 
 import keyword
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from model.errors import UsageError
 from model.narration import Call
-from model.traces import Trace
+from model.traces import Step, Trace
 
 LOOP_TURNS = 3
 _BEGIN, _END = ".begin_step", ".end_step"
@@ -16,6 +17,7 @@ class Statement:
     call: Call
     comments: list[str] = field(default_factory=list)
     breaks: list[str] = field(default_factory=list)
+    upto: int | None = None  # the last action that is complete after it, unless one is under way
     # For `with engine.forward_pass():`, what happens inside it and the step that ends it.
     body: list["Statement"] = field(default_factory=list)
     end: "Statement | None" = None
@@ -30,31 +32,37 @@ class Script:
     statements: list[Statement]
     loop: list[Statement]
     broken_at: dict[str, int]  # the number that the rig gives the step
+    steps: list[Statement]  # as the rig takes them
 
 
 def script(trace: Trace, window: str | None) -> Script:
-    cut = len(trace.steps) if trace.loop is None else trace.loop + 1
-    stem, loop = (_merge(_flat(trace, part, window)) for part in (slice(cut), slice(cut, None)))
+    return script_of(f"trace {trace.id}", trace.steps, trace.loop, window)
+
+
+def script_of(
+    what: str, actions: Sequence[Step], loop_start: int | None = None, window: str | None = None
+) -> Script:
+    cut = len(actions) if loop_start is None else loop_start + 1
+    stem, loop = (_merge(_flat(what, part, window)) for part in (actions[:cut], actions[cut:]))
     if not stem:
-        raise UsageError(f"trace {trace.id} has no rig steps: its spec's actions must call drive()")
+        raise UsageError(f"{what} has no rig steps: its spec's actions must call drive()")
     steps = [statement for statement in stem + loop if statement.is_step]
     broken_at = {prop: number for number, each in enumerate(steps, 1) for prop in each.breaks}
-    return Script(_nest(stem), _nest(loop), broken_at)
+    return Script(_nest(stem), _nest(loop), broken_at, steps)
 
 
-def _flat(trace: Trace, part: slice, window: str | None) -> list[Statement]:
+def _flat(what: str, actions: Sequence[Step], window: str | None) -> list[Statement]:
     statements: list[Statement] = []
-    for step in trace.steps[part]:
+    for position, step in enumerate(actions):
         for call in step.calls:
             for name in [*call.step.split("."), *call.keywords]:
                 if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
-                    raise UsageError(
-                        f"trace {trace.id}: {name!r} cannot name a step or an argument"
-                    )
+                    raise UsageError(f"{what}: {name!r} cannot name a step or an argument")
             statements.append(Statement(call))
         # An action with no call of its own is internal to the one before.
         if last := next((each for each in reversed(statements) if each.is_step), None):
             last.breaks += step.breaks
+            last.upto = position
             if not last.call.step.startswith(("router.", "network.")):
                 last.comments += [
                     remark.text for remark in step.remarks if remark.actor != "router"
@@ -69,7 +77,8 @@ def _merge(statements: list[Statement]) -> list[Statement]:
     for each in statements:
         if merged and (call := _both(merged[-1].call, each.call)):
             last = merged.pop()
-            each = Statement(call, last.comments + each.comments, last.breaks + each.breaks)
+            comments, breaks = last.comments + each.comments, last.breaks + each.breaks
+            each = Statement(call, comments, breaks, each.upto)
         merged.append(each)
     return merged
 

@@ -19,7 +19,7 @@ from model.language import (
     scenario,
     sometimes,
     terminal,
-    tours,
+    touring,
     view,
 )
 from model.narration import cover, drive, elapse, say, signal
@@ -52,6 +52,6 @@ __all__ = [
     "signal",
     "sometimes",
     "terminal",
-    "tours",
+    "touring",
     "view",
 ]

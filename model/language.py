@@ -76,10 +76,12 @@ def scenario(
     _spec().scenarios[name] = Scenario(meaning, settings, only)
 
 
-def tours(
+def touring(
     *, steps: int = Touring.steps, at_least: int = Touring.at_least, not_on: Iterable[str] = ()
 ) -> None:
     """Set a tour's length, the fewest for a scenario, and the releases whose rig can run none."""
+    if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
+        raise SpecError("steps and at_least are whole numbers")
     _spec().touring = Touring(steps, at_least, tuple(not_on))
 
 

@@ -1,5 +1,6 @@
 """The pytest side of the rig. A generated conftest.py imports it; nothing else activates it."""
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Generator, Iterator
@@ -7,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from gen.rig import environment, releases
+from gen.rig import environment, lockstep, releases
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation
 
@@ -15,6 +16,7 @@ __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 
 DEFAULT_CONNECTOR = "nixl-pull"
 _RELEASE = pytest.StashKey[str]()
+_ITINERARY = pytest.StashKey[lockstep.Itinerary]()
 
 
 class KnownFinding(PropertyViolation):
@@ -39,6 +41,7 @@ class _Hooks:
         for marker in (
             "connector(name, releases): the connector that these tests drive, and where",
             "finding(name, releases, not_applicable, breaks, may_break): what the model predicts",
+            "tour(unavoidable): compared with the model after each step",
         ):
             config.addinivalue_line("markers", marker)
 
@@ -50,17 +53,39 @@ class _Hooks:
         ours = {item: mark for item in items if (mark := item.get_closest_marker("connector"))}
         names = {mark.args[0] for mark in ours.values()}
         judged = {name: self._judged_release(config, name) for name in sorted(names)}
-        others = []
+        others, tours = [], []
         for item, mark in ours.items():
             for name in mark.kwargs.get("releases", ()):  # A misspelt one would hide the test.
                 _check_choice("release", name, list(releases.table().releases_of(mark.args[0])))
             release = judged[mark.args[0]]
             if release and release in mark.kwargs.get("releases", [release]):
                 _expect(item, release)
+                if item.get_closest_marker("tour"):
+                    tours.append(item)
             else:
                 others.append(item)
+        others += self._plan_tours(tours)
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]
+
+    def _plan_tours(self, tours: list[pytest.Item]) -> list[pytest.Item]:
+        """Gives those that are not to run."""
+        for item in tours:
+            try:
+                found = lockstep.itineraries(item.path, getattr(item, "originalname", item.name))
+            except RigError as error:
+                raise pytest.UsageError(str(error)) from None
+            if itinerary := found.get(item.stash[_RELEASE]):
+                item.stash[_ITINERARY] = itinerary
+        for release in {item.stash[_RELEASE] for item in tours}:
+            plans = [t.stash.get(_ITINERARY, None) for t in tours if t.stash[_RELEASE] == release]
+            cut, out = sum(not each.is_whole for each in plans if each), plans.count(None)
+            if cut or out:
+                self._notes.add(
+                    f"of {len(plans)} tours, {cut} end early and {out} are left out on {release}, "
+                    "whose model cannot take all their steps"
+                )
+        return [item for item in tours if _ITINERARY not in item.stash]
 
     def _judged_release(self, config: pytest.Config, name: str) -> str | None:
         """None if this connector's tests are not to run."""
@@ -103,6 +128,29 @@ class _Hooks:
                 known = KnownFinding(error.violations, error.steps)
                 raise known.with_traceback(error.__traceback__) from None
             raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        if not (itinerary := pyfuncitem.stash.get(_ITINERARY, None)):
+            return (yield)
+        running: Any = pyfuncitem.funcargs["cluster"]
+        running.journal.after_step.append(companion := lockstep.Lockstep(running, itinerary))
+        try:
+            with contextlib.suppress(lockstep.EndOfTour):
+                yield
+            if not companion.is_done:
+                raise RigError("the test has fewer steps than its tour: run `python -m gen`")
+            if not itinerary.is_whole:
+                pyfuncitem.user_properties.append(("ends_at_step", len(itinerary.steps)))
+                running.settle()
+        except PropertyViolation as error:
+            if companion.is_done and (names := _unavoidable(pyfuncitem, error)):
+                reason = f"it agrees with the model, and meets {', '.join(names)}"
+                pyfuncitem.add_marker(pytest.mark.xfail(reason=reason, raises=KnownFinding))
+                raise KnownFinding(error.violations, error.steps) from None
+            raise
+        return True
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for note in sorted(self._notes):
@@ -149,6 +197,15 @@ def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
         and others.keys() <= set(allowed)
         and others.items() <= finding.kwargs.get("may_break", {}).items()
     )
+
+
+def _unavoidable(item: pytest.Item, error: PropertyViolation) -> list[str]:
+    """The findings that explain all that a tour broke, of those that no assumption keeps away."""
+    tour = item.get_closest_marker("tour")
+    listed = tour.kwargs.get("unavoidable", {}).get(item.stash[_RELEASE], []) if tour else []
+    known = {(prop, component): name for name, prop, component in listed}
+    broken = {(each.property, each.component) for each in error.violations}
+    return sorted({known[each] for each in broken}) if broken <= known.keys() else []
 
 
 @functools.cache
