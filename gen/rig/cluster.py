@@ -9,13 +9,14 @@ from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
-from gen.rig.journal import Journal, View, step
+from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.monitors import rest
 
 # The world has missed its deadline once it has held things up for half a lease in all.
 PATIENCE_SIXTHS = 3
 # A round leaves nothing under way, so a cluster that shows no change for this many is at rest.
 QUIET_ROUNDS = 5
+QUIET_ROUNDS_ASYNC = 10  # There a worker hears of a step, and is heard, one round later.
 MAX_ROUNDS = 1000
 TIMEOUT_LEASES = 3
 
@@ -58,7 +59,8 @@ class Cluster(contextlib.ExitStack):
 
     def view(self) -> View:
         """What can be seen from outside, without the entries whose value is falsy."""
-        return {key: value for e in self.engines for key, value in e.view().items() if value}
+        shown = [e for e in self.engines if not (e.is_killed or is_the_rigs_own(e.name))]
+        return {key: value for each in shown for key, value in each.view().items() if value}
 
     def add_engine(self, name: str, settings: vllm_core.EngineSettings) -> Engine:
         if not self.engines:
@@ -73,8 +75,7 @@ class Cluster(contextlib.ExitStack):
         """Let time pass. A busy loop keeps turning, unless it is in a forward pass."""
         for _ in range(lease_sixths):
             for engine in self.engines:
-                if not engine.batch:
-                    engine.step()
+                engine.keep_turning()
             if self.is_holding_up() or any(engine.batch for engine in self.engines):
                 self._stalled_sixths += 1
             self.journal.has_fault |= self._stalled_sixths >= PATIENCE_SIXTHS
@@ -116,14 +117,17 @@ class Cluster(contextlib.ExitStack):
 
     def run_to_rest(self) -> None:
         def outside_view() -> object:
-            return [(e.free_blocks, len(e.answers), e.forward_passes) for e in self.engines]
+            return [(e.free_blocks, len(e.answers), e.device.passes) for e in self.engines]
 
-        quiet = 0
+        is_async = any(engine.settings.is_async for engine in self.engines)
+        quiet, enough = 0, QUIET_ROUNDS_ASYNC if is_async else QUIET_ROUNDS
         for _ in range(MAX_ROUNDS):
-            if quiet == QUIET_ROUNDS or not self._judged():
+            if quiet == enough or not self._judged():
                 return
             before = outside_view()
             self.release_everything()
+            if not any(engine.is_busy for engine in self.engines):
+                return
             for engine in self.engines:
                 engine.step()
             quiet = quiet + 1 if outside_view() == before else 0
@@ -132,13 +136,15 @@ class Cluster(contextlib.ExitStack):
 
     def _judged(self) -> list[Engine]:
         """After a crash, nothing else is expected to end."""
-        return [] if any(engine.is_dead for engine in self.engines) else self.engines
+        if any(engine.is_dead for engine in self.engines):
+            return []
+        return [engine for engine in self.engines if not engine.is_killed]
 
     def _check_clean(self) -> None:
         request_ids = [each for engine in self.engines for each in engine.prompts]
 
         def leaks() -> list[tuple[str, str]]:
-            found = [leak for engine in self._judged() for leak in rest.leaks(engine, request_ids)]
+            found = rest.leaks(self._judged(), request_ids)
             # The journal keeps one leak, and a worker that always has one must not hide a peer's.
             return (self.peer_leaks() if self._judged() else []) + found
 

@@ -11,8 +11,9 @@ from unittest import mock
 from greenlet import greenlet
 
 from gen.rig import model
-from gen.rig.adapters import vllm_core
+from gen.rig.adapters import vllm_core, vllm_frontend
 from gen.rig.clock import Clock
+from gen.rig.device import Device
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.model import Work
@@ -27,8 +28,8 @@ class Engine:
     ) -> None:
         self.name, self.journal, self._clock, self.settings = name, journal, clock, settings
         self.core = vllm_core.build_core(settings)
-        self.worker = self.core.model_executor.worker
-        self.worker.launch, self.worker.wait_for_device = self._launch, self._wait_for_device
+        self.workers = self.core.model_executor.workers
+        self.worker = self.workers[0]
         # What can be seen from outside, by request id.
         self.names: dict[str, str] = {}
         self.prompts: dict[str, list[int]] = {}
@@ -37,27 +38,50 @@ class Engine:
         self.allocated: set[str] = set()  # has had a block
         self.computed: set[str] = set()  # has been in a forward pass
         self.answers: dict[str, Any] = {}
-        self.batch: list[Work] = []  # of the forward pass under way
+        self.answers_by_name: dict[str, Any] = {}  # These outlive the reuse of an id.
         self.pass_began_at = 0.0
-        self.forward_passes = 0
+        self.is_killed = False
+        self.on_kill: list[Callable[[], None]] = []
+        self._ids: dict[str, str] = {}
         self._inputs: deque[Callable[[], None]] = deque()
         self._turn: greenlet | None = None
         self._serial = itertools.count(1)
-        self.contents = ContentMonitor(name, journal, self.worker.cache, self.prompts)
+        caches = [worker.cache for worker in self.workers]
+        self.contents = ContentMonitor(name, journal, caches, self.prompts)
         self._reports = ReportMonitor(name, journal, self.core.scheduler, self._signal)
         self._crashes = CrashMonitor(name, journal)
+        self.device = self.core.model_executor.device = Device(
+            settings.ranks, settings.is_async, self.contents, self.check_blocks, self._on_launch
+        )
 
     @property
     def is_dead(self) -> bool:
         return self._crashes.has_crashed
 
     @property
+    def is_busy(self) -> bool:
+        """Whether `step` would do anything."""
+        return self._is_up and (
+            bool(self._turn) or vllm_core.has_work(self.core) or self._needs_traffic
+        )
+
+    @property
     def live(self) -> set[str]:
         return self.prompts.keys() - self.answers.keys() - self.aborted
 
     @property
+    def batch(self) -> list[Work]:
+        """Of the forward passes in flight."""
+        return self.device.work
+
+    @property
+    def block_tables(self) -> dict[str, list[int]]:
+        return vllm_core.block_tables(self.core)
+
+    @property
     def block_owners(self) -> dict[int, str]:
-        return vllm_core.block_owners(self.core)
+        """One of them, for a block that is shared."""
+        return {block: owner for owner, blocks in self.block_tables.items() for block in blocks}
 
     @property
     def free_blocks(self) -> int:
@@ -65,25 +89,41 @@ class Engine:
 
     def view(self) -> View:
         view: View = {"free_blocks": self.free_blocks, "in_step": bool(self._turn)}
-        tables = vllm_core.block_tables(self.core)
+        tables = self.block_tables
         for request_id, status in vllm_core.statuses(self.core).items():
             if not is_the_rigs_own(name := self.names[request_id]):
                 view |= {name: status, f"{name}.blocks": len(tables.get(request_id, ()))}
         return {f"{self.name}.{key}": value for key, value in view.items()}
 
-    def _signal(self, event: str, request_id: str) -> None:
-        if not is_the_rigs_own(name := self.names.get(request_id, request_id)):
-            self.journal.signal(f"{self.name} {event.format(name)}")
-
     def request_id(self, name: str) -> str:
-        """No id is part of another, so a search for one finds only that one."""
-        return f"<{name}>" if self.settings.shares_request_ids else f"<{name}@{self.name}>"
+        """The id that the engine knows it by, once it has been added."""
+        return self._ids.get(name) or self._external_id(name)
 
-    def add(self, name: str, prompt: list[int], params: dict[str, Any] | None) -> None:
-        request_id, now = self.request_id(name), self._clock.now
-        self.names[request_id] = name
-        self.prompts[request_id], self.params[request_id] = prompt, params
-        self._send(lambda: vllm_core.add_request(self.core, request_id, prompt, params, now))
+    def add(
+        self,
+        name: str,
+        prompt: list[int],
+        params: dict[str, Any] | None,
+        max_tokens: int = 1,
+        client_id: str | None = None,
+    ) -> None:
+        if len(prompt) > self.settings.blocks * self.worker.block_size:
+            raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
+        external_id = self._external_id(client_id or name)
+        request = vllm_frontend.new_request(
+            external_id, prompt, params, max_tokens, self._clock.now
+        )
+        if not self.settings.shares_request_ids:
+            vllm_frontend.assign_request_id(request)
+        if request.request_id != external_id:
+            self.journal.stable_ids[request.request_id] = self._external_id(name)
+        self._add(name, request, params)
+
+    def reject(self, name: str, params: dict[str, Any]) -> None:
+        """The API server turns the request down, and tells the engine if it knows how."""
+        for request in vllm_frontend.rejection(self._external_id(name), params):
+            self._add(name, request, params)
+            self.aborted.add(request.request_id)
 
     @step
     def abort(self, name: str) -> None:
@@ -96,6 +136,17 @@ class Engine:
         self._send(lambda: self.core.abort_requests([request_id]))
 
     @step
+    def preempt(self) -> None:
+        """Preempt every running request, by the call that resets the prefix cache."""
+        self._send(lambda: vllm_core.preempt_all(self.core, self.settings.blocks))
+
+    @step
+    def kill(self) -> None:
+        self.is_killed = self.journal.has_fault = True
+        for tell in self.on_kill:
+            tell()
+
+    @step
     def submit_other_traffic(self) -> None:
         """Submit a one-step request, with no KV transfer, for each free block."""
         for _ in range(self.free_blocks):
@@ -105,24 +156,34 @@ class Engine:
             )
 
     @step
-    def begin_step(self) -> None:
-        """Turn the busy loop up to its forward pass, or to its end if it has none."""
-        self.end_step()
-        if (
-            self.worker.needs_traffic
-            and self.block_owners
-            and not self.core.scheduler.has_requests()
-        ):
+    def schedule(self) -> None:
+        """Turn the busy loop until it waits for a batch's output, or to the end of the turn."""
+        if self._turn or not self._is_up:
+            return
+        if self._needs_traffic:
             name = f"other{next(self._serial)}"  # A client that leaves at once needs no block.
             self.add(name, model.prompt_for(name), None)
             self.abort(name)
-        if not self.is_dead and self.core.scheduler.has_requests():
+        if self._is_up and vllm_core.has_work(self.core):
             self._turn = greenlet(self._run_step)
             self._resume()
 
     @step
+    def launch(self) -> None:
+        """The workers take the oldest batch that they have not run. No KV is touched yet."""
+        if self._is_up and self.device.has_unlaunched:
+            with self._crashes.watching():
+                self.device.launch()
+
+    @step
+    def begin_step(self) -> None:
+        if not self.settings.is_async:
+            self.end_step()
+        self.schedule()
+
+    @step
     def end_step(self) -> None:
-        if self._turn:
+        if self._turn and self._is_up:
             self._resume()
 
     @contextlib.contextmanager
@@ -135,6 +196,13 @@ class Engine:
     def step(self) -> None:
         self.begin_step()
         self.end_step()
+
+    def keep_turning(self) -> None:
+        """What the engine does while time passes, unless the test is holding it in a step."""
+        if not (self._turn or self.batch):
+            self.step()
+            while self._is_up and self.device.has_unlaunched:
+                self.launch()
 
     def end_step_with(self, event: Callable[[], None]) -> None:
         """End the step, with an event just before the scheduler takes in its output."""
@@ -149,9 +217,10 @@ class Engine:
             self.end_step()
 
     def check_blocks(self) -> None:
-        owners = self.block_owners
-        self.allocated.update(owners.values())
-        self.contents.observe_owners(owners)
+        if not self.is_killed:
+            tables = self.block_tables
+            self.allocated.update(owner for owner, blocks in tables.items() if blocks)
+            self.contents.observe_owners(tables)
 
     def close(self) -> None:
         if self._turn:
@@ -160,15 +229,40 @@ class Engine:
         # The scheduler half waits up to a second for its listener, which a test need not do.
         threading.Thread(target=self.core.scheduler.shutdown).start()
 
+    @property
+    def _is_up(self) -> bool:
+        return not (self.is_dead or self.is_killed)
+
+    @property
+    def _needs_traffic(self) -> bool:
+        return (
+            self.worker.needs_traffic
+            and bool(self.block_owners)
+            and not vllm_core.has_work(self.core)
+        )
+
+    def _external_id(self, name: str) -> str:
+        """No id is part of another, so a search for one finds only that one."""
+        return f"<{name}>" if self.settings.shares_request_ids else f"<{name}@{self.name}>"
+
+    def _add(self, name: str, request: Any, params: dict[str, Any] | None) -> None:
+        request_id = request.request_id
+        self._ids[name], self.names[request_id] = request_id, name
+        self.prompts[request_id], self.params[request_id] = list(request.prompt_token_ids), params
+        # A release that keeps the client's id can be given one twice.
+        self.answers.pop(request_id, None)
+        self.aborted.discard(request_id)
+        self._send(lambda: vllm_core.add_request(self.core, request))
+
     def _send(self, message: Callable[[], None]) -> None:
         self._inputs.append(message)
         self._process_input_queue()
 
     def _process_input_queue(self) -> None:
-        while self._inputs and not self._turn and not self.is_dead:
+        while self._inputs and not self._turn and self._is_up:
             with self._crashes.watching():
                 self._inputs.popleft()()
-        if not self._turn and not self.core.scheduler.has_requests():
+        if not self._turn and not vllm_core.has_work(self.core):
             vllm_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()
 
@@ -179,24 +273,22 @@ class Engine:
         self._process_input_queue()
 
     def _run_step(self) -> None:
-        for output in vllm_core.step(self.core):
+        outputs = vllm_core.step(self.core)
+        self.contents.observe_delivered(each.request_id for each in outputs if each.new_token_ids)
+        for output in outputs:
             self._reports.observe_output(output)
             if output.finish_reason is not None:
                 self.answers[output.request_id] = output
+                self.answers_by_name[self.names[output.request_id]] = output
 
-    def _launch(self, batch: list[Work]) -> None:
-        self.check_blocks()
+    def _on_launch(self, batch: list[Work]) -> None:
+        self.pass_began_at = self._clock.now
         for work in batch:
-            self.contents.observe_forward(work)
-            self._reports.observe_forward(work, self.params[work.request_id])
-            self.worker.cache.forward(work)
+            if work.request_id not in self.computed:
+                self._reports.observe_first_forward(work, self.params[work.request_id])
             self.computed.add(work.request_id)
             self._signal("runs {}", work.request_id)
-        self.batch, self.pass_began_at = batch, self._clock.now
-        self.forward_passes += bool(batch)
 
-    def _wait_for_device(self) -> None:
-        test = greenlet.getcurrent().parent
-        assert test is not None
-        test.switch()
-        self.batch = []
+    def _signal(self, event: str, request_id: str) -> None:
+        if not is_the_rigs_own(name := self.names.get(request_id, request_id)):
+            self.journal.signal(f"{self.name} {event.format(name)}")

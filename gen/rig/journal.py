@@ -43,6 +43,7 @@ class Journal:
     has_fault: bool = False
     in_step: bool = False
     after_step: list[Callable[[], None]] = field(default_factory=list)
+    stable_ids: dict[str, str] = field(default_factory=dict)  # for ids with a random part
     _signals: set[str] = field(default_factory=set)
 
     def signal(self, text: str) -> None:
@@ -55,6 +56,8 @@ class Journal:
 
     def report(self, prop: str, component: str, detail: str) -> None:
         step = None if prop in JUDGED_AT_REST else len(self.steps)
+        for request_id, stable in self.stable_ids.items():
+            detail = detail.replace(request_id, stable)
         self.violations.setdefault(prop, Violation(prop, component, step, detail))
 
     def raise_violations(self) -> None:

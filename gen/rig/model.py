@@ -1,17 +1,18 @@
 """The stand-in for the model: KV whose every value says which tokens it was computed from.
 
 A cache is a list of tensors indexed [block, head, slot, value]. The last value of each slot is not
-KV: it says who owns the block. A transfer copies it along with the rest, and so shows whose block
-it read at that moment.
+KV: it says who owns the block, by the tokens that its owners keep there. A transfer copies it along
+with the rest, and so shows whose block it read at that moment.
 """
 
+import functools
 import itertools
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
+import numpy as np
 
 PROMPT_TOKENS = 12  # so that it divides into up to three chunks, and fits in one block
 SAMPLED_TOKEN = 7
@@ -36,14 +37,12 @@ def prompt_for(name: str, length: int = PROMPT_TOKENS) -> list[int]:
     return [zlib.crc32(f"{name} {position}".encode()) % 1000 + 10 for position in range(length)]
 
 
-def _digests(tokens: Sequence[int]) -> list[int]:
+@functools.lru_cache(maxsize=1024)
+def _digests(prompt: tuple[int, ...], length: int) -> Any:
+    """For each position, a positive digest of the tokens up to it, sampled ones included."""
+    tokens = (prompt + (SAMPLED_TOKEN,) * length)[:length]
     sums = itertools.accumulate(tokens, lambda crc, t: zlib.crc32(t.to_bytes(4), crc), initial=0)
-    return [crc % _DIGESTS + 1 for crc in sums][1:]
-
-
-def owner_tag(prompt: Sequence[int]) -> int:
-    """The same on P and on D, and positive."""
-    return _digests(prompt)[-1]
+    return np.array([crc % _DIGESTS + 1 for crc in sums][1:])
 
 
 @dataclass(frozen=True)
@@ -64,37 +63,51 @@ class Work:
 class KVCache:
     def __init__(self, tensors: list[Any]) -> None:
         self.tensors = tensors
+        self.blocks: int = tensors[0].shape[0]
         self.block_size: int = tensors[0].shape[2]
+        self.rank = 0  # which share of the heads it has
+
+    def owner_tags(self, prompt: Sequence[int], blocks: int) -> Any:
+        """For each block of a request. The same on P and on D, and for all who may share it."""
+        size = self.block_size
+        return _digests(tuple(prompt), blocks * size)[size - 1 :: size]
 
     def read(self, work: Work) -> Any:
         """The positions that `work` attends to, indexed [tensor, position, head, value]."""
         blocks, slots = self._places(work, 0, work.start)
-        return torch.stack([tensor[blocks, :, slots] for tensor in self.tensors])
+        return np.stack([array[blocks, :, slots] for array in self._arrays()])
 
     def expected(self, work: Work) -> Any:
         """What positions up to `work.end` should hold, indexed as `read` gives them."""
-        tokens = (work.prompt + [SAMPLED_TOKEN] * work.end)[: work.end]
         count, (_, heads, _, size) = len(self.tensors), self.tensors[0].shape
-        digests = 8 * torch.tensor(_digests(tokens)).view(1, -1, 1, 1)
-        places = torch.arange(count * heads).view(count, 1, heads, 1)
-        values = (digests + places).float().repeat(1, 1, 1, size)
-        values[..., -1] = owner_tag(work.prompt)
+        blocks = -(-work.end // self.block_size)
+        digests = _digests(tuple(work.prompt), blocks * self.block_size)[: work.end]
+        places = np.arange(count * HEADS).reshape(count, 1, -1, heads, 1)[:, :, self.rank]
+        values = np.empty((count, work.end, heads, size), np.float32)
+        values[...] = 8 * digests.reshape(1, -1, 1, 1) + places
+        tags = self.owner_tags(work.prompt, blocks).repeat(self.block_size)
+        values[..., -1] = tags[: work.end, None]
         return values
 
-    def forward(self, work: Work) -> None:
+    def forward(self, work: Work, *, is_owner: bool = True) -> None:
+        """A pass whose request has lost its blocks still writes KV, but does not claim them."""
         blocks, slots = self._places(work, work.start, work.end)
-        for tensor, values in zip(self.tensors, self.expected(work), strict=True):
-            tensor[blocks, :, slots] = values[work.start :]
+        lanes = slice(None if is_owner else -1)
+        for array, values in zip(self._arrays(), self.expected(work), strict=True):
+            array[blocks, :, slots, lanes] = values[work.start :, :, lanes]
 
     def tag(self, block: int, owner: int) -> None:
-        for tensor in self.tensors:
-            tensor[block, :, :, -1] = owner
+        for array in self._arrays():
+            array[block, :, :, -1] = owner
 
-    def tags(self) -> list[set[float]]:
-        """For each block, the owners that its slots name."""
-        lanes = torch.cat([tensor[..., -1].flatten(1) for tensor in self.tensors], dim=1)
-        return [set(block) for block in lanes.tolist()]
+    def tags(self) -> Any:
+        """For each block, a row of the owners that its slots name."""
+        return np.hstack([array[..., -1].reshape(self.blocks, -1) for array in self._arrays()])
+
+    def _arrays(self) -> list[Any]:
+        """Not kept, since a connector may move a tensor into shared memory."""
+        return [tensor.numpy() for tensor in self.tensors]
 
     def _places(self, work: Work, start: int, end: int) -> tuple[Any, Any]:
-        positions = torch.arange(start, end)
-        return torch.tensor(work.blocks)[positions // self.block_size], positions % self.block_size
+        indexes, slots = np.divmod(np.arange(start, end), self.block_size)
+        return np.array(work.blocks)[indexes], slots

@@ -1,13 +1,13 @@
-"""An executor with one worker, and what that worker does alike on every release."""
+"""An executor with a worker for each rank, and what a worker does alike on every release."""
 
 import abc
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import Any, ClassVar
-from unittest import mock
 
 import torch
 from vllm.distributed import parallel_state
@@ -17,6 +17,7 @@ from vllm.v1.executor.abstract import Executor
 
 from gen.rig import model
 from gen.rig.adapters.seams import call_with_known
+from gen.rig.device import Device
 from gen.rig.errors import RigError
 from gen.rig.model import KVCache, Work
 
@@ -35,52 +36,61 @@ class BaseWorker(abc.ABC):
     needs_traffic: ClassVar[bool] = False
     has_connector: ClassVar[bool] = True
     cache: KVCache
-    # Set by the rig's engine: one launches the batch, the other returns when the device is done.
-    launch: Callable[[list[Work]], None]
-    wait_for_device: Callable[[], None]
+    # Set by the executor.
+    rank: int
+    launch: Callable[[], None]  # hands the forward pass to the device
 
     def __init__(self, vllm_config: Any) -> None:
         self.config = vllm_config
+        self.ranks: int = vllm_config.parallel_config.tensor_parallel_size
+        self.heads = model.HEADS // self.ranks
         self.connector: Any = None
         self._requests: dict[str, tuple[list[int], list[int]]] = {}
 
     @abc.abstractmethod
-    def run(self, scheduled: Any, batch: list[Work]) -> Any:
-        """Call the connector around `launch` and `wait_for_device`, as the model runner does."""
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
+        """Call the connector around `launch`, as the model runner does.
+
+        What it returns takes the output, once the device is done.
+        """
 
     @contextlib.contextmanager
     def as_this_process(self) -> Iterator[None]:
-        """vLLM keeps a worker's connector and rank in globals, and here engines share them."""
-        group = SimpleNamespace(rank_in_group=0, world_size=1)
-        with (
-            mock.patch.object(parallel_state, "_TP", group),
-            mock.patch.object(kv_transfer_state, "_KV_CONNECTOR_AGENT", self.connector),
-        ):
+        """vLLM keeps a worker's connector and rank in globals, and here workers share them."""
+        before = parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT
+        parallel_state._TP = SimpleNamespace(rank_in_group=self.rank, world_size=self.ranks)
+        kv_transfer_state._KV_CONNECTOR_AGENT = self.connector
+        try:
             yield
+        finally:
+            parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT = before
 
     def determine_available_memory(self) -> int:
         return 2**26
 
-    def execute_model(self, scheduler_output: Any) -> Any:
-        scheduled = copy.copy(scheduler_output)
-        # As it would cross to another process: the worker must not share the scheduler's objects.
-        scheduled.kv_connector_metadata = copy.deepcopy(scheduled.kv_connector_metadata)
-        return self.run(scheduled, self._batch(scheduled))
-
-    def _batch(self, scheduled: Any) -> list[Work]:
+    def plan(self, scheduled: Any) -> list[Work]:
+        """Keep the block tables as a model runner does: from what the scheduler sends alone."""
         starts = {}
         for new in scheduled.scheduled_new_reqs:
             self._requests[new.req_id] = list(new.prompt_token_ids), list(new.block_ids[0])
             starts[new.req_id] = new.num_computed_tokens
         cached = scheduled.scheduled_cached_reqs
         for index, request_id in enumerate(cached.req_ids):
-            if new_blocks := cached.new_block_ids[index]:
-                self._requests[request_id][1].extend(new_blocks[0])
+            prompt, blocks = self._requests[request_id]
+            kept = [] if _is_resumed(cached, index) else blocks
+            self._requests[request_id] = prompt, kept + (cached.new_block_ids[index] or [[]])[0]
             starts[request_id] = cached.num_computed_tokens[index]
         return [
             Work(each, *self._requests[each], starts[each], starts[each] + count)
             for each, count in scheduled.num_scheduled_tokens.items()
         ]
+
+
+def _is_resumed(cached: Any, index: int) -> bool:
+    """A release with neither field sends a resumed request as a new one."""
+    if hasattr(cached, "resumed_req_ids"):
+        return cached.req_ids[index] in cached.resumed_req_ids
+    return hasattr(cached, "resumed_from_preemption") and cached.resumed_from_preemption[index]
 
 
 class SpecWorker(BaseWorker):
@@ -92,7 +102,7 @@ class SpecWorker(BaseWorker):
         spec = call_with_known(
             kv_cache_interface.FullAttentionSpec,  # The newest release has none.
             block_size=self.block_size,
-            num_kv_heads=model.HEADS,
+            num_kv_heads=self.heads,
             head_size=model.HEAD_SIZE,
             dtype=torch.float32,
             use_mla=False,
@@ -101,41 +111,84 @@ class SpecWorker(BaseWorker):
 
     def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
         """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""
-        shape = (2, blocks, model.HEADS, self.block_size, model.HEAD_SIZE)
+        shape = (2, blocks, self.heads, self.block_size, model.HEAD_SIZE)
         layers = {layer: torch.zeros(shape) for layer in LAYERS}
         return layers, KVCache([half for tensor in layers.values() for half in tensor])
 
 
+class _Output(Future[Any]):
+    """Nothing happens behind the engine's back: the batch runs when its output is asked for."""
+
+    def __init__(self, wait: Callable[[], Any]) -> None:
+        super().__init__()
+        self._wait = functools.cache(wait)
+
+    def result(self, timeout: float | None = None) -> Any:
+        return self._wait()
+
+
 class RigExecutor(Executor):
     worker_class: ClassVar[type[BaseWorker]]
+    device: Device  # set by the rig's engine
 
     def _init_executor(self) -> None:
-        self.worker = self.worker_class(self.vllm_config)
+        ranks = self.vllm_config.parallel_config.tensor_parallel_size
+        self.workers = [self.worker_class(self.vllm_config) for _ in range(ranks)]
+        for rank, worker in enumerate(self.workers):
+            worker.rank, worker.launch = rank, functools.partial(self._launch, rank)
+
+    @property
+    def max_concurrent_batches(self) -> int:
+        """Newer releases ask the configuration instead."""
+        return 2 if getattr(self.vllm_config.scheduler_config, "async_scheduling", False) else 1
 
     def collective_rpc(
         self, method: Any, timeout: Any = None, args: Any = (), kwargs: Any = None, **_: Any
     ) -> list[Any]:
         if method in _WITHOUT_EFFECT:
             return []
-        if not hasattr(self.worker, str(method)):
+        if not hasattr(self.worker_class, str(method)):
             raise RigError(f"vLLM's API has moved: the rig's worker has no `{method}`")
-        with self.worker.as_this_process():
-            return [getattr(self.worker, method)(*args, **(kwargs or {}))]
+        results = []
+        for worker in self.workers:
+            with worker.as_this_process():
+                results.append(getattr(worker, method)(*args, **(kwargs or {})))
+        return results
 
     def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
-        output = self.worker.execute_model(scheduler_output)
-        if self.worker.connector:
-            output = self.kv_output_aggregator.aggregate([output])
-        if not non_block:
-            return output
-        future: Future[Any] = Future()
-        future.set_result(output)
-        return future
+        work = self.workers[0].plan(scheduler_output)
+        copies = [_as_sent(scheduler_output) for _ in self.workers]
+
+        def run_workers() -> Callable[[], Any]:
+            takers = [w.run(each, work) for w, each in zip(self.workers, copies, strict=True)]
+            return lambda: self._aggregate([take() for take in takers])
+
+        self._latest = _Output(self.device.submit(work, run_workers))
+        return self._latest if non_block else self._latest.result()
+
+    def sample_tokens(self, grammar_output: Any, non_block: bool = False) -> Any:
+        return self._latest if non_block else self._latest.result()
 
     def check_health(self) -> None:
         pass
 
     def shutdown(self) -> None:
-        if self.worker.connector:
-            with self.worker.as_this_process():
-                self.worker.connector.shutdown()
+        for worker in self.workers:
+            if worker.connector:
+                with worker.as_this_process():
+                    worker.connector.shutdown()
+
+    def _launch(self, rank: int) -> None:
+        self.device.enqueue(rank)
+
+    def _aggregate(self, outputs: list[Any]) -> Any:
+        has_connector = self.workers[0].connector
+        return self.kv_output_aggregator.aggregate(outputs) if has_connector else outputs[0]
+
+
+def _as_sent(scheduler_output: Any) -> Any:
+    """As it would cross to another process: a worker shares these with nobody."""
+    sent = copy.copy(scheduler_output)
+    sent.kv_connector_metadata = copy.deepcopy(sent.kv_connector_metadata)
+    sent.finished_req_ids = set(sent.finished_req_ids)
+    return sent

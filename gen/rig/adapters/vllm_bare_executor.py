@@ -1,5 +1,6 @@
 """The worker for releases from before the runner's connector glue. It has no connector half."""
 
+from collections.abc import Callable
 from typing import Any
 
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT
@@ -20,10 +21,10 @@ class Worker(SpecWorker):
     def initialize_from_config(self, configs: list[Any]) -> None:
         _, self.cache = self.allocate(configs[0].num_blocks)
 
-    def execute_model(self, scheduler_output: Any) -> Any:
-        if scheduler_output.num_scheduled_tokens:
+    def plan(self, scheduled: Any) -> list[Work]:
+        if scheduled.num_scheduled_tokens:
             raise RigError("on this release the rig has only the scheduler half: nothing can run")
-        return self.run(scheduler_output, [])
+        return []
 
-    def run(self, scheduled: Any, batch: list[Work]) -> Any:
-        return EMPTY_MODEL_RUNNER_OUTPUT
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
+        return lambda: EMPTY_MODEL_RUNNER_OUTPUT

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import importlib
+import inspect
 import json
 import queue
 import sys
@@ -19,14 +20,14 @@ from vllm.platforms.cpu import CpuPlatform
 from gen.rig import model
 from gen.rig.adapters.seams import call_with_known, rebind
 from gen.rig.clock import Clock
+from gen.rig.errors import RigError
 
 if not vllm.platforms.current_platform.is_cpu():  # Older releases ignore VLLM_TARGET_DEVICE.
     vllm.platforms._current_platform = CpuPlatform()
 
 # These read the platform as they load.
 from vllm import config
-from vllm.sampling_params import SamplingParams
-from vllm.v1.engine import EngineCoreRequest, core
+from vllm.v1.engine import core
 
 from gen.rig.adapters.executor import BaseWorker, RigExecutor, SpecWorker
 
@@ -56,12 +57,17 @@ class EngineSettings:
     kv_transfer_config: dict[str, Any]
     blocks: int
     chunks: int = 1
+    max_batched_tokens: int = 256  # unless `chunks` decides
+    ranks: int = 1
+    is_async: bool = False
+    defers_loads: bool = False
+    caches_prefixes: bool = False
     shares_request_ids: bool = False  # with the other engines
     worker: type[BaseWorker] = Worker
 
     @property
     def token_budget(self) -> int:
-        return model.PROMPT_TOKENS // self.chunks if self.chunks > 1 else 256
+        return model.PROMPT_TOKENS // self.chunks if self.chunks > 1 else self.max_batched_tokens
 
 
 def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
@@ -80,14 +86,13 @@ def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
 
 
 @functools.cache
-def _model_config(max_model_len: int) -> tuple[Any, object]:
+def _model_config() -> tuple[Any, object]:
     folder = tempfile.TemporaryDirectory(prefix="kvspec-")  # The cache keeps it until exit.
     Path(folder.name, "config.json").write_text(json.dumps(model.HUGGING_FACE_CONFIG))
     model_config = config.ModelConfig(
         model=folder.name,
         skip_tokenizer_init=True,
         dtype="float32",
-        max_model_len=max_model_len,
         enforce_eager=True,
         seed=0,
     )
@@ -96,53 +101,64 @@ def _model_config(max_model_len: int) -> tuple[Any, object]:
 
 def build_core(settings: EngineSettings) -> Any:
     block_size = settings.worker.block_size
+    model_config = copy.copy(_model_config()[0])
+    model_config.max_model_len = settings.blocks * block_size  # vLLM starts with no more.
+    parallel = {"distributed_executor_backend": "mp"} if settings.ranks > 1 else {}
     vllm_config = config.VllmConfig(
-        model_config=_model_config(block_size)[0],
+        model_config=model_config,
+        parallel_config=config.ParallelConfig(tensor_parallel_size=settings.ranks, **parallel),
         kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
         device_config=config.DeviceConfig("cpu"),
         cache_config=config.CacheConfig(
             block_size=block_size,
             num_gpu_blocks_override=settings.blocks + 1,  # The pool keeps one as its null block.
-            enable_prefix_caching=False,
+            enable_prefix_caching=settings.caches_prefixes,
         ),
         scheduler_config=call_with_known(
             config.SchedulerConfig,
             max_num_seqs=min(MAX_NUM_SEQS, settings.token_budget),
             max_num_batched_tokens=settings.token_budget,
-            max_model_len=block_size,
+            max_model_len=model_config.max_model_len,
             enable_chunked_prefill=True,
             async_scheduling=False,
             is_encoder_decoder=False,
         ),
     )
-    if "vllm.core" in str(vllm_config.scheduler_config.scheduler_cls):  # V0's; EngineArgs swaps it.
-        vllm_config.scheduler_config.scheduler_cls = "vllm.v1.core.sched.scheduler.Scheduler"
+    scheduling = vllm_config.scheduler_config
+    if "vllm.core" in str(scheduling.scheduler_cls):  # V0's; EngineArgs swaps it.
+        scheduling.scheduler_cls = "vllm.v1.core.sched.scheduler.Scheduler"
+    if settings.is_async:  # Only now, because the CPU platform turns it off.
+        scheduling.async_scheduling = True
+        if scheduling.scheduler_cls:
+            scheduling.scheduler_cls = "vllm.v1.core.sched.async_scheduler.AsyncScheduler"
     executor = type("Executor", (RigExecutor,), {"worker_class": settings.worker})
-    return core.EngineCore(vllm_config, executor, False)
+    engine = core.EngineCore(vllm_config, executor, False)
+    if settings.defers_loads:
+        if not hasattr(engine.scheduler, "defer_async_loads"):
+            raise RigError("this release's scheduler cannot defer loads")
+        engine.scheduler.defer_async_loads = True
+    return engine
 
 
-def add_request(engine: Any, request_id: str, prompt: list[int], params: Any, now: float) -> None:
-    extra_args = {"kv_transfer_params": copy.deepcopy(params)} if params else None
-    request = call_with_known(
-        EngineCoreRequest,
-        request_id=request_id,
-        prompt_token_ids=list(prompt),
-        mm_features=None,
-        mm_inputs=None,
-        mm_hashes=None,
-        mm_placeholders=None,
-        sampling_params=SamplingParams(max_tokens=1, ignore_eos=True, extra_args=extra_args),
-        pooling_params=None,
-        eos_token_id=None,
-        arrival_time=now,
-        lora_request=None,
-        cache_salt=None,
-        data_parallel_rank=None,
-    )
+def add_request(engine: Any, request: Any) -> None:
     if hasattr(engine, "preprocess_add_request"):
         engine.add_request(*engine.preprocess_add_request(request))
     else:
         engine.add_request(request)
+
+
+def preempt_all(engine: Any, blocks: int) -> None:
+    if "reset_running_requests" not in inspect.signature(engine.reset_prefix_cache).parameters:
+        raise RigError("this release has no call that preempts the running requests")
+    try:
+        engine.reset_prefix_cache(reset_running_requests=True)
+    except RuntimeError:  # The busy loop hands this to the caller, and goes on.
+        if free_blocks(engine) == blocks:
+            raise
+
+
+def has_work(engine: Any) -> bool:
+    return bool(engine.scheduler.has_requests() or engine.batch_queue)
 
 
 def step(engine: Any) -> list[Any]:
@@ -170,10 +186,6 @@ def block_tables(engine: Any) -> dict[str, list[int]]:
             groups = engine.scheduler.kv_cache_manager.get_block_ids(request_id)
             tables[request_id] = [block for group in groups for block in group]
     return tables
-
-
-def block_owners(engine: Any) -> dict[int, str]:
-    return {block: owner for owner, blocks in block_tables(engine).items() for block in blocks}
 
 
 def free_blocks(engine: Any) -> int:

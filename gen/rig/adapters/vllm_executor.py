@@ -1,6 +1,7 @@
 """The worker for releases whose GPU model runner has an ActiveKVConnector."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ class Worker(BaseWorker):
     def _layer_shape(self) -> dict[str, Any]:
         return {
             "block_size": self.block_size,
-            "num_kv_heads": model.HEADS,
+            "num_kv_heads": self.heads,
             "head_size": model.HEAD_SIZE,
             "dtype": torch.float32,
         }
@@ -41,7 +42,7 @@ class Worker(BaseWorker):
         return ["LBHNC"]
 
     def initialize_from_config(self, configs: list[Any]) -> None:
-        (kv_cache_config,) = configs
+        kv_cache_config = configs[self.rank]
         layout = self.config.cache_config.get_resolved_kv_cache_layout()
         with set_current_vllm_config(self.config):
             self.connector = KVConnectorFactory.create_connector(
@@ -53,16 +54,17 @@ class Worker(BaseWorker):
         self.cache = KVCache(list(tensors.values()))
 
     def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any]:
-        return {(0, 0): self.connector.get_handshake_metadata()}
+        return {(0, self.rank): self.connector.get_handshake_metadata()}
 
-    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
         with self.as_this_process():
             if not batch:
-                self.launch(batch)
-                return copy.copy(self._glue.no_forward(scheduled))
+                empty = copy.copy(self._glue.no_forward(scheduled))
+                return lambda: empty
             self._glue.pre_forward(scheduled)
-            self.launch(batch)
-            self._glue.finish_forward()
+            self.launch()
+            if hasattr(self._glue, "finish_forward"):
+                self._glue.finish_forward()
             polls = hasattr(self._glue, "transfer_results_taker")
             take_transfer_results = self._glue.transfer_results_taker() if polls else None
             output = call_with_known(
@@ -72,8 +74,11 @@ class Worker(BaseWorker):
                 sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
                 kv_connector_output=self._glue.post_forward(scheduled.finished_req_ids),
             )
-        self.wait_for_device()
-        if take_transfer_results:
-            with self.as_this_process():
-                take_transfer_results(output)
-        return output
+
+        def take() -> Any:
+            if take_transfer_results:
+                with self.as_this_process():
+                    take_transfer_results(output)
+            return output
+
+        return take

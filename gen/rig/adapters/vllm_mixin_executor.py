@@ -1,6 +1,7 @@
 """The worker for releases whose GPU model runner has only KVConnectorModelRunnerMixin."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _SAMPLES_ARE_ARRAYS = "ndarray" in str(ModelRunnerOutput.__annotations__["sample
 
 class Worker(SpecWorker):
     def initialize_from_config(self, configs: list[Any]) -> None:
-        (kv_cache_config,) = configs
+        kv_cache_config = configs[self.rank]
         with set_current_vllm_config(self.config):
             self.connector = call_with_known(
                 KVConnectorFactory.create_connector,
@@ -35,21 +36,20 @@ class Worker(SpecWorker):
 
     def get_kv_connector_handshake_metadata(self) -> dict[int, Any] | None:
         metadata = self.connector.get_handshake_metadata()
-        return metadata and {0: metadata}
+        return metadata and {self.rank: metadata}
 
-    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
         with self.as_this_process():
             if not batch:
-                self.launch(batch)
-                return copy.copy(Mixin.kv_connector_no_forward(scheduled, self.config))
+                empty = copy.copy(Mixin.kv_connector_no_forward(scheduled, self.config))
+                return lambda: empty
             with (
                 set_forward_context(None, self.config),
                 Mixin.maybe_get_kv_connector_output(scheduled) as kv_connector_output,
             ):
-                self.launch(batch)
-        self.wait_for_device()
+                self.launch()
         sampled = [[model.SAMPLED_TOKEN] * work.samples for work in batch]
-        return ModelRunnerOutput(
+        return lambda: ModelRunnerOutput(
             req_ids=[work.request_id for work in batch],
             req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
             sampled_token_ids=[np.array(s, int) for s in sampled]

@@ -9,6 +9,18 @@ from gen.rig.errors import RigError
 from gen.rig.journal import Journal
 
 _RIG = Path(__file__).parents[1]
+_EXECUTOR = str(_RIG / "adapters" / "executor.py")
+_INJECTED = "The rig injected this fault."
+
+
+def injected(error: Exception) -> Exception:
+    """Mark an error that the rig raises in a library's place. The code under test must bear it."""
+    error.add_note(_INJECTED)
+    return error
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).is_relative_to(_RIG)
 
 
 class CrashMonitor:
@@ -22,12 +34,14 @@ class CrashMonitor:
             yield
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
+            while _INJECTED in getattr(error, "__notes__", ()) and _is_ours(frames[-1]):
+                frames.pop()
             last = frames[-1]
-            if Path(last.filename).is_relative_to(_RIG):
+            if _is_ours(last):
                 raise RigError(
                     f"the rig itself failed, perhaps on a moved API: {error!r}"
                 ) from error
-            half = "worker" if any(f.name == "execute_model" for f in frames) else "scheduler"
+            half = "worker" if any(f.filename == _EXECUTOR for f in frames) else "scheduler"
             place = f"{Path(last.filename).name}:{last.lineno}"
             detail = f"{error!r} in {last.name} ({place}): {last.line}"
             self._journal.report("NoCrash", f"{self._engine} {half}", detail)

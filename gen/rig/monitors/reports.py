@@ -33,8 +33,9 @@ class ReportMonitor:
         elif str(output.finish_reason) in ("length", "stop"):
             self._signal("answers {}", output.request_id)
 
-    def observe_forward(self, work: Work, params: dict[str, Any] | None) -> None:
-        if work.start == 0 and params and params.get("do_remote_prefill"):
+    def observe_first_forward(self, work: Work, params: dict[str, Any] | None) -> None:
+        """Only the first: parameters are used once, so D recomputes a preempted request."""
+        if work.start < len(work.prompt) - 1 and params and params.get("do_remote_prefill"):
             self._failed("scheduler", f"{work.request_id} is prefilled again, not loaded")
 
     def _after(self, hook: str, observe: Callable[..., None]) -> None:

@@ -24,19 +24,27 @@ def check_everything_ended(engine: Engine) -> None:
 
 
 def _check_freed(engine: Engine, prop: str, how_long: str) -> None:
-    owners = list(engine.block_owners.values())
-    in_use = sum(owner in engine.live for owner in owners)
-    if held := engine.settings.blocks - engine.free_blocks - in_use:
-        holders = ", ".join(sorted(set(owners) - engine.live)) or "no request"
+    tables = engine.block_tables
+    in_use = {block for owner in engine.live for block in tables.get(owner, ())}
+    if held := engine.settings.blocks - engine.free_blocks - len(in_use):
+        holders = ", ".join(sorted(tables.keys() - engine.live)) or "no request"
         detail = f"{held} of its blocks, held for {holders}, stay out of the pool {how_long}"
         engine.journal.report(prop, f"{engine.name} scheduler", detail)
 
 
-def leaks(engine: Engine, request_ids: Collection[str]) -> list[tuple[str, str]]:
-    """Each half of the connector that still names one of the requests, and where."""
-    halves = {"scheduler": engine.core.scheduler.connector, "worker": engine.worker.connector}
+def leaks(engines: list[Engine], request_ids: Collection[str]) -> list[tuple[str, str]]:
+    """Each part that still names one of the requests, and where. The connectors come first."""
+    parts: list[tuple[str, object]] = []
+    for engine in engines:
+        parts.append((f"{engine.name} scheduler", engine.core.scheduler.connector))
+        parts += [(f"{engine.name} worker", worker.connector) for worker in engine.workers]
+    connectors = [connector for _, connector in parts]
+    for engine in engines:
+        aggregator = getattr(engine.core.model_executor, "kv_output_aggregator", None)
+        parts.append((f"{engine.name} worker", aggregator))
+        parts.append((f"{engine.name} scheduler", engine.core.scheduler))
     return [
-        (f"{engine.name} {half}", f"{path} still names {request_id}")
-        for half, connector in halves.items()
-        for request_id, path in sorted(find_ids(connector, request_ids).items())
+        (component, f"{path} still names {request_id}")
+        for component, part in parts
+        for request_id, path in sorted(find_ids(part, request_ids, skip=connectors).items())
     ]

@@ -1,7 +1,7 @@
 """The worker, with the KV layout and the process groups that vllm-ascend's connector expects."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -41,7 +41,7 @@ class AscendWorker(Worker):
         layers = {layer: (torch.zeros(shape), torch.zeros(shape)) for layer in LAYERS}
         return layers, KVCache([half.transpose(1, 2) for pair in layers.values() for half in pair])
 
-    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
         self.stepped_at = self.clock.now
         self.told_at |= dict.fromkeys(scheduled.finished_req_ids, self.clock.now)
         return super().run(scheduled, batch)

@@ -45,44 +45,50 @@ class NixlPull(PrefillDecode):
     }
 
     def open_network(self) -> NixlNetwork:
-        return NixlNetwork(
-            self, self.clock, self.journal, self._reader_of, self._on_load, self._on_send
-        )
-
-    def view(self) -> View:
-        return super().view() | {key: value for key, value in self.network.view().items() if value}
-
-    def _on_send(self, payload: bytes) -> None:
-        """A release begins with its request's id. A heartbeat lists some after a prefix."""
-        for request_id, name in self.prefill.names.items():
-            if (at := payload.find(request_id.encode())) >= 0 and not is_the_rigs_own(name):
-                self.journal.signal(f"decode sends {'heartbeat' if at else 'release'} {name}")
+        return NixlNetwork(self, self.clock, self.journal, self)
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         shared = not self.network.names_remote_request
         worker = (
             _slots_first(settings.worker) if self.network.wants_slots_first else settings.worker
         )
-        return self.add_engine(name, replace(settings, shares_request_ids=shared, worker=worker))
+        engine = self.add_engine(name, replace(settings, shares_request_ids=shared, worker=worker))
+        engine.on_kill.append(self.network.kill_switch())
+        return engine
 
-    def _block(self, descriptor: int) -> int:
-        """A descriptor's number is its region's times the number of blocks, plus its block's."""
-        return descriptor % len(self.decode.worker.cache.tensors[0])
+    def view(self) -> View:
+        return super().view() | {key: value for key, value in self.network.view().items() if value}
 
-    def _on_load(self, name: str | None, descriptor: int) -> None:
-        request_id = name and self.decode.request_id(name)
-        self.decode.contents.observe_load(request_id, self._block(descriptor))
+    def peer_leaks(self) -> list[tuple[str, str]]:
+        return [
+            ("decode worker", f"a transfer handle of {read.request} is never released")
+            for read in self.network.unreleased
+        ]
 
-    def _reader_of(self, release: bytes, descriptor: int) -> str | None:
+    def reader_of(self, release: bytes, descriptor: int) -> str | None:
         """A read's release names P's request. Between its readers, the target block decides."""
-        owner = self.decode.block_owners.get(self._block(descriptor))
         readers = [
             name
             for name, route in self.router.routes.items()
             if self.prefill.request_id(route.source).encode() in release
         ]
-        owning = (name for name in self.router.routes if self.decode.request_id(name) == owner)
-        return readers[0] if len(readers) == 1 else next(owning, None)
+        if len(readers) == 1:
+            return readers[0]
+        return self.decode.names.get(self.decode.block_owners.get(self._block(descriptor), ""))
+
+    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None:
+        request_id = name and self.decode.request_id(name)
+        self.decode.contents.observe_load(request_id, rank, map(self._block, descriptors))
+
+    def on_send(self, payload: bytes) -> None:
+        """A release begins with its request's id. A heartbeat lists some after a prefix."""
+        for request_id, name in self.prefill.names.items():
+            if (at := payload.find(request_id.encode())) >= 0 and not is_the_rigs_own(name):
+                self.journal.signal(f"decode sends {'heartbeat' if at else 'release'} {name}")
+
+    def _block(self, descriptor: int) -> int:
+        """A descriptor's number is its region's times the number of blocks, plus its block's."""
+        return descriptor % int(self.decode.worker.cache.blocks)
 
 
 CLUSTER = NixlPull

@@ -1,6 +1,6 @@
 """NixlConnector's network: real nixl agents, with valves on what they send.
 
-Nothing is made up but a failed read. A transfer is posted, and a notification is handed over, only
+Nothing is made up but the faults. A transfer is posted, and a notification is handed over, only
 when the test says so; handshakes run on the test's thread in the same way.
 """
 
@@ -12,105 +12,48 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from unittest import mock
 
+import zmq
 from vllm import envs
 
 from gen.rig import environment
 from gen.rig.adapters import vllm_core
+from gen.rig.adapters.nixl_pull.agent import Agent, Notification, Read, State
 from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
+from gen.rig.monitors.crashes import injected
 
 _CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"
 _PATIENCE_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Notification:
-    sender: str
-    payload: bytes
-    sent_at: float
+class Observer(Protocol):
+    """Knows the requests, where the network knows only bytes."""
 
+    def reader_of(self, release: bytes, descriptor: int) -> str | None: ...
 
-@dataclass(eq=False)
-class _Read:
-    agent: "_Agent"
-    handle: Any
-    notification: bytes
-    request: str | None
-    descriptor: int  # the first on the reader
-    state: str = "PROC"
+    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None: ...
 
-
-class _Agent:
-    """Stands between a connector and its real nixl agent."""
-
-    def __init__(self, network: "NixlNetwork", real: Any) -> None:
-        self.real, self._network = real, network
-        self.in_flight: list[Notification] = []
-        self.unread: list[Notification] = []
-        self._prepared: dict[int, _Read] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
-
-    def make_prepped_xfer(
-        self, operation: str, side: Any, descs: Any, *args: Any, **kw: Any
-    ) -> Any:
-        handle = self.real.make_prepped_xfer(operation, side, descs, *args, **kw)
-        request = self._network.reader_of(kw.get("notif_msg", b""), int(descs[0]))
-        self._prepared[id(handle)] = _Read(
-            self, handle, kw.get("notif_msg", b""), request, int(descs[0])
-        )
-        return handle
-
-    def transfer(self, handle: Any) -> str:
-        self._network.hold(self._prepared[id(handle)])
-        return "PROC"
-
-    def check_xfer_state(self, handle: Any) -> str:
-        state = self._prepared[id(handle)].state
-        return str(self.real.check_xfer_state(handle)) if state == "DONE" else state
-
-    def release_xfer_handle(self, handle: Any) -> None:
-        self._network.cancel(self._prepared.pop(id(handle)))
-        self.real.release_xfer_handle(handle)
-
-    def send_notif(self, agent: str, notif_msg: bytes) -> None:
-        self._network.on_send(notif_msg)
-        self.real.send_notif(agent, notif_msg=notif_msg)
-        self._network.pump(notifications=1)
-
-    def get_new_notifs(self) -> dict[str, list[bytes]]:
-        by_sender: dict[str, list[bytes]] = {}
-        for notification in self.unread:
-            by_sender.setdefault(notification.sender, []).append(notification.payload)
-        self.unread.clear()
-        return by_sender
+    def on_send(self, payload: bytes) -> None: ...
 
 
 class NixlNetwork:
     name = "network"
 
     def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        clock: Clock,
-        journal: Journal,
-        reader_of: Callable[[bytes, int], str | None],
-        on_load: Callable[[str | None, int], None],
-        on_send: Callable[[bytes], None],
+        self, stack: contextlib.ExitStack, clock: Clock, journal: Journal, observer: Observer
     ) -> None:
-        self.on_send = on_send
-        self.journal, self._clock, self._stack = journal, clock, stack
-        self.reader_of, self._on_load = reader_of, on_load
+        self.journal, self._clock, self._stack, self.observer = journal, clock, stack, observer
         self.handshakes_done = 0
-        self._agents: list[_Agent] = []
-        self._reads: list[_Read] = []
-        self._handshakes: list[tuple[Future[Any], Callable[[], Any]]] = []
+        self.fails_next_post = False
+        self.agents: dict[str, Agent] = {}
+        self.newest_engine: list[Agent] = []  # by rank
+        self._dead_ports: set[int] = set()
+        self._handshakes: list[_Handshake] = []
         is_package = importlib.util.find_spec(f"{_CONNECTORS}.nixl") is not None
         package = f"{_CONNECTORS}.{'nixl' if is_package else 'nixl_connector'}"
         worker = importlib.import_module(f"{package}.base_worker" if is_package else package)
@@ -138,11 +81,12 @@ class NixlNetwork:
             )
         rebind(stack, package, "time", clock)
         rebind(stack, package, "NixlWrapper", self._new_agent)
-        rebind(stack, package, "ThreadPoolExecutor", lambda **_: _HandshakePool(self._handshakes))
+        rebind(stack, package, "ThreadPoolExecutor", self._new_pool)
 
     def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
         """For the next engine to be built, which takes its port from the environment."""
-        port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(environment.free_port())}
+        self.newest_engine, self._newest_port = [], environment.free_port()
+        port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(self._newest_port)}
         self._stack.enter_context(mock.patch.dict(os.environ, port))
         return {
             "kv_connector": "NixlConnector",
@@ -152,13 +96,30 @@ class NixlNetwork:
             "kv_connector_extra_config": {"kv_lease_duration": self.lease_seconds},
         }
 
+    def kill_switch(self) -> Callable[[], None]:
+        """For the engine that was built last."""
+        agents, port = self.newest_engine, self._newest_port
+
+        def kill() -> None:
+            self._dead_ports.add(port)
+            self._handshakes[:] = [each for each in self._handshakes if each.agent not in agents]
+            for agent in agents:
+                agent.die()
+
+        return kill
+
     @property
     def in_flight(self) -> list[Notification]:
-        return [each for agent in self._agents for each in agent.in_flight]
+        return [each for agent in self.agents.values() for each in agent.in_flight]
 
     @property
     def unread(self) -> list[Notification]:
-        return [each for agent in self._agents for each in agent.unread]
+        return [each for agent in self.agents.values() for each in agent.unread]
+
+    @property
+    def unreleased(self) -> list[Read]:
+        """The transfer handles that a living connector has made and not given back."""
+        return [read for a in self.agents.values() if not a.is_dead for read in a.reads.values()]
 
     @property
     def is_holding_up(self) -> bool:
@@ -166,41 +127,59 @@ class NixlNetwork:
         return bool(self._handshakes or self.in_flight)
 
     def view(self) -> View:
-        reads = [r.request for r in self._reads if r.request and not is_the_rigs_own(r.request)]
+        reads = [
+            read.request if read.rank is None else f"{read.request}/{read.rank}"
+            for read in self._under_way(None, None)
+            if read.request and not is_the_rigs_own(read.request)
+        ]
         return {"network.reads": sorted(reads), "network.handshaking": bool(self._handshakes)}
 
     @step
     def complete_handshakes(self) -> None:
         while self._handshakes:
-            future, handshake = self._handshakes.pop(0)
-            try:
-                result = handshake()
-            except Exception as error:
-                future.set_exception(error)
+            handshake = self._handshakes.pop(0)
+            if any(port in handshake.args for port in self._dead_ports):
+                handshake.time_out()
             else:
-                self.handshakes_done += 1
-                future.set_result(result)
+                self.handshakes_done += handshake.run()
 
     @step
-    def move_bytes(self, request: str | None = None) -> None:
-        """Let the reads that are posted for a request, or for all, happen now."""
-        for read in self._take(request):
-            self._on_load(read.request, read.descriptor)
-            read.agent.real.transfer(read.handle)
-            self.pump(int(bool(read.notification)), read)
-            self.on_send(read.notification)
-            read.state = "DONE"
-
-    @step
-    def fail_transfer(self, request: str) -> None:
-        for read in self._take(request):
+    def fail_handshakes(self) -> None:
+        while self._handshakes:
             self.journal.has_fault = True
-            read.state = "ERR"
+            self._handshakes.pop(0).time_out()
+
+    @step
+    def move_bytes(self, request: str | None = None, rank: int | None = None) -> None:
+        """Let the reads that are posted for a request, or for all, happen now."""
+        for read in self._under_way(request, rank):
+            read.move_rest()
+
+    @step
+    def move_half(self, request: str, rank: int | None = None) -> None:
+        for read in self._under_way(request, rank):
+            read.move_half()
+
+    @step
+    def fail_transfer(self, request: str, rank: int | None = None) -> None:
+        for read in self._under_way(request, rank):
+            self.journal.has_fault = True
+            read.state = State.FAILED
+
+    @step
+    def fail_next_post(self) -> None:
+        self.fails_next_post = self.journal.has_fault = True
 
     @step
     def deliver_notifications(self) -> None:
-        for agent in self._agents:
+        for agent in self.agents.values():
             agent.unread += agent.in_flight
+            agent.in_flight.clear()
+
+    @step
+    def lose_notifications(self) -> None:
+        for agent in self.agents.values():
+            self.journal.has_fault |= bool(agent.in_flight)
             agent.in_flight.clear()
 
     def release_everything(self) -> None:
@@ -208,42 +187,67 @@ class NixlNetwork:
         self.move_bytes()
         self.deliver_notifications()
 
-    def hold(self, read: _Read) -> None:
-        self._reads.append(read)
-
-    def cancel(self, read: _Read) -> None:
-        self._reads = [other for other in self._reads if other is not read]
-
-    def pump(self, notifications: int, read: _Read | None = None) -> None:
-        """Drive nixl until the notifications have come and the read has ended."""
+    def pump(self, notifications: int, is_moving: Callable[[], bool] = bool) -> None:
+        """Drive nixl until the notifications have come and nothing is moving."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         # Checking a read is what makes nixl send its notification, so that comes first.
-        while (read and read.agent.real.check_xfer_state(read.handle) == "PROC") or notifications:
-            for agent in self._agents:
+        while is_moving() or notifications:
+            for agent in self.agents.values():
                 for sender, payloads in agent.real.get_new_notifs().items():
                     agent.in_flight += [Notification(sender, p, self._clock.now) for p in payloads]
                     notifications -= len(payloads)
             if time.monotonic() > deadline:
                 raise RigError(f"nixl made no progress in {_PATIENCE_SECONDS} s")
 
-    def _take(self, request: str | None) -> list[_Read]:
-        taken = [read for read in self._reads if request in (None, read.request)]
-        self._reads = [read for read in self._reads if read not in taken]
-        return taken
+    def _under_way(self, request: str | None, rank: int | None) -> list[Read]:
+        return [
+            read
+            for read in self.unreleased
+            if read.state is State.POSTED
+            and not read.source.is_dead
+            and request in (None, read.request)
+            and rank in (None, read.rank or 0)
+        ]
 
-    def _new_agent(self, name: str, config: Any) -> _Agent:
+    def _new_agent(self, name: str, config: Any) -> Agent:
         config.enable_pthread, config.num_threads = False, 0  # Only `pump` makes progress.
-        self._agents.append(_Agent(self, self._real_agent(name, config)))
-        return self._agents[-1]
+        self.agents[name] = Agent(self, self._real_agent(name, config), self.newest_engine)
+        return self.agents[name]
+
+    def _new_pool(self, **_: Any) -> "_HandshakePool":
+        """A worker makes its agent first."""
+        return _HandshakePool(self.newest_engine[-1], self._handshakes)
+
+
+@dataclass(frozen=True)
+class _Handshake:
+    agent: Agent
+    future: Future[Any]
+    function: Callable[..., Any]
+    args: tuple[Any, ...]  # with the peer's port among them
+
+    def run(self) -> bool:
+        try:
+            result = self.function(*self.args)
+        except Exception as error:
+            self.future.set_exception(error)
+            return False
+        self.future.set_result(result)
+        return True
+
+    def time_out(self) -> None:
+        """As the side channel does when nobody answers."""
+        self.future.set_exception(injected(zmq.Again()))
 
 
 @dataclass(frozen=True)
 class _HandshakePool:
-    jobs: list[tuple[Future[Any], Callable[[], Any]]]
+    agent: Agent
+    jobs: list[_Handshake]
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        self.jobs.append((Future(), lambda: function(*args)))
-        return self.jobs[-1][0]
+        self.jobs.append(_Handshake(self.agent, Future(), function, args))
+        return self.jobs[-1].future
 
     def shutdown(self, wait: bool = True) -> None:
         pass

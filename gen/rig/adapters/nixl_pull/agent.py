@@ -1,0 +1,181 @@
+"""What stands between one rank's connector and its real nixl agent."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gen.rig.monitors.crashes import injected
+
+if TYPE_CHECKING:
+    from gen.rig.adapters.nixl_pull.network import NixlNetwork
+
+
+@dataclass(frozen=True)
+class Notification:
+    sender: str
+    payload: bytes
+    sent_at: float
+
+
+class State(enum.Enum):
+    PREPARED = enum.auto()
+    POSTED = enum.auto()
+    DONE = enum.auto()
+    FAILED = enum.auto()
+
+
+@dataclass(eq=False)
+class Read:
+    """One transfer handle."""
+
+    network: NixlNetwork
+    agent: Agent
+    source: Agent
+    request: str | None
+    handle: Any  # the connector's
+    operation: str
+    sides: tuple[Any, Any]  # local and remote, as are the descriptors
+    descriptors: tuple[list[int], list[int]]
+    notification: bytes
+    state: State = State.PREPARED
+    rest: Any = None  # a handle for the second half, once the first has moved
+
+    @property
+    def rank(self) -> int | None:
+        """On the side that has several."""
+        return next((a.engine.index(a) for a in (self.agent, self.source) if a.engine[1:]), None)
+
+    @property
+    def last_handle(self) -> Any:
+        return self.handle if self.rest is None else self.rest
+
+    def move_half(self) -> None:
+        if self.rest is None and (half := len(self.descriptors[0]) // 2):
+            first = self._prepare(slice(half), b"")
+            self.rest = self._prepare(slice(half, None), self.notification)
+            self._move(first, slice(half), b"")
+            self.agent.real.release_xfer_handle(first)
+
+    def move_rest(self) -> None:
+        moved = 0 if self.rest is None else len(self.descriptors[0]) // 2
+        self._move(self.last_handle, slice(moved, None), self.notification)
+        self.network.observer.on_send(self.notification)
+        self.state = State.DONE
+
+    def _prepare(self, part: slice, notification: bytes) -> Any:
+        (local, remote), (ours, theirs) = self.sides, self.descriptors
+        return self.agent.real.make_prepped_xfer(
+            self.operation, local, ours[part], remote, theirs[part], notif_msg=notification
+        )
+
+    def _move(self, handle: Any, part: slice, notification: bytes) -> None:
+        real, rank = self.agent.real, self.agent.engine.index(self.agent)
+        self.network.observer.on_load(self.request, rank, self.descriptors[0][part])
+        real.transfer(handle)
+        self.network.pump(int(bool(notification)), lambda: real.check_xfer_state(handle) == "PROC")
+
+
+class Agent:
+    def __init__(self, network: NixlNetwork, real: Any, engine: list[Agent]) -> None:
+        self.real, self._network, self.engine = real, network, engine
+        engine.append(self)
+        self.is_dead = False
+        self.in_flight: list[Notification] = []
+        self.unread: list[Notification] = []
+        self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
+        self._peers: dict[int, str | bytes] = {}  # by the identity of a descriptor list
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def die(self) -> None:
+        self.is_dead = True
+        self.in_flight.clear()
+        self.unread.clear()
+
+    # nixl's own methods.
+
+    def prep_xfer_dlist(self, agent: str | bytes, *args: Any, **keywords: Any) -> Any:
+        side = self.real.prep_xfer_dlist(agent, *args, **keywords)
+        self._peers[id(side)] = agent
+        return side
+
+    def make_prepped_xfer(
+        self,
+        operation: str,
+        local: Any,
+        ours: Any,
+        remote: Any,
+        theirs: Any,
+        notif_msg: bytes = b"",
+        **keywords: Any,
+    ) -> Any:
+        handle = self.real.make_prepped_xfer(
+            operation, local, ours, remote, theirs, notif_msg=notif_msg, **keywords
+        )
+        self.reads[id(handle)] = Read(
+            self._network,
+            self,
+            self._peer(self._peers[id(remote)]),
+            self._network.observer.reader_of(notif_msg, int(ours[0])),
+            handle,
+            operation,
+            (local, remote),
+            (list(map(int, ours)), list(map(int, theirs))),
+            notif_msg,
+        )
+        return handle
+
+    def transfer(self, handle: Any) -> str:
+        read = self._read(handle)
+        if self._network.fails_next_post:
+            self._network.fails_next_post = False
+            raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
+        read.state = State.POSTED
+        return "PROC"
+
+    def check_xfer_state(self, handle: Any) -> str:
+        read = self._read(handle)
+        if read.state is State.POSTED and read.source.is_dead:
+            raise self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")
+        if read.state in (State.POSTED, State.FAILED):
+            return "PROC" if read.state is State.POSTED else "ERR"
+        return str(self.real.check_xfer_state(read.last_handle))
+
+    def get_xfer_telemetry(self, handle: Any) -> Any:
+        return self.real.get_xfer_telemetry(self._read(handle).last_handle)
+
+    def release_xfer_handle(self, handle: Any) -> None:
+        if (read := self.reads.pop(id(handle), None)) and read.rest is not None:
+            self.real.release_xfer_handle(read.rest)
+        self.real.release_xfer_handle(handle)
+
+    def send_notif(self, agent: str | bytes, notif_msg: bytes) -> None:
+        self._network.observer.on_send(notif_msg)
+        if not self._peer(agent).is_dead:
+            self.real.send_notif(agent, notif_msg=notif_msg)
+            self._network.pump(notifications=1)
+
+    def get_new_notifs(self) -> dict[str, list[bytes]]:
+        by_sender: dict[str, list[bytes]] = {}
+        for notification in self.unread:
+            by_sender.setdefault(notification.sender, []).append(notification.payload)
+        self.unread.clear()
+        return by_sender
+
+    def _peer(self, name: str | bytes) -> Agent:
+        return self._network.agents[name if isinstance(name, str) else name.decode()]
+
+    def _read(self, handle: Any) -> Read:
+        if id(handle) not in self.reads:  # nixl would follow a pointer that it has freed.
+            detail = "nixl is given a transfer handle that was released, or never made"
+            self._network.journal.report("NoCrash", "decode worker", detail)
+            raise self._error("nixlInvalidParamError", "NIXL_ERR_INVALID_PARAM")
+        return self.reads[id(handle)]
+
+    def _error(self, kind: str, status: str) -> Exception:
+        bindings = sys.modules[type(self.real.agent).__module__]
+        return injected(getattr(bindings, kind)(status))
