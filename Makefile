@@ -1,6 +1,8 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 UV ?= $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
+# uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: check test matrix lint generate bench
 
@@ -20,10 +22,10 @@ lint: .venv/.vllm
 	$(BIN)/lint-imports
 
 generate: .venv/.checker
-	rm -rf build/traces
-	$(BIN)/python -m model.check --out build/traces
-	rm -f spec/traces/*.itf.json
-	cp build/traces/*.itf.json spec/traces
+	rm -rf build/traces build/tours
+	$(BIN)/python -m model.check --out build/traces --tours build/tours
+	rm -rf spec/traces spec/tours
+	cp -r build/traces build/tours spec
 	$(BIN)/python -m gen
 
 bench: .venv/.checker

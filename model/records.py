@@ -12,7 +12,7 @@ import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, dataclass_transform
+from typing import Annotated, Any, ClassVar
 
 from model.errors import SpecError, unknown
 
@@ -176,7 +176,6 @@ class _RecordType(type):
             raise SpecError(f"a Record cannot define {key}, and needs no @dataclass")
 
 
-@dataclass_transform(kw_only_default=True)
 class Record(metaclass=_RecordType):
     """A group of named fields. One without a default starts at its lowest value, or None."""
 

@@ -24,6 +24,9 @@ class BlockPool(Record):
     def has_free_block(self) -> bool:
         return self.free_queue[0] is not None
 
+    def has_free_blocks(self, count: int) -> bool:
+        return count == 0 or (count <= BLOCKS and self.free_queue[count - 1] is not None)
+
     def get_new_block(self) -> int | None:
         block = self.free_queue[0]
         self.free_queue = [*self.free_queue[1:], None]

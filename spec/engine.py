@@ -8,12 +8,12 @@ from typing import Annotated, Any, Protocol
 from model import Range, Record, Size
 from spec.block_pool import BlockPool
 from spec.history import History
-from spec.sizes import CHUNKS, IDS, BlockId, RequestId
+from spec.sizes import ASYNC, BATCH_QUEUE_SIZE, BLOCKS, CHUNKS, IDS, MAX_TOKENS, BlockId, RequestId
 
 
 class Status(Enum):
     UNKNOWN = auto()  # not in Scheduler.requests
-    WAITING = auto()
+    WAITING = auto()  # or PREEMPTED
     WAITING_FOR_REMOTE_KVS = auto()
     RUNNING = auto()
     FINISHED = auto()  # and its blocks are still held
@@ -23,6 +23,8 @@ class Request(Record):
     status: Status = Status.UNKNOWN
     block: BlockId | None = None
     computed_chunks: Annotated[int, Range(0, CHUNKS)] = 0
+    num_output_tokens: Annotated[int, Range(0, MAX_TOKENS - 1)] = 0
+    output_blocks: Annotated[list[BlockId | None], Size(MAX_TOKENS - 1)]
     finished_recving: bool = False  # in Scheduler.finished_recving_kv_req_ids
     failed_recving: bool = False  # in Scheduler.failed_recving_kv_req_ids
     awaits_sending: bool = False
@@ -38,17 +40,50 @@ class Report(Record):
 
     finished_sending: bool = False
     finished_recving: bool = False
-    failed_recving: bool = False
+    failed_recving: bool = False  # or its blocks are in invalid_block_ids
+
+
+class Work(Record):
+    """One request's part of a forward pass."""
+
+    block: BlockId | None = None
+    start: Annotated[int, Range(0, CHUNKS)] = 0  # the chunks that it attends to
+    samples: bool = False
+    is_stale: bool = False  # its request was aborted or preempted, so the result is dropped
+
+
+class Progress(Enum):
+    ABSENT = auto()
+    SCHEDULED = auto()
+    LAUNCHED = auto()  # The worker has called the connector, and the device has yet to run.
+
+
+class Batch(Record):
+    """An entry of EngineCore.batch_queue, and what the scheduler has put off until its output."""
+
+    progress: Progress = Progress.ABSENT
+    work: Annotated[list[Work], Size(len(IDS))]
+    has_pending_kv_transfers: bool = False
+    output: Annotated[list[Report], Size(len(IDS))]
+    deferred_frees: Annotated[list[bool], Size(BLOCKS)]
+    deferred_loads: Annotated[list[bool], Size(len(IDS))]
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(work.block is not None for work in self.work)
 
 
 class Engine(Record):
     requests: Annotated[list[Request], Size(len(IDS))]
     waiting: Annotated[list[RequestId | None], Size(len(IDS))]  # first come, first served
+    # The order of the running and the loading requests, where it decides who is preempted.
+    admitted: Annotated[list[RequestId | None], Size(len(IDS) * (MAX_TOKENS > 1))]
+    batch_queue: Annotated[list[Batch], Size(BATCH_QUEUE_SIZE * (ASYNC != "none"))]  # oldest first
     pool: BlockPool
     finished_req_ids: bool = False  # not empty, so there is one more step to run
     aborts_queue: Annotated[list[bool], Size(len(IDS))]
     output: Annotated[list[Report], Size(len(IDS))]  # on its way to the scheduler
-    in_forward_pass: bool = False
+    in_forward_pass: bool = False  # the busy loop is waiting for an output
     has_other_traffic: bool = False
     polls: bool = False  # the worker will look for finished transfers when the pass ends
 
@@ -65,6 +100,7 @@ class Match(Enum):
     ASK_AGAIN = auto()
     MISS = auto()
     ASYNC_HIT = auto()  # of the whole prompt
+    CACHED = auto()  # nothing, since the local prefix cache has it all
 
 
 class Connector:
@@ -89,10 +125,13 @@ class Connector:
         return False
 
     def update_connector_output(self, s: Any, r: int) -> None:
-        pass
+        """Called for each request in finished_recving."""
+
+    def build_connector_meta(self, s: Any, place: int) -> None:
+        """`place` is how many batches the worker has yet to launch: see spec/metadata.py."""
 
     def start_load_kv(self, s: Any) -> None:
-        """build_connector_meta as well: the worker gets the metadata in the same step."""
+        pass
 
     def get_transfer_results(self, s: Any) -> None:
         """Adds to Engine.output. Older releases call it get_finished."""
@@ -112,6 +151,10 @@ class Role:
     ids: range
     connector: Connector
     recomputes_failed_loads: bool = False
+    max_tokens: int = 1
+    is_async: bool = False
+    defers_frees: bool = False  # Scheduler.defer_block_free
+    defers_loads: bool = False  # Scheduler.defer_async_loads
 
     def __str__(self) -> str:
         return self.name

@@ -5,11 +5,10 @@ tokens is atomic. Between steps the input queue is handled at once. During a pas
 queued: a new request cannot be scheduled before the next step, so here it arrives after the pass.
 """
 
-from model import drive, require, say
-from spec import scheduler
-from spec.block_pool import Block
-from spec.engine import Cluster, Role, Status
-from spec.sizes import CHUNKS, NAMES, prompt_of
+from model import drive, require, say, signal
+from spec import forward_pass, scheduler
+from spec.engine import Cluster, Engine, Role, Status
+from spec.sizes import CHUNKS, NAMES
 from spec.vllm_releases import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
 
 
@@ -21,10 +20,19 @@ def has_news(s: Cluster, role: Role) -> bool:
     return engine.finished_req_ids or scheduler.can_schedule(s, role) or role.connector.has_news(s)
 
 
+def has_pending_kv_transfers(engine: Engine) -> bool:
+    return any(
+        request.awaits_sending or request.awaits_recving or scheduler.is_deferred(engine, r)
+        for r, request in enumerate(engine.requests)
+    )
+
+
 def is_in_last_pass(s: Cluster, role: Role, r: int) -> bool:
-    request = role.engine(s).requests[r]
-    is_batched = role.engine(s).in_forward_pass and request.status is Status.RUNNING
-    return is_batched and request.computed_chunks == CHUNKS
+    engine = role.engine(s)
+    if role.is_async:
+        return any(batch.work[r].samples for batch in engine.batch_queue)
+    is_batched = engine.in_forward_pass and engine.requests[r].status is Status.RUNNING
+    return is_batched and engine.requests[r].computed_chunks == CHUNKS
 
 
 def abort(s: Cluster, role: Role, r: int) -> None:
@@ -47,9 +55,12 @@ def begin_step(s: Cluster, role: Role) -> None:
     """EngineCore.step, up to where it waits for the device."""
     engine = role.engine(s)
     scheduler.schedule(s, role)
+    role.connector.build_connector_meta(s, 0)
     for r in role.ids:
         if engine.requests[r].status is Status.RUNNING:
-            _forward(s, role, r)
+            signal(f"{role.rig} runs {NAMES[r]}")
+            forward_pass.compute(s, role, r, forward_pass.schedule_work(engine.requests[r]))
+            engine.in_forward_pass = True
     if engine.has_other_traffic:
         say(role.name, "begins a step that gives its free blocks to other requests")
         engine.pool.overwrite_free_blocks()
@@ -61,31 +72,9 @@ def begin_step(s: Cluster, role: Role) -> None:
     if s.history.crashed:
         return
     if engine.in_forward_pass:
-        # SchedulerOutput.has_pending_kv_transfers
-        is_pending = any(r.awaits_sending or r.awaits_recving for r in engine.requests)
-        engine.polls = POLLS_AFTER_FORWARD and is_pending
+        engine.polls = POLLS_AFTER_FORWARD and has_pending_kv_transfers(engine)
     else:
-        scheduler.update_from_output(s, role, had_batch=False)
-
-
-def _forward(s: Cluster, role: Role, r: int) -> None:
-    engine = role.engine(s)
-    request = engine.requests[r]
-    assert request.block is not None
-    block = engine.pool.blocks[request.block]
-    is_right = block.kv == prompt_of(r)
-    if request.computed_chunks == CHUNKS:
-        say(role.name, f"decodes {NAMES[r]}" + ("" if is_right else " from another request's KV"))
-    elif CHUNKS > 1:
-        say(role.name, f"prefills chunk {request.computed_chunks + 1} of {NAMES[r]}")
-    else:
-        say(role.name, f"prefills {NAMES[r]}")
-    if request.computed_chunks:
-        s.history.wrong_kv |= not is_right
-        s.history.use_after_free |= block.dangling
-    engine.pool.blocks[request.block] = Block(kv=prompt_of(r))
-    request.computed_chunks = min(request.computed_chunks + 1, CHUNKS)
-    engine.in_forward_pass = True
+        scheduler.take_reports(s, role, engine.output)
 
 
 def end_step(s: Cluster, role: Role) -> None:
@@ -102,15 +91,18 @@ def finish_step(s: Cluster, role: Role) -> None:
     if engine.polls:
         role.connector.get_transfer_results(s)  # ActiveKVConnector._take_transfer_results
     if ABORTS_BEFORE_OUTPUT:
-        _process_aborts_queue(s, role)
-    scheduler.update_from_output(s, role, had_batch=True)
+        process_aborts_queue(s, role)
+    for r in role.ids:
+        if is_in_last_pass(s, role, r):
+            scheduler.take_token(s, role, r)
+    scheduler.take_reports(s, role, engine.output)
     if not ABORTS_BEFORE_OUTPUT:
-        _process_aborts_queue(s, role)
+        process_aborts_queue(s, role)
     engine.finished_req_ids |= engine.has_other_traffic
     engine.in_forward_pass = engine.has_other_traffic = engine.polls = False
 
 
-def _process_aborts_queue(s: Cluster, role: Role) -> None:
+def process_aborts_queue(s: Cluster, role: Role) -> None:
     """An abort also goes through the input queue, where the second copy finds nothing to do."""
     engine = role.engine(s)
     for r in role.ids:

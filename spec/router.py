@@ -35,12 +35,16 @@ class Routed(Cluster, Protocol):
     routes: list[Route]
 
 
-def submit(s: Routed, prefill: Role, r: int) -> None:
+def submit(s: Routed, prefill: Role, r: int, id_of: int | None = None) -> None:
     """Requests are alike, so they come in the order of their names."""
     require(s.routes[r].stage is Stage.UNSENT and not prefill.engine(s).in_forward_pass)
     require(r == 0 or s.routes[r - 1].stage is not Stage.UNSENT)
-    drive("router.submit", NAMES[r])
-    say("router", f"sends {NAMES[r]} to P")
+    if id_of is None:
+        drive("router.submit", NAMES[r])
+        say("router", f"sends {NAMES[r]} to P")
+    else:
+        drive("router.submit", NAMES[r], client_id=NAMES[id_of])
+        say("router", f"sends {NAMES[r]} to P, with the id of {NAMES[id_of]}")
     s.routes[r].stage = Stage.AT_PREFILL
     scheduler.add_request(s, prefill, r)
 

@@ -1,4 +1,4 @@
-"""How big the model is. A prompt fits in one block, so a request never holds more than one."""
+"""How big the model is. A prompt fits in one block, and a second output token takes another."""
 
 from typing import Annotated
 
@@ -8,6 +8,9 @@ REQUESTS = range(param("REQUESTS", 2, range(1, 5), "requests that clients send")
 RETRIES = param("RETRIES", 0, range(2), "whether the router may send request a to D twice")
 BLOCKS = param("BLOCKS", 1, range(1, 5), "blocks in an engine's pool")
 CHUNKS = param("CHUNKS", 1, range(1, 4), "steps that it takes to prefill a prompt")
+MAX_TOKENS = param("MAX_TOKENS", 1, range(1, 3), "tokens that nixl-pull's D samples for a request")
+ASYNC = param("ASYNC", "none", ("none", "prefill", "decode"), "nixl-pull's async-scheduling engine")
+BATCH_QUEUE_SIZE = 2
 
 # What an engine knows a request by. A retry has an id of its own.
 IDS = range(len(REQUESTS) + RETRIES)

@@ -14,6 +14,12 @@ ABORT_NEEDS_QUEUED = param(
 ABORT_HOLDS_LOAD = param(
     "ABORT_HOLDS_LOAD", True, meaning="finish_requests keeps blocks until their load is reported"
 )
+ABORT_HOLDS_LOADED = param(
+    "ABORT_HOLDS_LOADED", False, meaning="it keeps them even if the report has come already"
+)
+DEFERS_BLOCK_FREE = param(
+    "DEFERS_BLOCK_FREE", True, meaning="a consumer frees no block that a pass in flight may write"
+)
 ABORTS_BEFORE_OUTPUT = param(
     "ABORTS_BEFORE_OUTPUT", True, meaning="EngineCore.step drains the aborts before the output"
 )
@@ -34,6 +40,7 @@ STEADY_TRAFFIC = assumption(
 )
 
 _0_35 = {"STEADY_TRAFFIC": False}
+_0_29 = _0_35 | {"POLLS_AFTER_FORWARD": False}
 _0_13 = {
     "ABORT_HOLDS_LOAD": False,
     "HELD_BLOCKS_KEEP_STEPPING": False,
@@ -52,5 +59,6 @@ VLLM = {
     "0.11.1": _0_11_1,
     "0.12.0": _0_11_1,
     "0.13.0": _0_13,
+    **{f"0.{minor}.0": _0_29 for minor in range(29, 35)},
     "0.35.0": _0_35,
 }

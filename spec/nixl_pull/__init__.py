@@ -1,11 +1,12 @@
 """NixlConnector in pull mode: P pins a request's blocks under a lease, and D reads them."""
 
-from model import prove, scenario
+from model import prove, scenario, touring
 from spec import safety
-from spec.nixl_pull import lemmas, properties, releases
+from spec.nixl_pull import actions, lemmas, outside, properties, releases
+from spec.nixl_pull.releases import Switches
 from spec.nixl_pull.state import State
 
-__all__ = ["State", "lemmas", "properties", "releases", "safety"]
+__all__ = ["State", "actions", "lemmas", "outside", "properties", "releases", "safety"]
 
 scenario("aborts", "two chunked requests compete for one block on each side", CHUNKS=2)
 scenario("queueing", "one request waits on D while the other loads", BLOCKS=2)
@@ -35,7 +36,115 @@ scenario(
 )
 scenario("retry", "two short requests; with ONE_READER off, the router may retry one", RETRIES=1)
 
-# With every mechanism on and no assumption, at a size that is far too large to explore.
+_RECENT = releases.since("0.29.0")
+_PROMPT: Switches = {"SLOW_WORLD": False}  # for two requests, where the mechanism is not about time
+_RECOMPUTE: Switches = {"READS_FAIL": True, "FAILURE_POLICY": "recompute"}
+_ONE: Switches = {"REQUESTS": 1}
+
+scenario(
+    "preemption",
+    "two requests on D need a second block each, and there are two in all",
+    _RECENT,
+    **_PROMPT | _RECOMPUTE,
+    MAX_TOKENS=2,
+    BLOCKS=2,
+    D_BLOCKS=2,
+)
+scenario(
+    "reset",
+    "an operator preempts a prefill or a recomputation",
+    _RECENT,
+    **_PROMPT | _RECOMPUTE,
+    PREEMPTS=True,
+    CHUNKS=2,
+)
+scenario(
+    "async-prefill",
+    "P schedules ahead of its worker",
+    _RECENT,
+    **_PROMPT,
+    ASYNC="prefill",
+    CHUNKS=2,
+    PREEMPTS=True,
+)
+scenario(
+    "async-decode",
+    "D schedules ahead of its worker",
+    _RECENT,
+    **_PROMPT,
+    ASYNC="decode",
+    BLOCKS=2,
+    READS_FAIL=True,
+)
+scenario(
+    "slow-async-prefill", "the same with one request and time", _RECENT, **_ONE, ASYNC="prefill"
+)
+scenario("slow-async-decode", "the same for D", _RECENT, **_ONE | _RECOMPUTE, ASYNC="decode")
+scenario(
+    "deferred-load",
+    "a load waits for the pass in flight",
+    releases.since("0.33.0"),
+    **_PROMPT,
+    ASYNC="decode",
+    DEFERS_LOADS=True,
+    BLOCKS=2,
+    D_BLOCKS=2,
+)
+scenario("tp-1-to-2", "two ranks read from one", _RECENT, **_ONE, D_RANKS=2, READS_FAIL=True)
+scenario(
+    "tp-2-to-1",
+    "one rank reads from two, with a handle for each",
+    _RECENT,
+    **_ONE,
+    P_RANKS=2,
+    READS_FAIL=True,
+)
+scenario(
+    "refused-post",
+    "nixl refuses the first of a read's two handles",
+    _RECENT,
+    **_PROMPT,
+    P_RANKS=2,
+    POSTS_FAIL=True,
+)
+scenario("tp-2-to-2", "two ranks on each side", _RECENT, **_ONE | _RECOMPUTE, P_RANKS=2, D_RANKS=2)
+scenario(
+    "partial-hit",
+    "D has the first block of each prompt",
+    _RECENT,
+    **_PROMPT | _RECOMPUTE,
+    PREFIX_HIT="partial",
+    BLOCKS=2,
+    D_BLOCKS=2,
+)
+# On 0.29.0 each of these two leads to release-leaves-metadata.
+scenario("full-hit", "D has all that P has computed", _RECENT[1:], PREFIX_HIT="full")
+scenario(
+    "rejected", "D's API server rejects requests", _RECENT[1:], **_PROMPT, REJECTS=True, BLOCKS=2
+)
+scenario("handshakes", "a handshake is slow, or fails", _RECENT, HANDSHAKES_FAIL=True)
+scenario(
+    "lost-notifications",
+    "notifications are late, or lost",
+    _RECENT,
+    **_ONE,
+    NOTIFS_GET_LOST=True,
+    OTHER_TRAFFIC="later",
+)
+scenario(
+    "half-read",
+    "a read stops halfway, while P may reuse its source",
+    _RECENT,
+    **_ONE | _RECOMPUTE,
+    HALF_READS=True,
+    OTHER_TRAFFIC="later",
+)
+scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID=True, BLOCKS=2)
+scenario("dead-peer", "P or D disappears", _RECENT, **_PROMPT, PEERS_DIE=True, BLOCKS=2)
+
+touring(not_on=["0.9.0.1", "0.9.1"])  # There the rig has only the scheduler half.
+
+# With the mechanisms of the first seven scenarios and no assumption, at a size that is far too large to explore.
 prove(
     safety.ReportedOnce,
     REQUESTS=3,

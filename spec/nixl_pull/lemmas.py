@@ -2,16 +2,21 @@
 
 from model import lemma
 from spec.engine import Report, Request, Role, Status
-from spec.nixl_pull.actions import may_retry
+from spec.nixl_pull.actions.common import may_retry
 from spec.nixl_pull.decode import D
 from spec.nixl_pull.prefill import P
-from spec.nixl_pull.state import Hold, Pull, Recv, State, Transfer
+from spec.nixl_pull.state import Hold, Peers, Pull, Recv, State, Transfer
 from spec.router import Stage
 from spec.sizes import IDS, REQUESTS, RETRY, prompt_of
 
 
 def implies(premise: bool, conclusion: bool) -> bool:
     return not premise or conclusion
+
+
+@lemma
+def OtherMechanismsAreOff(s: State) -> bool:
+    return s.peers is Peers.BOTH_UP and not (s.is_disconnected or s.b_took_over)
 
 
 @lemma(role=(P, D), r=IDS)
@@ -43,26 +48,30 @@ def OutputBelongsToAForwardPass(s: State, role: Role, r: int) -> bool:
 @lemma(r=REQUESTS)
 def PrefillReportsWhatIsPinned(s: State, r: int) -> bool:
     hold, request, report = s.holds[r], s.prefill.requests[r], s.prefill.output[r]
-    stage = s.routes[r].stage
+    stage, changes, worker = s.routes[r].stage, hold.changes[0], hold.ranks[0]
     is_answered = stage in (Stage.HAS_PARAMS, Stage.AT_DECODE)
     return (
-        not (hold.in_batch or report.finished_recving or report.failed_recving)
+        not (changes.in_batch or report.finished_recving or report.failed_recving)
         and request.status is not Status.WAITING_FOR_REMOTE_KVS
         and implies(stage is Stage.UNSENT, request.status is Status.UNKNOWN)
         and implies(stage is Stage.UNSENT or request.status is Status.WAITING, hold == Hold())
         and implies(is_answered, not request.is_live)
-        and implies(hold.not_processed, request.status is Status.UNKNOWN and hold.lease is None)
+        and implies(
+            changes.not_processed, request.status is Status.UNKNOWN and worker.lease is None
+        )
         and request.awaits_sending == (request.status is Status.FINISHED)
-        and implies(hold.to_process and (is_answered or hold.need_send), request.awaits_sending)
-        and implies(hold.lease is not None, hold.to_process and request.awaits_sending)
-        and implies(report.finished_sending, request.awaits_sending and not hold.to_process)
-        and implies(hold.need_send, not request.is_live)
+        and implies(
+            worker.to_process and (is_answered or changes.need_send), request.awaits_sending
+        )
+        and implies(worker.lease is not None, worker.to_process and request.awaits_sending)
+        and implies(report.finished_sending, request.awaits_sending and not worker.to_process)
+        and implies(changes.need_send, not request.is_live)
     )
 
 
 @lemma(r=REQUESTS)
 def OnlyAHandOffIsReleased(s: State, r: int) -> bool:
-    is_released = s.in_flight[r].release or s.unread[r].release
+    is_released = any(s.in_flight[r].releases) or any(s.unread[r].releases)
     return implies(is_released or s.routes[r].retried, s.routes[r].stage is Stage.AT_DECODE)
 
 
@@ -71,13 +80,13 @@ def DecodeReportsWhatIsLoading(s: State, r: int) -> bool:
     pull, request, report = s.pulls[r], s.decode.requests[r], s.decode.output[r]
     route = s.routes[prompt_of(r)]
     is_sent = route.retried if r == RETRY else route.stage is Stage.AT_DECODE
-    is_queued, is_posted = pull.ready is Recv.READ, pull.transfer is not Transfer.NONE
+    is_queued, is_posted = pull.ready is Recv.READ, pull.transfers[0] is not Transfer.NONE
     is_parked = request.status in (Status.WAITING_FOR_REMOTE_KVS, Status.FINISHED)
     return (
-        not (report.finished_sending or request.awaits_sending or pull.need_recv is Recv.READ)
+        not (report.finished_sending or request.awaits_sending or Recv.READ in pull.need_recv)
         and implies(not is_sent, pull == Pull() and request.status is Status.UNKNOWN)
         and pull.do_remote_prefill == (request.status is Status.WAITING)
-        and implies(Recv.RELEASE in (pull.need_recv, pull.ready), request.status is Status.UNKNOWN)
+        and implies(Recv.RELEASE in (*pull.need_recv, pull.ready), request.status is Status.UNKNOWN)
         and is_queued + is_posted + report.finished_recving == request.awaits_recving
         and (is_queued or is_posted) == (pull.local_block is not None)
         and implies(report.failed_recving, report.finished_recving)

@@ -1,12 +1,13 @@
 """The four properties that spec/safety.py lacks, and the situations that a check must reach."""
 
 from model import LeadsTo, invariant, liveness, sometimes, terminal
-from spec import engine_core, progress, scheduler
+from spec import batch_queue, engine_core, progress, scheduler
 from spec.engine import Role, Status
-from spec.nixl_pull.actions import time_passes
+from spec.nixl_pull.actions.clock import time_passes
 from spec.nixl_pull.decode import D
 from spec.nixl_pull.prefill import P
-from spec.nixl_pull.state import Handshake, Hold, Pull, Recv, State, Transfer
+from spec.nixl_pull.settings import REUSES_ID
+from spec.nixl_pull.state import Handshake, Hold, Pull, Recv, RemoteLease, State, Transfer
 from spec.router import Stage
 from spec.sizes import IDS, REQUESTS
 
@@ -17,9 +18,11 @@ def CleanAtRest(s: State) -> bool:
     if s.history.crashed or not _is_at_rest(s):
         return True
     return (
-        all(hold == Hold() or hold.lease is not None for hold in s.holds)
+        all(
+            hold == Hold() or any(each.lease is not None for each in hold.ranks) for hold in s.holds
+        )
         and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
-        and not any(lease.in_heartbeat or lease.is_new for lease in s.remote_leases)
+        and all(lease == RemoteLease(deadline=lease.deadline) for lease in s.remote_leases)
     )
 
 
@@ -39,8 +42,10 @@ def RequestEnds(s: State, role: Role, r: int) -> LeadsTo:
 
 
 def _is_at_rest(s: State) -> bool:
-    return not any(
-        engine.in_forward_pass or scheduler.has_requests(engine) for engine in (s.prefill, s.decode)
+    return all(pull.local_block is None for pull in s.pulls) and all(
+        batch_queue.is_empty(engine)
+        and not (engine.in_forward_pass or scheduler.has_requests(engine))
+        for engine in (s.prefill, s.decode)
     )
 
 
@@ -69,7 +74,7 @@ def HeartbeatsKeepAQueuedRequest(s: State) -> bool:
     return any(
         s.decode.requests[r].status is Status.WAITING
         and s.in_flight[r].heartbeat
-        and s.holds[r].lease == 3
+        and s.holds[r].has_lease_of(3)
         and not s.history.fault
         for r in REQUESTS
     )
@@ -77,7 +82,7 @@ def HeartbeatsKeepAQueuedRequest(s: State) -> bool:
 
 @sometimes
 def LeaseRunsOut(s: State) -> bool:
-    return any(hold.lease == 0 for hold in s.holds)
+    return any(hold.has_lease_of(0) for hold in s.holds)
 
 
 @sometimes
@@ -88,14 +93,61 @@ def RecomputesFailedLoad(s: State) -> bool:
 @sometimes
 def AbortWhileLoading(s: State) -> bool:
     return any(
-        s.decode.requests[r].status is Status.FINISHED and s.pulls[r].transfer is Transfer.PROC
+        not s.decode.requests[r].is_live and s.pulls[r].is_reading and not s.history.fault
         for r in IDS
     )
 
 
 @sometimes
 def AbortInDecodeQueue(s: State) -> bool:
-    return any(pull.need_recv is Recv.RELEASE for pull in s.pulls)
+    return any(
+        s.pulls[r].need_recv[-1] is Recv.RELEASE and not s.decode.requests[r].is_live for r in IDS
+    )
+
+
+@sometimes
+def PreemptedOnD(s: State) -> bool:
+    return any(
+        request.status is Status.WAITING and request.num_output_tokens > 0
+        for request in s.decode.requests
+    )
+
+
+@sometimes
+def TwoPassesInFlight(s: State) -> bool:
+    queues = [role.engine(s).batch_queue for role in (P, D) if role.is_async]
+    return any(all(batch.has_tokens for batch in queue) for queue in queues)
+
+
+@sometimes
+def ReleaseBeatsTheLease(s: State) -> bool:
+    """P's worker lags so far that the request is read before its lease arrives."""
+    return any(
+        any(s.unread[r].releases) and any(each.need_send for each in s.holds[r].changes)
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def FreeIsDeferred(s: State) -> bool:
+    return any(any(batch.deferred_frees) for batch in s.decode.batch_queue)
+
+
+@sometimes
+def LoadIsDeferred(s: State) -> bool:
+    return any(scheduler.is_deferred(s.decode, r) for r in IDS)
+
+
+@sometimes
+def RanksReportInDifferentPolls(s: State) -> bool:
+    return any(hold.reports > 0 for hold in s.holds) and any(pull.reports > 0 for pull in s.pulls)
+
+
+@sometimes
+def LeaseEndsUnderAHalfRead(s: State) -> bool:
+    return any(
+        Transfer.HALF in s.pulls[r].transfers and s.holds[r].has_lease_of(0) for r in REQUESTS
+    )
 
 
 # The windows of findings. gen/rig/windows.py tells the same ones from outside events.
@@ -105,7 +157,7 @@ def AbortInDecodeQueue(s: State) -> bool:
 def AbortWhilePrefilling(s: State) -> bool:
     return any(
         s.routes[r].stage is Stage.DROPPED
-        and s.holds[r].to_process
+        and s.holds[r].is_tracked
         and s.prefill.requests[r].status is not Status.FINISHED
         for r in REQUESTS
     )
@@ -159,5 +211,25 @@ def HeartbeatWaitsOnLongStep(s: State) -> bool:
 @sometimes
 def HeartbeatIsLate(s: State) -> bool:
     return s.heartbeat_is_due and any(
-        s.in_flight[r].heartbeat and s.holds[r].lease == 0 for r in REQUESTS
+        s.in_flight[r].heartbeat and s.holds[r].has_lease_of(0) for r in REQUESTS
     )
+
+
+@sometimes
+def LeaseEndsUnread(s: State) -> bool:
+    return any(
+        s.holds[r].has_lease_of(0)
+        and (s.routes[r].stage is Stage.HAS_PARAMS or s.decode.requests[r].is_live)
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def HandleFailsBesideAnother(s: State) -> bool:
+    return any(pull.is_reading and Transfer.ERR in pull.transfers for pull in s.pulls)
+
+
+@sometimes
+def IdReusedWhilePinned(s: State) -> bool:
+    first, second = s.routes[0].stage, s.routes[-1].stage
+    return REUSES_ID and first is Stage.HAS_PARAMS and second is Stage.AT_PREFILL

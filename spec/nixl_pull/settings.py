@@ -1,7 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
 from model import assumption, param
-from spec.sizes import BLOCKS
+from spec.sizes import ASYNC, BLOCKS, CHUNKS, MAX_TOKENS, RETRIES
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 ABORTS = param("ABORTS", True, meaning="clients may leave")
@@ -13,6 +13,39 @@ OTHER_TRAFFIC = param(
     "which steps serve other requests too; `later` leaves out the one that follows a finish",
 )
 FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
+P_RANKS = param("P_RANKS", 1, range(1, 3), "P's tensor_parallel_size")
+D_RANKS = param("D_RANKS", 1, range(1, 3), "D's tensor_parallel_size")
+DEFERS_LOADS = param("DEFERS_LOADS", False, meaning="D has defer_async_loads, as with HiSparse")
+PREFIX_HIT = param(
+    "PREFIX_HIT", "none", ("none", "partial", "full"), "how much of P's prompt D has cached"
+)
+PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
+HALF_READS = param("HALF_READS", False, meaning="a read may stop halfway")
+POSTS_FAIL = param("POSTS_FAIL", False, meaning="nixl may refuse to post a read")
+HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
+NOTIFS_GET_LOST = param("NOTIFS_GET_LOST", False, meaning="the network may lose notifications")
+PEERS_DIE = param("PEERS_DIE", False, meaning="one engine may disappear")
+REJECTS = param("REJECTS", False, meaning="D's API server may reject a request")
+REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
+SLOW_WORLD = param(
+    "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
+)
+
+for _is_mixed, _problem in (
+    (ASYNC != "none" and OTHER_TRAFFIC != "none", "ASYNC with OTHER_TRAFFIC"),
+    (ASYNC != "none" and (POSTS_FAIL or MAX_TOKENS > 1), "ASYNC with POSTS_FAIL or MAX_TOKENS"),
+    (ASYNC != "decode" and DEFERS_LOADS, "DEFERS_LOADS without ASYNC=decode"),
+    (MAX_TOKENS > 1 and (CHUNKS > 1 or D_BLOCKS < 2), "MAX_TOKENS with CHUNKS, or one D_BLOCKS"),
+    (MAX_TOKENS > 1 and OTHER_TRAFFIC != "none", "MAX_TOKENS with OTHER_TRAFFIC"),
+    (
+        PREFIX_HIT != "none" and (CHUNKS > 1 or MAX_TOKENS > 1 or OTHER_TRAFFIC != "none"),
+        "PREFIX_HIT with CHUNKS, MAX_TOKENS or OTHER_TRAFFIC",
+    ),
+    (PREFIX_HIT != "none" and PREEMPTS, "PREFIX_HIT with PREEMPTS"),
+    (RETRIES and D_RANKS > P_RANKS, "RETRIES with more ranks on D than on P"),
+):
+    if _is_mixed:
+        raise ValueError(f"the model does not cover {_problem}")
 
 # Switches. The defaults are the newest release's.
 LEASE_SECONDS = param(
@@ -24,9 +57,21 @@ EXPIRY = param(
 NOTIFS_BEFORE_EXPIRY = param(
     "NOTIFS_BEFORE_EXPIRY", False, meaning="P reads its notifications before it expires leases"
 )
-HEARTBEATS = param(
-    "HEARTBEATS", True, meaning="D has _send_heartbeats, and checks _is_remote_read_expired"
+HEARTBEATS = param("HEARTBEATS", True, meaning="D has _send_heartbeats")
+BEATS_ON_ARRIVAL = param(
+    "BEATS_ON_ARRIVAL", True, meaning="_new_heartbeat_reqs gives a new request one between rounds"
 )
+EXPIRY_SCANS_ALL = param(
+    "EXPIRY_SCANS_ALL", True, meaning="P looks past the oldest lease that has not ended"
+)
+FAILURE_AWAITS_HANDLES = param(
+    "FAILURE_AWAITS_HANDLES", True, meaning="_recv_failures keeps a failure until no handle is left"
+)
+FORGETS_DEAD_PEER = param(
+    "FORGETS_DEAD_PEER", True, meaning="D drops P's agents after nixlRemoteDisconnectError"
+)
+CHECKS_LEASE = param("CHECKS_LEASE", True, meaning="D checks _is_remote_read_expired")
+UNIQUE_IDS = param("UNIQUE_IDS", True, meaning="assign_request_id gives each id a random suffix")
 TRACKS_IDS = param("TRACKS_IDS", True, meaning="P reports a release only if in _reqs_to_process")
 ABORT_WITHDRAWS_ID = param(
     "ABORT_WITHDRAWS_ID", True, meaning="request_finished adds an aborted id to _reqs_not_processed"
@@ -55,7 +100,7 @@ PROMPT_PREFILL_STEPS = assumption(
     "PROMPT_PREFILL_STEPS", "no lease runs out while its heartbeat waits for P's step to end"
 )
 TIMELY_HEARTBEATS = assumption(
-    "TIMELY_HEARTBEATS", "no lease runs out while its heartbeat is in the network"
+    "TIMELY_HEARTBEATS", "no heartbeat is lost, or is in the network as its lease runs out"
 )
 ONE_READER = assumption("ONE_READER", "a hand-off goes to one request on D: no retry, and no n > 1")
 NO_ABORT_BEFORE_HANDSHAKE = assumption(
@@ -83,5 +128,13 @@ NO_ABORT_ACROSS_ANSWER = assumption(
 )
 NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
 NO_ABORT_WHILE_LOADING = assumption("NO_ABORT_WHILE_LOADING", "none is aborted while D loads it")
-READS_BEAT_THE_LEASE = assumption("READS_BEAT_THE_LEASE", "no lease ends before its read does")
+READS_BEAT_THE_LEASE = assumption(
+    "READS_BEAT_THE_LEASE", "no lease ends before a live request's read does"
+)
+NO_ID_REUSE_WHILE_HELD = assumption(
+    "NO_ID_REUSE_WHILE_HELD", "no client reuses the id of a request that an engine still has"
+)
+ONLY_LAST_HANDLE_FAILS = assumption(
+    "ONLY_LAST_HANDLE_FAILS", "no handle fails while its worker has another for the same request"
+)
 READS_SUCCEED = assumption("READS_SUCCEED", "no read fails")

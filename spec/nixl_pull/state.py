@@ -8,34 +8,63 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
+from spec import metadata
 from spec.engine import Engine
 from spec.history import History
-from spec.nixl_pull.settings import LEASE_SECONDS
+from spec.nixl_pull.settings import D_RANKS, HALF_READS, LEASE_SECONDS, P_RANKS
 from spec.router import Route
-from spec.sizes import IDS, REQUESTS, BlockId
+from spec.sizes import ASYNC, IDS, REQUESTS, BlockId
 
 LEASE = 6
 TICK_SECONDS = LEASE_SECONDS // LEASE
 LEASE_EXTENSION = 4
 LEASE_SAFETY_MARGIN = 1
 
+# A read has one handle for each pair of ranks, and each handle moves its bytes in one or two parts.
+HANDLES = range(max(P_RANKS, D_RANKS))
+PARTS = len(HANDLES) * (1 + HALF_READS)
+
 Ticks = Annotated[int, Range(0, LEASE)]
+_TO_P, _TO_D = Size(metadata.length(ASYNC == "prefill")), Size(metadata.length(ASYNC == "decode"))
+
+
+def handles_of(rank: int, ranks: int) -> list[int]:
+    return [handle for handle in HANDLES if handle % ranks == rank]
+
+
+class Changes(Record):
+    """What NixlConnectorMetadata tells P's workers of one request."""
+
+    in_batch: bool = False
+    not_processed: bool = False
+    need_send: bool = False
+
+
+class Tracking(Record):
+    """What one of P's workers knows of one request."""
+
+    to_process: bool = False
+    lease: Ticks | None = None  # _reqs_to_send
+    releases: Annotated[int, Range(0, len(HANDLES) // P_RANKS - 1)] = 0  # and more are due
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.to_process or self.lease is not None
 
 
 class Hold(Record):
     """What P's connector knows of one request."""
 
-    # The scheduler half, until the next step.
-    in_batch: bool = False
-    not_processed: bool = False
-    need_send: bool = False
-    # The worker half.
-    to_process: bool = False
-    lease: Ticks | None = None  # _reqs_to_send
+    changes: Annotated[list[Changes], _TO_P]
+    ranks: Annotated[list[Tracking], Size(P_RANKS)]
+    reports: Annotated[int, Range(0, P_RANKS - 1)] = 0  # in KVOutputAggregator
 
     @property
     def is_tracked(self) -> bool:
-        return self.to_process or self.lease is not None
+        return any(rank.is_tracked for rank in self.ranks)
+
+    def has_lease_of(self, ticks: int) -> bool:
+        return any(rank.lease == ticks for rank in self.ranks)
 
 
 class Recv(Enum):
@@ -49,8 +78,10 @@ class Transfer(Enum):
 
     NONE = auto()
     PROC = auto()
+    HALF = auto()  # PROC too
     DONE = auto()
-    ERR = auto()
+    ERR = auto()  # also stands for a read that fails with no handle
+    DISCONNECTED = auto()
 
 
 class Pull(Record):
@@ -59,19 +90,32 @@ class Pull(Record):
     # The scheduler half.
     do_remote_prefill: bool = False
     heartbeats: bool = False  # _heartbeat_req_engine
-    need_recv: Recv = Recv.NONE
-    # The worker half.
+    need_recv: Annotated[list[Recv], _TO_D]
+    # The worker halves.
     ready: Recv = Recv.NONE  # in _ready_requests, or will be once the handshake is done
     local_block: BlockId | None = None  # _recving_metadata
-    transfer: Transfer = Transfer.NONE
+    transfers: Annotated[list[Transfer], Size(len(HANDLES))]
+    failures: Annotated[int, Range(0, len(HANDLES) // D_RANKS - 1)] = 0  # _recv_failures
+    reports: Annotated[int, Range(0, D_RANKS - 1)] = 0  # in KVOutputAggregator
     is_stranded: bool = False  # in _recving_metadata with no read to end it
+    right_parts: Annotated[int, Range(0, PARTS - 1)] = 0  # that have landed; D does not know
+
+    @property
+    def is_reading(self) -> bool:
+        return any(each in (Transfer.PROC, Transfer.HALF) for each in self.transfers)
+
+    @property
+    def has_ended_handle(self) -> bool:
+        return any(
+            each not in (Transfer.NONE, Transfer.PROC, Transfer.HALF) for each in self.transfers
+        )
 
 
 class RemoteLease(Record):
     """What D's connector knows of one of P's requests."""
 
     in_heartbeat: bool = False  # HeartbeatInfo.req_ids
-    is_new: bool = False  # _new_heartbeat_reqs
+    beats: Annotated[list[bool], _TO_D]  # until a step takes it, in _new_heartbeat_reqs
     deadline: Ticks = 0  # the later of remote_blocks_expiry_time and _remote_leases
 
 
@@ -85,7 +129,13 @@ class Notifs(Record):
     """Notifications from D about one of P's requests. A second of a kind has no further effect."""
 
     heartbeat: bool = False
-    release: bool = False
+    releases: Annotated[list[bool], Size(len(HANDLES))]
+
+
+class Peers(Enum):
+    BOTH_UP = auto()
+    P_IS_GONE = auto()
+    D_IS_GONE = auto()
 
 
 class State(Record):
@@ -97,6 +147,11 @@ class State(Record):
     remote_leases: Annotated[list[RemoteLease], Size(len(REQUESTS))]
     heartbeat_is_due: bool = True
     handshake: Handshake = Handshake.NONE
+    is_disconnected: bool = False  # P is in _disconnected_remote_engines
     in_flight: Annotated[list[Notifs], Size(len(REQUESTS))]
-    unread: Annotated[list[Notifs], Size(len(REQUESTS))]  # at P's nixl agent
+    unread: Annotated[list[Notifs], Size(len(REQUESTS))]  # at P's nixl agents
+    peers: Peers = Peers.BOTH_UP
+    refuses_post: bool = False
+    has_preempted: bool = False
+    b_took_over: bool = False  # P's tables have request b under the id that D knows a by
     history: History

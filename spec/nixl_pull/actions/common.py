@@ -1,0 +1,37 @@
+"""What all actions share."""
+
+from spec.nixl_pull.settings import ONE_READER, TRACKS_IDS
+from spec.nixl_pull.state import Notifs, Recv, State
+from spec.router import Stage
+from spec.sizes import RETRIES, RETRY, prompt_of
+
+
+def is_up(s: State) -> bool:
+    """A crash ends the behaviour."""
+    return not s.history.crashed
+
+
+def may_retry(s: State, r: int) -> bool:
+    return bool(RETRIES) and not ONE_READER and r == prompt_of(RETRY) and not s.routes[r].retried
+
+
+def forget(s: State) -> None:
+    """Clear what nobody will look at again, so that states that differ only in that are one."""
+    for r, route in enumerate(s.routes):
+        is_wanted = any(
+            pull.do_remote_prefill or Recv.READ in pull.need_recv or pull.local_block is not None
+            for reader, pull in enumerate(s.pulls)
+            if prompt_of(reader) == r
+        )
+        is_over = route.stage is Stage.DROPPED or (
+            route.stage is Stage.AT_DECODE and not may_retry(s, r) and not is_wanted
+        )
+        if is_over:
+            route.remote_block, s.remote_leases[r].deadline = None, 0
+            for block in s.prefill.pool.blocks:
+                if block.kv == r and not s.prefill.requests[r].is_live:
+                    block.kv = None
+        if TRACKS_IDS and not s.holds[r].is_tracked:
+            s.unread[r] = Notifs()
+            route.aborted_after_answer &= not is_over
+    s.decode.pool.overwrite_free_blocks()
