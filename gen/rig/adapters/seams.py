@@ -1,21 +1,28 @@
 """Ways into vLLM's internals, which differ by release."""
 
 import contextlib
+import functools
 import inspect
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
 from gen.rig.errors import RigError
 
 
+@functools.cache
+def _loaded(package: str, generation: int) -> list[ModuleType]:
+    """There are thousands of modules to go through, so it looks again only after an import."""
+    modules = list(sys.modules.items())
+    return [module for path, module in modules if f"{path}.".startswith(f"{package}.")]
+
+
 def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: object) -> None:
     """Replace the global `name` in each loaded module of a package, or fail loudly."""
     modules = [
-        module
-        for path, module in list(sys.modules.items())
-        if f"{path}.".startswith(f"{package}.") and name in vars(module)
+        module for module in _loaded(package, len(sys.modules)) if name in vars(module)
     ]
     if not modules:
         raise RigError(f"vLLM's API has moved: no module of {package} has `{name}`")

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import importlib
 import inspect
 import json
@@ -70,7 +71,14 @@ class EngineSettings:
         return model.PROMPT_TOKENS // self.chunks if self.chunks > 1 else self.max_batched_tokens
 
 
+@functools.cache
+def _freeze_imports() -> None:
+    """Once, and before any engine exists. Else each full collection walks all of vLLM."""
+    gc.freeze()
+
+
 def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
+    _freeze_imports()
     # Both are process-wide, and the second would give every engine the first one's port.
     for name in ("freeze_gc_heap", "enable_envs_cache"):
         if hasattr(core, name):
