@@ -39,6 +39,7 @@ class Engine:
         self.computed: set[str] = set()  # has been in a forward pass
         self.answers: dict[str, Any] = {}
         self.answers_by_name: dict[str, Any] = {}  # These outlive the reuse of an id.
+        self.answered_at: dict[str, float] = {}  # by name
         self.pass_began_at = 0.0
         self.is_killed = False
         self.on_kill: list[Callable[[], None]] = []
@@ -279,7 +280,8 @@ class Engine:
             self._reports.observe_output(output)
             if output.finish_reason is not None:
                 self.answers[output.request_id] = output
-                self.answers_by_name[self.names[output.request_id]] = output
+                name = self.names[output.request_id]
+                self.answers_by_name[name], self.answered_at[name] = output, self._clock.now
 
     def _on_launch(self, batch: list[Work]) -> None:
         self.pass_began_at = self._clock.now

@@ -29,6 +29,7 @@ def prepare() -> None:
         OMP_NUM_THREADS="1",
         UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
+        UCX_PROTOS="^*rndv*",  # nixl needs none, and weighing them is a third of an agent's cost.
         UCX_TLS="tcp",
         VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),
         VLLM_HOST_IP=LOOPBACK,  # Else vLLM finds its address by routing to a public one.

@@ -44,6 +44,16 @@ def SecondReader(cluster: PrefillDecode) -> bool:
     return len(set(sources)) < len(sources)
 
 
+def IdReusedWhilePinned(cluster: PrefillDecode) -> bool:
+    routes = cluster.router.routes
+    return any(
+        route.client_id == (routes[held].client_id or held)
+        for held in cluster.router.in_hand
+        for name, route in routes.items()
+        if name != held
+    )
+
+
 WINDOWS: dict[str, Callable[[PrefillDecode], bool]] = {
     window.__name__: window
     for window in (
@@ -53,6 +63,7 @@ WINDOWS: dict[str, Callable[[PrefillDecode], bool]] = {
         AbortInLastForwardPass,
         AbortWhilePrefilling,
         AnswerDropped,
+        IdReusedWhilePinned,
         SecondReader,
     )
 }

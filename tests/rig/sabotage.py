@@ -7,6 +7,7 @@ import textwrap
 NIXL = "vllm.distributed.kv_transfer.kv_connector.v1.nixl"
 CLASSES = {
     "core": ("vllm.v1.engine.core", "EngineCore"),
+    "aggregator": ("vllm.distributed.kv_transfer.kv_connector.utils", "KVOutputAggregator"),
     "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler"),
     "connector_scheduler": (f"{NIXL}.pull_scheduler", "NixlPullConnectorScheduler"),
     "connector_worker": (f"{NIXL}.pull_worker", "NixlPullConnectorWorker"),

@@ -4,6 +4,7 @@ import pytest
 
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
+from tests.rig.driving import load, prefill, started
 from tests.rig.sabotage import NIXL, rewrite
 
 
@@ -158,6 +159,160 @@ def test_no_failure_without_fault_sees_a_decoder_that_never_loads(cluster, monke
     rewrite(monkeypatch, lookup, "return count, True", "return 0, False")
     post_the_read(cluster)
     assert broken(cluster) == {"NoFailureWithoutFault": "decode scheduler"}
+
+
+def test_right_kv_sees_a_spoiled_value_on_the_second_rank(cluster):
+    post_the_read(cluster, prefill_ranks=2, decode_ranks=2)
+    cluster.prefill.workers[1].cache.tensors[0][1, 0, 5, 9] += 1
+    assert broken(cluster) == {"RightKV": "decode worker"}
+
+
+def test_right_kv_sees_one_ranks_heads_on_the_other(cluster):
+    post_the_read(cluster, prefill_ranks=2)
+    first, second = (worker.cache.tensors[0] for worker in cluster.prefill.workers)
+    second.copy_(first)
+    assert broken(cluster) == {"RightKV": "decode worker"}
+
+
+def test_right_kv_sees_a_spoiled_block_in_the_prefix_cache(cluster):
+    started(cluster, prefix_hit="full")
+    cluster.decode.worker.cache.tensors[0][:, 0, 5, 9] += 1
+    cluster.router.submit("a")
+    assert broken(cluster) == {"RightKV": "decode worker"}
+
+
+def test_right_kv_sees_half_a_read_taken_for_the_whole(cluster, monkeypatch):
+    post_the_read(cluster)
+    cluster.network.move_half("a")
+    rewrite(monkeypatch, "connector_worker._pop_done_transfers", "if not in_progress:", "if True:")
+    cluster.decode.step()
+    cluster.decode.step()
+    assert "RightKV" in broken(cluster)
+
+
+@pytest.mark.parametrize("lands_first", [False, True])
+def test_no_use_after_free_sees_a_stale_write_only_on_a_load(cluster, lands_first):
+    started(cluster, async_scheduling="decode")
+    cluster.decode.core.scheduler.defer_block_free = False
+    prefill(cluster, "a")
+    cluster.decode.submit_other_traffic()
+    cluster.decode.schedule()
+    cluster.decode.abort("other1")
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.launch()
+    if lands_first:
+        cluster.network.move_bytes("a")
+    cluster.decode.end_step()
+    if lands_first:
+        assert broken(cluster) == {"NoUseAfterFree": "decode worker", "RightKV": "decode worker"}
+    else:
+        cluster.settle()
+
+
+def test_right_kv_sees_a_stale_pass_only_if_its_token_is_delivered(cluster):
+    started(cluster, async_scheduling="decode")
+    scheduler = cluster.decode.core.scheduler
+    scheduler.defer_block_free = False
+    for name, is_dropped in ("a", True), ("b", False):
+        load(cluster, name)
+        cluster.network.move_bytes(name)
+        while not cluster.decode.batch:
+            cluster.decode.step()
+        cluster.decode.preempt()
+        scheduler.requests[cluster.decode.request_id(name)].drop_stale_output = is_dropped
+        cluster.decode.worker.cache.tensors[0][1, 0, 5, 9] += 1
+        cluster.run_to_rest()
+        assert ("RightKV" in cluster.journal.violations) != is_dropped
+    assert broken(cluster) == {"RightKV": "decode worker"}
+
+
+def test_no_use_after_free_sees_one_block_given_to_two_prompts(cluster, monkeypatch):
+    started(cluster, prefill_blocks=2)
+    prefill(cluster, "a")
+    pool = cluster.prefill.core.scheduler.kv_cache_manager.block_pool
+    (pinned,) = cluster.prefill.block_owners
+    monkeypatch.setattr(pool, "get_new_blocks", lambda count: [pool.blocks[pinned]])
+    cluster.router.submit("b")
+    cluster.prefill.step()
+    assert "<a@prefill> and <b@prefill>" in cluster.journal.violations["NoUseAfterFree"].detail
+    cluster.journal.violations.clear()
+
+
+def test_clean_at_rest_sees_a_handle_that_is_never_released(cluster, monkeypatch):
+    release = "self.nixl_wrapper.release_xfer_handle(handle)"
+    rewrite(monkeypatch, "connector_worker._pop_done_transfers", release, "pass")
+    post_the_read(cluster)
+    assert broken(cluster) == {"CleanAtRest": "decode worker"}
+
+
+def test_no_crash_sees_a_handle_that_is_checked_after_its_release(cluster, monkeypatch):
+    post_the_read(cluster)
+    keep = "in_progress.append(handle)"
+    release = f"{keep}; self.nixl_wrapper.release_xfer_handle(handle)"
+    rewrite(monkeypatch, "connector_worker._pop_done_transfers", keep, release)
+    cluster.decode.step()
+    assert broken(cluster)["NoCrash"] == "decode worker"
+
+
+def test_no_crash_sees_an_injected_error_that_nobody_catches(cluster, monkeypatch):
+    started(cluster)
+    rewrite(monkeypatch, "connector_worker._read_blocks", "except Exception", "except KeyError")
+    cluster.network.fail_next_post()
+    cluster.router.submit("a")
+    assert broken(cluster) == {"NoCrash": "decode worker"}
+
+
+@pytest.mark.parametrize(
+    ("target", "cleanup", "component"),
+    [
+        ("aggregator.aggregate", "del remaining_count_dict[req_id]", "prefill worker"),
+        (
+            "scheduler._update_waiting_for_remote_kv",
+            "self.finished_recving_kv_req_ids.remove(request.request_id)",
+            "decode scheduler",
+        ),
+    ],
+)
+def test_clean_at_rest_looks_beyond_the_connector(cluster, monkeypatch, target, cleanup, component):
+    rewrite(monkeypatch, target, cleanup, "pass")
+    post_the_read(cluster)
+    assert broken(cluster) == {"CleanAtRest": component}
+
+
+def test_no_failure_without_fault_sees_a_decoder_that_only_hits_locally(cluster, monkeypatch):
+    started(cluster, prefix_hit="partial")
+    lookup = "connector_scheduler.get_num_new_matched_tokens"
+    rewrite(monkeypatch, lookup, "return count, True", "return 0, False")
+    cluster.router.submit("a")
+    assert broken(cluster) == {"NoFailureWithoutFault": "decode scheduler"}
+
+
+def test_the_survivor_of_a_kill_is_still_judged(cluster, monkeypatch):
+    rewrite(monkeypatch, "connector_worker._reap_expired_send_leases", "now >= expires", "False")
+    post_the_read(cluster)
+    cluster.decode.kill()
+    assert broken(cluster) == {"BlocksFreed": "prefill scheduler"}
+
+
+def test_windows_open_with_their_events(cluster):
+    def opened():
+        return {name for name, window in cluster.windows.items() if window(cluster)}
+
+    post_the_read(cluster, prefill_ranks=2, prefill_blocks=2)
+    cluster.network.fail_transfer("a", rank=0)
+    assert opened() == {"HandleFailsBesideAnother"}
+    cluster.router.abort("a")
+    assert opened() == {"HandleFailsBesideAnother", "AbortWhileLoading"}
+    cluster.network.move_bytes("a")
+    cluster.network.deliver_notifications()
+    prefill(cluster, "b")
+    cluster.wait(lease_sixths=5)
+    assert opened() == set()
+    cluster.wait(lease_sixths=1)
+    cluster.router.submit("c", client_id="b")
+    assert opened() == {"LeaseEndsUnread", "IdReusedWhilePinned"}
 
 
 def test_failing_a_read_that_was_never_posted_is_no_fault(cluster):

@@ -21,9 +21,7 @@ def _loaded(package: str, generation: int) -> list[ModuleType]:
 
 def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: object) -> None:
     """Replace the global `name` in each loaded module of a package, or fail loudly."""
-    modules = [
-        module for module in _loaded(package, len(sys.modules)) if name in vars(module)
-    ]
+    modules = [module for module in _loaded(package, len(sys.modules)) if name in vars(module)]
     if not modules:
         raise RigError(f"vLLM's API has moved: no module of {package} has `{name}`")
     for module in modules:

@@ -1,28 +1,15 @@
 """NixlConnector in pull mode."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
+from gen.rig.adapters.nixl_pull.windows import WINDOWS
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
-from gen.rig.windows import WINDOWS, AbortInDecodeQueue
-
-
-def AbortBeforeHandshake(cluster: "NixlPull") -> bool:
-    return AbortInDecodeQueue(cluster) and not cluster.network.handshakes_done
-
-
-def HeartbeatWaitsOnLongStep(cluster: "NixlPull") -> bool:
-    is_long = bool(cluster.prefill.batch) and cluster.prefill.pass_began_at < cluster.clock.now
-    return is_long and bool(cluster.network.unread)
-
-
-def HeartbeatIsLate(cluster: "NixlPull") -> bool:
-    return any(each.sent_at < cluster.clock.now for each in cluster.network.in_flight)
 
 
 def _slots_first(worker: Any) -> Any:
@@ -39,10 +26,7 @@ def _slots_first(worker: Any) -> Any:
 
 class NixlPull(PrefillDecode):
     network: NixlNetwork
-    windows: ClassVar[dict[str, Any]] = WINDOWS | {
-        window.__name__: window
-        for window in (AbortBeforeHandshake, HeartbeatIsLate, HeartbeatWaitsOnLongStep)
-    }
+    windows = WINDOWS
 
     def open_network(self) -> NixlNetwork:
         return NixlNetwork(self, self.clock, self.journal, self)

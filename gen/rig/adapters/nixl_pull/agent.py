@@ -65,6 +65,10 @@ class Read:
         self.network.observer.on_send(self.notification)
         self.state = State.DONE
 
+    def fail(self) -> None:
+        self.state = State.FAILED
+        self.network.failed.add(self.request)
+
     def _prepare(self, part: slice, notification: bytes) -> Any:
         (local, remote), (ours, theirs) = self.sides, self.descriptors
         return self.agent.real.make_prepped_xfer(
@@ -74,6 +78,7 @@ class Read:
     def _move(self, handle: Any, part: slice, notification: bytes) -> None:
         real, rank = self.agent.real, self.agent.engine.index(self.agent)
         self.network.observer.on_load(self.request, rank, self.descriptors[0][part])
+        self.network.moved.add(self.request)
         real.transfer(handle)
         self.network.pump(int(bool(notification)), lambda: real.check_xfer_state(handle) == "PROC")
 
@@ -133,6 +138,7 @@ class Agent:
         read = self._read(handle)
         if self._network.fails_next_post:
             self._network.fails_next_post = False
+            read.fail()
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         read.state = State.POSTED
         return "PROC"

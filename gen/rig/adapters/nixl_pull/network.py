@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from unittest import mock
 
-import zmq
 from vllm import envs
+from zmq.error import Again
 
 from gen.rig import environment
 from gen.rig.adapters import vllm_core
@@ -50,6 +50,9 @@ class NixlNetwork:
         self.journal, self._clock, self._stack, self.observer = journal, clock, stack, observer
         self.handshakes_done = 0
         self.fails_next_post = False
+        # By request: some of its bytes have moved; one of its handles has failed.
+        self.moved: set[str | None] = set()
+        self.failed: set[str | None] = set()
         self.agents: dict[str, Agent] = {}
         self.newest_engine: list[Agent] = []  # by rank
         self._dead_ports: set[int] = set()
@@ -129,7 +132,7 @@ class NixlNetwork:
     def view(self) -> View:
         reads = [
             read.request if read.rank is None else f"{read.request}/{read.rank}"
-            for read in self._under_way(None, None)
+            for read in self.under_way()
             if read.request and not is_the_rigs_own(read.request)
         ]
         return {"network.reads": sorted(reads), "network.handshaking": bool(self._handshakes)}
@@ -152,19 +155,19 @@ class NixlNetwork:
     @step
     def move_bytes(self, request: str | None = None, rank: int | None = None) -> None:
         """Let the reads that are posted for a request, or for all, happen now."""
-        for read in self._under_way(request, rank):
+        for read in self.under_way(request, rank):
             read.move_rest()
 
     @step
     def move_half(self, request: str, rank: int | None = None) -> None:
-        for read in self._under_way(request, rank):
+        for read in self.under_way(request, rank):
             read.move_half()
 
     @step
     def fail_transfer(self, request: str, rank: int | None = None) -> None:
-        for read in self._under_way(request, rank):
+        for read in self.under_way(request, rank):
             self.journal.has_fault = True
-            read.state = State.FAILED
+            read.fail()
 
     @step
     def fail_next_post(self) -> None:
@@ -199,7 +202,7 @@ class NixlNetwork:
             if time.monotonic() > deadline:
                 raise RigError(f"nixl made no progress in {_PATIENCE_SECONDS} s")
 
-    def _under_way(self, request: str | None, rank: int | None) -> list[Read]:
+    def under_way(self, request: str | None = None, rank: int | None = None) -> list[Read]:
         return [
             read
             for read in self.unreleased
@@ -237,7 +240,7 @@ class _Handshake:
 
     def time_out(self) -> None:
         """As the side channel does when nobody answers."""
-        self.future.set_exception(injected(zmq.Again()))
+        self.future.set_exception(injected(Again()))
 
 
 @dataclass(frozen=True)
