@@ -27,22 +27,13 @@ class Played:
 
 def models(source: loader.Source, declared: Spec, saved: Tours) -> dict[str, Spec]:
     """The scenario on each release that runs it. Those with equal switches share one model."""
-    scenario = declared.scenarios[saved.scenario] if saved.scenario else None
-    settings = {**(scenario.settings if scenario else {}), **saved.settings}
-    # A scenario may borrow another release's behaviour, which real code cannot.
-    switches = {name for each in declared.releases.values() for name in each}
-    settings = {
-        name: value
-        for name, value in settings.items()
-        if name not in switches or declared.parameters[name].is_assumption
-    }
     loaded: dict[str, Spec] = {}
     found = {}
-    for release, own in declared.releases.items():
-        if release not in declared.touring.not_on and (not scenario or scenario.runs_on(release)):
-            if (key := repr(sorted(own.items()))) not in loaded:
-                loaded[key] = loader.load(source, {**own, **settings})
-            found[release] = loaded[key]
+    for release in declared.toured_on(saved.scenario):
+        settings = declared.as_released(release, saved.scenario, saved.settings)
+        if (key := repr(sorted(settings.items()))) not in loaded:
+            loaded[key] = loader.load(source, settings)
+        found[release] = loaded[key]
     return found
 
 

@@ -114,6 +114,24 @@ class Spec:
     def properties(self) -> list[str]:
         return names(self.invariants + self.liveness)
 
+    def toured_on(self, scenario: str | None) -> list[str]:
+        return [
+            release
+            for release in self.releases
+            if release not in self.touring.not_on
+            and (not scenario or self.scenarios[scenario].runs_on(release))
+        ]
+
+    def as_released(self, release: str, scenario: str | None, more: Settings) -> Settings:
+        """A scenario may borrow another release's switch. Real code cannot, so here it does not."""
+        wanted = {**(self.scenarios[scenario].settings if scenario else {}), **more}
+        switches = {name for each in self.releases.values() for name in each}
+        return dict(self.releases[release]) | {
+            name: value
+            for name, value in wanted.items()
+            if name not in switches or self.parameters[name].is_assumption
+        }
+
 
 def names(instances: list[Instance]) -> list[str]:
     return list(dict.fromkeys(instance.name for instance in instances))

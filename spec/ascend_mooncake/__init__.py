@@ -1,12 +1,12 @@
 """vllm-ascend's MooncakeConnector: P holds blocks until D says "done", or a timeout frees them."""
 
-from model import release, scenario
+from model import release, scenario, touring
 from spec import safety
-from spec.ascend_mooncake import properties
+from spec.ascend_mooncake import outside, properties
 from spec.ascend_mooncake.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "properties", "safety"]
+__all__ = ["State", "outside", "properties", "safety"]
 
 release(
     "ascend-0.13.0rc1",
@@ -34,3 +34,5 @@ scenario(
 scenario(
     "late-report", "D reports a read only after P's ACK", REQUESTS=1, REPORTS_BEFORE_DONE=False
 )
+
+touring(steps=60, at_least=1)

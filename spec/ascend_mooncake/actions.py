@@ -4,10 +4,11 @@ Among equally short traces the first action wins. So time passes while the route
 where long delays are likeliest, and other traffic comes late.
 """
 
-from model import STRONG, WEAK, action, drive, elapse, initial, require, say
+from model import STRONG, WEAK, action, cover, drive, elapse, initial, require, say
 from spec import engine_core, router
 from spec.ascend_mooncake import decode, prefill
 from spec.ascend_mooncake.decode import D
+from spec.ascend_mooncake.phases import phase_of
 from spec.ascend_mooncake.prefill import P
 from spec.ascend_mooncake.settings import (
     ABORTS,
@@ -120,6 +121,7 @@ def client_leaves_prefill(s: State, r: int) -> None:
     require(ABORTS and _is_up(s))
     require(not (NO_ABORT_WHILE_PREFILLING and s.prefill.requests[r].status is Status.RUNNING))
     require(not (NO_ABORT_AFTER_HOLD and s.routes[r].stage is Stage.HAS_PARAMS))
+    cover("abort", phase_of(s, r))
     router.abort_on_prefill(s, P, r)
 
 
@@ -129,6 +131,7 @@ def client_leaves_decode(s: State, r: int) -> None:
     require(ABORTS and _is_up(s))
     require(not (NO_ABORT_IN_DECODE_QUEUE and request.status is Status.WAITING))
     require(not (NO_ABORT_WHILE_LOADING and request.awaits_recving))
+    cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)
 
 
@@ -139,6 +142,7 @@ def client_leaves_decode(s: State, r: int) -> None:
 def read_fails(s: State) -> None:
     require(not READS_SUCCEED and _is_up(s) and is_reading(s))
     r = decode.in_hand(s)
+    cover("the read fails", phase_of(s, r))
     drive("network.fail_transfer", NAMES[r])
     say("mooncake", f"fails the read of {NAMES[r]}, which D only logs")
     s.seen.failed_read = True

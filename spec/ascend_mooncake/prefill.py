@@ -1,6 +1,7 @@
 """MooncakeConnector on P: its scheduler half, KVCacheSendingThread and KVCacheTaskTracker."""
 
-from model import say
+from model import cover, say
+from spec.ascend_mooncake.phases import phase_of
 from spec.ascend_mooncake.settings import (
     DONE_NEEDS_HOLD,
     RECORDS_EARLY_DONE,
@@ -47,6 +48,7 @@ class Producer(Connector):
                 hold.finished = False
                 s.prefill.output[r].finished_sending = True
             if hold.ticks_left == 0:
+                cover("the hold runs out", phase_of(s, r))
                 say("P", f"force-frees {NAMES[r]}")
                 hold.ticks_left, hold.to_process = None, False
                 hold.force_freed = RECORDS_FORCE_FREED

@@ -1,12 +1,12 @@
 """LMCacheMPConnector: one engine looks prompts up in LMCache's MP server, loads and stores them."""
 
-from model import release, scenario
+from model import release, scenario, touring
 from spec import safety
-from spec.lmcache_mp import properties
+from spec.lmcache_mp import outside, properties
 from spec.lmcache_mp.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "properties", "safety"]
+__all__ = ["State", "outside", "properties", "safety"]
 
 # Neither class opts in to polling, and vLLM 0.33.0's scheduler is 0.35.0's in all else.
 _VLLM = VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False}
@@ -24,3 +24,7 @@ release("lmcache-0.5.7.post1", **_VLLM)  # LMCache's own class, with vLLM 0.33.0
 
 scenario("one-block", "two requests compete for one block")
 scenario("shared-prompt", "three requests have two blocks, and two one prompt", RETRIES=1, BLOCKS=2)
+# The built-in class blocks on the server, so it can follow little of the other class's tours.
+scenario("built-in-class", "three requests have one block", ["0.35.0"], RETRIES=1)
+
+touring(steps=100, at_least=2)  # Each test starts a server, so they are few and long.

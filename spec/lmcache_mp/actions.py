@@ -1,11 +1,12 @@
 """What can happen next: the clients, the busy loop, the server and the clock."""
 
-from model import WEAK, action, choose, drive, elapse, initial, require, say
+from model import WEAK, action, choose, cover, drive, elapse, initial, require, say
 from spec import engine_core, scheduler
 from spec.block_pool import Block
 from spec.engine import Status
 from spec.lmcache_mp import server
 from spec.lmcache_mp.connector import ENGINE
+from spec.lmcache_mp.outside import phase_of
 from spec.lmcache_mp.settings import (
     ABORTS,
     FAILURE_POLICY,
@@ -70,6 +71,7 @@ def client_leaves(s: State, r: int) -> None:
     require(not (NO_ABORT_BEFORE_ANSWER and window is Window.BEFORE_ANSWER))
     require(not (NO_ABORT_AFTER_ANSWER and window is Window.AFTER_ANSWER) or is_harmless)
     require(not (NO_ABORT_DURING_LOAD and window is Window.DURING_LOAD))
+    cover("abort", phase_of(s, r))
     drive("router.abort", NAMES[r])
     say("router", f"aborts {NAMES[r]}" + " during the forward pass" * s.engine.in_forward_pass)
     s.last_abort = Window.NONE if is_harmless else window
@@ -122,6 +124,9 @@ def locks_expire(s: State) -> None:
     require(_is_up(s) and any(chunk.readers for chunk in s.server.chunks))
     is_needed = any(_needs_lock(s, r) for r in IDS)
     require(not (LOADS_BEFORE_EXPIRY and is_needed))
+    for r in IDS:
+        if _needs_lock(s, r):
+            cover("the lock expires", phase_of(s, r))
     drive("server.let_locks_expire")
     elapse(LOCK_TTL_SECONDS)
     say("server", "lets the read locks expire")

@@ -1,7 +1,5 @@
-"""vllm-ascend's real connector: the rig itself, the proposals, and agreement with the model."""
+"""vllm-ascend's real connector: the rig itself, and the proposals."""
 
-import os
-import random
 import socket
 import threading
 
@@ -10,19 +8,12 @@ import pytest
 
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
-from model import loader
-from model.records import decode
 from tests.releases import replaying
 
 RC, FINAL = "ascend-0.13.0rc1", "ascend-0.13.0"
 pytestmark = pytest.mark.connector("ascend-mooncake")
 only_rc = pytest.mark.connector("ascend-mooncake", releases=[RC])
 only_final = pytest.mark.connector("ascend-mooncake", releases=[FINAL])
-
-SOURCE = loader.find("ascend-mooncake")
-DECLARED = loader.load(SOURCE)
-WALKS = int(os.environ.get("KVSPEC_WALKS", "6"))
-STEPS = 60
 
 
 @pytest.fixture
@@ -189,55 +180,3 @@ def test_tracking_first_cures_the_outrun(cluster, module, monkeypatch):
 
     monkeypatch.setattr(module, "MooncakeConnectorWorker", TracksFirst)
     assert replay(cluster, "read-outruns-tracking", "ReadOutrunsStep") == {}
-
-
-# Random behaviours of the model, with no assumption but the traffic that the rig supplies
-
-CONFIGURATIONS = {
-    "chunked": {"CHUNKS": 2},
-    "queueing": {"REQUESTS": 3, "BLOCKS": 2, "D_BLOCKS": 2},
-    "busy": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
-}
-NO_ASSUMPTIONS = {
-    name: name == "STEADY_TRAFFIC" for name, p in DECLARED.parameters.items() if p.is_assumption
-}
-
-
-def model_view(spec, codes):
-    s = decode(spec.state, codes)
-    view = {"fault": s.history.fault}
-    view["broken"] = replaying.broken_in_model(spec, codes)
-    view["done"] = "abcd"[s.receiver.jobs[0]] if s.receiver.is_sending_done else None
-    for role in () if s.history.crashed else ("prefill", "decode"):
-        engine = getattr(s, role)
-        requests = dict(zip("abcd", engine.requests, strict=False))
-        view[role] = {
-            "in forward pass": engine.in_forward_pass,
-            "holding": {name for name, request in requests.items() if request.block is not None},
-            "live": {name for name, request in requests.items() if request.is_live},
-        }
-    return view
-
-
-def real_view(cluster):
-    names = {cluster.decode.request_id(name): name for name in cluster.router.routes}
-    view = {"fault": cluster.journal.has_fault, "broken": set(cluster.journal.violations)}
-    view["done"] = names.get(cluster.network.done_in_flight)
-    for engine in () if any(each.is_dead for each in cluster.engines) else cluster.engines:
-        known = engine.core.scheduler.requests
-        view[engine.name] = {
-            "in forward pass": bool(engine.batch),
-            "holding": {names[each] for each in engine.block_owners.values() if each in names},
-            "live": {names[i] for i in known if i in names and not known[i].is_finished()},
-        }
-    return view
-
-
-@pytest.mark.parametrize("seed", range(WALKS))
-@pytest.mark.parametrize("configuration", CONFIGURATIONS)
-def test_model_and_code_agree(cluster, kv_release, configuration, seed):
-    settings = DECLARED.releases[kv_release] | CONFIGURATIONS[configuration] | NO_ASSUMPTIONS
-    spec = loader.load(SOURCE, settings)
-    chance = random.Random(f"{configuration} {seed}")
-    for state in replaying.walk(cluster, spec, chance, STEPS, rare=("leaves", "read_")):
-        assert real_view(cluster) == model_view(spec, state), "\n".join(cluster.journal.steps)

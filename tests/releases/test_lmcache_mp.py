@@ -1,8 +1,7 @@
-"""LMCache on real code: the fixes, agreement with the model, and a server that fails."""
+"""LMCache on real code: the fixes, and a server that fails."""
 
 import importlib
 import os
-import random
 import re
 import socket
 from pathlib import Path
@@ -12,14 +11,11 @@ import pytest
 
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
-from model import loader
-from model.records import decode
 from tests.generated import test_lmcache_mp as generated
-from tests.releases.replaying import broken_in_model, replay, walk
+from tests.releases.replaying import replay
 
 OWN, BUILT_IN = "lmcache-0.5.7.post1", "0.35.0"
 ANY_STATE = "lookup-locks-leak.free-in-any-state"
-WALKS = int(os.environ.get("KVSPEC_WALKS", "2"))
 
 pytestmark = pytest.mark.connector("lmcache-mp")
 
@@ -133,61 +129,6 @@ def test_an_early_abort_is_in_no_window(cluster):
     for window in cluster.windows:
         with pytest.raises(WindowMissed):
             cluster.assert_window(window)
-
-
-# The model
-
-
-def model_view(spec, codes, names):
-    s = decode(spec.state, codes)
-    requests = dict(zip(names, s.engine.requests, strict=True))
-    view = {"broken": broken_in_model(spec, codes)}
-    if s.history.crashed:
-        return view
-    messages = [each for each in [*s.from_scheduler, *s.from_worker] if each.kind.name != "NONE"]
-    return view | {
-        "holding": {name for name, request in requests.items() if request.block is not None},
-        "live": {name for name, request in requests.items() if request.is_live},
-        "in flight": sorted((each.kind.name, names[each.request]) for each in messages),
-        "chunks": sum(chunk.is_stored for chunk in s.server.chunks),
-        "locked": sum(chunk.readers > 0 for chunk in s.server.chunks),
-        "jobs": sum(job.name != "NONE" for job in s.server.jobs),
-        "sessions": sum(session.name != "NONE" for session in s.server.sessions),
-    }
-
-
-def real_view(cluster, names, earlier_sessions):
-    engine, status = cluster.engine, cluster.server.process.status
-    view = {"broken": set(cluster.journal.violations)}
-    if engine.is_dead:
-        return view
-    name_of = {engine.request_id(name): name for name in names}
-    known = engine.core.scheduler.requests
-    return view | {
-        "holding": {name_of[owner] for owner in engine.block_owners.values()},
-        "live": {name_of[each] for each in known if not known[each].is_finished()},
-        "in flight": sorted((m.kind, name_of[m.request_id]) for m in cluster.network.in_flight),
-        "chunks": status.chunks,
-        "locked": status.locked_chunks,
-        "jobs": status.prefetch_jobs,
-        "sessions": status.sessions - earlier_sessions,
-    }
-
-
-@pytest.mark.parametrize("seed", range(WALKS))
-def test_model_and_code_agree(cluster, kv_release, seed):
-    """Locks never expire here: real ones do so by themselves, in the middle of a long walk."""
-    source, chance, names = loader.find("lmcache-mp"), random.Random(seed), [*"abcd", "a2"]
-    declared = loader.load(source)
-    settings = {name: False for name in declared.parameters if name.startswith("NO_ABORT")}
-    settings |= {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 1 + seed % 2}
-    spec = loader.load(source, declared.releases[kv_release] | settings)
-    earlier_sessions = None
-    for state in walk(cluster, spec, chance, steps=200, never=["locks_expire"]):
-        if earlier_sessions is None:
-            earlier_sessions = cluster.server.process.status.sessions
-        real, steps = real_view(cluster, names, earlier_sessions), cluster.journal.steps
-        assert real == model_view(spec, state, names), "\n".join(steps)
 
 
 # The server

@@ -7,6 +7,7 @@ from gen.rig.adapters.ascend_mooncake.windows import WINDOWS
 from gen.rig.adapters.ascend_mooncake.worker import AscendWorker
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
+from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.prefill_decode import PrefillDecode
 
 
@@ -16,6 +17,11 @@ class AscendMooncake(PrefillDecode):
 
     def open_network(self) -> MooncakeNetwork:
         return MooncakeNetwork(self)
+
+    def view(self) -> View:
+        held = {"read": self.network.read_in_flight, "done": self.network.done_in_flight}
+        names = {f"network.{what}": self.decode.names[each] for what, each in held.items() if each}
+        return super().view() | {k: name for k, name in names.items() if not is_the_rigs_own(name)}
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         # D's "done" names the request by D's own id.

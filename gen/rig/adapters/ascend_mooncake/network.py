@@ -88,6 +88,10 @@ class MooncakeNetwork:
         }
 
     @property
+    def read_in_flight(self) -> str | None:
+        return self._receiver.held_at(Valve.READ)
+
+    @property
     def done_in_flight(self) -> str | None:
         return self._receiver.held_at(Valve.DONE)
 

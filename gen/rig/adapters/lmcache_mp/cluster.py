@@ -13,7 +13,7 @@ from gen.rig.adapters.lmcache_mp.transfers import TransferMonitor
 from gen.rig.adapters.lmcache_mp.windows import WINDOWS
 from gen.rig.cluster import Cluster
 from gen.rig.environment import LOOPBACK
-from gen.rig.journal import step
+from gen.rig.journal import View, is_the_rigs_own, step
 
 
 class LMCacheMP(Cluster):
@@ -23,6 +23,7 @@ class LMCacheMP(Cluster):
         super().__init__()
         self.connector_class: Any = installed.connector_class()  # A test may put a subclass here.
         self._serial = itertools.count(1)
+        self._earlier_sessions = 0
 
     @step
     def start(
@@ -61,6 +62,21 @@ class LMCacheMP(Cluster):
         self.run_to_rest()
         for tensor in self.engine.worker.cache.tensors:
             tensor[..., :-1] = 0  # Else what it left in the block could pass for a load.
+        self._earlier_sessions = self.server.process.status.sessions
+
+    def view(self) -> View:
+        status, names = self.server.process.status, self.engine.names
+        sent = [(each.kind, names[each.request_id]) for each in self.network.in_flight]
+        seen: View = {
+            "network.in_flight": sorted(
+                f"{k} {name}" for k, name in sent if not is_the_rigs_own(name)
+            ),
+            "server.chunks": status.chunks,
+            "server.locked_chunks": status.locked_chunks,
+            "server.prefetch_jobs": status.prefetch_jobs,
+            "server.sessions": status.sessions - self._earlier_sessions,
+        }
+        return super().view() | {key: value for key, value in seen.items() if value}
 
     @property
     def lease_seconds(self) -> float:

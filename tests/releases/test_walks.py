@@ -1,0 +1,82 @@
+"""Random behaviours of each model, in lockstep with real code.
+
+Unlike the tours they do without the assumptions, so they pass through the findings' windows, where
+the monitors must see what the model breaks. KVSPEC_WALKS gives every configuration that many.
+"""
+
+import os
+import random
+
+import pytest
+
+from gen.rig.journal import JUDGED_AT_REST
+from gen.rig.lockstep import compare
+from model import loader, reference
+from model.records import decode
+from tests.releases.replaying import perform
+
+WALKS = os.environ.get("KVSPEC_WALKS")
+STEPS = {"nixl-pull": 70, "lmcache-mp": 200, "ascend-mooncake": 60}
+LARGER = {
+    "nixl-pull": {
+        "REQUESTS": 3,
+        "RETRIES": 1,
+        "BLOCKS": 3,
+        "D_BLOCKS": 2,
+        "READS_FAIL": True,
+        "OTHER_TRAFFIC": "any",
+    },
+    "lmcache-mp": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 2},
+    "ascend-mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
+}
+# The rig supplies the traffic, and real locks expire by themselves in the middle of a long walk.
+KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY"}
+ONE_ID = ("0.11.0", "0.11.1", "0.12.0")  # for P and D, so a retry cannot have its own
+RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects")
+
+
+def cases():
+    for source in loader.bundled():
+        declared = loader.load(source)
+        chosen = [(None, seed) for seed in range(int(WALKS or 2))]
+        chosen += [(name, seed) for name in declared.scenarios for seed in range(int(WALKS or 0))]
+        for scenario, seed in chosen:
+            mark = pytest.mark.connector(source.name, releases=declared.toured_on(scenario))
+            name = f"{source.name}-{scenario or 'larger'}-{seed}"
+            yield pytest.param(source, declared, scenario, name, marks=mark, id=name)
+
+
+def walk(spec, chance, never):
+    # Each walk has its own habits: in one clients leave at once, in another time flies.
+    weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
+    weights |= {name: weights[name] / 16 for name in weights if any(w in name for w in RARE)}
+    first = chance.choice(reference.initial_moves(spec))
+    s, narration = decode(spec.state, first.state), first.narration
+    for _ in range(STEPS[spec.name]):
+        yield s, narration
+        actions = [action for action in spec.actions if action.name not in never]
+        actions.sort(key=lambda action: chance.expovariate(weights[action.name]))
+        moves = ([m for m in reference.successors(each, s) if m[0] != s] for each in actions)
+        if not (options := next(filter(None, moves), None)):
+            return
+        s, narration = chance.choice(options)
+
+
+@pytest.mark.parametrize(("source", "declared", "scenario", "seed"), list(cases()))
+def test_model_and_code_agree(cluster, kv_release, source, declared, scenario, seed):
+    off = {n: False for n, p in declared.parameters.items() if p.is_assumption and n not in KEPT}
+    sizes = {} if scenario else LARGER[source.name]
+    spec = loader.load(source, declared.as_released(kv_release, scenario, sizes | off))
+    never = ["locks_expire", *["router_retries"] * (kv_release in ONE_ID)]
+    safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
+    journal = cluster.journal
+    for number, (s, narration) in enumerate(walk(spec, random.Random(seed), never)):
+        for call in narration.calls:
+            perform(cluster, call.step, call.arguments, call.keywords)
+        broken = {each.name for each in safety if not each.function(s, **each.arguments)}
+        assert set(journal.violations) == broken, "\n".join(journal.steps)
+        if s.history.crashed:  # What a dead engine leaves behind is not modelled.
+            break
+        compare(cluster, reference.view_of(spec, s), narration.signals if number else None)
+        assert journal.has_fault == s.history.fault, "\n".join(journal.steps)
+    journal.violations.clear()
