@@ -144,7 +144,7 @@ scenario("dead-peer", "P or D disappears", _RECENT, **_PROMPT, PEERS_DIE=True, B
 
 touring(not_on=["0.9.0.1", "0.9.1"])  # There the rig has only the scheduler half.
 
-# With the mechanisms of the first seven scenarios and no assumption, at a size that is far too large to explore.
+# With the mechanisms of the first seven scenarios and no assumption, far too large to explore.
 prove(
     safety.ReportedOnce,
     REQUESTS=3,
