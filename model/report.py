@@ -1,6 +1,8 @@
 """The text that `python -m model.check` prints: a table for each spec, then the traces."""
 
+import itertools
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 
 from model.declarations import names, spell
@@ -55,12 +57,27 @@ def _table(checked: Checked, in_full: bool) -> list[str]:
     if not in_full and len(passed) > 1:
         rows.append(_row(f"{len(passed)} scenarios", passed))
         runs = [run for run in runs if run not in passed]
-    for run in runs:
+    for run in runs if in_full else itertools.filterfalse(_is_foldable, runs):
         is_older = run.job.release != plan.release and not run.job.variant
         rows.append(_row(run.job.title + (f" ({run.job.release})" if is_older else ""), [run]))
+    rows += [] if in_full else _folded(runs)
     name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
     lines += [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
     return lines + _coverage(checked) + _tours(checked)
+
+
+def _is_foldable(run: Run) -> bool:
+    finding = run.job.finding
+    return bool(finding and finding.status != "open" and not exit_status(run.results))
+
+
+def _folded(runs: list[Run]) -> list[Row]:
+    """One row for the findings that are not open, if they broke just what the catalogue says."""
+    known = list(filter(_is_foldable, runs))
+    counts = Counter(run.job.finding.status for run in known if run.job.finding)
+    summary = "known: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+    title = f"{len(known)} more finding" + "s" * (len(known) > 1)
+    return [(*_row(title, known)[:3], summary)] if known else []
 
 
 def _tours(checked: Checked) -> list[str]:
@@ -77,9 +94,12 @@ def _tours(checked: Checked) -> list[str]:
     for label, items in {
         "Not toured": untoured,
         "Only beyond a broken property": found.missed,
-        "Branches that no scenario takes": found.unreached,
+        "Branches that no scenario takes": [
+            f"{file}:{', '.join(arm.removeprefix(f'{file}:') for arm in arms)}"
+            for file, arms in itertools.groupby(found.unreached, lambda a: a.rpartition(":")[0])
+        ],
     }.items():
-        lines += _wrap(f"{label}: {', '.join(items)}") if items else []
+        lines += _wrap(f"{label}: {'; '.join(items)}") if items else []
     return lines
 
 

@@ -14,7 +14,9 @@ Objection = tuple[str | None, str]  # the finding that it is about, if any, and 
 def disagreements(processes: Processes, spec: str, release: str, log: Path) -> list[Objection]:
     arguments = ["model.check", spec, "--release", release]
     what, output = f"`python -m {' '.join(arguments)}`", Path(f"{log}.json")
-    status = processes.run(what, [sys.executable, "-m", *arguments, "--json"], log, stdout=output)
+    status = processes.run(
+        what, [sys.executable, "-m", *arguments, "--json", "--jobs=1"], log, stdout=output
+    )
     if status == AGREES:
         return []
     if status == INCONCLUSIVE:

@@ -90,21 +90,20 @@ class Lockstep:
             )
         if expected.changes is not None:
             self._view |= expected.changes
-            try:
-                compare(self._cluster, self._view, expected.signals)
-            except Disagreement:
+            if found := disagreement(self._cluster, self._view, expected.signals):
                 for observe in journal.after_step[journal.after_step.index(self) + 1 :]:
                     observe()
                 journal.raise_violations()  # A broken property says more than its symptom.
-                raise
+                raise found
         self._taken += 1
         if self.is_done and not self._itinerary.is_whole:
             raise EndOfTour
 
 
-def compare(cluster: Visible, view: View, signals: Collection[str] | None) -> None:
-    """With no `signals`, the rig's are dropped."""
-    __tracebackhide__ = True
+def disagreement(
+    cluster: Visible, view: View, signals: Collection[str] | None
+) -> Disagreement | None:
+    """Takes the journal's signals. With no `signals` to compare them with, it drops them."""
     model, code = ({k: v for k, v in each.items() if v} for each in (view, cluster.view()))
     rows = [
         (key, *(json.dumps(each[key]) if key in each else "-" for each in (model, code)))
@@ -115,11 +114,11 @@ def compare(cluster: Visible, view: View, signals: Collection[str] | None) -> No
     for text in [] if signals is None else sorted(heard.symmetric_difference(signals)):
         rows.append((text, "-", "happens") if text in heard else (text, "happens", "-"))
     if not rows:
-        return
+        return None
     steps, table = cluster.journal.steps, [("", "model", "code"), *rows]
     first, second = (max(len(row[column]) for row in table) for column in range(2))
     about = ", ".join(row[0] for row in rows)
     lines = [f"the model and the code disagree at step {len(steps)}, {steps[-1]}, on: {about}"]
     lines += [f"  {key:<{first}}  {ours:<{second}}  {theirs}" for key, ours, theirs in table]
     lines += ["Steps so far:", *(f"{n:>4}. {step}" for n, step in enumerate(steps, 1))]
-    raise Disagreement("\n".join(lines))
+    return Disagreement("\n".join(lines))

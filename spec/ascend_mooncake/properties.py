@@ -125,6 +125,11 @@ def AbortWhileLoading(s: State) -> bool:
     return any(_is_gone_before_read(s, r) and s.pulls[r].local_block is not None for r in REQUESTS)
 
 
+@sometimes
+def AbortAfterLoad(s: State) -> bool:
+    return any(pull.stays_received for pull in s.pulls)
+
+
 def _is_gone_before_read(s: State, r: int) -> bool:
     route = s.routes[r]
     is_unread = route.stage is Stage.AT_DECODE and route.remote_block is not None

@@ -10,7 +10,7 @@ import random
 import pytest
 
 from gen.rig.journal import JUDGED_AT_REST
-from gen.rig.lockstep import compare
+from gen.rig.lockstep import disagreement
 from model import loader, reference
 from model.records import decode
 from tests.releases.replaying import perform
@@ -77,6 +77,8 @@ def test_model_and_code_agree(cluster, kv_release, source, declared, scenario, s
         assert set(journal.violations) == broken, "\n".join(journal.steps)
         if s.history.crashed:  # What a dead engine leaves behind is not modelled.
             break
-        compare(cluster, reference.view_of(spec, s), narration.signals if number else None)
+        signals = narration.signals if number else None
+        if found := disagreement(cluster, reference.view_of(spec, s), signals):
+            raise found
         assert journal.has_fault == s.history.fault, "\n".join(journal.steps)
     journal.violations.clear()
