@@ -111,7 +111,8 @@ class Suite:
 
     def _digest(self) -> str:
         files = {*(ROOT / "gen/rig").rglob("*.py"), *(ROOT / "gen/fuzz").rglob("*.py")}
-        files |= {item.path for item in self._items.values()}
+        for test in {item.path for item in self._items.values()}:
+            files.update(test.parent.glob(f"{test.stem}.*"))  # With what lockstep expects.
         digest = hashlib.sha256(repr([*self._items, *(m.id for m in self.everything)]).encode())
         for path in sorted(files):
             digest.update(path.read_bytes())

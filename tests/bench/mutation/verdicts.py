@@ -8,6 +8,7 @@ import pytest
 
 import gen
 from gen.rig.journal import PropertyViolation
+from gen.rig.lockstep import Disagreement
 from gen.rig.plugin import KnownFinding
 
 CAUGHT = ("crash", "monitor", "lockstep")
@@ -32,7 +33,7 @@ def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
         first = new.get("NoCrash") or next(iter(new.values()))
         return "crash" if "NoCrash" in new else "monitor", str(first)
     detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-    if type(error).__name__ == "Disagreement":
+    if isinstance(error, Disagreement):
         return "lockstep", detail
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     # Such as has_requests raising: the busy loop calls that, outside any step.
