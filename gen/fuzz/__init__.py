@@ -1,0 +1,1 @@
+"""Drives the real engines at random, with the rig's steps and monitors."""

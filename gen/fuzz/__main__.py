@@ -1,0 +1,65 @@
+"""python -m gen.fuzz: drives the real engines at random, and writes each failure as a test."""
+
+import argparse
+import importlib
+import logging
+import math
+import random
+import time
+from pathlib import Path
+
+from gen.fuzz.failures import find, write_test
+from gen.fuzz.machine import Campaign
+from gen.fuzz.nixl_pull import NixlPull
+from gen.fuzz.shrink import shrink
+from gen.rig import environment, releases
+from model import command
+from model.errors import UsageError, unknown
+
+WORLDS = {world.spec: world for world in (NixlPull,)}
+EXAMPLES = 40  # for each seed
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m gen.fuzz", description=__doc__)
+    add = parser.add_argument
+    add("spec", nargs="?", choices=WORLDS, default=NixlPull.spec)
+    add("--minutes", type=float, default=30, metavar="N", help="default: %(default)s")
+    add("--seed", type=int, metavar="S", help="the first of consecutive seeds; default: random")
+    add("--out", type=Path, default=Path("build/fuzz"), metavar="DIR", help="default: %(default)s")
+    add("--without", action="append", default=[], metavar="ASSUMPTION", help="may be repeated")
+    options = parser.parse_args(arguments)
+    world = WORLDS[options.spec]
+    if not 0 < options.minutes < math.inf:
+        raise UsageError("--minutes must be a positive number")
+    for name in options.without:
+        if name not in world.assumptions:
+            raise UsageError(unknown("assumption", name, world.assumptions))
+    if not releases.installed("vllm"):
+        raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+    logging.disable(logging.ERROR)  # vLLM logs every injected fault.
+    environment.prepare()
+    adapter = importlib.import_module(f"gen.rig.adapters.{world.spec.replace('-', '_')}")
+    campaign = Campaign(world, adapter.CLUSTER, frozenset(options.without))
+    first = seed = random.randrange(10**6) if options.seed is None else options.seed
+    deadline, failures = time.monotonic() + 60 * options.minutes, 0
+    while seed == first or time.monotonic() < deadline:
+        if failure := find(campaign, seed, EXAMPLES):
+            failures += 1
+            print(f"seed {seed}: {failure.violations[0]}", flush=True)
+            path = write_test(options.out, f"seed {seed}", shrink(campaign, failure))
+            print(f"wrote {path}", flush=True)
+        print(f"seed {seed}: {campaign.examples} examples so far", flush=True)
+        seed += 1
+    print("Examples that came through each step, setting, window and event:")
+    for name, count in sorted(campaign.seen.items()):
+        print(f"{count:>7}  {name}")
+    print(
+        f"seeds {first} to {seed - 1}: {campaign.examples} examples, {campaign.steps} steps, "
+        f"{failures} failures"
+    )
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,30 @@
+"""Finds a failure, and writes it out as an ordinary test."""
+
+from pathlib import Path
+
+from gen import render
+from gen.fuzz.machine import Campaign
+from gen.fuzz.shrink import Failure
+from gen.rig.journal import PropertyViolation
+from gen.source_text import identifier
+from model import files
+
+
+def find(campaign: Campaign, seed: int, examples: int) -> Failure | None:
+    try:
+        campaign.run(seed, examples)
+    except PropertyViolation as error:
+        assert campaign.last is not None
+        return Failure(campaign.last, error.violations)
+    return None
+
+
+def write_test(folder: Path, name: str, failure: Failure) -> Path:
+    broken, component = failure.kind
+    summary = f"A random run, shrunk. It breaks {broken} in the {component}."
+    path = folder / f"test_{identifier(f'{broken} {name}')}.py"
+    texts = {path.name: render.render_test(failure.world.spec, name, summary, failure.world.calls)}
+    if not (folder / "conftest.py").exists():
+        texts["conftest.py"] = render.conftest()
+    files.write_all(folder, texts)
+    return path
