@@ -81,6 +81,7 @@ class Engine(Record):
     batch_queue: Annotated[list[Batch], Size(BATCH_QUEUE_SIZE * (ASYNC != "none"))]  # oldest first
     pool: BlockPool
     finished_req_ids: bool = False  # not empty, so there is one more step to run
+    keeps_stale_report: bool = False  # finished_recving_kv_req_ids names a request that has gone
     aborts_queue: Annotated[list[bool], Size(len(IDS))]
     output: Annotated[list[Report], Size(len(IDS))]  # on its way to the scheduler
     in_forward_pass: bool = False  # the busy loop is waiting for an output

@@ -7,6 +7,7 @@ from model import Record, drive, require, say
 from spec import engine_core, scheduler
 from spec.engine import Cluster, Role
 from spec.sizes import NAMES, BlockId
+from spec.vllm_releases import NO_ABORT_AFTER_LOAD
 
 
 class Stage(Enum):
@@ -66,6 +67,7 @@ def abort_on_prefill(s: Routed, prefill: Role, r: int) -> None:
 
 def abort_on_decode(s: Routed, decode: Role, r: int) -> None:
     require(decode.engine(s).requests[r].is_live and not decode.engine(s).aborts_queue[r])
+    require(not (NO_ABORT_AFTER_LOAD and decode.engine(s).requests[r].finished_recving))
     _abort(s, decode, r)
 
 

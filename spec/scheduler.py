@@ -6,6 +6,7 @@ from spec.block_pool import Block
 from spec.engine import Cluster, Engine, Match, Report, Request, Role, Status
 from spec.sizes import CHUNKS, NAMES, prompt_of
 from spec.vllm_releases import (
+    ABORT_DROPS_REPORT,
     ABORT_HOLDS_LOAD,
     ABORT_HOLDS_LOADED,
     ABORT_NEEDS_QUEUED,
@@ -175,6 +176,7 @@ def finish_request(s: Cluster, role: Role, r: int) -> None:
         and (ABORT_HOLDS_LOADED or not request.finished_recving)
         and not is_deferred(engine, r)
     )
+    engine.keeps_stale_report |= request.finished_recving and not ABORT_DROPS_REPORT
     request.finished_recving = request.failed_recving = False
     _free_request(s, role, r, normally=False, delay_free_blocks=is_loading and ABORT_HOLDS_LOAD)
 
@@ -239,6 +241,8 @@ def _update_from_kv_xfer_finished(s: Cluster, role: Role, r: int, report: Report
             request.finished_recving = True
         elif ABORT_HOLDS_LOAD:
             _free_reported(s, role, r)
+        else:
+            role.engine(s).keeps_stale_report = True
     if report.finished_sending:
         signal(f"{role.rig} hears {NAMES[r]} sent")
         s.history.unawaited_report |= not request.awaits_sending

@@ -17,6 +17,9 @@ ABORT_HOLDS_LOAD = param(
 ABORT_HOLDS_LOADED = param(
     "ABORT_HOLDS_LOADED", False, meaning="it keeps them even if the report has come already"
 )
+ABORT_DROPS_REPORT = param(
+    "ABORT_DROPS_REPORT", True, meaning="it takes the id out of finished_recving_kv_req_ids"
+)
 DEFERS_BLOCK_FREE = param(
     "DEFERS_BLOCK_FREE", True, meaning="a consumer frees no block that a pass in flight may write"
 )
@@ -38,11 +41,15 @@ FREED_BLOCKS_FIRST = param(
 STEADY_TRAFFIC = assumption(
     "STEADY_TRAFFIC", "other requests keep an engine stepping while it holds finished blocks"
 )
+NO_ABORT_AFTER_LOAD = assumption(
+    "NO_ABORT_AFTER_LOAD", "no request is aborted between its load's report and the next step"
+)
 
-_0_35 = {"STEADY_TRAFFIC": False}
+_0_35 = {"STEADY_TRAFFIC": False, "NO_ABORT_AFTER_LOAD": False}
 _0_29 = _0_35 | {"POLLS_AFTER_FORWARD": False}
 _0_13 = {
     "ABORT_HOLDS_LOAD": False,
+    "ABORT_DROPS_REPORT": False,
     "HELD_BLOCKS_KEEP_STEPPING": False,
     "POLLS_AFTER_FORWARD": False,
     "FREED_BLOCKS_FIRST": False,

@@ -15,7 +15,6 @@ from spec.ascend_mooncake.settings import (
     D_BLOCKS,
     DONE_BEATS_THE_TIMEOUT,
     NO_ABORT_AFTER_HOLD,
-    NO_ABORT_AFTER_LOAD,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_WHILE_LOADING,
     NO_ABORT_WHILE_PREFILLING,
@@ -132,8 +131,6 @@ def client_leaves_decode(s: State, r: int) -> None:
     require(ABORTS and _is_up(s))
     require(not (NO_ABORT_IN_DECODE_QUEUE and request.status is Status.WAITING))
     require(not (NO_ABORT_WHILE_LOADING and request.awaits_recving))
-    require(not (NO_ABORT_AFTER_LOAD and request.finished_recving))
-    s.pulls[r].stays_received = request.finished_recving
     cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)
 

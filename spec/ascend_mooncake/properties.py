@@ -16,7 +16,7 @@ def CleanAtRest(s: State) -> bool:
     """A hold, and an id in finished_requests, are exempt: later steps drain them."""
     if s.history.crashed or not _is_at_rest(s):
         return True
-    is_clean = all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
+    is_clean = not s.decode.keeps_stale_report and all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
     return is_clean and all(pull == Pull(finished=pull.finished) for pull in s.pulls)
 
 
@@ -127,7 +127,7 @@ def AbortWhileLoading(s: State) -> bool:
 
 @sometimes
 def AbortAfterLoad(s: State) -> bool:
-    return any(pull.stays_received for pull in s.pulls)
+    return s.decode.keeps_stale_report
 
 
 def _is_gone_before_read(s: State, r: int) -> bool:

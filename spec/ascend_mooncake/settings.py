@@ -49,6 +49,3 @@ NO_ABORT_AFTER_HOLD = assumption(
 )
 NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
 NO_ABORT_WHILE_LOADING = assumption("NO_ABORT_WHILE_LOADING", "none is aborted while D loads it")
-NO_ABORT_AFTER_LOAD = assumption(
-    "NO_ABORT_AFTER_LOAD", "none is aborted between the report of its load and D's next step"
-)

@@ -40,8 +40,6 @@ class Pull(Record):
     to_process: bool = False
     finished: bool = False
     recorded: bool = False  # record_finished_requests
-    # In Scheduler.finished_recving_kv_req_ids, which finish_requests does not clear on vLLM 0.13.0.
-    stays_received: bool = False
 
 
 class Receiver(Record):

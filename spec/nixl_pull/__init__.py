@@ -117,8 +117,9 @@ scenario(
     BLOCKS=2,
     D_BLOCKS=2,
 )
-# On 0.29.0 each of these two leads to release-leaves-metadata.
-scenario("full-hit", "D has all that P has computed", _RECENT[1:], PREFIX_HIT="full")
+# Older releases always load the last token.
+scenario("full-hit", "D has all that P has computed", releases.since("0.35.0"), PREFIX_HIT="full")
+# On 0.29.0 that leads to release-leaves-metadata.
 scenario(
     "rejected", "D's API server rejects requests", _RECENT[1:], **_PROMPT, REJECTS=True, BLOCKS=2
 )

@@ -21,6 +21,7 @@ def CleanAtRest(s: State) -> bool:
         all(
             hold == Hold() or any(each.lease is not None for each in hold.ranks) for hold in s.holds
         )
+        and not s.decode.keeps_stale_report
         and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
         and all(lease == RemoteLease(deadline=lease.deadline) for lease in s.remote_leases)
     )
@@ -233,3 +234,8 @@ def HandleFailsBesideAnother(s: State) -> bool:
 def IdReusedWhilePinned(s: State) -> bool:
     first, second = s.routes[0].stage, s.routes[-1].stage
     return REUSES_ID and first is Stage.HAS_PARAMS and second is Stage.AT_PREFILL
+
+
+@sometimes
+def AbortAfterLoad(s: State) -> bool:
+    return s.decode.keeps_stale_report
