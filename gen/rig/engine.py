@@ -71,6 +71,11 @@ class Engine:
         return self.prompts.keys() - self.answers.keys() - self.aborted
 
     @property
+    def received(self) -> set[str]:
+        """The requests whose load has been reported."""
+        return self._reports.received
+
+    @property
     def batch(self) -> list[Work]:
         """Of the forward passes in flight."""
         return self.device.work

@@ -39,6 +39,10 @@ def AbortInDecodeQueue(cluster: PrefillDecode) -> bool:
     return any(decode.params[each] for each in decode.aborted - decode.allocated)
 
 
+def AbortAfterLoad(cluster: PrefillDecode) -> bool:
+    return bool(cluster.decode.aborted & cluster.decode.received - cluster.decode.computed)
+
+
 def SecondReader(cluster: PrefillDecode) -> bool:
     sources = [route.source for route in cluster.router.routes.values() if route.is_at_decode]
     return len(set(sources)) < len(sources)
@@ -57,6 +61,7 @@ def IdReusedWhilePinned(cluster: PrefillDecode) -> bool:
 WINDOWS: dict[str, Callable[[PrefillDecode], bool]] = {
     window.__name__: window
     for window in (
+        AbortAfterLoad,
         AbortBeforeAllocation,
         AbortCrossesAnswer,
         AbortInDecodeQueue,

@@ -16,7 +16,9 @@ def CleanAtRest(s: State) -> bool:
     """A hold, and an id in finished_requests, are exempt: later steps drain them."""
     if s.history.crashed or not _is_at_rest(s):
         return True
-    is_clean = not s.decode.keeps_stale_report and all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
+    is_clean = not s.decode.keeps_stale_report and all(
+        h == Hold() or h.finished or h.ticks_left is not None for h in s.holds
+    )
     return is_clean and all(pull == Pull(finished=pull.finished) for pull in s.pulls)
 
 

@@ -16,6 +16,7 @@ class ReportMonitor:
     ) -> None:
         self._signal = signal
         self._engine, self._journal, self._scheduler = engine, journal, scheduler
+        self.received: set[str] = set()
         self._offered: set[str] = set()  # an asynchronous load
         self._receiving: set[str] = set()
         self._sending: set[str] = set()
@@ -66,6 +67,7 @@ class ReportMonitor:
         for request_id in getattr(output, "failed_recving", ()):  # Older releases have none.
             if request_id in requests and not requests[request_id].is_finished():
                 self._failed("worker", f"the load of {request_id} was abandoned")
+        self.received.update(output.finished_recving or ())
         freed = set()
         for kind, reported, awaited in (
             ("received", output.finished_recving, self._receiving),

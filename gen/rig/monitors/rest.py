@@ -33,18 +33,21 @@ def _check_freed(engine: Engine, prop: str, how_long: str) -> None:
 
 
 def leaks(engines: list[Engine], request_ids: Collection[str]) -> list[tuple[str, str]]:
-    """Each part that still names one of the requests, and where. The connectors come first."""
+    """Each part that still names one of the requests, and where.
+
+    vLLM's own come first, so that a leak which a connector always has does not hide theirs.
+    """
     parts: list[tuple[str, object]] = []
-    for engine in engines:
-        parts.append((f"{engine.name} scheduler", engine.core.scheduler.connector))
-        parts += [(f"{engine.name} worker", worker.connector) for worker in engine.workers]
-    connectors = [connector for _, connector in parts]
+    halves: list[tuple[str, object]] = []
     for engine in engines:
         aggregator = getattr(engine.core.model_executor, "kv_output_aggregator", None)
-        parts.append((f"{engine.name} worker", aggregator))
         parts.append((f"{engine.name} scheduler", engine.core.scheduler))
+        parts.append((f"{engine.name} worker", aggregator))
+        halves.append((f"{engine.name} scheduler", engine.core.scheduler.connector))
+        halves += [(f"{engine.name} worker", worker.connector) for worker in engine.workers]
+    connectors = [connector for _, connector in halves]
     return [
         (component, f"{path} still names {request_id}")
-        for component, part in parts
+        for component, part in parts + halves
         for request_id, path in sorted(find_ids(part, request_ids, skip=connectors).items())
     ]

@@ -49,14 +49,9 @@ def AbortWhileLoading(cluster: AscendMooncake) -> bool:
     return bool(cluster.decode.aborted & cluster.network.queued - set(cluster.network.reads))
 
 
-def AbortAfterLoad(cluster: AscendMooncake) -> bool:
-    return bool(cluster.decode.aborted & set(cluster.network.reads) - cluster.decode.computed)
-
-
 WINDOWS: dict[str, Callable[[Any], bool]] = windows.WINDOWS | {
     window.__name__: window
     for window in (
-        AbortAfterLoad,
         AbortWhileLoading,
         DoneAfterForceFree,
         DoneBeforeHold,
