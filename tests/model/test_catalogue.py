@@ -2,6 +2,8 @@
 
 import pytest
 
+from model import loader
+
 LOCK = """
 ALONE = assumption("alone", "One client at a time.")
 LOCKS = param("locks", False)
@@ -98,3 +100,18 @@ def test_a_broken_catalogue_is_refused(check, write_spec, catalogue, old, new, w
     catalogue.write_text(FINDINGS.replace(old, new))
     message = check(write_spec(LOCK)).refusal()
     assert [word for word in [str(catalogue), *words] if word not in message] == []
+
+
+@pytest.mark.parametrize(
+    ("status", "locks", "is_folded"),
+    [("fixed", "False", True), ("open", "False", False), ("fixed", "True", False)],
+)
+def test_the_default_table_folds_only_closed_findings_that_still_show(
+    check, write_spec, catalogue, monkeypatch, status, locks, is_folded
+):
+    path = write_spec(LOCK.replace('"locks", False', f'"locks", {locks}'))
+    catalogue.write_text(FINDINGS.replace("open", status))
+    source = loader.find(str(path))
+    monkeypatch.setattr(loader, "bundled", lambda: [source])
+    out = check().out
+    assert ("known: 1 fixed" in out, "two-inside" in out) == (is_folded, not is_folded)
