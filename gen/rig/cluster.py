@@ -76,7 +76,7 @@ class Cluster(contextlib.ExitStack):
         for _ in range(lease_sixths):
             for engine in self.engines:
                 engine.keep_turning()
-            if self.is_holding_up() or any(engine.batch for engine in self.engines):
+            if self.is_holding_up() or any(engine.is_held for engine in self.engines):
                 self._stalled_sixths += 1
             self.journal.has_fault |= self._stalled_sixths >= PATIENCE_SIXTHS
             self.tick()
@@ -111,9 +111,14 @@ class Cluster(contextlib.ExitStack):
         self.journal.raise_violations()
 
     def wait_out_leases(self, leases: int) -> None:
-        for _ in range(6 * leases):
+        """Counted from the last answer, since a request that had to queue gets a whole lease."""
+        sixths = 0
+        while sixths < 6 * leases:
+            answers = [len(engine.answers_by_name) for engine in self.engines]
             self.tick()
             self.run_to_rest()
+            is_quiet = answers == [len(engine.answers_by_name) for engine in self.engines]
+            sixths = sixths + 1 if is_quiet else 0
 
     def run_to_rest(self) -> None:
         def outside_view() -> object:

@@ -67,6 +67,11 @@ class Engine:
         )
 
     @property
+    def is_held(self) -> bool:
+        """Whether the test has stopped it in a step, or with tokens in flight."""
+        return bool(self._turn or self.batch)
+
+    @property
     def live(self) -> set[str]:
         return self.prompts.keys() - self.answers.keys() - self.aborted
 
@@ -205,7 +210,7 @@ class Engine:
 
     def keep_turning(self) -> None:
         """What the engine does while time passes, unless the test is holding it in a step."""
-        if not (self._turn or self.batch):
+        if not self.is_held:
             self.step()
             while self._is_up and self.device.has_unlaunched:
                 self.launch()

@@ -66,6 +66,25 @@ def test_time_with_a_batch_in_flight_is_a_stall(cluster):
     assert cluster.view()["prefill.a"] == "running" and cluster.journal.has_fault
 
 
+def test_time_spent_blocked_on_an_empty_batch_is_a_stall(cluster):
+    started(cluster, async_scheduling="decode")
+    load(cluster, "a")
+    cluster.decode.schedule()
+    assert cluster.view()["decode.in_step"] and not cluster.decode.batch
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=3)
+    assert cluster.journal.has_fault
+
+
+def test_each_request_in_ps_queue_gets_to_wait_out_its_own_lease(cluster):
+    started(cluster)
+    cluster.decode.kill()
+    for name in "abcde":
+        cluster.router.submit(name)
+    cluster.settle()
+    assert cluster.view() == {"prefill.free_blocks": 1}
+
+
 def test_an_async_d_frees_an_aborted_requests_block_after_its_pass(cluster):
     started(cluster, async_scheduling="decode")
     load(cluster, "a")

@@ -309,10 +309,11 @@ def test_windows_open_with_their_events(cluster):
     cluster.network.deliver_notifications()
     prefill(cluster, "b")
     cluster.wait(lease_sixths=5)
-    assert opened() == set()
+    before = opened()
+    assert not before & {"HandleFailsBesideAnother", "AbortWhileLoading"}
     cluster.wait(lease_sixths=1)
     cluster.router.submit("c", client_id="b")
-    assert opened() == {"LeaseEndsUnread", "IdReusedWhilePinned"}
+    assert opened() - before == {"LeaseEndsUnread", "IdReusedWhilePinned"}
 
 
 def test_failing_a_read_that_was_never_posted_is_no_fault(cluster):

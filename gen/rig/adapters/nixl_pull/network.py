@@ -57,6 +57,7 @@ class NixlNetwork:
         self.newest_engine: list[Agent] = []  # by rank
         self._dead_ports: set[int] = set()
         self._handshakes: list[_Handshake] = []
+        stack.callback(self._close)
         is_package = importlib.util.find_spec(f"{_CONNECTORS}.nixl") is not None
         package = f"{_CONNECTORS}.{'nixl' if is_package else 'nixl_connector'}"
         worker = importlib.import_module(f"{package}.base_worker" if is_package else package)
@@ -211,6 +212,11 @@ class NixlNetwork:
             and request in (None, read.request)
             and rank in (None, read.rank or 0)
         ]
+
+    def _close(self) -> None:
+        """An agent has many sockets open, too many to leave until the next full collection."""
+        for agent in self.agents.values():
+            agent.real = None
 
     def _new_agent(self, name: str, config: Any) -> Agent:
         config.enable_pthread, config.num_threads = False, 0  # Only `pump` makes progress.
