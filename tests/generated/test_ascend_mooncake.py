@@ -35,6 +35,40 @@ def test_abort_after_hold(cluster):
 
 
 @pytest.mark.finding(
+    "abort-after-load-leaves-id",
+    releases={
+        "ascend-0.13.0rc1": ["CleanAtRest"],
+        "ascend-0.13.0": ["CleanAtRest"],
+    },
+    not_applicable={},
+    breaks={
+        "CleanAtRest": ("decode scheduler", None),
+    },
+)
+def test_abort_after_load_leaves_id(cluster):
+    """An abort on D between a load's report and the next step leaves its id in the scheduler for
+    ever.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)
+    cluster.router.submit("a")
+    # prefills a; keeps a's block, and answers
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # queues the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.network.deliver_done("a")
+    # reports a as sent; frees a's block
+    cluster.prefill.step()
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortAfterLoad")
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "aborted-prefill-stays-tracked",
     releases={
         "ascend-0.13.0": ["CleanAtRest"],
@@ -247,7 +281,7 @@ def test_read_after_force_free_no_crash(cluster):
     "read-lands-after-abort",
     releases={
         "ascend-0.13.0rc1": ["ReportedOnce", "NoUseAfterFree", "CleanAtRest"],
-        "ascend-0.13.0": ["ReportedOnce", "NoUseAfterFree"],
+        "ascend-0.13.0": ["ReportedOnce", "NoUseAfterFree", "CleanAtRest"],
     },
     not_applicable={},
     breaks={
@@ -255,7 +289,7 @@ def test_read_after_force_free_no_crash(cluster):
         "NoUseAfterFree": ("decode worker", 7),
     },
     may_break={
-        "CleanAtRest": "decode worker",
+        "CleanAtRest": "decode scheduler",
     },
 )
 def test_read_lands_after_abort(cluster):
@@ -271,6 +305,39 @@ def test_read_lands_after_abort(cluster):
     cluster.assert_window("AbortWhileLoading")
     cluster.network.move_bytes("a")
     cluster.network.deliver_done("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "read-lands-after-abort",
+    releases={
+        "ascend-0.13.0rc1": ["ReportedOnce", "NoUseAfterFree", "CleanAtRest"],
+        "ascend-0.13.0": ["ReportedOnce", "NoUseAfterFree", "CleanAtRest"],
+    },
+    not_applicable={},
+    breaks={
+        "ReportedOnce": ("decode worker", 10),
+        "NoUseAfterFree": ("decode worker", 7),
+        "CleanAtRest": ("decode scheduler", None),
+    },
+)
+def test_read_lands_after_abort_clean_at_rest(cluster):
+    """An abort on D frees the block under a queued read, which then writes into it."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)
+    cluster.router.submit("a")
+    # prefills a; keeps a's block, and answers
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # queues the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhileLoading")
+    cluster.network.move_bytes("a")
+    cluster.network.deliver_done("a")
+    # reports a as sent; frees a's block
+    cluster.prefill.step()
     # reports a as received
     cluster.decode.step()
     cluster.settle()

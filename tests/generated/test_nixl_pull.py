@@ -4,7 +4,21 @@ import pytest
 
 pytestmark = pytest.mark.connector(
     "nixl-pull",
-    releases=["0.9.0.1", "0.9.1", "0.11.0", "0.11.1", "0.12.0", "0.13.0", "0.35.0"],
+    releases=[
+        "0.9.0.1",
+        "0.9.1",
+        "0.11.0",
+        "0.11.1",
+        "0.12.0",
+        "0.13.0",
+        "0.29.0",
+        "0.30.0",
+        "0.31.0",
+        "0.32.0",
+        "0.33.0",
+        "0.34.0",
+        "0.35.0",
+    ],
 )
 
 
@@ -12,6 +26,12 @@ pytestmark = pytest.mark.connector(
     "abort-after-drain",
     releases={
         "0.13.0": ["FreedWithoutTimeout"],
+        "0.29.0": ["FreedWithoutTimeout"],
+        "0.30.0": ["FreedWithoutTimeout"],
+        "0.31.0": ["FreedWithoutTimeout"],
+        "0.32.0": ["FreedWithoutTimeout"],
+        "0.33.0": ["FreedWithoutTimeout"],
+        "0.34.0": ["FreedWithoutTimeout"],
         "0.35.0": ["FreedWithoutTimeout"],
     },
     not_applicable={
@@ -124,11 +144,59 @@ def test_abort_after_finish_reported_once(cluster):
 
 
 @pytest.mark.finding(
+    "abort-after-load-keeps-id",
+    releases={
+        "0.11.0": ["CleanAtRest"],
+        "0.11.1": ["CleanAtRest"],
+        "0.12.0": ["CleanAtRest"],
+        "0.13.0": ["CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "CleanAtRest": ("decode scheduler", None),
+    },
+)
+def test_abort_after_load_keeps_id(cluster):
+    """An abort on D between a load's report and the next step must not leave its id in the
+    scheduler.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortAfterLoad")
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "abort-after-pin",
     releases={
         "0.11.1": ["FreedWithoutTimeout"],
         "0.12.0": ["FreedWithoutTimeout"],
         "0.13.0": ["FreedWithoutTimeout"],
+        "0.29.0": ["FreedWithoutTimeout"],
+        "0.30.0": ["FreedWithoutTimeout"],
+        "0.31.0": ["FreedWithoutTimeout"],
+        "0.32.0": ["FreedWithoutTimeout"],
+        "0.33.0": ["FreedWithoutTimeout"],
+        "0.34.0": ["FreedWithoutTimeout"],
         "0.35.0": ["FreedWithoutTimeout"],
     },
     not_applicable={
@@ -172,6 +240,187 @@ def test_abort_before_allocation(cluster):
     cluster.router.submit("a")
     cluster.router.abort("a")
     cluster.assert_window("AbortBeforeAllocation")
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "abort-frees-load-target",
+    releases={
+        "0.11.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.11.1": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.12.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.13.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "NoUseAfterFree": ("decode worker", 9),
+    },
+    may_break={
+        "RightKV": "decode worker",
+        "ReportedOnce": "decode worker",
+        "CleanAtRest": "decode scheduler",
+    },
+)
+def test_abort_frees_load_target(cluster):
+    """An abort must not free the blocks that a running load will still write."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhileLoading")
+    cluster.network.move_bytes("a")
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "abort-frees-load-target",
+    releases={
+        "0.11.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.11.1": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.12.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.13.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "NoUseAfterFree": ("decode worker", 9),
+        "ReportedOnce": ("decode worker", 10),
+        "CleanAtRest": ("decode scheduler", None),
+    },
+    may_break={
+        "RightKV": "decode worker",
+    },
+)
+def test_abort_frees_load_target_clean_at_rest(cluster):
+    """An abort must not free the blocks that a running load will still write."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhileLoading")
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "abort-frees-load-target",
+    releases={
+        "0.11.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.11.1": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.12.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.13.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "NoUseAfterFree": ("decode worker", 9),
+        "ReportedOnce": ("decode worker", 10),
+    },
+    may_break={
+        "RightKV": "decode worker",
+        "CleanAtRest": "decode scheduler",
+    },
+)
+def test_abort_frees_load_target_reported_once(cluster):
+    """An abort must not free the blocks that a running load will still write."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhileLoading")
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "abort-frees-load-target",
+    releases={
+        "0.11.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.11.1": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.12.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+        "0.13.0": ["NoUseAfterFree", "RightKV", "ReportedOnce", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "NoUseAfterFree": ("decode worker", 20),
+        "RightKV": ("decode worker", 21),
+    },
+    may_break={
+        "ReportedOnce": "decode worker",
+        "CleanAtRest": "decode scheduler",
+    },
+)
+def test_abort_frees_load_target_right_kv(cluster):
+    """An abort must not free the blocks that a running load will still write."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhileLoading")
+    cluster.decode.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 480 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # decodes b from another request's KV; reports a as received
+    cluster.decode.begin_step()
     cluster.settle()
 
 
@@ -232,6 +481,52 @@ def test_abort_leaks_tracked_id(cluster):
 
 
 @pytest.mark.finding(
+    "handles-fail-in-different-polls",
+    releases={
+        "0.29.0": ["NoCrash", "NoUseAfterFree"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+        "0.11.0": "any failed read raises there",
+        "0.11.1": "any failed read raises there",
+        "0.12.0": "any failed read raises there",
+        "0.13.0": "any failed read raises there",
+    },
+    breaks={
+        "NoCrash": ("decode worker", 10),
+        "NoUseAfterFree": ("decode worker", 9),
+    },
+)
+def test_handles_fail_in_different_polls(cluster):
+    """A read with two handles must be reported once, when neither is left, even if one fails
+    first.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefill_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.fail_transfer("a", rank=0)
+    cluster.assert_window("HandleFailsBesideAnother")
+    # reports a as failed, with its other handle still live; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=1)
+    # asserts: a is not in _recving_metadata
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "late-heartbeat",
     releases={
         "0.35.0": ["RightKV", "NoUseAfterFree"],
@@ -243,6 +538,12 @@ def test_abort_leaks_tracked_id(cluster):
         "0.11.1": "it has no heartbeats",
         "0.12.0": "it has no heartbeats",
         "0.13.0": "it has no heartbeats",
+        "0.29.0": "read-after-lease-ends hides it",
+        "0.30.0": "read-after-lease-ends hides it",
+        "0.31.0": "read-after-lease-ends hides it",
+        "0.32.0": "read-after-lease-ends hides it",
+        "0.33.0": "read-after-lease-ends hides it",
+        "0.34.0": "read-after-lease-ends hides it",
     },
     breaks={
         "RightKV": ("decode worker", 16),
@@ -335,11 +636,61 @@ def test_lease_expires_with_heartbeats_unread(cluster):
 
 
 @pytest.mark.finding(
+    "read-after-lease-ends",
+    releases={
+        "0.11.0": ["RightKV", "NoUseAfterFree"],
+        "0.11.1": ["RightKV", "NoUseAfterFree"],
+        "0.12.0": ["RightKV", "NoUseAfterFree"],
+        "0.13.0": ["RightKV", "NoUseAfterFree"],
+        "0.29.0": ["RightKV", "NoUseAfterFree"],
+        "0.30.0": ["RightKV", "NoUseAfterFree"],
+        "0.31.0": ["RightKV", "NoUseAfterFree"],
+        "0.32.0": ["RightKV", "NoUseAfterFree"],
+        "0.33.0": ["RightKV", "NoUseAfterFree"],
+        "0.34.0": ["RightKV", "NoUseAfterFree"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "RightKV": ("decode worker", 14),
+        "NoUseAfterFree": ("decode worker", 14),
+    },
+)
+def test_read_after_lease_ends(cluster):
+    """D must not decode from a read that comes after P's lease has ended."""
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.assert_window("LeaseEndsUnread")
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.prefill.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests
+    cluster.prefill.begin_step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a from another request's KV
+    cluster.decode.begin_step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "release-leaves-metadata",
     releases={
         "0.11.1": ["CleanAtRest"],
         "0.12.0": ["CleanAtRest"],
         "0.13.0": ["CleanAtRest"],
+        "0.29.0": ["CleanAtRest"],
     },
     not_applicable={
         "0.9.0.1": "the rig has only this release's scheduler half",
@@ -376,6 +727,12 @@ def test_release_leaves_metadata(cluster):
         "0.11.1": ["FreedWithoutTimeout", "CleanAtRest"],
         "0.12.0": ["FreedWithoutTimeout", "CleanAtRest"],
         "0.13.0": ["FreedWithoutTimeout", "CleanAtRest"],
+        "0.29.0": ["FreedWithoutTimeout", "CleanAtRest"],
+        "0.30.0": ["FreedWithoutTimeout"],
+        "0.31.0": ["FreedWithoutTimeout"],
+        "0.32.0": ["FreedWithoutTimeout"],
+        "0.33.0": ["FreedWithoutTimeout"],
+        "0.34.0": ["FreedWithoutTimeout"],
         "0.35.0": ["FreedWithoutTimeout"],
     },
     not_applicable={
@@ -410,9 +767,60 @@ def test_release_unsent_when_idle(cluster):
 
 
 @pytest.mark.finding(
+    "reused-id-takes-pinned-blocks",
+    releases={
+        "0.11.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
+        "0.11.1": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
+        "0.12.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
+        "0.13.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
+    },
+    not_applicable={
+        "0.9.0.1": "the rig has only this release's scheduler half",
+        "0.9.1": "the rig has only this release's scheduler half",
+    },
+    breaks={
+        "RightKV": ("decode worker", 11),
+        "NoUseAfterFree": ("decode worker", 11),
+    },
+    may_break={
+        "NoCrash": "prefill scheduler",
+        "ReportedOnce": "prefill worker",
+    },
+)
+def test_reused_id_takes_pinned_blocks(cluster):
+    """A request with the id of one that P has pinned must not be prefilled into that one's
+    blocks.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 480 s
+    cluster.prefill.step()
+    cluster.router.submit("b", client_id="a")
+    cluster.assert_window("IdReusedWhilePinned")
+    cluster.router.hand_off("a")
+    # prefills b
+    cluster.prefill.begin_step()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a from another request's KV
+    cluster.decode.begin_step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "second-reader",
     releases={
         "0.13.0": ["RightKV", "NoUseAfterFree", "CleanAtRest"],
+        "0.29.0": ["RightKV", "NoUseAfterFree", "CleanAtRest"],
+        "0.30.0": ["RightKV", "NoUseAfterFree"],
+        "0.31.0": ["RightKV", "NoUseAfterFree"],
+        "0.32.0": ["RightKV", "NoUseAfterFree"],
+        "0.33.0": ["RightKV", "NoUseAfterFree"],
+        "0.34.0": ["RightKV", "NoUseAfterFree"],
         "0.35.0": ["RightKV", "NoUseAfterFree"],
     },
     not_applicable={
