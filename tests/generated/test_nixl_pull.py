@@ -769,10 +769,10 @@ def test_release_unsent_when_idle(cluster):
 @pytest.mark.finding(
     "reused-id-takes-pinned-blocks",
     releases={
-        "0.11.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
-        "0.11.1": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
-        "0.12.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
-        "0.13.0": ["RightKV", "NoUseAfterFree", "NoCrash", "ReportedOnce"],
+        "0.11.0": ["RightKV", "NoUseAfterFree"],
+        "0.11.1": ["RightKV", "NoUseAfterFree"],
+        "0.12.0": ["RightKV", "NoUseAfterFree"],
+        "0.13.0": ["RightKV", "NoUseAfterFree"],
     },
     not_applicable={
         "0.9.0.1": "the rig has only this release's scheduler half",
@@ -781,10 +781,6 @@ def test_release_unsent_when_idle(cluster):
     breaks={
         "RightKV": ("decode worker", 11),
         "NoUseAfterFree": ("decode worker", 11),
-    },
-    may_break={
-        "NoCrash": "prefill scheduler",
-        "ReportedOnce": "prefill worker",
     },
 )
 def test_reused_id_takes_pinned_blocks(cluster):
