@@ -106,9 +106,7 @@ class NixlPull(World):
         yield from self._submissions()
         for name in self.cluster.router.routes:
             yield from (Call(step, (name,)) for step in self._steps_of(name))
-        # A step with no tokens takes no time.
-        if all(e.batch or not self.view.get(f"{e.name}.in_step") for e in self.cluster.engines):
-            yield Call("wait", (), {"lease_sixths": 1})
+        yield Call("wait", (), {"lease_sixths": 1})
 
     def _engine_options(self, engine: Any) -> Iterator[Call]:
         if engine.is_killed:
@@ -124,9 +122,6 @@ class NixlPull(World):
             "preempt": "running" in self._statuses(engine.name),
             # Late, so that there is something to leave behind.
             "kill": self._has_read
-            and (
-                engine.name == "prefill" or not self.cluster.prefill.live
-            )  # Each would take a lease.
             and len(self.cluster.router.routes) > len(NAMES) // 2
             and not any(each.is_killed for each in self.cluster.engines),
         }
