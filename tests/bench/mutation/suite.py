@@ -33,7 +33,7 @@ GRACE_SECONDS, SLOWDOWN = 45, 5
 MAX_APART = 10
 
 
-@dataclass
+@dataclass(eq=False)  # pytest hashes its plugins.
 class Suite:
     mutants: list[Mutant]
     everything: list[Mutant]
