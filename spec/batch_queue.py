@@ -63,6 +63,7 @@ def launch(s: Cluster, role: Role) -> None:
     batch = engine.batch_queue[int(oldest.progress is Progress.LAUNCHED)]
     require(batch.progress is Progress.SCHEDULED)
     drive(f"{role.rig}.launch")
+    role.connector.pre_forward(s)
     for r in role.ids:
         if batch.work[r].block is not None:
             signal(f"{role.rig} runs {NAMES[r]}")

@@ -101,6 +101,7 @@ class Match(Enum):
     ASK_AGAIN = auto()
     MISS = auto()
     ASYNC_HIT = auto()  # of the whole prompt
+    SYNC_HIT = auto()  # the same, to be loaded within the step that first runs the request
     CACHED = auto()  # nothing, since the local prefix cache has it all
 
 
@@ -121,6 +122,12 @@ class Connector:
     def update_state_after_alloc(self, s: Any, r: int) -> None:
         pass
 
+    def update_state_after_load(self, s: Any, r: int) -> None:
+        """The second update_state_after_alloc, with no tokens, as a loaded request is admitted."""
+
+    def on_preempted(self, s: Any, r: int) -> None:
+        """No hook of vLLM's: the next SchedulerOutput has the request in preempted_req_ids."""
+
     def request_finished(self, s: Any, r: int, normally: bool) -> bool:
         """A worker half that needs SchedulerOutput.finished_req_ids notes each one here."""
         return False
@@ -130,6 +137,9 @@ class Connector:
 
     def build_connector_meta(self, s: Any, place: int) -> None:
         """`place` is how many batches the worker has yet to launch: see spec/metadata.py."""
+
+    def pre_forward(self, s: Any) -> None:
+        """handle_preemptions, and the synchronous loads. Also in a step with no tokens."""
 
     def start_load_kv(self, s: Any) -> None:
         pass

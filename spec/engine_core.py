@@ -56,6 +56,7 @@ def begin_step(s: Cluster, role: Role) -> None:
     engine = role.engine(s)
     scheduler.schedule(s, role)
     role.connector.build_connector_meta(s, 0)
+    role.connector.pre_forward(s)
     for r in role.ids:
         if engine.requests[r].status is Status.RUNNING:
             signal(f"{role.rig} runs {NAMES[r]}")

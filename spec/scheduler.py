@@ -63,6 +63,7 @@ def schedule(s: Cluster, role: Role) -> None:
     for r in _in_order(role, engine):
         if r is not None and engine.requests[r].finished_recving:
             _update_waiting_for_remote_kv(role, engine, r)
+            role.connector.update_state_after_load(s, r)
     for head in list(engine.waiting[: len(role.ids)]):
         if head is None:
             break
@@ -88,7 +89,7 @@ def _grow_or_preempt(s: Cluster, role: Role) -> bool:
             if victim is None or engine.requests[victim].status is not Status.RUNNING:
                 continue
             if not kv_cache_manager.can_allocate(engine, engine.requests[r]):
-                _preempt_request(role, engine, victim)
+                _preempt_request(s, role, victim)
                 has_preempted = True
             break
         if engine.requests[r].status is Status.RUNNING:
@@ -101,11 +102,13 @@ def preempt_running(s: Cluster, role: Role) -> None:
     engine = role.engine(s)
     for r in reversed(_in_order(role, engine)):
         if r is not None and engine.requests[r].status is Status.RUNNING:
-            _preempt_request(role, engine, r)
+            _preempt_request(s, role, r)
 
 
-def _preempt_request(role: Role, engine: Engine, r: int) -> None:
-    """The connector is not told."""
+def _preempt_request(s: Cluster, role: Role, r: int) -> None:
+    """It does not call request_finished."""
+    engine = role.engine(s)
+    role.connector.on_preempted(s, r)
     say(role.name, f"preempts {NAMES[r]}")
     kv_cache_manager.free(role, engine, r)
     engine.requests[r].status, engine.requests[r].computed_chunks = Status.WAITING, 0

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -97,11 +98,13 @@ class _Hooks:
             return None
         if not (vllm := releases.installed("vllm")):
             raise pytest.UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
-        if not (version := releases.installed(connector.distribution)):
-            missing = f"{name} needs {connector.distribution}, which is not installed"
+        if not (wanted or chosen) and _is_known_to_lack(vllm, connector):
+            return None
+        version = releases.installed(connector.distribution)
+        if missing := _what_is_missing(connector):
             is_only_one = chosen and known[chosen].connectors == [connector]
             if wanted or is_only_one or config.getoption("--kv-strict"):
-                raise pytest.UsageError(f"{missing}: `python -m gen.matrix` installs it")
+                raise pytest.UsageError(f"{missing}: `python -m gen.matrix` sets that up")
             self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
             return None
         if chosen:
@@ -155,6 +158,27 @@ class _Hooks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for note in sorted(self._notes):
             terminalreporter.write_line(f"kvspec: {note}", yellow=True)
+
+
+def _is_known_to_lack(vllm: str, connector: releases.Connector) -> bool:
+    alike = [r for r in releases.table().releases.values() if r.versions["vllm"] == vllm]
+    is_in_tree = connector.distribution == "vllm"
+    return is_in_tree and bool(alike) and all(connector not in r.connectors for r in alike)
+
+
+def _what_is_missing(connector: releases.Connector) -> str | None:
+    """Whoever installs a connector of its own means to run it. One in vLLM's tree just came."""
+    is_in_tree = connector.distribution == "vllm"
+    extras = [re.split(r"[^\w.-]", each)[0] for each in connector.install if is_in_tree]
+    for package in (connector.distribution, *extras):
+        if not releases.installed(package):
+            return f"{connector.name} needs {package}, which is not installed"
+    if is_in_tree and connector.loopback_only:
+        import psutil  # It comes with vLLM.
+
+        if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
+            return f"{connector.name} needs a network namespace that has only loopback"
+    return None
 
 
 def _check_options(config: pytest.Config) -> None:
