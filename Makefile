@@ -4,13 +4,16 @@ BIN := .venv/bin
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test matrix lint generate bench
+.PHONY: check test test-gpu matrix lint generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
 
 test: .venv/.vllm
 	$(BIN)/python -m pytest
+
+test-gpu: .venv/.vllm
+	$(BIN)/python -m pytest tests/gpu tests/generated --kv-device cuda
 
 matrix: .venv/.checker
 	$(BIN)/python -m gen.matrix

@@ -6,7 +6,7 @@ and the KV writes lag the workers, by as much as the test says.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from greenlet import greenlet
@@ -21,6 +21,7 @@ class _Batch:
     scheduled_at: int
     run_workers: Callable[[], Callable[[], Any]]
     take_output: Callable[[], Any] | None = None  # once it is launched
+    on_streams: list[Callable[[], None]] = field(default_factory=list)  # Each ends a rank's pass.
 
 
 @dataclass
@@ -61,10 +62,12 @@ class Device:
         self.passes += bool(batch.work)
         batch.take_output = batch.run_workers()
 
-    def enqueue(self, rank: int) -> None:
+    def enqueue(self, rank: int, queue_pass: Callable[[list[Work]], Callable[[], None]]) -> None:
         """A worker has come to its forward pass."""
+        batch = self._oldest_unlaunched()
+        batch.on_streams.append(queue_pass(batch.work))
         if not self.is_async:
-            self._forward(self._oldest_unlaunched(), rank)
+            self._forward(batch, rank)
 
     def _oldest_unlaunched(self) -> _Batch:
         return next(batch for batch in self._in_flight if not batch.take_output)
@@ -83,5 +86,7 @@ class Device:
         return batch.take_output()
 
     def _forward(self, batch: _Batch, rank: int) -> None:
+        while batch.on_streams:
+            batch.on_streams.pop()()
         self.check_blocks()
         self.contents.forward(batch.work, rank, batch.scheduled_at)

@@ -1,4 +1,4 @@
-"""Keeps vLLM on the CPU and on loopback. `prepare` must run before vLLM is imported."""
+"""Keeps vLLM on the chosen device and on loopback. `prepare` must run before vLLM is imported."""
 
 import importlib.metadata
 import os
@@ -11,6 +11,29 @@ from gen.rig.errors import RigError
 LOOPBACK = "127.0.0.1"
 # Below the ephemeral range, where a port that was free a moment ago can go to an outgoing socket.
 _PORTS = range(20000, 32000)
+_VARIABLES = {
+    "cpu": {"CUDA_VISIBLE_DEVICES": "", "UCX_TLS": "tcp"},
+    "cuda": {"UCX_TLS": "tcp,cuda_copy,cuda_ipc"},
+}
+DEVICES = tuple(_VARIABLES)
+_device = "cpu"
+
+
+def choose_device(name: str) -> None:
+    """Before `prepare`."""
+    global _device
+    if name == "cuda":
+        try:
+            from gen.rig import gpu  # Only now, since torch takes seconds to import.
+        except ImportError as error:
+            raise RigError(f"--kv-device cuda needs torch: {error}") from None
+        gpu.require()
+    _device = name
+
+
+def device() -> str:
+    """Where the KV cache is."""
+    return _device
 
 
 def installed_release() -> str:
@@ -23,20 +46,19 @@ def installed_release() -> str:
 def prepare() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.update(
-        CUDA_VISIBLE_DEVICES="",
+        _VARIABLES[_device],
         DO_NOT_TRACK="1",
         HF_HUB_OFFLINE="1",
         OMP_NUM_THREADS="1",
         UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
         UCX_PROTOS="^*rndv*",  # nixl needs none, and weighing them is a third of an agent's cost.
-        UCX_TLS="tcp",
         VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),
         VLLM_HOST_IP=LOOPBACK,  # Else vLLM finds its address by routing to a public one.
         VLLM_NIXL_SIDE_CHANNEL_HOST=LOOPBACK,
         VLLM_NO_USAGE_STATS="1",
         VLLM_PLUGINS="",
-        VLLM_TARGET_DEVICE="cpu",
+        VLLM_TARGET_DEVICE=_device,
     )
     os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")

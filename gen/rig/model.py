@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from gen.rig import gpu
+
 PROMPT_TOKENS = 12  # so that it divides into up to three chunks, and fits in one block
 SAMPLED_TOKEN = 7
 HEADS, HEAD_SIZE, LAYERS = 2, 64, 2
@@ -65,6 +67,7 @@ class KVCache:
         self.tensors = tensors
         self.blocks: int = tensors[0].shape[0]
         self.block_size: int = tensors[0].shape[2]
+        self.is_on_gpu: bool = tensors[0].is_cuda
         self.rank = 0  # which share of the heads it has
 
     def owner_tags(self, prompt: Sequence[int], blocks: int) -> Any:
@@ -91,10 +94,14 @@ class KVCache:
 
     def forward(self, work: Work, *, is_owner: bool = True) -> None:
         """A pass whose request has lost its blocks still writes KV, but does not claim them."""
-        blocks, slots = self._places(work, work.start, work.end)
-        lanes = slice(None if is_owner else -1)
-        for array, values in zip(self._arrays(), self.expected(work), strict=True):
-            array[blocks, :, slots, lanes] = values[work.start :, :, lanes]
+        # On a GPU the KV has come from `kv_writes`, by way of the worker's stream.
+        lanes = slice(-1 if self.is_on_gpu else 0, None if is_owner else -1)
+        for array, index, values in self._writes(self._arrays(), work, lanes):
+            array[index] = values
+
+    def kv_writes(self, batch: list[Work]) -> list[gpu.Write]:
+        """Without the owners, which are not known until the pass ends."""
+        return [each for work in batch for each in self._writes(self.tensors, work, slice(-1))]
 
     def tag(self, block: int, owner: int) -> None:
         for array in self._arrays():
@@ -106,7 +113,14 @@ class KVCache:
 
     def _arrays(self) -> list[Any]:
         """Not kept, since a connector may move a tensor into shared memory."""
-        return [tensor.numpy() for tensor in self.tensors]
+        return [gpu.Array(each) if self.is_on_gpu else each.numpy() for each in self.tensors]
+
+    def _writes(self, targets: list[Any], work: Work, lanes: slice) -> list[gpu.Write]:
+        blocks, slots = self._places(work, work.start, work.end)
+        return [
+            (target, (blocks, slice(None), slots, lanes), values[work.start :, :, lanes])
+            for target, values in zip(targets, self.expected(work), strict=True)
+        ]
 
     def _places(self, work: Work, start: int, end: int) -> tuple[Any, Any]:
         indexes, slots = np.divmod(np.arange(start, end), self.block_size)

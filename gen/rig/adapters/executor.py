@@ -15,7 +15,7 @@ from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.v1 import kv_cache_interface
 from vllm.v1.executor.abstract import Executor
 
-from gen.rig import model
+from gen.rig import environment, gpu, model
 from gen.rig.adapters.seams import call_with_known
 from gen.rig.device import Device
 from gen.rig.errors import RigError
@@ -45,6 +45,8 @@ class BaseWorker(abc.ABC):
         self.ranks: int = vllm_config.parallel_config.tensor_parallel_size
         self.heads = model.HEADS // self.ranks
         self.connector: Any = None
+        self.device = torch.device(environment.device())
+        self.stream = gpu.Stream() if self.device.type == "cuda" else None
         self._requests: dict[str, tuple[list[int], list[int]]] = {}
 
     @abc.abstractmethod
@@ -56,14 +58,23 @@ class BaseWorker(abc.ABC):
 
     @contextlib.contextmanager
     def as_this_process(self) -> Iterator[None]:
-        """vLLM keeps a worker's connector and rank in globals, and here workers share them."""
+        """A worker's connector, rank and stream are globals, and here workers share them."""
         before = parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT
         parallel_state._TP = SimpleNamespace(rank_in_group=self.rank, world_size=self.ranks)
         kv_transfer_state._KV_CONNECTOR_AGENT = self.connector
         try:
-            yield
+            with self.stream.current() if self.stream else contextlib.nullcontext():
+                yield
         finally:
             parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT = before
+
+    def queue_pass(self, batch: list[Work]) -> Callable[[], None]:
+        """Put the KV writes on the stream, if there is one. What it returns waits for them."""
+        if not self.stream:
+            return lambda: None
+        if not self.cache.is_on_gpu:
+            raise RigError("this connector's adapter cannot keep its KV cache on a GPU")
+        return self.stream.hold(self.cache.kv_writes(batch))
 
     def determine_available_memory(self) -> int:
         return 2**26
@@ -112,7 +123,7 @@ class SpecWorker(BaseWorker):
     def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
         """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""
         shape = (2, blocks, self.heads, self.block_size, model.HEAD_SIZE)
-        layers = {layer: torch.zeros(shape) for layer in LAYERS}
+        layers = {layer: torch.zeros(shape, device=self.device) for layer in LAYERS}
         return layers, KVCache([half for tensor in layers.values() for half in tensor])
 
 
@@ -153,6 +164,8 @@ class RigExecutor(Executor):
         for worker in self.workers:
             with worker.as_this_process():
                 results.append(getattr(worker, method)(*args, **(kwargs or {})))
+            if worker.stream and method == "initialize_from_config":
+                worker.stream.drain()  # It zeroes the cache, which the rig is about to tag.
         return results
 
     def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
@@ -174,12 +187,14 @@ class RigExecutor(Executor):
 
     def shutdown(self) -> None:
         for worker in self.workers:
+            if worker.stream:
+                worker.stream.drain()
             if worker.connector:
                 with worker.as_this_process():
                     worker.connector.shutdown()
 
     def _launch(self, rank: int) -> None:
-        self.device.enqueue(rank)
+        self.device.enqueue(rank, self.workers[rank].queue_pass)
 
     def _aggregate(self, outputs: list[Any]) -> Any:
         has_connector = self.workers[0].connector

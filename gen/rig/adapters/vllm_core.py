@@ -1,4 +1,4 @@
-"""Builds vLLM's own EngineCore on the CPU, around the rig's executor."""
+"""Builds vLLM's own EngineCore around the rig's executor."""
 
 import contextlib
 import copy
@@ -18,12 +18,13 @@ from unittest import mock
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 
-from gen.rig import model
+from gen.rig import environment, model
 from gen.rig.adapters.seams import call_with_known, rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 
-if not vllm.platforms.current_platform.is_cpu():  # Older releases ignore VLLM_TARGET_DEVICE.
+# Older releases ignore VLLM_TARGET_DEVICE.
+if environment.device() == "cpu" and not vllm.platforms.current_platform.is_cpu():
     vllm.platforms._current_platform = CpuPlatform()
 
 # These read the platform as they load.
@@ -116,7 +117,7 @@ def build_core(settings: EngineSettings) -> Any:
         model_config=model_config,
         parallel_config=config.ParallelConfig(tensor_parallel_size=settings.ranks, **parallel),
         kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
-        device_config=config.DeviceConfig("cpu"),
+        device_config=config.DeviceConfig(environment.device()),
         cache_config=config.CacheConfig(
             block_size=block_size,
             num_gpu_blocks_override=settings.blocks + 1,  # The pool keeps one as its null block.

@@ -48,7 +48,7 @@ class Worker(BaseWorker):
             self.connector = KVConnectorFactory.create_connector(
                 self.config, KVConnectorRole.WORKER, kv_cache_config
             )
-            tensors = allocate_kv_cache(kv_cache_config, torch.device("cpu"), layout)
+            tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
             with self.as_this_process():
                 self._glue = ActiveKVConnector(self.config, tensors)
         self.cache = KVCache(list(tensors.values()))

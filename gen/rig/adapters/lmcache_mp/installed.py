@@ -10,6 +10,8 @@ from unittest import mock
 
 import torch
 
+from gen.rig import environment
+
 _ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
 
 
@@ -34,7 +36,8 @@ def connector_class() -> Any:
 
 
 def server_options() -> list[str]:
-    return [] if drives_cpu_transfers() else ["--transfer-mode=non_gpu"]
+    is_direct = drives_cpu_transfers() or environment.device() == "cuda"
+    return [] if is_direct else ["--transfer-mode=non_gpu"]
 
 
 def connector_options() -> dict[str, str]:
@@ -44,9 +47,10 @@ def connector_options() -> dict[str, str]:
 def patch(stack: contextlib.ExitStack) -> None:
     if drives_cpu_transfers():
         return
-    # vLLM's class records a CUDA event for each transfer, which a CPU transfer never looks at.
-    for name in ("Event", "current_stream", "stream"):
-        stack.enter_context(mock.patch.object(torch.cuda, name))
+    if environment.device() == "cpu":
+        # vLLM's class records a CUDA event for each transfer, which a CPU transfer never looks at.
+        for name in ("Event", "current_stream", "stream"):
+            stack.enter_context(mock.patch.object(torch.cuda, name))
     adapter = importlib.import_module(_ADAPTERS).LMCacheMPWorkerAdapter
     register = adapter.register_kv_caches
 
@@ -63,6 +67,13 @@ def unlink_shared_memory() -> None:
         posix_shm = importlib.import_module("lmcache.v1.multiprocess.posix_shm")
         for path in Path("/dev/shm").glob(f"lmcache_kv_{os.getpid()}_*"):
             posix_shm.shm_unlink(path.name)
+
+
+def wait_for_copy(reply: Any) -> Any:
+    """On a GPU the server replies once it has queued the copy, with an event for its end."""
+    if environment.device() == "cuda" and (handle := reply[0]):
+        torch.cuda.Event.from_ipc_handle(torch.cuda.current_device(), handle).synchronize()
+    return reply
 
 
 def hit_tokens(connector: Any, tracker: Any) -> int:

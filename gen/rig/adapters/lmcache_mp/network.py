@@ -108,9 +108,10 @@ class Network:
             future = self._submit(client, operation, payloads, *more)
             self._server.wait_until(lambda: future.wait(0.05), f"answer {kind}")
             try:
-                return future.result()
+                result = future.result()
             except Exception as error:
                 self._server.fail(f"refused {kind} ({error!r})")
+            return installed.wait_for_copy(result) if kind in WORKER_KINDS else result
 
         reply = _Reply(lambda: self._deliver(kind, lambda each: each.reply is reply))
         if kind in SCHEDULER_KINDS + WORKER_KINDS and not self._is_closing:

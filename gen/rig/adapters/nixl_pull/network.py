@@ -67,15 +67,16 @@ class NixlNetwork:
         # Before these, a release had one fixed timeout, and P and D knew a request by one id.
         self.lease_seconds: float = getattr(envs, "VLLM_NIXL_ABORT_REQUEST_TIMEOUT", 30)
         self.names_remote_request = is_package or hasattr(worker, "RemoteMeta")
-        self._buffer_device = "cpu"
+        self._buffer_device = environment.device()
         # Until it learnt where the CPU backend has the block size, it took the GPU's layout.
         self.wants_slots_first = not is_package and (
-            "block_size_position"
+            environment.device() == "cuda"
+            or "block_size_position"
             not in worker.NixlConnectorWorker.register_kv_caches.__code__.co_varnames
         )
         if not vllm_core.Worker.has_connector:
             return
-        if not is_package and "cpu" not in worker._NIXL_SUPPORTED_DEVICE:
+        if not is_package and environment.device() not in worker._NIXL_SUPPORTED_DEVICE:
             # It knows no CPU. "cuda" makes it register the tensors as they are, here as DRAM.
             self._buffer_device = "cuda"
             stack.enter_context(mock.patch.dict(worker._NIXL_SUPPORTED_DEVICE, cpu=("cuda",)))
