@@ -73,6 +73,8 @@ class Cluster(contextlib.ExitStack):
     @step
     def wait(self, *, lease_sixths: int) -> None:
         """Let time pass. A busy loop keeps turning, unless it is in a forward pass."""
+        if lease_sixths < 0:
+            raise RigError(f"time cannot go back: lease_sixths is {lease_sixths}")
         for _ in range(lease_sixths):
             for engine in self.engines:
                 engine.keep_turning()

@@ -62,9 +62,7 @@ class Engine:
     @property
     def is_busy(self) -> bool:
         """Whether `step` would do anything."""
-        return self._is_up and (
-            bool(self._turn) or vllm_core.has_work(self.core) or self._needs_traffic
-        )
+        return self._is_up and (bool(self._turn) or self._has_work() or self._needs_traffic)
 
     @property
     def is_held(self) -> bool:
@@ -130,9 +128,9 @@ class Engine:
             self.journal.stable_ids[request.request_id] = self._external_id(name)
         self._add(name, request, params)
 
-    def reject(self, name: str, params: dict[str, Any]) -> None:
+    def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:
         """The API server turns the request down, and tells the engine if it knows how."""
-        for request in vllm_frontend.rejection(self._external_id(name), params):
+        for request in vllm_frontend.rejection(self._external_id(client_id or name), params):
             self._add(name, request, params)
             self.aborted.add(request.request_id)
 
@@ -158,13 +156,14 @@ class Engine:
             tell()
 
     @step
-    def submit_other_traffic(self) -> None:
-        """Submit a one-step request, with no KV transfer, for each free block."""
-        for _ in range(self.free_blocks):
+    def submit_other_traffic(self, count: int | None = None, max_tokens: int = 1) -> None:
+        """Submit requests with no KV transfer: by default, a one-step one for each free block."""
+        length = model.PROMPT_TOKENS // self.settings.chunks
+        if max_tokens > 1:
+            length = self.worker.block_size - 1  # It soon needs another block.
+        for _ in range(self.free_blocks if count is None else count):
             name = f"other{next(self._serial)}"
-            self.add(
-                name, model.prompt_for(name, model.PROMPT_TOKENS // self.settings.chunks), None
-            )
+            self.add(name, model.prompt_for(name, length), None, max_tokens)
 
     @step
     def schedule(self) -> None:
@@ -175,7 +174,7 @@ class Engine:
             name = f"other{next(self._serial)}"  # A client that leaves at once needs no block.
             self.add(name, model.prompt_for(name), None)
             self.abort(name)
-        if self._is_up and vllm_core.has_work(self.core):
+        if self._is_up and self._has_work():
             self._turn = greenlet(self._run_step)
             self._resume()
 
@@ -246,11 +245,13 @@ class Engine:
 
     @property
     def _needs_traffic(self) -> bool:
-        return (
-            self.worker.needs_traffic
-            and bool(self.block_owners)
-            and not vllm_core.has_work(self.core)
-        )
+        return self.worker.needs_traffic and bool(self.block_owners) and not self._has_work()
+
+    def _has_work(self) -> bool:
+        """This asks the connector, which may raise."""
+        with self._crashes.watching():
+            return vllm_core.has_work(self.core)
+        return False
 
     def _external_id(self, name: str) -> str:
         """No id is part of another, so a search for one finds only that one."""
@@ -273,7 +274,7 @@ class Engine:
         while self._inputs and not self._turn and self._is_up:
             with self._crashes.watching():
                 self._inputs.popleft()()
-        if not self._turn and not vllm_core.has_work(self.core):
+        if not self._turn and not self._has_work():
             vllm_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()
 

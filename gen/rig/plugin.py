@@ -31,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add("--kv-connector", metavar="NAME", help="run only this connector's tests")
     add("--kv-release", metavar="R", help="expect the findings of this release")
     add("--kv-strict", action="store_true", help="fail if a connector's package is missing")
+    add("--kv-device", choices=environment.DEVICES, default="cpu", help="where the KV cache is")
     pluginmanager.register(_Hooks(), "kvspec")
 
 
@@ -39,6 +40,10 @@ class _Hooks:
         self._notes: set[str] = set()
 
     def pytest_configure(self, config: pytest.Config) -> None:
+        try:
+            environment.choose_device(config.getoption("--kv-device"))
+        except RigError as error:
+            raise pytest.UsageError(str(error)) from None
         for marker in (
             "connector(name, releases): the connector that these tests drive, and where",
             "finding(name, releases, not_applicable, breaks, may_break): what the model predicts",
