@@ -43,6 +43,12 @@ def AbortAfterLoad(cluster: PrefillDecode) -> bool:
     return bool(cluster.decode.aborted & cluster.decode.received - cluster.decode.computed)
 
 
+def IdRejectedTwice(cluster: PrefillDecode) -> bool:
+    routes = cluster.router.routes
+    ids = [route.client_id or name for name, route in routes.items() if route.is_rejected]
+    return len(set(ids)) < len(ids)
+
+
 def SecondReader(cluster: PrefillDecode) -> bool:
     sources = [route.source for route in cluster.router.routes.values() if route.is_at_decode]
     return len(set(sources)) < len(sources)
@@ -68,6 +74,7 @@ WINDOWS: dict[str, Callable[[PrefillDecode], bool]] = {
         AbortInLastForwardPass,
         AbortWhilePrefilling,
         AnswerDropped,
+        IdRejectedTwice,
         IdReusedWhilePinned,
         SecondReader,
     )

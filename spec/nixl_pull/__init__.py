@@ -107,7 +107,31 @@ scenario(
     P_RANKS=2,
     POSTS_FAIL=True,
 )
-scenario("tp-2-to-2", "two ranks on each side", _RECENT, **_ONE | _RECOMPUTE, P_RANKS=2, D_RANKS=2)
+scenario(
+    "tp-2-to-2",
+    "two ranks on each side, and traffic that reuses their blocks",
+    _RECENT,
+    **_ONE | _RECOMPUTE,
+    P_RANKS=2,
+    D_RANKS=2,
+    OTHER_TRAFFIC="later",
+)
+scenario(
+    "stuck-handle",
+    "a failed handle cannot be released at first",
+    _RECENT[1:],
+    **_ONE | _PROMPT,
+    READS_FAIL=True,
+    HANDLES_STICK=True,
+)
+scenario(
+    "renewals",
+    "heartbeats come at the last moment, and renewed leases end",
+    _RECENT,
+    BLOCKS=2,
+    ABORTS=False,
+    MARKS_RENEWALS=True,
+)
 scenario(
     "partial-hit",
     "D has the first block of each prompt",
@@ -121,7 +145,13 @@ scenario(
 scenario("full-hit", "D has all that P has computed", releases.since("0.35.0"), PREFIX_HIT="full")
 # On 0.29.0 that leads to release-leaves-metadata.
 scenario(
-    "rejected", "D's API server rejects requests", _RECENT[1:], **_PROMPT, REJECTS=True, BLOCKS=2
+    "rejected",
+    "D's API server rejects requests, which have one id",
+    _RECENT[1:],
+    **_PROMPT,
+    REJECTS=True,
+    REUSES_ID=True,
+    BLOCKS=2,
 )
 scenario("handshakes", "a handshake is slow, or fails", _RECENT, HANDSHAKES_FAIL=True)
 scenario(
@@ -161,4 +191,5 @@ prove(
     NO_ABORT_BEFORE_HANDSHAKE=False,
     NO_ABORT_AFTER_PIN=False,
     NO_ABORT_AFTER_DRAIN=False,
+    NO_ID_REUSE_WHEN_REJECTED=False,
 )

@@ -9,6 +9,7 @@ from spec.engine import Connector, Engine, Match, Report, Role
 from spec.nixl_pull.phases import phase_of
 from spec.nixl_pull.settings import (
     ABORT_SENDS_RELEASE,
+    ASSERTS_METADATA,
     BACKGROUND_HANDSHAKE,
     BEATS_ON_ARRIVAL,
     CHECKS_LEASE,
@@ -17,7 +18,9 @@ from spec.nixl_pull.settings import (
     FAILURE_AWAITS_HANDLES,
     FAILURE_POLICY,
     FORGETS_DEAD_PEER,
+    HANDLES_STICK,
     HEARTBEATS,
+    MARKS_RENEWALS,
     PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
@@ -42,7 +45,7 @@ _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
 
 
 def p_is_gone(s: State) -> bool:
-    return PEERS_DIE and s.peers is Peers.P_IS_GONE
+    return PEERS_DIE and s.peers in (Peers.P_IS_GONE, Peers.P_IS_FORGOTTEN)
 
 
 def send_release(s: State, r: int, handle: int) -> None:
@@ -92,11 +95,24 @@ class Consumer(Connector):
         """A round of heartbeats covers every request. Between rounds, only a new one gets one."""
         is_round = s.heartbeat_is_due and any(lease.in_heartbeat for lease in s.remote_leases)
         s.heartbeat_is_due &= not is_round
-        for lease in s.remote_leases:
+        for r, lease in enumerate(s.remote_leases):
             lease.beats[-1] |= is_round and lease.in_heartbeat
+            if MARKS_RENEWALS and lease.beats[-1] and s.handshake is Handshake.DONE:
+                self._cover_heartbeat(s, r, is_round)
             metadata.send(lease.beats, place, False)
         for pull in s.pulls:
             metadata.send(pull.need_recv, place, Recv.NONE)
+            pull.was_rejected = False
+
+    def _cover_heartbeat(self, s: State, r: int, is_round: bool) -> None:
+        """At the margin, it alone decides whether D trusts a read in this same step."""
+        deadline = s.remote_leases[r].deadline
+        if deadline == LEASE_SAFETY_MARGIN and is_round:
+            cover("a round of heartbeats comes just in time", phase_of(s, r))
+        elif deadline == LEASE_SAFETY_MARGIN:
+            cover("a first heartbeat comes just in time", phase_of(s, r))
+        elif deadline < LEASE_SAFETY_MARGIN:
+            cover("a heartbeat comes too late", phase_of(s, r))
 
     # The worker half
 
@@ -109,6 +125,8 @@ class Consumer(Connector):
                 pull.local_block = s.decode.requests[r].block
             pull.is_stranded |= RELEASE_KEEPS_METADATA and recv is Recv.RELEASE
             if recv is not Recv.NONE:
+                if PEERS_DIE and s.peers is Peers.P_IS_FORGOTTEN:
+                    cover("D needs the P that it has forgotten", phase_of(s, r))
                 self._ensure_handshake(s)
                 if recv is Recv.RELEASE and s.handshake is not Handshake.DONE:
                     say("D", f"queues the release of {NAMES[r]} behind the handshake")
@@ -167,7 +185,7 @@ class Consumer(Connector):
         is_busy = any(Transfer.DISCONNECTED in pull.transfers for pull in s.pulls)
         if s.is_disconnected and not is_busy:
             say("D", "forgets its handshake with P")
-            s.handshake, s.is_disconnected = Handshake.NONE, False
+            s.handshake, s.is_disconnected, s.peers = Handshake.NONE, False, Peers.P_IS_FORGOTTEN
 
     def get_transfer_results(self, s: State) -> None:
         for r in IDS:
@@ -184,13 +202,17 @@ class Consumer(Connector):
                 s.is_disconnected |= state is Transfer.DISCONNECTED
             if state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED):
                 pull.transfers[handle], has_ended = Transfer.NONE, True
+            elif HANDLES_STICK and state is Transfer.STUCK:
+                say("D", f"cannot release the handle of {NAMES[r]}, and keeps it for the next poll")
+                pull.transfers[handle] = Transfer.ERR
         is_over = all(pull.transfers[handle] is Transfer.NONE for handle in handles)
         if has_failed and not SURVIVES_FAILED_READ:
             say("D", f"raises: the read of {NAMES[r]} has failed")
             s.history.crashed = True
         elif has_ended and pull.failures and not FAILURE_AWAITS_HANDLES:
-            say("D", f"asserts: {NAMES[r]} is not in _recving_metadata")
-            s.history.crashed = True
+            say("D", "asserts: " * ASSERTS_METADATA + f"{NAMES[r]} is not in _recving_metadata")
+            s.history.crashed |= ASSERTS_METADATA
+            pull.failures, pull.local_block, pull.right_parts = 0, None, 0
         elif has_ended and is_over:
             self._report_received(s, r, rank, has_failed or self._is_remote_read_expired(s, r))
         elif len(handles) > 1:

@@ -1,7 +1,7 @@
 """What lockstep compares with the real engines after each step."""
 
 from model import view
-from spec.nixl_pull.decode import D
+from spec.nixl_pull.decode import D, p_is_gone
 from spec.nixl_pull.prefill import P
 from spec.nixl_pull.settings import PREFIX_HIT
 from spec.nixl_pull.state import HANDLES, Handshake, Peers, State, Transfer
@@ -20,7 +20,7 @@ def engines_and_network(s: State) -> View:
             if state in (Transfer.PROC, Transfer.HALF)
         ),
     }
-    if s.peers is not Peers.P_IS_GONE:
+    if not p_is_gone(s):
         seen |= _doubled(engine_view(s, P)) if PREFIX_HIT == "partial" else engine_view(s, P)
     if s.peers is not Peers.D_IS_GONE:
         seen |= engine_view(s, D) if PREFIX_HIT == "none" else _with_prefix(engine_view(s, D))

@@ -6,13 +6,14 @@ from spec.engine import Engine, Status
 from spec.nixl_pull.state import Recv, State, Transfer
 from spec.router import Stage
 from spec.scheduler import is_deferred
-from spec.sizes import prompt_of
+from spec.sizes import CHUNKS, prompt_of
 
 
 class Phase(Enum):
     UNSENT = auto()
     QUEUED_ON_P = auto()
     IN_A_PASS_ON_P = auto()
+    IN_ITS_LAST_PASS_ON_P = auto()
     BETWEEN_PASSES_ON_P = auto()
     WITH_THE_ROUTER = auto()
     QUEUED_ON_D = auto()
@@ -37,6 +38,8 @@ def phase_of(s: State, r: int) -> Phase:
         return Phase.UNSENT
     if on_p.status is Status.WAITING:
         return Phase.QUEUED_ON_P
+    if on_p.status is Status.RUNNING and on_p.computed_chunks == CHUNKS:
+        return Phase.IN_ITS_LAST_PASS_ON_P
     if on_p.status is Status.RUNNING:
         return Phase.IN_A_PASS_ON_P if _is_in_pass(s.prefill, r) else Phase.BETWEEN_PASSES_ON_P
     if stage is Stage.HAS_PARAMS:

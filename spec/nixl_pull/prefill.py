@@ -10,6 +10,7 @@ from spec.nixl_pull.settings import (
     EXPIRY,
     EXPIRY_SCANS_ALL,
     LEASE_SECONDS,
+    MARKS_RENEWALS,
     NOTIFS_BEFORE_EXPIRY,
     P_RANKS,
     TRACKS_IDS,
@@ -84,6 +85,8 @@ class Producer(Connector):
             for rank, tracking in enumerate(s.holds[r].ranks):
                 if self._has_expired(s, r, rank):
                     cover("the lease expires", phase_of(s, r))
+                    if tracking.renewals:
+                        cover("a renewed lease expires", phase_of(s, r))
                     unread = s.unread[r].heartbeat
                     say(
                         _RANKS[rank],
@@ -97,6 +100,8 @@ class Producer(Connector):
             for rank, tracking in enumerate(hold.ranks):
                 if s.unread[r].heartbeat and tracking.lease is not None:
                     say(_RANKS[rank], f"renews {NAMES[r]}'s lease")
+                    if MARKS_RENEWALS and tracking.lease < LEASE_EXTENSION:
+                        tracking.renewals = 1
                     tracking.lease = max(tracking.lease, LEASE_EXTENSION)
                 for handle in handles_of(rank, P_RANKS):
                     if s.unread[r].releases[handle] and (tracking.is_tracked or not TRACKS_IDS):
@@ -117,7 +122,8 @@ class Producer(Connector):
             say("P", f"raises KeyError: {NAMES[r]} is not in _reqs_to_process")
             s.history.crashed = True
             return
-        tracking.to_process, tracking.lease, tracking.releases = False, None, 0
+        tracking.to_process, tracking.lease = False, None
+        tracking.releases = tracking.renewals = 0
         s.holds[r].reports = (s.holds[r].reports + 1) % P_RANKS
         s.prefill.output[r].finished_sending |= s.holds[r].reports == 0
 

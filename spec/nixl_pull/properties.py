@@ -239,3 +239,8 @@ def IdReusedWhilePinned(s: State) -> bool:
 @sometimes
 def AbortAfterLoad(s: State) -> bool:
     return s.decode.keeps_stale_report
+
+
+@sometimes
+def IdRejectedTwice(s: State) -> bool:
+    return sum(pull.was_rejected for pull in s.pulls) > 1

@@ -1,7 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
 from model import assumption, param
-from spec.sizes import ASYNC, BLOCKS, CHUNKS, MAX_TOKENS, RETRIES
+from spec.sizes import ASYNC, BLOCKS, CHUNKS, MAX_TOKENS, REQUESTS, RETRIES
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 ABORTS = param("ABORTS", True, meaning="clients may leave")
@@ -21,12 +21,16 @@ PREFIX_HIT = param(
 )
 PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
 HALF_READS = param("HALF_READS", False, meaning="a read may stop halfway")
+HANDLES_STICK = param("HANDLES_STICK", False, meaning="releasing a failed handle may raise, once")
 POSTS_FAIL = param("POSTS_FAIL", False, meaning="nixl may refuse to post a read")
 HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
 NOTIFS_GET_LOST = param("NOTIFS_GET_LOST", False, meaning="the network may lose notifications")
 PEERS_DIE = param("PEERS_DIE", False, meaning="one engine may disappear")
 REJECTS = param("REJECTS", False, meaning="D's API server may reject a request")
 REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
+MARKS_RENEWALS = param(
+    "MARKS_RENEWALS", False, meaning="tours follow a renewal up to where it makes a difference"
+)
 SLOW_WORLD = param(
     "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
 )
@@ -42,6 +46,7 @@ for _is_mixed, _problem in (
         "PREFIX_HIT with CHUNKS, MAX_TOKENS or OTHER_TRAFFIC",
     ),
     (PREFIX_HIT != "none" and PREEMPTS, "PREFIX_HIT with PREEMPTS"),
+    (REUSES_ID and len(REQUESTS) < 2, "REUSES_ID with one request"),
     (RETRIES and D_RANKS > P_RANKS, "RETRIES with more ranks on D than on P"),
 ):
     if _is_mixed:
@@ -66,6 +71,9 @@ EXPIRY_SCANS_ALL = param(
 )
 FAILURE_AWAITS_HANDLES = param(
     "FAILURE_AWAITS_HANDLES", True, meaning="_recv_failures keeps a failure until no handle is left"
+)
+ASSERTS_METADATA = param(
+    "ASSERTS_METADATA", True, meaning="get_finished asserts that an ended read has its metadata"
 )
 FORGETS_DEAD_PEER = param(
     "FORGETS_DEAD_PEER", True, meaning="D drops P's agents after nixlRemoteDisconnectError"
@@ -111,6 +119,9 @@ NO_ABORT_AFTER_PIN = assumption(
 )
 NO_ABORT_AFTER_DRAIN = assumption(
     "NO_ABORT_AFTER_DRAIN", "no abort reaches P between its last look at the aborts and the output"
+)
+NO_ID_REUSE_WHEN_REJECTED = assumption(
+    "NO_ID_REUSE_WHEN_REJECTED", "no two requests with one id are rejected between two steps of D"
 )
 
 # Assumptions that only older releases need. The others turn them off.

@@ -11,7 +11,7 @@ from model import Range, Record, Size
 from spec import metadata
 from spec.engine import Engine
 from spec.history import History
-from spec.nixl_pull.settings import D_RANKS, HALF_READS, LEASE_SECONDS, P_RANKS
+from spec.nixl_pull.settings import D_RANKS, HALF_READS, LEASE_SECONDS, MARKS_RENEWALS, P_RANKS
 from spec.router import Route
 from spec.sizes import ASYNC, IDS, REQUESTS, BlockId
 
@@ -46,6 +46,7 @@ class Tracking(Record):
     to_process: bool = False
     lease: Ticks | None = None  # _reqs_to_send
     releases: Annotated[int, Range(0, len(HANDLES) // P_RANKS - 1)] = 0  # and more are due
+    renewals: Annotated[int, Range(0, int(MARKS_RENEWALS))] = 0  # for the tours; at most one counts
 
     @property
     def is_tracked(self) -> bool:
@@ -81,6 +82,7 @@ class Transfer(Enum):
     HALF = auto()  # PROC too
     DONE = auto()
     ERR = auto()  # also stands for a read that fails with no handle
+    STUCK = auto()  # ERR, and release_xfer_handle will raise
     DISCONNECTED = auto()
 
 
@@ -97,6 +99,7 @@ class Pull(Record):
     transfers: Annotated[list[Transfer], Size(len(HANDLES))]
     failures: Annotated[int, Range(0, len(HANDLES) // D_RANKS - 1)] = 0  # _recv_failures
     reports: Annotated[int, Range(0, D_RANKS - 1)] = 0  # in KVOutputAggregator
+    was_rejected: bool = False  # so need_recv has it under the client's own id
     is_stranded: bool = False  # in _recving_metadata with no read to end it
     right_parts: Annotated[int, Range(0, PARTS - 1)] = 0  # that have landed; D does not know
 
@@ -135,6 +138,7 @@ class Notifs(Record):
 class Peers(Enum):
     BOTH_UP = auto()
     P_IS_GONE = auto()
+    P_IS_FORGOTTEN = auto()  # and D has dropped its agents
     D_IS_GONE = auto()
 
 

@@ -4,7 +4,7 @@ from model import STRONG, action, cover, drive, require, say
 from spec import engine_core, router, scheduler
 from spec.engine import Request, Status
 from spec.nixl_pull.actions.common import forget, is_up, may_retry
-from spec.nixl_pull.decode import D
+from spec.nixl_pull.decode import D, p_is_gone
 from spec.nixl_pull.phases import Phase, phase_of
 from spec.nixl_pull.prefill import P
 from spec.nixl_pull.settings import (
@@ -18,13 +18,14 @@ from spec.nixl_pull.settings import (
     NO_ABORT_IN_LAST_PASS,
     NO_ABORT_WHILE_LOADING,
     NO_ABORT_WHILE_PREFILLING,
+    NO_ID_REUSE_WHEN_REJECTED,
     NO_ID_REUSE_WHILE_HELD,
     PEERS_DIE,
     REJECTS,
     REUSES_ID,
     UNIQUE_IDS,
 )
-from spec.nixl_pull.state import Handshake, Hold, Notifs, Peers, State
+from spec.nixl_pull.state import Handshake, Hold, Notifs, Peers, Recv, State
 from spec.router import Stage
 from spec.sizes import IDS, NAMES, REQUESTS, RETRY, prompt_of
 from spec.vllm_releases import ABORT_HOLDS_LOAD, ABORTS_BEFORE_OUTPUT
@@ -81,7 +82,7 @@ def router_retries(s: State) -> None:
 
 @action(r=REQUESTS)
 def client_leaves_prefill(s: State, r: int) -> None:
-    require(ABORTS and is_up(s) and s.peers is not Peers.P_IS_GONE)
+    require(ABORTS and is_up(s) and not p_is_gone(s))
     if s.routes[r].stage is Stage.HAS_PARAMS:
         require(not NO_ABORT_AFTER_PIN)
     elif s.prefill.requests[r].status is Status.WAITING:
@@ -146,6 +147,12 @@ def decode_rejects(s: State, r: int) -> None:
     drive("router.reject", NAMES[r])
     say("router", f"hands {NAMES[r]} to D, whose API server rejects it")
     s.routes[r].stage = Stage.AT_DECODE
+    if REUSES_ID and r < 2:  # assign_request_id is not called on this path.
+        if s.pulls[1 - r].was_rejected:
+            require(not NO_ID_REUSE_WHEN_REJECTED)
+            say("D", f"overwrites the release of {NAMES[1 - r]}, which has the same id")
+            s.pulls[1 - r].need_recv[-1] = Recv.NONE
+        s.pulls[r].was_rejected = True
     scheduler.add_request(s, D, r)
     scheduler.finish_request(s, D, r)
     forget(s)

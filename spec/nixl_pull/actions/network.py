@@ -1,6 +1,6 @@
 """nixl, and the handshake's side channel."""
 
-from model import WEAK, action, cover, drive, require, say
+from model import WEAK, action, choose, cover, drive, require, say
 from spec import engine_core, scheduler
 from spec.block_pool import Block
 from spec.nixl_pull.actions.common import forget, is_up
@@ -9,6 +9,7 @@ from spec.nixl_pull.phases import phase_of
 from spec.nixl_pull.settings import (
     D_RANKS,
     HALF_READS,
+    HANDLES_STICK,
     HANDSHAKES_FAIL,
     NOTIFS_GET_LOST,
     ONLY_LAST_HANDLE_FAILS,
@@ -119,9 +120,14 @@ def read_fails(s: State, r: int, handle: int) -> None:
     for other in handles_of(handle % D_RANKS, D_RANKS) if ONLY_LAST_HANDLE_FAILS else []:
         require(other == handle or s.pulls[r].transfers[other] is not Transfer.PROC)
     cover("the read fails", phase_of(s, r))
-    drive("network.fail_transfer", NAMES[r], **_rank(handle))
+    sticks = HANDLES_STICK and choose((False, True))
+    if sticks:
+        cover("the read fails and its handle sticks", phase_of(s, r))
+    drive(
+        "network.fail_transfer", NAMES[r], **_rank(handle), **({"sticks": True} if sticks else {})
+    )
     say("nixl", f"fails {_share(handle)}the read of {NAMES[r]}")
-    s.pulls[r].transfers[handle] = Transfer.ERR
+    s.pulls[r].transfers[handle] = Transfer.STUCK if sticks else Transfer.ERR
     s.history.record_fault()
 
 

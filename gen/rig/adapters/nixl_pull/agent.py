@@ -41,6 +41,7 @@ class Read:
     descriptors: tuple[list[int], list[int]]
     notification: bytes
     state: State = State.PREPARED
+    sticks: bool = False  # the next attempt to release it raises
     rest: Any = None  # a handle for the second half, once the first has moved
 
     @property
@@ -155,6 +156,9 @@ class Agent:
         return self.real.get_xfer_telemetry(self._read(handle).last_handle)
 
     def release_xfer_handle(self, handle: Any) -> None:
+        if (read := self.reads.get(id(handle))) and read.sticks:
+            read.sticks = False
+            raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         if (read := self.reads.pop(id(handle), None)) and read.rest is not None:
             self.real.release_xfer_handle(read.rest)
         self.real.release_xfer_handle(handle)
