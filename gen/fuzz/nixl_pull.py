@@ -58,6 +58,7 @@ class NixlPull(World):
         "prefix_hit": ("none", "none", "none", "full"),
         "token_budget": (256, 48, 20),
         "warm_up": (False, True),
+        "requests": (8, 8, 8, 2, 1),  # A few leave an engine idle, with work that it forgot.
     }
     odds: ClassVar[dict[str, Odds]] = {
         "router.submit": Odds(8),
@@ -91,6 +92,7 @@ class NixlPull(World):
         self._heartbeats: dict[str, int] = {}  # when the last was sent that P may not have read
         settings = {key: self.settings[key] for key in self.choices}
         settings["defer_loads"] &= settings["async_scheduling"] in ("decode", "both")  # type: ignore[operator]
+        self._names = NAMES[: int(settings.pop("requests"))]
         warm_up, self._defers = settings.pop("warm_up"), settings["defer_loads"]
         keywords = {k: v for k, v in settings.items() if "blocks" in k or v != self.choices[k][0]}
         self.do(Call("start", (), keywords))
@@ -122,7 +124,7 @@ class NixlPull(World):
             "preempt": "running" in self._statuses(engine.name),
             # Late, so that there is something to leave behind.
             "kill": self._has_read
-            and len(self.cluster.router.routes) > len(NAMES) // 2
+            and len(self.cluster.router.routes) > len(self._names) // 2
             and not any(each.is_killed for each in self.cluster.engines),
         }
         yield from (Call(f"{engine.name}.{step}") for step, so in is_possible.items() if so)
@@ -154,7 +156,7 @@ class NixlPull(World):
             if shared * BLOCK_SIZE + own < room
         ]
         shapes += [{"client_id": name} for name in list(routes)[-1:]]
-        for name in (name for name in NAMES if name not in routes):
+        for name in (name for name in self._names if name not in routes):
             if not any(engine.is_killed for engine in self.cluster.engines):
                 yield from (Call("router.submit", (name,), shape) for shape in shapes)
             if not self.assumes("ONE_READER"):
