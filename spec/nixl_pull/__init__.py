@@ -168,6 +168,8 @@ scenario(
     _RECENT,
     **_ONE | _RECOMPUTE,
     HALF_READS=True,
+    BLOCKS=2,
+    D_BLOCKS=2,  # so that D can have a long step, and miss its heartbeats
     OTHER_TRAFFIC="later",
 )
 scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID=True, BLOCKS=2)

@@ -147,7 +147,10 @@ def RanksReportInDifferentPolls(s: State) -> bool:
 @sometimes
 def LeaseEndsUnderAHalfRead(s: State) -> bool:
     return any(
-        Transfer.HALF in s.pulls[r].transfers and s.holds[r].has_lease_of(0) for r in REQUESTS
+        Transfer.HALF in s.pulls[r].transfers
+        and s.holds[r].has_lease_of(0)
+        and s.decode.requests[r].is_live
+        for r in REQUESTS
     )
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from model import check, loader, traces
 from model.catalogue import read_findings
+from model.errors import UsageError
 
 SPEC = loader.spec_folder()
-FORGETS_THE_ID = "s.holds[r].to_process = False\n        s.holds[r].lease = None"
+FORGETS_THE_ID = "tracking.to_process, tracking.lease = False, None"
 SMALL = ["--scenario", "failed-reads", "--set", "REQUESTS=1"]
 
 
@@ -73,7 +74,12 @@ def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):
             "lease.deadline = LEASE_EXTENSION",
             "pass",
         ),
-        ("BlocksFreed", "nixl_pull/prefill.py", "hold.lease = LEASE ", "hold.lease = None "),
+        (
+            "BlocksFreed",
+            "nixl_pull/prefill.py",
+            "tracking.lease = LEASE\n",
+            "tracking.lease = None\n",
+        ),
         ("RequestEnds", "scheduler.py", "request.finished_recving = True", "pass"),
     ],
 )
@@ -82,6 +88,31 @@ def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, 
     status, results = run("--scenario", "failed-reads")
     assert violated(results)[prop] is None
     assert status == 1
+
+
+def test_an_async_decoder_needs_its_deferred_frees(run):
+    _, results = run("--scenario", "async-decode", "--set", "DEFERS_BLOCK_FREE=false")
+    assert "RightKV" in violated(results)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "name", "old", "new"),
+    [
+        ("tp-1-to-2", "prefill", "tracking.releases + 1 < len(handles_of(rank, P_RANKS))", "False"),
+        ("half-read", "decode", "has_failed or self._is_remote_read_expired(s, r)", "has_failed"),
+    ],
+)
+def test_a_read_in_parts_needs_every_part_and_the_lease_to_its_end(
+    run, edit, scenario, name, old, new
+):
+    edit(f"nixl_pull/{name}.py", old, new)
+    _, results = run("--scenario", scenario)
+    assert "NoUseAfterFree" in violated(results)
+
+
+def test_a_mix_that_the_model_does_not_cover_is_refused():
+    with pytest.raises(UsageError, match="does not cover DEFERS_LOADS without ASYNC=decode"):
+        check.main(["nixl-pull", "--scenario", "aborts", "--set", "DEFERS_LOADS=true"])
 
 
 def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
@@ -108,7 +139,7 @@ def test_a_step_without_news_changes_nothing(run, edit):
     """The spec leaves such steps out, and lets time pass instead."""
     step = """
 from spec import engine_core
-from spec.nixl_pull.actions import _forget
+from spec.nixl_pull.actions.common import forget
 from model import action, require
 
 @action(role=(P, D))
@@ -118,7 +149,7 @@ def steps_anyway(s: State, role: Role) -> None:
     require(not engine_core.has_news(s, role))
     before = State(**FIELDS)
     engine_core.begin_step(s, role)
-    _forget(s)
+    forget(s)
     assert s == before
 
 @terminal"""
