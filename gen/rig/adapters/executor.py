@@ -177,6 +177,8 @@ class RigExecutor(Executor):
             return lambda: self._aggregate([take() for take in takers])
 
         self._latest = _Output(self.device.submit(work, run_workers))
+        if work and hasattr(Executor, "sample_tokens"):  # A model runner keeps it for that call.
+            return _Output(lambda: None) if non_block else None
         return self._latest if non_block else self._latest.result()
 
     def sample_tokens(self, grammar_output: Any, non_block: bool = False) -> Any:

@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -140,19 +140,18 @@ class NixlNetwork:
         return {"network.reads": sorted(reads), "network.handshaking": bool(self._handshakes)}
 
     @step
-    def complete_handshakes(self) -> None:
-        while self._handshakes:
-            handshake = self._handshakes.pop(0)
+    def complete_handshakes(self, rank: int | None = None) -> None:
+        for handshake in self._take_handshakes(rank):
             if any(port in handshake.args for port in self._dead_ports):
                 handshake.time_out()
             else:
                 self.handshakes_done += handshake.run()
 
     @step
-    def fail_handshakes(self) -> None:
-        while self._handshakes:
+    def fail_handshakes(self, rank: int | None = None) -> None:
+        for handshake in self._take_handshakes(rank):
             self.journal.has_fault = True
-            self._handshakes.pop(0).time_out()
+            handshake.time_out()
 
     @step
     def move_bytes(self, request: str | None = None, rank: int | None = None) -> None:
@@ -166,9 +165,11 @@ class NixlNetwork:
             read.move_half()
 
     @step
-    def fail_transfer(self, request: str, rank: int | None = None) -> None:
+    def fail_transfer(self, request: str, rank: int | None = None, sticks: bool = False) -> None:
+        """If it sticks, the first attempt to release the handle raises."""
         for read in self.under_way(request, rank):
             self.journal.has_fault = True
+            read.sticks = sticks
             read.fail()
 
     @step
@@ -205,6 +206,7 @@ class NixlNetwork:
                 raise RigError(f"nixl made no progress in {_PATIENCE_SECONDS} s")
 
     def under_way(self, request: str | None = None, rank: int | None = None) -> list[Read]:
+        _check_rank(rank)
         return [
             read
             for read in self.unreleased
@@ -213,6 +215,13 @@ class NixlNetwork:
             and request in (None, read.request)
             and rank in (None, read.rank or 0)
         ]
+
+    def _take_handshakes(self, rank: int | None) -> Iterator["_Handshake"]:
+        """One at a time, since the end of one may start another."""
+        _check_rank(rank)
+        while pending := [each for each in self._handshakes if rank in (None, each.rank)]:
+            self._handshakes.remove(pending[0])
+            yield pending[0]
 
     def _close(self) -> None:
         """An agent has many sockets open, too many to leave until the next full collection."""
@@ -229,12 +238,21 @@ class NixlNetwork:
         return _HandshakePool(self.newest_engine[-1], self._handshakes)
 
 
+def _check_rank(rank: int | None) -> None:
+    if rank not in (None, 0, 1):
+        raise RigError(f"rank is 0 or 1, not {rank!r}")
+
+
 @dataclass(frozen=True)
 class _Handshake:
     agent: Agent
     future: Future[Any]
     function: Callable[..., Any]
     args: tuple[Any, ...]  # with the peer's port among them
+
+    @property
+    def rank(self) -> int:
+        return self.agent.engine.index(self.agent)
 
     def run(self) -> bool:
         try:
