@@ -1,5 +1,6 @@
 """What the commands share: one message for bad input, and a prompt Ctrl-C."""
 
+import gc
 import io
 import os
 import sys
@@ -17,6 +18,7 @@ T = TypeVar("T")
 def run(main: Callable[[], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
+    gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
     try:
         status = main()
         sys.stdout.flush()

@@ -7,6 +7,7 @@ packed state of the native code, so no two fields ever share an object.
 from __future__ import annotations
 
 import enum
+import itertools
 import types
 import typing
 from collections.abc import Iterator
@@ -102,14 +103,22 @@ class RecordShape:
     def size(self) -> int:
         return sum(field.size for field in self.fields.values())
 
+    @cached_property
+    def compound_fields(self) -> list[str]:
+        return [name for name, field in self.fields.items() if not isinstance(field, Scalar)]
+
     def field(self, name: str) -> Shape:
         if name not in self.fields:
             raise SpecError(unknown(f"field of {self.kind.__name__}", name, self.fields))
         return self.fields[name]
 
+    @cached_property
+    def _offsets(self) -> dict[str, int]:
+        sizes = (field.size for field in self.fields.values())
+        return dict(zip(self.fields, itertools.accumulate(sizes, initial=0), strict=False))
+
     def offset(self, name: str) -> int:
-        before = list(self.fields).index(name)
-        return sum(field.size for field in list(self.fields.values())[:before])
+        return self._offsets[name]
 
 
 Shape = Scalar | ArrayShape | RecordShape
@@ -306,11 +315,12 @@ def clone(value: Any) -> Any:
     kind = type(value)
     if kind is Array:
         array = Array.__new__(Array)
-        list.extend(array, map(clone, value))
+        list.extend(array, map(clone, value) if type(value._item) is not Scalar else value)
         vars(array).update(vars(value))
         return array
-    if type(kind) is not _RecordType:
-        return value
     record = object.__new__(kind)
-    vars(record).update({name: clone(field) for name, field in vars(value).items()})
+    fields = vars(record)
+    fields.update(vars(value))
+    for name in kind._shape.compound_fields:
+        fields[name] = clone(fields[name])
     return record

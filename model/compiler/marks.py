@@ -43,8 +43,11 @@ class Marks:
             self.add(Goal(Kind.EVENT, event, member.name), ir.and_(here, is_in_phase))
 
 
+_unparse = functools.lru_cache(maxsize=4096)(ast.unparse)
+
+
 @functools.lru_cache(maxsize=4096)
 def _arms(function: FunctionType, test: ast.expr) -> list[Arm]:
     file = function.__code__.co_filename
-    name, condition = f"{Path(file).stem}.{function.__name__}", ast.unparse(test)
+    name, condition = f"{Path(file).stem}.{function.__name__}", _unparse(test)
     return [Arm(file, test.lineno, test.col_offset, way, name, condition) for way in (True, False)]

@@ -1,6 +1,7 @@
 """Finds the syntax tree of a function, and answers questions about trees."""
 
 import ast
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from types import FunctionType
@@ -15,17 +16,21 @@ class Sources:
     def definition(self, function: FunctionType) -> ast.FunctionDef:
         code = function.__code__
         if code.co_filename not in self._files and Path(code.co_filename).is_file():
-            tree = ast.parse(Path(code.co_filename).read_bytes())
-            self._files[code.co_filename] = {
-                # A function's first line is that of its first decorator.
-                min([node.lineno, *(each.lineno for each in node.decorator_list)]): node
-                for node in ast.walk(tree)
-                if isinstance(node, ast.FunctionDef)
-            }
+            self._files[code.co_filename] = _definitions(Path(code.co_filename).read_bytes())
         node = self._files.get(code.co_filename, {}).get(code.co_firstlineno)
         if node is None or node.name != code.co_name:
             raise SpecError(f"cannot translate {function.__name__}: write it with `def` in a file")
         return node
+
+
+@functools.lru_cache(maxsize=256)
+def _definitions(source: bytes) -> dict[int, ast.FunctionDef]:
+    """By first line, which is that of a function's first decorator."""
+    return {
+        min([node.lineno, *(each.lineno for each in node.decorator_list)]): node
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.FunctionDef)
+    }
 
 
 def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
@@ -41,6 +46,7 @@ def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
     return found
 
 
+@functools.lru_cache(maxsize=1024)
 def late_reads(loop: ast.For) -> list[str]:
     """The names that a loop may change between one item of its generator and the next."""
     generators = [node for node in ast.walk(loop.iter) if isinstance(node, ast.GeneratorExp)]

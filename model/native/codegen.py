@@ -6,11 +6,11 @@ observe(state, flags)                     -> 0, or FAULT; sets one bit for each 
 Unless `marks` is null, each successor gets a row there: a bit for each goal, and one spare word.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import binding
-from llvmlite import ir as llvm
 
 from model import ir
 from model.native.packing import Packing
@@ -19,19 +19,8 @@ FAULT = -1
 # One huge function compiles slowly, and a call for each transition runs slowly.
 TRANSITIONS_PER_FUNCTION = 8
 
-_BIT, _SHORT, _WORD = llvm.IntType(1), llvm.IntType(16), llvm.IntType(64)
-_WORDS, _SHORTS = _WORD.as_pointer(), _SHORT.as_pointer()
-_INSTRUCTIONS = {
-    "not": "not_",
-    "and": "and_",
-    "or": "or_",
-    "add": "add",
-    "sub": "sub",
-    "mul": "mul",
-    "div": "udiv",
-    "mod": "urem",
-    "ite": "select",
-}
+_POINTERS = "i64* %state, i64* %successors, i16* %actions, i64* %marks"
+_INSTRUCTIONS = {"div": "udiv", "mod": "urem", "eq": "icmp eq", "lt": "icmp slt"}
 
 
 class NativeCode:
@@ -42,135 +31,149 @@ class NativeCode:
         self.flag_words = len(observed) // 64 + 1
         self.max_successors = len(program.transitions)
         self.goal_words = (len(program.goals) + 63) // 64
-        module = llvm.Module()
-        _emit_expand(module, self.packing, program.transitions, self.goal_words)
-        _emit_observe(module, self.packing, observed, fault)
-        self._engine = _compile(module)
+        functions = _expand(self.packing, program.transitions, self.goal_words)
+        self._engine = _compile("\n".join([*functions, _observe(self.packing, observed, fault)]))
         self.expand: int = self._engine.get_function_address("expand")
         self.observe: int = self._engine.get_function_address("observe")
 
 
-def _compile(source: Any) -> Any:
+def _compile(source: str) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1
     )
-    module = binding.parse_assembly(str(source))
+    module = binding.parse_assembly(source)
     module.verify()
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return engine
 
 
+def _type(node: ir.Expr) -> str:
+    return "i1" if node.op in ir.BOOLEAN_OPS else "i64"
+
+
 class _Function:
-    """A function whose first argument is a packed state."""
+    """A function of a packed `%state`, as text: llvmlite's builder takes longer than LLVM does."""
 
-    def __init__(self, module: Any, name: str, arguments: list[Any], packing: Packing) -> None:
-        self.function = llvm.Function(module, llvm.FunctionType(_WORD, arguments), name)
-        self.builder = llvm.IRBuilder(self.function.append_basic_block())
-        self.packing = packing
-        state = self.function.args[0]
-        self.words = [self.builder.load(self.at(state, _WORD(i))) for i in range(packing.words)]
-        self.known: dict[ir.Expr, Any] = {}
-        self.faulted = self.function.append_basic_block()
-        llvm.IRBuilder(self.faulted).ret(_WORD(FAULT))
+    def __init__(self, name: str, arguments: str, packing: Packing) -> None:
+        self.lines = [f"define i64 @{name}({arguments}) {{", "entry:"]
+        self.packing, self._numbers = packing, itertools.count()
+        self.words = [
+            self.let(f"load i64, i64* {self.at('%state', i)}") for i in range(packing.words)
+        ]
+        self.known: dict[ir.Expr, str] = {}
 
-    def at(self, pointer: Any, index: Any) -> Any:
-        return self.builder.gep(pointer, [index])
+    def text(self, result: str) -> str:
+        return "\n".join([*self.lines, f"ret i64 {result}", "faulted:", f"ret i64 {FAULT}", "}"])
 
-    def leave_if(self, condition: Any, target: Any) -> None:
-        onward = self.function.append_basic_block()
-        self.builder.cbranch(condition, target, onward)
-        self.builder.position_at_end(onward)
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
 
-    def value(self, root: ir.Expr) -> Any:
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def at(self, pointer: str, index: str | int, item: str = "i64") -> str:
+        return self.let(f"getelementptr {item}, {item}* {pointer}, i64 {index}")
+
+    def store(self, value: str | int, pointer: str, index: str | int, item: str = "i64") -> None:
+        place = self.at(pointer, index, item)
+        self.lines.append(f"store {item} {value}, {item}* {place}")
+
+    def enter(self, label: str, after: str | None = None) -> None:
+        """End this block with a jump, to `after` if not to the new one."""
+        self.lines += [f"br label %{after or label}", f"{label}:"]
+
+    def leave_if(self, condition: str, target: str, metadata: str = "") -> None:
+        onward = self.label()
+        self.lines += [
+            f"br i1 {condition}, label %{target}, label %{onward}{metadata}",
+            f"{onward}:",
+        ]
+
+    def value(self, root: ir.Expr) -> str:
         for node in ir.postorder(root, self.known):
             self.known[node] = self._instruction(node, [self.known[arg] for arg in node.args])
         return self.known[root]
 
-    def _instruction(self, node: ir.Expr, args: list[Any]) -> Any:
+    def _instruction(self, node: ir.Expr, args: list[str]) -> str:
         if node.op in ("const", "bool"):
-            return (_WORD if node.op == "const" else _BIT)(node.low)
+            return str(int(node.low))
         if node.op == "var":
             field = self.packing.fields[node.slot]
-            shifted = self.builder.lshr(self.words[field.word], _WORD(field.shift))
-            return self.builder.and_(shifted, _WORD(field.mask))
-        if node.op in ("eq", "lt"):
-            return self.builder.icmp_signed("==" if node.op == "eq" else "<", *args)
-        return getattr(self.builder, _INSTRUCTIONS[node.op])(*args)
+            shifted = self.let(f"lshr i64 {self.words[field.word]}, {field.shift}")
+            return self.let(f"and i64 {shifted}, {field.mask}")
+        if node.op == "not":
+            return self.let(f"xor i1 {args[0]}, true")
+        if node.op == "ite":
+            return self.let("select i1 {}, i64 {}, i64 {}".format(*args))
+        instruction = _INSTRUCTIONS.get(node.op, node.op)
+        return self.let(f"{instruction} {_type(node.args[0])} {args[0]}, {args[1]}")
 
-    def store_bits(self, pointer: Any, length: int, bits: dict[int, ir.Expr]) -> None:
-        builder, masks = self.builder, [dict[ir.Expr, int]() for _ in range(length)]
+    def store_bits(self, pointer: str, length: int, bits: dict[int, ir.Expr]) -> None:
+        masks = [dict[ir.Expr, int]() for _ in range(length)]
         for bit, condition in bits.items():
             masks[bit // 64][condition] = masks[bit // 64].get(condition, 0) | 1 << bit % 64
         for index, conditions in enumerate(masks):
-            word = _WORD(0)
+            word = "0"
             for condition, mask in conditions.items():
-                flags = builder.and_(builder.sext(self.value(condition), _WORD), _WORD(mask))
-                word = builder.or_(word, flags)
-            builder.store(word, self.at(pointer, _WORD(index)))
+                ones = self.let(f"sext i1 {self.value(condition)} to i64")
+                flags = self.let(f"and i64 {ones}, {mask}")
+                word = self.let(f"or i64 {word}, {flags}")
+            self.store(word, pointer, index)
 
-    def successor(self, updates: dict[int, ir.Expr]) -> list[Any]:
-        builder, words = self.builder, list(self.words)
+    def successor(self, updates: dict[int, ir.Expr]) -> list[str]:
+        words = list(self.words)
         fields = {slot: self.packing.fields[slot] for slot in updates}
         for index, word in enumerate(words):
             changed = sum(f.mask << f.shift for f in fields.values() if f.word == index)
-            words[index] = builder.and_(word, _WORD(~changed & (2**64 - 1)))
+            words[index] = self.let(f"and i64 {word}, {~changed & (2**64 - 1)}")
         for slot, field in fields.items():
-            placed = builder.shl(self.value(updates[slot]), _WORD(field.shift))
-            words[field.word] = builder.or_(words[field.word], placed)
+            placed = self.let(f"shl i64 {self.value(updates[slot])}, {field.shift}")
+            words[field.word] = self.let(f"or i64 {words[field.word]}, {placed}")
         return words
 
 
-def _emit_expand(
-    module: Any, packing: Packing, transitions: list[ir.Transition], goal_words: int
-) -> None:
-    arguments = [_WORDS, _WORDS, _SHORTS, _WORDS]
-    expand = _Function(module, "expand", arguments, packing)
-    count = _WORD(0)
+def _expand(packing: Packing, transitions: list[ir.Transition], goal_words: int) -> list[str]:
+    expand, count, parts = _Function("expand", _POINTERS, packing), "0", []
     for start in range(0, len(transitions), TRANSITIONS_PER_FUNCTION):
-        part = _Function(module, f"part{start}", [*arguments, _WORD], packing)
-        written = part.function.args[-1]
+        part, written = _Function(f"part{start}", f"{_POINTERS}, i64 %count", packing), "%count"
         for transition in transitions[start : start + TRANSITIONS_PER_FUNCTION]:
             written = _emit_transition(part, transition, written, goal_words)
-        part.builder.ret(written)
-        count = expand.builder.call(part.function, [*expand.function.args, count])
-        expand.leave_if(expand.builder.icmp_signed("==", count, _WORD(FAULT)), expand.faulted)
-    expand.builder.ret(count)
+        parts.append(part.text(written))
+        count = expand.let(f"call i64 @part{start}({_POINTERS}, i64 {count})")
+        expand.leave_if(expand.let(f"icmp eq i64 {count}, {FAULT}"), "faulted")
+    return [expand.text(count), *parts]
 
 
 def _emit_transition(
-    part: _Function, transition: ir.Transition, count: Any, goal_words: int
-) -> Any:
-    builder, (_, successors, actions, marks, _) = part.builder, part.function.args
-    disabled, done = part.function.append_basic_block(), part.function.append_basic_block()
+    part: _Function, transition: ir.Transition, count: str, goal_words: int
+) -> str:
+    enabled, disabled, done = part.label(), part.label(), part.label()
     part.known = {}  # What an earlier transition computed may have been jumped over.
     for check in transition.checks:
-        part.leave_if(part.value(check.stops), part.faulted if check.is_fault else disabled)
-    row = builder.mul(count, _WORD(part.packing.words))
+        part.leave_if(part.value(check.stops), "faulted" if check.is_fault else disabled)
+    row = part.let(f"mul i64 {count}, {part.packing.words}")
     for index, word in enumerate(part.successor(transition.updates)):
-        builder.store(word, part.at(successors, builder.add(row, _WORD(index))))
-    builder.store(_SHORT(transition.action), part.at(actions, count))
+        part.store(word, "%successors", part.let(f"add i64 {row}, {index}"))
+    part.store(transition.action, "%actions", count, "i16")
     if transition.marks:
-        with builder.if_then(builder.icmp_unsigned("!=", marks, marks.type(None)), likely=False):
-            first = part.at(marks, builder.mul(count, _WORD(goal_words + 1)))
-            part.store_bits(first, goal_words, transition.marks)
-    one_more, enabled = builder.add(count, _WORD(1)), builder.block
-    builder.branch(done)
-    llvm.IRBuilder(disabled).branch(done)
-    builder.position_at_end(done)
-    total = builder.phi(_WORD)
-    total.add_incoming(one_more, enabled)
-    total.add_incoming(count, disabled)
-    return total
+        likely = ', !prof !{!"branch_weights", i32 99, i32 1}'
+        part.leave_if(part.let("icmp eq i64* %marks, null"), enabled, likely)
+        first = part.at("%marks", part.let(f"mul i64 {count}, {goal_words + 1}"))
+        part.store_bits(first, goal_words, transition.marks)
+    part.enter(enabled)
+    one_more = part.let(f"add i64 {count}, 1")
+    part.enter(disabled, after=done)
+    part.enter(done)
+    return part.let(f"phi i64 [{one_more}, %{enabled}], [{count}, %{disabled}]")
 
 
-def _emit_observe(
-    module: Any, packing: Packing, observed: Sequence[ir.Expr], fault: ir.Expr
-) -> None:
-    observe = _Function(module, "observe", [_WORDS, _WORDS], packing)
-    builder, flags = observe.builder, observe.function.args[1]
-    observe.leave_if(observe.value(fault), observe.faulted)
-    observe.store_bits(flags, len(observed) // 64 + 1, dict(enumerate(observed)))
-    builder.ret(_WORD(0))
+def _observe(packing: Packing, observed: Sequence[ir.Expr], fault: ir.Expr) -> str:
+    observe = _Function("observe", "i64* %state, i64* %flags", packing)
+    observe.leave_if(observe.value(fault), "faulted")
+    observe.store_bits("%flags", len(observed) // 64 + 1, dict(enumerate(observed)))
+    return observe.text("0")
