@@ -28,7 +28,7 @@ def render_tours(folder: Path, sources: Sequence[loader.Source]) -> dict[str, st
         for path in saved.saved_in(folder)
     ]
     files: dict[str, str] = {}
-    for rendered in pool.run_tasks(tasks, pool.cores()):
+    for rendered in pool.run_tasks(tasks, pool.default_size()):
         if twice := sorted(rendered.keys() & files.keys()):
             raise UsageError(f"{folder} has two files of tours that would both be {twice[-1]}")
         files |= rendered

@@ -57,8 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--tours", type=Path, metavar="DIR", help="choose each scenario's tours, and save them here"
     )
-    add("--jobs", type=_count, default=pool.cores(), metavar="N",
-        help="how many checks run at a time (default: the number of cores)")  # fmt: skip
+    add("--jobs", type=_count, default=pool.default_size(), metavar="N",
+        help="how many checks run at a time (default: one for each core, up to 4)")  # fmt: skip
     return parser
 
 

@@ -30,6 +30,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def default_size() -> int:
+    """Each worker may take all the memory that one search is allowed."""
+    return min(cores(), 4)
+
+
 def is_worker() -> bool:
     return multiprocessing.parent_process() is not None
 
