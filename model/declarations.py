@@ -85,6 +85,8 @@ class Touring:
     steps: int = 40
     at_least: int = 3
     not_on: tuple[str, ...] = ()
+    also_on: tuple[str, ...] = ()
+    incidental: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)

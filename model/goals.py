@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 class Kind(enum.IntEnum):
-    """A tour is named for its goal of the first kind here."""
+    """A tour sets out for a goal of the first kind here."""
 
     EVENT = enum.auto()
     ACTION = enum.auto()
@@ -37,9 +37,3 @@ class Goal:
             truth = str(self.arm.is_true).lower()
             return f"{self.subject}: `{self.arm.condition}` is {truth} in {self.arm.function}"
         return f"{self.subject}: {self.phase}" if self.phase else self.subject
-
-    @property
-    def title(self) -> str:
-        if self.arm:
-            return f"{self.subject} {'if' if self.arm.is_true else 'unless'} {self.arm.condition}"
-        return f"{self.subject} {self.phase}"

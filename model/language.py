@@ -77,12 +77,17 @@ def scenario(
 
 
 def touring(
-    *, steps: int = Touring.steps, at_least: int = Touring.at_least, not_on: Iterable[str] = ()
+    *,
+    steps: int = Touring.steps,
+    at_least: int = Touring.at_least,
+    not_on: Iterable[str] = (),
+    also_on: Iterable[str] = (),
+    incidental: Iterable[str] = (),
 ) -> None:
-    """Set a tour's length, the fewest for a scenario, and the releases whose rig can run none."""
+    """Say how the tours are chosen: see docs/tours.md."""
     if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
         raise SpecError("steps and at_least are whole numbers")
-    _spec().touring = Touring(steps, at_least, tuple(not_on))
+    _spec().touring = Touring(steps, at_least, tuple(not_on), tuple(also_on), tuple(incidental))
 
 
 def view(function: F) -> F:

@@ -72,7 +72,8 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     for what, name, instances in mentions:
         if name not in spec.without_instances and name not in names(instances):
             raise SpecError(unknown(what, name, names(instances)), module.__file__)
-    for listed in [spec.touring.not_on, *(each.releases for each in spec.scenarios.values())]:
+    scenarios = (each.releases for each in spec.scenarios.values())
+    for listed in [spec.touring.not_on, spec.touring.also_on, *scenarios]:
         for name in listed or ():
             if name not in spec.releases:
                 raise SpecError(unknown("release", name, spec.releases), module.__file__)

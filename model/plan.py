@@ -2,7 +2,7 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from model import loader
@@ -45,6 +45,7 @@ class Job:
     trace_id: str | None = None  # for the traces that are kept in the catalogue's name
     excuses: Sequence[Finding] = ()  # other findings, whose violations are not new
     only: str | None = None  # the one property to report
+    older: Callable[[], list[Spec]] = list  # loads the models of `also_on`, newest first
 
     @property
     def is_scenario(self) -> bool:
@@ -110,7 +111,15 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             if each.is_exposed_by(changed.spec.values)
             and (not each.is_exposed_by(plain.spec.values) or (not each.set and each.breaks_on(on)))
         ]
-        return replace(changed, excuses=excuses)
+
+        def older() -> list[Spec]:
+            return [
+                loader.load(source, declared.as_released(each, scenario, selection.settings))
+                for each in reversed(declared.toured_on(scenario))
+                if each in declared.touring.also_on and each != on
+            ]
+
+        return replace(changed, excuses=excuses, older=older)
 
     def finding_jobs(finding: Finding) -> Iterator[Job]:
         home = finding.release or newest

@@ -56,7 +56,8 @@ def _run_job(job: Job, options: Options, tours: bool, earlier: list[_Done]) -> _
         explorer.search_states(job.title.strip(), quietly=pool.is_worker())
         outcome = explorer.outcome()
         if tours and outcome.is_exhaustive and program.goals:
-            toured = choose_tours(program, explorer, [each for *_, each in earlier if each])
+            before = [each for *_, each in earlier if each]
+            toured = choose_tours(program, explorer, job.scenario or "", job.older(), before)
     else:
         try:
             is_bmc = job.engine is Engine.BMC

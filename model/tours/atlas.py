@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from model import ir
+from model import ir, reference
 from model.engines.explore import Explorer
 from model.native import routes
+from model.tours.saved import spell_step
 
 Route = list[int]  # edges
 
@@ -14,6 +15,9 @@ Route = list[int]  # edges
 class Atlas:
     def __init__(self, program: ir.Program, explorer: Explorer) -> None:
         search, code = explorer.search, explorer.code
+        self._labels = [action.label for action in program.spec.actions]
+        initial = [move.state for move in reference.initial_moves(program.spec)]
+        self._starts = [initial.index(search.state(each)) for each in range(explorer.initial)]
         moves = search.arrays.targets[: search.arrays.offsets[search.found]]
         states = search.arrays.states[: search.found]
         self._map = graph = routes.Map(
@@ -51,7 +55,12 @@ class Atlas:
     def goals(self, route: Route) -> int:
         return _number(np.bitwise_or.reduce(self._goals[self._map.labels[route]]))
 
-    def move(self, edge: int) -> tuple[int, int]:
+    def spell(self, route: Route) -> list[str]:
+        """The steps as they are saved."""
+        steps = (spell_step(self._labels[action], way) for action, way in map(self._move, route))
+        return [spell_step("", self._starts[self.source(route[0])]), *steps]
+
+    def _move(self, edge: int) -> tuple[int, int]:
         """Its action, and which of that action's outcomes it is."""
         first = self._map.offsets[self.source(edge)]
         *earlier, action = self._actions[self._map.labels[first : edge + 1]].tolist()

@@ -12,7 +12,7 @@ class Toured:
     """One scenario."""
 
     tours: list[Tour]
-    bodies: list[str]  # each tour's calls of the rig
+    bodies: list[str]  # what each tour does and shows
     reachable: frozenset[Goal]
     covered: frozenset[Goal]
     open_arms: frozenset[Arm]

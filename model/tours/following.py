@@ -1,11 +1,12 @@
 """Takes a tour's steps in CPython, on any release's model."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from model import reference
-from model.declarations import Spec
+from model.declarations import Instance, Spec
 from model.narration import Call, Narration
 from model.records import decode
 from model.tours.saved import parse_step
@@ -21,20 +22,35 @@ def follow(
     spec: Spec, steps: Sequence[str], calls: Sequence[list[Call]] | None = None
 ) -> Iterator[Stop]:
     """It ends early at a step that this model cannot take, or not with these calls of the rig."""
-    actions = {action.label: action for action in spec.actions}
-    state = None
-    for position, (label, outcome) in enumerate(map(parse_step, steps)):
-        if state is None:
-            starts = reference.initial_moves(spec)
-            options = [Stop(decode(spec.state, move.state), move.narration) for move in starts]
-        elif label in actions:
-            options = [Stop(*each) for each in reference.successors(actions[label], state)]
-        else:
+    stop = None
+    for position, step in enumerate(steps):
+        if not (stop := take(spec, stop, step, None if calls is None else calls[position])):
             return
-        candidates = options[outcome : outcome + 1]
-        if calls is not None:
-            candidates = [o for o in candidates + options if o.narration.calls == calls[position]]
-        if not candidates:
-            return
-        yield candidates[0]
-        state = candidates[0].state
+        yield stop
+
+
+def take(
+    spec: Spec, before: Stop | None, step: str, calls: list[Call] | None = None
+) -> Stop | None:
+    label, outcome = parse_step(step)
+    if before is None:
+        options = _starts(spec)
+    elif action := _actions(spec).get(label):
+        options = [Stop(*each) for each in reference.successors(action, before.state)]
+    else:
+        return None
+    candidates = options[outcome : outcome + 1]
+    if calls is not None:
+        candidates = [each for each in candidates + options if each.narration.calls == calls]
+    return candidates[0] if candidates else None
+
+
+@functools.lru_cache(maxsize=16)
+def _starts(spec: Spec) -> list[Stop]:
+    moves = reference.initial_moves(spec)
+    return [Stop(decode(spec.state, move.state), move.narration) for move in moves]
+
+
+@functools.lru_cache(maxsize=16)
+def _actions(spec: Spec) -> dict[str, Instance]:
+    return {action.label: action for action in spec.actions}

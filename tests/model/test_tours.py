@@ -181,6 +181,76 @@ def test_tours_are_few_short_and_distinct(shop):
         assert not any(a <= b for a, b in itertools.permutations(covers, 2))
 
 
+def test_names_are_unique_and_tell_of_events_or_actions(shop):
+    names = [tour.name for each in shop.tour() for tour in each.tours]
+    story = r"(cancel_by_post_(shelf|packed|sent|gone)|handle_(van|bike)|cancel|night)"
+    assert len(set(names)) == len(names)
+    assert all(re.fullmatch(rf"((plain|returns)_)?{story}(_then_{story})?(_\d)?", n) for n in names)
+
+
+QUEUE = """
+STRICT = param("STRICT", False)
+SIZE = param("SIZE", 1, (1, 2))
+Age = Enum("Age", "young old")
+
+class State(Record):
+    age: Age
+    has_left: bool
+
+@initial
+def start(s):
+    drive("start", size=SIZE)
+
+@action
+def wait(s):
+    require(not STRICT and s.age is Age.young)
+    drive("wait")
+    s.age = Age.old
+
+@action
+def knock(s):
+    require(not s.has_left)
+    cover("knock", s.age)
+    drive("knock")
+    s.has_left = s.age is Age.old
+
+@action
+def leave(s):
+    drive("leave")
+    s.has_left = True
+
+@terminal
+def Over(s):
+    return True
+
+release("1", STRICT=True)
+release("2")
+scenario("small", "")
+scenario("large", "", SIZE=2)
+"""
+
+
+@pytest.mark.parametrize(("also_on", "taken_on_1"), [([], {"knock"}), (["1"], {"knock", "leave"})])
+def test_what_an_older_release_can_do_is_not_left_behind_what_it_cannot(
+    write_spec, check, tmp_path, also_on, taken_on_1
+):
+    path = write_spec(QUEUE, f"touring(at_least=0, also_on={also_on})")
+    check(path, "--tours", tmp_path, "--scenario", "small")
+    (small,) = map(saved.read, saved.saved_in(tmp_path))
+    old = loader.load(loader.find(str(path)), {"STRICT": True})
+    stops = [stop for tour in small.tours for stop in list(follow(old, tour.steps))[1:]]
+    assert {call.step for stop in stops for call in stop.narration.calls} == taken_on_1
+
+
+@pytest.mark.parametrize(("incidental", "scenarios"), [([], 2), (["size"], 1)])
+def test_an_incidental_keyword_makes_no_new_tour(
+    write_spec, check, tmp_path, incidental, scenarios
+):
+    path = write_spec(QUEUE, f"touring(at_least=0, incidental={incidental})")
+    check(path, "--tours", tmp_path)
+    assert len(saved.saved_in(tmp_path)) == scenarios
+
+
 def test_a_tour_ends_at_rest(shop):
     plain, _ = shop.tour()
     spec = shop.spec(plain)
@@ -215,6 +285,7 @@ def test_a_search_that_was_cut_short_has_no_tours(shop, check, tmp_path):
         ("s.phases[i])\n    drive", "s.day)\n    drive", "a phase that is an enum, not int"),
         ("{'post'}", "{s.day}", "the same one in every state"),
         ("steps=18", "not_on=['9']", "unknown release '9'"),
+        ("steps=18", "also_on=['9']", "unknown release '9'"),
         ("steps=18", "steps='long'", "whole numbers"),
         ('"plain", ""', '"plain", "", ["9"]', "unknown release '9'"),
     ],
