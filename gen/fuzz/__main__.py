@@ -6,6 +6,7 @@ import logging
 import math
 import random
 import time
+import traceback
 from pathlib import Path
 
 from gen.fuzz.failures import find, write_test
@@ -13,11 +14,21 @@ from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import shrink
 from gen.rig import environment, releases
+from gen.rig.errors import RigError
 from model import command
 from model.errors import UsageError, unknown
 
 WORLDS = {world.spec: world for world in (NixlPull,)}
 EXAMPLES = 40  # for each seed
+
+
+def _try_seed(campaign: Campaign, seed: int, out: Path) -> bool:
+    if not (failure := find(campaign, seed, EXAMPLES)):
+        return False
+    print(f"seed {seed}: {failure.violations[0]}", flush=True)
+    write_test(out, f"seed {seed}", failure)  # In case shrinking is interrupted.
+    print(f"wrote {write_test(out, f'seed {seed}', shrink(campaign, failure))}", flush=True)
+    return True
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -35,20 +46,22 @@ def main(arguments: list[str] | None = None) -> int:
     for name in options.without:
         if name not in world.assumptions:
             raise UsageError(unknown("assumption", name, world.assumptions))
-    if not releases.installed("vllm"):
+    if not (installed := releases.installed("vllm")):
         raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+    if installed != world.release:
+        print(f"These are the assumptions of {world.release}: {installed} may show known findings.")
     logging.disable(logging.ERROR)  # vLLM logs every injected fault.
     environment.prepare()
     adapter = importlib.import_module(f"gen.rig.adapters.{world.spec.replace('-', '_')}")
     campaign = Campaign(world, adapter.CLUSTER, frozenset(options.without))
     first = seed = random.randrange(10**6) if options.seed is None else options.seed
-    deadline, failures = time.monotonic() + 60 * options.minutes, 0
+    deadline, failures, errors = time.monotonic() + 60 * options.minutes, 0, 0
     while seed == first or time.monotonic() < deadline:
-        if failure := find(campaign, seed, EXAMPLES):
-            failures += 1
-            print(f"seed {seed}: {failure.violations[0]}", flush=True)
-            path = write_test(options.out, f"seed {seed}", shrink(campaign, failure))
-            print(f"wrote {path}", flush=True)
+        try:
+            failures += _try_seed(campaign, seed, options.out)
+        except (Exception, RigError):  # One seed must not cost the others their summary.
+            errors += 1
+            print(f"seed {seed}: an error, and no verdict\n{traceback.format_exc()}", flush=True)
         print(f"seed {seed}: {campaign.examples} examples so far", flush=True)
         seed += 1
     print("Examples that came through each step, setting, window and event:")
@@ -56,9 +69,9 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"{count:>7}  {name}")
     print(
         f"seeds {first} to {seed - 1}: {campaign.examples} examples, {campaign.steps} steps, "
-        f"{failures} failures"
+        f"{failures} failures, {errors} errors"
     )
-    return int(bool(failures))
+    return 1 if failures else 3 if errors else 0
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def find(campaign: Campaign, seed: int, examples: int) -> Failure | None:
 
 def write_test(folder: Path, name: str, failure: Failure) -> Path:
     broken, component = failure.kind
-    summary = f"A random run, shrunk. It breaks {broken} in the {component}."
+    summary = f"A random run that breaks {broken} in the {component}."
     path = folder / f"test_{identifier(f'{broken} {name}')}.py"
     texts = {path.name: render.render_test(failure.world.spec, name, summary, failure.world.calls)}
     if not (folder / "conftest.py").exists():

@@ -98,6 +98,8 @@ def _machine(campaign: Campaign) -> type[stateful.RuleBasedStateMachine]:
             if world := self.world:
                 campaign.examples += 1
                 campaign.steps += len(world.calls)
+                if not world.cluster.journal.has_fault:
+                    world.seen.add("no fault, so that all nine properties are judged")
                 campaign.seen.update(world.seen)
                 with world.cluster:
                     world.cluster.settle()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from gen.fuzz.machine import Campaign
 from gen.fuzz.world import Settings, World
+from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation, Violation
 from model.narration import Call
 
@@ -37,7 +38,10 @@ def replay(campaign: Campaign, settings: Settings, calls: list[Call]) -> Failure
 def shrink(campaign: Campaign, failure: Failure) -> Failure:
     def attempt(calls: list[Call], **changed: str | int | bool) -> bool:
         nonlocal failure
-        other = replay(campaign, failure.world.settings | changed, calls)
+        try:
+            other = replay(campaign, failure.world.settings | changed, calls)
+        except RigError:  # Such as a prompt that no longer fits in a smaller pool.
+            return False
         if is_alike := other is not None and other.kind == failure.kind:
             assert other is not None
             failure = other

@@ -11,7 +11,7 @@ import pytest
 from gen.rig.errors import WindowMissed
 from gen.rig.journal import PropertyViolation, Violation
 from gen.rig.plugin import KnownFinding
-from tests.bench.mutation import operators, overlay, pool, results, verdicts
+from tests.bench.mutation import mutants, operators, overlay, results, verdicts
 
 
 class Base:
@@ -35,7 +35,7 @@ def sites_of(body):
 def test_each_mutant_behaves_as_its_operator_says(monkeypatch):
     monkeypatch.setitem(sys.modules, "sample", type(sys)("sample"))
     sys.modules["sample"].Sample = Sample
-    function, logs = pool.methods_of(Path(__file__).read_text(), "Sample")["serve"], []
+    function, logs = mutants.methods_of(Path(__file__).read_text(), "Sample")["serve"], []
     for site in operators.sites(function):
         with monkeypatch.context() as patch:
             patch.setattr(Sample.serve, "__code__", Sample.serve.__code__)
@@ -81,11 +81,11 @@ def test_a_call_is_not_moved_before_its_argument_exists():
 
 
 def test_every_mutant_is_distinct_and_changes_its_function():
-    everything = pool.mutants()
+    everything = mutants.mutants()
     assert len({mutant.id for mutant in everything}) == len(everything)
-    assert pool.draw(everything, 1, 5) == pool.draw(everything, 1, 9)[:5]
-    assert pool.draw(everything, 1, 5) != pool.draw(everything, 2, 5)
-    for mutant in pool.draw(everything, 0, 40):
+    assert mutants.draw(everything, 1, 5) == mutants.draw(everything, 1, 9)[:5]
+    assert mutants.draw(everything, 1, 5) != mutants.draw(everything, 2, 5)
+    for mutant in mutants.draw(everything, 0, 40):
         changed = operators.mutated(mutant.function, mutant.site)
         assert ast.dump(changed) != ast.dump(mutant.function)
 
@@ -120,7 +120,7 @@ def test_what_caught_it(errors, expected, kind):
 
 def test_a_run_resumes(tmp_path):
     """On real code: P no longer withdraws an aborted id, and two independent calls are swapped."""
-    ids = {(m.site.operator, m.site.text.split("(")[0]): m.id for m in pool.mutants()}
+    ids = {(m.site.operator, m.site.text.split("(")[0]): m.id for m in mutants.mutants()}
     leak = ids["drop", "self._reqs_not_processed.add"]
     harmless = ids["swap", "self._inflight_prefills.discard"]
     test = "tests/generated/test_nixl_pull.py::test_abort_leaks_tracked_id"

@@ -17,8 +17,9 @@ FINDINGS = [each for each in read_findings(SPEC.folder) if each.spec == SPEC.nam
 
 
 def test_its_assumptions_are_the_specs():
-    declared = {name for name, each in loader.load(SPEC).parameters.items() if each.is_assumption}
-    assert set(NixlPull.assumptions) <= declared
+    spec = loader.load(SPEC, loader.load(SPEC).releases[NixlPull.release])
+    needed = {n for n, each in spec.parameters.items() if each.is_assumption and spec.values[n]}
+    assert set(NixlPull.assumptions) == needed
 
 
 def test_a_seed_fixes_the_runs(vllm_is_loaded):

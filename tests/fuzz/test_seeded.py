@@ -19,6 +19,7 @@ MUST_REACH = {
     "async_scheduling=both",
     "decode_ranks=2",
     "network.fail_transfer",
+    "no fault, so that all nine properties are judged",
     "prefill_ranks=2",
     "wait",
 }

@@ -4,6 +4,7 @@ from spec.nixl_pull.settings import ONE_READER, TRACKS_IDS
 from spec.nixl_pull.state import Notifs, Recv, State
 from spec.router import Stage
 from spec.sizes import RETRIES, RETRY, prompt_of
+from spec.vllm_releases import ABORT_HOLDS_LOAD
 
 
 def is_up(s: State) -> bool:
@@ -17,6 +18,8 @@ def may_retry(s: State, r: int) -> bool:
 
 def forget(s: State) -> None:
     """Clear what nobody will look at again, so that states that differ only in that are one."""
+    # It may copy r's own KV into the block that r has since been given.
+    has_stray_read = not ABORT_HOLDS_LOAD and any(pull.local_block is not None for pull in s.pulls)
     for r, route in enumerate(s.routes):
         is_wanted = any(
             pull.do_remote_prefill or Recv.READ in pull.need_recv or pull.local_block is not None
@@ -29,7 +32,7 @@ def forget(s: State) -> None:
         if is_over:
             route.remote_block, s.remote_leases[r].deadline = None, 0
             for block in s.prefill.pool.blocks:
-                if block.kv == r and not s.prefill.requests[r].is_live:
+                if block.kv == r and not s.prefill.requests[r].is_live and not has_stray_read:
                     block.kv = None
         if TRACKS_IDS and not s.holds[r].is_tracked:
             s.unread[r] = Notifs()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from model import command
 from model.errors import UsageError
-from tests.bench.mutation import pool, report, results
+from tests.bench.mutation import mutants, report, results
 from tests.bench.mutation.suite import ROOT, Suite
 from tests.bench.mutation.verdicts import CAUGHT
 
@@ -27,13 +27,13 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if min(options.count, options.jobs) < 1:
         raise UsageError("--count and --jobs must be at least 1")
-    everything = pool.mutants()
+    everything = mutants.mutants()
     if options.only:
         drawn = [each for each in everything if any(text in each.id for text in options.only)]
         if not drawn:
             raise UsageError("no mutant's id has that text; --list --only . prints them all")
     else:
-        drawn = pool.draw(everything, options.seed, options.count)
+        drawn = mutants.draw(everything, options.seed, options.count)
     if options.list:
         print(*(f"{mutant.id}  {mutant.site.text}" for mutant in drawn), sep="\n")
         return 0
@@ -49,6 +49,8 @@ def main(arguments: list[str] | None = None) -> int:
         except OSError as error:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
         Suite(pending, everything, path, options.jobs).run(options.tests)
+    else:
+        print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")
     print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")
     print(*report.lines(drawn, results.read(path)), sep="\n")
     return 0

@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from tests.bench.mutation.pool import Mutant
+from tests.bench.mutation.mutants import Mutant
 from tests.bench.mutation.results import Result
 from tests.bench.mutation.verdicts import APART, CAUGHT, SURVIVED
 

@@ -66,8 +66,8 @@ LEFT_OUT = {
     "bidirectional transfer": "bidirectional|recompute_threshold|decoder_kv_blocks",
     "differing block sizes and layouts": "different_block|block_size_ratio|hetero|permute"
     "|post_process|by_region",
-    "scheduling policies and limits": "^priority$|cache_aware|long_prefill|async_kv|inflight_kv"
-    "|aborted_kv_loads|skip_reading",
+    "scheduling policies and limits": "^priority$|cache_aware|long_prefill|(?<!take_)async_kv"
+    "|inflight_kv|aborted_kv_loads|skip_reading",
     "pause and sleep": "^paused_|generation",
 }
 _OFF = re.compile("|".join(LEFT_OUT.values()), re.IGNORECASE)

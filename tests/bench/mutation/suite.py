@@ -20,15 +20,15 @@ import pytest
 
 from gen.rig import environment
 from model.errors import UsageError
-from tests.bench.mutation import forks, pool, results, verdicts
-from tests.bench.mutation.pool import Mutant
+from tests.bench.mutation import forks, mutants, results, verdicts
+from tests.bench.mutation.mutants import Mutant
 
 ROOT = Path(__file__).parents[3]
 RELEASE = "0.35.0"
 # What vLLM imports only as it builds its first engine, which every fork would pay for.
 _LAZY = ("vllm.model_executor.layers.quantization.online.base",)
 # A test hangs if it takes this much longer than it did with no mutant. The rig gives up sooner.
-GRACE_SECONDS, SLOWDOWN = 45, 5
+GRACE_SECONDS, SLOWDOWN = 25, 5
 # A failure that gives no verdict, such as a missed window, must not hide one that does.
 MAX_APART = 10
 
@@ -143,7 +143,7 @@ class Suite:
     # The rest runs in a fork.
 
     def _probe(self, tests: list[str]) -> Iterator[Any]:
-        reached = pool.install_probes(self.everything)
+        reached = mutants.install_probes(self.everything)
         for test in tests[:1] + tests:  # The first run pays for vLLM's lazy imports.
             reached.clear()
             start = time.process_time()
@@ -154,7 +154,9 @@ class Suite:
         apart = 0
         for test, seconds in limits.items():
             yield test, None
-            signal.alarm(round(seconds))
+            # CPU time, so that a loaded machine catches nothing. The clock only ends a deadlock.
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+            signal.alarm(round(10 * seconds))
             if failure := self._run(test):
                 yield test, failure
                 apart += 1
@@ -176,7 +178,7 @@ def _outcome(fork: forks.Fork) -> tuple[str | None, str, str]:
     if status == 0:
         failures = ((test, *failure) for test, failure in fork.messages if failure)
         return next(failures, (None, verdicts.SURVIVED, ""))
-    if status == -signal.SIGALRM:
+    if status == -signal.SIGPROF:
         return test, "crash", "it hangs"
     if status in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS):
         return test, "crash", f"the process dies of {signal.Signals(-status).name}"

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from gen.fuzz.nixl_pull.events import events
+from gen.fuzz.nixl_pull.leases import Leases
 from gen.fuzz.world import Odds, World
 from model.declarations import Value
 from model.narration import Call
 
 NAMES = "abcdefgh"
 BLOCK_SIZE = 32
-LEASE_SIXTHS, RENEWAL_SIXTHS = 6, 4
 IDLE_TURNS = 3  # An engine that only waits turns for ever. Then something else has to happen.
 # Shared blocks, tokens of its own, and tokens to decode. Most outgrow a block as they decode.
 SHAPES = [
@@ -30,18 +31,19 @@ _ENGINE_ODDS = {
     "begin_step": Odds(8),
     "launch": Odds(8),
     "end_step": Odds(16),
-    "submit_other_traffic": Odds(1, is_optional=True),
+    "submit_other_traffic": Odds(2, is_optional=True),
     "preempt": Odds(2, is_optional=True),
     "kill": Odds(1, is_fault=True),
 }
 
 
 class NixlPull(World):
-    spec = "nixl-pull"
+    spec, release = "nixl-pull", "0.35.0"
     assumptions = (
         "NO_ABORT_AFTER_DRAIN",
         "NO_ABORT_AFTER_PIN",
         "NO_ABORT_BEFORE_HANDSHAKE",
+        "NO_ID_REUSE_WHEN_REJECTED",
         "ONE_READER",
         "PROMPT_PREFILL_STEPS",
         "TIMELY_HEARTBEATS",
@@ -85,11 +87,9 @@ class NixlPull(World):
     }
 
     def start(self) -> None:
-        self._now = 0  # in sixths of a lease
-        self._has_read = False
+        self._leases = Leases()
+        self._has_read = self._ranks_are_apart = False
         self._idle_turns: Counter[str] = Counter()
-        self._leased_until: dict[str, int] = {}  # at least
-        self._heartbeats: dict[str, int] = {}  # when the last was sent that P may not have read
         settings = {key: self.settings[key] for key in self.choices}
         settings["defer_loads"] &= settings["async_scheduling"] in ("decode", "both")  # type: ignore[operator]
         self._names = NAMES[: int(settings.pop("requests"))]
@@ -128,21 +128,26 @@ class NixlPull(World):
             and not any(each.is_killed for each in self.cluster.engines),
         }
         yield from (Call(f"{engine.name}.{step}") for step, so in is_possible.items() if so)
+        if is_possible["submit_other_traffic"]:  # One that outgrows its block, even on P.
+            yield Call(f"{engine.name}.submit_other_traffic", (), {"count": 1, "max_tokens": 6})
 
     def _network_options(self) -> Iterator[Call]:
         network = self.cluster.network
         if self.view.get("network.handshaking"):
-            yield Call("network.complete_handshakes")
-            yield Call("network.fail_handshakes")
+            for step in ("network.complete_handshakes", "network.fail_handshakes"):
+                yield Call(step)
+                if self.settings["decode_ranks"] == 2:
+                    yield from (Call(step, (), {"rank": rank}) for rank in (0, 1))
         for read in self.view.get("network.reads", ()):
             name, _, rank = read.partition("/")
             for step in ("move_bytes", "move_half", "fail_transfer"):
                 yield Call(f"network.{step}", (name,))
                 if rank:
                     yield Call(f"network.{step}", (name,), {"rank": int(rank)})
+            yield Call("network.fail_transfer", (name,), {"sticks": True})
         if network.in_flight:
             yield Call("network.deliver_notifications")
-            if not (self._heartbeats and self.assumes("TIMELY_HEARTBEATS")):
+            if not (self._leases.heartbeats and self.assumes("TIMELY_HEARTBEATS")):
                 yield Call("network.lose_notifications")
         if "waiting" in self._statuses("decode") and not network.fails_next_post:
             yield Call("network.fail_next_post")
@@ -167,10 +172,10 @@ class NixlPull(World):
         """What the router and the client can do to one request."""
         router, prefill, decode = self.cluster.router, self.cluster.prefill, self.cluster.decode
         may_go_unread = self._has_read or not self.assumes("NO_ABORT_BEFORE_HANDSHAKE")
+        if name in router.rejectable and may_go_unread and not self._would_share_an_id(name):
+            yield "router.reject"
         if name in router.in_hand:
             yield "router.hand_off"
-            if may_go_unread:
-                yield "router.reject"
             if not self.assumes("NO_ABORT_AFTER_PIN"):
                 yield "router.abort"
             if prefill.request_id(name) not in prefill.aborted:
@@ -184,20 +189,26 @@ class NixlPull(World):
             if self.view.get("prefill.in_step") and not self.assumes("NO_ABORT_AFTER_DRAIN"):
                 yield "router.abort_as_step_ends"
 
+    def _would_share_an_id(self, name: str) -> bool:
+        routes = self.cluster.router.routes
+        rejected = {route.client_id or each for each, route in routes.items() if route.is_rejected}
+        is_shared = (routes[name].client_id or name) in rejected
+        return is_shared and self.assumes("NO_ID_REUSE_WHEN_REJECTED")
+
     def _statuses(self, engine: str) -> set[Any]:
         return {self.view.get(f"{engine}.{name}") for name in NAMES}
 
     def prepare(self, call: Call) -> None:
         """Before a sixth in which a lease may end, its heartbeats get to P, and P reads them."""
         decode, prefill, network = self.cluster.decode, self.cluster.prefill, self.cluster.network
-        ending = [name for name, end in self._leased_until.items() if end <= self._now + 1]
+        ending = self._leases.ending
         if call.step != "wait" or not ending:
             return
         if not (decode.batch or self.view.get("decode.in_step")) and any(
             self.view.get(f"decode.{name}") in ("waiting", "loading") for name in ending
         ):
             self._turn(decode)  # Else `wait` would, and send one too late to be delivered.
-        if self._heartbeats.keys().isdisjoint(ending):
+        if self._leases.heartbeats.keys().isdisjoint(ending):
             return
         if network.in_flight and self.assumes("TIMELY_HEARTBEATS"):
             self.do(Call("network.deliver_notifications"))
@@ -213,40 +224,25 @@ class NixlPull(World):
             self.do(Call(f"{engine.name}.launch"))
 
     def observe(self, call: Call, before: dict[str, Any], signals: set[str]) -> None:
+        leases = self._leases
         for signal in signals:
-            event, _, name = signal.rpartition(" ")
-            if event == "prefill answers":
-                self._leased_until[name] = self._now + LEASE_SIXTHS
-            elif event == "decode sends heartbeat":
-                self._heartbeats[name] = self._now
-            elif event == "decode fails":
-                self.seen.add("a request fails")
+            leases.observe(signal)
         actor, _, step = call.step.partition(".")
         changed = {key for key in before | self.view if before.get(key) != self.view.get(key)}
         if signals or changed - {f"{actor}.in_step"} or step not in _TURNING:
             self._idle_turns.clear()
         elif not getattr(self.cluster, actor).batch:
             self._idle_turns[actor] += not self.view.get(f"{actor}.in_step")
-        self._now += call.step == "wait"
-        self._has_read |= "network.reads" in self.view
+        leases.now += call.step == "wait"
+        # A rank without a handshake sends neither heartbeats nor releases.
+        self._ranks_are_apart |= step.endswith("handshakes") and "rank" in call.keywords
+        is_meeting = self._ranks_are_apart and "network.handshaking" in self.view
+        self._has_read |= "network.reads" in self.view and not is_meeting
         network = self.cluster.network
-        if call.step == "network.lose_notifications":
-            self._heartbeats.clear()
-        elif not (network.in_flight or network.unread):
-            for name, sent in self._heartbeats.items():
-                self._leased_until[name] = max(self._leased_until[name], sent + RENEWAL_SIXTHS)
-            self._heartbeats.clear()
-        self._note_phases(call, before, signals)
-
-    def _note_phases(self, call: Call, before: dict[str, Any], signals: set[str]) -> None:
-        for name in self.cluster.router.routes:
-            for engine in ("prefill", "decode"):
-                was, now = before.get(f"{engine}.{name}"), self.view.get(f"{engine}.{name}")
-                if call == Call("router.abort", (name,)) and was and was != "finished":
-                    self.seen.add(f"an abort while {was} on {engine}")
-                if (was, now) == ("running", "waiting") and call.step != f"{engine}.preempt":
-                    self.seen.add(f"a preemption in a step of {engine}")
-            if f"prefill hears {name} sent" in signals and self._leased_until[name] <= self._now:
-                self.seen.add("a lease is outlived")
-            if f"decode answers {name}" in signals:
-                self.seen.add("a request is served")
+        if not (network.in_flight or network.unread) or step == "lose_notifications":
+            if not (self._ranks_are_apart or step == "lose_notifications"):
+                leases.renew()
+            leases.heartbeats.clear()
+        self.seen.update(
+            events(self.cluster.router.routes, call, (before, self.view), signals, leases)
+        )
