@@ -1,0 +1,5 @@
+"""OffloadingConnector, on one engine, with vLLM's own manager of the CPU tier."""
+
+from gen.rig.adapters.offloading.cluster import Offloading
+
+CLUSTER = Offloading

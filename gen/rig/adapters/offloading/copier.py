@@ -1,0 +1,111 @@
+"""What a test can have the copying worker do, and RightKV and NoUseAfterFree for its copies."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gen.rig.adapters import vllm_core
+from gen.rig.adapters.offloading import installed
+from gen.rig.adapters.offloading.valve import HandlerValve, Job, Valve
+from gen.rig.engine import Engine
+from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.model import Work
+
+
+class Copier:
+    name = "copier"
+
+    def __init__(self, engine: Engine, halves: tuple[Any, Any], tier_chunks: int) -> None:
+        """`halves` are the scheduler's OffloadingConnector and the worker's."""
+        self.journal, self._engine, self._tier_chunks = engine.journal, engine, tier_chunks
+        self._scheduler_half = halves[0]
+        kind = Valve if installed.HAS_JOBS else HandlerValve
+        self._valve = kind(halves[1].connector_worker, self._observe_owners, self._copy)
+        self.stored_prompts: list[list[int]] = []
+        self.preempted_under_store = self.load_under_store = False
+
+    @property
+    def busy_chunks(self) -> int:
+        return round(installed.busy_share(self._scheduler_half) * self._tier_chunks)
+
+    @property
+    def submitted(self) -> dict[int, Job]:
+        return {job_id: job for job_id, job in self._valve.jobs.items() if job.submit}
+
+    def view(self) -> View:
+        jobs = [(job.is_store, self._name(job)) for job in self.submitted.values()]
+        seen: View = {
+            "copier.jobs": sorted(
+                f"{'store' if is_store else 'load'} {name}"
+                for is_store, name in jobs
+                if not is_the_rigs_own(name)
+            ),
+            "tier.busy_chunks": self.busy_chunks,
+        }
+        return {key: value for key, value in seen.items() if value}
+
+    def leaks(self) -> list[tuple[str, str]]:
+        detail = f"{self.busy_chunks} chunks of the CPU tier can never be evicted"
+        return [(f"{self._engine.name} scheduler", detail)] if self.busy_chunks else []
+
+    @step
+    def run(self, name: str | None = None) -> None:
+        """Let the jobs that are submitted for a request, or for all, copy now."""
+        for job_id in self._jobs_of(name):
+            with self._engine.worker.as_this_process():
+                self._valve.run(job_id)
+
+    @step
+    def fail(self, name: str) -> None:
+        for job_id in self._jobs_of(name):
+            self.journal.has_fault = True
+            self._valve.fail(job_id)
+
+    def wipe_blocks(self) -> None:
+        """Else what an earlier request left in a block could pass for a load."""
+        for tensor in self._engine.worker.cache.tensors:
+            tensor[..., :-1] = 0
+
+    def _name(self, job: Job) -> str:
+        return self._engine.names[job.request_id]
+
+    def _jobs_of(self, name: str | None) -> list[int]:
+        return [n for n, job in self.submitted.items() if name in (None, self._name(job))]
+
+    def _copy(self, job: Job, copy: Callable[[], None]) -> None:
+        if not is_the_rigs_own(self._name(job)):
+            self.journal.signal(f"copier {'stores' if job.is_store else 'loads'} {self._name(job)}")
+        if job.is_store:
+            self._store(job, copy)
+        else:
+            self._engine.contents.observe_load(job.request_id, 0, job.blocks)
+            copy()
+
+    def _store(self, job: Job, copy: Callable[[], None]) -> None:
+        """By design a store may read a block that is no longer its request's, if it is intact.
+
+        So the KV decides, and the tier gets the tag that the block had while it was.
+        """
+        name, cache = job.request_id, self._engine.worker.cache
+        prompt, length = self._engine.prompts[name], len(job.blocks) * cache.block_size
+        whole = Work(name, prompt, job.blocks, length, length)
+        if (cache.read(whole) != cache.expected(whole))[..., :-1].any():
+            self._report("RightKV", f"KV that is not {name}'s own is stored under its key")
+            if self._engine.block_tables.get(name, [])[: len(job.blocks)] != job.blocks:
+                self._report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
+        tags = cache.tags()
+        for block, tag in zip(job.blocks, cache.owner_tags(prompt, len(job.blocks)), strict=True):
+            cache.tag(block, tag)
+        copy()
+        for block in job.blocks:
+            cache.tag(block, tags[block, 0])
+        self.stored_prompts.append(prompt)
+
+    def _observe_owners(self) -> None:
+        statuses, owners = vllm_core.statuses(self._engine.core), self._engine.block_owners
+        for job in self._valve.jobs.values():
+            if job.is_store:
+                self.preempted_under_store |= statuses.get(job.request_id) == "waiting"
+                self.load_under_store |= statuses.get(owners.get(job.blocks[0], "")) == "loading"
+
+    def _report(self, prop: str, detail: str) -> None:
+        self.journal.report(prop, f"{self._engine.name} worker", detail)

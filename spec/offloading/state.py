@@ -1,0 +1,29 @@
+"""One engine and its CPU tier. Request a2, if there is one, has a's prompt."""
+
+from typing import Annotated
+
+from model import Range, Record
+from spec.engine import Engine, Role
+from spec.history import History
+from spec.offloading_connector.settings import FAILURE_POLICY
+from spec.offloading_connector.state import Offloading
+from spec.offloading_connector.steps import Resuming
+from spec.sizes import IDS, MAX_TOKENS
+
+
+class State(Record):
+    submitted: Annotated[int, Range(0, len(IDS))] = 0
+    engine: Engine
+    offloading: Offloading
+    has_preempted: bool = False
+    history: History
+
+
+def _engine(s: State) -> Engine:
+    return s.engine
+
+
+CONNECTOR = Resuming("engine", _engine)
+ENGINE = Role(
+    "engine", "engine", _engine, IDS, CONNECTOR, FAILURE_POLICY == "recompute", MAX_TOKENS
+)

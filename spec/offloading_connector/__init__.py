@@ -1,0 +1,1 @@
+"""OffloadingConnector, for any spec to put in an engine. It declares no action and no release."""
