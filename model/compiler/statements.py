@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,11 @@ from model.errors import SpecError
 MAX_DEPTH = 30
 _RESULT = "return value"
 _EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name, ast.UnaryOp)
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: FunctionType) -> inspect.Signature:
+    return inspect.signature(function, follow_wrapped=False)
 
 
 @dataclass
@@ -51,7 +57,7 @@ class Interpreter(Expressions):
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         definition = self._sources.definition(function)
         try:
-            bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
+            bound = _signature(function).bind(*arguments, **keywords)
         except TypeError as error:
             raise SpecError(f"cannot call {function.__name__.rstrip('_')}: {error}") from None
         bound.apply_defaults()

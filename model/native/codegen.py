@@ -24,7 +24,7 @@ _INSTRUCTIONS = {"div": "udiv", "mod": "urem", "eq": "icmp eq", "lt": "icmp slt"
 
 
 class NativeCode:
-    """The addresses stay valid for as long as this object lives."""
+    """The addresses stay valid until `optimize`, for as long as this object lives."""
 
     def __init__(self, program: ir.Program, observed: Sequence[ir.Expr], fault: ir.Expr) -> None:
         self.packing = Packing(program.slots)
@@ -32,16 +32,28 @@ class NativeCode:
         self.max_successors = len(program.transitions)
         self.goal_words = (len(program.goals) + 63) // 64
         functions = _expand(self.packing, program.transitions, self.goal_words)
-        self._engine = _compile("\n".join([*functions, _observe(self.packing, observed, fault)]))
+        self._source = "\n".join([*functions, _observe(self.packing, observed, fault)])
+        self.is_optimized = False
+        self._load()
+
+    def optimize(self) -> None:
+        """Compile again, ten times as slowly, to code that searches up to twice as fast."""
+        self.is_optimized = True
+        self._load()
+
+    def _load(self) -> None:
+        self._engine = _compile(self._source, int(self.is_optimized))
         self.expand: int = self._engine.get_function_address("expand")
         self.observe: int = self._engine.get_function_address("observe")
 
 
-def _compile(source: str) -> Any:
+def _compile(source: str, level: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1
+        cpu=binding.get_host_cpu_name(),
+        features=binding.get_host_cpu_features().flatten(),
+        opt=level,
     )
     module = binding.parse_assembly(source)
     module.verify()

@@ -14,6 +14,7 @@ from model.records import Codes
 
 BATCHES_PER_CALL = 8192
 FIRST_CAPACITY = 1024
+OPTIMIZE_AT = 500_000  # states; a smaller search is over sooner than LLVM's optimizer
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Search:
         code, off = self._code, quietly or None
         with tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar:
             while self.expanded < self.found and not self.stopped_by:
+                if self.found >= OPTIMIZE_AT and not code.is_optimized:
+                    code.optimize()
                 status = kernel.search(
                     code.expand,
                     code.observe,

@@ -74,6 +74,11 @@ class Comparison:
         predicates += sum(program.liveness, ())
         fault = ir.any_of(each.fault for each in predicates)
         code = NativeCode(program, [each.value for each in predicates], fault)
+        self._check_code(code, predicates, states)
+        code.optimize()
+        self._check_code(code, predicates, states)
+
+    def _check_code(self, code, predicates, states):
         rows = np.zeros((code.max_successors, code.packing.words), np.uint64)
         labels, flags = np.zeros(len(rows), np.uint16), np.zeros(code.flag_words, np.uint64)
         for state in states:

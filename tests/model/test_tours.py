@@ -8,6 +8,7 @@ import re
 import pytest
 
 from model import loader, reference
+from model.native.codegen import NativeCode
 from model.records import encode
 from model.tours import saved
 from model.tours.following import follow
@@ -309,3 +310,12 @@ def test_a_scenario_runs_only_on_its_releases(write_spec, check):
     assert ran() == {"plain": "2", "returns": "2", "old": "1"}
     assert ran("--release", 2).keys() == {"plain", "returns"}
     assert "choose from: 1" in check(path, "--release", 2, "--scenario", "old").refusal()
+
+
+def test_optimizing_in_the_middle_of_a_search_changes_nothing(shop, monkeypatch):
+    first, optimized, optimize = shop.tour("--jobs", 1), [], NativeCode.optimize
+    monkeypatch.setattr("model.native.search.OPTIMIZE_AT", 20)
+    monkeypatch.setattr("model.native.search.FIRST_CAPACITY", 8)
+    monkeypatch.setattr(NativeCode, "optimize", lambda code: optimized.append(optimize(code)))
+    assert shop.tour("--jobs", 1, folder="again") == first
+    assert len(optimized) == 2
