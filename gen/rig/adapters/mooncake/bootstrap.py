@@ -1,0 +1,47 @@
+"""P's real bootstrap server, on loopback, and the real HTTP calls to it."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from gen.rig import environment
+from gen.rig.adapters.mooncake.loops import Loops
+from gen.rig.adapters.seams import rebind
+
+
+class _Http:
+    """In place of the connector's `httpx`."""
+
+    def __init__(self, real: Any, loops: Loops) -> None:
+        self._real, self._loops = real, loops
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    @contextlib.asynccontextmanager
+    async def AsyncClient(self, **keywords: Any) -> AsyncIterator[Any]:
+        with self._loops.changing():
+            self._loops.in_transit.append("a bootstrap call")
+        try:
+            # No proxy may take it off loopback, and plain HTTP need not load the certificates.
+            async with self._real.AsyncClient(trust_env=False, verify=False, **keywords) as client:
+                yield client
+        finally:
+            with self._loops.changing():
+                self._loops.in_transit.remove("a bootstrap call")
+
+
+def install(stack: contextlib.ExitStack, module: Any, loops: Loops) -> None:
+    real = module.MooncakeBootstrapServer
+
+    def build(server: Any, host: str, port: int) -> None:
+        real.__init__(server, environment.LOOPBACK, port)
+
+    def shutdown(server: Any) -> None:
+        """uvicorn takes 0.2 s to notice, which a test need not wait for."""
+        if server.server:
+            server.server.should_exit = True
+
+    ours = type(real.__name__, (real,), {"__init__": build, "shutdown": shutdown})
+    rebind(stack, module.__name__, real.__name__, ours)
+    rebind(stack, module.__name__, "httpx", _Http(module.httpx, loops))

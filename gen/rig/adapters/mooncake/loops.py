@@ -1,0 +1,100 @@
+"""The connector's event loops, on their own threads and on the rig's clock."""
+
+import asyncio
+import contextlib
+import selectors
+import threading
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from gen.rig.clock import Clock
+from gen.rig.errors import RigError
+
+PATIENCE_SECONDS = 20
+
+
+class _Selector(selectors.DefaultSelector):
+    on_idle: threading.Event | None = None
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        """No timer comes due in real time, so a loop with nothing to run waits to be woken."""
+        if (events := super().select(0)) or timeout == 0:
+            return events
+        if self.on_idle:
+            self.on_idle.set()
+        return super().select(None)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self, clock: Clock) -> None:
+        self._rig_clock, self._rig_selector = clock, _Selector()
+        super().__init__(self._rig_selector)
+
+    def time(self) -> float:
+        return self._rig_clock.now
+
+    def run_until_idle(self) -> None:
+        idle = threading.Event()
+        self.call_soon_threadsafe(setattr, self._rig_selector, "on_idle", idle)
+        if not idle.wait(PATIENCE_SECONDS):
+            raise RigError(f"an event loop of Mooncake's was still busy after {PATIENCE_SECONDS} s")
+
+
+class Loops:
+    """In place of the connector's `asyncio`. It knows when nothing more can happen by itself."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._loops: list[_Loop] = []
+        self._changed = threading.Condition()
+        self._changes = 0
+        self.in_transit: list[object] = []  # messages and calls that a real socket has yet to end
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(asyncio, name)
+
+    def new_event_loop(self) -> asyncio.AbstractEventLoop:
+        self._loops.append(_Loop(self._clock))
+        return self._loops[-1]
+
+    def run_coroutine_threadsafe(
+        self, coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop
+    ) -> Future[Any]:
+        """The loop wins each race with the worker's thread."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+        self.run_until_quiet()
+        return future
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Around a change to `in_transit`."""
+        with self._changed:
+            yield
+            self._changes += 1
+            self._changed.notify_all()
+
+    def run_until_quiet(self) -> None:
+        changes = None
+        while changes != self._changes:
+            changes = self._changes
+            for loop in self._loops:
+                loop.run_until_idle()
+            with self._changed:
+                if not self._changed.wait_for(lambda: not self.in_transit, PATIENCE_SECONDS):
+                    raise RigError(f"{self.in_transit} did not arrive in {PATIENCE_SECONDS} s")
+
+    def cancel_tasks(self) -> None:
+        """That closes their sockets, which the connector's shutdown would wait for."""
+
+        def cancel() -> None:
+            for task in asyncio.all_tasks():
+                task.cancel()
+
+        for loop in reversed(self._loops):
+            loop.call_soon_threadsafe(cancel)
+            loop.run_until_idle()
+
+    def close(self) -> None:
+        for loop in self._loops:
+            loop.close()
