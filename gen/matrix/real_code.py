@@ -1,5 +1,6 @@
 """Runs pytest in a release's environment."""
 
+import argparse
 import json
 import os
 from dataclasses import dataclass
@@ -34,9 +35,9 @@ def run_tests(
         *("-o", f"cache_dir={log.parent / release.name}"),
         *arguments,
     ]
-    if release.loopback_only:
+    if _needs_namespace(release, arguments):
         if processes.run("unshare", loopback.isolated(python, [python, "-c", ""]), log):
-            raise RunError("cannot make a network namespace; see docs/matrix.md", log)
+            raise RunError(_without_namespace(release), log)
         command = loopback.isolated(python, command)
     status = processes.run("pytest", command, log, variables=_variables(python))
     rows = [json.loads(line) for line in records.read_text().splitlines()]
@@ -44,6 +45,21 @@ def run_tests(
     is_complete = status in (ALL_PASSED, SOME_FAILED, NONE_COLLECTED) and rows[-1:] == [None]
     tests = [Record(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
     return Tested(status, tests, log, is_complete)
+
+
+def _needs_namespace(release: Release, arguments: list[str]) -> bool:
+    """Not if --kv-connector leaves Mooncake out. Its adapters check for themselves, too."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--kv-connector", nargs="?")
+    wanted = parser.parse_known_args(arguments)[0].kv_connector
+    return any(each.loopback_only and wanted in (None, each.name) for each in release.connectors)
+
+
+def _without_namespace(release: Release) -> str:
+    message = "cannot make a network namespace; see docs/matrix.md"
+    if others := [each.name for each in release.connectors if not each.loopback_only]:
+        message += f"; `-- --kv-connector NAME` needs none for: {', '.join(others)}"
+    return message
 
 
 def _variables(python: Path) -> dict[str, str]:

@@ -24,10 +24,6 @@ class Release:
     install: list[str] = field(default_factory=list)
     in_sample: bool = True  # what CI runs
 
-    @property
-    def loopback_only(self) -> bool:
-        return any(connector.loopback_only for connector in self.connectors)
-
 
 @dataclass(frozen=True)
 class Table:
