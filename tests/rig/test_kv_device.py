@@ -1,0 +1,54 @@
+"""What `--kv-device` does where there is no GPU. tests/gpu has the rest."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from gen.rig import environment, model
+from gen.rig.errors import RigError
+from gen.rig.model import KVCache, Work
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run_without_gpu(pytester, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return pytester.runpytest_subprocess
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[ROOT / "tests/generated", "--kv-device", "cuda"], [ROOT / "tests/gpu"]],
+    ids=["generated", "gpu"],
+)
+def test_cuda_without_a_gpu_is_one_error_and_no_test_runs(run_without_gpu, arguments):
+    result = run_without_gpu(*arguments)
+    output = "\n".join(result.outlines + result.errlines)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert output.count("cuda needs a GPU") == 1
+    assert not any(word in output for word in ("Traceback", "passed", "skipped"))
+
+
+def test_cuda_without_torch_says_so_and_leaves_the_device_as_it_was(monkeypatch):
+    before = environment.device()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "gen.rig.gpu")
+    monkeypatch.delattr("gen.rig.gpu")
+    with pytest.raises(RigError, match="cuda needs torch"):
+        environment.choose_device("cuda")
+    assert environment.device() == before
+
+
+def test_the_writes_for_a_stream_are_those_of_a_pass_that_claims_no_block():
+    shape = (3, model.HEADS, 32, model.HEAD_SIZE)
+    queued, direct = (KVCache([torch.zeros(shape), torch.zeros(shape)]) for _ in range(2))
+    work = Work("a", model.prompt_for("a", 40), [2, 1], 5, 40)
+    for tensor, index, values in queued.kv_writes([work]):
+        tensor.numpy()[index] = values
+    direct.forward(work, is_owner=False)
+    assert np.any(direct.tensors)
+    np.testing.assert_array_equal(queued.tensors, direct.tensors)
