@@ -11,6 +11,7 @@ __all__ = ["State", "actions", "properties", "safety"]
 for name, switches in SWITCHES.items():
     needs: Switches = {
         "STORES_BEAT_PREEMPTION": name == "0.13.0",
+        "NO_HIT_BEHIND_A_REPEAT": name not in since("0.31.0"),
         "NO_RESET_OF_OFFLOADED": name not in since("0.33.0"),
     }
     # On 0.13.0 only preemption is modelled: what an abort does to a load there is nixl-pull's.

@@ -3,7 +3,12 @@
 from model import WEAK, action, choose, cover, drive, initial, require, say
 from spec import engine_core, scheduler
 from spec.engine import Status
-from spec.offloading.settings import NO_RESET_OF_OFFLOADED, PREEMPTS, STORES_BEAT_PREEMPTION
+from spec.offloading.settings import (
+    NO_HIT_BEHIND_A_REPEAT,
+    NO_RESET_OF_OFFLOADED,
+    PREEMPTS,
+    STORES_BEAT_PREEMPTION,
+)
 from spec.offloading.state import CONNECTOR, ENGINE, State
 from spec.offloading_connector import copier, steps
 from spec.offloading_connector.outside import phase_of
@@ -37,15 +42,22 @@ def _is_up(s: State) -> bool:
 
 @action(r=IDS)
 def router_submits(s: State, r: int) -> None:
-    """Requests are alike, so they come in the order of their names."""
-    require(_is_up(s) and s.submitted == r and not s.engine.in_forward_pass)
+    """Requests are alike, so they come in the order of their names, and a2 at any time after a."""
+    require(_is_up(s) and not s.submitted[r] and not s.engine.in_forward_pass)
+    require(r == 0 or s.submitted[r - 1 if prompt_of(r) == r else prompt_of(r)])
+    is_hit = s.offloading.tier[prompt_of(r)].presence is Presence.READY
+    is_behind_repeat = any(
+        prompt_of(other) != other and s.engine.requests[other].status is Status.WAITING
+        for other in IDS
+    )
+    require(not (NO_HIT_BEHIND_A_REPEAT and is_hit and is_behind_repeat))
     if prompt_of(r) == r:
         drive("router.submit", NAMES[r])
         say("router", f"sends {NAMES[r]}")
     else:
         drive("router.submit", NAMES[r], prompt=NAMES[prompt_of(r)])
         say("router", f"sends {NAMES[r]}, with the prompt of {NAMES[prompt_of(r)]}")
-    s.submitted += 1
+    s.submitted[r] = True
     scheduler.add_request(s, ENGINE, r)
 
 

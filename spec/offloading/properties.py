@@ -106,3 +106,8 @@ def ResetOfOffloaded(s: State) -> bool:
         and s.offloading.tier[prompt_of(r)].presence is Presence.READY
         for r in IDS
     )
+
+
+@sometimes
+def LoadOvertakesALookup(s: State) -> bool:
+    return any(tracker.has_overtaken for tracker in s.offloading.trackers)

@@ -15,3 +15,6 @@ STORES_BEAT_PREEMPTION = assumption(
 NO_RESET_OF_OFFLOADED = assumption(
     "NO_RESET_OF_OFFLOADED", "no operator preempts a request whose prompt is in the CPU tier"
 )
+NO_HIT_BEHIND_A_REPEAT = assumption(
+    "NO_HIT_BEHIND_A_REPEAT", "no offloaded prompt queues behind a request that repeats another's"
+)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from model import Range, Record
+from model import Record, Size
 from spec.engine import Engine, Role
 from spec.history import History
 from spec.offloading_connector.settings import FAILURE_POLICY
@@ -12,7 +12,7 @@ from spec.sizes import IDS, MAX_TOKENS
 
 
 class State(Record):
-    submitted: Annotated[int, Range(0, len(IDS))] = 0
+    submitted: Annotated[list[bool], Size(len(IDS))]
     engine: Engine
     offloading: Offloading
     has_preempted: bool = False

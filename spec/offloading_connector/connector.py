@@ -33,11 +33,16 @@ class OffloadingConnector(Connector):
         tracker, presence = s.offloading.trackers[r], s.offloading.tier[prompt_of(r)].presence
         tracker.block = None
         tracker.was_offered &= not LOOKUP_RESTARTS_STORES
-        has_job = s.offloading.jobs[r].stage is not Stage.NONE
-        if TRACKS_JOBS and (has_job or (presence is Presence.WRITING and not tracker.load_failed)):
+        if self.awaits_lookup(s, r):
             return Match.ASK_AGAIN
         is_hit = presence is Presence.READY and not tracker.load_failed
         return Match.ASYNC_HIT if is_hit else Match.MISS
+
+    def awaits_lookup(self, s: Offloads, r: int) -> bool:
+        state = s.offloading
+        is_written = state.tier[prompt_of(r)].presence is Presence.WRITING
+        has_job = state.jobs[r].stage is not Stage.NONE
+        return TRACKS_JOBS and (has_job or (is_written and not state.trackers[r].load_failed))
 
     def update_state_after_alloc(self, s: Offloads, r: int) -> None:
         request = self.engine(s).requests[r]

@@ -42,7 +42,9 @@ SURVIVES_FAILED_COPY = param(
     "SURVIVES_FAILED_COPY", True, meaning="a worker can report a job as failed"
 )
 SKIPPED_GO_FIRST = param(
-    "SKIPPED_GO_FIRST", False, meaning="the scheduler scans skipped_waiting before waiting"
+    "SKIPPED_GO_FIRST",
+    False,
+    meaning="put-off and loading requests share one queue, skipped_waiting",
 )
 
 Switches = dict[str, bool | int | str]

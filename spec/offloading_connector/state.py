@@ -61,7 +61,8 @@ class Tracker(Record):
     was_running: bool = False
     is_preempted: bool = False  # in preempted_req_ids
     is_finished: bool = False
-    was_skipped: bool = False  # in skipped_waiting
+    was_skipped: bool = False  # its lookup was put off
+    has_overtaken: bool = False  # its load was admitted past such a request
 
 
 class Offloading(Record):

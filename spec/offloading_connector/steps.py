@@ -19,8 +19,17 @@ def is_busy(s: Offloads, role: Role) -> bool:
 
 def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
     engine = role.engine(s)
+    is_stopped = SKIPPED_GO_FIRST and _scan_stops_at_skipped(s, role)
+    unseen = [
+        is_stopped and engine.requests[r].finished_recving and tracker.has_overtaken
+        for r, tracker in enumerate(s.offloading.trackers)
+    ]
+    for r in IDS:
+        engine.requests[r].finished_recving &= not unseen[r]
     _order_queue(s, role)
     engine_core.begin_step(s, role)
+    for r in IDS:
+        engine.requests[r].finished_recving |= unseen[r]
     for request in engine.requests:
         for block in request.output_blocks:
             if block is not None and request.status is Status.RUNNING:
@@ -32,6 +41,21 @@ def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
 def end_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
     engine_core.end_step(s, role)
     connector.take_worker_meta(s)
+
+
+def _is_skipped(s: Offloads, engine: Engine, r: int) -> bool:
+    return s.offloading.trackers[r].was_skipped and engine.requests[r].status is Status.WAITING
+
+
+def _scan_stops_at_skipped(s: Offloads, role: Role) -> bool:
+    """Loading requests are in skipped_waiting too, so one behind that request is not looked at."""
+    engine = role.engine(s)
+    return any(
+        _is_skipped(s, engine, r)
+        and not role.connector.awaits_lookup(s, r)
+        and not kv_cache_manager.can_allocate(engine, engine.requests[r])
+        for r in IDS
+    )
 
 
 def _order_queue(s: Offloads, role: Role) -> None:
@@ -75,7 +99,7 @@ class Resuming(OffloadingConnector):
         if engine.requests[r].block is not None:
             return Match.MISS  # It has been loaded, and keeps its computed tokens.
         match = OffloadingConnector.get_num_new_matched_tokens(self, s, r)
-        s.offloading.trackers[r].was_skipped |= SKIPPED_GO_FIRST and match is Match.ASK_AGAIN
+        s.offloading.trackers[r].was_skipped |= match is Match.ASK_AGAIN
         # A load may not take the block that a resumed request will need after its own.
         is_reserved = any(
             each.is_live and each.status is not Status.RUNNING and each.block is not None
@@ -91,6 +115,10 @@ class Resuming(OffloadingConnector):
         engine = self.engine(s)
         request = engine.requests[r]
         s.offloading.trackers[r].was_skipped = False
+        is_load = request.status is Status.WAITING_FOR_REMOTE_KVS
+        s.offloading.trackers[r].has_overtaken = is_load and any(
+            _is_skipped(s, engine, other) for other in IDS
+        )
         if MAX_TOKENS > 1 and request.status is Status.WAITING_FOR_REMOTE_KVS:
             engine.pool.free_block(request.output_blocks[0])
             request.output_blocks[0] = None

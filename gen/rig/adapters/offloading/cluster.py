@@ -42,8 +42,15 @@ def _reset_of_offloaded(cluster: "Offloading") -> bool:
     )
 
 
+def _load_overtakes_a_lookup(cluster: "Offloading") -> bool:
+    """The scheduler keeps its requests in the order in which they came."""
+    statuses = vllm_core.statuses(cluster.engine.core).values()
+    return ("waiting", "loading") in itertools.combinations(statuses, 2)
+
+
 class Offloading(Cluster):
     windows: ClassVar[dict[str, Callable[[Any], bool]]] = {
+        "LoadOvertakesALookup": _load_overtakes_a_lookup,
         "PreemptedUnderStore": lambda cluster: cluster.copier.preempted_under_store,
         "ResetOfOffloaded": _reset_of_offloaded,
     }
