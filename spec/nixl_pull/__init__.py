@@ -175,7 +175,11 @@ scenario(
 scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID=True, BLOCKS=2)
 scenario("dead-peer", "P or D disappears", _RECENT, **_PROMPT, PEERS_DIE=True, BLOCKS=2)
 
-touring(not_on=["0.9.0.1", "0.9.1"])  # There the rig has only the scheduler half.
+touring(
+    not_on=["0.9.0.1", "0.9.1"],  # There the rig has only the scheduler half.
+    also_on=["0.13.0", "0.29.0"],
+    incidental=["prefill_blocks", "decode_blocks", "failure_policy"],
+)
 
 # With the mechanisms of the first seven scenarios and no assumption, far too large to explore.
 prove(
