@@ -35,7 +35,29 @@ def test_abort_after_hold(cluster):
 
 
 @pytest.mark.finding(
-    "abort-after-load-leaves-id",
+    "aborted-prefill-stays-tracked",
+    releases={
+        "ascend-0.13.0": ["CleanAtRest"],
+    },
+    not_applicable={},
+    breaks={
+        "CleanAtRest": ("prefill worker", None),
+    },
+)
+def test_aborted_prefill_stays_tracked(cluster):
+    """A request that is aborted while it prefills stays in the tables of P's worker for ever."""
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    cluster.router.abort("a")
+    cluster.assert_window("AbortWhilePrefilling")
+    cluster.prefill.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "ascend-abort-after-load-keeps-id",
     releases={
         "ascend-0.13.0rc1": ["CleanAtRest"],
         "ascend-0.13.0": ["CleanAtRest"],
@@ -45,7 +67,7 @@ def test_abort_after_hold(cluster):
         "CleanAtRest": ("decode scheduler", None),
     },
 )
-def test_abort_after_load_leaves_id(cluster):
+def test_ascend_abort_after_load_keeps_id(cluster):
     """An abort on D between a load's report and the next step leaves its id in the scheduler for
     ever.
     """
@@ -65,28 +87,6 @@ def test_abort_after_load_leaves_id(cluster):
     cluster.router.abort("a")
     cluster.assert_window("AbortAfterLoad")
     cluster.decode.step()
-    cluster.settle()
-
-
-@pytest.mark.finding(
-    "aborted-prefill-stays-tracked",
-    releases={
-        "ascend-0.13.0": ["CleanAtRest"],
-    },
-    not_applicable={},
-    breaks={
-        "CleanAtRest": ("prefill worker", None),
-    },
-)
-def test_aborted_prefill_stays_tracked(cluster):
-    """A request that is aborted while it prefills stays in the tables of P's worker for ever."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    cluster.router.abort("a")
-    cluster.assert_window("AbortWhilePrefilling")
-    cluster.prefill.step()
     cluster.settle()
 
 

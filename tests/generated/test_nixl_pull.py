@@ -256,7 +256,7 @@ def test_abort_before_allocation(cluster):
         "0.9.1": "the rig has only this release's scheduler half",
     },
     breaks={
-        "NoUseAfterFree": ("decode worker", 9),
+        "NoUseAfterFree": ("decode worker", 8),
     },
     may_break={
         "RightKV": "decode worker",
@@ -266,12 +266,10 @@ def test_abort_before_allocation(cluster):
 )
 def test_abort_frees_load_target(cluster):
     """An abort must not free the blocks that a running load will still write."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 480 s
+    # prefills a; pins a's block for 480 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # posts the read of a
@@ -295,8 +293,8 @@ def test_abort_frees_load_target(cluster):
         "0.9.1": "the rig has only this release's scheduler half",
     },
     breaks={
-        "NoUseAfterFree": ("decode worker", 9),
-        "ReportedOnce": ("decode worker", 10),
+        "NoUseAfterFree": ("decode worker", 8),
+        "ReportedOnce": ("decode worker", 9),
         "CleanAtRest": ("decode scheduler", None),
     },
     may_break={
@@ -305,12 +303,10 @@ def test_abort_frees_load_target(cluster):
 )
 def test_abort_frees_load_target_clean_at_rest(cluster):
     """An abort must not free the blocks that a running load will still write."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 480 s
+    # prefills a; pins a's block for 480 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # posts the read of a
@@ -339,8 +335,8 @@ def test_abort_frees_load_target_clean_at_rest(cluster):
         "0.9.1": "the rig has only this release's scheduler half",
     },
     breaks={
-        "NoUseAfterFree": ("decode worker", 9),
-        "ReportedOnce": ("decode worker", 10),
+        "NoUseAfterFree": ("decode worker", 8),
+        "ReportedOnce": ("decode worker", 9),
     },
     may_break={
         "RightKV": "decode worker",
@@ -349,12 +345,10 @@ def test_abort_frees_load_target_clean_at_rest(cluster):
 )
 def test_abort_frees_load_target_reported_once(cluster):
     """An abort must not free the blocks that a running load will still write."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 480 s
+    # prefills a; pins a's block for 480 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # posts the read of a
@@ -380,8 +374,8 @@ def test_abort_frees_load_target_reported_once(cluster):
         "0.9.1": "the rig has only this release's scheduler half",
     },
     breaks={
-        "NoUseAfterFree": ("decode worker", 20),
-        "RightKV": ("decode worker", 21),
+        "NoUseAfterFree": ("decode worker", 13),
+        "RightKV": ("decode worker", 14),
     },
     may_break={
         "ReportedOnce": "decode worker",
@@ -390,29 +384,18 @@ def test_abort_frees_load_target_reported_once(cluster):
 )
 def test_abort_frees_load_target_right_kv(cluster):
     """An abort must not free the blocks that a running load will still write."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
     cluster.router.submit("b")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 480 s
+    # prefills a; prefills b; pins a's block for 480 s; pins b's block for 480 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    cluster.prefill.step()
+    cluster.router.hand_off("b")
     # posts the read of a
     cluster.decode.step()
     cluster.router.abort("a")
     cluster.assert_window("AbortWhileLoading")
-    cluster.decode.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b; pins b's block for 480 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
     cluster.network.move_bytes("b")
@@ -499,8 +482,8 @@ def test_abort_leaks_tracked_id(cluster):
     },
 )
 def test_handles_fail_in_different_polls(cluster):
-    """A read with two handles must be reported once, when neither is left, even if one fails
-    first.
+    """When one of a read's two handles fails, D must keep the blocks and the metadata until the
+    other has ended too.
     """
     cluster.start(
         prefill_blocks=1,
@@ -681,6 +664,50 @@ def test_read_after_lease_ends(cluster):
     cluster.decode.step()
     # decodes a from another request's KV
     cluster.decode.begin_step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "rejections-share-an-id",
+    releases={
+        "0.30.0": ["FreedWithoutTimeout"],
+        "0.31.0": ["FreedWithoutTimeout"],
+        "0.32.0": ["FreedWithoutTimeout"],
+        "0.33.0": ["FreedWithoutTimeout"],
+        "0.34.0": ["FreedWithoutTimeout"],
+        "0.35.0": ["FreedWithoutTimeout"],
+    },
+    not_applicable={
+        "0.9.0.1": "it tells the engine of no rejection",
+        "0.9.1": "it tells the engine of no rejection",
+        "0.11.0": "it tells the engine of no rejection",
+        "0.11.1": "it tells the engine of no rejection",
+        "0.12.0": "it tells the engine of no rejection",
+        "0.13.0": "it tells the engine of no rejection",
+        "0.29.0": "every rejection there also shows release-leaves-metadata",
+    },
+    breaks={
+        "FreedWithoutTimeout": ("prefill scheduler", None),
+    },
+)
+def test_rejections_share_an_id(cluster):
+    """A rejected request keeps its client's id, so a second with that id overwrites its release,
+    and P waits out the lease.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    cluster.router.submit("b", client_id="a")
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.reject("a")
+    cluster.router.reject("b")
+    cluster.assert_window("IdRejectedTwice")
+    # sends the release of b
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of b; frees b's block
+    cluster.prefill.step()
     cluster.settle()
 
 

@@ -17,7 +17,7 @@ tour = pytest.mark.tour(
 pytestmark = [connector, tour]
 
 
-def test_abort_decoding(cluster):
+def test_busy_engines_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
     - other_traffic_arrives(P)
@@ -58,7 +58,7 @@ def test_abort_decoding(cluster):
     cluster.settle()
 
 
-def test_abort_sending_done(cluster):
+def test_busy_engines_abort_sending_done(cluster):
     """Covers:
     - abort: SENDING_DONE
     - other_traffic_arrives(D): `engine.in_forward_pass or not scheduler.has_requests(engine)`
@@ -90,7 +90,7 @@ def test_abort_sending_done(cluster):
     cluster.settle()
 
 
-def test_abort_queued_on_p(cluster):
+def test_busy_engines_abort_queued_on_p(cluster):
     """Covers:
     - abort: QUEUED_ON_P
     """

@@ -16,7 +16,7 @@ tour = pytest.mark.tour(
 pytestmark = [connector, tour]
 
 
-def test_abort_decoding(cluster):
+def test_late_report_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
     """

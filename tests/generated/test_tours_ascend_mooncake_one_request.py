@@ -47,7 +47,7 @@ def test_step_ends_d(cluster):
     cluster.settle()
 
 
-def test_step_begins_p_unless_hold_to_process_or_not_tracks_ids(cluster):
+def test_step_begins_p(cluster):
     """Covers:
     - step_begins(P): `hold.to_process or not TRACKS_IDS` is false in
       prefill._add_delayed_request
@@ -75,7 +75,7 @@ def test_step_begins_p_unless_hold_to_process_or_not_tracks_ids(cluster):
     cluster.settle()
 
 
-def test_time_passes_if_hold_ticks_left(cluster):
+def test_time_passes(cluster):
     """Covers:
     - time_passes: `hold.ticks_left` is true in actions.time_passes
     """

@@ -16,7 +16,7 @@ tour = pytest.mark.tour(
 pytestmark = [connector, tour]
 
 
-def test_abort_decoding(cluster):
+def test_queueing_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
     - abort: QUEUED_ON_P
@@ -44,7 +44,7 @@ def test_abort_decoding(cluster):
     cluster.settle()
 
 
-def test_abort_sending_done(cluster):
+def test_queueing_abort_sending_done(cluster):
     """Covers:
     - abort: SENDING_DONE
     - step_ends(P): `engine.requests[r].block is not None and (not silently)` is true in
@@ -83,7 +83,7 @@ def test_abort_sending_done(cluster):
     cluster.settle()
 
 
-def test_step_ends_d_if_request_status_is_status_waiting_for_remote_kvs(cluster):
+def test_queueing_step_ends_d(cluster):
     """Covers:
     - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished
@@ -113,7 +113,7 @@ def test_step_ends_d_if_request_status_is_status_waiting_for_remote_kvs(cluster)
     cluster.settle()
 
 
-def test_client_leaves_prefill_unless_behind(cluster):
+def test_queueing_abort_queued_on_p(cluster):
     """Covers:
     - client_leaves_prefill: `behind` is false in request_queue.remove
     """

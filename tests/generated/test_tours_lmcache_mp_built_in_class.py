@@ -16,7 +16,7 @@ tour = pytest.mark.tour(
 pytestmark = [connector, tour]
 
 
-def test_abort_loaded(cluster):
+def test_built_in_class_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     - abort: QUEUED
@@ -49,7 +49,7 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_step_begins_unless_not_chunk_is_stored(cluster):
+def test_built_in_class_abort_queued(cluster):
     """Covers:
     - step_begins: `not chunk.is_stored` is false in server.store
     """

@@ -115,7 +115,7 @@ def test_abort_after_a_miss(cluster):
     cluster.settle()
 
 
-def test_step_begins_if_work_start_and_not_work_is_stale(cluster):
+def test_step_begins(cluster):
     """Covers:
     - step_begins: `work.start and (not work.is_stale)` is true in forward_pass.compute
     """
@@ -141,7 +141,7 @@ def test_step_begins_if_work_start_and_not_work_is_stale(cluster):
     cluster.settle()
 
 
-def test_step_ends_if_asserts_sent_is_known_or_request_status_is_not_status(cluster):
+def test_abort_queued(cluster):
     """Covers:
     - step_ends: `ASSERTS_SENT_IS_KNOWN or request.status is not Status.UNKNOWN` is true in
       scheduler._update_from_kv_xfer_finished

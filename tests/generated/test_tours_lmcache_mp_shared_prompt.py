@@ -17,7 +17,7 @@ tour = pytest.mark.tour(
 pytestmark = [connector, tour]
 
 
-def test_abort_loaded(cluster):
+def test_shared_prompt_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     - router_submits: `r == RETRY` is true in sizes.prompt_of
@@ -64,7 +64,7 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_abort_after_a_miss(cluster):
+def test_shared_prompt_abort_after_a_miss(cluster):
     """Covers:
     - abort: AFTER_A_MISS
     - abort: STORING
@@ -92,7 +92,7 @@ def test_abort_after_a_miss(cluster):
     cluster.settle()
 
 
-def test_step_ends_if_block_is_not_none_and_freed_blocks_first(cluster):
+def test_step_ends(cluster):
     """Covers:
     - step_ends: `block is not None and FREED_BLOCKS_FIRST` is true in block_pool.free_block
     """
@@ -120,7 +120,7 @@ def test_step_ends_if_block_is_not_none_and_freed_blocks_first(cluster):
     cluster.settle()
 
 
-def test_step_ends_if_request_status_is_status_waiting_for_remote_kvs(cluster):
+def test_shared_prompt_step_ends(cluster):
     """Covers:
     - step_ends: `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished
@@ -152,7 +152,7 @@ def test_step_ends_if_request_status_is_status_waiting_for_remote_kvs(cluster):
     cluster.settle()
 
 
-def test_server_answers_worker_unless_not_chunk_is_stored(cluster):
+def test_shared_prompt_abort_queued(cluster):
     """Covers:
     - server_answers_worker: `not chunk.is_stored` is false in server.store
     """

@@ -23,15 +23,105 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
+def test_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.router.abort("a")
+        cluster.router.submit("b")
+        cluster.router.abort("b")
+        # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_abort_with_the_router(cluster):
+    """Covers:
+    - abort: WITH_THE_ROUTER
+    - abort: IN_A_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.submit("b")
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    # prefills chunk 1 of b
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+        # reports a as received
+        cluster.decode.step()
+        # decodes a
+        cluster.decode.begin_step()
+        # frees b's block
+    cluster.prefill.step()
+    # finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_abort_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - abort: IN_ITS_LAST_PASS_ON_P
+    - abort: BETWEEN_PASSES_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    cluster.router.abort("b")
+    cluster.prefill.step()
+    cluster.settle()
+
+
 def test_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - step_ends(D)
-    - step_begins(D): `block in self.free_queue` is true in block_pool.overwrite_free_blocks
-    - notifications_arrive: `is_over` is true in common.forget
-    - time_passes: `_is_held_up(s)` is false in clock.time_passes
-    - abort: QUEUED_ON_P
+    - step_ends(D): `is_over` is false in common.forget
+    - abort: BEING_READ
+    - step_begins(D): `s.pulls[r].heartbeats` is false in decode._stop_heartbeat
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.warm_up()
@@ -54,25 +144,37 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        # frees a's block
+        # finishes a with no error
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.router.abort("b")
+    cluster.network.move_bytes("b")
+    # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.router.submit("b")
-    cluster.router.abort("b")
+    # renews b's lease; reads the release of b; frees b's block
     cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
-    - handshake_ends
     - D declines the read: ENDED_WHILE_LOADING
-    - abort: IN_A_PASS_ON_P
-    - step_ends(P): `engine.aborts_queue[r]` is true in engine_core.process_aborts_queue
+    - time_passes: `r is not None and (not role.connector.awaits_lookup(s, r))` is true in
+      scheduler.can_schedule
+    - step_begins(P): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
+      scheduler.can_schedule
+    - step_begins(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is true in
+      decode._record_heartbeat_sent
     - abort: AWAITING_THE_HANDSHAKE
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.router.submit("a")
@@ -81,154 +183,37 @@ def test_the_lease_expires_ended_while_loading(cluster):
     # prefills chunk 2 of a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
+    cluster.wait(lease_sixths=4)
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; frees a's block
     cluster.decode.step()
     cluster.router.submit("b")
-    # prefills chunk 1 of b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        # frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - step_begins(D): `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
-    - abort: BETWEEN_PASSES_ON_P
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
+    cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    # sends the release of a
-    cluster.decode.step()
-    cluster.router.submit("b")
     # prefills chunk 1 of b
     cluster.prefill.step()
-    cluster.router.abort("b")
+    # prefills chunk 2 of b; pins b's block for 30 s
     cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=3)
+    cluster.router.hand_off("b")
+    # sends a heartbeat, and counts b's lease as renewed; posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    # decodes b; finishes b with no error
+    cluster.decode.step()
+    cluster.decode.step()
     cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - handshake_ends: `counts_held` is true in scheduler.has_requests
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    - client_leaves_prefill: `engine_core.is_in_last_pass(s, P, r)` is true in
-      clients.client_leaves_prefill
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
+    # renews b's lease; reads the release of b; frees b's block
     cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        cluster.decode.step()
-        # frees b's block
-    cluster.prefill.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    - client_leaves_prefill: `is_over` is false in common.forget
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    - client_leaves_prefill: `block in self.free_queue` is false in
-      block_pool.overwrite_free_blocks
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
@@ -236,14 +221,7 @@ def test_the_lease_expires_with_the_router(cluster):
 def test_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - step_begins(P): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
-      true in scheduler.schedule
-    - time_passes: `r is not None and (not role.connector.awaits_lookup(s, r))` is true in
-      scheduler.can_schedule
-    - step_begins(P): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
-      scheduler.can_schedule
-    - abort: WITH_THE_ROUTER
-    - abort: BEING_READ
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.warm_up()
@@ -260,9 +238,6 @@ def test_abort_loaded(cluster):
     cluster.decode.step()
     cluster.router.abort("a")
     cluster.router.submit("b")
-    cluster.prefill.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
     cluster.network.deliver_notifications()
     # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
@@ -270,13 +245,11 @@ def test_abort_loaded(cluster):
     cluster.prefill.step()
     # prefills chunk 2 of b; pins b's block for 30 s
     cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
     cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
-    cluster.router.abort("b")
     cluster.network.move_bytes("b")
+    cluster.router.abort("b")
     # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
@@ -286,18 +259,15 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_step_begins_d(cluster):
     """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - step_ends(P): `block in self.free_queue` is false in block_pool.overwrite_free_blocks
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
-    - step_ends(D): `engine.requests[r].block is not None and (not silently)` is false in
-      scheduler._free_blocks
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
+    cluster.router.submit("b")
     # prefills chunk 1 of a
     cluster.prefill.step()
     # prefills chunk 2 of a; pins a's block for 30 s
@@ -306,8 +276,6 @@ def test_abort_read_but_unreported(cluster):
     # posts the read of a
     cluster.decode.step()
     cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    cluster.router.submit("b")
     cluster.network.deliver_notifications()
     # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
@@ -316,7 +284,9 @@ def test_abort_read_but_unreported(cluster):
     # prefills chunk 2 of b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
-    # reports a as received; frees a's block
+    # reports a as received
+    cluster.decode.step()
+    # decodes a; finishes a with no error
     cluster.decode.step()
     # posts the read of b
     cluster.decode.step()
@@ -333,10 +303,150 @@ def test_abort_read_but_unreported(cluster):
     cluster.settle()
 
 
-def test_step_ends_d_if_block_kv_r_and_not_prefill_requests_is_live(cluster):
+def test_abort_queued_on_p(cluster):
     """Covers:
-    - step_ends(D): `block.kv == r and (not s.prefill.requests[r].is_live)` is true in
-      common.forget
+    - step_ends(P): `block is not None` is false in block_pool.free_block
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills chunk 1 of a
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_the_lease_expires_ended_while_loading(cluster):
+    """Covers:
+    - the lease expires: ENDED_WHILE_LOADING
+    - abort: QUEUED_ON_D
+    - step_begins(D): `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.network.complete_handshakes()
+    cluster.router.abort("b")
+    # declines to read a: the lease is nearly over; sends the release of b; reports a as failed;
+    # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of b; frees b's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_the_lease_expires_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: AWAITING_THE_HANDSHAKE
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
+    # a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_the_lease_expires_queued_on_d(cluster):
+    """Covers:
+    - the lease expires: QUEUED_ON_D
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    with cluster.prefill.forward_pass():
+        # starts a handshake with P
+        cluster.decode.step()
+        cluster.router.abort("a")
+        cluster.decode.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.decode.step()
+    # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
+    # b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_abort_queued_on_d(cluster):
+    """Covers:
+    - step_ends(D): `block.kv == r and (not s.prefill.requests[r].is_live) and (not
+      has_stray_read)` is true in common.forget
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.warm_up()
@@ -368,67 +478,6 @@ def test_step_ends_d_if_block_kv_r_and_not_prefill_requests_is_live(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews b's lease; reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_step_begins_d_if_lease_safety_margin_lease_deadline_lease_extension(cluster):
-    """Covers:
-    - step_begins(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is true in
-      decode._record_heartbeat_sent
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=3)
-    cluster.router.hand_off("a")
-    # sends a heartbeat, and counts a's lease as renewed; posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_step_ends_p_unless_block_is_not_none(cluster):
-    """Covers:
-    - step_ends(P): `block is not None` is false in block_pool.free_block
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.submit("b")
-    # prefills chunk 1 of a
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()

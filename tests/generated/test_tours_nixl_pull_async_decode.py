@@ -11,12 +11,18 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_abort_load_scheduled(cluster):
     """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_P
     - abort: LOAD_SCHEDULED
+    - step_begins(D): `oldest.progress is Progress.ABSENT` is false in batch_queue.has_news
+    - worker_launches(D)
+    - abort: QUEUED_ON_P
+    - worker_launches(D): `s.handshake is Handshake.DONE` is true in decode.start_load_kv
     - the read fails: ENDED_WHILE_LOADING
+    - worker_launches(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is
+      true in decode._pop_done_transfers
+    - step_begins(D): `scheduler.has_requests(engine)` is false in batch_queue.schedule
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(
         prefill_blocks=2,
@@ -25,7 +31,6 @@ def test_the_lease_expires_ended_but_pinned(cluster):
         failure_policy="fail",
         async_scheduling="decode",
     )
-    cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
@@ -33,40 +38,40 @@ def test_the_lease_expires_ended_but_pinned(cluster):
     cluster.decode.schedule()
     cluster.router.abort("a")
     cluster.decode.schedule()
+    # starts a handshake with P
+    cluster.decode.launch()
+    cluster.router.submit("b")
+    cluster.router.abort("b")
+    cluster.network.complete_handshakes()
     # posts the read of a
     cluster.decode.launch()
-    cluster.decode.end_step()
     cluster.network.fail_transfer("a")
+    cluster.decode.end_step()
     cluster.decode.schedule()
     # reports a as failed
     cluster.decode.launch()
-    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
     # frees a's block
     cluster.decode.end_step()
     cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.deliver_notifications()
-    # renews a's lease
     cluster.prefill.step()
+    cluster.decode.launch()
+    cluster.decode.end_step()
     cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.abort("b")
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_async_decode_abort_in_a_pass_on_d(cluster):
     """Covers:
     - abort: IN_A_PASS_ON_D
     - worker_launches(D): `batch.work[r].block is not None` is true in batch_queue.launch
     - step_ends(D): `role.defers_frees and is_in_flight and (request.block is not None)` is
       true in kv_cache_manager.free
     - step_ends(D): `batch.work[r].block is not None` is true in batch_queue.end_step
-    - worker_launches(D): `block in self.free_queue` is true in
-      block_pool.overwrite_free_blocks
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=2,
@@ -100,12 +105,12 @@ def test_abort_in_a_pass_on_d(cluster):
     cluster.decode.schedule()
     # writes a's block, though the result will be dropped
     cluster.decode.end_step()
-    cluster.decode.launch()
     cluster.router.submit("b")
     # prefills b
     with cluster.prefill.forward_pass():
         cluster.router.abort("b")
         cluster.decode.schedule()
+        cluster.decode.launch()
         # frees b's block
     cluster.decode.end_step()
     cluster.network.deliver_notifications()
@@ -115,12 +120,12 @@ def test_abort_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_async_decode_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
-    - worker_launches(D): `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
+    - abort: BEING_READ
+    - the read fails: BEING_READ
     """
     cluster.start(
         prefill_blocks=2,
@@ -151,59 +156,8 @@ def test_abort_loaded(cluster):
     # ignores the abort: b has finished
     cluster.prefill.abort("b")
     cluster.router.hand_off("b")
-    cluster.router.abort("b")
     cluster.decode.schedule()
     cluster.decode.launch()
-    # sends the release of b
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - abort: BEING_READ
-    - the read fails: BEING_READ
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="decode",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    # posts the read of a
-    cluster.decode.launch()
-    cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.decode.schedule()
-        # reports a as received
-        cluster.decode.launch()
-        # pins b's block for 30 s
-    cluster.decode.end_step()
-    cluster.router.hand_off("b")
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # frees a's block
-    cluster.decode.end_step()
-    cluster.decode.schedule()
     # posts the read of b
     cluster.decode.launch()
     cluster.router.abort("b")
@@ -223,12 +177,48 @@ def test_abort_read_but_unreported(cluster):
     # renews a's lease; reads the release of a; renews b's lease; frees a's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
+def test_async_decode_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # posts the read of a
+    cluster.decode.launch()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    cluster.decode.schedule()
+    # reports a as received
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # frees a's block
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_async_decode_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
     """
@@ -270,7 +260,7 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_step_ends_d_if_ended_work_samples(cluster):
+def test_step_ends_d(cluster):
     """Covers:
     - step_ends(D): `ended.work[r].samples` is true in batch_queue.end_step
     """
@@ -317,7 +307,7 @@ def test_step_ends_d_if_ended_work_samples(cluster):
     cluster.settle()
 
 
-def test_client_leaves_decode_if_role_defers_frees_and_is_in_flight_and_request(cluster):
+def test_async_decode_abort_in_a_pass_on_d_2(cluster):
     """Covers:
     - client_leaves_decode: `role.defers_frees and is_in_flight and (request.block is not
       None)` is true in kv_cache_manager.free
@@ -360,4 +350,32 @@ def test_client_leaves_decode_if_role_defers_frees_and_is_in_flight_and_request(
     # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_async_decode_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    - worker_launches(D): `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    cluster.decode.schedule()
+    # sends the release of a
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
     cluster.settle()

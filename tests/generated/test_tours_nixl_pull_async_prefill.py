@@ -11,20 +11,115 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_preemption_in_its_last_pass_on_p(cluster):
     """Covers:
-    - abort: IN_A_PASS_ON_D
+    - preemption: IN_ITS_LAST_PASS_ON_P
+    - abort: QUEUED_ON_P
+    - worker_launches(P): `is_over` is true in common.forget
+    - step_ends(P): `work.is_stale` is true in forward_pass.compute
+    - step_begins(P): `scheduler.has_requests(engine)` is false in batch_queue.schedule
     - worker_launches(P): `not (POLLS_AFTER_FORWARD and (oldest.has_tokens or
       batch.has_tokens))` is true in batch_queue.launch
-    - abort: QUEUED_ON_P
-    - worker_launches(P): `changes.need_send and tracking.to_process` is true in
-      prefill._apply
     - step_ends(P): `batch.has_tokens and POLLS_AFTER_FORWARD` is false in
       batch_queue.end_step
-    - worker_launches(P): `TRACKS_IDS and (not tracking.to_process)` is false in
-      prefill._report_sent
+    - time_passes: `role.is_async` is true in engines.lets_time_pass
+    - abort: IN_A_PASS_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills chunk 1 of a
+    cluster.prefill.end_step()
+    # preempts a
+    cluster.prefill.preempt()
+    cluster.router.abort("a")
+    cluster.prefill.launch()
+    cluster.prefill.schedule()
+    # writes a's block, though the result will be dropped
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.submit("b")
+    # schedules b
+    cluster.prefill.schedule()
+    cluster.router.abort("b")
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # writes b's block, though the result will be dropped
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_preemption_in_a_pass_on_p(cluster):
+    """Covers:
+    - preemption: IN_A_PASS_ON_P
     - step_ends(P): `role.is_async` is true in kv_cache_manager.free
-    - step_begins(P): `scheduler.has_requests(engine)` is false in batch_queue.schedule
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    # preempts a
+    cluster.prefill.preempt()
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.router.abort("a")
+    cluster.prefill.launch()
+    # writes a's block, though the result will be dropped; frees a's block
+    cluster.prefill.end_step()
+    cluster.router.submit("b")
+    # schedules b
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # writes a's block, though the result will be dropped
+    cluster.prefill.end_step()
+    # schedules b
+    cluster.prefill.schedule()
+    cluster.router.abort("b")
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # prefills chunk 1 of b; frees b's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # writes b's block, though the result will be dropped
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_async_prefill_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    - worker_launches(P): `block in self.free_queue` is false in
+      block_pool.overwrite_free_blocks
+    - worker_launches(P): `changes.need_send and tracking.to_process` is true in
+      prefill._apply
+    - worker_launches(P): `s.unread[r].heartbeat and tracking.lease is not None` is true in
+      prefill.get_transfer_results
     """
     cluster.start(
         prefill_blocks=1,
@@ -56,8 +151,6 @@ def test_abort_in_a_pass_on_d(cluster):
     with cluster.decode.forward_pass():
         cluster.router.abort("a")
         cluster.prefill.launch()
-        cluster.router.submit("b")
-        cluster.router.abort("b")
         cluster.prefill.schedule()
         cluster.prefill.launch()
         cluster.prefill.end_step()
@@ -67,10 +160,10 @@ def test_abort_in_a_pass_on_d(cluster):
         cluster.prefill.launch()
         cluster.prefill.end_step()
         cluster.prefill.schedule()
+        cluster.prefill.launch()
         # frees a's block
         cluster.prefill.end_step()
         cluster.prefill.schedule()
-        cluster.prefill.launch()
         cluster.prefill.end_step()
         # frees a's block
     cluster.decode.step()
@@ -78,11 +171,10 @@ def test_abort_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_async_prefill_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - abort: IN_A_PASS_ON_P
-    - step_ends(P): `work.is_stale` is true in forward_pass.compute
+    - abort: WITH_THE_ROUTER
     """
     cluster.start(
         prefill_blocks=1,
@@ -116,135 +208,6 @@ def test_abort_loaded(cluster):
     cluster.network.deliver_notifications()
     # reads the release of a
     cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    # schedules b
-    cluster.prefill.schedule()
-    cluster.router.abort("b")
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # frees b's block
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    # writes b's block, though the result will be dropped
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.decode.step()
-    cluster.prefill.launch()
-    cluster.prefill.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - preemption: IN_A_PASS_ON_P
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=2,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # prefills chunk 1 of a
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.end_step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.prefill.schedule()
-    cluster.network.deliver_notifications()
-    # reads the release of a
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    # schedules b
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    # preempts b
-    cluster.prefill.preempt()
-    # schedules b
-    cluster.prefill.schedule()
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # writes b's block, though the result will be dropped
-    cluster.prefill.end_step()
-    # schedules b
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    # prefills chunk 1 of b
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.end_step()
-    cluster.router.hand_off("b")
-    cluster.prefill.schedule()
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_abort_being_read(cluster):
-    """Covers:
-    - abort: BEING_READ
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=2,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # prefills chunk 1 of a
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.end_step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.prefill.schedule()
-    cluster.network.move_bytes("a")
-    cluster.network.deliver_notifications()
-    # reads the release of a
-    cluster.prefill.launch()
     cluster.prefill.launch()
     # frees a's block
     cluster.prefill.end_step()
@@ -263,9 +226,83 @@ def test_abort_being_read(cluster):
     # ignores the abort: b has finished
     cluster.prefill.abort("b")
     cluster.router.hand_off("b")
+    cluster.prefill.schedule()
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    # decodes b; finishes b with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of b
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees b's block
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_async_prefill_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    - abort: BEING_READ
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # prefills chunk 1 of a
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    cluster.router.submit("b")
+    cluster.prefill.schedule()
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    # schedules b
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.end_step()
+    # schedules b
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills chunk 1 of b
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
     cluster.router.abort("b")
     cluster.prefill.schedule()
-    # sends the release of b; reports a as received; frees a's block
+    cluster.network.move_bytes("b")
+    # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # reads the release of b
@@ -279,7 +316,7 @@ def test_abort_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
+def test_async_prefill_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
     """
@@ -322,4 +359,44 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.prefill.schedule()
     cluster.prefill.end_step()
     cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_async_prefill_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # prefills chunk 1 of a
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
     cluster.settle()

@@ -23,7 +23,88 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_loaded(cluster):
+def test_busy_engines_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_abort_with_the_router(cluster):
+    """Covers:
+    - abort: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_abort_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_busy_engines_abort_queued_on_p(cluster):
+    """Covers:
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_busy_engines_the_lease_expires_loaded(cluster):
     """Covers:
     - the lease expires: LOADED
     - abort: LOADED
@@ -69,10 +150,9 @@ def test_the_lease_expires_loaded(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_busy_engines_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
     - other_traffic_arrives(P): `block in self.free_queue` is false in
       block_pool.overwrite_free_blocks
     """
@@ -95,24 +175,254 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
         cluster.prefill.submit_other_traffic()
         # begins a step that gives its free blocks to other requests; ends that step
         cluster.prefill.step()
         cluster.prefill.step()
-        # frees a's block
+        # finishes a with no error
     cluster.decode.step()
     cluster.network.deliver_notifications()
+    cluster.settle()
+
+
+def test_busy_engines_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    - other_traffic_arrives(P): `changes.need_send and tracking.to_process` is true in
+      prefill._apply
+    - other_traffic_arrives(P): `s.unread[r].heartbeat and tracking.lease is not None` is true
+      in prefill.get_transfer_results
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.prefill.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.prefill.step()
+    cluster.network.deliver_notifications()
+    cluster.prefill.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; renews a's lease; reads the
+    # release of a; ends that step; frees a's block
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_abort_being_read(cluster):
+    """Covers:
+    - abort: BEING_READ
+    - other_traffic_arrives(D): `is_over` is false in common.forget
+    - step_ends(D): `engine.polls` is true in engine_core.finish_step
+    - other_traffic_arrives(P): `engine.in_forward_pass or not scheduler.has_requests(engine)`
+      is false in engine_core.has_news
+    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
+      scheduler._update_from_kv_xfer_finished
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.prefill.step()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.prefill.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests
+    with cluster.prefill.forward_pass():
+        cluster.network.move_bytes("a")
+        cluster.decode.submit_other_traffic()
+        # begins a step that gives its free blocks to other requests; reports a as received; ends
+        # that step; frees a's block
+        cluster.decode.step()
+        cluster.decode.step()
+        # ends that step
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_abort_awaiting_the_handshake(cluster):
+    """Covers:
+    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
+      scheduler._handle_failed_recving
+    - abort: AWAITING_THE_HANDSHAKE
+    - the lease expires: ENDED_BUT_PINNED
+    - D declines the read: ENDED_WHILE_LOADING
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=4)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    cluster.network.complete_handshakes()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; declines to read a: the lease is
+    # nearly over; reports a as failed; ends that step; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_busy_engines_d_declines_the_read_awaiting_the_handshake(cluster):
+    """Covers:
+    - step_ends(D): `role.recomputes_failed_loads` is false in
+      scheduler._handle_failed_recving
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; declines to read a: the lease is
+    # nearly over; reports a as failed; ends that step; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_other_traffic_arrives_d(cluster):
+    """Covers:
+    - other_traffic_arrives(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is
+      true in decode._record_heartbeat_sent
+    - step_ends(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is true in
+      decode._pop_done_transfers
+    - other_traffic_arrives(D): `r is not None and engine.requests[r].finished_recving` is
+      true in scheduler.schedule
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=2)
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; sends a heartbeat, and counts a's
+    # lease as renewed
+    with cluster.decode.forward_pass():
+        cluster.network.move_bytes("a")
+        # ends that step; reports a as received
+    cluster.decode.submit_other_traffic()
+    # decodes a; begins a step that gives its free blocks to other requests; ends that step;
+    # finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_other_traffic_arrives_d(cluster):
+    """Covers:
+    - other_traffic_arrives(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is
+      false in decode._record_heartbeat_sent
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():
+        cluster.network.move_bytes("a")
+        # ends that step; reports a as received
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_other_traffic_arrives_d_2(cluster):
+    """Covers:
+    - other_traffic_arrives(D): `s.handshake is Handshake.DONE` is false in
+      decode._send_heartbeats
+    - other_traffic_arrives(D): `pull.ready is Recv.READ` is true in
+      decode._read_blocks_for_req
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; posts the read of a
+    with cluster.decode.forward_pass():
+        cluster.network.move_bytes("a")
+        # ends that step; reports a as received
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
 def test_the_lease_expires_read_but_unreported(cluster):
     """Covers:
     - the lease expires: READ_BUT_UNREPORTED
-    - abort: READ_BUT_UNREPORTED
-    - step_ends(D): `not (delay_free_blocks or request.awaits_sending)` is false in
-      scheduler._free_request
-    - D declines the read: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -131,8 +441,7 @@ def test_the_lease_expires_read_but_unreported(cluster):
         cluster.wait(lease_sixths=1)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        # ends that step; frees a's block
+        # ends that step; ends a with an error; frees a's block
     cluster.decode.step()
     cluster.settle()
 
@@ -140,13 +449,6 @@ def test_the_lease_expires_read_but_unreported(cluster):
 def test_the_lease_expires_being_read(cluster):
     """Covers:
     - the lease expires: BEING_READ
-    - abort: BEING_READ
-    - other_traffic_arrives(P): `is_over` is false in common.forget
-    - step_ends(D): `engine.polls` is true in engine_core.finish_step
-    - other_traffic_arrives(P): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is false in engine_core.has_news
-    - step_ends(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is true in
-      decode._pop_done_transfers
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -163,39 +465,19 @@ def test_the_lease_expires_being_read(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        cluster.prefill.submit_other_traffic()
-        # begins a step that gives its free blocks to other requests
-        cluster.prefill.begin_step()
         # ends that step
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.network.move_bytes("a")
+    # reports a as failed; ends a with an error; frees a's block
     cluster.decode.step()
     cluster.decode.step()
-    # ends that step
-    cluster.prefill.end_step()
-    cluster.prefill.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests
-    with cluster.prefill.forward_pass():
-        cluster.decode.submit_other_traffic()
-        # begins a step that gives its free blocks to other requests
-        with cluster.decode.forward_pass():
-            cluster.network.move_bytes("a")
-            # ends that step; reports a as failed; frees a's block
-        cluster.decode.step()
-        # ends that step
-    cluster.prefill.step()
     cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_busy_engines_the_lease_expires_ended_while_loading(cluster):
     """Covers:
     - the lease expires: ENDED_WHILE_LOADING
-    - other_traffic_arrives(D): `s.handshake is Handshake.DONE` is false in
-      decode.start_load_kv
-    - D declines the read: ENDED_WHILE_LOADING
-    - abort: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -210,48 +492,15 @@ def test_the_lease_expires_ended_while_loading(cluster):
     cluster.router.abort("a")
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.decode.step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; frees a's block
     cluster.decode.step()
     cluster.settle()
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - other_traffic_arrives(D): `s.handshake is Handshake.NONE` is false in
-      decode._ensure_handshake
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; sends the release of a; ends that
-    # step
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
+def test_busy_engines_the_lease_expires_awaiting_the_handshake(cluster):
     """Covers:
     - the lease expires: AWAITING_THE_HANDSHAKE
-    - other_traffic_arrives(D): `lease.beats[0]` is true in decode._send_heartbeats
-    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
-      scheduler._handle_failed_recving
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -265,138 +514,7 @@ def test_the_lease_expires_awaiting_the_handshake(cluster):
     cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; ends that step
     cluster.decode.step()
-    cluster.network.complete_handshakes()
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; declines to read a: the lease is
-    # nearly over; reports a as failed; ends that step; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    - other_traffic_arrives(D): `s.handshake is Handshake.DONE` is true in
-      decode._send_heartbeats
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.network.complete_handshakes()
-    cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; declines to read a: the lease is
-    # nearly over; reports a as failed; ends that step; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_with_the_router(cluster):
-    """Covers:
-    - abort: WITH_THE_ROUTER
-    - other_traffic_arrives(P): `changes.need_send and tracking.to_process` is true in
-      prefill._apply
-    - other_traffic_arrives(D): `r is not None and engine.requests[r].finished_recving` is
-      true in scheduler.schedule
-    - other_traffic_arrives(P): `TRACKS_IDS and (not tracking.to_process)` is false in
-      prefill._report_sent
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: a has finished
-    cluster.prefill.abort("a")
-    cluster.prefill.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests
-    with cluster.prefill.forward_pass():
-        cluster.router.hand_off("a")
-        # starts a handshake with P
-        cluster.decode.step()
-        cluster.network.complete_handshakes()
-        # posts the read of a
-        cluster.decode.step()
-        cluster.network.move_bytes("a")
-        # reports a as received
-        cluster.decode.step()
-        cluster.decode.submit_other_traffic()
-        # decodes a; begins a step that gives its free blocks to other requests
-        cluster.decode.begin_step()
-        # ends that step
-    cluster.network.deliver_notifications()
-    cluster.prefill.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; reads the release of a; ends that
-    # step; frees a's block
-    cluster.prefill.step()
-    cluster.prefill.step()
-    # ends that step; finishes a with no error
-    cluster.decode.end_step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_p(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_queued_on_p(cluster):
-    """Covers:
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.abort("a")
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_other_traffic_arrives_p_if_self_has_expired_s_r_rank(cluster):
-    """Covers:
-    - other_traffic_arrives(P): `self._has_expired(s, r, rank)` is true in
-      prefill._reap_expired_send_leases
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.prefill.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; expires a's lease
-    with cluster.prefill.forward_pass():
-        cluster.router.hand_off("a")
-        # starts a handshake with P
-        cluster.decode.step()
-        # ends that step; frees a's block
-    cluster.prefill.step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
     # a's block
@@ -406,40 +524,55 @@ def test_other_traffic_arrives_p_if_self_has_expired_s_r_rank(cluster):
     cluster.settle()
 
 
-def test_other_traffic_arrives_d_if_lease_safety_margin_lease_deadline_lease(cluster):
+def test_busy_engines_the_lease_expires_with_the_router(cluster):
     """Covers:
-    - other_traffic_arrives(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is
-      true in decode._record_heartbeat_sent
-    - other_traffic_arrives(P): `s.unread[r].heartbeat and tracking.lease is not None` is true
-      in prefill.get_transfer_results
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
+    # a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_busy_engines_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    - other_traffic_arrives(D): `recv is not Recv.NONE` is true in decode.start_load_kv
+    - other_traffic_arrives(P): `self._has_expired(s, r, rank)` is true in
+      prefill._reap_expired_send_leases
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=2)
     cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    cluster.prefill.step()
     cluster.decode.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests; sends a heartbeat, and counts a's
-    # lease as renewed
+    # begins a step that gives its free blocks to other requests; sends the release of a
     with cluster.decode.forward_pass():
-        cluster.network.deliver_notifications()
+        cluster.wait(lease_sixths=6)
         cluster.prefill.submit_other_traffic()
-        # begins a step that gives its free blocks to other requests; renews a's lease; ends that
-        # step
+        # begins a step that gives its free blocks to other requests; expires a's lease; ends that
+        # step; frees a's block
         cluster.prefill.step()
-        cluster.network.move_bytes("a")
-        # ends that step; reports a as received
-    # decodes a; finishes a with no error
-    cluster.decode.step()
+        cluster.prefill.step()
+        # ends that step
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
     cluster.settle()

@@ -11,29 +11,40 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_d_needs_the_p_that_it_has_forgotten_read_but_unreported(cluster):
     """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - D disappears: UNSENT
-    - D disappears: QUEUED_ON_D
+    - D needs the P that it has forgotten: READ_BUT_UNREPORTED
+    - P disappears: WITH_THE_ROUTER
+    - P disappears: QUEUED_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
     cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
+    cluster.router.submit("b")
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    cluster.prefill.step()
     # disappears
-    cluster.decode.kill()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
+    cluster.prefill.kill()
+    # posts the read of a; reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    # forgets its handshake with P
+    cluster.decode.step()
+    cluster.router.hand_off("b")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # reports b as failed; ends b with an error; frees b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
 def test_d_disappears_in_a_pass_on_d(cluster):
     """Covers:
     - D disappears: IN_A_PASS_ON_D
+    - D disappears: UNSENT
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -79,42 +90,6 @@ def test_p_disappears_in_a_pass_on_d(cluster):
         cluster.prefill.kill()
         cluster.router.abort("a")
         # frees a's block
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_handshake_fails_queued_on_d(cluster):
-    """Covers:
-    - the handshake fails: QUEUED_ON_D
-    - abort: READ_BUT_UNREPORTED
-    - abort: AWAITING_THE_HANDSHAKE
-    - the handshake fails: ENDED_WHILE_LOADING
-    - the handshake fails: AWAITING_THE_HANDSHAKE
-    - the handshake fails: ENDED
-    - P disappears: QUEUED_ON_D
-    - P disappears: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.submit("b")
-    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.router.hand_off("b")
-    # starts a handshake with P
-    cluster.decode.step()
-    # disappears
-    cluster.prefill.kill()
-    cluster.network.complete_handshakes()
-    cluster.router.abort("a")
-    # reports a as failed; frees a's block
-    cluster.decode.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.complete_handshakes()
-    # reports b as failed; frees b's block
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
@@ -167,34 +142,6 @@ def test_p_disappears_loaded(cluster):
     cluster.settle()
 
 
-def test_the_handshake_fails_with_the_router(cluster):
-    """Covers:
-    - the handshake fails: WITH_THE_ROUTER
-    - P disappears: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.submit("b")
-    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    # disappears
-    cluster.prefill.kill()
-    cluster.network.complete_handshakes()
-    cluster.router.hand_off("b")
-    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # reports b as failed; ends b with an error; frees b's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
 def test_d_disappears_read_but_unreported(cluster):
     """Covers:
     - D disappears: READ_BUT_UNREPORTED
@@ -219,6 +166,7 @@ def test_d_disappears_read_but_unreported(cluster):
 def test_p_disappears_read_but_unreported(cluster):
     """Covers:
     - P disappears: READ_BUT_UNREPORTED
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -231,10 +179,8 @@ def test_p_disappears_read_but_unreported(cluster):
     cluster.network.move_bytes("a")
     # disappears
     cluster.prefill.kill()
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
+    cluster.router.abort("a")
+    # reports a as received; frees a's block
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
@@ -243,6 +189,8 @@ def test_p_disappears_read_but_unreported(cluster):
 def test_d_disappears_ended_while_loading(cluster):
     """Covers:
     - D disappears: ENDED_WHILE_LOADING
+    - the lease expires: ENDED_BUT_PINNED
+    - abort: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -265,6 +213,7 @@ def test_p_disappears_ended_while_loading(cluster):
     """Covers:
     - P disappears: ENDED_WHILE_LOADING
     - the handshake fails: UNSENT
+    - the handshake fails: ENDED_WHILE_LOADING
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
@@ -309,8 +258,6 @@ def test_d_disappears_being_read(cluster):
 def test_p_disappears_being_read(cluster):
     """Covers:
     - P disappears: BEING_READ
-    - step_begins(D): `s.is_disconnected and (not is_busy)` is true in
-      decode._cleanup_remote_engines
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -330,26 +277,205 @@ def test_p_disappears_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_being_read(cluster):
+def test_d_disappears_awaiting_the_handshake(cluster):
     """Covers:
-    - abort: BEING_READ
-    - abort: QUEUED_ON_P
-    - P disappears: ENDED
+    - D disappears: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # posts the read of a
+    # starts a handshake with P
     cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.router.abort("b")
+    # disappears
+    cluster.decode.kill()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_d_disappears_queued_on_d(cluster):
+    """Covers:
+    - D disappears: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # disappears
+    cluster.decode.kill()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_d_disappears_with_the_router(cluster):
+    """Covers:
+    - D disappears: WITH_THE_ROUTER
+    - router_hands_off: `PEERS_DIE and s.peers is Peers.D_IS_GONE` is true in
+      clients.router_hands_off
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    # disappears
+    cluster.decode.kill()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_d_disappears_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - D disappears: IN_ITS_LAST_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a
+    with cluster.prefill.forward_pass():
+        # disappears
+        cluster.decode.kill()
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_p_disappears_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - P disappears: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a
+    cluster.prefill.begin_step()
     # disappears
     cluster.prefill.kill()
-    # reports a as failed; frees a's block
+    cluster.settle()
+
+
+def test_d_disappears_ended(cluster):
+    """Covers:
+    - D disappears: ENDED
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    # disappears
+    cluster.decode.kill()
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_p_disappears_ended(cluster):
+    """Covers:
+    - P disappears: ENDED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    # disappears
+    cluster.prefill.kill()
+    cluster.settle()
+
+
+def test_d_disappears_queued_on_p(cluster):
+    """Covers:
+    - D disappears: QUEUED_ON_P
+    - abort: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # disappears
+    cluster.decode.kill()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_p_disappears_queued_on_p(cluster):
+    """Covers:
+    - P disappears: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # disappears
+    cluster.prefill.kill()
+    cluster.settle()
+
+
+def test_p_disappears_awaiting_the_handshake_then_the_handshake_fails_queued_on_d(cluster):
+    """Covers:
+    - the handshake fails: QUEUED_ON_D
+    - the handshake fails: ENDED
+    - the handshake fails: AWAITING_THE_HANDSHAKE
+    - P disappears: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.hand_off("b")
+    # starts a handshake with P
+    cluster.decode.step()
+    # disappears
+    cluster.prefill.kill()
+    cluster.network.complete_handshakes()
+    # reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # reports b as failed; ends b with an error; frees b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_p_disappears_awaiting_the_handshake_then_the_handshake_fails_with_the_router(cluster):
+    """Covers:
+    - the handshake fails: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    # disappears
+    cluster.prefill.kill()
+    cluster.network.complete_handshakes()
+    cluster.router.hand_off("b")
+    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # reports b as failed; ends b with an error; frees b's block
+    cluster.decode.step()
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
@@ -391,150 +517,4 @@ def test_p_disappears_ended_but_pinned(cluster):
     cluster.prefill.kill()
     # sends the release of a
     cluster.decode.step()
-    cluster.settle()
-
-
-def test_d_disappears_awaiting_the_handshake(cluster):
-    """Covers:
-    - D disappears: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    # disappears
-    cluster.decode.kill()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_d_disappears_with_the_router(cluster):
-    """Covers:
-    - D disappears: WITH_THE_ROUTER
-    - router_hands_off: `PEERS_DIE and s.peers is Peers.D_IS_GONE` is true in
-      clients.router_hands_off
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    # disappears
-    cluster.decode.kill()
-    cluster.router.hand_off("a")
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_with_the_router(cluster):
-    """Covers:
-    - abort: WITH_THE_ROUTER
-    - P disappears: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: a has finished
-    cluster.prefill.abort("a")
-    cluster.router.submit("b")
-    # disappears
-    cluster.prefill.kill()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_d_disappears_in_a_pass_on_p(cluster):
-    """Covers:
-    - D disappears: IN_A_PASS_ON_P
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a
-    with cluster.prefill.forward_pass():
-        # disappears
-        cluster.decode.kill()
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_p_disappears_in_a_pass_on_p(cluster):
-    """Covers:
-    - P disappears: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a
-    cluster.prefill.begin_step()
-    # disappears
-    cluster.prefill.kill()
-    cluster.settle()
-
-
-def test_d_disappears_ended(cluster):
-    """Covers:
-    - D disappears: ENDED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.abort("a")
-    # disappears
-    cluster.decode.kill()
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_d_disappears_queued_on_p(cluster):
-    """Covers:
-    - D disappears: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # disappears
-    cluster.decode.kill()
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_step_begins_d_if_p_is_gone_s(cluster):
-    """Covers:
-    - step_begins(D): `p_is_gone(s)` is true in decode._read_blocks_for_req
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # disappears
-    cluster.prefill.kill()
-    # posts the read of a; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    # forgets its handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
     cluster.settle()

@@ -68,7 +68,7 @@ def test_abort_load_deferred(cluster):
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_deferred_load_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     - abort: QUEUED_ON_P
@@ -112,10 +112,10 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_deferred_load_abort_read_but_unreported(cluster):
     """Covers:
     - abort: READ_BUT_UNREPORTED
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=2,
@@ -157,7 +157,7 @@ def test_abort_read_but_unreported(cluster):
     cluster.settle()
 
 
-def test_abort_being_read(cluster):
+def test_deferred_load_abort_being_read(cluster):
     """Covers:
     - abort: BEING_READ
     - abort: WITH_THE_ROUTER
@@ -206,7 +206,7 @@ def test_abort_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
+def test_deferred_load_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
     - abort: LOAD_SCHEDULED
@@ -257,7 +257,7 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_step_ends_d_unless_prefix_hit_full(cluster):
+def test_deferred_load_step_ends_d(cluster):
     """Covers:
     - step_ends(D): `PREFIX_HIT == 'full'` is false in decode.update_state_after_alloc
     """

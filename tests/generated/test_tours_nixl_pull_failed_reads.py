@@ -23,11 +23,93 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_failed_reads_abort_with_the_router(cluster):
+    """Covers:
+    - abort: WITH_THE_ROUTER
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.submit("b")
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+        # reports a as received
+        cluster.decode.step()
+        # decodes a
+        cluster.decode.begin_step()
+        # frees b's block
+    cluster.prefill.step()
+    # finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_the_read_fails_ended_while_loading(cluster):
+    """Covers:
+    - the read fails: ENDED_WHILE_LOADING
+    - the read fails: BEING_READ
+    - abort: READ_BUT_UNREPORTED
+    - abort: BEING_READ
+    - the lease expires: ENDED_BUT_PINNED
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.network.fail_transfer("a")
+    cluster.router.submit("b")
+    # reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.fail_transfer("b")
+    cluster.router.abort("b")
+    # reports b as failed; frees b's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews b's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_failed_reads_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - abort: QUEUED_ON_P
+    - abort: LOADED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -48,155 +130,11 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
         cluster.router.submit("b")
-        cluster.router.abort("b")
+        # prefills b; pins b's block for 30 s
         cluster.prefill.step()
-        # frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_while_loading(cluster):
-    """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
-    - D declines the read: ENDED_WHILE_LOADING
-    - abort: IN_A_PASS_ON_P
-    - abort: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        # frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: WITH_THE_ROUTER
-    - abort: BEING_READ
-    - the read fails: ENDED_WHILE_LOADING
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
+        # finishes a with no error
     cluster.router.hand_off("b")
-    # sends the release of a; posts the read of b
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.fail_transfer("b")
-    # reports b as failed; frees b's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    - the read fails: BEING_READ
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.fail_transfer("b")
-    cluster.router.abort("b")
-    # reports b as failed; frees b's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    - abort: LOADED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
     # posts the read of b
     cluster.decode.step()
     cluster.network.move_bytes("b")
@@ -207,29 +145,5 @@ def test_the_lease_expires_queued_on_d(cluster):
     cluster.network.deliver_notifications()
     # renews b's lease; reads the release of b; frees b's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()

@@ -11,7 +11,7 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_full_hit_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
@@ -46,10 +46,10 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_full_hit_the_lease_expires_ended_but_pinned(cluster):
     """Covers:
     - the lease expires: ENDED_BUT_PINNED
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     - abort: QUEUED_ON_D
     """
     cluster.start(
@@ -81,7 +81,7 @@ def test_the_lease_expires_ended_but_pinned(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
+def test_full_hit_the_lease_expires_queued_on_d(cluster):
     """Covers:
     - the lease expires: QUEUED_ON_D
     - abort: WITH_THE_ROUTER

@@ -11,188 +11,13 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
-    """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # recomputes a; prefills a
-    with cluster.decode.forward_pass():
-        # expires a's lease; frees a's block
-        cluster.prefill.step()
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_while_loading(cluster):
-    """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
-    - D declines the read: ENDED_WHILE_LOADING
-    - abort: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_loaded(cluster):
-    """Covers:
-    - the lease expires: LOADED
-    - abort: LOADED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.abort("a")
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # sends the release of a
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_read_fails_partly_read(cluster):
+def test_half_read_the_read_fails_partly_read(cluster):
     """Covers:
     - the read fails: PARTLY_READ
     - abort: READ_BUT_UNREPORTED
+    - the lease expires: ENDED_BUT_PINNED
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -214,12 +39,12 @@ def test_the_read_fails_partly_read(cluster):
     cluster.settle()
 
 
-def test_abort_partly_read(cluster):
+def test_half_read_abort_partly_read(cluster):
     """Covers:
     - abort: PARTLY_READ
     - bytes_move: `HALF_READS and state is Transfer.HALF` is true in network.bytes_move
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -239,12 +64,12 @@ def test_abort_partly_read(cluster):
     cluster.settle()
 
 
-def test_the_read_fails_ended_while_loading(cluster):
+def test_half_read_the_read_fails_ended_while_loading(cluster):
     """Covers:
     - the read fails: ENDED_WHILE_LOADING
     - abort: BEING_READ
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -265,11 +90,13 @@ def test_the_read_fails_ended_while_loading(cluster):
     cluster.settle()
 
 
-def test_the_read_fails_being_read(cluster):
+def test_half_read_the_read_fails_being_read(cluster):
     """Covers:
     - the read fails: BEING_READ
+    - other_traffic_arrives(D): `request.failed_recving` is true in
+      scheduler._update_waiting_for_remote_kv
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -278,76 +105,244 @@ def test_the_read_fails_being_read(cluster):
     # posts the read of a
     cluster.decode.step()
     cluster.network.fail_transfer("a")
+    cluster.prefill.step()
+    # reports a as failed
+    cluster.decode.step()
+    cluster.decode.submit_other_traffic()
+    # recomputes a; prefills a; begins a step that gives its free blocks to other requests; ends
+    # that step; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_the_lease_expires_partly_read(cluster):
+    """Covers:
+    - the lease expires: PARTLY_READ
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; posts the read of a
+    with cluster.decode.forward_pass():
+        cluster.network.move_half("a")
+        cluster.wait(lease_sixths=6)
+        # expires a's lease; frees a's block
+        cluster.prefill.step()
+        # ends that step
+    cluster.network.move_bytes("a")
     # reports a as failed
     cluster.decode.step()
     # recomputes a; prefills a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_abort_with_the_router(cluster):
+def test_half_read_the_lease_expires_read_but_unreported(cluster):
     """Covers:
-    - abort: WITH_THE_ROUTER
-    - half_the_bytes_move: `kv == owner and pull.right_parts + parts < PARTS` is false in
-      network._copy
+    - the lease expires: READ_BUT_UNREPORTED
+    - D declines the read: AWAITING_THE_HANDSHAKE
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    # ignores the abort: a has finished
-    cluster.prefill.abort("a")
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; declines to read a: the lease is
+    # nearly over; reports a as failed
+    with cluster.decode.forward_pass():
+        cluster.wait(lease_sixths=1)
+        # expires a's lease; frees a's block
+        cluster.prefill.step()
+        # ends that step
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_being_read(cluster):
+    """Covers:
+    - the lease expires: BEING_READ
+    - half_the_bytes_move: `kv == owner and pull.right_parts + parts < PARTS` is false in
+      network._copy
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.prefill.step()
     # starts a handshake with P
     cluster.decode.step()
-    cluster.router.abort("a")
     cluster.network.complete_handshakes()
-    # posts the read of a
+    cluster.decode.submit_other_traffic()
+    # begins a step that gives its free blocks to other requests; posts the read of a
+    with cluster.decode.forward_pass():
+        cluster.wait(lease_sixths=6)
+        # expires a's lease; frees a's block
+        cluster.prefill.step()
+        cluster.prefill.submit_other_traffic()
+        # begins a step that gives its free blocks to other requests
+        with cluster.prefill.forward_pass():
+            cluster.network.move_half("a")
+            # ends that step
+        cluster.prefill.step()
+        # ends that step
+    cluster.network.move_bytes("a")
+    # reports a as failed
     cluster.decode.step()
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_in_a_pass_on_d(cluster):
+    """Covers:
+    - the lease expires: IN_A_PASS_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # recomputes a; prefills a
+    with cluster.decode.forward_pass():
+        # expires a's lease; frees a's block
+        cluster.prefill.step()
+        # finishes a with no error
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_loaded(cluster):
+    """Covers:
+    - the lease expires: LOADED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_queued_on_d(cluster):
+    """Covers:
+    - the lease expires: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_half_read_the_lease_expires_with_the_router(cluster):
+    """Covers:
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
     cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.prefill.submit_other_traffic()
-    # begins a step that gives its free blocks to other requests
-    with cluster.prefill.forward_pass():
-        cluster.network.move_half("a")
-        # ends that step
-    cluster.prefill.step()
-    cluster.network.move_bytes("a")
-    # reports a as failed; frees a's block
+    cluster.router.hand_off("a")
+    # starts a handshake with P
     cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_p(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    # prefills a
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_queued_on_p(cluster):
-    """Covers:
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="recompute")
-    cluster.router.submit("a")
-    cluster.router.abort("a")
-    cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()

@@ -11,42 +11,53 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_handshake_fails_queued_on_d(cluster):
+def test_the_handshake_fails_ended_but_pinned(cluster):
     """Covers:
-    - the handshake fails: QUEUED_ON_D
-    - abort: READ_BUT_UNREPORTED
-    - the handshake fails: ENDED
-    - abort: AWAITING_THE_HANDSHAKE
-    - the handshake fails: ENDED_WHILE_LOADING
-    - the lease expires: AWAITING_THE_HANDSHAKE
+    - the handshake fails: ENDED_BUT_PINNED
+    - abort: QUEUED_ON_P
     - the lease expires: ENDED_BUT_PINNED
+    - the handshake fails: UNSENT
     - the handshake fails: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
-    cluster.router.submit("b")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
+    cluster.prefill.step()
     # starts a handshake with P
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
+    cluster.network.fail_handshakes()
+    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.network.fail_handshakes()
+    cluster.router.submit("b")
+    cluster.router.abort("b")
+    cluster.prefill.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=5)
     # expires a's lease; frees a's block
     cluster.prefill.step()
+    cluster.settle()
+
+
+def test_the_handshake_fails_ended(cluster):
+    """Covers:
+    - the handshake fails: ENDED
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    cluster.router.abort("a")
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
-    cluster.network.fail_handshakes()
-    cluster.router.abort("a")
-    # starts a handshake with P; reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.network.fail_handshakes()
     # starts a handshake with P
     cluster.decode.step()
-    cluster.router.abort("b")
     cluster.network.fail_handshakes()
+    cluster.router.abort("b")
     cluster.prefill.step()
     # reports b as failed; frees b's block
     cluster.decode.step()
@@ -56,102 +67,62 @@ def test_the_handshake_fails_queued_on_d(cluster):
     cluster.settle()
 
 
-def test_the_handshake_fails_with_the_router(cluster):
+def test_the_handshake_fails_ended_while_loading(cluster):
     """Covers:
-    - the handshake fails: WITH_THE_ROUTER
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
+    - the handshake fails: ENDED_WHILE_LOADING
+    - abort: IN_ITS_LAST_PASS_ON_P
+    - abort: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
-    cluster.router.submit("b")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
+    cluster.router.abort("a")
     cluster.network.fail_handshakes()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
-    cluster.router.hand_off("b")
-    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    cluster.router.abort("b")
-    # sends the release of b
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_handshake_fails_in_a_pass_on_p(cluster):
-    """Covers:
-    - the handshake fails: IN_A_PASS_ON_P
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
     cluster.router.submit("b")
-    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
+    # reports a as failed; frees a's block
     cluster.decode.step()
-    cluster.wait(lease_sixths=1)
+    cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
     cluster.prefill.step()
     # prefills b
     with cluster.prefill.forward_pass():
-        cluster.network.fail_handshakes()
         cluster.router.abort("b")
-        # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
-        cluster.decode.step()
-        cluster.decode.step()
         # frees b's block
     cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_read_but_unreported(cluster):
+def test_the_handshake_fails_queued_on_p(cluster):
     """Covers:
-    - the lease expires: READ_BUT_UNREPORTED
     - the handshake fails: QUEUED_ON_P
+    - abort: WITH_THE_ROUTER
     - abort: BEING_READ
-    - the handshake fails: UNSENT
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
+    cluster.router.submit("b")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
-    cluster.wait(lease_sixths=1)
     cluster.network.fail_handshakes()
+    cluster.router.abort("a")
+    cluster.prefill.step()
+    # reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.router.submit("b")
-    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.network.fail_handshakes()
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
+    # ignores the abort: b has finished
+    cluster.prefill.abort("b")
     cluster.router.hand_off("b")
     # starts a handshake with P
     cluster.decode.step()
@@ -169,31 +140,36 @@ def test_the_lease_expires_read_but_unreported(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_handshakes_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
-    - D declines the read: ENDED_WHILE_LOADING
+    - the lease expires: IN_A_PASS_ON_D
+    - abort: IN_A_PASS_ON_D
     - abort: LOADED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
-    # starts a handshake with P
+    # posts the read of a
     cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
+    cluster.network.deliver_notifications()
+    # renews a's lease
     cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.network.move_bytes("a")
+    # reports a as received
     cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.wait(lease_sixths=6)
+        # expires a's lease; frees a's block
+        cluster.prefill.step()
+        cluster.router.abort("a")
+        cluster.router.submit("b")
+        # prefills b; pins b's block for 30 s
+        cluster.prefill.step()
+        # frees a's block
     cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
@@ -209,76 +185,160 @@ def test_the_lease_expires_ended_while_loading(cluster):
     cluster.settle()
 
 
-def test_d_declines_the_read_awaiting_the_handshake(cluster):
+def test_the_handshake_fails_queued_on_d(cluster):
     """Covers:
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    - the lease expires: WITH_THE_ROUTER
+    - the handshake fails: QUEUED_ON_D
+    - abort: QUEUED_ON_D
+    - the lease expires: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
     cluster.router.submit("a")
+    cluster.router.submit("b")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
+    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
+    # starts a handshake with P
     cluster.decode.step()
-    cluster.router.submit("b")
+    cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
+    # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
-    # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
-    # b's block
+    cluster.network.fail_handshakes()
+    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
     cluster.decode.step()
+    cluster.network.complete_handshakes()
+    cluster.router.abort("b")
+    # sends the release of b
     cluster.decode.step()
     cluster.network.deliver_notifications()
+    # reads the release of b; frees b's block
+    cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
+def test_the_handshake_fails_with_the_router(cluster):
     """Covers:
+    - the handshake fails: WITH_THE_ROUTER
+    - the lease expires: WITH_THE_ROUTER
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.network.fail_handshakes()
+    cluster.router.abort("a")
+    cluster.prefill.step()
+    # reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
+    # b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_the_handshake_fails_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - the handshake fails: IN_ITS_LAST_PASS_ON_P
     - the lease expires: QUEUED_ON_D
-    - the handshake fails: ENDED_BUT_PINNED
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    cluster.router.submit("b")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.network.fail_handshakes()
+        cluster.router.abort("a")
+        # reports a as failed; frees a's block
+        cluster.decode.step()
+        # pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("b")
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
+    # b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_the_handshake_fails_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: READ_BUT_UNREPORTED
+    - the lease expires: ENDED_WHILE_LOADING
+    - D declines the read: ENDED_WHILE_LOADING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
+    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.prefill.step()
-    cluster.network.fail_handshakes()
-    # starts a handshake with P; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
+    # starts a handshake with P
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.network.fail_handshakes()
-    # starts a handshake with P; reports b as failed; ends b with an error; frees b's block
-    cluster.decode.step()
-    cluster.network.fail_handshakes()
-    cluster.decode.step()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.submit("b")
+    cluster.router.abort("a")
+    # prefills b
+    with cluster.prefill.forward_pass():
+        # reports a as failed; frees a's block
+        cluster.decode.step()
+        # pins b's block for 30 s
+    cluster.prefill.step()
     cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("b")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("b")
     # expires b's lease; frees b's block
     cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read b: the lease is nearly over; reports b as failed; frees b's block
+    cluster.decode.step()
     cluster.settle()

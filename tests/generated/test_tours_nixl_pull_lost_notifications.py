@@ -11,11 +11,11 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_notifications_are_lost_in_a_pass_on_d(cluster):
     """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
     - notifications are lost: IN_A_PASS_ON_D
+    - abort: IN_A_PASS_ON_D
+    - the lease expires: IN_A_PASS_ON_D
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -26,94 +26,20 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     # posts the read of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
     # decodes a
     with cluster.decode.forward_pass():
+        cluster.network.lose_notifications()
+        cluster.router.abort("a")
+        # renews a's lease
+        cluster.prefill.step()
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        cluster.network.lose_notifications()
         # frees a's block
     cluster.decode.step()
-    cluster.settle()
-
-
-def test_notifications_are_lost_ended(cluster):
-    """Covers:
-    - notifications are lost: ENDED
-    - abort: QUEUED_ON_D
-    - the lease expires: ENDED_BUT_PINNED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    cluster.prefill.step()
-    # sends the release of a
-    cluster.decode.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.lose_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
@@ -121,6 +47,7 @@ def test_notifications_are_lost_loaded(cluster):
     """Covers:
     - notifications are lost: LOADED
     - abort: LOADED
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -199,6 +126,28 @@ def test_notifications_are_lost_read_but_unreported(cluster):
     cluster.settle()
 
 
+def test_notifications_are_lost_ended(cluster):
+    """Covers:
+    - notifications are lost: ENDED
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    cluster.prefill.step()
+    # sends the release of a
+    cluster.decode.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.network.lose_notifications()
+    cluster.settle()
+
+
 def test_notifications_are_lost_ended_but_pinned(cluster):
     """Covers:
     - notifications are lost: ENDED_BUT_PINNED
@@ -216,59 +165,5 @@ def test_notifications_are_lost_ended_but_pinned(cluster):
     cluster.prefill.step()
     cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_with_the_router(cluster):
-    """Covers:
-    - abort: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: a has finished
-    cluster.prefill.abort("a")
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_p(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_queued_on_p(cluster):
-    """Covers:
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.abort("a")
     cluster.prefill.step()
     cluster.settle()

@@ -11,7 +11,7 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_partial_hit_the_lease_expires_ended_but_pinned(cluster):
     """Covers:
     - the lease expires: ENDED_BUT_PINNED
     - abort: QUEUED_ON_P
@@ -48,10 +48,10 @@ def test_the_lease_expires_ended_but_pinned(cluster):
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_partial_hit_abort_in_a_pass_on_d(cluster):
     """Covers:
     - abort: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=2,
@@ -87,11 +87,12 @@ def test_abort_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_partial_hit_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
+    - the read fails: BEING_READ
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(
         prefill_blocks=2,
@@ -117,21 +118,24 @@ def test_abort_loaded(cluster):
     # ignores the abort: b has finished
     cluster.prefill.abort("b")
     cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.fail_transfer("b")
     cluster.router.abort("b")
-    # sends the release of b
+    # reports b as failed; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; reads the release of b; frees a's block; frees b's
-    # block
+    # renews a's lease; reads the release of a; renews b's lease; frees a's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_partial_hit_abort_queued_on_d(cluster):
     """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - the read fails: BEING_READ
+    - abort: QUEUED_ON_D
     """
     cluster.start(
         prefill_blocks=2,
@@ -145,26 +149,10 @@ def test_abort_read_but_unreported(cluster):
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
     cluster.router.abort("a")
-    cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    # posts the read of b; reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.fail_transfer("b")
-    # reports b as failed
-    cluster.decode.step()
-    # recomputes b; prefills b; finishes b with no error
-    cluster.decode.step()
+    # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; renews b's lease; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()

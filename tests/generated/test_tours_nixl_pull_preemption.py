@@ -11,48 +11,12 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_P
-    - abort: BEING_READ
-    - the read fails: ENDED_WHILE_LOADING
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=2,
-        chunks=1,
-        failure_policy="recompute",
-        decode_tokens=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.fail_transfer("a")
-    # reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    cluster.settle()
-
-
 def test_abort_preempted_on_d(cluster):
     """Covers:
     - abort: PREEMPTED_ON_D
-    - the read fails: BEING_READ
-    - abort: READ_BUT_UNREPORTED
+    - abort: BEING_READ
+    - the read fails: ENDED_WHILE_LOADING
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(
         prefill_blocks=2,
@@ -78,8 +42,8 @@ def test_abort_preempted_on_d(cluster):
     # preempts a
     cluster.decode.step()
     cluster.router.abort("a")
-    cluster.network.fail_transfer("b")
     cluster.router.abort("b")
+    cluster.network.fail_transfer("b")
     # reports b as failed; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
@@ -91,10 +55,10 @@ def test_abort_preempted_on_d(cluster):
     cluster.settle()
 
 
-def test_abort_between_passes_on_d(cluster):
+def test_preemption_abort_between_passes_on_d(cluster):
     """Covers:
     - abort: BETWEEN_PASSES_ON_D
-    - abort: IN_A_PASS_ON_P
+    - abort: QUEUED_ON_P
     """
     cluster.start(
         prefill_blocks=2,
@@ -117,11 +81,8 @@ def test_abort_between_passes_on_d(cluster):
     cluster.decode.step()
     cluster.router.abort("a")
     cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        cluster.decode.step()
-        # frees b's block
+    cluster.router.abort("b")
+    cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
@@ -129,11 +90,10 @@ def test_abort_between_passes_on_d(cluster):
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_preemption_abort_in_a_pass_on_d(cluster):
     """Covers:
     - abort: IN_A_PASS_ON_D
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=2,
@@ -156,29 +116,25 @@ def test_abort_in_a_pass_on_d(cluster):
     with cluster.decode.forward_pass():
         cluster.router.abort("a")
         cluster.router.submit("b")
-        # prefills b; pins b's block for 30 s
-        cluster.prefill.step()
-        # ignores the abort: b has finished
-        cluster.prefill.abort("b")
+        # prefills b
+        with cluster.prefill.forward_pass():
+            cluster.router.abort("b")
+            # frees b's block
         # frees a's block
-    cluster.router.hand_off("b")
-    cluster.router.abort("b")
-    # sends the release of b
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; reads the release of b; frees a's block; frees b's
-    # block
+    # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_preemption_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - step_begins(D): `CHUNKS > 1` is false in forward_pass.compute
-    - step_begins(D): `victim is None or engine.requests[victim].status is not Status.RUNNING`
-      is true in scheduler._grow_or_preempt
+    - abort: WITH_THE_ROUTER
+    - the read fails: BEING_READ
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(
         prefill_blocks=2,
@@ -201,16 +157,14 @@ def test_abort_loaded(cluster):
     cluster.router.submit("b")
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
+    # ignores the abort: b has finished
+    cluster.prefill.abort("b")
     cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
     cluster.network.fail_transfer("b")
-    # reports b as failed
-    cluster.decode.step()
-    # recomputes b; prefills b
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
+    cluster.router.abort("b")
+    # reports b as failed; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews a's lease; reads the release of a; renews b's lease; frees a's block
@@ -221,12 +175,15 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
+def test_preemption_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
+    - step_begins(D): `CHUNKS > 1` is false in forward_pass.compute
+    - step_begins(D): `victim is None or engine.requests[victim].status is not Status.RUNNING`
+      is true in scheduler._grow_or_preempt
     - step_begins(D): `not s.pulls[r].do_remote_prefill` is true in
       decode.get_num_new_matched_tokens
-    - step_begins(D): `match is Match.ASYNC_HIT` is false in scheduler._allocate
+    - step_begins(D): `request.num_output_tokens` is true in kv_cache_manager.allocate_slots
     """
     cluster.start(
         prefill_blocks=2,
@@ -249,10 +206,10 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.network.complete_handshakes()
     # posts the read of a; posts the read of b
     cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
+    cluster.network.fail_transfer("b")
+    # reports b as failed
     cluster.decode.step()
-    # decodes b
+    # recomputes b; prefills b
     cluster.decode.step()
     # preempts b
     cluster.decode.step()
@@ -263,14 +220,15 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
+    # reads the release of a; renews b's lease; frees a's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
     cluster.settle()
 
 
-def test_step_ends_d_if_role_recomputes_failed_loads(cluster):
+def test_preemption_the_read_fails_being_read(cluster):
     """Covers:
     - step_ends(D): `role.recomputes_failed_loads` is true in scheduler._handle_failed_recving
     """
@@ -311,5 +269,30 @@ def test_step_ends_d_if_role_recomputes_failed_loads(cluster):
     cluster.prefill.step()
     cluster.wait(lease_sixths=6)
     # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_preemption_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="recompute",
+        decode_tokens=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()

@@ -23,12 +23,75 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_queueing_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.router.abort("a")
+        cluster.router.submit("b")
+        cluster.router.abort("b")
+        # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_queueing_abort_with_the_router(cluster):
+    """Covers:
+    - abort: WITH_THE_ROUTER
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.submit("b")
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+        cluster.router.hand_off("a")
+        # starts a handshake with P
+        cluster.decode.step()
+        # frees b's block
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_queueing_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - step_ends(D): `block in self.free_queue` is false in block_pool.overwrite_free_blocks
-    - abort: QUEUED_ON_P
+    - abort: BEING_READ
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -49,110 +112,74 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.router.submit("b")
+        cluster.router.submit("b")
+        # prefills b; pins b's block for 30 s
+        cluster.prefill.step()
+        # finishes a with no error
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
     cluster.router.abort("b")
-    cluster.prefill.step()
+    cluster.network.move_bytes("b")
+    # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
+    # renews b's lease; reads the release of b; frees b's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_queueing_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
     - D declines the read: ENDED_WHILE_LOADING
-    - abort: IN_A_PASS_ON_P
     - abort: AWAITING_THE_HANDSHAKE
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
+    cluster.wait(lease_sixths=4)
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; frees a's block
     cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        # frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: WITH_THE_ROUTER
-    - abort: BEING_READ
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
+    cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
-    cluster.router.hand_off("b")
-    # sends the release of a; posts the read of b
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.move_bytes("b")
-    # reports b as received; frees b's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_awaiting_the_handshake(cluster):
+def test_queueing_abort_loaded(cluster):
     """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - D declines the read: AWAITING_THE_HANDSHAKE
+    - abort: LOADED
+    - step_ends(P): `s.unread[r].heartbeat and tracking.lease is not None` is true in
+      prefill.get_transfer_results
     - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
     cluster.router.hand_off("a")
-    # starts a handshake with P
+    # posts the read of a
     cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
+    cluster.network.move_bytes("a")
+    # reports a as received
     cluster.decode.step()
+    cluster.router.abort("a")
     cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.network.deliver_notifications()
+        # renews a's lease; reads the release of a; pins b's block for 30 s; frees a's block
     cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
@@ -167,145 +194,7 @@ def test_the_lease_expires_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    - abort: LOADED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_step_ends_p_if_asserts_sent_is_known_or_request_status_is_not_status(cluster):
-    """Covers:
-    - step_ends(P): `ASSERTS_SENT_IS_KNOWN or request.status is not Status.UNKNOWN` is true in
-      scheduler._update_from_kv_xfer_finished
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # sends the release of a
-        cluster.decode.step()
-        cluster.network.deliver_notifications()
-        # reads the release of a; pins b's block for 30 s; frees a's block
-    cluster.router.hand_off("b")
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_step_ends_p_if_unread_heartbeat_and_tracking_lease_is_not_none(cluster):
-    """Covers:
-    - step_ends(P): `s.unread[r].heartbeat and tracking.lease is not None` is true in
-      prefill.get_transfer_results
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.hand_off("a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # posts the read of a
-        cluster.decode.step()
-        cluster.network.deliver_notifications()
-        # renews a's lease; pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_step_ends_p_if_abort_skips_finished(cluster):
+def test_queueing_abort_with_the_router_then_d_declines_the_read_awaiting_the_handshake(cluster):
     """Covers:
     - step_ends(P): `ABORT_SKIPS_FINISHED` is true in scheduler.finish_request
     """
@@ -335,4 +224,102 @@ def test_step_ends_p_if_abort_skips_finished(cluster):
     cluster.wait(lease_sixths=1)
     # expires a's lease; expires b's lease; frees a's block; frees b's block
     cluster.prefill.step()
+    cluster.settle()
+
+
+def test_queueing_the_lease_expires_ended_while_loading(cluster):
+    """Covers:
+    - the lease expires: ENDED_WHILE_LOADING
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.submit("b")
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.network.complete_handshakes()
+    cluster.router.abort("b")
+    # declines to read a: the lease is nearly over; sends the release of b; reports a as failed;
+    # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of b; frees b's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_queueing_the_lease_expires_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: AWAITING_THE_HANDSHAKE
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
+    # a's block
+    cluster.decode.step()
+    cluster.router.submit("b")
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.decode.step()
+        # pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
+    # b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_queueing_the_lease_expires_queued_on_d(cluster):
+    """Covers:
+    - the lease expires: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
+    # a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()

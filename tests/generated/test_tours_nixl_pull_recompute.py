@@ -23,11 +23,154 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
+def test_abort_between_passes_on_d(cluster):
+    """Covers:
+    - abort: BETWEEN_PASSES_ON_D
+    - abort: BEING_READ
+    - the lease expires: ENDED_BUT_PINNED
+    - the read fails: BEING_READ
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.fail_transfer("a")
+    # reports a as failed
+    cluster.decode.step()
+    # recomputes a; prefills chunk 1 of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.router.submit("b")
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.router.abort("b")
+    cluster.network.move_bytes("b")
+    # reports b as received; frees b's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews b's lease; reads the release of b; frees b's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_recompute_d_declines_the_read_ended_while_loading(cluster):
+    """Covers:
+    - D declines the read: ENDED_WHILE_LOADING
+    - abort: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=4)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_recompute_abort_loaded(cluster):
+    """Covers:
+    - abort: LOADED
+    - the read fails: ENDED_WHILE_LOADING
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.router.submit("b")
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.router.abort("b")
+    cluster.network.fail_transfer("b")
+    # reports b as failed; frees b's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews b's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_recompute_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
 def test_the_lease_expires_between_passes_on_d(cluster):
     """Covers:
     - the lease expires: BETWEEN_PASSES_ON_D
-    - abort: BETWEEN_PASSES_ON_D
-    - abort: QUEUED_ON_P
+    - abort: QUEUED_ON_D
     - D declines the read: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
@@ -46,21 +189,71 @@ def test_the_lease_expires_between_passes_on_d(cluster):
     cluster.decode.step()
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.router.abort("a")
     cluster.router.submit("b")
-    cluster.router.abort("b")
+    # prefills chunk 1 of b
     cluster.prefill.step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.router.abort("b")
+    # prefills chunk 2 of a; sends the release of b; finishes a with no error
+    cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
+    # reads the release of b; frees b's block
+    cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_the_lease_expires_loaded(cluster):
+    """Covers:
+    - the lease expires: LOADED
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.step()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    with cluster.prefill.forward_pass():
+        # recomputes a; prefills chunk 1 of a
+        cluster.decode.begin_step()
+    # prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
+    cluster.decode.end_step()
+    cluster.router.hand_off("b")
+    # prefills chunk 2 of a; finishes a with no error
+    cluster.decode.step()
+    # declines to read b: the lease is nearly over; reports b as failed
+    cluster.decode.step()
+    # recomputes b; prefills chunk 1 of b
+    cluster.decode.step()
+    # prefills chunk 2 of b; finishes b with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.settle()
+
+
+def test_recompute_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_P
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.warm_up()
@@ -78,26 +271,17 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     with cluster.decode.forward_pass():
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        cluster.router.submit("b")
-        # prefills chunk 1 of b
-        with cluster.prefill.forward_pass():
-            cluster.router.abort("b")
-            # frees b's block
-        cluster.prefill.step()
-        # frees a's block
+    # prefills chunk 2 of a; finishes a with no error
+    cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_recompute_the_lease_expires_ended_while_loading(cluster):
     """Covers:
     - the lease expires: ENDED_WHILE_LOADING
-    - D declines the read: ENDED_WHILE_LOADING
-    - abort: BETWEEN_PASSES_ON_P
-    - abort: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.router.submit("a")
@@ -117,99 +301,12 @@ def test_the_lease_expires_ended_while_loading(cluster):
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; frees a's block
     cluster.decode.step()
-    cluster.router.submit("b")
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    cluster.router.abort("b")
-    cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_lease_expires_loaded(cluster):
-    """Covers:
-    - the lease expires: LOADED
-    - abort: LOADED
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.step()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
-    cluster.router.hand_off("b")
-    cluster.router.abort("b")
-    # sends the release of b
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: BEING_READ
-    - the read fails: ENDED_WHILE_LOADING
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    # sends the release of a; posts the read of b
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.fail_transfer("b")
-    # reports b as failed; frees b's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
+def test_recompute_the_lease_expires_awaiting_the_handshake(cluster):
     """Covers:
     - the lease expires: AWAITING_THE_HANDSHAKE
-    - the read fails: BEING_READ
-    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.router.submit("a")
@@ -225,35 +322,22 @@ def test_the_lease_expires_awaiting_the_handshake(cluster):
     cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.abort("a")
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
+    cluster.decode.step()
     cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    # declines to read a: the lease is nearly over; reports a as failed
     cluster.decode.step()
-    # posts the read of b
+    # recomputes a; prefills chunk 1 of a
     cluster.decode.step()
-    cluster.network.fail_transfer("b")
-    cluster.router.abort("b")
-    # reports b as failed; frees b's block
+    # prefills chunk 2 of a; finishes a with no error
     cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
+def test_recompute_the_lease_expires_queued_on_d(cluster):
     """Covers:
     - the lease expires: QUEUED_ON_D
-    - the lease expires: WITH_THE_ROUTER
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.router.submit("a")
@@ -266,29 +350,15 @@ def test_the_lease_expires_queued_on_d(cluster):
     cluster.router.hand_off("a")
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.router.submit("b")
-    # prefills chunk 1 of b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        cluster.router.abort("a")
-        cluster.decode.step()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; frees b's block
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
+    # starts a handshake with P
     cluster.decode.step()
     cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    # declines to read a: the lease is nearly over; reports a as failed
     cluster.decode.step()
-    # declines to read b: the lease is nearly over; reports b as failed
+    # recomputes a; prefills chunk 1 of a
     cluster.decode.step()
-    # recomputes b; prefills chunk 1 of b
-    cluster.decode.step()
-    # prefills chunk 2 of b; finishes b with no error
+    # prefills chunk 2 of a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()

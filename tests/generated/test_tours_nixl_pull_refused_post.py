@@ -11,10 +11,169 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_refused_post_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefill_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.network.move_bytes("a", rank=1)
+    # reports a as received
+    cluster.decode.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.router.abort("a")
+        cluster.router.submit("b")
+        cluster.router.abort("b")
+        # frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
+    # block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_refused_post_abort_loaded(cluster):
+    """Covers:
+    - abort: LOADED
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefill_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.network.move_bytes("a", rank=1)
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.router.submit("b")
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
+    # block
+    cluster.prefill.step()
+    # prefills b
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+        cluster.decode.step()
+        # frees b's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_refused_post_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    - abort: WITH_THE_ROUTER
+    - abort: BEING_READ
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefill_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.network.move_bytes("a", rank=1)
+    cluster.router.abort("a")
+    cluster.router.submit("b")
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
+    # block
+    cluster.prefill.step()
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    # ignores the abort: b has finished
+    cluster.prefill.abort("b")
+    cluster.router.hand_off("b")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    # posts the read of b
+    cluster.decode.step()
+    cluster.router.abort("b")
+    cluster.network.move_bytes("b", rank=0)
+    cluster.network.move_bytes("b", rank=1)
+    # reports b as received; frees b's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews b's lease; reads the release of b; renews b's lease; reads the release of b; frees b's
+    # block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_refused_post_abort_awaiting_the_handshake(cluster):
+    """Covers:
+    - abort: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefill_ranks=2,
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.network.move_bytes("a", rank=1)
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_refused_post_the_lease_expires_ended_but_pinned(cluster):
     """Covers:
     - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_P
+    - abort: QUEUED_ON_D
     """
     cluster.start(
         prefill_blocks=1,
@@ -40,87 +199,8 @@ def test_the_lease_expires_ended_but_pinned(cluster):
     # expires a's lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.router.submit("b")
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_d(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        prefill_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.move_bytes("a", rank=1)
-    # reports a as received
-    cluster.decode.step()
-    # decodes a
-    with cluster.decode.forward_pass():
-        cluster.router.abort("a")
-        cluster.router.submit("b")
-        cluster.network.deliver_notifications()
-        # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees
-        # a's block
-        cluster.prefill.step()
-        # prefills b
-        with cluster.prefill.forward_pass():
-            cluster.router.abort("b")
-            # frees b's block
-        cluster.prefill.step()
-        # frees a's block
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_loaded(cluster):
-    """Covers:
-    - abort: LOADED
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        prefill_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.move_bytes("a", rank=1)
-    # reports a as received
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
-    # block
-    cluster.prefill.step()
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
     cluster.router.hand_off("b")
     cluster.router.abort("b")
     # sends the release of b
@@ -128,109 +208,15 @@ def test_abort_loaded(cluster):
     cluster.network.deliver_notifications()
     # reads the release of b; reads the release of b; frees b's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_refused_post_abort_awaiting_the_handshake_2(cluster):
     """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - post_fails: `block.kv == r and (not s.prefill.requests[r].is_live)` is false in
-      common.forget
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        prefill_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.move_bytes("a", rank=1)
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
-    # block
-    cluster.prefill.step()
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    cluster.network.fail_next_post()
-    # posts the read of b; refuses the first handle; reports b as failed; ends b with an error;
-    # frees b's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; renews b's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires b's lease; expires b's lease; frees b's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_partly_read(cluster):
-    """Covers:
-    - abort: PARTLY_READ
-    - abort: BEING_READ
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        prefill_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.network.move_bytes("a", rank=1)
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; renews a's lease; reads the release of a; frees a's
-    # block
-    cluster.prefill.step()
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    # posts the read of b
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.move_bytes("b", rank=0)
-    cluster.network.move_bytes("b", rank=1)
-    # reports b as received; frees b's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; renews b's lease; reads the release of b; frees b's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_awaiting_the_handshake(cluster):
-    """Covers:
-    - abort: AWAITING_THE_HANDSHAKE
     - post_fails: `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       scheduler._handle_failed_recving
+    - post_fails: `block.kv == r and (not s.prefill.requests[r].is_live) and (not
+      has_stray_read)` is false in common.forget
     """
     cluster.start(
         prefill_blocks=1,
@@ -250,14 +236,29 @@ def test_abort_awaiting_the_handshake(cluster):
     cluster.network.fail_next_post()
     # posts the read of a; refuses the first handle; reports a as failed; frees a's block
     cluster.decode.step()
+    cluster.router.submit("b")
     cluster.prefill.step()
     cluster.wait(lease_sixths=6)
     # expires a's lease; expires a's lease; frees a's block
     cluster.prefill.step()
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.network.fail_next_post()
+    # posts the read of b; refuses the first handle; reports b as failed; ends b with an error;
+    # frees b's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews b's lease; renews b's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; expires b's lease; frees b's block
+    cluster.prefill.step()
     cluster.settle()
 
 
-def test_post_fails_unless_r_is_not_none_and_not_role_connector_awaits_lookup_s(cluster):
+def test_refused_post_the_lease_expires_ended_but_pinned_2(cluster):
     """Covers:
     - post_fails: `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
       scheduler.can_schedule

@@ -11,45 +11,13 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_preemption_between_passes_on_d(cluster):
     """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_P
-    - abort: BEING_READ
-    - the read fails: ENDED_WHILE_LOADING
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.fail_transfer("a")
-    # reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b")
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_preempted_on_d(cluster):
-    """Covers:
-    - abort: PREEMPTED_ON_D
-    - abort: IN_A_PASS_ON_P
-    - the read fails: BEING_READ
     - preemption: BETWEEN_PASSES_ON_D
+    - abort: PREEMPTED_ON_D
+    - abort: QUEUED_ON_P
+    - the lease expires: ENDED_BUT_PINNED
+    - the read fails: BEING_READ
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.warm_up()
@@ -70,6 +38,7 @@ def test_abort_preempted_on_d(cluster):
     cluster.decode.preempt()
     cluster.router.abort("a")
     cluster.router.submit("b")
+    cluster.router.abort("b")
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews a's lease
@@ -77,18 +46,38 @@ def test_abort_preempted_on_d(cluster):
     cluster.wait(lease_sixths=6)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    # prefills chunk 1 of b
+    cluster.settle()
+
+
+def test_preemption_between_passes_on_p(cluster):
+    """Covers:
+    - preemption: BETWEEN_PASSES_ON_P
+    - abort: IN_A_PASS_ON_P
+    - abort: BETWEEN_PASSES_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # preempts a
+    cluster.prefill.preempt()
+    # prefills chunk 1 of a
     with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        # frees b's block
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.router.submit("b")
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    cluster.router.abort("b")
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_between_passes_on_d(cluster):
+def test_abort_between_passes_on_d_then_preemption_between_passes_on_p(cluster):
     """Covers:
     - abort: BETWEEN_PASSES_ON_D
-    - abort: BETWEEN_PASSES_ON_P
+    - operator_preempts(P): `is_over` is true in common.forget
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.warm_up()
@@ -116,17 +105,26 @@ def test_abort_between_passes_on_d(cluster):
     cluster.prefill.step()
     # prefills chunk 1 of b
     cluster.prefill.step()
-    cluster.router.abort("b")
+    # preempts b
+    cluster.prefill.preempt()
+    # prefills chunk 1 of b
+    cluster.prefill.step()
+    # prefills chunk 2 of b
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("b")
+        # frees b's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_abort_in_a_pass_on_d_then_preemption_between_passes_on_p(cluster):
     """Covers:
     - abort: IN_A_PASS_ON_D
-    - preemption: BETWEEN_PASSES_ON_P
+    - operator_preempts(P): `block in self.free_queue` is false in
+      block_pool.overwrite_free_blocks
     - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
+    - abort: BEING_READ
+    - the read fails: ENDED_WHILE_LOADING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
     cluster.warm_up()
@@ -160,64 +158,22 @@ def test_abort_in_a_pass_on_d(cluster):
         cluster.prefill.abort("b")
         # frees a's block
     cluster.router.hand_off("b")
-    cluster.router.abort("b")
-    # sends the release of b
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_loaded(cluster):
-    """Covers:
-    - abort: LOADED
-    - operator_preempts(P): `block in self.free_queue` is true in
-      block_pool.overwrite_free_blocks
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills chunk 1 of a
-    cluster.prefill.step()
-    # prefills chunk 2 of a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b")
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # preempts b
-    cluster.prefill.preempt()
-    # prefills chunk 1 of b
-    cluster.prefill.step()
-    # prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
-    cluster.network.move_bytes("b")
     cluster.router.abort("b")
-    # reports b as received; frees b's block
+    cluster.network.fail_transfer("b")
+    # reports b as failed; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
+    # renews b's lease
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
+    cluster.wait(lease_sixths=6)
+    # expires b's lease; frees b's block
+    cluster.prefill.step()
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
+def test_reset_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
     """
@@ -241,4 +197,25 @@ def test_abort_awaiting_the_handshake(cluster):
     # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_reset_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills chunk 1 of a
+    cluster.prefill.step()
+    # prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
     cluster.settle()

@@ -23,12 +23,10 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_retry_abort_loaded(cluster):
     """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - step_ends(D): `r == RETRY` is true in sizes.prompt_of
-    - abort: QUEUED_ON_P
+    - abort: LOADED
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -38,87 +36,14 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.hand_off("a")
     # posts the read of a
     cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
-    # decodes a
-    with cluster.decode.forward_pass():
-        cluster.wait(lease_sixths=6)
-        # expires a's lease; frees a's block
-        cluster.prefill.step()
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.router.submit("b")
-    cluster.router.abort("b")
-    cluster.prefill.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: WITH_THE_ROUTER
-    - abort: BEING_READ
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
     cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.router.submit("b")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
-    cluster.router.hand_off("b")
-    # sends the release of a; posts the read of b
-    cluster.decode.step()
-    cluster.router.abort("b")
-    cluster.network.move_bytes("b")
-    # reports b as received; frees b's block
-    cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
+    # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.router.submit("b")
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")

@@ -23,11 +23,10 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_reused_id_abort_in_a_pass_on_d(cluster):
     """Covers:
     - abort: IN_A_PASS_ON_D
-    - the id is reused: IN_A_PASS_ON_D
-    - abort: QUEUED_ON_P
+    - the id is reused: ENDED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -43,87 +42,49 @@ def test_abort_in_a_pass_on_d(cluster):
     # decodes a
     with cluster.decode.forward_pass():
         cluster.router.abort("a")
-        cluster.router.submit("b", client_id="a")
-        cluster.router.abort("b")
         # frees a's block
-    cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews a's lease; reads the release of a; frees a's block
     cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_loaded(cluster):
-    """Covers:
-    - abort: LOADED
-    - the id is reused: ENDED_BUT_PINNED
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.router.submit("b", client_id="a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("b")
-        cluster.decode.step()
-        # frees b's block
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_id_is_reused_loaded(cluster):
-    """Covers:
-    - the id is reused: LOADED
-    - abort: WITH_THE_ROUTER
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
     cluster.router.submit("b", client_id="a")
     # prefills b; pins b's block for 30 s
     cluster.prefill.step()
-    # ignores the abort: b has finished
-    cluster.prefill.abort("b")
     cluster.router.hand_off("b")
-    cluster.router.abort("b")
-    # decodes a; sends the release of b; finishes a with no error
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    # decodes b; finishes b with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; reads the release of b; frees a's block; frees b's
-    # block
+    # renews b's lease; reads the release of b; frees b's block
     cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_reused_id_abort_in_its_last_pass_on_p(cluster):
     """Covers:
-    - abort: READ_BUT_UNREPORTED
-    - the id is reused: ENDED_WHILE_LOADING
+    - abort: IN_ITS_LAST_PASS_ON_P
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a
+    with cluster.prefill.forward_pass():
+        cluster.router.abort("a")
+        # frees a's block
+    cluster.router.submit("b", client_id="a")
+    cluster.router.abort("b")
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_reused_id_the_id_is_reused_in_a_pass_on_d(cluster):
+    """Covers:
+    - the id is reused: IN_A_PASS_ON_D
     - abort: BEING_READ
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
@@ -135,13 +96,14 @@ def test_abort_read_but_unreported(cluster):
     # posts the read of a
     cluster.decode.step()
     cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    cluster.router.submit("b", client_id="a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # reports a as received; frees a's block
-        cluster.decode.step()
-        # pins b's block for 30 s
+    # reports a as received
+    cluster.decode.step()
+    # decodes a
+    with cluster.decode.forward_pass():
+        cluster.router.submit("b", client_id="a")
+        # prefills b; pins b's block for 30 s
+        cluster.prefill.step()
+        # finishes a with no error
     cluster.router.hand_off("b")
     # posts the read of b
     cluster.decode.step()
@@ -157,7 +119,83 @@ def test_abort_read_but_unreported(cluster):
     cluster.settle()
 
 
-def test_the_id_is_reused_read_but_unreported(cluster):
+def test_reused_id_abort_loaded(cluster):
+    """Covers:
+    - abort: LOADED
+    - abort: READ_BUT_UNREPORTED
+    - the id is reused: ENDED_BUT_PINNED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.router.submit("b", client_id="a")
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    cluster.router.abort("b")
+    # reports b as received; frees b's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; renews b's lease; reads the release of b; frees a's
+    # block; frees b's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_reused_id_the_id_is_reused_loaded(cluster):
+    """Covers:
+    - the id is reused: LOADED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.submit("b", client_id="a")
+    # prefills b
+    with cluster.prefill.forward_pass():
+        # decodes a
+        cluster.decode.begin_step()
+        # pins b's block for 30 s
+    # finishes a with no error
+    cluster.decode.end_step()
+    cluster.router.hand_off("b")
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    # decodes b; finishes b with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; renews b's lease; reads the release of b; frees a's
+    # block; frees b's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_reused_id_the_id_is_reused_read_but_unreported(cluster):
     """Covers:
     - the id is reused: READ_BUT_UNREPORTED
     """
@@ -197,7 +235,46 @@ def test_the_id_is_reused_read_but_unreported(cluster):
     cluster.settle()
 
 
-def test_the_id_is_reused_being_read(cluster):
+def test_reused_id_the_id_is_reused_ended_while_loading(cluster):
+    """Covers:
+    - the id is reused: ENDED_WHILE_LOADING
+    - abort: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.router.submit("b", client_id="a")
+    # prefills b; pins b's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    # posts the read of b
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    # reports b as received
+    cluster.decode.step()
+    # decodes b; finishes b with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
+    # block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_reused_id_the_id_is_reused_being_read(cluster):
     """Covers:
     - the id is reused: BEING_READ
     """
@@ -234,48 +311,7 @@ def test_the_id_is_reused_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_awaiting_the_handshake(cluster):
-    """Covers:
-    - abort: AWAITING_THE_HANDSHAKE
-    - the id is reused: ENDED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.router.submit("b", client_id="a")
-    # prefills b; pins b's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("b")
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews b's lease; reads the release of b; frees b's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_id_is_reused_awaiting_the_handshake(cluster):
+def test_reused_id_the_id_is_reused_awaiting_the_handshake(cluster):
     """Covers:
     - the id is reused: AWAITING_THE_HANDSHAKE
     """
@@ -314,87 +350,7 @@ def test_the_id_is_reused_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_the_id_is_reused_queued_on_d(cluster):
-    """Covers:
-    - the id is reused: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.router.submit("b", client_id="a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_id_is_reused_with_the_router(cluster):
-    """Covers:
-    - the id is reused: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.submit("b", client_id="a")
-    cluster.router.hand_off("a")
-    # prefills b
-    with cluster.prefill.forward_pass():
-        # starts a handshake with P
-        cluster.decode.step()
-        # pins b's block for 30 s
-    cluster.router.hand_off("b")
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
-    # posts the read of b
-    cluster.decode.step()
-    cluster.network.move_bytes("b")
-    # reports b as received
-    cluster.decode.step()
-    # decodes b; finishes b with no error
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_id_is_reused_queued_on_p(cluster):
+def test_reused_id_the_id_is_reused_queued_on_p(cluster):
     """Covers:
     - the id is reused: QUEUED_ON_P
     """

@@ -11,11 +11,9 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_slow_async_decode_abort_in_a_pass_on_d(cluster):
     """Covers:
-    - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
-    - D declines the read: AWAITING_THE_HANDSHAKE
     """
     cluster.start(
         prefill_blocks=1,
@@ -28,18 +26,19 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
     cluster.router.hand_off("a")
     cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
+    # posts the read of a
     cluster.decode.launch()
+    cluster.network.move_bytes("a")
+    cluster.decode.schedule()
+    # reports a as received
+    cluster.decode.launch()
+    cluster.decode.end_step()
     cluster.decode.schedule()
     cluster.decode.end_step()
-    # recomputes a; schedules a
+    # schedules a
     cluster.decode.schedule()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.router.abort("a")
     cluster.decode.launch()
     cluster.decode.launch()
@@ -52,13 +51,14 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.decode.schedule()
     cluster.decode.end_step()
     cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_loaded(cluster):
+def test_slow_async_decode_abort_loaded(cluster):
     """Covers:
-    - the lease expires: LOADED
     - abort: LOADED
     """
     cluster.start(
@@ -72,16 +72,17 @@ def test_the_lease_expires_loaded(cluster):
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
     cluster.router.hand_off("a")
     cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
+    # posts the read of a
     cluster.decode.launch()
+    cluster.network.move_bytes("a")
+    cluster.decode.schedule()
+    # reports a as received
+    cluster.decode.launch()
+    cluster.decode.end_step()
     cluster.decode.schedule()
     cluster.decode.end_step()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.router.abort("a")
     cluster.decode.schedule()
     cluster.decode.launch()
@@ -90,126 +91,17 @@ def test_the_lease_expires_loaded(cluster):
     cluster.decode.schedule()
     cluster.decode.end_step()
     cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
     cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_read_but_unreported(cluster):
+def test_slow_async_decode_the_read_fails_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: READ_BUT_UNREPORTED
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.abort("a")
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # frees a's block
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_d_declines_the_read_ended_while_loading(cluster):
-    """Covers:
-    - D declines the read: ENDED_WHILE_LOADING
-    - the lease expires: ENDED_WHILE_LOADING
+    - the read fails: ENDED_WHILE_LOADING
     - abort: LOAD_SCHEDULED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    cluster.router.abort("a")
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # frees a's block
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - abort: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    # starts a handshake with P
-    cluster.decode.launch()
-    cluster.wait(lease_sixths=1)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.abort("a")
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.complete_handshakes()
-    cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    cluster.decode.launch()
-    # frees a's block
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
     - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_D
     """
     cluster.start(
         prefill_blocks=1,
@@ -222,23 +114,34 @@ def test_the_lease_expires_ended_but_pinned(cluster):
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
     cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.decode.schedule()
-    # sends the release of a
+    cluster.router.abort("a")
+    # posts the read of a
+    cluster.decode.launch()
+    cluster.network.fail_transfer("a")
+    cluster.decode.schedule()
+    # reports a as failed
     cluster.decode.launch()
     cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # frees a's block
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
     cluster.network.deliver_notifications()
+    # renews a's lease
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_lease_expires_load_scheduled(cluster):
+def test_slow_async_decode_the_read_fails_being_read(cluster):
     """Covers:
-    - the lease expires: LOAD_SCHEDULED
+    - the read fails: BEING_READ
     - step_ends(D): `work.start == CHUNKS` is false in forward_pass.compute
     """
     cluster.start(
@@ -248,187 +151,6 @@ def test_the_lease_expires_load_scheduled(cluster):
         failure_policy="recompute",
         async_scheduling="decode",
     )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.launch()
-    cluster.network.complete_handshakes()
-    cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    # recomputes a; schedules a
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    # prefills a; finishes a with no error
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.decode.schedule()
-    # starts a handshake with P
-    cluster.decode.launch()
-    cluster.network.complete_handshakes()
-    cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    # recomputes a; schedules a
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # prefills a; finishes a with no error
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    # starts a handshake with P
-    cluster.decode.launch()
-    cluster.network.complete_handshakes()
-    cluster.decode.schedule()
-    # declines to read a: the lease is nearly over; reports a as failed
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    # recomputes a; schedules a
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # prefills a; finishes a with no error
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_read_fails_ended_while_loading(cluster):
-    """Covers:
-    - the read fails: ENDED_WHILE_LOADING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    cluster.decode.schedule()
-    cluster.router.abort("a")
-    # posts the read of a
-    cluster.decode.launch()
-    cluster.network.fail_transfer("a")
-    cluster.decode.schedule()
-    # reports a as failed
-    cluster.decode.launch()
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.launch()
-    # frees a's block
-    cluster.decode.end_step()
-    cluster.decode.schedule()
-    cluster.decode.end_step()
-    cluster.network.deliver_notifications()
-    # renews a's lease
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_read_fails_being_read(cluster):
-    """Covers:
-    - the read fails: BEING_READ
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="recompute",
-        async_scheduling="decode",
-    )
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -450,10 +172,10 @@ def test_the_read_fails_being_read(cluster):
     cluster.decode.launch()
     cluster.decode.end_step()
     cluster.decode.schedule()
-    cluster.decode.launch()
     # prefills a; finishes a with no error
     cluster.decode.end_step()
     cluster.decode.schedule()
+    cluster.decode.launch()
     cluster.decode.launch()
     cluster.decode.end_step()
     cluster.decode.schedule()
@@ -467,7 +189,7 @@ def test_the_read_fails_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_being_read(cluster):
+def test_slow_async_decode_abort_being_read(cluster):
     """Covers:
     - abort: BEING_READ
     """
@@ -505,7 +227,7 @@ def test_abort_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_with_the_router(cluster):
+def test_slow_async_decode_abort_with_the_router(cluster):
     """Covers:
     - abort: WITH_THE_ROUTER
     - worker_launches(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is true in
@@ -563,9 +285,9 @@ def test_abort_with_the_router(cluster):
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_p(cluster):
+def test_slow_async_decode_abort_in_its_last_pass_on_p(cluster):
     """Covers:
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=1,
@@ -583,7 +305,7 @@ def test_abort_in_a_pass_on_p(cluster):
     cluster.settle()
 
 
-def test_abort_queued_on_p(cluster):
+def test_slow_async_decode_abort_queued_on_p(cluster):
     """Covers:
     - abort: QUEUED_ON_P
     """
@@ -597,4 +319,363 @@ def test_abort_queued_on_p(cluster):
     cluster.router.submit("a")
     cluster.router.abort("a")
     cluster.prefill.step()
+    cluster.settle()
+
+
+def test_the_lease_expires_load_scheduled(cluster):
+    """Covers:
+    - the lease expires: LOAD_SCHEDULED
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.launch()
+    cluster.network.complete_handshakes()
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_in_a_pass_on_d(cluster):
+    """Covers:
+    - the lease expires: IN_A_PASS_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.launch()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_loaded(cluster):
+    """Covers:
+    - the lease expires: LOADED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_read_but_unreported(cluster):
+    """Covers:
+    - the lease expires: READ_BUT_UNREPORTED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_d_declines_the_read_ended_while_loading(cluster):
+    """Covers:
+    - D declines the read: ENDED_WHILE_LOADING
+    - the lease expires: ENDED_WHILE_LOADING
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    cluster.router.abort("a")
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # frees a's block
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # starts a handshake with P
+    cluster.decode.launch()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.complete_handshakes()
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_queued_on_d(cluster):
+    """Covers:
+    - the lease expires: QUEUED_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.decode.schedule()
+    # starts a handshake with P
+    cluster.decode.launch()
+    cluster.network.complete_handshakes()
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_decode_the_lease_expires_with_the_router(cluster):
+    """Covers:
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="recompute",
+        async_scheduling="decode",
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.decode.schedule()
+    # starts a handshake with P
+    cluster.decode.launch()
+    cluster.network.complete_handshakes()
+    cluster.decode.schedule()
+    # declines to read a: the lease is nearly over; reports a as failed
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    # recomputes a; schedules a
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    # prefills a; finishes a with no error
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.launch()
+    cluster.decode.end_step()
+    cluster.decode.schedule()
+    cluster.decode.end_step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()

@@ -11,7 +11,7 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_slow_async_prefill_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
@@ -63,11 +63,265 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_slow_async_prefill_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
     - D declines the read: ENDED_WHILE_LOADING
     - abort: AWAITING_THE_HANDSHAKE
+    - the lease expires: ENDED_BUT_PINNED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=4)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.prefill.schedule()
+    # expires a's lease
+    cluster.prefill.launch()
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_loaded(cluster):
+    """Covers:
+    - abort: LOADED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_being_read(cluster):
+    """Covers:
+    - abort: BEING_READ
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    cluster.network.move_bytes("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_with_the_router(cluster):
+    """Covers:
+    - abort: WITH_THE_ROUTER
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.end_step()
+    # ignores the abort: a has finished
+    cluster.prefill.abort("a")
+    cluster.router.hand_off("a")
+    cluster.prefill.schedule()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
+    # decodes a; finishes a with no error
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a
+    cluster.prefill.launch()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_in_its_last_pass_on_p(cluster):
+    """Covers:
+    - abort: IN_ITS_LAST_PASS_ON_P
+    - time_passes: `engine.in_forward_pass` is true in batch_queue.has_news
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    # schedules a
+    cluster.prefill.schedule()
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.wait(lease_sixths=1)
+    cluster.prefill.launch()
+    # writes a's block, though the result will be dropped
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_slow_async_prefill_abort_queued_on_p(cluster):
+    """Covers:
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="prefill",
+    )
+    cluster.router.submit("a")
+    cluster.router.abort("a")
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    cluster.prefill.end_step()
+    cluster.settle()
+
+
+def test_slow_async_prefill_the_lease_expires_ended_while_loading(cluster):
+    """Covers:
+    - the lease expires: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=1,
@@ -96,63 +350,20 @@ def test_the_lease_expires_ended_while_loading(cluster):
     cluster.prefill.schedule()
     # expires a's lease
     cluster.prefill.launch()
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.launch()
+    # frees a's block
+    cluster.prefill.end_step()
+    cluster.prefill.schedule()
+    cluster.prefill.end_step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; frees a's block
     cluster.decode.step()
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
     cluster.settle()
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    cluster.prefill.end_step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    cluster.prefill.schedule()
-    # expires a's lease
-    cluster.prefill.launch()
-    # sends the release of a
-    cluster.decode.step()
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
+def test_slow_async_prefill_the_lease_expires_awaiting_the_handshake(cluster):
     """Covers:
     - the lease expires: AWAITING_THE_HANDSHAKE
     - D declines the read: AWAITING_THE_HANDSHAKE
@@ -200,7 +411,7 @@ def test_the_lease_expires_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
+def test_slow_async_prefill_the_lease_expires_queued_on_d(cluster):
     """Covers:
     - the lease expires: QUEUED_ON_D
     """
@@ -245,10 +456,9 @@ def test_the_lease_expires_queued_on_d(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_with_the_router(cluster):
+def test_slow_async_prefill_the_lease_expires_with_the_router(cluster):
     """Covers:
     - the lease expires: WITH_THE_ROUTER
-    - abort: WITH_THE_ROUTER
     """
     cluster.start(
         prefill_blocks=1,
@@ -272,11 +482,9 @@ def test_the_lease_expires_with_the_router(cluster):
     cluster.prefill.schedule()
     # expires a's lease
     cluster.prefill.launch()
-    cluster.prefill.abort("a")
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
-    # ignores the abort: a has finished
     cluster.prefill.end_step()
     cluster.prefill.schedule()
     cluster.prefill.launch()
@@ -293,9 +501,9 @@ def test_the_lease_expires_with_the_router(cluster):
     cluster.settle()
 
 
-def test_abort_loaded(cluster):
+def test_slow_async_prefill_abort_queued_on_d(cluster):
     """Covers:
-    - abort: LOADED
+    - abort: QUEUED_ON_D
     """
     cluster.start(
         prefill_blocks=1,
@@ -313,13 +521,9 @@ def test_abort_loaded(cluster):
     # prefills a; pins a's block for 30 s
     cluster.prefill.end_step()
     cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
     cluster.router.abort("a")
     cluster.prefill.schedule()
+    # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # reads the release of a
@@ -328,130 +532,5 @@ def test_abort_loaded(cluster):
     # frees a's block
     cluster.prefill.end_step()
     cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.end_step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    cluster.prefill.schedule()
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_being_read(cluster):
-    """Covers:
-    - abort: BEING_READ
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.end_step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.prefill.schedule()
-    cluster.network.move_bytes("a")
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # reads the release of a
-    cluster.prefill.launch()
-    cluster.prefill.launch()
-    # frees a's block
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_p(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_P
-    - time_passes: `engine.in_forward_pass` is true in batch_queue.has_news
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.router.submit("a")
-    # schedules a
-    cluster.prefill.schedule()
-    cluster.router.abort("a")
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
-    cluster.wait(lease_sixths=1)
-    cluster.prefill.launch()
-    # writes a's block, though the result will be dropped
-    cluster.prefill.end_step()
-    cluster.prefill.schedule()
-    cluster.prefill.end_step()
-    cluster.settle()
-
-
-def test_abort_queued_on_p(cluster):
-    """Covers:
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        async_scheduling="prefill",
-    )
-    cluster.router.submit("a")
-    cluster.router.abort("a")
-    cluster.prefill.schedule()
-    cluster.prefill.launch()
     cluster.prefill.end_step()
     cluster.settle()

@@ -23,10 +23,9 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_slow_router_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -47,36 +46,83 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
         cluster.wait(lease_sixths=6)
         # expires a's lease; frees a's block
         cluster.prefill.step()
-        cluster.router.abort("a")
-        # frees a's block
+        # finishes a with no error
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.settle()
 
 
-def test_the_lease_expires_ended_but_pinned(cluster):
+def test_slow_router_abort_loaded(cluster):
     """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_D
+    - abort: LOADED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
     cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    # reports a as received
+    cluster.decode.step()
     cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_awaiting_the_handshake(cluster):
+def test_slow_router_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a")
+    cluster.router.abort("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_router_abort_being_read(cluster):
+    """Covers:
+    - abort: BEING_READ
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.network.move_bytes("a")
+    # reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_slow_router_the_lease_expires_awaiting_the_handshake(cluster):
     """Covers:
     - the lease expires: AWAITING_THE_HANDSHAKE
     - D declines the read: AWAITING_THE_HANDSHAKE
@@ -103,33 +149,9 @@ def test_the_lease_expires_awaiting_the_handshake(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
+def test_slow_router_abort_queued_on_d(cluster):
     """Covers:
-    - the lease expires: QUEUED_ON_D
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; ends a with an error; frees
-    # a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_loaded(cluster):
-    """Covers:
-    - abort: LOADED
+    - abort: QUEUED_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.warm_up()
@@ -137,115 +159,10 @@ def test_abort_loaded(cluster):
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
     cluster.router.abort("a")
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    cluster.router.abort("a")
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_being_read(cluster):
-    """Covers:
-    - abort: BEING_READ
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.move_bytes("a")
-    # reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_with_the_router(cluster):
-    """Covers:
-    - abort: WITH_THE_ROUTER
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    # ignores the abort: a has finished
-    cluster.prefill.abort("a")
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a")
-    # reports a as received
-    cluster.decode.step()
-    # decodes a; finishes a with no error
-    cluster.decode.step()
+    # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # reads the release of a; frees a's block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_in_a_pass_on_p(cluster):
-    """Covers:
-    - abort: IN_A_PASS_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    # prefills a
-    with cluster.prefill.forward_pass():
-        cluster.router.abort("a")
-        # frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_queued_on_p(cluster):
-    """Covers:
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
-    cluster.router.submit("a")
-    cluster.router.abort("a")
     cluster.prefill.step()
     cluster.settle()

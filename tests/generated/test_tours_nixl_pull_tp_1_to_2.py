@@ -11,7 +11,74 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
+def test_the_read_fails_partly_read(cluster):
+    """Covers:
+    - the read fails: PARTLY_READ
+    - abort: READ_BUT_UNREPORTED
+    - step_begins(D): `pull.reports == 0` is false in decode._report_received
+    - the lease expires: ENDED_BUT_PINNED
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.network.fail_transfer("a", rank=1)
+    cluster.router.abort("a")
+    # reports a as received; reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the first of two releases of a
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_abort_partly_read(cluster):
+    """Covers:
+    - abort: PARTLY_READ
+    - bytes_move: `kv == owner and pull.right_parts + parts < PARTS` is false in network._copy
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # posts the read of a
+    cluster.decode.step()
+    cluster.network.move_bytes("a", rank=0)
+    cluster.router.abort("a")
+    cluster.network.move_bytes("a", rank=1)
+    # reports a as received; reports a as received; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # renews a's lease; reads the first of two releases of a; reads the release of a; frees a's
+    # block
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_tp_1_to_2_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
@@ -49,9 +116,8 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.settle()
 
 
-def test_the_lease_expires_ended_while_loading(cluster):
+def test_tp_1_to_2_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: ENDED_WHILE_LOADING
     - D declines the read: ENDED_WHILE_LOADING
     - abort: AWAITING_THE_HANDSHAKE
     """
@@ -66,143 +132,23 @@ def test_the_lease_expires_ended_while_loading(cluster):
     # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
+    cluster.wait(lease_sixths=4)
     cluster.router.hand_off("a")
     # starts a handshake with P
     cluster.decode.step()
     cluster.wait(lease_sixths=1)
     cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
     cluster.network.complete_handshakes()
     # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; frees
     # a's block
     cluster.decode.step()
-    cluster.settle()
-
-
-def test_the_lease_expires_ended_but_pinned(cluster):
-    """Covers:
-    - the lease expires: ENDED_BUT_PINNED
-    - abort: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    cluster.router.abort("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # sends the release of a
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.settle()
-
-
-def test_the_lease_expires_awaiting_the_handshake(cluster):
-    """Covers:
-    - the lease expires: AWAITING_THE_HANDSHAKE
-    - D declines the read: AWAITING_THE_HANDSHAKE
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=5)
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
     cluster.wait(lease_sixths=1)
     # expires a's lease; frees a's block
     cluster.prefill.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
-    # with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=1)
     cluster.settle()
 
 
-def test_the_lease_expires_queued_on_d(cluster):
-    """Covers:
-    - the lease expires: QUEUED_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    cluster.router.hand_off("a")
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
-    # with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_lease_expires_with_the_router(cluster):
-    """Covers:
-    - the lease expires: WITH_THE_ROUTER
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.network.complete_handshakes()
-    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
-    # with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_loaded(cluster):
+def test_tp_1_to_2_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
     """
@@ -234,73 +180,10 @@ def test_abort_loaded(cluster):
     cluster.settle()
 
 
-def test_abort_read_but_unreported(cluster):
+def test_tp_1_to_2_the_read_fails_ended_while_loading(cluster):
     """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.move_bytes("a", rank=1)
-    cluster.router.abort("a")
-    # reports a as received; reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the first of two releases of a; reads the release of a; frees a's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_the_read_fails_partly_read(cluster):
-    """Covers:
-    - the read fails: PARTLY_READ
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.fail_transfer("a", rank=1)
-    # reports a as received; reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the first of two releases of a
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=6)
-    # expires a's lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_abort_partly_read(cluster):
-    """Covers:
-    - abort: PARTLY_READ
     - the read fails: ENDED_WHILE_LOADING
+    - abort: BEING_READ
     """
     cluster.start(
         prefill_blocks=1,
@@ -316,10 +199,10 @@ def test_abort_partly_read(cluster):
     cluster.router.hand_off("a")
     # posts the read of a
     cluster.decode.step()
-    cluster.network.move_bytes("a", rank=0)
     cluster.router.abort("a")
-    cluster.network.fail_transfer("a", rank=1)
-    # reports a as received; reports a as failed; frees a's block
+    cluster.network.fail_transfer("a", rank=0)
+    cluster.network.move_bytes("a", rank=1)
+    # reports a as failed; reports a as received; frees a's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
     # renews a's lease; reads the first of two releases of a
@@ -330,7 +213,7 @@ def test_abort_partly_read(cluster):
     cluster.settle()
 
 
-def test_the_read_fails_being_read(cluster):
+def test_tp_1_to_2_the_read_fails_being_read(cluster):
     """Covers:
     - the read fails: BEING_READ
     """
@@ -363,38 +246,7 @@ def test_the_read_fails_being_read(cluster):
     cluster.settle()
 
 
-def test_abort_being_read(cluster):
-    """Covers:
-    - abort: BEING_READ
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        decode_ranks=2,
-    )
-    cluster.warm_up()
-    cluster.router.submit("a")
-    # prefills a; pins a's block for 30 s
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # posts the read of a
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.move_bytes("a", rank=0)
-    cluster.network.move_bytes("a", rank=1)
-    # reports a as received; reports a as received; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    # renews a's lease; reads the first of two releases of a; reads the release of a; frees a's
-    # block
-    cluster.prefill.step()
-    cluster.wait(lease_sixths=1)
-    cluster.settle()
-
-
-def test_abort_with_the_router(cluster):
+def test_tp_1_to_2_abort_with_the_router(cluster):
     """Covers:
     - abort: WITH_THE_ROUTER
     """
@@ -430,9 +282,9 @@ def test_abort_with_the_router(cluster):
     cluster.settle()
 
 
-def test_abort_in_a_pass_on_p(cluster):
+def test_tp_1_to_2_abort_in_its_last_pass_on_p(cluster):
     """Covers:
-    - abort: IN_A_PASS_ON_P
+    - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(
         prefill_blocks=1,
@@ -450,7 +302,7 @@ def test_abort_in_a_pass_on_p(cluster):
     cluster.settle()
 
 
-def test_abort_queued_on_p(cluster):
+def test_tp_1_to_2_abort_queued_on_p(cluster):
     """Covers:
     - abort: QUEUED_ON_P
     """
@@ -463,5 +315,153 @@ def test_abort_queued_on_p(cluster):
     )
     cluster.router.submit("a")
     cluster.router.abort("a")
+    cluster.prefill.step()
+    cluster.settle()
+
+
+def test_tp_1_to_2_the_lease_expires_ended_while_loading(cluster):
+    """Covers:
+    - the lease expires: ENDED_WHILE_LOADING
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.router.abort("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; frees
+    # a's block
+    cluster.decode.step()
+    cluster.settle()
+
+
+def test_tp_1_to_2_the_lease_expires_awaiting_the_handshake(cluster):
+    """Covers:
+    - the lease expires: AWAITING_THE_HANDSHAKE
+    - D declines the read: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=5)
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
+    # with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_tp_1_to_2_the_lease_expires_queued_on_d(cluster):
+    """Covers:
+    - the lease expires: QUEUED_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    cluster.router.hand_off("a")
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
+    # with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_tp_1_to_2_the_lease_expires_with_the_router(cluster):
+    """Covers:
+    - the lease expires: WITH_THE_ROUTER
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=6)
+    # expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.network.complete_handshakes()
+    # declines to read a: the lease is nearly over; reports a as failed; reports a as failed; ends a
+    # with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.wait(lease_sixths=1)
+    cluster.settle()
+
+
+def test_tp_1_to_2_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        decode_ranks=2,
+    )
+    cluster.warm_up()
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    # sends the release of a
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the first of two releases of a; reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
