@@ -9,7 +9,7 @@ from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import shrink
 from gen.rig.journal import PropertyViolation
 
-SEED, EXAMPLES = 0, 30
+SEED, EXAMPLES = 1, 32
 MUST_REACH = {
     "AbortInLastForwardPass",
     "a preemption in a step of decode",
