@@ -71,7 +71,8 @@ def router_hands_off(s: State, r: int) -> None:
 
 @action(r=REQUESTS)
 def client_leaves(s: State, r: int) -> None:
-    require(ABORTS and _is_up(s))
+    """One in a pass: the order of a set of ids decides which of two blocks is freed first."""
+    require(ABORTS and _is_up(s) and not any(s.decode.aborts_queue))
     if s.pulls[r].do_remote_prefill:
         require(not NIXL_READS_EVERY_HAND_OFF)
         require(s.handshake is Handshake.DONE or not NO_ABORT_BEFORE_HANDSHAKE)

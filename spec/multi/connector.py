@@ -47,6 +47,7 @@ class MultiConnector(Connector):
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
         """The others are told of an allocation with no external tokens."""
+        s.offloading.admit(r)
         is_loading = s.decode.requests[r].status is Status.WAITING_FOR_REMOTE_KVS
         NIXL.allocated(
             s, r, Recv.READ if is_loading and s.chosen[r] is Child.NIXL else Recv.RELEASE

@@ -63,8 +63,9 @@ def router_submits(s: State, r: int) -> None:
 
 @action(r=IDS)
 def client_leaves(s: State, r: int) -> None:
+    """One in a pass: the order of a set of ids decides which of two blocks is freed first."""
     require(ABORTS and _is_up(s) and s.engine.requests[r].is_live)
-    require(not s.engine.aborts_queue[r])
+    require(not any(s.engine.aborts_queue))
     cover("abort", phase_of(s, s.engine, r))
     drive("router.abort", NAMES[r])
     say("router", f"aborts {NAMES[r]}" + " during the forward pass" * s.engine.in_forward_pass)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from model import say
+from spec import request_queue
 from spec.engine import Connector, Engine, Match, Status
 from spec.offloading_connector import copier, manager
 from spec.offloading_connector.settings import (
@@ -55,6 +56,7 @@ class OffloadingConnector(Connector):
     def request_finished(self, s: Offloads, r: int, normally: bool) -> bool:
         tracker = s.offloading.trackers[r]
         tracker.is_finished, tracker.was_running = True, False
+        request_queue.remove(s.offloading.admitted, r)
         if not (TRACKS_JOBS and self.engine(s).requests[r].computed_chunks):
             tracker.block = None
         return not TRACKS_JOBS and s.offloading.jobs[r].is_store
@@ -70,7 +72,7 @@ class OffloadingConnector(Connector):
             self._flush_if_preempted(s, r)
         if s.history.crashed:
             return
-        for scheduled in list(engine.admitted if MAX_TOKENS > 1 else IDS):
+        for scheduled in list(engine.admitted if MAX_TOKENS > 1 else state.admitted):
             if scheduled is not None and engine.requests[scheduled].status is Status.RUNNING:
                 state.trackers[scheduled].block = engine.requests[scheduled].block
                 self._build_store_job(s, scheduled)

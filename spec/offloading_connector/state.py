@@ -4,8 +4,9 @@ from enum import Enum, auto
 from typing import Annotated, Protocol
 
 from model import Range, Record, Size
+from spec import request_queue
 from spec.engine import Cluster
-from spec.sizes import IDS, REQUESTS, BlockId
+from spec.sizes import IDS, MAX_TOKENS, REQUESTS, BlockId, RequestId
 
 
 class Presence(Enum):
@@ -68,10 +69,16 @@ class Tracker(Record):
 class Offloading(Record):
     trackers: Annotated[list[Tracker], Size(len(IDS))]
     jobs: Annotated[list[Job], Size(len(IDS))]
+    # The order of a batch, where Engine.admitted has none. It decides which block is reused first.
+    admitted: Annotated[list[RequestId | None], Size(len(IDS))]
     tier: Annotated[list[Chunk], Size(len(REQUESTS))]
     # What the newest step found, before any flush. Only witnesses and assumptions read these.
     preempted_under_store: bool = False
     load_under_store: bool = False
+
+    def admit(self, r: int) -> None:
+        if r not in self.admitted and MAX_TOKENS == 1:
+            request_queue.append(self.admitted, r)
 
     @property
     def has_jobs(self) -> bool:

@@ -39,6 +39,11 @@ def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
 
 
 def end_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
+    """Requests finish in the order of the batch, which leaves the shared step none to finish."""
+    engine_core.process_aborts_queue(s, role)
+    for r in list(s.offloading.admitted):
+        if r is not None and engine_core.is_in_last_pass(s, role, r):
+            scheduler.take_token(s, role, r)
     engine_core.end_step(s, role)
     connector.take_worker_meta(s)
 
@@ -114,6 +119,7 @@ class Resuming(OffloadingConnector):
         """A load is given blocks only for what it loads."""
         engine = self.engine(s)
         request = engine.requests[r]
+        s.offloading.admit(r)
         s.offloading.trackers[r].was_skipped = False
         is_load = request.status is Status.WAITING_FOR_REMOTE_KVS
         s.offloading.trackers[r].has_overtaken = is_load and any(

@@ -40,7 +40,7 @@ class Multi(NixlPull):
     }
 
     @step
-    def start(self, *, first: str = "nixl", tier_chunks: int = 2, **settings: Any) -> None:
+    def start(self, /, *, first: str = "nixl", tier_chunks: int = 2, **settings: Any) -> None:
         if first not in _CHILDREN:
             raise RigError(f"first is one of {', '.join(map(repr, _CHILDREN))}, not {first!r}")
         if others := settings.keys() - {"prefill_blocks", "decode_blocks", "failure_policy"}:
