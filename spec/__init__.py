@@ -4,4 +4,5 @@ SPECS = {
     "nixl-pull": "spec.nixl_pull",
     "lmcache-mp": "spec.lmcache_mp",
     "ascend-mooncake": "spec.ascend_mooncake",
+    "mooncake": "spec.mooncake",
 }

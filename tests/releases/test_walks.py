@@ -16,7 +16,7 @@ from model.records import decode
 from tests.releases.replaying import perform
 
 WALKS = os.environ.get("KVSPEC_WALKS")
-STEPS = {"nixl-pull": 70, "lmcache-mp": 200, "ascend-mooncake": 60}
+STEPS = {"nixl-pull": 70, "lmcache-mp": 200, "ascend-mooncake": 60, "mooncake": 70}
 LARGER = {
     "nixl-pull": {
         "REQUESTS": 3,
@@ -28,11 +28,13 @@ LARGER = {
     },
     "lmcache-mp": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 2},
     "ascend-mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
+    "mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "ABORTS": True, "STALLS": True},
 }
 # The rig supplies the traffic, and real locks expire by themselves in the middle of a long walk.
-KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY"}
+# Without UNIQUE_TRANSFER_IDS, no two of Mooncake's requests would have ids of their own.
+KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY", "UNIQUE_TRANSFER_IDS"}
 ONE_ID = ("0.11.0", "0.11.1", "0.12.0")  # for P and D, so a retry cannot have its own
-RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects")
+RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects", "misses")
 
 
 def cases():
