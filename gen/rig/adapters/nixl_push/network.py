@@ -1,0 +1,81 @@
+"""The pull connector's valves on real nixl agents, and one more on each writer thread."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl import metadata, push_worker
+
+from gen.rig.adapters.nixl_pull.network import NixlNetwork, Observer
+from gen.rig.adapters.nixl_push.writer import Threading, Writer
+from gen.rig.adapters.seams import rebind
+from gen.rig.clock import Clock
+from gen.rig.errors import RigError
+from gen.rig.journal import Journal, View, step
+
+_HEARTBEAT = b"HB:"
+
+
+def decode_notification(payload: bytes) -> tuple[str, list[str]]:
+    """What sending it is called, and the ids in it."""
+    if payload.startswith(metadata.PUSH_REG_NOTIF_PREFIX):
+        body = payload.removeprefix(metadata.PUSH_REG_NOTIF_PREFIX)
+        return "decode registers", [msgspec.msgpack.decode(body)["request_id"]]
+    if payload.startswith(_HEARTBEAT):
+        return "decode sends heartbeat", payload.removeprefix(_HEARTBEAT).decode().split(",")
+    return "prefill sends completion", [payload.decode().rpartition(":")[0]]
+
+
+class PushNetwork(NixlNetwork):
+    def __init__(
+        self, stack: contextlib.ExitStack, clock: Clock, journal: Journal, observer: Observer
+    ) -> None:
+        super().__init__(stack, clock, journal, observer)
+        self.writers: dict[str, Writer] = {}  # by engine
+        self._threading = Threading()
+        rebind(stack, push_worker.__name__, "threading", self._threading)
+        rebind(stack, push_worker.__name__, "logger", _LoudLogger(push_worker.logger))
+
+    def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
+        config = super().kv_transfer_config(role, failure_policy)
+        # Short enough that settle() goes past it before it calls a request stranded.
+        config["kv_connector_extra_config"]["push_registration_timeout"] = 2 * self.lease_seconds
+        return config | {"kv_connector": "NixlPushConnector"}
+
+    def adopt_writer(self, engine: str) -> None:
+        """That of the engine that was built last."""
+        self.writers[engine] = self._threading.unclaimed.pop()
+
+    def view(self) -> View:
+        seen = super().view()
+        return {"network.writes": seen.pop("network.reads")} | seen
+
+    @step
+    def run_writer(self, engine: str) -> None:
+        """Let an engine's writer run until it would block. One that nothing has woken stays put."""
+        if engine not in self.writers:
+            raise RigError(f"there is no engine {engine!r}; there are: {', '.join(self.writers)}")
+        self.writers[engine].run()
+
+    def run_writers(self) -> None:
+        for writer in self.writers.values():
+            writer.run()
+
+    def release_everything(self) -> None:
+        self.run_writers()
+        while self.is_holding_up or self.under_way():
+            super().release_everything()
+            self.run_writers()
+
+
+class _LoudLogger:
+    """The writer logs whatever it raises, and goes on. That would hide a moved API too."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exception(self, message: str) -> None:
+        raise RigError(f"the writer thread has raised: {message}")
