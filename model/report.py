@@ -17,8 +17,11 @@ _STATUSES = {"fixed": "fixed later: breaks"}
 
 
 def report(everything: list[Checked], in_full: bool) -> str:
-    """Unless `in_full`, the rows that went as expected are folded, to keep it short."""
-    tables = ["\n".join(_table(checked, in_full)) for checked in everything]
+    """Unless `in_full`, a spec that went as expected is one row, to keep it short."""
+    shown = [each for each in everything if in_full or exit_status(each.results)]
+    tables = ["\n".join(_table(checked)) for checked in shown]
+    if not in_full:
+        tables.insert(0, "\n".join(_overview(everything)))
     # The known traces of every spec would be several screens.
     stories = [
         story
@@ -39,57 +42,59 @@ def _wrap(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(text, WIDTH, initial_indent=indent, subsequent_indent="  ")
 
 
-def _table(checked: Checked, in_full: bool) -> list[str]:
-    plan, runs = checked.plan, checked.runs
-    title = plan.spec.name + (f", release {plan.release}" if plan.release else "")
-    lines = []
-    if in_full:
-        spec = runs[0].job.spec
-        assumed = [n for n, p in spec.parameters.items() if p.is_assumption and spec.values[n]]
-        changed = [f"{name}={spell(spec.values[name])}" for name in plan.settings]
-        listings = {"Properties": spec.properties, "Assumptions": assumed, "Set": changed}
-        lines = [line for k, v in listings.items() if v for line in _wrap(f"{k}: {', '.join(v)}")]
-        lines, title = [title, *lines, ""], "check"
-    else:
-        runs = [run for run in runs if not run.job.variant or exit_status(run.results)]
-    rows = [(title, "states", "time", "result")]
-    passed = [run for run in runs if run.job.is_scenario and _summary(run) == _summary(runs[0])]
-    if not in_full and len(passed) > 1:
-        rows.append(_row(f"{len(passed)} scenarios", passed))
-        runs = [run for run in runs if run not in passed]
-    for run in runs if in_full else itertools.filterfalse(_is_foldable, runs):
+def _overview(everything: list[Checked]) -> list[str]:
+    rows = [("spec", "states", "time", "under its assumptions; known findings")]
+    for checked in everything:
+        plan, runs = checked.plan, checked.runs
+        summary = "NOT AS EXPECTED: see below"
+        if not exit_status(checked.results):
+            findings = {run.job.finding.name: run.job.finding for run in runs if run.job.finding}
+            counts = Counter(finding.status for finding in findings.values())
+            parts = dict.fromkeys(_summary(run) for run in runs if not run.job.finding)
+            others = len(findings) - counts["open"]
+            known = f"{counts['open']} open, {others} more" if findings else "none"
+            summary = "; ".join([*parts, known])
+        rows.append((*_row(f"{plan.spec.name} {plan.release or ''}", runs)[:3], summary))
+    tours = (line for each in everything for line in _tours(each, f"{each.plan.spec.name}: "))
+    return [*_aligned(rows), *tours]
+
+
+def _table(checked: Checked) -> list[str]:
+    plan, spec = checked.plan, checked.runs[0].job.spec
+    assumed = [n for n, p in spec.parameters.items() if p.is_assumption and spec.values[n]]
+    changed = [f"{name}={spell(spec.values[name])}" for name in plan.settings]
+    listings = {"Properties": spec.properties, "Assumptions": assumed, "Set": changed}
+    lines = [plan.spec.name + (f", release {plan.release}" if plan.release else "")]
+    lines += [line for k, v in listings.items() if v for line in _wrap(f"{k}: {', '.join(v)}")]
+    rows = [("check", "states", "time", "result")]
+    for run in checked.runs:
         is_older = run.job.release != plan.release and not run.job.variant
         rows.append(_row(run.job.title + (f" ({run.job.release})" if is_older else ""), [run]))
-    rows += [] if in_full else _folded(runs)
+    return [*lines, "", *_aligned(rows), *_coverage(checked), *_tours(checked), *_gaps(checked)]
+
+
+def _aligned(rows: list[Row]) -> list[str]:
     name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
-    lines += [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
-    return lines + _coverage(checked) + _tours(checked)
+    return [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
 
 
-def _is_foldable(run: Run) -> bool:
-    finding = run.job.finding
-    return bool(finding and finding.status != "open" and not exit_status(run.results))
-
-
-def _folded(runs: list[Run]) -> list[Row]:
-    """One row for the findings that are not open, if they broke just what the catalogue says."""
-    known = list(filter(_is_foldable, runs))
-    counts = Counter(run.job.finding.status for run in known if run.job.finding)
-    summary = "known: " + ", ".join(f"{count} {status}" for status, count in counts.items())
-    title = f"{len(known)} more finding" + "s" * (len(known) > 1)
-    return [(*_row(title, known)[:3], summary)] if known else []
-
-
-def _tours(checked: Checked) -> list[str]:
+def _tours(checked: Checked, label: str = "") -> list[str]:
     if not (found := checked.tour_coverage):
         return []
     events, actions, branches = (
         f"{found.covered[kind]:,} of {count:,}" for kind, count in found.reachable.items()
     )
-    lines = _wrap(
-        f"{found.tours} tours of {found.steps:,} steps cover, of what is reachable, {actions} "
-        f"actions, {branches} branches and {events} events in their phases."
+    return _wrap(
+        f"{label}{found.tours} tours of {found.steps:,} steps cover, of what is reachable, "
+        f"{actions} actions, {branches} branches and {events} events in their phases."
     )
+
+
+def _gaps(checked: Checked) -> list[str]:
+    """What the tours leave out."""
+    if not (found := checked.tour_coverage):
+        return []
+    lines = []
     untoured = [run.job.title for run in checked.runs if run.job.is_scenario and not run.toured]
     for label, items in {
         "Not toured": untoured,
