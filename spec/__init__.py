@@ -5,4 +5,6 @@ SPECS = {
     "lmcache-mp": "spec.lmcache_mp",
     "ascend-mooncake": "spec.ascend_mooncake",
     "mooncake": "spec.mooncake",
+    "offloading": "spec.offloading",
+    "multi": "spec.multi",
 }

@@ -16,7 +16,14 @@ from model.records import decode
 from tests.releases.replaying import perform
 
 WALKS = os.environ.get("KVSPEC_WALKS")
-STEPS = {"nixl-pull": 70, "lmcache-mp": 200, "ascend-mooncake": 60, "mooncake": 70}
+STEPS = {
+    "nixl-pull": 70,
+    "lmcache-mp": 200,
+    "ascend-mooncake": 60,
+    "mooncake": 70,
+    "offloading": 60,
+    "multi": 70,
+}
 LARGER = {
     "nixl-pull": {
         "REQUESTS": 3,
@@ -29,6 +36,8 @@ LARGER = {
     "lmcache-mp": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 2},
     "ascend-mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
     "mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "ABORTS": True, "STALLS": True},
+    "offloading": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 3, "COPIES_FAIL": True},
+    "multi": {"REQUESTS": 4, "BLOCKS": 3, "D_BLOCKS": 2, "FIRST": "offloading"},
 }
 # The rig supplies the traffic, and real locks expire by themselves in the middle of a long walk.
 # Without UNIQUE_TRANSFER_IDS, no two of Mooncake's requests would have ids of their own.

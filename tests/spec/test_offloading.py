@@ -1,0 +1,46 @@
+"""The offloading and multi specs: each property that no finding breaks can fail."""
+
+import json
+import shutil
+
+import pytest
+
+from model import check, loader
+
+
+@pytest.fixture
+def violated(capsys):
+    def run(spec, scenario, *settings):
+        check.main([spec, "--scenario", scenario, "--json", *(f"--set={s}" for s in settings)])
+        results = json.loads(capsys.readouterr().out)["results"]
+        return {row["property"] for row in results if row["verdict"] == "violated"}
+
+    return run
+
+
+def test_a_report_from_the_child_that_was_not_chosen_would_crash_the_scheduler(violated):
+    broken = violated("multi", "failed-copy", "UNCHOSEN_REPORTS=true")
+    assert {"ReportedOnce", "NoCrash"} <= broken
+
+
+@pytest.mark.parametrize(
+    ("properties", "name", "old", "new"),
+    [
+        ({"CleanAtRest"}, "manager.py", "chunk.readers -= 1", "pass"),
+        (
+            {"BlocksFreed", "FreedWithoutTimeout", "RequestEnds"},
+            "connector.py",
+            "finished_recving = True",
+            "finished_recving = False",
+        ),
+        ({"NoFailureWithoutFault"}, "copier.py", "s.history.record_fault()", "pass"),
+    ],
+)
+def test_a_broken_connector_is_caught(violated, tmp_path, monkeypatch, properties, name, old, new):
+    copy = tmp_path / "spec"
+    shutil.copytree(loader.spec_folder(), copy, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.syspath_prepend(tmp_path)
+    path = copy / "offloading_connector" / name
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    assert properties <= violated("offloading", "failed-copies")
