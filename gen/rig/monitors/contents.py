@@ -48,8 +48,10 @@ class ContentMonitor:
             wanted = claims[block]
             if len(set(wanted.values())) > 1:
                 self._report("NoUseAfterFree", f"{' and '.join(wanted)} are given the same block")
-            if (before or wanted) and before.keys().isdisjoint(wanted):
-                self._change_hands(block, next(iter(wanted.values()), self._free_tag))
+            tag = next(iter(wanted.values()), self._free_tag)
+            # One step can free a request's blocks, and give them back in another order.
+            if tag != self._tags[block] or (wanted and before.keys().isdisjoint(wanted)):
+                self._change_hands(block, tag)
             self._owners[block] = {owner: before.get(owner, now) for owner in wanted}
 
     def observe_load(self, request_id: str | None, rank: int, blocks: Iterable[int]) -> None:
