@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gen import source_text
+from gen.rig import contract
 from gen.rig.journal import JUDGED_AT_REST
 from gen.script import LOOP_TURNS, Script, script, script_of
 from gen.source_text import identifier
@@ -17,6 +18,7 @@ from model.narration import Call
 from model.traces import Step, Trace
 
 _FROM_TRACES = "The comments tell what happens in the model, on a release that has the finding."
+_FROM_RULES = "The comments tell what happens in the model, with a connector that breaks the rule."
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def render(folder: Path) -> dict[str, str]:
             name,
             list(loader.load(source).releases),
             tests,
-            [_FROM_TRACES],
+            [_FROM_RULES if name == contract.NAME else _FROM_TRACES],
             origin="`python -m gen` from the checker's traces",
         )
     return files

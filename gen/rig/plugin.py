@@ -1,27 +1,24 @@
 """The pytest side of the rig. A generated conftest.py imports it; nothing else activates it."""
 
-import contextlib
 import functools
 import importlib
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
-from gen.rig import environment, lockstep, releases
+from gen.rig import contract, environment, predictions, releases, touring
+from gen.rig.contract import target, verdicts
 from gen.rig.errors import RigError
-from gen.rig.journal import PropertyViolation
+from gen.rig.predictions import KnownFinding as KnownFinding
+from gen.rig.touring import ENDS_EARLY as ENDS_EARLY
+from gen.rig.touring import IS_LEFT_OUT as IS_LEFT_OUT
 
 __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 
 DEFAULT_CONNECTOR = "nixl-pull"
-_RELEASE = pytest.StashKey[str]()
-_ITINERARY = pytest.StashKey[lockstep.Itinerary]()
-
-
-class KnownFinding(PropertyViolation):
-    """The code broke what the model said that it would, where and when it said."""
+_TARGET = pytest.StashKey[target.Target]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -32,19 +29,30 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add("--kv-release", metavar="R", help="expect the findings of this release")
     add("--kv-strict", action="store_true", help="fail if a connector's package is missing")
     add("--kv-device", choices=environment.DEVICES, default="cpu", help="where the KV cache is")
+    add("--kv-transfer-config", metavar="JSON", help="run the contract's tests on this connector")
+    add("--kv-adapter", metavar="MODULE:CLASS", help="gives those tests control of the connector")
+    add("--kv-timeout", metavar="SECONDS", type=float, default=target.DEFAULT_TIMEOUT_SECONDS,
+        help="how long they wait for a hook or a transfer (default: %(default)g)")  # fmt: skip
     pluginmanager.register(_Hooks(), "kvspec")
 
 
 class _Hooks:
     def __init__(self) -> None:
         self._notes: set[str] = set()
+        self._touring = touring.Touring(self._notes)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         try:
             environment.choose_device(config.getoption("--kv-device"))
+            options = ("--kv-transfer-config", "--kv-adapter", "--kv-timeout")
+            config.stash[_TARGET] = target.parse(*map(config.getoption, options))
         except RigError as error:
             raise pytest.UsageError(str(error)) from None
+        summary = verdicts.Verdicts(config.stash[_TARGET].name)
+        for hooks in (predictions.Predictions(), self._touring, summary):
+            config.pluginmanager.register(hooks)
         for marker in (
+            "rule(name): the rule of the contract that this test is about",
             "connector(name, releases): the connector that these tests drive, and where",
             "finding(name, releases, not_applicable, breaks, may_break): what the model predicts",
             "tour(unavoidable): compared with the model after each step",
@@ -65,37 +73,20 @@ class _Hooks:
                 _check_choice("release", name, list(releases.table().releases_of(mark.args[0])))
             release = judged[mark.args[0]]
             if release and release in mark.kwargs.get("releases", [release]):
-                _expect(item, release)
+                predictions.expect(item, release)
                 if item.get_closest_marker("tour"):
                     tours.append(item)
             else:
                 others.append(item)
-        others += self._plan_tours(tours)
+        others += self._touring.plan(tours)
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]
-
-    def _plan_tours(self, tours: list[pytest.Item]) -> list[pytest.Item]:
-        """Gives those that are not to run."""
-        for item in tours:
-            try:
-                found = lockstep.itineraries(item.path, getattr(item, "originalname", item.name))
-            except RigError as error:
-                raise pytest.UsageError(str(error)) from None
-            if itinerary := found.get(item.stash[_RELEASE]):
-                item.stash[_ITINERARY] = itinerary
-        for release in {item.stash[_RELEASE] for item in tours}:
-            plans = [t.stash.get(_ITINERARY, None) for t in tours if t.stash[_RELEASE] == release]
-            cut, out = sum(not each.is_whole for each in plans if each), plans.count(None)
-            if cut or out:
-                self._notes.add(
-                    f"of {len(plans)} tours, {cut} end early and {out} are left out on {release}, "
-                    "whose model cannot take all their steps"
-                )
-        return [item for item in tours if _ITINERARY not in item.stash]
+        if any(map(verdicts.is_ours, items)) and not config.getoption("--collect-only"):
+            _start_once(config.stash[_TARGET])
 
     def _judged_release(self, config: pytest.Config, name: str) -> str | None:
         """None if this connector's tests are not to run."""
-        wanted, chosen = config.getoption("--kv-connector"), config.getoption("--kv-release")
+        wanted, chosen = _wanted(config), config.getoption("--kv-release")
         _check_choice("connector", name, list(releases.table().connectors))
         connector = releases.table().connectors[name]
         known = releases.table().releases_of(name)
@@ -126,40 +117,6 @@ class _Hooks:
         )
         return nearest
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
-        try:
-            return (yield)
-        except PropertyViolation as error:
-            if _is_predicted(item, error):
-                known = KnownFinding(error.violations, error.steps)
-                raise known.with_traceback(error.__traceback__) from None
-            raise
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-        __tracebackhide__ = True
-        if not (itinerary := pyfuncitem.stash.get(_ITINERARY, None)):
-            return (yield)
-        running: Any = pyfuncitem.funcargs["cluster"]
-        running.journal.after_step.append(companion := lockstep.Lockstep(running, itinerary))
-        try:
-            with contextlib.suppress(lockstep.EndOfTour):
-                yield
-            if not companion.is_done:
-                raise RigError("the test has fewer steps than its tour: run `python -m gen`")
-            if not itinerary.is_whole:
-                pyfuncitem.user_properties.append(("ends_at_step", len(itinerary.steps)))
-                running.settle()
-        except PropertyViolation as error:
-            if companion.is_done and (names := _unavoidable(pyfuncitem, error)):
-                reason = f"it agrees with the model, and meets {', '.join(names)}"
-                pyfuncitem.add_marker(pytest.mark.xfail(reason=reason, raises=KnownFinding))
-                raise KnownFinding(error.violations, error.steps) from None
-            raise
-        return True
-
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for note in sorted(self._notes):
             terminalreporter.write_line(f"kvspec: {note}", yellow=True)
@@ -186,8 +143,28 @@ def _what_is_missing(connector: releases.Connector) -> str | None:
     return None
 
 
+def _wanted(config: pytest.Config) -> str | None:
+    wanted: str | None = config.getoption("--kv-connector")
+    if config.getoption("--kv-transfer-config") is None:
+        return wanted
+    if wanted not in (None, contract.NAME):
+        raise pytest.UsageError(f"--kv-transfer-config runs the contract's tests, not {wanted}'s")
+    return contract.NAME
+
+
+def _start_once(connector: target.Target) -> None:
+    environment.prepare()
+    try:
+        importlib.import_module("gen.rig.contract.startup").check(connector)
+    except ImportError as error:
+        vllm = releases.installed("vllm")
+        raise pytest.UsageError(f"the contract's rig cannot drive vLLM {vllm}: {error}") from None
+    except RigError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
 def _check_options(config: pytest.Config) -> None:
-    table, connector = releases.table(), config.getoption("--kv-connector")
+    table, connector = releases.table(), _wanted(config)
     _check_choice("connector", connector, list(table.connectors))
     known = table.releases_of(connector) if connector else table.releases
     _check_choice(f"{connector or ''} release".strip(), config.getoption("--kv-release"), [*known])
@@ -196,45 +173,6 @@ def _check_options(config: pytest.Config) -> None:
 def _check_choice(what: str, name: str | None, choices: list[str]) -> None:
     if name not in (None, *choices):
         raise pytest.UsageError(f"unknown {what} {name!r}; choose from: {', '.join(choices)}")
-
-
-def _expect(item: pytest.Item, release: str) -> None:
-    item.stash[_RELEASE] = release
-    if not (finding := item.get_closest_marker("finding")):
-        return
-    if why := finding.kwargs.get("not_applicable", {}).get(release):
-        item.add_marker(pytest.mark.skip(f"not applicable on {release}: {why}"))
-    elif release in finding.kwargs["releases"]:
-        reason = f"{finding.args[0]} breaks {', '.join(_predicted(finding, release))} on {release}"
-        item.add_marker(pytest.mark.xfail(reason=reason, strict=True, raises=KnownFinding))
-
-
-def _predicted(finding: pytest.Mark, release: str) -> dict[str, tuple[str, int | None]]:
-    allowed = finding.kwargs["releases"][release]
-    return {prop: where for prop, where in finding.kwargs["breaks"].items() if prop in allowed}
-
-
-def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
-    finding, release = item.get_closest_marker("finding"), item.stash.get(_RELEASE, "")
-    if not finding or release not in finding.kwargs["releases"]:
-        return False
-    predicted, allowed = _predicted(finding, release), finding.kwargs["releases"][release]
-    broken = {each.property: (each.component, each.step) for each in error.violations}
-    others = {prop: where[0] for prop, where in broken.items() if prop not in predicted}
-    return (
-        predicted.items() <= broken.items()
-        and others.keys() <= set(allowed)
-        and others.items() <= finding.kwargs.get("may_break", {}).items()
-    )
-
-
-def _unavoidable(item: pytest.Item, error: PropertyViolation) -> list[str]:
-    """The findings that explain all that a tour broke, of those that no assumption keeps away."""
-    tour = item.get_closest_marker("tour")
-    listed = tour.kwargs.get("unavoidable", {}).get(item.stash[_RELEASE], []) if tour else []
-    known = {(prop, component): name for name, prop, component in listed}
-    broken = {(each.property, each.component) for each in error.violations}
-    return sorted({known[each] for each in broken}) if broken <= known.keys() else []
 
 
 @functools.cache
@@ -255,6 +193,9 @@ def _load(connector: str) -> Callable[[], Any]:
 @pytest.fixture
 def vllm_is_loaded(request: pytest.FixtureRequest) -> Callable[[], Any]:
     """Imports vLLM and the test's connector, and gives the class of its cluster."""
+    if verdicts.is_ours(request.node):
+        module = importlib.import_module("gen.rig.contract.cluster")
+        return functools.partial(module.AnyConnector, request.config.stash[_TARGET])
     mark = request.node.get_closest_marker("connector")
     try:
         return _load(mark.args[0] if mark else DEFAULT_CONNECTOR)
@@ -265,7 +206,7 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> Callable[[], Any]:
 @pytest.fixture
 def kv_release(request: pytest.FixtureRequest) -> str:
     """The release that a test with a `connector` mark is judged as."""
-    release: str = request.node.stash[_RELEASE]
+    release: str = request.node.stash[predictions.RELEASE]
     return release
 
 

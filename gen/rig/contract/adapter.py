@@ -1,0 +1,34 @@
+"""What only a connector's author can do for the rig."""
+
+from typing import Any
+
+
+class Adapter:
+    """Override any of these. Each test gets an instance of its own."""
+
+    def configure(self, config: dict[str, Any], loads: str) -> None:
+        """Change the config of the next engine. The test is about "sync" or "async" loads."""
+
+    def attach(self, scheduler_half: Any, worker_half: Any) -> None:
+        """An engine has been built. From now on, hold back its background transfers.
+
+        A hook that waits for a transfer must still get it.
+        """
+
+    def release(self, request_id: str) -> None:
+        """Let the request's transfers end, of those that are being held."""
+
+    def fail(self, request_id: str) -> bool:
+        """Make the request's load fail, if it is being held. Says whether there was one."""
+        return False
+
+    def pass_timeouts(self) -> bool:
+        """Move the connector's clock past its timeouts. Says whether it could."""
+        return False
+
+    def count_locks(self) -> int | None:
+        """How many locks or jobs the peer has for this test, if that can be told."""
+        return None
+
+    def close(self) -> None:
+        """The engines have been shut down."""

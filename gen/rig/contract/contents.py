@@ -1,0 +1,50 @@
+"""RightKV and NoUseAfterFree for any connector, a layer at a time.
+
+It does without the owner tags of the other rigs, which change as a block is freed: a connector may
+go on reading a free block, as long as it stops in handle_preemptions.
+"""
+
+import functools
+from typing import Any
+
+import torch
+
+from gen.rig.journal import Journal
+from gen.rig.model import Work
+from gen.rig.monitors.contents import ContentMonitor
+
+
+class LayerMonitor(ContentMonitor):
+    def __init__(self, engine: str, journal: Journal, worker: Any, prompts: Any) -> None:
+        super().__init__(engine, journal, [worker.cache], prompts)
+        self._worker, self._cache = worker, worker.cache
+        self._when_freed: dict[int, Any] = {}
+        self.wronged: set[str] = set()
+
+    def observe_owners(self, tables: dict[str, list[int]]) -> None:
+        owned = {block for blocks in tables.values() for block in blocks}
+        for block in range(self._cache.blocks):
+            before = self._when_freed.pop(block, None)
+            if block not in owned:
+                now = self._when_freed[block] = torch.stack([t[block] for t in self._cache.tensors])
+                if before is not None and not torch.equal(before, now):
+                    self._report("NoUseAfterFree", "a transfer wrote into a free block")
+
+    def observe_scheduled(self, batch: list[Work]) -> int:
+        return 0  # With synchronous scheduling, a pass never outlives its blocks.
+
+    def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
+        expected = [torch.as_tensor(self._cache.expected(work)) for work in batch]
+        self._worker.run_layers(functools.partial(self._attend, batch, expected))
+
+    def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
+        tensor, size = self._cache.tensors[layer], self._cache.block_size
+        for work, layers in zip(batch, expected, strict=True):
+            values, new = layers[layer].to(tensor.device), work.start
+            positions = torch.arange(work.end)
+            blocks, slots = torch.tensor(work.blocks)[positions // size], positions % size
+            tensor[blocks[new:], :, slots[new:]] = values[new:]
+            if not torch.equal(tensor[blocks, :, slots][..., :-1], values[..., :-1]):
+                self.wronged.add(work.request_id)
+                detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
+                self._report("RightKV", detail)

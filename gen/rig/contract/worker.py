@@ -1,0 +1,67 @@
+"""A worker whose forward pass goes layer by layer, with the hooks that attention calls."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from vllm.forward_context import set_forward_context
+
+from gen.rig.adapters import vllm_core
+from gen.rig.adapters.executor import LAYERS
+from gen.rig.model import Work
+
+_Base: Any = vllm_core.Worker
+
+
+class LayeredWorker(_Base):
+    def initialize_from_config(self, configs: list[Any]) -> None:
+        super().initialize_from_config(configs)
+        layers = self.config.compilation_config.static_forward_context
+        for name, tensor in zip(LAYERS, self.cache.tensors, strict=True):
+            layers[name] = SimpleNamespace(layer_name=name, kv_cache=tensor)
+
+    def run(self, scheduled: Any, batch: list[Work]) -> Any:
+        with contextlib.ExitStack() as self._forward_context:
+            if batch:
+                self._attention = self._attention_metadata(batch)
+                by_layer = dict.fromkeys(LAYERS, self._attention)
+                slots = dict.fromkeys(LAYERS, self._attention.slot_mapping)
+                context = set_forward_context(by_layer, self.config, slot_mapping=slots)
+                self._forward_context.enter_context(context)
+            return super().run(scheduled, batch)
+
+    def queue_pass(self, batch: list[Work]) -> Callable[[], None]:
+        return lambda: None  # Each layer writes its own KV, between its two hooks.
+
+    def run_layers(self, attend: Callable[[int], None]) -> None:
+        """As maybe_transfer_kv_layer wraps each attention layer."""
+        for index, name in enumerate(LAYERS):
+            self.connector.wait_for_layer_load(name)
+            attend(index)
+            self.connector.save_kv_layer(name, self.cache.tensors[index], self._attention)
+        self._forward_context.close()  # The runner calls the later hooks outside it.
+
+    def _attention_metadata(self, batch: list[Work]) -> Any:
+        """The fields that the attention backends have in common."""
+        size, device = self.block_size, self.cache.tensors[0].device
+        counts = [work.end - work.start for work in batch]
+        width = max(len(work.blocks) for work in batch)
+        slots = [
+            w.blocks[at // size] * size + at % size for w in batch for at in range(w.start, w.end)
+        ]
+
+        def int32(values: Any) -> Any:
+            return torch.tensor(values, dtype=torch.int32, device=device)
+
+        return SimpleNamespace(
+            num_actual_tokens=sum(counts),
+            max_query_len=max(counts),
+            max_seq_len=max(work.end for work in batch),
+            query_start_loc=int32([0, *itertools.accumulate(counts)]),
+            seq_lens=int32([work.end for work in batch]),
+            block_table=int32([w.blocks + [0] * (width - len(w.blocks)) for w in batch]),
+            slot_mapping=torch.tensor(slots, device=device),
+        )

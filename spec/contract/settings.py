@@ -1,0 +1,36 @@
+"""What a scenario can change, and the rules. docs/contract.md states each rule."""
+
+from model import param
+
+PAIR = param("PAIR", False, meaning="a P and a D, in place of one engine with a cache")
+WARM = param("WARM", True, meaning="the cache may have prompts from the start")
+LOADS = param("LOADS", "async", ("async", "sync"), "how the connector answers a hit")
+
+RULES = (
+    "lookup-is-answered",
+    "lookup-is-repeatable",
+    "hit-is-loadable",
+    "async-needs-tokens",
+    "zero-tokens-load-nothing",
+    "metadata-is-sent-once",
+    "resume-uses-new-blocks",
+    "finish-needs-no-lookup",
+    "finish-forgets-request",
+    "layer-waits-for-load",
+    "report-follows-io",
+    "load-is-reported-once",
+    "aborted-load-is-reported",
+    "failed-load-is-reported",
+    "failure-is-flagged",
+    "one-completion-frees",
+    "save-follows-layer",
+    "save-keeps-blocks",
+    "preemption-ends-saves",
+    "held-blocks-are-reported",
+    "sent-only-if-held",
+    "hand-off-keeps-blocks",
+    "abort-releases-peer",
+    "hold-expires",
+)
+DROPPED = param("DROPPED", "none", ("none", *RULES), "the one rule that the connector breaks")
+BREAKS = {rule: rule == DROPPED for rule in RULES}

@@ -1,0 +1,61 @@
+"""What cannot be tested gets one message before any test, and a hang names its hook."""
+
+import pytest
+
+from gen.rig.contract import target
+
+ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
+
+
+def outside(name, module="tests.contract.broken"):
+    return {"kv_connector": name, "kv_connector_module_path": module}
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "message"),
+    [
+        ('{"kv_connector": ', [], "is not valid JSON: Expecting value: line 1 column 18"),
+        ("", [], "is not valid JSON"),
+        ("[1]", [], 'must be a JSON object that names a "kv_connector"'),
+        ('{"kv_connector": "ExampleConnector"}', [], "vLLM refuses*kv_role"),
+        ({"kv_connector": "ExampleConnector", "kv_rôle": 1}, [], "vLLM refuses*kv_rôle"),
+        ({"kv_connector": "Nope"}, [], "unknown connector 'Nope'*choose from: *NixlConnector"),
+        (outside("A", "no_such_module"), [], "cannot be imported*No module named 'no_such_module'"),
+        (outside("A", "half_written"), [], "cannot be imported: NameError*(half_written.py:1)"),
+        (outside("Nope"), [], "Class Nope not found in tests.contract.broken"),
+        (
+            outside("Raises"),
+            [],
+            "Raises cannot start: ConnectionError: the store is not there, in __init__",
+        ),
+        (
+            outside("HangsAsItStarts"),
+            [ADAPTER, "--kv-timeout=0.2"],
+            "cannot start: timeout: *register_kv_caches",
+        ),
+        (
+            target.TUTORIAL,
+            ["--kv-adapter=nowhere:Adapter"],
+            "--kv-adapter*No module named 'nowhere'",
+        ),
+        (target.TUTORIAL, ["--kv-adapter=builtins:dict"], "is not a gen.rig.contract.Adapter"),
+        (target.TUTORIAL, ["--kv-timeout=0"], "takes a positive number"),
+        (target.TUTORIAL, ["--kv-connector=nixl-pull"], "the contract's tests, not nixl-pull's"),
+    ],
+)
+def test_one_message_names_the_cause(run, pytester, config, arguments, message):
+    pytester.syspathinsert()
+    pytester.makepyfile(half_written="oops")
+    result = run(config, *arguments)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert not result.reprec.getreports("pytest_runtest_logreport")
+    assert len([line for line in result.errlines if line]) == 1
+    result.stderr.fnmatch_lines([f"ERROR: *{message}*"])
+
+
+def test_a_hang_fails_each_test_with_its_hook(run):
+    tests = "async_needs_tokens or save_follows_layer"
+    result = run(outside("Hangs"), ADAPTER, "--kv-timeout=0.3", "-k", tests)
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(["*timeout: Hangs.wait_for_save has not returned after 0.3 s"])
+    assert "passed" not in result.verdicts.values()

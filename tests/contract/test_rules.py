@@ -1,0 +1,66 @@
+"""Each rule's test fails on a connector that breaks it, and passes only where it was exercised."""
+
+import pytest
+
+from gen.rig.contract import rules, target
+from model import loader
+from model.catalogue import read_findings
+
+ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
+
+
+def having(verdict, result):
+    return {rule for rule, each in result.verdicts.items() if each == verdict}
+
+
+def test_the_spec_the_catalogue_and_the_rig_have_the_same_rules():
+    listed = [each for each in read_findings(loader.spec_folder()) if each.status == "rule"]
+    choices = loader.load(loader.find("contract")).parameters["DROPPED"].choices
+    assert [each.name for each in listed] == list(choices[1:]) == list(rules.RULES)
+    assert all(each.set["DROPPED"] == each.name for each in listed)
+
+
+def test_the_tutorial_passes_every_rule(run):
+    result = run(target.TUTORIAL, ADAPTER)
+    assert result.ret == pytest.ExitCode.OK
+    assert having("passed", result) == rules.RULES.keys()
+
+
+@pytest.mark.parametrize("rule", rules.RULES)
+def test_breaking_a_rule_fails_it_by_name(run, rule):
+    config = {
+        "kv_connector": rule.title().replace("-", ""),
+        "kv_connector_module_path": "tests.contract.broken",
+    }
+    result = run(config, ADAPTER, "--kv-timeout=0.5", "-k", rule.replace("-", "_"))
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    assert having("failed", result) == {rule}
+    result.stdout.fnmatch_lines([f"*rule {rule} is broken"])
+
+
+def test_with_its_own_thread_and_no_adapter_less_is_exercised(run, tmp_path):
+    result = run(target.TUTORIAL | {"kv_connector_extra_config": {"folder": str(tmp_path)}})
+    assert result.ret == pytest.ExitCode.OK
+    assert {"report-follows-io", "save-keeps-blocks", "hand-off-keeps-blocks"} <= having(
+        "passed", result
+    )
+    assert {"failure-is-flagged", "hold-expires", "layer-waits-for-load"} <= having(
+        "not exercised", result
+    )
+
+
+def test_vllms_example_connector_runs_with_real_files(run, tmp_path):
+    options = {"shared_storage_path": str(tmp_path)}
+    result = run({"kv_connector": "ExampleConnector", "kv_connector_extra_config": options})
+    assert list(tmp_path.glob("*/*.safetensors"))
+    assert {"layer-waits-for-load", "save-follows-layer"} <= having("passed", result)
+    assert {"report-follows-io", "hand-off-keeps-blocks"} <= having("not exercised", result)
+    assert not having("failed", result)
+    assert result.parseoutcomes()["skipped"] and result.parseoutcomes()["deselected"]
+
+
+def test_the_stock_nixl_connector_runs_as_a_pair(run):
+    config = {"kv_connector": "NixlConnector", "kv_role": "kv_producer"}
+    result = run(config, "-k", "hand_off_keeps or save_keeps")
+    assert result.ret == pytest.ExitCode.OK
+    assert having("passed", result) == {"hand-off-keeps-blocks"}
