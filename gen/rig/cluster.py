@@ -138,7 +138,7 @@ class Cluster(contextlib.ExitStack):
             for engine in self.engines:
                 engine.step()
             quiet = quiet + 1 if outside_view() == before else 0
-        # Still busy: a request may preempt itself until a lease ends. `settle` sees if it never does.
+        # Still busy: a request may preempt itself until a lease ends. `settle` judges it then.
 
     def _judged(self) -> list[Engine]:
         """After a crash, nothing else is expected to end."""

@@ -6,7 +6,7 @@ from spec.block_pool import Block
 from spec.contract import transfers
 from spec.contract.connector import CONSUMER, PRODUCER, ROLES
 from spec.contract.phases import phase_of, phases
-from spec.contract.settings import BREAKS, LOADS, PAIR, WARM
+from spec.contract.settings import BLOCKING_SAVES, BREAKS, LOADS, PAIR, WARM
 from spec.contract.state import Copy, Hold, State
 from spec.engine import Role, Status
 from spec.router import Stage
@@ -20,7 +20,7 @@ def start(s: State) -> None:
         engine.pool.fill(BLOCKS)
     drive("start", pair=PAIR, loads=LOADS, room=BLOCKS, decode_tokens=MAX_TOKENS)
     s.traits.answers_late = choose((False, True))
-    s.traits.saves_in_background = not PAIR and choose((True, False))
+    s.traits.saves_in_background = not PAIR and (not BLOCKING_SAVES or choose((True, False)))
     s.traits.holds_aborted_load = LOADS == "async" and choose((False, True))
     for r in IDS:
         if WARM and not PAIR and choose((False, True)):

@@ -4,6 +4,7 @@ from model import param
 
 PAIR = param("PAIR", False, meaning="a P and a D, in place of one engine with a cache")
 WARM = param("WARM", True, meaning="the cache may have prompts from the start")
+BLOCKING_SAVES = param("BLOCKING_SAVES", True, meaning="a save may end within its step")
 LOADS = param("LOADS", "async", ("async", "sync"), "how the connector answers a hit")
 
 RULES = (

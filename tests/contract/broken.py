@@ -50,6 +50,11 @@ class MetadataIsSentOnce(Broken):
         self.plan.loads = [each for each in plan.loads if each.request_id in self.cacheable]
         return plan
 
+    def start_load_kv(self, forward_context, **kwargs):
+        plan = self._get_connector_metadata()
+        plan.loads = [each for each in plan.loads if each.request_id not in self.loads]
+        super().start_load_kv(forward_context, **kwargs)
+
 
 class ResumeUsesNewBlocks(Broken):
     def update_state_after_alloc(self, request, blocks, tokens):

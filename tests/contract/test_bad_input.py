@@ -48,8 +48,9 @@ def test_one_message_names_the_cause(run, pytester, config, arguments, message):
     pytester.makepyfile(half_written="oops")
     result = run(config, *arguments)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert not result.reprec.getreports("pytest_runtest_logreport")
-    assert len([line for line in result.errlines if line]) == 1
+    result.stdout.no_fnmatch_line("*%]")  # No test has run.
+    # The first import of vLLM makes torch warn that there is no CUDA.
+    assert len([line for line in result.errlines if line and "CUDA" not in line]) == 1
     result.stderr.fnmatch_lines([f"ERROR: *{message}*"])
 
 

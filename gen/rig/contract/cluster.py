@@ -95,7 +95,7 @@ class AnyConnector(contextlib.ExitStack):
         self._overwrite_free_blocks()
 
     @step
-    def catch_up(self, **phases: str) -> None:
+    def catch_up(self, /, **phases: str) -> None:
         """Step until each request has come at least that far. It may never, so not for long."""
         self._wanted = phases
 
@@ -216,9 +216,15 @@ class AnyConnector(contextlib.ExitStack):
         self._run_to_rest()
 
     def _check_clean(self, request_ids: list[str]) -> None:
+        has_timed_out = self._pass_timeouts()
+
+        def ids_for(engine: RecordedEngine) -> list[str]:
+            """What it knows of the other engine's requests may be a lease that has yet to end."""
+            return [each for each in request_ids if has_timed_out or each in engine.prompts]
+
         def leaks() -> list[tuple[str, str]]:
             locks = self.adapter.count_locks()
-            found = rest.leaks(list(self.engines), request_ids)
+            found = [leak for each in self.engines for leak in rest.leaks([each], ids_for(each))]
             return [("peer", f"it still has {locks} locks or jobs")] * bool(locks) + found
 
         if not leaks():
