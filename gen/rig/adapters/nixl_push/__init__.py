@@ -22,7 +22,7 @@ class NixlPush(PrefillDecode):
         return PushNetwork(self, self.clock, self.journal, self)
 
     @step
-    def start(self, *, routing: str = "sequential", **settings: Any) -> None:
+    def start(self, /, *, routing: str = "sequential", **settings: Any) -> None:
         if routing not in ROUTERS:
             raise RigError(f"routing is one of {', '.join(map(repr, ROUTERS))}, not {routing!r}")
         super().start(**settings)
