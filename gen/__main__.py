@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from gen import contract_page
 from gen.findings_page import render_page
 from gen.render import render
 from gen.rig import lockstep
@@ -42,6 +43,7 @@ def main(arguments: list[str] | None = None) -> int:
     rendered = {options.out / name: text for name, text in texts.items()}
     if options.out.resolve() == _TESTS.resolve():
         rendered[_PAGE] = render_page(traces)
+        rendered[_PAGE.with_name("contract.md")] = contract_page.render_page(traces)
     paths = {*options.out.glob("*.py"), *options.out.glob(f"*{lockstep.SUFFIX}"), *rendered}
     existing = {path: path.read_bytes() for path in paths if path.is_file()}
     ours = {path for path, text in existing.items() if text.startswith(_HEADERS)}

@@ -27,7 +27,7 @@ class _Entry:
 
 def render_page(folder: Path) -> str:
     saved = [traces.read(path) for path in traces.saved_in(folder).values()]
-    catalogue = read_findings(loader.spec_folder())
+    catalogue = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
     specs = {}
     for name in dict.fromkeys(finding.spec for finding in catalogue):
         releases = list(loader.load(loader.find(name)).releases)

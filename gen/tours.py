@@ -7,7 +7,7 @@ from pathlib import Path
 from gen import expectations
 from gen.expectations import Played
 from gen.render import Test, render_file
-from gen.rig import lockstep
+from gen.rig import contract, lockstep
 from gen.script import script_of
 from gen.source_text import identifier
 from model import loader, pool
@@ -41,7 +41,8 @@ def _scenario(path: Path, sources: Sequence[loader.Source], _: object) -> dict[s
         raise UsageError(f"only bundled specs have a rig: {unknown('spec', tours.spec, by_name)}")
     source = by_name[tours.spec]
     declared = loader.load(source)
-    if not declared.views:
+    is_compared = source.name != contract.NAME  # No model knows when an arbitrary connector acts.
+    if is_compared and not declared.views:
         raise UsageError(f"{tours.spec} needs a @view for its tours to be compared with")
     if tours.release not in declared.releases or tours.scenario not in (None, *declared.scenarios):
         raise _stale(path, "its release or its scenario is gone")
@@ -49,16 +50,19 @@ def _scenario(path: Path, sources: Sequence[loader.Source], _: object) -> dict[s
     settings = {**declared.releases[tours.release], **(scenario.settings if scenario else {})}
     home = loader.load(source, settings | tours.settings)
     played = [_play(path, home, tour) for tour in tours.tours]
-    releases = expectations.models(source, declared, tours)
     tests = [Test(f"test_{p.tour.name}", "Covers:", p.script, goals=p.tour.goals) for p in played]
     stem = f"test_tours_{identifier(tours.id)}"
+    about = f"Scenario {tours.scenario}: {scenario.meaning}." if scenario else ""
+    if not is_compared:
+        return {f"{stem}.py": render_file(tours.spec, list(declared.releases), tests, [about])}
+    releases = expectations.models(source, declared, tours)
     return {
         f"{stem}.py": render_file(
             tours.spec,
             list(releases),
             tests,
             header=[
-                f"Scenario {tours.scenario}: {scenario.meaning}." if scenario else "",
+                about,
                 f"The comments tell what happens in the model of {tours.release}.",
                 f"After each step the rig compares with {stem}{lockstep.SUFFIX}.",
             ],

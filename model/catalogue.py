@@ -32,7 +32,7 @@ class Finding(pydantic.BaseModel):
 
     name: str = pydantic.Field(pattern=_NAME)
     spec: str
-    status: Literal["open", "trade-off", "limit", "fixed"]
+    status: Literal["open", "trade-off", "limit", "fixed", "rule"]
     summary: str
     release: str | None = None  # where its traces are discovered; by default the newest
     scenario: str | None = None

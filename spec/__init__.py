@@ -7,4 +7,5 @@ SPECS = {
     "mooncake": "spec.mooncake",
     "offloading": "spec.offloading",
     "multi": "spec.multi",
+    "contract": "spec.contract",
 }

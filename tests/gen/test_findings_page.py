@@ -15,7 +15,7 @@ PAGE = Path("docs/findings.md")
 def test_each_finding_has_its_own_trace_and_link():
     sections = render_page(TRACES).split("\n### ")[1:]
     by_name = dict(section.split("\n", 1) for section in sections)
-    findings = read_findings(loader.spec_folder())
+    findings = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
     assert by_name.keys() == {finding.name for finding in findings}
     for finding in findings:
         trace = traces.read(TRACES / f"{finding.name}{traces.SUFFIX}")
