@@ -2,6 +2,7 @@
 
 SPECS = {
     "nixl-pull": "spec.nixl_pull",
+    "nixl-push": "spec.nixl_push",
     "lmcache-mp": "spec.lmcache_mp",
     "ascend-mooncake": "spec.ascend_mooncake",
     "mooncake": "spec.mooncake",

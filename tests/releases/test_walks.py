@@ -18,6 +18,7 @@ from tests.releases.replaying import perform
 WALKS = os.environ.get("KVSPEC_WALKS")
 STEPS = {
     "nixl-pull": 70,
+    "nixl-push": 90,
     "lmcache-mp": 200,
     "ascend-mooncake": 60,
     "mooncake": 70,
@@ -33,6 +34,7 @@ LARGER = {
         "READS_FAIL": True,
         "OTHER_TRAFFIC": "any",
     },
+    "nixl-push": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
     "lmcache-mp": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 2},
     "ascend-mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
     "mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "ABORTS": True, "STALLS": True},
