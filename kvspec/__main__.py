@@ -1,0 +1,50 @@
+"""Checks models of vLLM's KV connector protocols, and tests the real code against them."""
+
+import argparse
+import runpy
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+COMMANDS = {
+    "check": ("model.check", "check the specs, or your own FILE.py"),
+    "trace": ("model.trace", "show one trace"),
+    "gen": ("gen", "write the traces and tours as pytest files"),
+    "test": ("pytest", "run those files"),
+    "matrix": ("gen.matrix", "test each release in an environment of its own"),
+    "fuzz": ("gen.fuzz", "drive the real engines at random"),
+}
+
+
+@dataclass(frozen=True)
+class _OwnPackages:
+    """Finds these beside this package, whatever has the same name earlier on `sys.path`."""
+
+    names: Sequence[str]
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        beside = str(Path(__file__).parents[1])
+        return PathFinder.find_spec(name, [beside]) if name in self.names else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "kvspec",
+        description=__doc__,
+        epilog="`kvspec COMMAND --help` lists a command's options.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, purpose) in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    del sys.argv[1]
+    # Tests need only the rig, and the connector under test may have a `model` of its own.
+    names = ["gen"] if module == "pytest" else ["model", "spec", "gen"]
+    sys.meta_path.insert(0, _OwnPackages(names))
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()
