@@ -20,7 +20,7 @@ class Predictions:
         try:
             return (yield)
         except PropertyViolation as error:
-            if _is_predicted(item, error):
+            if is_predicted(item, error):
                 known = KnownFinding(error.violations, error.steps)
                 raise known.with_traceback(error.__traceback__) from None
             raise
@@ -42,7 +42,7 @@ def _predicted(finding: pytest.Mark, release: str) -> dict[str, tuple[str, int |
     return {prop: where for prop, where in finding.kwargs["breaks"].items() if prop in allowed}
 
 
-def _is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
+def is_predicted(item: pytest.Item, error: PropertyViolation) -> bool:
     finding, release = item.get_closest_marker("finding"), item.stash.get(RELEASE, "")
     if not finding or release not in finding.kwargs["releases"]:
         return False

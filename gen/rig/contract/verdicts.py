@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from gen.rig import predictions
 from gen.rig.contract import NAME, rules
 from gen.rig.journal import PropertyViolation
 
@@ -63,6 +64,8 @@ class Verdicts:
             tell(own, Verdict.NOT_EXERCISED, str(reason))
             pytest.skip(f"not exercised: {reason}")
         except PropertyViolation as error:
+            if predictions.is_predicted(pyfuncitem, error):  # by a finding of the user's own spec
+                raise
             broken = [each.property for each in error.violations]
             suspects = rules.suspects(cluster.requests, broken)
             blamed = own if own in suspects else suspects[0] if len(suspects) == 1 else None

@@ -60,7 +60,7 @@ def _unobserved(_: Message, handle: Callable[[], Any]) -> Any:
 
 class Network:
     def __init__(self, stack: contextlib.ExitStack, server: Server) -> None:
-        self._server, self._thread = server, threading.current_thread()
+        self._server, self._thread = server, threading.current_thread().name
         self.observer: Observer = _unobserved
         self._held: dict[bool, deque[Message]] = defaultdict(deque)
         self._is_closing = False
@@ -98,7 +98,7 @@ class Network:
                 return
 
     def _hold(self, client: Any, operation: Any, payloads: list[Any], *more: Any) -> Any:
-        if threading.current_thread() is not self._thread:  # a heartbeat
+        if threading.current_thread().name != self._thread:  # a heartbeat
             return self._submit(client, operation, payloads, *more)
         kind = str(getattr(operation, "name", operation)).upper()
 
