@@ -1,58 +1,83 @@
 """Tells a trace in numbered lines, in the spec's own words."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from model.narration import Remark
 from model.traces import Step, Trace
 
 WIDTH = 100
+ALREADY_BROKEN = "The initial state already breaks it."
 
 
 @dataclass
-class _Line:
+class Clause:
+    step: int  # its index in the trace
+    text: str
+    breaks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Line:
     second: int
     actor: str
-    texts: list[str]
+    clauses: list[Clause]
+    repeats: bool  # It is in the loop.
 
 
-def _remarks(step: Step, trace: Trace) -> list[tuple[str, str]]:
-    if any(each.remarks for each in trace.steps):
-        return [(remark.actor, remark.text) for remark in step.remarks]
-    return [("", step.action)] if step.action else []
+def _remarks(step: Step, has_remarks: bool) -> list[Remark]:
+    if has_remarks:
+        return step.remarks
+    return [Remark("", step.action)] if step.action else []
+
+
+def lines_of(trace: Trace) -> list[Line]:
+    """What one actor does in a row, with no time passing, is one line."""
+    lines: list[Line] = []
+    second, has_remarks = 0, any(step.remarks for step in trace.steps)
+    for index, step in enumerate(trace.steps):
+        second += step.seconds
+        repeats = trace.loop is not None and index > trace.loop
+        for remark in _remarks(step, has_remarks):
+            line = Line(second, remark.actor, [], repeats)
+            last = lines[-1] if lines and remark.actor else None
+            if not last or (last.second, last.actor, last.repeats) != (second, line.actor, repeats):
+                lines.append(line)
+            lines[-1].clauses.append(Clause(index, remark.text))
+        if lines:
+            lines[-1].clauses[-1].breaks += step.breaks
+    return lines
+
+
+def ending(trace: Trace, lines: list[Line]) -> str | None:
+    """How a liveness trace goes on."""
+    if trace.loop is None:
+        return None
+    numbers = [number for number, line in enumerate(lines, 1) if line.repeats]
+    if not numbers:
+        return "Then nothing more has to happen."
+    if len(numbers) == 1:
+        return f"Then step {numbers[0]} repeats for ever."
+    return f"Then steps {numbers[0]} to {numbers[-1]} repeat for ever."
 
 
 def tell(trace: Trace) -> str:
-    """What one actor does in a row, with no time passing, is one line."""
-    lines: list[_Line] = []
-    second, loop_line = 0, 0
-    for index, step in enumerate(trace.steps):
-        second += step.seconds
-        for actor, text in _remarks(step, trace):
-            goes_on = actor and len(lines) > loop_line
-            if goes_on and (lines[-1].second, lines[-1].actor) == (second, actor):
-                lines[-1].texts.append(text)
-            else:
-                lines.append(_Line(second, actor, [text]))
-        if step.breaks and lines:
-            lines[-1].texts[-1] += f" [breaks {', '.join(step.breaks)}]"
-        if index == trace.loop:
-            loop_line = len(lines)
+    lines = lines_of(trace)
+    has_clock = sum(step.seconds for step in trace.steps)
     actor_width = max((len(line.actor) for line in lines), default=0)
     rows = []
     for number, line in enumerate(lines, 1):
         columns = [
             f"{number:>4}.",
-            f"{line.second:>3} s" if second else "",
+            f"{line.second:>3} s" if has_clock else "",
             line.actor.ljust(actor_width),
         ]
         head = "".join(f"{column}  " for column in columns if column)
-        rows += textwrap.wrap(
-            "; ".join(line.texts), WIDTH, initial_indent=head, subsequent_indent=" " * len(head)
+        text = "; ".join(
+            each.text + (f" [breaks {', '.join(each.breaks)}]" if each.breaks else "")
+            for each in line.clauses
         )
-    if trace.loop is not None:
-        repeats = f"steps {loop_line + 1} to {len(lines)} repeat for ever"
-        if loop_line + 1 == len(lines):
-            repeats = f"step {len(lines)} repeats for ever"
-        ending = repeats if loop_line < len(lines) else "nothing more has to happen"
-        rows.append(f"       Then {ending}. [breaks {trace.property}]")
-    return "\n".join(rows or ["       The initial state already breaks it."])
+        rows += textwrap.wrap(text, WIDTH, initial_indent=head, subsequent_indent=" " * len(head))
+    if end := ending(trace, lines):
+        rows.append(f"       {end} [breaks {trace.property}]")
+    return "\n".join(rows or [f"       {ALREADY_BROKEN}"])
