@@ -10,6 +10,7 @@ from gen.rig import contract
 from gen.rig.journal import JUDGED_AT_REST
 from gen.script import LOOP_TURNS, Script, script, script_of
 from gen.source_text import identifier
+from gen.subjects import Subject, named
 from gen.templating import templates
 from model import loader, traces
 from model.catalogue import Finding, read_findings
@@ -51,7 +52,7 @@ def render_file(
     pages = templates(**{name: getattr(source_text, name) for name in filters})
     return pages.get_template("tests.py.j2").render(
         origin=origin,
-        header=header,
+        header=map(source_text.without_encoding, header),
         spec=spec,
         releases=releases,
         unavoidable=unavoidable,
@@ -68,32 +69,35 @@ def render_test(spec: str, name: str, summary: str, calls: Sequence[Call]) -> st
     return render_file(spec, releases, [test], origin="kvspec from steps that it took")
 
 
-def render(folder: Path) -> dict[str, str]:
+def render(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
     saved = [traces.read(path) for path in traces.saved_in(folder).values()]
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
-    if not saved:
-        raise UsageError(f"{folder} has no *{traces.SUFFIX} files; `model.check --out` writes them")
-    files = {"conftest.py": conftest()}
     saved.sort(key=lambda trace: (trace.spec, trace.id))
+    files = {}
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
-        if name not in (sources := {each.name: each for each in loader.bundled()}):
-            raise UsageError(f"only bundled specs have a rig: {unknown('spec', name, sources)}")
-        source = sources[name]
-        findings = {each.name: each for each in read_findings(source.folder)}
-        tests = [_test(trace, findings) for trace in group]
-        if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
-            raise UsageError(f"{folder} has two traces that would both be {twice[0]}")
-        files[f"test_{identifier(name)}.py"] = render_file(
-            name,
-            list(loader.load(source).releases),
-            tests,
-            [_FROM_RULES if name == contract.NAME else _FROM_TRACES],
-            origin="`python -m gen` from the checker's traces",
-        )
+        subject = named(name, subjects, folder)
+        files[f"test_{identifier(name)}.py"] = render_traces(subject, list(group))
     return files
 
 
-def _test(trace: Trace, findings: dict[str, Finding]) -> Test:
+def render_traces(
+    subject: Subject,
+    saved: Sequence[Trace],
+    origin: str = "`python -m gen` from the checker's traces",
+) -> str:
+    findings = {each.name: each for each in read_findings(subject.source.folder)}
+    releases = subject.releases(loader.load(subject.source))
+    tests = [_test(subject, trace, findings, releases) for trace in saved]
+    if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
+        raise UsageError(f"{subject.source.name} has two traces that would both be {twice[0]}")
+    has_rules = subject.is_bundled and subject.connector == contract.NAME
+    header = [_FROM_RULES if has_rules else _FROM_TRACES]
+    return render_file(subject.connector, releases, tests, header, origin=origin)
+
+
+def _test(
+    subject: Subject, trace: Trace, findings: dict[str, Finding], all_releases: list[str]
+) -> Test:
     name = f"test_{identifier(trace.id)}"
     if trace.finding is None:
         summary = f"In the model this breaks {', '.join(trace.broken())}."
@@ -101,7 +105,12 @@ def _test(trace: Trace, findings: dict[str, Finding]) -> Test:
     if trace.finding not in findings:
         raise UsageError(f"trace {trace.id}: {unknown('finding', trace.finding, findings)}")
     finding = findings[trace.finding]
-    body = script(trace, finding.window)
+    summary, window = finding.summary, finding.window
+    if window and not subject.can_confirm(window):
+        summary, window = f"{summary} The rig has no window {window} to confirm.", None
+    body = script(trace, window)
+    if finding.status == "rule" and not subject.is_bundled:  # The rig knows only the contract's.
+        return Test(name, summary, body)
     breaks = {
         prop: (component, None if prop in JUDGED_AT_REST else body.broken_at.get(prop))
         for prop, component in finding.breaks.items()
@@ -111,11 +120,14 @@ def _test(trace: Trace, findings: dict[str, Finding]) -> Test:
         raise UsageError(
             f"trace {trace.id} breaks {trace.property}, which its finding does not list"
         )
-    releases = {r: props for r, props in finding.releases.items() if trace.property in props}
-    elsewhere = dict.fromkeys(finding.releases, f"it does not break {trace.property} there")
+    having = finding.releases
+    if not having and finding.status not in ("rule", "fixed"):  # As the checker reads it.
+        having = {r: list(finding.breaks) for r in all_releases if r not in finding.not_applicable}
+    releases = {r: props for r, props in having.items() if trace.property in props}
+    elsewhere = dict.fromkeys(having, f"it does not break {trace.property} there")
     skipped = {r: why for r, why in elsewhere.items() if r not in releases} | finding.not_applicable
     listed = {prop for props in releases.values() for prop in props} - breaks.keys()
     others = {
         p: component for p, component in (finding.breaks | finding.also).items() if p in listed
     }
-    return Test(name, finding.summary, body, finding, breaks, others, releases, skipped)
+    return Test(name, summary, body, finding, breaks, others, releases, skipped)

@@ -20,7 +20,10 @@ def literal(value: Any) -> str:
     if isinstance(value, list | tuple):
         items = ", ".join(map(literal, value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+    if not isinstance(value, str):
+        return repr(value)
+    quoted = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in quoted)
 
 
 def _bracketed(head: str, items: Sequence[str], tail: str, indent: int) -> str:
@@ -45,7 +48,13 @@ def entry(key: str, value: Any) -> str:
     line = f"{head}{literal(value)},"
     if len(line) <= WIDTH or not isinstance(value, str):
         return line
-    parts = textwrap.wrap(value, WIDTH - len(inside) - 8, drop_whitespace=False)
+    parts = textwrap.wrap(
+        value,
+        WIDTH - len(inside) - 8,
+        drop_whitespace=False,
+        expand_tabs=False,
+        replace_whitespace=False,
+    )
     return "\n".join([f"{head}(", *(inside + literal(part) for part in parts), f"{' ' * 8}),"])
 
 
@@ -60,6 +69,11 @@ def _printable(text: str) -> str:
 
 def comment(texts: list[str], indent: int) -> list[str]:
     return textwrap.wrap(_printable("; ".join(texts)), WIDTH - indent - len("# "))
+
+
+def without_encoding(text: str) -> str:
+    """In a comment on a file's second line, "encoding: x" would say how to read the file."""
+    return re.sub(r"(?<=coding)(?=[:=])", " ", text)
 
 
 def docstring(text: str, items: Sequence[str] = ()) -> str:

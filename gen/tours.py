@@ -10,21 +10,24 @@ from gen.render import Test, render_file
 from gen.rig import contract, lockstep
 from gen.script import script_of
 from gen.source_text import identifier
+from gen.subjects import Subject, named
 from model import loader, pool
 from model.catalogue import read_findings
 from model.declarations import Spec
-from model.errors import UsageError, unknown
+from model.errors import UsageError
 from model.tours import saved
 from model.tours.following import follow
 from model.traces import Step
 
+_NO_VIEW = "The spec has no @view, so only the monitors judge these tours."
 
-def render_tours(folder: Path, sources: Sequence[loader.Source]) -> dict[str, str]:
+
+def render_tours(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
     def killed(reason: str) -> dict[str, str]:
         raise UsageError(f"cannot replay the tours: {reason}")
 
     tasks = [
-        pool.Task(functools.partial(_scenario, path, sources), killed)
+        pool.Task(functools.partial(_scenario, path, subjects), killed)
         for path in saved.saved_in(folder)
     ]
     files: dict[str, str] = {}
@@ -35,35 +38,41 @@ def render_tours(folder: Path, sources: Sequence[loader.Source]) -> dict[str, st
     return files
 
 
-def _scenario(path: Path, sources: Sequence[loader.Source], _: object) -> dict[str, str]:
-    tours, by_name = saved.read(path), {each.name: each for each in sources}
-    if tours.spec not in by_name:
-        raise UsageError(f"only bundled specs have a rig: {unknown('spec', tours.spec, by_name)}")
-    source = by_name[tours.spec]
+def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, str]:
+    tours = saved.read(path)
+    subject = named(tours.spec, subjects, path)
+    source, connector = subject.source, subject.connector
     declared = loader.load(source)
-    is_compared = source.name != contract.NAME  # No model knows when an arbitrary connector acts.
-    if is_compared and not declared.views:
+    all_releases = subject.releases(declared)
+    is_compared = connector != contract.NAME  # No model knows when an arbitrary connector acts.
+    if is_compared and not declared.views and subject.is_bundled:
         raise UsageError(f"{tours.spec} needs a @view for its tours to be compared with")
-    if tours.release not in declared.releases or tours.scenario not in (None, *declared.scenarios):
+    has_release = tours.release in (declared.releases or [None])
+    if not has_release or tours.scenario not in (None, *declared.scenarios):
         raise _stale(path, "its release or its scenario is gone")
     scenario = declared.scenarios[tours.scenario] if tours.scenario else None
-    settings = {**declared.releases[tours.release], **(scenario.settings if scenario else {})}
+    switches = declared.releases[tours.release] if tours.release else {}
+    settings = {**switches, **(scenario.settings if scenario else {})}
     home = loader.load(source, settings | tours.settings)
     played = [_play(path, home, tour) for tour in tours.tours]
     tests = [Test(f"test_{p.tour.name}", "Covers:", p.script, goals=p.tour.goals) for p in played]
     stem = f"test_tours_{identifier(tours.id)}"
     about = f"Scenario {tours.scenario}: {scenario.meaning}." if scenario else ""
-    if not is_compared:
-        return {f"{stem}.py": render_file(tours.spec, list(declared.releases), tests, [about])}
-    releases = expectations.models(source, declared, tours)
+    if not (is_compared and declared.views):
+        header = [about, _NO_VIEW] if is_compared else [about]
+        on = declared.toured_on(tours.scenario) if tours.release else all_releases
+        return {f"{stem}.py": render_file(connector, on, tests, header)}
+    releases = dict.fromkeys(all_releases, home)
+    if tours.release:
+        releases = expectations.models(source, declared, tours)
     return {
         f"{stem}.py": render_file(
-            tours.spec,
+            connector,
             list(releases),
             tests,
             header=[
                 about,
-                f"The comments tell what happens in the model of {tours.release}.",
+                f"The comments tell what happens in the model of {tours.release or tours.spec}.",
                 f"After each step the rig compares with {stem}{lockstep.SUFFIX}.",
             ],
             unavoidable=_unavoidable(source, declared, list(releases)),

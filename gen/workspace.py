@@ -16,7 +16,7 @@ _PYTEST_INI = "[pytest]\naddopts = -rxX --import-mode=importlib\npythonpath = .\
 
 
 def is_checkout() -> bool:
-    return (ROOT / "tests" / "generated" / "conftest.py").is_file()
+    return (ROOT / "pyproject.toml").is_file() and (ROOT / "tests" / "gen").is_dir()
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gen.render import conftest, render_test
+from gen.subjects import Subject
 from gen.tours import render_tours
 from model import check, loader
 from model.errors import UsageError
@@ -180,7 +181,7 @@ KEEPS = ('self.phase = ""', "pass")
 
 @pytest.fixture
 def toy(tmp_path, capsys):
-    path = tmp_path / "nixl-pull.py"  # The plugin takes only the names that it knows.
+    path = tmp_path / "nixl-pull.py"
     path.write_text(SPEC)
     assert check.main([str(path), "--tours", str(tmp_path / "tours")]) == 0
     capsys.readouterr()
@@ -189,7 +190,7 @@ def toy(tmp_path, capsys):
 
 
 def render(toy):
-    return render_tours(toy.folder / "tours", [toy])
+    return render_tours(toy.folder / "tours", [Subject(toy, "nixl-pull")])
 
 
 @pytest.fixture

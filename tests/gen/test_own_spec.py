@@ -1,0 +1,131 @@
+"""The example of docs/own-spec.md, as far as its tests' text. tests/installed runs them."""
+
+import ast
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from gen.__main__ import main
+from model import check, loader
+from model.errors import UsageError
+
+PAGE = (loader.spec_folder().parent / "docs" / "own-spec.md").read_text()
+SPEC, FINDINGS = (re.search(rf"(?s)```{kind}\n(.*?)```", PAGE)[1] for kind in ("python", "toml"))
+AWKWARD = (
+    'x"""\'\n\r\traise SystemExit # \\ \x0c\x00\u2028\u202e {{ 1 + 1 }} \U0001f600 encoding: no'
+)
+SAVED = ["--traces", "traces", "--tours", "tours", "--out", "out"]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def generate(spec=SPEC, findings=FINDINGS, *, name="abort", connector="nixl-pull", options=()):
+    Path(f"{name}.py").write_text(spec)
+    if findings:
+        Path("findings.toml").write_text(findings)
+    check.main([f"{name}.py", "--jobs=1", "--out", "traces", "--tours", "tours", *options])
+    assert main([f"{name}.py", "--connector", connector, *SAVED]) == 0
+    return {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+
+def marks(source, test=None):
+    namespace = {}
+    exec(source, namespace)
+    found = getattr(namespace[test], "pytestmark", []) if test else [namespace["pytestmark"]]
+    return {mark.name: mark for mark in found}
+
+
+def test_a_finding_without_releases_is_expected_on_all_of_the_connectors():
+    source = generate(connector="multi")["test_abort.py"]
+    connector = marks(source)["connector"]
+    assert connector.args == ("multi",) and "0.35.0" in connector.kwargs["releases"]
+    finding = marks(source, "test_cold_abort")["finding"].kwargs
+    assert list(finding["releases"]) == connector.kwargs["releases"]
+    assert finding["breaks"] == {"FreedWithoutTimeout": ("prefill scheduler", None)}
+
+
+def test_without_a_catalogue_a_violation_is_an_ordinary_test():
+    source = generate(findings=None, options=["--set=WARM=false"])["test_abort.py"]
+    assert b'cluster.router.abort("a")' in source and b"mark.finding" not in source
+
+
+def test_a_spec_that_holds_has_only_tours():
+    files = generate(findings=None)
+    assert files.keys() == {"conftest.py", "test_tours_abort.py"}
+    assert b"no @view" in files["test_tours_abort.py"]
+
+
+def test_a_view_is_compared_though_the_spec_has_no_releases():
+    spec = SPEC + "from model import view\nview(lambda s: {'pinned': s.pinned})\n"
+    tours = json.loads(generate(spec)["test_tours_abort.lockstep.json"])["tours"]
+    assert tours and all("0.35.0" in tour["ways"][0]["releases"] for tour in tours.values())
+
+
+def test_a_rule_of_ones_own_is_an_ordinary_test():
+    findings = FINDINGS.replace('"open"', '"rule"')
+    assert not marks(
+        generate(SPEC, findings, connector="contract")["test_abort.py"], "test_cold_abort"
+    )
+
+
+@pytest.mark.parametrize(("window", "is_known"), [("AbortBeforeHandshake", True), ("Mine", False)])
+def test_only_a_window_that_the_rig_has_is_asserted(window, is_known):
+    spec = f"{SPEC}from model import sometimes\n@sometimes\ndef {window}(s):\n"
+    spec += "    return s.phase is Phase.aborted\n"
+    source = generate(spec, f'{FINDINGS}window = "{window}"\n')["test_abort.py"].decode()
+    assert (f'assert_window("{window}")' in source) == is_known
+    assert (f"no window {window}" in " ".join(source.split())) != is_known
+
+
+def test_awkward_text_stays_text():
+    name, long = 'my "spec" é', AWKWARD * 4
+    spec = SPEC.replace('"a"', repr(AWKWARD)).replace('"has P free a\'s block"', repr(AWKWARD))
+    spec = spec.replace('"goes idle without releasing a"', repr(AWKWARD))
+    spec += "from model import release, scenario\nrelease('0.34.0')\nrelease('0.35.0')\n"
+    spec += f"scenario('encoding=no', {AWKWARD!r})\n"
+
+    def toml(text):
+        return json.dumps(text, ensure_ascii=False)
+
+    findings = FINDINGS.replace('"abort"', toml(name)).replace('"prefill scheduler"', toml(AWKWARD))
+    findings = re.sub("summary = .*", lambda _: f"summary = {toml(AWKWARD)}", findings)
+    findings += f'not_applicable = {{ "0.34.0" = {toml(long)} }}\n'
+    files = generate(spec, findings, name=name)
+    del files["conftest.py"]
+    assert len(files) == 2
+    for source in files.values():
+        nodes = list(ast.walk(ast.parse(source)))
+        assert AWKWARD in [node.value for node in nodes if isinstance(node, ast.Constant)]
+        assert not any(isinstance(node, ast.Raise) for node in nodes)
+        assert source.decode().replace("\n", "").isprintable()
+    finding = marks(files["test_my_spec_.py"], "test_cold_abort")["finding"].kwargs
+    assert finding["not_applicable"] == {"0.34.0": long}
+    assert finding["breaks"] == {"FreedWithoutTimeout": (AWKWARD, None)}
+
+
+def test_a_release_that_the_rig_does_not_know_is_refused():
+    with pytest.raises(UsageError, match=r"abort\.py: unknown release of nixl-pull 'v1'.*0\.35\.0"):
+        generate(SPEC + "from model import release\nrelease('v1')\n")
+
+
+def test_a_mistake_on_the_command_line_names_its_cause_and_changes_nothing():
+    before = generate()
+    for arguments, message in [
+        (SAVED, "unknown spec 'abort'.*give its FILE.py"),
+        (["abort.py", *SAVED], "--connector must name the rig"),
+        (["abort.py", "--connector=nixl", *SAVED], "unknown connector 'nixl'.*nixl-pull"),
+        (["abort.py", "--connector=multi", "--out=out"], "needs --out, and the --traces"),
+        (["abort.py", "--connector=multi", "--traces=traces"], "needs --out"),
+        (["abort.py", "--connector=multi", *SAVED, "--traces=typo"], "typo has no"),
+        (["gone.py", "--connector=multi", *SAVED], "no such file"),
+        (["nixl-pull"], "is not a FILE.py"),
+        (["--connector=multi"], "goes with a FILE.py"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            main(arguments)
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
