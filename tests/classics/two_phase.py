@@ -8,7 +8,7 @@ from typing import Annotated
 
 from model import Record, Size, action, invariant, param, require
 
-N = param("N", 3, range(1, 33))
+N = param("N", 3, range(1, 1025))
 MANAGERS = range(N)
 
 
