@@ -13,6 +13,7 @@ COMMANDS = {
     "trace": ("model.trace", "show one trace"),
     "gen": ("gen", "write the traces and tours as pytest files"),
     "test": ("pytest", "run those files"),
+    "upstream": ("gen.upstream", "write a finding as a folder that runs without kvspec"),
     "matrix": ("gen.matrix", "test each release in an environment of its own"),
     "fuzz": ("gen.fuzz", "drive the real engines at random"),
 }

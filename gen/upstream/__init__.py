@@ -1,0 +1,1 @@
+"""Writes a finding as a folder that runs without kvspec."""

@@ -1,0 +1,101 @@
+"""What a finding's folder holds: its test, the part of the rig that it needs, and a report."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gen import subjects
+from gen.render import render_traces
+from gen.rig.releases import Connector, Release, table
+from gen.source_text import identifier
+from gen.templating import templates
+from gen.upstream import imports
+from gen.workspace import ROOT
+from model import citation, loader, traces
+from model.catalogue import Finding
+from model.citation import escaping
+from model.errors import UsageError
+
+_THREADED, _LOOPBACK = "gen.upstream.threaded", "gen.matrix.loopback"
+_ORIGIN = "`python -m gen.upstream` of kvspec"
+
+
+def contents(finding: Finding) -> dict[Path, str]:
+    folder = loader.spec_folder() / "traces"
+    paths = [p for id_, p in traces.saved_in(folder).items() if id_.split(".")[0] == finding.name]
+    own = [trace for trace in map(traces.read, paths) if not trace.variant]
+    if not own:
+        raise UsageError(f"{folder} has no trace of {finding.name}: run `make generate`")
+    subject = subjects.named(finding.spec, subjects.bundled(), folder)
+    connector, test = table().connectors[finding.spec], f"test_{identifier(finding.name)}.py"
+    rig = _rig(connector)
+    needs_nixl = any(path.parent.name.startswith("nixl") for path in rig)
+    return rig | {
+        Path(test): render_traces(subject, own, _ORIGIN),
+        Path("conftest.py"): templates().get_template("upstream/conftest.py.j2").render(),
+        Path("README.md"): _report(finding, own, connector, test, needs_nixl),
+    }
+
+
+def _rig(connector: Connector) -> dict[Path, str]:
+    modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}", _THREADED]
+    if connector.loopback_only:
+        modules.append(_LOOPBACK)
+    return {
+        path.relative_to(ROOT): re.sub(
+            r"(?m)^from greenlet import", f"from {_THREADED} import", path.read_text("utf-8")
+        )
+        for path in imports.needed_by(modules)
+    }
+
+
+def _report(
+    finding: Finding,
+    own: Sequence[traces.Trace],
+    connector: Connector,
+    test: str,
+    needs_nixl: bool,
+) -> str:
+    known = table().releases_of(connector.name)
+    # The newest that has it. A finding that no release has is shown where it was discovered.
+    having = [name for name in known if name in finding.releases]
+    release = known[having[-1] if having else finding.release or list(known)[-1]]
+    outcomes: dict[str, list[str]] = {}
+    for name in known:
+        outcomes.setdefault(_outcome(finding, name), []).append(name)
+    cited = [replace(citation.cite(trace), commands=[], summary="") for trace in own]
+    pages = templates(prose=escaping.prose, code=escaping.code)
+    return pages.get_template("upstream/README.md.j2").render(
+        finding=finding,
+        connector=connector,
+        release=release,
+        commands=_commands(release, connector, needs_nixl),
+        outcomes=outcomes,
+        traces=[citation.markdown(each) for each in cited],
+        test=test,
+    )
+
+
+def _outcome(finding: Finding, release: str) -> str:
+    if why := finding.not_applicable.get(release):
+        return f"skipped: {escaping.prose(why)}".replace("|", "\\|")
+    broken = ", ".join(map(escaping.code, finding.releases.get(release, [])))
+    return f"breaks {broken}" if broken else "passes"
+
+
+def _commands(release: Release, connector: Connector, needs_nixl: bool) -> list[str]:
+    def pin(name: str) -> str:
+        return f"{name}=={release.versions[name]}"
+
+    nixl = [each for each in table().shared if needs_nixl and each.startswith("nixl==")]
+    packages = [pin("vllm"), *release.install, *nixl, *connector.install, "pytest>=8"]
+    commands = [f"uv pip install {shlex.join(packages)}"]
+    if connector.distribution != "vllm":  # Its own pins conflict with vLLM's.
+        commands.append(f"uv pip install --no-deps {pin(connector.distribution)}")
+    pytest = "python -m pytest --runxfail"
+    if connector.loopback_only:
+        inside = f'python -m {_LOOPBACK} "$(command -v python)" -m pytest --runxfail'
+        pytest = f"unshare --net --map-root-user {inside}"
+    return [*commands, pytest]

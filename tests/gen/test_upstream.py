@@ -1,0 +1,128 @@
+"""What a finding's folder holds. tests/installed runs one."""
+
+import ast
+import sys
+from pathlib import Path
+
+import greenlet
+import pytest
+
+from gen.rig.releases import table
+from gen.upstream import threaded
+from gen.upstream.__main__ import main
+from gen.upstream.folder import contents
+from model import loader
+from model.catalogue import read_findings
+from model.errors import UsageError
+
+NAME = "release-unsent-when-idle"
+FINDINGS = {f.name: f for f in read_findings(loader.spec_folder()) if f.status != "rule"}
+WITH_VLLM = {"vllm", "msgspec", "numpy", "psutil", "torch", "zmq"}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("spec", sorted({finding.spec for finding in FINDINGS.values()}))
+def test_a_folder_imports_only_itself_vllm_its_transport_and_pytest(spec):
+    files = contents(next(each for each in FINDINGS.values() if each.spec == spec))
+    allowed = {
+        *sys.stdlib_module_names,
+        *WITH_VLLM,
+        "pytest",
+        table().connectors[spec].distribution,
+    }
+    own = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in files}
+    for path in (each for each in files if each.suffix == ".py"):
+        for node in ast.walk(ast.parse(files[path])):
+            modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+            for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
+                assert module in own or module.split(".")[0] in allowed, path
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [("offloading", "offloading/copy_handler.py"), ("lmcache-mp", "lmcache_mp/launcher.py")],
+)
+def test_it_has_the_files_that_are_loaded_by_name_and_no_other_connectors(spec, named):
+    files = contents(next(each for each in FINDINGS.values() if each.spec == spec))
+    adapters = Path("gen/rig/adapters")
+    wanted = {adapters / named, adapters / "vllm_mixin_executor.py", Path("gen/releases.toml")}
+    assert wanted <= files.keys()
+    assert {p.parent for p in files if p.parent.parent == adapters} == {(adapters / named).parent}
+
+
+def test_the_report_follows_the_catalogue():
+    def report(**changes):
+        return contents(FINDINGS[NAME].model_copy(update=changes))[Path("README.md")]
+
+    usual = report()
+    assert "nixl==" in usual and "```mermaid" in usual and "model only" not in usual
+    other = report(ran_on_real_code=False, releases={"0.12.0": ["FreedWithoutTimeout"]})
+    assert "model only" in other and "vllm==0.12.0 'transformers<5'" in other
+    assert "| 0.12.0 | breaks `FreedWithoutTimeout` |" in other
+
+
+def test_a_second_run_restores_what_is_missing_and_keeps_the_rest(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert main([NAME, "--out", str(tmp_path)]) == 0
+    before = snapshot(tmp_path)
+    (tmp_path / "conftest.py").unlink()
+    assert main([NAME, "--out", str(tmp_path)]) == 0
+    assert snapshot(tmp_path) == before and before[tmp_path / "notes.txt"] == b"mine"
+
+
+@pytest.mark.parametrize("mine", ["README.md", "gen", "conftest.py/inside", "gen/rig/engine.py"])
+def test_nothing_is_written_if_something_is_in_the_way(tmp_path, mine):
+    (tmp_path / mine).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / mine).write_text("mine")
+    with pytest.raises(UsageError, match="is in the way"):
+        main([NAME, "--out", str(tmp_path)])
+    assert snapshot(tmp_path) == {tmp_path / mine: b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("../x", f"unknown finding.*{NAME}"), ("save-keeps-blocks", "is a rule")]
+)
+def test_only_a_bug_has_a_folder(name, message):
+    with pytest.raises(UsageError, match=message):
+        main([name])
+
+
+def events(library):
+    seen = []
+
+    def pause():
+        library.getcurrent().parent.switch()
+
+    def inner():
+        seen.append("inner")
+        pause()
+        raise KeyboardInterrupt
+
+    def outer():
+        try:
+            nested.parent = library.greenlet.getcurrent()
+            nested.switch()
+            seen.append("outer")
+            pause()
+            pause()
+        finally:
+            seen.append("unwound")
+
+    nested, first, ended = map(library.greenlet, (inner, outer, lambda: seen.append("ends")))
+    unstarted = library.greenlet(lambda: seen.append("never"))
+    steps = [first.switch, first.switch, first.throw, nested.switch, ended.switch, ended.switch]
+    for step in [*steps, ended.throw, unstarted.throw]:
+        try:
+            step()
+        except KeyboardInterrupt:
+            seen.append("raised")
+        seen.append([(bool(each), each.dead) for each in (nested, first, ended, unstarted)])
+    return seen, library.getcurrent().parent
+
+
+def test_the_threads_take_turns_as_greenlets_do():
+    assert events(threaded) == events(greenlet)
+    assert {"inner", "outer", "unwound", "raised", "ends"} <= set(map(str, events(threaded)[0]))
