@@ -18,7 +18,7 @@ def is_empty(engine: Engine) -> bool:
 def has_news(s: Cluster, role: Role) -> bool:
     """Whether a turn of the loop is about to change something."""
     engine = role.engine(s)
-    oldest, has_requests = engine.batch_queue[0], scheduler.has_requests(engine)
+    oldest, has_requests = engine.batch_queue[0], engine_core.has_work(s, role)
     if engine.in_forward_pass:
         return False
     if oldest.progress is Progress.ABSENT:
@@ -41,7 +41,7 @@ def schedule(s: Cluster, role: Role) -> None:
     engine = role.engine(s)
     drive(f"{role.rig}.schedule")
     was_empty = is_empty(engine)
-    if scheduler.has_requests(engine):
+    if engine_core.has_work(s, role):
         scheduler.schedule(s, role)
         unlaunched = int(engine.batch_queue[0].progress is Progress.SCHEDULED)
         role.connector.build_connector_meta(s, unlaunched)
@@ -52,7 +52,7 @@ def schedule(s: Cluster, role: Role) -> None:
                 say(role.name, f"schedules {NAMES[r]}")
                 batch.work[r] = forward_pass.schedule_work(engine.requests[r])
         engine.batch_queue[int(not was_empty)] = batch
-    goes_on = was_empty and (engine.batch_queue[0].has_tokens or scheduler.has_requests(engine))
+    goes_on = was_empty and (engine.batch_queue[0].has_tokens or engine_core.has_work(s, role))
     engine.in_forward_pass = not goes_on
 
 

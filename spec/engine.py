@@ -138,6 +138,10 @@ class Connector:
     def build_connector_meta(self, s: Any, place: int) -> None:
         """`place` is how many batches the worker has yet to launch: see spec/metadata.py."""
 
+    def has_pending_push_work(self, s: Any) -> bool:
+        """Keeps an engine stepping that has no request."""
+        return False
+
     def pre_forward(self, s: Any) -> None:
         """handle_preemptions, and the synchronous loads. Also in a step with no tokens."""
 

@@ -12,10 +12,17 @@ from spec.sizes import CHUNKS, NAMES
 from spec.vllm_releases import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
 
 
+def has_work(s: Cluster, role: Role) -> bool:
+    """Scheduler.has_requests, with the connector's say."""
+    if role.connector.has_pending_push_work(s):
+        return True
+    return scheduler.has_requests(role.engine(s))
+
+
 def has_news(s: Cluster, role: Role) -> bool:
     """Whether the busy loop is about to change something. An idle engine does not step."""
     engine = role.engine(s)
-    if engine.in_forward_pass or not scheduler.has_requests(engine):
+    if engine.in_forward_pass or not has_work(s, role):
         return False
     return engine.finished_req_ids or scheduler.can_schedule(s, role) or role.connector.has_news(s)
 

@@ -21,10 +21,12 @@ from spec.nixl_pull.settings import (
     HANDLES_STICK,
     HEARTBEATS,
     MARKS_RENEWALS,
+    PARAMS_SERVE_ONCE,
     PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
     RELEASE_KEEPS_METADATA,
+    STEPS_UNTIL_RELEASED,
     SURVIVES_FAILED_READ,
 )
 from spec.nixl_pull.state import (
@@ -38,7 +40,7 @@ from spec.nixl_pull.state import (
     Transfer,
     handles_of,
 )
-from spec.sizes import ASYNC, IDS, MAX_TOKENS, NAMES, prompt_of
+from spec.sizes import ASYNC, IDS, MAX_TOKENS, NAMES, RETRY, prompt_of
 from spec.vllm_releases import DEFERS_BLOCK_FREE
 
 _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
@@ -57,6 +59,9 @@ class Consumer(Connector):
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
+        if PARAMS_SERVE_ONCE and r == RETRY:  # A retry always comes second.
+            say("D", f"has seen these parameters, and will prefill {NAMES[r]} itself")
+            return
         lease = s.remote_leases[prompt_of(r)]
         s.pulls[r].do_remote_prefill = True
         s.pulls[r].heartbeats = lease.in_heartbeat = HEARTBEATS
@@ -103,6 +108,9 @@ class Consumer(Connector):
         for pull in s.pulls:
             metadata.send(pull.need_recv, place, Recv.NONE)
             pull.was_rejected = False
+
+    def has_pending_push_work(self, s: State) -> bool:
+        return STEPS_UNTIL_RELEASED and any(pull.ready is Recv.RELEASE for pull in s.pulls)
 
     def _cover_heartbeat(self, s: State, r: int, is_round: bool) -> None:
         """At the margin, it alone decides whether D trusts a read in this same step."""

@@ -103,6 +103,17 @@ SURVIVES_FAILED_READ = param(
     "SURVIVES_FAILED_READ", True, meaning="D's worker reports a failed read, and does not raise"
 )
 
+# Fixes that no release has.
+STEPS_UNTIL_RELEASED = param(
+    "STEPS_UNTIL_RELEASED", False, meaning="D keeps stepping while a release awaits its handshake"
+)
+RELEASE_HAS_OWN_KEY = param(
+    "RELEASE_HAS_OWN_KEY", False, meaning="_reqs_need_recv keeps a bare release under P's id too"
+)
+PARAMS_SERVE_ONCE = param(
+    "PARAMS_SERVE_ONCE", False, meaning="D prefills a request whose hand-off another has had"
+)
+
 # Assumptions that every release needs.
 PROMPT_PREFILL_STEPS = assumption(
     "PROMPT_PREFILL_STEPS", "no lease runs out while its heartbeat waits for P's step to end"

@@ -22,6 +22,7 @@ from spec.nixl_pull.settings import (
     NO_ID_REUSE_WHILE_HELD,
     PEERS_DIE,
     REJECTS,
+    RELEASE_HAS_OWN_KEY,
     REUSES_ID,
     UNIQUE_IDS,
 )
@@ -150,8 +151,9 @@ def decode_rejects(s: State, r: int) -> None:
     if REUSES_ID and r < 2:  # assign_request_id is not called on this path.
         if s.pulls[1 - r].was_rejected:
             require(not NO_ID_REUSE_WHEN_REJECTED)
-            say("D", f"overwrites the release of {NAMES[1 - r]}, which has the same id")
-            s.pulls[1 - r].need_recv[-1] = Recv.NONE
+            if not RELEASE_HAS_OWN_KEY:
+                say("D", f"overwrites the release of {NAMES[1 - r]}, which has the same id")
+                s.pulls[1 - r].need_recv[-1] = Recv.NONE
         s.pulls[r].was_rejected = True
     scheduler.add_request(s, D, r)
     scheduler.finish_request(s, D, r)

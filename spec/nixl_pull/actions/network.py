@@ -1,7 +1,7 @@
 """nixl, and the handshake's side channel."""
 
 from model import WEAK, action, choose, cover, drive, require, say
-from spec import engine_core, scheduler
+from spec import engine_core
 from spec.block_pool import Block
 from spec.nixl_pull.actions.common import forget, is_up
 from spec.nixl_pull.decode import D, p_is_gone, send_release
@@ -48,7 +48,7 @@ def handshake_ends(s: State) -> None:
     if p_is_gone(s):
         _fail_handshake(s)
     else:
-        is_idle = not scheduler.has_requests(s.decode)
+        is_idle = not engine_core.has_work(s, D)
         say("nixl", "completes the handshake" + "; D is idle" * is_idle)
         s.handshake = Handshake.DONE
 

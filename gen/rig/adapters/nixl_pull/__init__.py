@@ -5,9 +5,11 @@ from typing import Any
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.nixl_pull.windows import WINDOWS
+from gen.rig.adapters.subclassing import with_connector
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
-from gen.rig.journal import View, is_the_rigs_own
+from gen.rig.errors import RigError
+from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
 
@@ -27,11 +29,27 @@ def _slots_first(worker: Any) -> Any:
 class NixlPull(PrefillDecode):
     network: NixlNetwork
     windows = WINDOWS
+    connector_class: type | None = None  # in place of vLLM's, if set before `start`
 
     def open_network(self) -> NixlNetwork:
-        return NixlNetwork(self, self.clock, self.journal, self)
+        network = NixlNetwork(self, self.clock, self.journal, self)
+        network.lease_seconds = self._kv_lease_duration or network.lease_seconds
+        return network
+
+    @step
+    def start(self, /, *, kv_lease_duration: int | None = None, **settings: Any) -> None:
+        self._kv_lease_duration = kv_lease_duration
+        super().start(**settings)
+
+    @step
+    def advance(self, *, sixty_fourths: int) -> None:
+        """Move the clock by these parts of a second. Unlike in `wait`, no engine turns."""
+        if sixty_fourths < 0:
+            raise RigError(f"time cannot go back: sixty_fourths is {sixty_fourths}")
+        self.clock.now += sixty_fourths / 64
 
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
+        settings = with_connector(settings, self.connector_class)
         shared = not self.network.names_remote_request
         worker = (
             _slots_first(settings.worker) if self.network.wants_slots_first else settings.worker

@@ -6,6 +6,7 @@ from unittest import mock
 from gen.rig.adapters.nixl_push.network import PushNetwork, decode_notification
 from gen.rig.adapters.nixl_push.router import ROUTERS, PushRouter
 from gen.rig.adapters.nixl_push.windows import WINDOWS
+from gen.rig.adapters.subclassing import with_connector
 from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
@@ -17,6 +18,7 @@ class NixlPush(PrefillDecode):
     network: PushNetwork
     router: PushRouter
     windows = WINDOWS
+    connector_class: type | None = None  # in place of vLLM's, if set before `start`
 
     def open_network(self) -> PushNetwork:
         return PushNetwork(self, self.clock, self.journal, self)
@@ -31,7 +33,7 @@ class NixlPush(PrefillDecode):
     def start_engine(self, name: str, settings: EngineSettings) -> Engine:
         if settings.ranks > 1:
             raise RigError("the rig drives nixl-push with one rank on each side")
-        engine = self.add_engine(name, settings)
+        engine = self.add_engine(name, with_connector(settings, self.connector_class))
         # P pairs requests by the client's id, so both engines get the same, and add their suffix.
         self.enter_context(mock.patch.object(engine, "_external_id", PushRouter.client_id))
         self.network.adopt_writer(name)

@@ -1,0 +1,78 @@
+"""The catalogue's fixes for NIXL, as subclasses, under the tests generated from their findings."""
+
+import importlib
+
+import pytest
+
+from gen.rig.journal import PropertyViolation
+from model import loader
+from model.catalogue import read_findings
+from tests.generated import test_nixl_pull, test_nixl_push
+
+GENERATED = {"nixl-pull": test_nixl_pull, "nixl-push": test_nixl_push}
+PULL, PUSH = (pytest.mark.connector(spec, releases=["0.35.0"]) for spec in GENERATED)
+OPEN = [
+    finding
+    for finding in read_findings(loader.spec_folder())
+    if finding.spec in ["nixl-pull"] and finding.status == "open"
+]
+
+
+def fixes_of(spec):
+    """Not at the top of the file: the rig must import vLLM first."""
+    return importlib.import_module(f"gen.rig.adapters.{spec.replace('-', '_')}.fixes")
+
+
+def apply(cluster, spec, *switches):
+    cluster.connector_class = fixes_of(spec).connector_with(*switches)
+
+
+def broken(test, cluster):
+    with pytest.raises(PropertyViolation) as caught:
+        test(cluster)
+    return {each.property for each in caught.value.violations}
+
+
+def cases(findings):
+    return [
+        pytest.param(finding, test, id=name, marks=PULL if finding.spec == "nixl-pull" else PUSH)
+        for finding in findings
+        for name, test in vars(GENERATED[finding.spec]).items()
+        if name.startswith("test_") and test.pytestmark[0].args == (finding.name,)
+    ]
+
+
+@pytest.mark.parametrize(("finding", "test"), cases(each for each in OPEN if each.fix))
+def test_the_generated_test_passes_with_its_fix(cluster, finding, test):
+    apply(cluster, finding.spec, *(switch for switch, is_on in finding.fix.items() if is_on))
+    test(cluster)
+
+
+@PULL
+def test_no_fix_cures_a_late_heartbeat(cluster):
+    apply(cluster, "nixl-pull", *fixes_of("nixl-pull").FIXES)
+    assert broken(test_nixl_pull.test_late_heartbeat, cluster) == {"RightKV", "NoUseAfterFree"}
+
+
+@PULL
+def test_a_second_reader_is_answered(cluster):
+    apply(cluster, "nixl-pull", "PARAMS_SERVE_ONCE")
+    test_nixl_pull.test_second_reader(cluster)
+    assert str(cluster.decode.answers_by_name["a2"].finish_reason) == "length"
+
+
+@PULL
+@pytest.mark.parametrize("ending", ["complete_handshakes", "fail_handshakes"])
+def test_d_goes_idle_once_no_rank_has_a_release_queued(cluster, ending):
+    apply(cluster, "nixl-pull", "STEPS_UNTIL_RELEASED")
+    cluster.start(decode_ranks=2)
+    cluster.router.submit("a")
+    cluster.prefill.step()
+    cluster.router.reject("a")
+    cluster.decode.step()
+    for rank in (0, 1):
+        assert cluster.decode.is_busy
+        getattr(cluster.network, ending)(rank=rank)
+        cluster.decode.step()
+    assert not cluster.decode.is_busy
+    cluster.settle()
