@@ -1,0 +1,1 @@
+"""How long a step of P may take before NIXL's lease is unsafe, in real arithmetic."""
