@@ -115,12 +115,13 @@ class Engine:
         params: dict[str, Any] | None,
         max_tokens: int = 1,
         client_id: str | None = None,
+        stops: bool = False,
     ) -> None:
         if len(prompt) > self.settings.blocks * self.worker.block_size:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
         external_id = self._external_id(client_id or name)
         request = vllm_frontend.new_request(
-            external_id, prompt, params, max_tokens, self._clock.now
+            external_id, prompt, params, max_tokens, self._clock.now, stops
         )
         if not self.settings.shares_request_ids:
             vllm_frontend.assign_request_id(request)

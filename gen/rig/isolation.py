@@ -5,7 +5,7 @@ import psutil
 from gen.rig.errors import RigError
 
 
-def require_only_loopback() -> None:
+def other_interfaces() -> list[str]:
     # Tunnel modules put an interface in every namespace, which is down and has no address.
     addressed = {
         name
@@ -14,7 +14,11 @@ def require_only_loopback() -> None:
         if each.family != psutil.AF_LINK
     }
     up = {name for name, stats in psutil.net_if_stats().items() if "up" in stats.flags.split(",")}
-    if others := sorted((addressed | up) - {"lo"}):
+    return sorted((addressed | up) - {"lo"})
+
+
+def require_only_loopback() -> None:
+    if others := other_interfaces():
         raise RigError(
             f"Mooncake would listen on {', '.join(others)}: it runs only in a network namespace"
             " with nothing but loopback, which `python -m gen.matrix` sets up"

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from gen.rig import contract, environment, predictions, releases, touring
-from gen.rig.contract import target, verdicts
+from gen.rig.contract import stragglers, target, verdicts
 from gen.rig.errors import RigError
 from gen.rig.predictions import KnownFinding as KnownFinding
 from gen.rig.touring import ENDS_EARLY as ENDS_EARLY
@@ -117,6 +117,10 @@ class _Hooks:
         )
         return nearest
 
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if session.config.getoption("--kv-transfer-config"):
+            stragglers.give_up_at_exit(session.config.stash[_TARGET].timeout, exitstatus)
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for note in sorted(self._notes):
             terminalreporter.write_line(f"kvspec: {note}", yellow=True)
@@ -136,9 +140,9 @@ def _what_is_missing(connector: releases.Connector) -> str | None:
         if not releases.installed(package):
             return f"{connector.name} needs {package}, which is not installed"
     if is_in_tree and connector.loopback_only:
-        import psutil  # It comes with vLLM.
+        from gen.rig import isolation  # Its psutil comes with vLLM.
 
-        if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
+        if isolation.other_interfaces():
             return f"{connector.name} needs a network namespace that has only loopback"
     return None
 

@@ -21,7 +21,6 @@ def start(s: State) -> None:
     drive("start", pair=PAIR, loads=LOADS, room=BLOCKS, decode_tokens=MAX_TOKENS)
     s.traits.answers_late = choose((False, True))
     s.traits.saves_in_background = not PAIR and (not BLOCKING_SAVES or choose((True, False)))
-    s.traits.holds_aborted_load = LOADS == "async" and choose((False, True))
     for r in IDS:
         if WARM and not PAIR and choose((False, True)):
             drive("warm_up", NAMES[r])

@@ -57,10 +57,11 @@ class Consumer(Connector):
         task.answer, task.is_allocated, task.plans_load = Answer.NONE, False, False
         holds = task.source is not None and not BREAKS["save-keeps-blocks"]
         if task.owes_received:
-            holds |= s.traits.holds_aborted_load or BREAKS["one-completion-frees"]
-            task.owes_received = BREAKS["one-completion-frees"] or not (
-                s.traits.holds_aborted_load or BREAKS["aborted-load-is-reported"]
+            holds |= BREAKS["aborted-load-is-received"] or BREAKS["one-completion-frees"]
+            task.owes_received = not (
+                BREAKS["aborted-load-is-received"] or BREAKS["aborted-load-is-reported"]
             )
+        task.is_aborted_load = s.engines[0].requests[r].awaits_recving
         if holds:
             say(NAME, f"holds {NAMES[r]}'s block for the connector")
         task.owes_sent = BREAKS["sent-only-if-held"] or (
@@ -68,6 +69,9 @@ class Consumer(Connector):
         )
         _tidy(task)
         return holds
+
+    def update_connector_output(self, s: State, r: int) -> None:
+        s.tasks[r].is_aborted_load = False
 
     def pre_forward(self, s: State) -> None:
         for r, task in enumerate(s.tasks):

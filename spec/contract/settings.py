@@ -21,6 +21,7 @@ RULES = (
     "report-follows-io",
     "load-is-reported-once",
     "aborted-load-is-reported",
+    "aborted-load-is-received",
     "failed-load-is-reported",
     "failure-is-flagged",
     "one-completion-frees",

@@ -16,7 +16,6 @@ class Traits(Record):
 
     answers_late: bool = False  # its first answer to a lookup is None
     saves_in_background: bool = False
-    holds_aborted_load: bool = False  # and reports it as sent, in place of received
 
 
 class Answer(Enum):
@@ -46,6 +45,7 @@ class Task(Record):
     target: BlockId | None = None
     source: BlockId | None = None  # of a save that is under way
     owes_sent: bool = False
+    is_aborted_load: bool = False  # in the scheduler's own _aborted_kv_loads
 
 
 class Entry(Record):

@@ -19,10 +19,13 @@ class Producer(Connector):
         s.holds[r].is_allocated = True
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
-        if normally:
+        is_length_capped = normally and not s.routes[r].stops
+        if is_length_capped:
             say("P", f"keeps {NAMES[r]}'s block")
-        s.holds[r].need_send, s.holds[r].not_processed = normally, not normally
-        return normally
+        elif normally:
+            say("P", f"samples a stop token for {NAMES[r]}, and frees its block")
+        s.holds[r].need_send, s.holds[r].not_processed = is_length_capped, not is_length_capped
+        return is_length_capped
 
     def start_load_kv(self, s: State) -> None:
         _record_send_reqs(s)

@@ -99,6 +99,11 @@ def PrefillCancelled(s: State) -> bool:
 
 
 @sometimes
+def PrefillStopped(s: State) -> bool:
+    return any(s.routes[r].stops and s.holds[r].not_processed for r in REQUESTS)
+
+
+@sometimes
 def TransferIdReused(s: State) -> bool:
     return any(s.routes[r].to_prefill and transfer_of(r) != r for r in REQUESTS)
 

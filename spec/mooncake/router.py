@@ -1,6 +1,6 @@
 """What the router and its clients do. It makes up a transfer id, and gives it to both engines."""
 
-from model import STRONG, action, cover, drive, require, say
+from model import STRONG, action, choose, cover, drive, require, say
 from spec import engine_core, scheduler
 from spec.engine import Role, Status
 from spec.mooncake.decode import D
@@ -12,6 +12,7 @@ from spec.mooncake.settings import (
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_IN_PREFILL_QUEUE,
     NO_CANCELLED_PREFILL,
+    PREFILL_ENDS_BY_LENGTH,
     PREFILL_GETS_REQUEST,
     SAME_ORDER,
     transfer_of,
@@ -41,6 +42,9 @@ def router_sends_to_prefill(s: State, r: int) -> None:
     """Requests are alike, so P gets them in the order of their names."""
     require(not s.routes[r].to_prefill and all(each.to_prefill for each in s.routes[:r]))
     s.routes[r].to_prefill = True
+    if not PREFILL_ENDS_BY_LENGTH and choose((False, True)):
+        drive("router.stop_at_once", NAMES[r])
+        s.routes[r].stops = True
     _send(s, P, r, "router.submit")
 
 

@@ -36,7 +36,7 @@ def take_pull(s: State, r: int) -> None:
         return
     say("P", f"takes the pull of {NAMES[r]}" + ", and makes a placeholder" * (not send.has_entry))
     has_ended = route.to_prefill and not s.prefill.requests[r].is_live
-    was_held = has_ended and not (route.is_lost or route.is_cancelled)
+    was_held = has_ended and not (route.is_lost or route.is_cancelled or route.stops)
     s.seen.pull_after_expiry |= was_held and not send.has_entry
     send.has_entry = True
     pull.stage, pull.ticks_left = Stage.WAITING, TIMEOUT

@@ -34,6 +34,9 @@ ANSWERS_COME_IN_TIME = assumption(
     "ANSWERS_COME_IN_TIME", "P's answer to a pull is not held up until D stops waiting"
 )
 PREFILL_GETS_REQUEST = assumption("PREFILL_GETS_REQUEST", "P gets each request that D gets")
+PREFILL_ENDS_BY_LENGTH = assumption(
+    "PREFILL_ENDS_BY_LENGTH", "the token that P samples is not EOS or a stop token"
+)
 UNIQUE_TRANSFER_IDS = assumption("UNIQUE_TRANSFER_IDS", "each request has its own transfer id")
 SAME_ORDER = assumption("SAME_ORDER", "D gets the requests in the order that P does")
 NO_CANCELLED_PREFILL = assumption(

@@ -26,6 +26,7 @@ class Route(Record):
     has_left: bool = False  # the client
     is_cancelled: bool = False  # on P, though D has it
     is_lost: bool = False  # on its way to P
+    stops: bool = False  # at the token that P samples
 
     @property
     def owes_prefill(self) -> bool:

@@ -114,6 +114,21 @@ class AbortedLoadIsReported(Broken):
         return super().get_transfer_results(finished_req_ids)
 
 
+class AbortedLoadIsReceived(Broken):
+    def request_finished(self, request, block_ids):
+        holds, params = super().request_finished(request, block_ids)
+        return holds or not request.num_output_tokens, params
+
+    def get_transfer_results(self, finished_req_ids):
+        self.memory |= dict.fromkeys(finished_req_ids & self.loads.keys())
+        results = super().get_transfer_results(finished_req_ids)
+        for request_id in results.finished_recving & self.memory.keys():
+            del self.memory[request_id]
+            results.finished_recving.remove(request_id)
+            results.finished_sending.add(request_id)
+        return results
+
+
 class FailedLoadIsReported(Broken):
     def get_transfer_results(self, finished_req_ids):
         results = super().get_transfer_results(finished_req_ids)
@@ -190,6 +205,21 @@ class HoldExpires(Broken):
 
 
 # These break no rule in particular.
+
+
+class NeverHits(Broken):
+    def get_num_new_matched_tokens(self, request, computed):
+        return 0, False
+
+
+class LookupGivesANumber(Broken):
+    def get_num_new_matched_tokens(self, request, computed):
+        return 0
+
+
+class FinishGivesNothing(Broken):
+    def request_finished(self, request, block_ids):
+        super().request_finished(request, block_ids)
 
 
 class Hangs(Broken):

@@ -1,5 +1,8 @@
 """What cannot be tested gets one message before any test, and a hang names its hook."""
 
+import subprocess
+import sys
+
 import pytest
 
 from gen.rig.contract import target
@@ -60,3 +63,31 @@ def test_a_hang_fails_each_test_with_its_hook(run):
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*timeout: Hangs.wait_for_save has not returned after 0.3 s"])
     assert "passed" not in result.verdicts.values()
+    result.stdout.fnmatch_lines(["tests that failed, and that no one rule explains: 2"])
+
+
+@pytest.mark.parametrize(
+    ("name", "unpacked"), [("LookupGivesANumber", "int"), ("FinishGivesNothing", "NoneType")]
+)
+def test_an_answer_of_the_wrong_shape_is_the_connectors_crash(run, name, unpacked):
+    result = run(outside(name), ADAPTER, "-k", "save_follows_layer")
+    result.stdout.fnmatch_lines([f"*NoCrash*cannot unpack non-iterable {unpacked}*"])
+
+
+def test_mooncake_does_not_start_beside_a_real_interface(run, monkeypatch):
+    monkeypatch.setattr("gen.rig.isolation.other_interfaces", lambda: ["eth0"])
+    # Should the guard fail, this keeps the engine from starting.
+    monkeypatch.setattr("gen.rig.contract.cluster.AnyConnector.start", None)
+    run({"kv_connector": "MooncakeConnector"}).stderr.fnmatch_lines(["*would listen on eth0*"])
+
+
+@pytest.mark.parametrize(("work", "status"), [("threading.Event().wait", 1), ("print", 0)])
+def test_a_stuck_thread_does_not_keep_the_process_alive(work, status):
+    program = f"""
+import concurrent.futures, threading
+from gen.rig.contract import stragglers
+concurrent.futures.ThreadPoolExecutor(thread_name_prefix="loader").submit({work})
+stragglers.give_up_at_exit({0.1 if status else 60}, 0)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (ended.returncode, b"loader" in ended.stderr) == (status, bool(status))

@@ -1,10 +1,13 @@
 """Each rule's test fails on a connector that breaks it, and passes only where it was exercised."""
 
+import shutil
+
 import pytest
 
 from gen.rig.contract import rules, target
 from model import loader
 from model.catalogue import read_findings
+from tests.contract.conftest import GENERATED
 
 ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
 
@@ -41,12 +44,18 @@ def test_breaking_a_rule_fails_it_by_name(run, rule):
 def test_with_its_own_thread_and_no_adapter_less_is_exercised(run, tmp_path):
     result = run(target.TUTORIAL | {"kv_connector_extra_config": {"folder": str(tmp_path)}})
     assert result.ret == pytest.ExitCode.OK
-    assert {"report-follows-io", "save-keeps-blocks", "hand-off-keeps-blocks"} <= having(
-        "passed", result
-    )
-    assert {"failure-is-flagged", "hold-expires", "layer-waits-for-load"} <= having(
-        "not exercised", result
-    )
+    passed, not_exercised = having("passed", result), having("not exercised", result)
+    assert {"load-is-reported-once", "save-follows-layer", "hand-off-keeps-blocks"} <= passed
+    assert {"failure-is-flagged", "hold-expires", "layer-waits-for-load"} <= not_exercised
+    assert {"report-follows-io", "save-keeps-blocks", "preemption-ends-saves"} <= not_exercised
+
+
+def test_a_tour_of_a_load_does_not_pass_without_one(run, pytester):
+    for tours in GENERATED.glob("*contract*sync_loads*"):
+        shutil.copy(tours, pytester.path)
+    config = {"kv_connector": "NeverHits", "kv_connector_module_path": "tests.contract.broken"}
+    result = run(config, ADAPTER, "-k", "sync_loads", "-rs")
+    result.stdout.fnmatch_lines(["*not exercised: ? was to have a load that is sync"])
 
 
 def test_vllms_example_connector_runs_with_real_files(run, tmp_path):
@@ -55,7 +64,7 @@ def test_vllms_example_connector_runs_with_real_files(run, tmp_path):
     assert list(tmp_path.glob("*/*.safetensors"))
     assert {"layer-waits-for-load", "save-follows-layer"} <= having("passed", result)
     assert {"report-follows-io", "hand-off-keeps-blocks"} <= having("not exercised", result)
-    assert not having("failed", result)
+    assert result.ret == pytest.ExitCode.OK
     assert result.parseoutcomes()["skipped"] and result.parseoutcomes()["deselected"]
 
 

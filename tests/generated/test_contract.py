@@ -25,6 +25,28 @@ def test_abort_releases_peer(cluster):
     cluster.settle()
 
 
+@pytest.mark.rule("aborted-load-is-received")
+@pytest.mark.finding("aborted-load-is-received", releases={})
+def test_aborted_load_is_received(cluster):
+    """An aborted load is reported as received. A report that says sent frees the blocks too, but
+    the load then counts against max_num_inflight_kv_loads for ever.
+    """
+    cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
+    # has a's prompt
+    cluster.warm_up("a")
+    cluster.router.submit("a")
+    # looks a up: a hit; starts to load a
+    cluster.engine.step()
+    cluster.catch_up(a="loading")
+    cluster.router.abort("a")
+    cluster.catch_up(a="finished")
+    # loads a
+    cluster.transfers.finish("a")
+    # reports a as sent; frees a's block
+    cluster.engine.step()
+    cluster.settle()
+
+
 @pytest.mark.rule("aborted-load-is-reported")
 @pytest.mark.finding("aborted-load-is-reported", releases={})
 def test_aborted_load_is_reported(cluster):
@@ -117,8 +139,8 @@ def test_failed_load_is_reported_blocks_freed(cluster):
 @pytest.mark.rule("failure-is-flagged")
 @pytest.mark.finding("failure-is-flagged", releases={})
 def test_failure_is_flagged(cluster):
-    """A failed load is named in failed_recving, or its blocks as invalid, no later than it is
-    reported as finished.
+    """A failed load is flagged no later than it is reported as finished: in failed_recving if it
+    is asynchronous, or by its invalid blocks if the model has one KV cache group.
     """
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
     # has a's prompt
@@ -444,8 +466,8 @@ def test_metadata_is_sent_once_clean_at_rest(cluster):
 @pytest.mark.rule("one-completion-frees")
 @pytest.mark.finding("one-completion-frees", releases={})
 def test_one_completion_frees(cluster):
-    """A request that is aborted during its load is reported as received or as sent, never as
-    both: either one frees it.
+    """A request that is aborted during its load is not reported as sent as well as received:
+    either report frees it.
     """
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
     # has a's prompt
@@ -492,7 +514,7 @@ def test_preemption_ends_saves(cluster):
 @pytest.mark.rule("report-follows-io")
 @pytest.mark.finding("report-follows-io", releases={})
 def test_report_follows_io(cluster):
-    """A load is reported only once all its I/O on the blocks has stopped."""
+    """A load is reported, as done or as failed, only once all its I/O on the blocks has stopped."""
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
     # has a's prompt
     cluster.warm_up("a")
@@ -507,7 +529,7 @@ def test_report_follows_io(cluster):
 @pytest.mark.rule("report-follows-io")
 @pytest.mark.finding("report-follows-io", releases={})
 def test_report_follows_io_clean_at_rest(cluster):
-    """A load is reported only once all its I/O on the blocks has stopped."""
+    """A load is reported, as done or as failed, only once all its I/O on the blocks has stopped."""
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
     # has a's prompt
     cluster.warm_up("a")
@@ -526,7 +548,7 @@ def test_report_follows_io_clean_at_rest(cluster):
 @pytest.mark.rule("report-follows-io")
 @pytest.mark.finding("report-follows-io", releases={})
 def test_report_follows_io_no_use_after_free(cluster):
-    """A load is reported only once all its I/O on the blocks has stopped."""
+    """A load is reported, as done or as failed, only once all its I/O on the blocks has stopped."""
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
     # has a's prompt
     cluster.warm_up("a")

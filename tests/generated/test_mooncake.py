@@ -386,6 +386,93 @@ def test_queued_abort_drops_other_aborts(cluster):
 
 
 @pytest.mark.finding(
+    "stopped-prefill-strands-pull",
+    releases={
+        "0.30.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.31.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.32.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.33.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.34.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.35.0": ["NoFailureWithoutFault", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.29.0": "it does not break NoFailureWithoutFault there",
+    },
+    breaks={
+        "NoFailureWithoutFault": ("decode scheduler", 11),
+    },
+    may_break={
+        "CleanAtRest": "prefill worker",
+    },
+)
+def test_stopped_prefill_strands_pull(cluster):
+    """P takes a prefill whose one token is a stop token for an abort, so D waits out the timeout
+    and fails the request.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.stop_at_once("a")
+    cluster.router.submit("a")
+    cluster.router.hand_off("a")
+    # prefills a
+    with cluster.prefill.forward_pass():
+        # sends P a pull for a
+        cluster.decode.step()
+        # samples a stop token for a, and frees its block
+    cluster.assert_window("PrefillStopped")
+    # forgets a
+    cluster.prefill.step()
+    cluster.network.deliver_pulls()
+    # refuses the pull of a, which has waited too long
+    cluster.wait(lease_sixths=6)
+    # reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
+    "stopped-prefill-strands-pull",
+    releases={
+        "0.30.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.31.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.32.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.33.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.34.0": ["NoFailureWithoutFault", "CleanAtRest"],
+        "0.35.0": ["NoFailureWithoutFault", "CleanAtRest"],
+    },
+    not_applicable={
+        "0.29.0": "it does not break CleanAtRest there",
+    },
+    breaks={
+        "NoFailureWithoutFault": ("decode scheduler", 11),
+        "CleanAtRest": ("prefill worker", None),
+    },
+)
+def test_stopped_prefill_strands_pull_clean_at_rest(cluster):
+    """P takes a prefill whose one token is a stop token for an abort, so D waits out the timeout
+    and fails the request.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")
+    cluster.router.stop_at_once("a")
+    cluster.router.submit("a")
+    cluster.router.hand_off("a")
+    # prefills a
+    with cluster.prefill.forward_pass():
+        # sends P a pull for a
+        cluster.decode.step()
+        # samples a stop token for a, and frees its block
+    cluster.assert_window("PrefillStopped")
+    # forgets a
+    cluster.prefill.step()
+    cluster.network.deliver_pulls()
+    # refuses the pull of a, which has waited too long
+    cluster.wait(lease_sixths=6)
+    # reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.settle()
+
+
+@pytest.mark.finding(
     "transfer-id-used-twice",
     releases={
         "0.29.0": [

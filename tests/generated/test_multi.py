@@ -74,7 +74,7 @@ def test_read_lands_under_store(cluster):
 )
 def test_second_load_waits_for_itself(cluster):
     """After a failed read, a request that the CPU tier has must not wait for ever for its own
-    reserved blocks.
+    reserved blocks, and keep out the requests behind it.
     """
     cluster.start(
         prefill_blocks=2,

@@ -534,8 +534,8 @@ def test_finished_write_not_reported(cluster):
     },
 )
 def test_heartbeat_has_routers_id(cluster):
-    """Behind a concurrent router no heartbeat renews a lease, so a request that queues on D for
-    30 s never ends.
+    """Behind a concurrent router no heartbeat renews a lease, so a request that still queues on
+    D 30 s after its prefill never ends.
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="concurrent")
     cluster.warm_up()

@@ -165,23 +165,3 @@ def test_one_request_abort_computing(cluster):
         # frees a's block
     cluster.engine.step()
     cluster.settle()
-
-
-def test_abort_loading(cluster):
-    """Covers:
-    - client_leaves: `holds` is true in connector.request_finished
-    """
-    cluster.start(pair=False, loads="async", room=1, decode_tokens=1)
-    # has a's prompt
-    cluster.warm_up("a")
-    cluster.router.submit("a")
-    # looks a up: a hit; starts to load a
-    cluster.engine.step()
-    cluster.catch_up(a="loading")
-    cluster.router.abort("a")
-    cluster.catch_up(a="finished")
-    # loads a
-    cluster.transfers.finish("a")
-    # reports a as sent; frees a's block
-    cluster.engine.step()
-    cluster.settle()

@@ -248,31 +248,6 @@ def test_pair_abort_looked_up_2(cluster):
     cluster.settle()
 
 
-def test_pair_abort_loading(cluster):
-    """Covers:
-    - step_begins(D): `ASSERTS_SENT_IS_KNOWN or request.status is not Status.UNKNOWN` is true
-      in scheduler._update_from_kv_xfer_finished
-    """
-    cluster.start(pair=True, loads="async", room=1, decode_tokens=1)
-    cluster.router.submit("a")
-    # prefills a; answers a, and holds its block
-    cluster.prefill.step()
-    cluster.catch_up(a="finished")
-    cluster.router.hand_off("a")
-    # looks a up: a hit; starts to load a
-    cluster.decode.step()
-    cluster.catch_up(a="loading")
-    cluster.router.abort("a")
-    cluster.catch_up(a="finished")
-    # loads a
-    cluster.transfers.finish("a")
-    # reports a as sent; frees a's block
-    cluster.decode.step()
-    # reports a as sent; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
 def test_abort_on_p_queued(cluster):
     """Covers:
     - step_ends(P): `block is not None` is false in block_pool.free_block

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.bench.mutation import overlay, pool, scope
+from tests.bench.mutation import mutants, overlay, scope
 
 GENERATED = Path(__file__).parents[1] / "generated"
 SAMPLE = 20
@@ -64,7 +64,7 @@ def renamed(vllm_is_loaded, monkeypatch):
         module = importlib.import_module(name)
         for kind, other in (("set", ReversedSet), ("dict", OrderedDict), ("list", deque)):
             monkeypatch.setattr(module, f"_other_{kind}", other, raising=False)
-        found = pool.methods_of(inspect.getsource(module), owner).values()
+        found = mutants.methods_of(inspect.getsource(module), owner).values()
         methods += [(getattr(module, owner), method) for method in found]
     tables = {table_of(node) for _, method in methods for node in ast.walk(method)}
     private = sorted(tables - {None} - SHARED)

@@ -11,13 +11,15 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreRequest
 
 from gen.rig.adapters.seams import call_with_known
+from gen.rig.model import SAMPLED_TOKEN
 
 _INPUT_PROCESSOR = "vllm.v1.engine.input_processor"
 
 
 def new_request(
-    request_id: str, prompt: list[int], params: Any, max_tokens: int, now: float
+    request_id: str, prompt: list[int], params: Any, max_tokens: int, now: float, stops: bool
 ) -> Any:
+    stop_token_ids = [SAMPLED_TOKEN] if stops else None
     extra_args = {"kv_transfer_params": copy.deepcopy(params)} if params else None
     return call_with_known(
         EngineCoreRequest,
@@ -28,7 +30,10 @@ def new_request(
         mm_hashes=None,
         mm_placeholders=None,
         sampling_params=SamplingParams(
-            max_tokens=max_tokens, ignore_eos=True, extra_args=extra_args
+            max_tokens=max_tokens,
+            ignore_eos=True,
+            stop_token_ids=stop_token_ids,
+            extra_args=extra_args,
         ),
         pooling_params=None,
         eos_token_id=None,

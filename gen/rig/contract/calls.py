@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from gen.rig.monitors.reports import is_pair
+
 
 @dataclass
 class Calls:
@@ -25,7 +27,6 @@ class Calls:
     # The rest is the rig's own knowledge.
     was_preempted: bool = False
     was_made_to_fail: bool = False
-    has_run: bool = False
     has_wrong_kv: bool = False
     is_handed_off: bool = False  # to this engine, with P's parameters
     source: "Calls | None" = None  # the request that computed what this one may load
@@ -53,10 +54,12 @@ class Recorder:
 
     def _around(self, hook: str, record: Any) -> None:
         if real := getattr(self._connector, hook, None):
-            setattr(self._connector, hook, lambda *args: record(real, *args))
+            setattr(self._connector, hook, lambda *a, **k: record(real, *a, *k.values()))
 
     def _look_up(self, real: Any, request: Any, computed: int) -> Any:
         calls, answer = self.calls[request.request_id], real(request, computed)
+        if not is_pair(answer):
+            return answer
         calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
         calls.answers.append(tuple(answer))
         calls.unallocated += 1
@@ -75,15 +78,13 @@ class Recorder:
     def _build(self, real: Any, scheduled: Any) -> Any:
         for request_id in scheduled.preempted_req_ids or ():
             self.calls[request_id].was_preempted = True
-        for request_id in scheduled.num_scheduled_tokens:
-            self.calls[request_id].has_run = True
         return real(scheduled)
 
     def _finish(self, real: Any, request: Any, blocks: Any) -> Any:
         calls = self.calls[request.request_id]
         calls.has_finish_begun, calls.finished_mid_load = True, calls.is_loading
         answer = real(request, blocks)
-        calls.holds = bool(answer[0])
+        calls.holds = is_pair(answer) and bool(answer[0])
         return answer
 
     def _report(self, real: Any, output: Any) -> None:

@@ -42,6 +42,7 @@ class AnyConnector(contextlib.ExitStack):
         self.missed: list[str] = []  # where the test meant to act, and could not
         self.adapter, self.transfers = target.new_adapter(), Transfers(self)
         self._wanted: dict[str, str] = {}
+        self._warmed: set[str] = set()
         self._serial = itertools.count(1)
         self.callback(self.adapter.close)
         self.enter_context(watchdog.watching(target.timeout))
@@ -61,6 +62,7 @@ class AnyConnector(contextlib.ExitStack):
         if not pair and self._target.config["kv_role"] != "kv_both":
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
         vllm_core.patch(self, self._clock)
+        self._loads = loads
         if pair:
             self.prefill = self._add("prefill", "kv_producer", loads, room)
             self.decode = self._add("decode", "kv_consumer", loads, room)
@@ -75,7 +77,8 @@ class AnyConnector(contextlib.ExitStack):
             config["kv_role"] = role
         if config.get("engine_id"):
             config["engine_id"] += f"-{name}"
-        config.setdefault("kv_port", environment.free_port())
+        if "kv_port" not in config or self.engines:  # P and D are on one host.
+            config["kv_port"] = environment.free_port()
         port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(environment.free_port())}
         self.enter_context(mock.patch.dict(os.environ, port))
         self.adapter.configure(config, loads)
@@ -90,6 +93,7 @@ class AnyConnector(contextlib.ExitStack):
     @step
     def warm_up(self, name: str) -> None:
         """An earlier client sent the beginning of this request's prompt."""
+        self._warmed.add(name)
         self.router.send(f"earlier-{name}", name, _SHORT_PROMPT)
         self._run_to_rest()
         self._overwrite_free_blocks()
@@ -131,6 +135,8 @@ class AnyConnector(contextlib.ExitStack):
         request_ids = [each for engine in self.engines for each in engine.prompts]
         is_well = self._judge_rest()
         names = [each for each in self.router.places if not each.startswith("earlier-")]
+        for name in names:
+            self._note_load(name)
         # A cache may key a prompt that ends with a block by either length.
         lengths = [self._length, self._length + 1][: 1 + (self._length % _BLOCK == 0)]
         for name, length in itertools.product(names, lengths):
@@ -141,6 +147,12 @@ class AnyConnector(contextlib.ExitStack):
         if is_well:
             self._check_clean(request_ids)
         self.journal.raise_violations()
+
+    def _note_load(self, name: str) -> None:
+        calls = self.router.calls_of(name)
+        is_hit = calls.first_block is not None and (name in self._warmed or calls.is_handed_off)
+        if is_hit and not (calls.sync_loads if self._loads == "sync" else calls.async_loads):
+            self.missed.append(f"{name} was to have a load that is {self._loads}")
 
     def _phase(self, name: str) -> str:
         return self.router.places[name].phase_of(name)

@@ -15,6 +15,7 @@ class Rule:
     window: Callable[[Calls], object]
     properties: tuple[str, ...]
     evidence: Callable[[Calls], object] = lambda _: True
+    is_a_race: bool = False  # which a broken connector may win, unless its transfers are held
 
 
 def _is_received_again(c: Calls) -> bool:
@@ -82,7 +83,10 @@ RULES = {
         "a synchronous load", lambda c: c.sync_loads, ("RightKV",), _is_wrong
     ),
     "report-follows-io": Rule(
-        "an asynchronous load", lambda c: c.received and not c.was_made_to_fail, _CONTENTS
+        "an asynchronous load that an adapter holds back",
+        lambda c: c.received and not c.was_made_to_fail,
+        _CONTENTS,
+        is_a_race=True,
     ),
     "load-is-reported-once": Rule(
         "an asynchronous load", lambda c: c.received, ("ReportedOnce",), _is_received_again
@@ -92,6 +96,12 @@ RULES = {
         lambda c: c.finished_mid_load,
         _STUCK,
         _is_unreported,
+    ),
+    "aborted-load-is-received": Rule(
+        "an abort during an asynchronous load",
+        lambda c: c.finished_mid_load,
+        ("CleanAtRest",),
+        lambda c: c.sent and not c.received,
     ),
     "failed-load-is-reported": Rule(
         "an adapter that fails a load", lambda c: c.was_made_to_fail, _STUCK, _is_unreported
@@ -109,12 +119,19 @@ RULES = {
         lambda c: c.holds and c.sent and c.received,
     ),
     "save-follows-layer": Rule("a load of what was saved", _loads_a_save, ("RightKV",), _is_wrong),
-    "save-keeps-blocks": Rule("a load of what was saved", _loads_a_save, ("RightKV",), _is_wrong),
+    "save-keeps-blocks": Rule(
+        "a load of what was saved, and an adapter that holds saves back",
+        _loads_a_save,
+        ("RightKV",),
+        _is_wrong,
+        is_a_race=True,
+    ),
     "preemption-ends-saves": Rule(
-        "a load of what a preempted request saved",
+        "a load of what a preempted request saved, and an adapter that holds saves back",
         lambda c: _loads_a_save(c) and c.source and c.source.was_preempted,
         ("RightKV",),
         _is_wrong,
+        is_a_race=True,
     ),
     "held-blocks-are-reported": Rule(
         "request_finished to return True",
@@ -147,8 +164,9 @@ RULES = {
 }
 
 
-def exercised(requests: Collection[Calls]) -> set[str]:
-    return {name for name, rule in RULES.items() if any(map(rule.window, requests))}
+def is_exercised(name: str, requests: Collection[Calls], holds_transfers: bool) -> bool:
+    rule = RULES[name]
+    return any(map(rule.window, requests)) and (holds_transfers or not rule.is_a_race)
 
 
 def suspects(requests: Collection[Calls], broken: Collection[str]) -> list[str]:

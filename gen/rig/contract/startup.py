@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from vllm.config import KVTransferConfig
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
+from gen.rig import isolation
 from gen.rig.contract.cluster import AnyConnector
 from gen.rig.contract.target import Target
 from gen.rig.contract.watchdog import Hang
@@ -26,6 +28,8 @@ def check(target: Target) -> None:
             f"unknown connector {target.name!r}; give its kv_connector_module_path,"
             f" or choose from: {', '.join(known)}"
         )
+    if '"MooncakeConnector"' in json.dumps(target.config):  # A MultiConnector's child too.
+        isolation.require_only_loopback()
     with _explained(f"{target.name} cannot be loaded"):
         KVConnectorFactory.get_connector_class(config)
     with _explained(f"{target.name} cannot start", place=True), AnyConnector(target) as cluster:

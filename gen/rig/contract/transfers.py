@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gen.rig.contract.adapter import Adapter
 from gen.rig.journal import step
 
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ class Transfers:
 
     def __init__(self, cluster: AnyConnector) -> None:
         self.journal, self._cluster = cluster.journal, cluster
+
+    @property
+    def are_held(self) -> bool:
+        return type(self._cluster.adapter).release is not Adapter.release
 
     @step
     def finish(self, name: str) -> None:

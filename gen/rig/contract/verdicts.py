@@ -39,7 +39,7 @@ class Verdicts:
 
     def __init__(self, connector: str) -> None:
         self._connector = connector
-        self._told: dict[str, list[tuple[Verdict, str]]] = {}
+        self._told: dict[str | None, list[tuple[Verdict, str]]] = {}  # None is no rule
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
@@ -51,12 +51,11 @@ class Verdicts:
         own: str | None = mark.args[0] if mark else None
 
         def tell(rule: str | None, verdict: Verdict, why: str = "") -> None:
-            if rule:
-                pyfuncitem.user_properties.append((_PROPERTY, [rule, verdict.value, why]))
+            pyfuncitem.user_properties.append((_PROPERTY, [rule, verdict.value, why]))
 
         try:
             yield
-            if own and own not in rules.exercised(cluster.requests):
+            if own and not rules.is_exercised(own, cluster.requests, cluster.transfers.are_held):
                 raise NotExercised(f"it needs {rules.RULES[own].needs}")
             if not own and cluster.missed:
                 raise NotExercised(cluster.missed[0])
@@ -70,7 +69,7 @@ class Verdicts:
             suspects = rules.suspects(cluster.requests, broken)
             blamed = own if own in suspects else suspects[0] if len(suspects) == 1 else None
             tell(blamed, Verdict.FAILED, f"{', '.join(broken)}, in {pyfuncitem.name}")
-            if blamed != own:
+            if own and blamed != own:
                 tell(own, Verdict.NOT_EXERCISED, "its test failed for another reason")
             if not suspects:
                 raise
@@ -78,6 +77,7 @@ class Verdicts:
             raise RuleBroken(f"{head} is broken\n{error}") from None
         except BaseException as error:
             cluster.journal.violations.clear()  # Else the teardown would fail as well.
+            tell(None, Verdict.FAILED)
             tell(own, Verdict.NOT_EXERCISED, f"its test failed: {error}".splitlines()[0])
             raise
         tell(own, Verdict.PASSED)
@@ -102,3 +102,5 @@ class Verdicts:
             verdicts.append(verdict)
             yield f"{rule:<{width}}  {verdict}" + f": {why}" * bool(why)
         yield "rules: " + ", ".join(f"{verdicts.count(each)} {each}" for each in Verdict)
+        if unexplained := sum(each is Verdict.FAILED for each, _ in self._told.get(None, ())):
+            yield f"tests that failed, and that no one rule explains: {unexplained}"

@@ -10,6 +10,11 @@ from gen.rig.journal import Journal
 from gen.rig.model import Work
 
 
+def is_pair(answer: object) -> bool:
+    """The monitors pass any other answer on, so that vLLM raises and names the hook."""
+    return isinstance(answer, tuple | list) and len(answer) == 2
+
+
 class ReportMonitor:
     def __init__(
         self, engine: str, journal: Journal, scheduler: Any, signal: Callable[[str, str], None]
@@ -51,7 +56,8 @@ class ReportMonitor:
             setattr(connector, hook, observed)
 
     def _looked_up(self, answer: tuple[int | None, bool], request: Any, *_: Any) -> None:
-        (self._offered.add if answer[1] else self._offered.discard)(request.request_id)
+        is_async = is_pair(answer) and answer[1]
+        (self._offered.add if is_async else self._offered.discard)(request.request_id)
 
     def _allocated(self, _: None, request: Any, blocks: Any, external_tokens: int) -> None:
         if external_tokens and request.request_id in self._offered:
@@ -59,7 +65,7 @@ class ReportMonitor:
             self._receiving.add(request.request_id)
 
     def _finished(self, answer: tuple[bool, Any], request: Any, *_: Any) -> None:
-        if answer[0]:
+        if is_pair(answer) and answer[0]:
             self._sending.add(request.request_id)
 
     def _reported(self, _: None, output: Any) -> None:

@@ -26,6 +26,12 @@ class MooncakeRouter(Router):
         self.transfer_ids: dict[str, str] = {}  # by the name of the request that it was made for
         self.submitted: set[str] = set()
         self.lost: set[str] = set()
+        self.stopping: set[str] = set()
+
+    @step
+    def stop_at_once(self, name: str) -> None:
+        """Before `submit`: the token that P will sample is one of the client's stop tokens."""
+        self.stopping.add(name)
 
     @step
     def submit(self, name: str, transfer_of: str | None = None) -> None:  # type: ignore[override]
@@ -34,8 +40,9 @@ class MooncakeRouter(Router):
         if name in self.submitted | self.lost:
             raise RigError(f"the router has sent {name!r} to P already")
         self.submitted.add(name)
-        params = {"do_remote_decode": True, "do_remote_prefill": False}
-        self._prefill.add(name, route.prompt, params | {"transfer_id": self._id_of(name)})
+        params: dict[str, Any] = {"do_remote_decode": True, "do_remote_prefill": False}
+        params["transfer_id"] = self._id_of(name)
+        self._prefill.add(name, route.prompt, params, stops=name in self.stopping)
 
     @step
     def hand_off(self, name: str, transfer_of: str | None = None) -> None:

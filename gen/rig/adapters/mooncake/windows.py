@@ -40,6 +40,10 @@ def PrefillCancelled(cluster: Mooncake) -> bool:
     return any(cluster.router.routes[prefill.names[each]].is_at_decode for each in prefill.aborted)
 
 
+def PrefillStopped(cluster: Mooncake) -> bool:
+    return bool(cluster.router.stopping & cluster.prefill.answers_by_name.keys())
+
+
 def TransferIdReused(cluster: Mooncake) -> bool:
     sources = [cluster.router.routes[name].source for name in cluster.router.submitted]
     return len(set(sources)) < len(sources)
@@ -57,6 +61,7 @@ WINDOWS: dict[str, Callable[[Any], bool]] = windows.WINDOWS | {
         EachWaitsForTheOther,
         PrefillCancelled,
         PrefillLost,
+        PrefillStopped,
         PullAfterExpiry,
         PullRefused,
         TransferIdReused,
