@@ -25,10 +25,11 @@ lint: .venv/.vllm
 	$(BIN)/lint-imports
 
 generate: .venv/.checker
-	rm -rf build/traces build/tours
+	rm -rf build/traces build/tours build/timing
 	$(BIN)/python -m model.check --out build/traces --tours build/tours
-	rm -rf spec/traces spec/tours
-	cp -r build/traces build/tours spec
+	$(BIN)/python -m kvspec.timing --examples --out build/timing
+	rm -rf spec/traces spec/tours spec/timing
+	cp -r build/traces build/tours build/timing spec
 	$(BIN)/python -m gen
 
 bench: .venv/.checker
