@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from gen import contract_page, subjects, workspace
+from gen import contract_page, subjects, timing, workspace
 from gen.findings_page import render_page
 from gen.render import conftest, render
 from gen.rig import lockstep
@@ -31,13 +31,24 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--tours", type=Path, metavar="DIR", help="default: the bundled spec/tours, unless --traces"
     )
+    add("--timing", type=Path, metavar="DIR", help="write only the tests of these lease timings")
     add("--out", type=Path, metavar="DIR",
         help=f"default: {_TESTS}; with any other, {_PAGE} is left alone")  # fmt: skip
     add("--check", action="store_true", help="write nothing, and exit with 1 if a file is stale")
     return parser
 
 
+def _render_timing(options: argparse.Namespace, out: Path) -> dict[Path, str]:
+    if not options.out or options.spec or options.connector or options.traces or options.tours:
+        raise UsageError("--timing needs --out, and takes no spec, traces or tours")
+    if not (texts := timing.render_timing(options.timing)):
+        raise UsageError(f"{options.timing} has no runs; `kvspec.timing --out` writes them")
+    return {out / name: text for name, text in ({"conftest.py": conftest()} | texts).items()}
+
+
 def _render(options: argparse.Namespace, out: Path) -> dict[Path, str]:
+    if options.timing:
+        return _render_timing(options, out)
     traces, tours = options.traces, options.tours
     if options.spec:
         chosen = [subjects.own(options.spec, options.connector)]
@@ -58,6 +69,8 @@ def _render(options: argparse.Namespace, out: Path) -> dict[Path, str]:
     if traces and not texts and not (tours and traces.is_dir()):
         raise UsageError(f"{traces} has no *{TRACE_SUFFIX} files; `model.check --out` writes them")
     texts = {"conftest.py": conftest()} | texts | (render_tours(tours, chosen) if tours else {})
+    if not (options.traces or options.tours):
+        texts |= timing.render_timing(loader.spec_folder() / "timing")
     rendered = {out / name: text for name, text in texts.items()}
     if out.resolve() == _TESTS.resolve() and workspace.is_checkout() and not options.spec:
         rendered[_PAGE] = render_page(traces)

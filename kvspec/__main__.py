@@ -12,6 +12,7 @@ COMMANDS = {
     "check": ("model.check", "check the specs, or your own FILE.py"),
     "trace": ("model.trace", "show one trace"),
     "timing": ("kvspec.timing", "prove how long a step of P may take under a NIXL lease"),
+    "export": ("model.export", "write a spec as TLA+, for TLC"),
     "gen": ("gen", "write the traces and tours as pytest files"),
     "test": ("pytest", "run those files"),
     "upstream": ("gen.upstream", "write a finding as a folder that runs without kvspec"),
