@@ -1,7 +1,8 @@
 """The expression IR that every engine starts from.
 
 Expressions are interned, so equal ones are the same object. Each integer knows its bounds, which
-folds constants, drops needless range checks and sizes z3's bit-vectors.
+folds constants, drops needless range checks and sizes z3's bit-vectors. The jobs of a run build
+much the same expressions, so the builders remember their answers.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, reduce
+from typing import NamedTuple
 
 from model.declarations import Instance, Spec
 from model.errors import SpecError
@@ -18,7 +20,7 @@ from model.records import Scalar
 BOOLEAN_OPS = frozenset({"bool", "not", "and", "or", "eq", "lt"})
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Expr:
     op: str  # one of BOOLEAN_OPS, or const, var, add, sub, mul, div, mod, ite
     args: tuple[Expr, ...]
@@ -27,8 +29,7 @@ class Expr:
     slot: int = -1  # of a var
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """Where `stops` is true the action is disabled or, with `is_fault`, the spec is wrong."""
 
     stops: Expr
@@ -83,6 +84,7 @@ def _integer(op: str, args: tuple[Expr, ...], bounds: Iterable[int], slot: int =
     return const(low) if low == high else _node(op, args, low, high, slot)
 
 
+@cache
 def const(value: int) -> Expr:
     return _node("const", (), value, value)
 
@@ -95,12 +97,14 @@ def var(slot: int, max_code: int) -> Expr:
     return _integer("var", (), (0, max_code), slot)
 
 
+@cache
 def not_(a: Expr) -> Expr:
     if a.op == "bool":
         return boolean(a is FALSE)
     return a.args[0] if a.op == "not" else _node("not", (a,))
 
 
+@cache
 def and_(a: Expr, b: Expr) -> Expr:
     if a is FALSE or b is FALSE or a is not_(b):
         return FALSE
@@ -109,6 +113,7 @@ def and_(a: Expr, b: Expr) -> Expr:
     return a if b is TRUE else _node("and", (a, b))
 
 
+@cache
 def or_(a: Expr, b: Expr) -> Expr:
     if a is TRUE or b is TRUE or a is not_(b):
         return TRUE
@@ -125,6 +130,7 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(or_, conditions, FALSE)
 
 
+@cache
 def ite(condition: Expr, a: Expr, b: Expr) -> Expr:
     if condition is TRUE or a is b:
         return a
@@ -165,18 +171,21 @@ def _shallow_eq(a: Expr, b: Expr) -> Expr:
     return _node("eq", (a, b)) if deep else eq(a, b)
 
 
+@cache
 def lt(a: Expr, b: Expr) -> Expr:
     if a.high < b.low:
         return TRUE
     return FALSE if a is b or a.low >= b.high else _node("lt", (a, b))
 
 
+@cache
 def add(a: Expr, b: Expr) -> Expr:
     if const(0) in (a, b):
         return b if a is const(0) else a
     return _integer("add", (a, b), (a.low + b.low, a.high + b.high))
 
 
+@cache
 def sub(a: Expr, b: Expr) -> Expr:
     return a if b is const(0) else _integer("sub", (a, b), (a.low - b.high, a.high - b.low))
 

@@ -6,13 +6,14 @@ on the state runs both ways, and the two results are merged.
 
 import functools
 import itertools
+from collections.abc import Callable
 
 from model import ir
 from model.compiler.marks import Marks
 from model.compiler.statements import Interpreter
 from model.compiler.syntax import Sources
 from model.compiler.values import Ref, is_bool, usable
-from model.compiler.world import Unreachable, World
+from model.compiler.world import Unreachable
 from model.declarations import Instance, Spec
 from model.errors import SpecError
 from model.goals import Arm, Goal, Kind
@@ -23,6 +24,21 @@ MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than 
 
 
 def compile_spec(spec: Spec, with_goals: bool = False) -> ir.Program:
+    return _with_room(lambda: _compile(spec, with_goals))
+
+
+def _with_room(work: Callable[[], ir.Program]) -> ir.Program:
+    """CPython keeps frames in blocks of 16 KiB, which deep recursion maps and unmaps all the time.
+
+    This frame claims to need just over 512 KiB, so it gets 1 MiB, and its callees have the rest.
+    """
+    return work()
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**16)
+
+
+def _compile(spec: Spec, with_goals: bool) -> ir.Program:
     compiler = _Compiler(spec, with_goals)
 
     def predicates(instances: list[Instance]) -> list[ir.Predicate]:
@@ -53,11 +69,10 @@ class _Compiler:
         self.slots = slots(spec.state)
         self.sources = Sources()
         self.variables = {i: ir.var(i, slot.max_code) for i, slot in enumerate(self.slots)}
+        self.state = Ref(spec.state, ((ir.TRUE, 0),))
 
     def _start(self, is_action: bool) -> tuple[Interpreter, Ref]:
-        world = World(dict(self.variables), {}, ())
-        interpreter = Interpreter(world, len(self.slots), is_action, self.sources)
-        return interpreter, Ref(self.spec.state, ((ir.TRUE, 0),))
+        return Interpreter(self.variables, is_action, self.sources), self.state
 
     def transitions(self, index: int) -> list[ir.Transition]:
         ways = Choices(functools.partial(self._transition, index))
@@ -82,7 +97,7 @@ class _Compiler:
                 return None
             return ir.Transition(index, (*interpreter.checks, ir.Check(ir.TRUE, False)), {})
         store = interpreter.world.store
-        updates = {i: store[i] for i, old in self.variables.items() if store[i] is not old}
+        updates = {i: store[i] for i, old in self.variables.items() if store.get(i, old) is not old}
         self.open_arms |= marks.open_arms
         reached = marks.conditions.items() if self.with_goals else ()
         bits = {self.goals.setdefault(goal, len(self.goals)): where for goal, where in reached}

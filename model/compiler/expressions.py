@@ -4,13 +4,12 @@ import abc
 import ast
 import builtins
 import contextlib
-import copy
 import enum
 import functools
 import inspect
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -19,27 +18,30 @@ from model.compiler import prelude
 from model.compiler.iteration import Iteration, Visit
 from model.compiler.marks import Marks
 from model.compiler.memory import Effect
+from model.compiler.syntax import Function, inner_calls
 from model.compiler.values import (
+    Cell,
     Filtered,
     Ref,
     Stream,
     Symbol,
     describe,
+    from_bool,
     is_static,
-    symbol,
     usable,
 )
 from model.compiler.world import Unreachable
-from model.errors import SpecError, is_spec_file
+from model.errors import SpecError
 from model.records import Record, RecordShape
 
 _NARRATION = (narration.say, narration.drive, narration.elapse, narration.signal, narration.cover)
 _PURE = (divmod, frozenset, isinstance, sorted)
+_PLAIN = frozenset({Ref, Symbol, bool, int})
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
-    function: FunctionType
+    function: Function
     names: dict[str, Any]
 
 
@@ -50,8 +52,18 @@ def refuse(node: ast.AST) -> SpecError:
     )
 
 
+def _refuse_iterator(name: str, value: Any) -> None:
+    if isinstance(value, Iterator):
+        raise SpecError(f"{name} is an iterator, which one use empties; use a list")
+
+
+@functools.lru_cache(maxsize=1024)
+def _member(kind: type, name: str) -> Any:
+    return next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
+
+
 class Expressions(Iteration, abc.ABC):
-    place = ""  # the file and line of the spec that is being read
+    place: tuple[str, ast.expr | ast.stmt] | None = None  # what is being read of the spec
     marks: Marks | None = None
 
     @abc.abstractmethod
@@ -59,23 +71,45 @@ class Expressions(Iteration, abc.ABC):
         """Inline a Python function."""
 
     def at(self, node: ast.expr | ast.stmt, scope: Scope) -> None:
-        if is_spec_file(scope.function.__code__.co_filename):
-            self.place = f"{scope.function.__code__.co_filename}:{node.lineno}"
+        if scope.function.spec_file:
+            self.place = scope.function.spec_file, node
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
-        self.at(node, scope)
-        match node:
-            case ast.Constant(value=constant):
-                return constant
-            case ast.Name(id=name):
-                found = usable(self._lookup(name, scope))
-                if isinstance(found, Iterator):
-                    raise SpecError(f"{name} is an iterator, which one use empties; use a list")
+        if file := scope.function.spec_file:
+            self.place = file, node
+        if type(node) is ast.Name:
+            if node.id in scope.names:
+                found = scope.names[node.id]
+                if type(found) not in _PLAIN:
+                    _refuse_iterator(node.id, usable(found))
                 return found
-            case ast.Attribute():
-                return self._attribute(self.value(node.value, scope), node.attr)
-            case ast.Subscript():
-                return self.item(self.value(node.value, scope), self.value(node.slice, scope))
+            outer = scope.function.outer
+            return outer[node.id] if node.id in outer else self._outer(node.id, scope.function)
+        if type(node) is ast.Attribute:
+            owner = self.value(node.value, scope)
+            if type(owner) is Ref and (part := owner.parts.get(node.attr)):
+                return self.load(part) if type(part) is Cell else part
+            return self._attribute(owner, node.attr)
+        if type(node) is ast.Call:
+            return self._call(node, scope)
+        if type(node) is ast.Subscript:
+            return self.item(self.value(node.value, scope), self.value(node.slice, scope))
+        if type(node) is ast.Constant:
+            return node.value
+        if type(node) is ast.Compare:
+            return self._compare(self.value(node.left, scope), node, 0, scope)
+        if type(node) is ast.BoolOp:
+            return self._short_circuit(node.op, node.values, scope, as_test=False)
+        return self._rarer_value(node, scope)
+
+    def _rarer_value(self, node: ast.expr, scope: Scope) -> Any:
+        match node:
+            case ast.GeneratorExp():
+                return self._comprehension(node, scope)
+            case ast.UnaryOp(op=ast.Not()):
+                return from_bool(self.test(node, scope))
+            case ast.BinOp(left=left, op=op, right=right):
+                return self.binary(op, self.value(left, scope), self.value(right, scope))
             case ast.Slice(lower=lower, upper=upper, step=step):
                 bounds = [part and self.value(part, scope) for part in (lower, upper, step)]
                 if is_static(bounds):
@@ -84,26 +118,13 @@ class Expressions(Iteration, abc.ABC):
                 return tuple(self._values(node.elts, scope))
             case ast.List():
                 return self._values(node.elts, scope)
-            case ast.UnaryOp(op=ast.Not()):
-                return symbol(bool, self.test(node, scope))
             case ast.UnaryOp(op=ast.USub()):
                 return self.binary(ast.Sub(), 0, self.value(node.operand, scope))
-            case ast.BinOp(left=left, op=op, right=right):
-                return self.binary(op, self.value(left, scope), self.value(right, scope))
-            case ast.BoolOp():
-                return self._short_circuit(node.op, node.values, scope, as_test=False)
-            case ast.Compare():
-                links = list(zip(node.ops, node.comparators, strict=True))
-                return self._compare(self.value(node.left, scope), links, scope)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 then, otherwise = (functools.partial(self.value, n, scope) for n in (body, orelse))
                 return self.branch(self.fork(test, scope), then, otherwise)
-            case ast.GeneratorExp():
-                return self._comprehension(node, scope)
             case ast.ListComp():
                 return self.collect(self._comprehension(node, scope))
-            case ast.Call():
-                return self._call(node, scope)
         raise refuse(node)
 
     def test(self, node: ast.expr, scope: Scope) -> ir.Expr:
@@ -119,15 +140,17 @@ class Expressions(Iteration, abc.ABC):
         holds = self.test(node, scope)
         if self.marks:
             here = ir.all_of(self.world.path)
-            self.marks.branch(scope.function, node, here, self.world.decide(holds))
+            self.marks.branch(scope.function.python, node, here, self.world.decide(holds))
         return holds
 
     def item(self, owner: Any, index: Any) -> Any:
+        if type(owner) is Ref and type(index) is int:
+            return self.read(owner, index)
         if isinstance(index, slice):
             owner = self.as_list(owner)
         if isinstance(usable(owner), Ref):
             return self.read(owner, self.index(index))
-        if isinstance(owner, Symbol | Filtered | Stream):
+        if isinstance(owner, (Symbol, Filtered, Stream)):
             raise SpecError(f"cannot translate an index into {describe(owner)}")
         if is_static(index):
             return self.adopt(self.compute(operator.getitem, owner, index))
@@ -139,32 +162,38 @@ class Expressions(Iteration, abc.ABC):
 
     def unpack(self, target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
         """Pair each part of a target such as `a, (b, c)` with its value."""
-        if not isinstance(target, ast.Tuple | ast.List):
+        if not isinstance(target, (ast.Tuple, ast.List)):
             return [(target, value)]
         if any(isinstance(part, ast.Starred) for part in target.elts):
             raise refuse(target)
-        items = self.fixed(value)
+        items = list(map(self.adopt, value)) if type(value) is tuple else self.fixed(value)
         if len(items) != len(target.elts):
             self.fault()
         return [pair for part in map(self.unpack, target.elts, items) for pair in part]
 
-    def _lookup(self, name: str, scope: Scope) -> Any:
-        function, code = scope.function, scope.function.__code__
-        if name in scope.names:
-            return scope.names[name]
-        if name in code.co_varnames + code.co_cellvars:
+    def _outer(self, name: str, function: Function) -> Any:
+        python, code = function.python, function.python.__code__
+        if name in code.co_varnames or name in code.co_cellvars:
             raise SpecError(f"{name} is read before it is assigned")
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if name in cells:
-            return self.adopt(cells[name].cell_contents)
-        for names in (function.__globals__, vars(builtins)):
-            if name in names:
-                return self.adopt(names[name])
-        raise SpecError(f"{name} is not defined")
+        if name in code.co_freevars and python.__closure__:
+            found = python.__closure__[code.co_freevars.index(name)].cell_contents
+        elif name in python.__globals__:
+            found = python.__globals__[name]
+        elif name in vars(builtins):
+            found = vars(builtins)[name]
+        else:
+            raise SpecError(f"{name} is not defined")
+        _refuse_iterator(name, found)
+        if isinstance(found, Record):
+            return self.adopt(found)
+        function.outer[name] = found
+        return found
 
     def _attribute(self, owner: Any, name: str) -> Any:
+        if is_static(owner) and not isinstance(owner, (tuple, list)) and hasattr(owner, name):
+            return self.adopt(getattr(owner, name))
         if isinstance(usable(owner), Ref) and isinstance(owner.shape, RecordShape):
-            member = inspect.getattr_static(owner.shape.kind, name, None)
+            member = _member(owner.shape.kind, name)
             if isinstance(member, property):
                 return self.call(member.fget, [owner], {})
             if isinstance(member, FunctionType):
@@ -175,7 +204,7 @@ class Expressions(Iteration, abc.ABC):
             return self.read(owner, name)
         if isinstance(owner, Symbol) and issubclass(owner.kind, enum.Enum):
             self.stop_if(owner.none, is_fault=True)
-            if isinstance(method := inspect.getattr_static(owner.kind, name, None), FunctionType):
+            if isinstance(method := _member(owner.kind, name), FunctionType):
                 return MethodType(method, owner)
             members = [self._attribute(member, name) for member in owner.kind]
             return self.select(members, Symbol(int, owner.value))
@@ -196,10 +225,12 @@ class Expressions(Iteration, abc.ABC):
         self, op: ast.AST, nodes: list[ast.expr], scope: Scope, as_test: bool
     ) -> Any:
         head, *rest = nodes
-        first = symbol(bool, self.test(head, scope)) if as_test else self.value(head, scope)
+        first = from_bool(self.test(head, scope)) if as_test else self.value(head, scope)
         if not rest:
             return first
-        is_and = isinstance(op, ast.And)
+        is_and = type(op) is ast.And
+        if type(first) is bool:
+            return self._short_circuit(op, rest, scope, as_test) if first is is_and else first
         goes_on = self.truth(first) if is_and else ir.not_(self.truth(first))
         if isinstance(first, Symbol) and first.kind is bool and first.none is ir.FALSE:
             first = not is_and
@@ -207,25 +238,25 @@ class Expressions(Iteration, abc.ABC):
             goes_on, lambda: self._short_circuit(op, rest, scope, as_test), lambda: first
         )
 
-    def _compare(self, left: Any, links: list[tuple[ast.cmpop, ast.expr]], scope: Scope) -> Any:
-        (op, node), *rest = links
-        right = self.value(node, scope)
-        match op:
-            case ast.Eq() | ast.NotEq():
-                holds = self.equal(left, right)
-            case ast.Is() | ast.IsNot():
-                holds = self.identical(left, right)
-            case ast.In() | ast.NotIn() if is_static((left, right)):
-                holds = ir.boolean(self.compute(lambda: left in right))
-            case ast.In() | ast.NotIn():
-                holds = self.truth(self.call(prelude.contains, [right, left], {}))
-            case _:
-                holds = self.truth(self.binary(op, left, right))
-        if isinstance(op, ast.NotEq | ast.IsNot | ast.NotIn):
+    def _compare(self, left: Any, node: ast.Compare, link: int, scope: Scope) -> Any:
+        op, right = type(node.ops[link]), self.value(node.comparators[link], scope)
+        if op is ast.Is or op is ast.IsNot:
+            holds = self.identical(left, right)
+        elif op is ast.Eq or op is ast.NotEq:
+            holds = self.equal(left, right)
+        elif op is not ast.In and op is not ast.NotIn:
+            holds = self.truth(self.binary(node.ops[link], left, right))
+        elif is_static((left, right)):
+            holds = ir.boolean(self.compute(operator.contains, right, left))
+        else:
+            holds = self.truth(self.call(prelude.contains, [right, left], {}))
+        if op in (ast.NotEq, ast.IsNot, ast.NotIn):
             holds = ir.not_(holds)
-        if not rest:
-            return symbol(bool, holds)
-        return self.branch(holds, lambda: self._compare(right, rest, scope), lambda: False)
+        if link + 1 == len(node.ops):
+            return from_bool(holds)
+        return self.branch(
+            holds, lambda: self._compare(right, node, link + 1, scope), lambda: False
+        )
 
     def _comprehension(self, node: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Stream:
         def loop(depth: int, items: Any, outer: Scope, visit: Visit) -> None:
@@ -237,9 +268,11 @@ class Expressions(Iteration, abc.ABC):
                     if not isinstance(target, ast.Name):
                         raise refuse(target)
                     names[target.id] = part
-                inner = replace(outer, names=names)
-                passes = ast.BoolOp(ast.And(), clause.ifs)
-                self.when(self.test(passes, inner) if clause.ifs else ir.TRUE, lambda: body(inner))
+                inner = Scope(outer.function, names)
+                if not clause.ifs:
+                    return body(inner)
+                passes = self._short_circuit(ast.And(), clause.ifs, inner, as_test=True)
+                self.when(self.truth(passes), lambda: body(inner))
 
             def body(inner: Scope) -> None:
                 if depth + 1 == len(node.generators):
@@ -253,8 +286,7 @@ class Expressions(Iteration, abc.ABC):
 
         # Python evaluates the first iterable at once, and the rest on demand.
         first = self.value(node.generators[0].iter, scope)
-        frozen = replace(scope, names=dict(scope.names))
-        return Stream(functools.partial(loop, 0, first, frozen))
+        return Stream(functools.partial(loop, 0, first, scope))
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)
@@ -286,8 +318,7 @@ class Expressions(Iteration, abc.ABC):
 
     def _narration(self, node: ast.Call, scope: Scope) -> None:
         """The arguments may be any Python and are left out, so they had better do nothing."""
-        calls = [call for call in ast.walk(node) if isinstance(call, ast.Call) and call is not node]
-        for call in calls:
+        for call in inner_calls(node):
             try:
                 self._aside().value(call, scope)
             except Effect:
@@ -300,7 +331,8 @@ class Expressions(Iteration, abc.ABC):
 
     def _aside(self) -> "Expressions":
         """A copy that may read the state, and leaves no mark on this one."""
-        trial = copy.copy(self)
+        trial = object.__new__(type(self))
+        vars(trial).update(vars(self))
         trial.world, trial.checks, trial.is_action = self.world.assuming(ir.TRUE), [], False
         trial.marks = None
         return trial
@@ -348,7 +380,8 @@ class Expressions(Iteration, abc.ABC):
         if function not in own:
             raise refuse(node)
         try:
-            inspect.signature(own[function]).bind(*args, **named)
+            if named or len(args) != 1:  # Each of them takes one.
+                inspect.signature(own[function]).bind(*args, **named)
         except TypeError:
             raise refuse(node) from None
         return own[function](*args, **named)

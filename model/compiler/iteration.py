@@ -23,6 +23,9 @@ class Iteration(Operators):
         elif isinstance(items, Filtered):
             for condition, item in items.items:
                 self.when(condition, functools.partial(visit, item))
+        elif isinstance(items, Ref) and isinstance(items.shape, ArrayShape):
+            for i in range(items.shape.length):
+                visit(self.read(items, i))
         else:
             for fetch in self._fetchers(items):
                 visit(fetch())
@@ -78,8 +81,13 @@ class Iteration(Operators):
     def enumerate_(self, items: Any, start: Any = 0) -> Stream:
         first = self.number(start)
         if not isinstance(items, Filtered | Stream):
-            steps = range(len(self._fetchers(items)))
-            return self.zip_([symbol(int, ir.add(first, ir.const(i))) for i in steps], items)
+            fetchers = self._fetchers(items)
+
+            def count(visit: Visit) -> None:
+                for i, fetch in enumerate(fetchers):
+                    visit((symbol(int, ir.add(first, ir.const(i))), fetch()))
+
+            return Stream(count)
 
         def run(visit: Visit) -> None:
             depth, positions = len(self.world.path), [first]

@@ -1,26 +1,39 @@
 """Reads and writes of records and arrays, as operations on slots."""
 
+import functools
 from typing import Any
 
 from model import ir
-from model.compiler.values import Ref, describe, from_code, is_none, lift, merge, usable
-from model.compiler.world import Branching, World
+from model.compiler.values import (
+    Cell,
+    Places,
+    Ref,
+    describe,
+    from_code,
+    is_none,
+    lift,
+    merge,
+    usable,
+)
+from model.compiler.world import Branching
 from model.errors import SpecError
-from model.records import ArrayShape, Record, RecordShape, Scalar, Shape, encode
-
-Places = tuple[tuple[ir.Expr, int], ...]
+from model.records import ArrayShape, Codes, Record, RecordShape, Scalar, Shape, encode
 
 
 class Effect(SpecError):
     """Code that may only read the state changes it, guards or chooses."""
 
 
+@functools.lru_cache(maxsize=256)
+def _blank(kind: type[Record]) -> Codes:
+    return encode(kind._shape, kind())
+
+
 class Memory(Branching):
-    def __init__(self, world: World, state_size: int, is_action: bool) -> None:
-        super().__init__(world)
+    def __init__(self, variables: dict[int, ir.Expr], is_action: bool) -> None:
+        super().__init__(variables)
         self.is_action = is_action
-        self._state_size = state_size
-        self._next_slot = state_size  # Local records live in slots past the state's.
+        self._next_slot = len(variables)  # Local records live in slots past the state's.
 
     def number(self, value: Any) -> ir.Expr:
         self.stop_if(is_none(value), is_fault=True)
@@ -46,8 +59,15 @@ class Memory(Branching):
             raise SpecError(f"an index is a number; write a field as .{key}")
         return key
 
-    def locate(self, ref: Ref, key: Any) -> tuple[Shape, Places]:
+    def locate(self, ref: Ref, key: Any) -> Ref | Cell:
         """Where a field (by name) or an item (by index) is."""
+        if type(key) is not str and type(key) is not int:
+            return self._find(ref, key)
+        if key not in ref.parts:
+            ref.parts[key] = self._find(ref, key)
+        return ref.parts[key]
+
+    def _find(self, ref: Ref, key: Any) -> Ref | Cell:
         inner: Places
         if isinstance(ref.shape, RecordShape) and isinstance(key, str):
             shape = ref.shape.field(key)
@@ -60,13 +80,18 @@ class Memory(Branching):
         else:
             raise SpecError(f"{describe(ref)} has fields, not items")
         places = ((ir.and_(c, d), base + step) for c, base in ref.places for d, step in inner)
-        return shape, tuple(place for place in places if place[0] is not ir.FALSE) or self.fault()
+        possible = tuple(place for place in places if place[0] is not ir.FALSE) or self.fault()
+        return Cell(shape, possible) if isinstance(shape, Scalar) else Ref(shape, possible)
 
     def read(self, ref: Ref, key: Any) -> Any:
-        shape, places = self.locate(ref, key)
-        if isinstance(shape, Scalar):
-            return from_code(shape, self._code(places, 0))
-        return Ref(shape, places)
+        part = self.locate(ref, key)
+        return self.load(part) if type(part) is Cell else part
+
+    def load(self, cell: Cell) -> Any:
+        code = self._code(cell.places, 0)
+        if code not in cell.values:
+            cell.values[code] = from_code(cell.shape, code)
+        return cell.values[code]
 
     def select(self, items: tuple[Any, ...] | list[Any], index: Any) -> Any:
         *others, (_, last) = self.positions(index, len(items))
@@ -76,15 +101,16 @@ class Memory(Branching):
         return result
 
     def write(self, ref: Ref, key: Any, value: Any) -> None:
-        shape, places = self.locate(ref, key)
-        codes = self.codes(shape, value)
-        for condition, base in places:
+        part = self.locate(ref, key)
+        codes, store = self.codes(part.shape, value), dict(self.world.store)
+        for condition, base in part.places:
             if base < 0:
                 raise SpecError("cannot translate a change to a record outside the state")
-            if base < self._state_size and not self.is_action:
+            if base < len(self.variables) and not self.is_action:
                 raise Effect("only an action may change the state")
             for slot, code in enumerate(codes, base):
-                self.world.store[slot] = ir.ite(condition, code, self.world.store[slot])
+                store[slot] = ir.ite(condition, code, store.get(slot) or self.variables[slot])
+        self.world.store = store
 
     def codes(self, shape: Shape, value: Any) -> list[ir.Expr]:
         """The value as the contents of slots. One that does not fit is a fault."""
@@ -102,7 +128,7 @@ class Memory(Branching):
         raise SpecError(f"this field holds a {shape.kind.__name__}, not {describe(value)}")
 
     def construct(self, kind: type[Record], fields: dict[str, Any]) -> Ref:
-        ref = self._allocate(kind(), self._next_slot)
+        ref = self._allocate(kind._shape, _blank(kind), self._next_slot)
         self._next_slot += max(1, ref.shape.size)
         for name, value in fields.items():
             self.write(ref, name, value)
@@ -113,17 +139,19 @@ class Memory(Branching):
         if not isinstance(value, Record):
             return value
         self._next_slot += value._shape.size
-        return self._allocate(value, -self._next_slot)
+        return self._allocate(value._shape, encode(value._shape, value), -self._next_slot)
 
-    def _allocate(self, record: Record, base: int) -> Ref:
-        codes = map(ir.const, encode(record._shape, record))
-        self.world.store.update(enumerate(codes, base))
-        return Ref(record._shape, ((ir.TRUE, base),))
+    def _allocate(self, shape: RecordShape, codes: Codes, base: int) -> Ref:
+        self.world.store = self.world.store | dict(enumerate(map(ir.const, codes), base))
+        return Ref(shape, ((ir.TRUE, base),))
 
     def _code(self, places: Places, offset: int) -> ir.Expr:
-        code = self.world.store[places[-1][1] + offset]
+        store, slot = self.world.store, places[-1][1] + offset
+        code = store.get(slot) or self.variables[slot]
         for condition, base in places[:-1]:
-            code = ir.ite(condition, self.world.store[base + offset], code)
+            code = ir.ite(
+                condition, store.get(base + offset) or self.variables[base + offset], code
+            )
         return code
 
     def _scalar_code(self, shape: Scalar, value: Any) -> ir.Expr:

@@ -13,9 +13,11 @@ from model.compiler.values import (
     Ref,
     Stream,
     Symbol,
+    as_bool,
     describe,
     is_none,
     is_scalar,
+    is_scalar_type,
     is_static,
     lift,
     symbol,
@@ -67,6 +69,8 @@ class Operators(Memory):
             self.fault()
 
     def truth(self, value: Any) -> ir.Expr:
+        if plain := as_bool(value):
+            return plain
         if isinstance(usable(value), Symbol):
             if value.kind is int:
                 return ir.and_(ir.not_(value.none), ir.not_(ir.eq(value.value, ir.const(0))))
@@ -85,17 +89,20 @@ class Operators(Memory):
         return value
 
     def equal(self, a: Any, b: Any) -> ir.Expr:
-        a, b = (self.as_list(self.adopt(usable(value))) for value in (a, b))
-        if isinstance(a, Filtered | Stream) or isinstance(b, Filtered | Stream):
+        if is_scalar_type(type(a)) and is_scalar_type(type(b)):
+            if type(a) is not Symbol and type(b) is not Symbol:
+                return ir.boolean(a == b)
+            x, y = lift(a), lift(b)
+            if x.kind is y.kind or {x.kind, y.kind} == {int, bool}:
+                return ir.ite(x.none, y.none, ir.and_(ir.not_(y.none), ir.eq(x.number, y.number)))
+        a, b = self.as_list(self.adopt(usable(a))), self.as_list(self.adopt(usable(b)))
+        if isinstance(a, (Filtered, Stream)) or isinstance(b, (Filtered, Stream)):
             raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
         if is_static(a) and is_static(b):
             return ir.boolean(a == b)
         if a is None or b is None:
             return is_none(b if a is None else a)
-        kinds = {lift(value).kind if is_scalar(value) else None for value in (a, b)}
-        if None not in kinds and (len(kinds) == 1 or kinds == {int, bool}):
-            same = ir.eq(lift(a).number, lift(b).number)
-        elif isinstance(a, Ref) and isinstance(b, Ref) and a.shape == b.shape:
+        if isinstance(a, Ref) and isinstance(b, Ref) and a.shape == b.shape:
             same = ir.all_of(map(ir.eq, self.codes(a.shape, a), self.codes(b.shape, b)))
         elif any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
             same = ir.all_of(map(self.equal, a, b)) if len(a) == len(b) else ir.FALSE
@@ -104,7 +111,7 @@ class Operators(Memory):
         else:
             # Either it is a slip, such as an enum against its name, or its `==` is its own.
             raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
-        return ir.ite(is_none(a), is_none(b), ir.and_(ir.not_(is_none(b)), same))
+        return same
 
     def identical(self, a: Any, b: Any) -> ir.Expr:
         if a is None or b is None:

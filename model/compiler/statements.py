@@ -2,16 +2,13 @@
 
 import ast
 import contextlib
-import functools
-import inspect
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from types import FunctionType
+from dataclasses import dataclass
 from typing import Any
 
 from model import ir
 from model.compiler.expressions import Expressions, Scope, refuse
-from model.compiler.syntax import Sources, late_reads
+from model.compiler.syntax import Function, Sources, late_reads
 from model.compiler.values import Filtered, Ref, Stream, describe
 from model.compiler.world import Unreachable, World
 from model.errors import SpecError
@@ -21,95 +18,104 @@ _RESULT = "return value"
 _EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name, ast.UnaryOp)
 
 
-@functools.lru_cache(maxsize=1024)
-def _signature(function: FunctionType) -> inspect.Signature:
-    return inspect.signature(function, follow_wrapped=False)
-
-
-@dataclass
+@dataclass(slots=True)
 class _Frame:
     """The worlds that have jumped, until control comes to where they land."""
 
-    function: FunctionType
-    returned: list[World] = field(default_factory=list)
-    broken: list[World] = field(default_factory=list)
-    continued: list[World] = field(default_factory=list)
+    function: Function
+    returned: list[World]
+    broken: list[World]
+    continued: list[World]
 
 
 class Interpreter(Expressions):
-    def __init__(self, world: World, state_size: int, is_action: bool, sources: Sources) -> None:
-        super().__init__(world, state_size, is_action)
+    def __init__(self, variables: dict[int, ir.Expr], is_action: bool, sources: Sources) -> None:
+        super().__init__(variables, is_action)
         self._sources = sources
         self._depth = 0
 
     @contextlib.contextmanager
     def placing_errors(self, start: str) -> Iterator[None]:
-        self.place = start
+        def place() -> str:
+            return f"{self.place[0]}:{self.place[1].lineno}" if self.place else start
+
         try:
             yield
         except SpecError as error:
-            raise SpecError(error.problem, self.place) from None
+            raise SpecError(error.problem, place()) from None
         except RecursionError:
-            raise SpecError("this nests too deeply to translate", self.place) from None
+            raise SpecError("this nests too deeply to translate", place()) from None
         except Exception as error:  # A constant's own code ran, such as an enum's property.
-            raise SpecError(f"cannot translate this: {error!r}", self.place) from error
+            raise SpecError(f"cannot translate this: {error!r}", place()) from error
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        definition = self._sources.definition(function)
-        try:
-            bound = _signature(function).bind(*arguments, **keywords)
-        except TypeError as error:
-            raise SpecError(f"cannot call {function.__name__.rstrip('_')}: {error}") from None
-        bound.apply_defaults()
+        callee = self._sources.function(function)
+        names = callee.bind(arguments, keywords)
         if self._depth == MAX_DEPTH:
             raise SpecError(f"calls nest over {MAX_DEPTH} deep; recursion must end on constants")
-        caller, place, frame = self.world, self.place, _Frame(function)
-        self.world = World(caller.store, dict(bound.arguments) | {_RESULT: None}, caller.path)
+        caller, place, frame = self.world, self.place, _Frame(callee, [], [], [])
+        self.world = World(caller.store, names, caller.path)
         self._depth += 1
-        fell_through = self.attempt(lambda: self._block(definition.body, frame))
+        try:
+            self._block(callee.body, frame)
+            self._return(None, frame)
+        except Unreachable:
+            pass
         self._depth -= 1
-        for world in frame.returned + fell_through:
-            world.names = {_RESULT: world.names[_RESULT]}
-        self.resume(frame.returned + fell_through)
+        self.resume(frame.returned)
         result = self.world.names[_RESULT]
         # The paths that did not come back ended at checks, so the caller's path is still exact.
         self.world, self.place = World(self.world.store, caller.names, caller.path), place
         return result
 
-    def _block(self, statements: list[ast.stmt], frame: _Frame) -> None:
-        for statement in statements:
-            self._statement(statement, frame)
+    def _return(self, result: Any, frame: _Frame) -> None:
+        frame.returned.append(World(self.world.store, {_RESULT: result}, self.world.path))
 
-    def _statement(self, node: ast.stmt, frame: _Frame) -> None:
-        scope = Scope(frame.function, dict(self.world.names))
-        self.at(node, scope)
-        match node:
-            case ast.Pass() | ast.AnnAssign(value=None):
-                pass
-            case ast.Expr(value=effectless) if isinstance(effectless, _EFFECTLESS):
-                raise SpecError(f"`{ast.unparse(node)}` has no effect")
-            case ast.Expr():
+    def _block(self, statements: list[ast.stmt], frame: _Frame) -> None:
+        function, scope = frame.function, None
+        for node in statements:
+            if not scope or scope.names is not self.world.names:
+                scope = Scope(function, self.world.names)
+            if function.spec_file:
+                self.place = function.spec_file, node
+            # A `match` on classes takes several times as long, and so in `value`.
+            if type(node) is ast.Expr:
+                if type(node.value) in _EFFECTLESS:
+                    raise SpecError(f"`{ast.unparse(node)}` has no effect")
                 self.value(node.value, scope)
-            case ast.Assign():
+            elif type(node) is ast.If:
+                self._if(node, scope, frame)
+            elif type(node) is ast.Assign:
                 value = self.value(node.value, scope)
                 for target in node.targets:
                     self._assign(target, value, frame)
-            case ast.AnnAssign(value=ast.expr() as source):
-                self._assign(node.target, self.value(source, scope), frame)
+            elif type(node) is ast.Return:
+                self._return(self.value(node.value, scope) if node.value else None, frame)
+                raise Unreachable
+            elif type(node) is ast.For:
+                self._loop(node, self.value(node.iter, scope), frame)
+            else:
+                self._rarer_statement(node, scope, frame)
+
+    def _if(self, node: ast.If, scope: Scope, frame: _Frame) -> None:
+        holds = self.fork(node.test, scope)
+        if holds.op == "bool":
+            self._block(node.body if holds is ir.TRUE else node.orelse, frame)
+        else:
+            self.branch(
+                holds,
+                lambda: self._block(node.body, frame),
+                lambda: self._block(node.orelse, frame),
+            )
+
+    def _rarer_statement(self, node: ast.stmt, scope: Scope, frame: _Frame) -> None:
+        match node:
             case ast.AugAssign():
                 self._update(node, scope)
-            case ast.If():
-                self.branch(
-                    self.fork(node.test, scope),
-                    lambda: self._block(node.body, frame),
-                    lambda: self._block(node.orelse, frame),
-                )
-            case ast.For():
-                self._loop(node, self.value(node.iter, scope), frame)
-            case ast.Return():
-                result = self.value(node.value, scope) if node.value else None
-                self.world.names[_RESULT] = result
-                self._jump(frame.returned)
+            case ast.Pass() | ast.AnnAssign(value=None):
+                pass
+            case ast.AnnAssign(value=ast.expr() as source):
+                self._assign(node.target, self.value(source, scope), frame)
             case ast.Break():
                 self._jump(frame.broken)
             case ast.Continue():
@@ -131,7 +137,7 @@ class Interpreter(Expressions):
         broken: list[World] = []
 
         def turn(item: Any) -> None:
-            frame = _Frame(outer.function, outer.returned, broken)
+            frame = _Frame(outer.function, outer.returned, broken, [])
             self._assign(node.target, item, frame)
             ended = self.attempt(lambda: self._block(node.body, frame))
             self.resume(frame.continued + ended)
@@ -144,6 +150,11 @@ class Interpreter(Expressions):
         self.resume(broken + ended)
 
     def _assign(self, pattern: ast.expr, whole: Any, frame: _Frame) -> None:
+        if type(pattern) is ast.Name and type(whole) is not Stream:
+            return self.world.bind(pattern.id, whole)
+        if type(pattern) is ast.Attribute and type(whole) is not Ref:
+            scope = Scope(frame.function, self.world.names)
+            return self.write(*self._location(pattern, scope), whole)
         pairs = self.unpack(pattern, whole)
         before = [
             isinstance(value, Ref)
@@ -158,12 +169,12 @@ class Interpreter(Expressions):
                         "assigning copies a record into place, so this would not swap them; "
                         "swap their fields, or assign a whole list"
                     )
-                scope = Scope(frame.function, dict(self.world.names))
+                scope = Scope(frame.function, self.world.names)
                 self.write(*self._location(target, scope), value)
             elif isinstance(value, Stream):
                 raise SpecError("cannot translate an iterator kept in a variable; use a list")
             else:
-                self.world.names[target.id] = value
+                self.world.bind(target.id, value)
 
     def _update(self, node: ast.AugAssign, scope: Scope) -> None:
         location = None if isinstance(node.target, ast.Name) else self._location(node.target, scope)
@@ -173,11 +184,11 @@ class Interpreter(Expressions):
         new = self.binary(node.op, old, self.value(node.value, scope))
         if location:
             self.write(*location, new)
-        else:
-            self.world.names[ast.unparse(node.target)] = new
+        elif isinstance(node.target, ast.Name):
+            self.world.bind(node.target.id, new)
 
     def _location(self, target: ast.expr, scope: Scope) -> tuple[Ref, Any]:
-        if not isinstance(target, ast.Attribute | ast.Subscript):
+        if not isinstance(target, (ast.Attribute, ast.Subscript)):
             raise refuse(target)
         owner = self.value(target.value, scope)
         if not isinstance(owner, Ref):

@@ -2,16 +2,50 @@
 
 import ast
 import functools
+import inspect
 from collections.abc import Iterable
 from pathlib import Path
 from types import FunctionType
+from typing import Any
 
-from model.errors import SpecError
+from model.errors import SpecError, is_spec_file
+
+
+class Function:
+    """What is the same at every call of a function."""
+
+    def __init__(self, python: FunctionType, definition: ast.FunctionDef) -> None:
+        self.python, self.body = python, definition.body
+        code, declared = python.__code__, definition.args
+        self.spec_file = code.co_filename if is_spec_file(code.co_filename) else None
+        self.outer: dict[str, Any] = {}  # the constants that it has read from outside itself
+        is_plain = not (declared.vararg or declared.kwonlyargs or declared.kwarg)
+        self._positional = code.co_varnames[: code.co_argcount] if is_plain else None
+
+    def bind(self, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        if self._positional and not keywords and len(arguments) == len(self._positional):
+            return dict(zip(self._positional, arguments, strict=False))
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise SpecError(f"cannot call {self.python.__name__.rstrip('_')}: {error}") from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.python, follow_wrapped=False)
 
 
 class Sources:
     def __init__(self) -> None:
         self._files: dict[str, dict[int, ast.FunctionDef]] = {}
+        self._functions: dict[FunctionType, Function] = {}
+
+    def function(self, python: FunctionType) -> Function:
+        if python not in self._functions:
+            self._functions[python] = Function(python, self.definition(python))
+        return self._functions[python]
 
     def definition(self, function: FunctionType) -> ast.FunctionDef:
         code = function.__code__
@@ -44,6 +78,11 @@ def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
             inner.add(node.id)
         found |= inner
     return found
+
+
+@functools.lru_cache(maxsize=1024)
+def inner_calls(call: ast.Call) -> list[ast.Call]:
+    return [node for node in ast.walk(call) if isinstance(node, ast.Call) and node is not call]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,16 +5,19 @@ Python's own too, though their items may be any of the classes here.
 """
 
 import enum
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from model import ir
 from model.errors import SpecError
 from model.records import ArrayShape, Record, RecordShape, Scalar, is_plain_enum
 
+Places = tuple[tuple[ir.Expr, int], ...]
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False, slots=True)
 class Symbol:
     """A bool, int or enum that depends on the state. An enum is its member's position."""
 
@@ -27,12 +30,23 @@ class Symbol:
         return ir.ite(self.value, ir.const(1), ir.const(0)) if self.kind is bool else self.value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Ref:
     """A record or an array. Its first slot is that of the one place whose condition is true."""
 
     shape: RecordShape | ArrayShape
-    places: tuple[tuple[ir.Expr, int], ...]
+    places: Places
+    # What constant keys have led to so far: a Ref, or where a scalar is.
+    parts: dict[str | int, "Ref | Cell"] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Cell:
+    """A scalar field or item, and the value of each code that it has been seen to hold."""
+
+    shape: Scalar
+    places: Places
+    values: dict[ir.Expr, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +71,22 @@ class Unusable:
     reason: str
 
 
+_DYNAMIC = frozenset({Symbol, Ref, Filtered, Stream, Unusable})
+
+
 def is_static(value: Any) -> bool:
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return all(map(is_static, value))
-    return not isinstance(value, Symbol | Ref | Filtered | Stream | Unusable)
+    return type(value) not in _DYNAMIC
+
+
+@functools.lru_cache(maxsize=1024)
+def is_scalar_type(kind: type) -> bool:
+    return kind in (Symbol, bool, int) or is_plain_enum(kind)
 
 
 def is_scalar(value: Any) -> bool:
-    return isinstance(value, Symbol) or type(value) in (bool, int) or is_plain_enum(type(value))
+    return is_scalar_type(type(value))
 
 
 def is_bool(value: Any) -> bool:
@@ -90,12 +112,17 @@ def usable(value: Any) -> Any:
 
 
 def lift(value: Any) -> Symbol:
-    if not is_scalar(usable(value)):
-        raise SpecError(
-            f"cannot translate this: expected a bool, int or enum, not {describe(value)}"
-        )
-    if isinstance(value, Symbol):
+    if type(value) is Symbol:
         return value
+    if not is_scalar_type(type(value)):
+        raise SpecError(
+            f"cannot translate this: expected a bool, int or enum, not {describe(usable(value))}"
+        )
+    return _constant(value)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _constant(value: Any) -> Symbol:
     if isinstance(value, bool):
         return Symbol(bool, ir.boolean(value))
     if isinstance(value, enum.Enum):
@@ -108,9 +135,9 @@ def symbol(kind: type, value: ir.Expr, none: ir.Expr = ir.FALSE) -> Any:
     if none is ir.TRUE:
         return None
     if none is ir.FALSE and value.low == value.high:
-        if issubclass(kind, enum.Enum):
-            return list(kind)[value.low]
-        return bool(value.low) if kind is bool else value.low
+        if kind is bool:
+            return bool(value.low)
+        return list(kind)[value.low] if issubclass(kind, enum.Enum) else value.low
     return Symbol(kind, value, none)
 
 
@@ -122,7 +149,20 @@ def from_code(scalar: Scalar, code: ir.Expr) -> Any:
 
 
 def is_none(value: Any) -> ir.Expr:
-    return value.none if isinstance(usable(value), Symbol) else ir.boolean(value is None)
+    if type(value) is Symbol:
+        return value.none
+    return ir.TRUE if usable(value) is None else ir.FALSE
+
+
+def as_bool(value: Any) -> ir.Expr | None:
+    """The commonest values by far are bools that cannot be None."""
+    if type(value) is Symbol:
+        return value.value if value.kind is bool and value.none is ir.FALSE else None
+    return ir.TRUE if value is True else ir.FALSE if value is False else None
+
+
+def from_bool(holds: ir.Expr) -> Any:
+    return holds is ir.TRUE if holds.op == "bool" else Symbol(bool, holds)
 
 
 def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
@@ -131,6 +171,8 @@ def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
         return a
     if isinstance(b, Unusable):
         return b
+    if (x := as_bool(a)) and (y := as_bool(b)):
+        return from_bool(ir.ite(condition, x, y))
     scalars = [lift(value) for value in (a, b) if is_scalar(value)]
     if scalars and len(scalars) + (a is None) + (b is None) == 2:
         first, last = scalars[0], scalars[-1]

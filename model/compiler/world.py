@@ -13,14 +13,19 @@ class Unreachable(BaseException):
     """Control does not go on from here: it jumped, or the action is disabled or at fault."""
 
 
-@dataclass
+@dataclass(slots=True)
 class World:
-    store: dict[int, ir.Expr]  # the code in each slot
+    """Worlds share their dicts, so a change makes a new one. Most branches change neither."""
+
+    store: dict[int, ir.Expr]  # the code in each slot that has been written
     names: dict[str, Any]  # the locals of the running function
     path: tuple[ir.Expr, ...]  # the conditions that lead here
 
     def assuming(self, condition: ir.Expr) -> "World":
-        return World(dict(self.store), dict(self.names), (*self.path, condition))
+        return World(self.store, self.names, (*self.path, condition))
+
+    def bind(self, name: str, value: Any) -> None:
+        self.names = {**self.names, name: value}
 
     def decide(self, condition: ir.Expr) -> ir.Expr:
         if condition in self.path:
@@ -28,29 +33,15 @@ class World:
         return ir.FALSE if ir.not_(condition) in self.path else condition
 
 
-def _join(b: World, a: World) -> World:
-    shared = next(i for i, (x, y) in enumerate(zip(a.path, b.path, strict=False)) if x is not y)
-    in_a, in_b = ir.all_of(a.path[shared:]), ir.all_of(b.path[shared:])
-    store = a.store | b.store
-    for slot, code in a.store.items():
-        if store[slot] is not code:
-            store[slot] = ir.ite(in_a, code, store[slot])
-    names = {
-        name: merge(in_a, a.names[name], b.names[name])
-        if name in a.names and name in b.names
-        else Unusable(f"{name} is not assigned on every path that leads here")
-        for name in a.names | b.names
-    }
-    either = ir.or_(in_a, in_b)
-    return World(store, names, a.path[:shared] + (() if either is ir.TRUE else (either,)))
-
-
 class Branching:
-    def __init__(self, world: World) -> None:
-        self.world = world
+    def __init__(self, variables: dict[int, ir.Expr]) -> None:
+        self.variables = variables  # what each slot of the state holds until it is written
+        self.world = World({}, {}, ())
         self.checks: list[ir.Check] = []
 
     def stop_if(self, condition: ir.Expr, *, is_fault: bool) -> None:
+        if condition is ir.FALSE:
+            return
         condition = self.world.decide(condition)
         if condition is not ir.FALSE:
             check = ir.Check(ir.all_of((*self.world.path, condition)), is_fault)
@@ -76,12 +67,36 @@ class Branching:
         """Go on from the worlds that meet here. No two of them share a state."""
         if not worlds:
             raise Unreachable
-        self.world = reduce(_join, reversed(worlds))
+        self.world = worlds[0] if len(worlds) == 1 else reduce(self._join, reversed(worlds))
+
+    def _join(self, b: World, a: World) -> World:
+        shared = 0
+        while a.path[shared] is b.path[shared]:
+            shared += 1
+        in_a = reduce(ir.and_, a.path[shared:])
+        either = ir.or_(in_a, reduce(ir.and_, b.path[shared:]))
+        store, names = a.store, a.names
+        if store is not b.store:
+            store = store | b.store
+            for slot, code in store.items():
+                before = self.variables.get(slot, code)
+                here, there = a.store.get(slot, before), b.store.get(slot, before)
+                if here is not there:
+                    store[slot] = ir.ite(in_a, here, there)
+        if names is not b.names:
+            names = names | b.names
+            for name, value in names.items():
+                if name not in a.names or name not in b.names:
+                    names[name] = Unusable(f"{name} is not assigned on every path that leads here")
+                elif a.names[name] is not value:
+                    names[name] = merge(in_a, a.names[name], value)
+        return World(store, names, a.path[:shared] + (() if either is ir.TRUE else (either,)))
 
     def branch(
         self, condition: ir.Expr, then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
-        condition = self.world.decide(condition)
+        if condition.op != "bool":
+            condition = self.world.decide(condition)
         if condition.op == "bool":
             return then() if condition is ir.TRUE else otherwise()
         start, results, worlds = self.world, [], []
@@ -96,4 +111,7 @@ class Branching:
         return merge(condition, results[0], results[-1])
 
     def when(self, condition: ir.Expr, then: Callable[[], object]) -> None:
-        self.branch(condition, then, lambda: None)
+        if condition is ir.TRUE:
+            then()
+        elif condition is not ir.FALSE:
+            self.branch(condition, then, lambda: None)
