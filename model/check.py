@@ -19,7 +19,7 @@ _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a 
 longer shows; 2 bad usage or spec; 3 inconclusive"""
 
 
-def _setting(text: str) -> tuple[str, str]:
+def parse_setting(text: str) -> tuple[str, str]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("spec", nargs="?", metavar="SPEC", help="a spec's name, or FILE.py (default: all)")
     add("--release", metavar="R", help="the release to model (default: the newest)")
     add("--scenario", metavar="NAME", help="check this scenario only")
-    add("--set", action="append", default=[], type=_setting, metavar="NAME=VALUE",
+    add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
     add("--engine", choices=list(map(str, Engine)), help="default: explore, and the spec's proofs")
     add("--depth", type=_count, default=12, metavar="N", help="steps for bmc (default: 12)")

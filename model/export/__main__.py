@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from model import command, files
-from model.check import _setting
+from model.check import parse_setting
 from model.compiler import compile_spec
 from model.errors import UsageError, unknown
 from model.export.module import HEADER, Module
@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="DIR", help="write the files here")
     add("--release", metavar="R", help="the release to model (default: the newest)")
     add("--scenario", metavar="NAME", help="export this scenario only (default: each one)")
-    add("--set", action="append", default=[], type=_setting, metavar="NAME=VALUE",
+    add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
     add("--property", action="append", default=[], metavar="NAME",
         help=f"have TLC check only this, or {NO_DEADLOCK}; may be repeated")  # fmt: skip
