@@ -29,24 +29,25 @@ from tests.model.test_liveness import DOOR
 JAR = os.environ.get("KVSPEC_TLA2TOOLS")
 RANDOM_SPECS = int(os.environ.get("KVSPEC_TLC_RANDOM_SPECS", "10"))
 
+# Small ones: for each liveness property, TLC evaluates every fair action on every edge.
 SCENARIOS = {
-    "nixl-pull": "full-hit",
-    "nixl-push": "concurrent",
-    "lmcache-mp": "one-block",
-    "ascend-mooncake": "busy-engines",
-    "mooncake": "one-request",
-    "offloading": "preemption",
-    "multi": "failed-copy",
-    "contract": "one-request",
+    "nixl-pull": ("stuck-handle", {}),
+    "nixl-push": ("concurrent", {"REQUESTS": 1}),
+    "lmcache-mp": ("one-block", {}),
+    "ascend-mooncake": ("busy-engines", {}),
+    "mooncake": ("one-request", {}),
+    "offloading": ("failed-copies", {}),
+    "multi": ("failed-copy", {}),
+    "contract": ("one-request", {}),
 }
-FINDINGS = [
-    "abort-before-allocation",
-    "failed-load-is-decoded",
-    "read-outruns-tracking",
-    "write-after-decode-gives-up",
-    "second-load-waits-for-itself",
-    "aborted-load-is-reported",
-]
+# With whether it is small enough for liveness.
+FINDINGS = {
+    "failed-load-is-decoded": True,
+    "read-outruns-tracking": True,
+    "second-load-waits-for-itself": True,
+    "aborted-load-is-reported": True,
+    "lease-expires-with-heartbeats-unread": False,
+}
 CLASSICS = {
     "two_phase": {"N": 6},
     "simple_allocator": {"CLIENTS": 3, "RESOURCES": 2},
@@ -91,11 +92,16 @@ def compiled(selection):
 def agree(ask_tlc, capsys):
     """Returns the properties that both find broken."""
 
-    def agree(selection):
+    def agree(selection, with_liveness=True):
         program = compiled(selection)
         outcome = explore(program, Limits())
         assert outcome.is_exhaustive
-        judgements = outcome.judgements
+        liveness = names(program.spec.liveness)
+        judgements = {
+            name: each
+            for name, each in outcome.judgements.items()
+            if with_liveness or name not in liveness
+        }
         holding = [name for name, each in judgements.items() if each.verdict is Verdict.HOLDS]
         answer = ask_tlc(selection, holding)
         assert answer.status == tlc.SUCCESS, answer.out
@@ -104,7 +110,7 @@ def agree(ask_tlc, capsys):
         broken = [name for name in judgements if name not in holding]
         for name in broken:
             answer = ask_tlc(selection, [name])
-            if name in names(program.spec.liveness):
+            if name in liveness:
                 assert answer.status == tlc.LIVENESS, answer.out
                 continue
             assert answer.status == (tlc.DEADLOCK if name == NO_DEADLOCK else tlc.INVARIANT), (
@@ -121,14 +127,14 @@ def agree(ask_tlc, capsys):
 
 @pytest.mark.parametrize("spec", [source.name for source in loader.bundled()])
 def test_a_scenario(agree, spec):
-    agree(Selection(spec, scenario=SCENARIOS[spec]))
+    agree(Selection(spec, None, *SCENARIOS[spec]))
 
 
 @pytest.mark.parametrize("name", FINDINGS)
 def test_a_finding(agree, name):
     (finding,) = (each for each in read_findings(loader.spec_folder()) if each.name == name)
-    broken = agree(Selection(finding.spec, finding.release, finding.scenario, finding.set))
-    assert next(iter(finding.breaks)) in broken
+    selection = Selection(finding.spec, finding.release, finding.scenario, finding.set)
+    assert next(iter(finding.breaks)) in agree(selection, FINDINGS[name])
 
 
 @pytest.mark.parametrize("name", CLASSICS)
@@ -155,7 +161,7 @@ def test_arithmetic_on_codes(agree, write_spec):
 
 
 @pytest.mark.parametrize("seed", range(RANDOM_SPECS))
-def test_a_random_spec(agree, ask_tlc, tmp_path, seed):
+def test_a_random_spec(agree, tmp_path, seed):
     source, path = random.Random(seed), tmp_path / "random_spec.py"
     while True:
         path.write_text(random_spec(source))
