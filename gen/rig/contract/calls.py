@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from gen.rig.monitors.reports import is_pair
+from gen.rig.monitors import is_pair
 
 
 @dataclass

@@ -8,6 +8,8 @@ import threading
 
 def give_up_at_exit(seconds: float, status: int) -> None:
     def give_up() -> None:
+        if has_joined.is_set():
+            return
         others = set(threading.enumerate()) - {threading.main_thread()}
         names = ", ".join(sorted(each.name for each in others if not each.daemon))
         sys.stdout.flush()
@@ -15,7 +17,7 @@ def give_up_at_exit(seconds: float, status: int) -> None:
         os._exit(status or 1)
 
     def start_timer() -> None:
-        timer = threading.Timer(seconds, lambda: has_joined.is_set() or give_up())
+        timer = threading.Timer(seconds, give_up)
         timer.daemon = True
         timer.start()
 

@@ -8,11 +8,7 @@ from typing import Any
 
 from gen.rig.journal import Journal
 from gen.rig.model import Work
-
-
-def is_pair(answer: object) -> bool:
-    """The monitors pass any other answer on, so that vLLM raises and names the hook."""
-    return isinstance(answer, tuple | list) and len(answer) == 2
+from gen.rig.monitors import is_pair
 
 
 class ReportMonitor:
