@@ -242,6 +242,16 @@ def test_d_outlives_p(cluster, is_warm):
     assert cluster.view() == {"decode.free_blocks": 1}
 
 
+def test_a_dead_engine_shuts_down_with_a_handle_that_sticks(cluster):
+    started(cluster)
+    load(cluster, "a")
+    cluster.network.fail_transfer("a", sticks=True)
+    cluster.decode.kill()
+    cluster.settle()
+    (read,) = [each for agent in cluster.network.agents.values() for each in agent.reads.values()]
+    assert not read.sticks
+
+
 def test_p_outlives_d(cluster):
     started(cluster, prefill_blocks=2, decode_blocks=2)
     load(cluster, "a")

@@ -101,6 +101,8 @@ class Agent:
         self.is_dead = True
         self.in_flight.clear()
         self.unread.clear()
+        for read in self.reads.values():
+            read.sticks = False  # A dead process releases nothing, but the rig's teardown does.
 
     # nixl's own methods.
 
