@@ -22,7 +22,7 @@ and the real code disagree; 2 bad usage; 3 a rig error. With one release, pytest
 MAX_DEFAULT_JOBS = 4  # Each takes a gigabyte or two.
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
     return int(text)
@@ -35,8 +35,8 @@ def _parser() -> argparse.ArgumentParser:
     which = parser.add_mutually_exclusive_group().add_argument
     which("--release", action="append", metavar="R", help="may be repeated (default: all)")
     which("--sample", action="store_true", help="only the releases that CI runs")
-    add("--jobs", type=_count, default=jobs, metavar="N", help="at once (default: %(default)s)")
-    add("--timeout", type=_count, default=1200, metavar="SECONDS",
+    add("--jobs", type=count, default=jobs, metavar="N", help="at once (default: %(default)s)")
+    add("--timeout", type=count, default=1200, metavar="SECONDS",
         help="for each install, pytest run and model check (default: %(default)s)")  # fmt: skip
     mode("--json", action="store_true", help="print the results as JSON")
     mode("--build", action="store_true", help="only install, and print each release's Python")

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from gen import workspace
 from gen.matrix.errors import RunError
 
 CHECKOUT = Path(__file__).parents[2]
@@ -18,6 +19,7 @@ GRACE_SECONDS = 10
 class Processes:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
+        self.folder = workspace.folder()
         self.is_stopping = False
 
     @contextlib.contextmanager
@@ -47,12 +49,12 @@ class Processes:
         variables: Mapping[str, str] | None = None,
         inherit: Sequence[int] = (),
     ) -> int:
-        """Run in the checkout, append the output to `log`, and return the exit status."""
+        """Run in the workspace, append the output to `log`, and return the exit status."""
         self.pause()
         with log.open("ab") as errors, (stdout or log).open("ab") as output:
             child = subprocess.Popen(
                 command,
-                cwd=CHECKOUT,
+                cwd=self.folder,
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

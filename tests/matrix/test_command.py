@@ -83,7 +83,7 @@ def matrix(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
-    monkeypatch.setattr("gen.matrix.processes.CHECKOUT", tmp_path)
+    monkeypatch.setattr("gen.workspace.folder", lambda: tmp_path)
     monkeypatch.setattr("gen.matrix.runner.Environments.check_can_build", lambda *_: None)
     monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda *_: Path(sys.executable))
     monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [FINDING])
