@@ -1,0 +1,82 @@
+"""python -m gen.review: what a change to vLLM breaks or fixes in its KV connectors."""
+
+import argparse
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from gen.matrix.__main__ import count
+from gen.matrix.environments import default_cache
+from gen.matrix.processes import Processes
+from gen.review import interpreter, report, trees
+from gen.review.cache import Cache, setup_digest
+from gen.review.review import Review, review
+from gen.review.runner import Runner
+from gen.rig.releases import table
+from model import command, pool
+from model.errors import UsageError
+
+_EPILOG = """exit status: 0 nothing is newly broken; 1 something is; 2 bad usage, a tree that will
+not import, or an API that has moved"""
+TREE_SECONDS = 3600  # for a hang in native code, which a test's own limit cannot interrupt
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m gen.review", description=__doc__, epilog=_EPILOG)
+    add = parser.add_argument
+    add("--head", type=Path, required=True, metavar="DIR", help="a vLLM source tree, as cloned")
+    add("--base", type=Path, metavar="DIR", help="another (default: the installed vLLM)")
+    add("--all", action="store_true", help="run every connector's tests on the head, afresh")
+    add("--json", action="store_true", help="print JSON in place of Markdown")
+    add("--connector", action="append", default=[], choices=table().connectors, metavar="NAME",
+        help="only this one, which must be testable here; may be repeated")  # fmt: skip
+    add("--only", default="", metavar="TEXT", help="only the tests with this in FILE::NAME")
+    add("--python", metavar="PATH", help="has the trees' dependencies (default: this one)")
+    add("--jobs", type=count, default=pool.default_size(), metavar="N",
+        help="tests at once (default: %(default)s)")  # fmt: skip
+    add("--timeout", type=count, default=120, metavar="SECONDS",
+        help="for one test (default: %(default)s)")  # fmt: skip
+    return parser
+
+
+def _review(options: argparse.Namespace, processes: Processes, scratch: Path) -> Review:
+    head = trees.read(options.head)
+    if not (found := shutil.which(options.python or sys.executable)):
+        raise UsageError(f"--python {options.python}: no such program")
+    python = interpreter.probe(Path(found).absolute(), processes, scratch)
+    if not (base := options.base or python.vllm):
+        raise UsageError(f"{found} has no vLLM to compare with: give --base DIR")
+    tests, folder = processes.folder / "tests" / "generated", default_cache().with_name("review")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write to {folder}: {error.strerror}; set XDG_CACHE_HOME"
+        ) from None
+    cache = Cache(folder, setup_digest(python, tests))
+    runner = Runner(
+        processes, python, cache, tests, scratch, options.jobs, options.timeout, options.only
+    )
+    return review(runner, trees.read(base), head, options.connector, options.all)
+
+
+def _again(options: argparse.Namespace) -> str:
+    given = {name: getattr(options, name) for name in ("head", "base", "python")}
+    words = [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
+    return shlex.join(["python", "-m", "gen.review", *words])
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options, processes = _parser().parse_args(arguments), Processes(TREE_SECONDS)
+    with tempfile.TemporaryDirectory(prefix="kvspec-") as scratch, processes.stopped_by_signals():
+        result = _review(options, processes, Path(scratch))
+    print((report.as_json if options.json else report.as_markdown)(result, _again(options)))
+    for line in report.errors(result):
+        print(f"error: {line}", file=sys.stderr)
+    return result.exit_status
+
+
+if __name__ == "__main__":
+    command.run(main)

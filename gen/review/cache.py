@@ -1,0 +1,63 @@
+"""Keeps each connector's run, for every tree that has the same source in the modules it imported.
+
+So a diff touches a connector exactly when the base's run does not hold for the head.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from gen.review.interpreter import Interpreter
+from gen.review.observations import Run
+from gen.review.trees import Tree
+from model import files
+
+KEPT = 20  # runs of each connector, of up to 2 MB each
+_GEN = Path(__file__).parents[1]
+_DRIVERS = ("rig/**/*.py", "tutorial/*.py", "review/observ*.py")
+
+
+def setup_digest(interpreter: Interpreter, tests: Path) -> str:
+    """Of all but the tree that decides what a test does."""
+    packages = {k: v for k, v in interpreter.packages.items() if k not in ("vllm", "kvspec")}
+    digest = hashlib.sha256(json.dumps([interpreter.version, packages], sort_keys=True).encode())
+    drivers = [path for pattern in _DRIVERS for path in sorted(_GEN.glob(pattern))]
+    for path in [*drivers, *sorted(tests.glob("test_*.py"))]:
+        digest.update(path.name.encode() + path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+class Cache:
+    """A file has two lines: the sources for which it holds, and the run."""
+
+    def __init__(self, folder: Path, setup: str) -> None:
+        self._folder, self._setup = folder, setup
+
+    def find(self, tree: Tree, connector: str) -> Run | None:
+        for path in self._holding_for(tree, connector):
+            with contextlib.suppress(OSError, ValueError):  # A damaged file is only a miss.
+                run = Run.model_validate_json(path.read_bytes().partition(b"\n")[2])
+                path.touch()
+                return run
+        return None
+
+    def keep(self, tree: Tree, run: Run) -> None:
+        sources = json.dumps(tree.sources(run.imported))
+        name = f"{self._setup}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}.jsonl"
+        folder = self._folder / run.connector
+        files.write_all(folder, {name: f"{sources}\n{run.model_dump_json()}\n"})
+        with contextlib.suppress(FileNotFoundError):  # Another review is doing the same.
+            for old in sorted(folder.glob("*.jsonl"), key=lambda p: -p.stat().st_mtime)[KEPT:]:
+                old.unlink()
+
+    def forget(self, tree: Tree, connector: str) -> None:
+        for path in list(self._holding_for(tree, connector)):
+            path.unlink(missing_ok=True)
+
+    def _holding_for(self, tree: Tree, connector: str) -> Iterator[Path]:
+        for path in sorted((self._folder / connector).glob(f"{self._setup}-*.jsonl")):
+            with contextlib.suppress(OSError, TypeError, ValueError), path.open("rb") as file:
+                if tree.has(json.loads(file.readline())):
+                    yield path

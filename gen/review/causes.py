@@ -1,0 +1,100 @@
+"""Gathers the differences that seem to have one cause. It goes by their symptoms."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gen.review.differences import Difference, Kind
+from gen.rig.journal import Violation
+
+# Which request or block it was, and how many.
+_PARTICULAR = re.compile(r"<[^<>]*>|\b(?:[a-e]|extra\d+|other\d+)\b|\d+")
+_SEVERAL = re.compile(r"#(?:[^\w#]+#)+")
+_OWNERS = re.compile(r"\b(?:\w+\.)+(?=\w+ still names)")  # A table is one, whoever wraps it.
+Symptom = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Cause:
+    differences: list[Difference]  # The first has the shortest trace.
+
+    @property
+    def shown(self) -> Difference:
+        return self.differences[0]
+
+    @property
+    def findings(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(finding_of, self.differences))))
+
+    @property
+    def violations(self) -> list[Violation]:
+        """One of each sort."""
+        found: dict[Symptom, Violation] = {}
+        for each in (v for difference in self.differences for v in difference.violations):
+            found.setdefault(_of_violation(each), each)
+        return list(found.values())
+
+
+def finding_of(difference: Difference) -> str | None:
+    """A finding's test may also fail for a reason that has nothing to do with the finding."""
+    test = difference.side.seen.test
+    broken = {(each.property, each.component) for each in difference.violations}
+    is_shown = any((prop, where[0]) in broken for prop, where in test.breaks.items())
+    return test.finding if is_shown else None
+
+
+def causes(differences: Sequence[Difference]) -> list[Cause]:
+    """What is fixed never joins what is broken."""
+    fixed = [each for each in differences if each.kind is Kind.FIXED]
+    others = [each for each in differences if each.kind is not Kind.FIXED]
+    found = [Cause(sorted(g, key=_rank)) for part in (others, fixed) for g in _groups(part)]
+    return sorted(found, key=lambda cause: (list(Kind).index(cause.shown.kind), _rank(cause.shown)))
+
+
+def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
+    """Those that begin alike, joined if they share a symptom, unless each has its own finding."""
+    alike: dict[Symptom, list[Difference]] = {}
+    for each in sorted(differences, key=_rank):
+        alike.setdefault(_symptoms(each)[0], []).append(each)
+    groups: list[list[Difference]] = []
+    for group in sorted(alike.values(), key=lambda each: not _findings(each)):
+        for other in list(groups):
+            ours, theirs = _findings(group), _findings(other)
+            is_apart = ours and theirs and ours.isdisjoint(theirs)
+            if not is_apart and not _all_symptoms(group).isdisjoint(_all_symptoms(other)):
+                groups.remove(other)
+                group = other + group
+        groups.append(group)
+    return groups
+
+
+def _rank(difference: Difference) -> tuple[bool, bool, int, bool, str]:
+    """Shortest first. The trace of a finding that is not the matter would tell the wrong story."""
+    is_named, test = bool(finding_of(difference)), difference.side.seen.test
+    is_stray = bool(test.finding) and not is_named
+    return difference.kind is Kind.OUT_OF_DATE, is_stray, difference.step, not is_named, test.id
+
+
+def _findings(group: list[Difference]) -> set[str]:
+    return set(filter(None, map(finding_of, group)))
+
+
+def _all_symptoms(group: list[Difference]) -> set[Symptom]:
+    return {symptom for each in group for symptom in _symptoms(each)}
+
+
+def _symptoms(difference: Difference) -> list[Symptom]:
+    rows = difference.parting.rows if difference.parting else ()
+    found = [_of_violation(each) for each in difference.violations]
+    found += [tuple(map(_general, (row.key, row.model, row.code))) for row in rows]
+    return found or [(difference.side.seen.missed or "",)]
+
+
+def _of_violation(violation: Violation) -> Symptom:
+    """A line that raises is one cause on whichever engine it runs."""
+    component = "" if violation.property == "NoCrash" else violation.component
+    return violation.property, component, _general(_OWNERS.sub("", violation.detail))
+
+
+def _general(text: str) -> str:
+    return _SEVERAL.sub("#", _PARTICULAR.sub("#", text))

@@ -1,0 +1,120 @@
+"""Compares what the base and the head did, one test at a time."""
+
+import enum
+import math
+from dataclasses import dataclass, field
+
+from gen.review.expected import Expectations, Parting
+from gen.review.observations import Observation
+from gen.rig.journal import Violation
+
+
+class Kind(enum.StrEnum):
+    BROKEN = "newly broken"
+    OUT_OF_DATE = "model out of date"
+    FIXED = "newly fixed"
+
+
+@dataclass(frozen=True)
+class Side:
+    seen: Observation
+    release: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: Kind
+    side: Side  # where it fails: the base if it is fixed, and else the head
+    violations: list[Violation] = field(default_factory=list)  # that the other side does not have
+    parting: Parting | None = None
+
+    @property
+    def step(self) -> int:
+        """The rig's step at which it shows."""
+        if self.violations:
+            return self.violations[0].step or len(self.side.seen.steps)
+        return self.parting.step if self.parting else len(self.side.seen.steps)
+
+
+@dataclass
+class Comparison:
+    expectations: Expectations
+    compared: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    known: list[str] = field(default_factory=list)  # findings that show on both
+    as_modelled: list[str] = field(default_factory=list)  # tests that changed as the models do
+    failed_before: list[str] = field(default_factory=list)  # tests that fail on both, unforeseen
+    left_out: dict[str, list[Observation]] = field(default_factory=dict)  # by reason
+    errors: dict[tuple[str, str], list[Observation]] = field(default_factory=dict)  # side, cause
+
+    def add(self, base: Side, head: Side) -> None:
+        test, seen = head.seen.test, head.seen
+        parting = self.expectations.parting(seen, head.release)
+        if self._is_stopped(base):
+            self.errors.setdefault(("base", base.seen.error or ""), []).append(base.seen)
+            if self._is_stopped(head):
+                self.errors.setdefault(("head", seen.error or ""), []).append(seen)
+            return
+        if head.release not in test.releases:
+            return self._leave_out(head, "head")
+        # Where the base says nothing, the head is held against its own release.
+        is_paired = self._speaks(base)
+        new = self._beyond(seen, base.seen) if is_paired else self._unforeseen(head)
+        if parting and is_paired and self.expectations.parting(base.seen, head.release) == parting:
+            parting = None
+        if self._is_stopped(head) and not new:
+            self.errors.setdefault(("head", seen.error or ""), []).append(seen)
+            return
+        if new:
+            self.differences.append(Difference(Kind.BROKEN, head, new, parting))
+        elif parting or (seen.missed and self._is_vouched(head) and not base.seen.missed):
+            self.differences.append(Difference(Kind.OUT_OF_DATE, head, parting=parting))
+        elif not is_paired:
+            return self._leave_out(base, "base")
+        elif not self._speaks(head):
+            return self._leave_out(head, "head")
+        else:
+            self._add_harmless(base, head)
+        self.compared += 1
+
+    def _add_harmless(self, base: Side, head: Side) -> None:
+        test, parting = head.seen.test, self.expectations.parting
+        if gone := self._beyond(base.seen, head.seen):
+            self.differences.append(Difference(Kind.FIXED, base, gone))
+        elif parting(head.seen, base.release) != parting(base.seen, base.release):
+            self.as_modelled.append(test.id)
+        if test.finding and head.seen.shows_finding:
+            self.known += [test.finding] * (test.finding not in self.known)
+        elif parting(head.seen, head.release) or self._unforeseen(head):
+            self.failed_before.append(test.id)
+
+    def _leave_out(self, side: Side, name: str) -> None:
+        seen, release = side.seen, side.release
+        reason = f"the {name} cannot take their steps"
+        if release not in seen.test.releases or release in seen.test.not_applicable:
+            reason = f"they do not apply to {release}"
+        self.left_out.setdefault(reason, []).append(seen)
+
+    def _speaks(self, side: Side) -> bool:
+        """Whether the test ran to its end there, and its outcome means what it should."""
+        test, has_ended = side.seen.test, not (side.seen.error or side.seen.missed)
+        return has_ended and side.release in {*test.releases} - test.not_applicable.keys()
+
+    def _is_vouched(self, side: Side) -> bool:
+        """Whether its release can take the last step that began."""
+        return self.expectations.reach(side.seen.test, side.release) >= max(len(side.seen.steps), 1)
+
+    def _is_stopped(self, side: Side) -> bool:
+        """After the code has parted from the model, a later step may well make no sense."""
+        has_parted = self.expectations.parting(side.seen, side.release)
+        return bool(side.seen.error) and self._is_vouched(side) and not has_parted
+
+    def _beyond(self, seen: Observation, other: Observation) -> list[Violation]:
+        return [v for v in seen.violations if (v.property, v.component) not in other.breaches]
+
+    def _unforeseen(self, side: Side) -> list[Violation]:
+        test = side.seen.test
+        reach = self.expectations.reach(test, side.release)
+        allowed = [*test.shows_on.get(side.release, ()), *test.unavoidable.get(side.release, ())]
+        within = (each for each in side.seen.violations if (each.step or math.inf) <= reach)
+        return [each for each in within if each.property not in allowed]

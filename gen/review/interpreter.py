@@ -1,0 +1,65 @@
+"""The Python that runs the trees: what it has installed, and so which connectors it can test."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen.matrix import loopback
+from gen.matrix.processes import Processes
+from gen.rig.releases import Connector
+from model.errors import UsageError
+
+_PROBE = """
+import importlib.metadata, importlib.util, json, sys
+vllm, found = importlib.util.find_spec("vllm"), list(importlib.metadata.distributions())
+packages = {each["Name"] or "": each["Version"] for each in (d.metadata for d in found[::-1])}
+print(json.dumps([sys.version, vllm and vllm.origin, packages]))
+"""
+_RIG_NEEDS = ("pytest", "greenlet")
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: Path
+    version: str
+    vllm: Path | None  # the installed package
+    packages: Mapping[str, str]
+    has_namespace: bool
+
+    def lacks(self, connector: Connector) -> str | None:
+        """Why this connector cannot be tested."""
+        needed = [connector.distribution, *connector.install]
+        for name in (_normal(re.split(r"[^\w.-]", each)[0]) for each in needed):
+            if name != "vllm" and name not in self.packages:
+                return f"needs {name}, which is not installed"
+        if connector.loopback_only and not self.has_namespace:
+            return "needs a network namespace that has only loopback, and unshare cannot make one"
+        return None
+
+
+def probe(python: Path, processes: Processes, scratch: Path) -> Interpreter:
+    log, output = scratch / "probe.log", scratch / "probe.json"
+    try:
+        processes.run(str(python), [python, "-BPc", _PROBE], log, stdout=output)
+        version, origin, found = json.loads(output.read_text("utf-8").splitlines()[-1])
+    except OSError as error:
+        raise UsageError(f"cannot run {python}: {error.strerror}") from None
+    except (IndexError, ValueError):
+        raise UsageError(f"{python} is not Python 3.11 or later") from None
+    packages = {_normal(name): version for name, version in found.items()}
+    if missing := [name for name in _RIG_NEEDS if name not in packages]:
+        raise UsageError(
+            f'{python} has no {" or ".join(missing)}: run `make test`, or install "kvspec[vllm]"'
+        )
+    try:
+        command = loopback.isolated(python, [python, "-c", ""])
+        has_namespace = not processes.run("unshare", command, log)
+    except FileNotFoundError:
+        has_namespace = False
+    return Interpreter(python, version, origin and Path(origin).parent, packages, has_namespace)
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()

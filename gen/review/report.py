@@ -1,0 +1,174 @@
+"""Prints a review as Markdown for GitHub, or as JSON."""
+
+import dataclasses
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from gen.review import telling
+from gen.review.causes import Cause
+from gen.review.differences import Kind
+from gen.review.review import Judged, Review
+from model import citation
+from model.citation.escaping import code, fenced, prose
+
+LISTED = 5  # names or symptoms in one list
+TOLD = 10  # entries with a trace: GitHub takes 65,536 characters in a comment
+_CONNECTORS = "vllm.distributed.kv_transfer."
+
+
+def errors(review: Review) -> list[str]:
+    return [
+        f"the rig cannot drive the {side} in {_counted(len(stopped), 'test')}, such as "
+        f"{stopped[0].test.id}: {cause}"
+        for (side, cause), stopped in review.comparison.errors.items()
+    ]
+
+
+def as_markdown(review: Review, again: str) -> str:
+    parts = [f"## KV connectors: {_verdict(review)}", "\n".join(_overview(review))]
+    if lines := errors(review):
+        parts += ["### Could not run", fenced("text", lines)]
+    for number, cause in enumerate(review.causes):
+        parts += [f"### {cause.shown.kind.capitalize()}: {_title(cause)}", _evidence(cause)]
+        if number < TOLD:
+            parts.append(_trace(cause, again))
+    return "\n\n".join(parts)
+
+
+def as_json(review: Review, again: str) -> str:
+    compared = review.comparison
+    document = {
+        "base": _side(review.base),
+        "head": _side(review.head),
+        "changed_modules": review.changed,
+        "tested": review.tested,
+        "untouched": review.untouched,
+        "untested": review.untested,
+        "tests": compared.compared,
+        "differences": [_entry(cause, again) for cause in review.causes],
+        "known_findings": compared.known,
+        "changed_as_modelled": compared.as_modelled,
+        "failed_before": compared.failed_before,
+        "not_compared": {why: [s.test.id for s in seen] for why, seen in compared.left_out.items()},
+        "errors": [
+            {"side": side, "cause": cause, "tests": [seen.test.id for seen in stopped]}
+            for (side, cause), stopped in compared.errors.items()
+        ],
+    }
+    return json.dumps(document, default=dataclasses.asdict)
+
+
+def _side(side: Judged) -> dict[str, object]:
+    releases = {name: alike[-1] for name, alike in side.releases.items()}
+    return {"path": str(side.tree.folder), "releases": releases}
+
+
+def _entry(cause: Cause, again: str) -> dict[str, object]:
+    shown = cause.shown
+    return {
+        "kind": shown.kind,
+        "connectors": _connectors(cause),
+        "findings": cause.findings,
+        "violations": cause.violations,
+        "disagreement": shown.parting,
+        "missed": shown.side.seen.missed,
+        "tests": [each.side.seen.test.id for each in cause.differences],
+        "steps": shown.side.seen.steps[: shown.step],
+        "markdown": _trace(cause, again),
+    }
+
+
+def _verdict(review: Review) -> str:
+    counts = Counter(cause.shown.kind for cause in review.causes)
+    words = ["some tests could not run"] if review.comparison.errors else []
+    words += [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    if words:
+        return ", ".join(words)
+    if not review.tested:
+        return "the diff touches no module that the tests import"
+    if review.comparison.as_modelled or review.comparison.left_out:
+        return "nothing newly broken or fixed"
+    return "no change in behaviour"
+
+
+def _overview(review: Review) -> Iterator[str]:
+    compared = review.comparison
+    for name, side in (("Base", review.base), ("Head", review.head)):
+        judged = "; ".join(map(_judged_as, side.releases.values()))
+        yield f"- **{name}:** {code(str(side.tree.folder))}, judged as {judged}"
+    tested = f"{_counted(compared.compared, 'test')} of {_names(review.tested, None)}"
+    unseen = [name for name in review.unimported if name.startswith(_CONNECTORS)]
+    why_not = (f"{code(name)} {prose(why)}" for name, why in review.untested.items())
+    left_out = (
+        f"{_counted(len(seen), 'test')}, as {prose(why)} "
+        f"({_names(s.test.finding if s.test.breaks else s.test.connector for s in seen)})"
+        for why, seen in compared.left_out.items()
+    )
+    lines = {
+        "Changed": _counted(len(review.changed), "module"),
+        "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
+        "Compared": tested if review.tested else "",
+        "Not touched by the diff": _names(review.untouched, None),
+        "Not tested": "; ".join(why_not),
+        "Changed, and imported by no test": _names(n.removeprefix(_CONNECTORS) for n in unseen),
+        "Not compared": "; ".join(left_out),
+        "Changed as the model of the head's release expects": _tests(compared.as_modelled),
+        "Failing on both, and not as a known finding": _tests(compared.failed_before),
+        "Known findings, unchanged": _names(compared.known, None),
+    }
+    yield from (f"- **{heading}:** {text}" for heading, text in lines.items() if text)
+
+
+def _judged_as(alike: list[str]) -> str:
+    others = f" (these tests cannot tell it from {', '.join(alike[:-1])})" if alike[1:] else ""
+    return code(alike[-1]) + others
+
+
+def _title(cause: Cause) -> str:
+    shown = cause.shown
+    what = _names(row.key for row in shown.parting.rows) if shown.parting else "the order of events"
+    if shown.violations:
+        what = f"{code(shown.violations[0].property)} in the {prose(shown.violations[0].component)}"
+    return what + (f" ({_names(cause.findings, None)})" if cause.findings else "")
+
+
+def _evidence(cause: Cause) -> str:
+    """What the real code did."""
+    shown, seen = cause.shown, cause.shown.side.seen
+    lines = [str(each) for each in cause.violations[:LISTED]]
+    if shown.parting:
+        lines.append(f"After step {shown.parting.step}, {seen.steps[shown.parting.step - 1]}:")
+        rows = shown.parting.rows
+        lines += [f"  {row.key}: {row.model} in the model, {row.code} in the code" for row in rows]
+    side = "The base had" if shown.kind is Kind.FIXED else "The head has"
+    tests = f"{_counted(len(cause.differences), 'test')} of {_names(_connectors(cause), None)}"
+    return f"{side} this in {tests}:\n\n" + fenced("text", lines or [seen.missed or ""])
+
+
+def _trace(cause: Cause, again: str) -> str:
+    shown, seen = cause.shown, cause.shown.side.seen
+    commands = [f"{again} --only {shlex.quote(seen.test.id)}"]
+    if cited := telling.tell(shown):
+        return citation.markdown(dataclasses.replace(cited, commands=commands), None).rstrip()
+    steps = [f"{number}. {code(step)}" for number, step in enumerate(seen.steps[: shown.step], 1)]
+    return "\n".join([*steps, "", fenced("sh", commands)])
+
+
+def _connectors(cause: Cause) -> list[str]:
+    return list(dict.fromkeys(each.side.seen.test.connector for each in cause.differences))
+
+
+def _tests(tests: Sequence[str]) -> str:
+    return f"{_counted(len(tests), 'test')}, such as {code(tests[0])}" if tests else ""
+
+
+def _names(names: Iterable[str | None], most: int | None = LISTED) -> str:
+    distinct = list(dict.fromkeys(filter(None, names)))
+    more = len(distinct) - len(distinct[:most])
+    return ", ".join(map(code, distinct[:most])) + (f" and {more} more" if more else "")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

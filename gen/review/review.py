@@ -1,0 +1,126 @@
+"""One review: runs what the diff can touch, and says how the head differs from the base."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gen.review import causes
+from gen.review.closest import closest
+from gen.review.differences import Comparison, Kind, Side
+from gen.review.expected import Expectations
+from gen.review.observations import Run
+from gen.review.runner import Runner
+from gen.review.trees import Tree
+from gen.rig.releases import Connector, table
+from model.errors import UsageError
+
+Releases = dict[str, list[str]]  # by distribution, those that fit best. The last is used.
+
+
+@dataclass(frozen=True)
+class Judged:
+    tree: Tree
+    releases: Releases
+
+    def release_for(self, connector: Connector) -> str:
+        return self.releases[connector.distribution][-1]
+
+
+@dataclass(frozen=True)
+class Review:
+    base: Judged
+    head: Judged
+    changed: list[str]  # modules
+    unimported: list[str]  # those of them that no test imports
+    only: str  # what the tests' names must have
+    tested: list[str]
+    untouched: list[str]
+    untested: dict[str, str]  # connector: why
+    comparison: Comparison
+    causes: list[causes.Cause]
+
+    @property
+    def exit_status(self) -> int:
+        if self.comparison.errors:
+            return 2
+        return int(any(cause.shown.kind is Kind.BROKEN for cause in self.causes))
+
+
+def review(
+    runner: Runner, base: Tree, head: Tree, wanted: Sequence[str], everything: bool
+) -> Review:
+    changed = head.changes_from(base)
+    able, untested = _connectors(runner, wanted)
+    # The head first, since it is the one that may not import.
+    on_head = runner.runs("head", head, able, afresh=everything)
+    on_head = {name: run for name, run in on_head.items() if run.observations}
+    touched = [
+        each
+        for each in able
+        if each.name in on_head and (everything or {*changed} & {*on_head[each.name].imported})
+    ]
+    named = [n for n in untested if any(n.partition("-")[0] in module for module in changed)]
+    if named and not touched:
+        raise UsageError(f"the diff is about {named[0]}, which {untested[named[0]]}")
+    if not any(runner.only in s.test.id for run in on_head.values() for s in run.observations):
+        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
+    on_base = on_head | runner.runs("base", base, touched)
+
+    expectations = Expectations(runner.tests)
+    before = Judged(base, _releases(on_base, expectations, {}))
+    after = Judged(head, _releases(on_head, expectations, before.releases))
+    comparison = Comparison(expectations)
+    for connector in (each for each in able if each.name in on_head):
+        earlier = {seen.test.id: seen for seen in on_base[connector.name].observations}
+        for seen in on_head[connector.name].observations:
+            # An untouched connector has nothing to tell, unless the rig can drive it on neither.
+            if runner.only in seen.test.id and (connector in touched or seen.error):
+                comparison.add(
+                    Side(earlier[seen.test.id], before.release_for(connector)),
+                    Side(seen, after.release_for(connector)),
+                )
+    for (side, _), stopped in comparison.errors.items():  # The machine may have been at fault.
+        for name in {seen.test.connector for seen in stopped}:
+            runner.cache.forget(head if side == "head" else base, name)
+    imported = {name for runs in (on_base, on_head) for r in runs.values() for name in r.imported}
+    return Review(
+        before,
+        after,
+        changed,
+        unimported=[name for name in changed if name not in imported],
+        only=runner.only,
+        tested=[each.name for each in touched],
+        untouched=[each.name for each in able if each.name in on_head and each not in touched],
+        untested=untested,
+        comparison=comparison,
+        causes=causes.causes(comparison.differences),
+    )
+
+
+def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector], dict[str, str]]:
+    """Those that can be tested here, and why each other one cannot."""
+    able, untested = [], {}
+    for name, connector in table().connectors.items():
+        if wanted and name not in wanted:
+            continue
+        if not (why := runner.interpreter.lacks(connector)):
+            able.append(connector)
+        elif wanted:
+            raise UsageError(f"{name} {why}")
+        else:
+            untested[name] = why
+    return able, untested
+
+
+def _releases(runs: dict[str, Run], expectations: Expectations, usual: Releases) -> Releases:
+    """A connector that is not in vLLM's tree has releases of its own."""
+    groups: dict[str, list[str]] = {}
+    for name in runs:
+        groups.setdefault(table().connectors[name].distribution, []).append(name)
+    found = {}
+    for distribution, names in groups.items():
+        known = [r for r in table().releases if any(r in table().releases_of(n) for n in names)]
+        observations = [seen for name in names for seen in runs[name].observations]
+        found[distribution] = closest(
+            observations, known, expectations, usual.get(distribution, [])[-1:]
+        )
+    return found

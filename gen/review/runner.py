@@ -1,0 +1,95 @@
+"""Gets each connector's run on a tree, from the cache or from a child process."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen.matrix import loopback
+from gen.matrix.errors import RunError
+from gen.matrix.processes import Processes
+from gen.review.cache import Cache
+from gen.review.interpreter import Interpreter
+from gen.review.observations import Answer, Run
+from gen.review.trees import Tree
+from gen.rig.releases import Connector
+from model.errors import UsageError
+
+LOG_LINES = 20
+_RIGS_MODEL = "vllm.model_executor.models.llama"
+
+
+@dataclass(frozen=True)
+class Runner:
+    processes: Processes
+    interpreter: Interpreter
+    cache: Cache
+    tests: Path
+    scratch: Path
+    jobs: int
+    timeout: int  # for one test
+    only: str = ""
+
+    def runs(
+        self, side: str, tree: Tree, connectors: Sequence[Connector], *, afresh: bool = False
+    ) -> dict[str, Run]:
+        found = {c.name: None if afresh else self.cache.find(tree, c.name) for c in connectors}
+        if missing := [each for each in connectors if not found[each.name]]:
+            names, start = ", ".join(each.name for each in missing), time.monotonic()
+            print(f"{side}: testing {names}", file=sys.stderr, flush=True)
+            for run in self._observe(side, tree, missing):
+                if not any(each.steps for each in run.observations):
+                    run.imported = sorted({*run.imported, *tree.modules})  # It may have died first.
+                if not self.only:
+                    self.cache.keep(tree, run)
+                found[run.connector] = run
+            print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+        return {name: run for name, run in found.items() if run}
+
+    def _observe(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> list[Run]:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        out, log, python = folder / "answer.json", folder / "log", self.interpreter.python
+        command: list[str | Path] = [python, "-m", "gen.review.observer"]
+        command += [f"--tests={self.tests}", f"--out={out}", f"--only={self.only}"]
+        command += [f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
+        command += [each.name for each in connectors]
+        if any(each.loopback_only for each in connectors):
+            command = loopback.isolated(python, command)
+        variables = os.environ | {
+            "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONHASHSEED": "0",  # Else the order of a set could differ between the trees.
+            "PYTHONPATH": str(self._overlay(tree, folder / "path")),
+            "PYTHONSAFEPATH": "1",
+            "PYTHONUNBUFFERED": "1",
+            "TMPDIR": str(folder),  # A fork cleans nothing up.
+        }
+        what = f"testing the {side}, {tree.folder},"
+        try:
+            status = self.processes.run(what, command, log, variables=variables)
+            if not out.exists():
+                raise RunError(f"{what} ended with status {status}", log)
+        except RunError as error:
+            tail = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
+            raise UsageError("\n  | ".join([str(error), *tail])) from None
+        answer = Answer.model_validate_json(out.read_bytes())
+        if answer.failure:
+            raise UsageError(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
+        return answer.runs
+
+    def _overlay(self, tree: Tree, folder: Path) -> Path:
+        """Only the package goes on the path: a clone's root has `tests`, `tools` and more."""
+        folder.mkdir()
+        (folder / "vllm").symlink_to(tree.folder / "vllm")
+        for package in ("gen", "model"):
+            (folder / package).symlink_to(self.processes.folder / package)
+        # The rig names vLLM's own cache for this version. What it holds depends on one module,
+        # and takes a second import of vLLM to make.
+        version = f"0+tree.{tree.modules.get(_RIGS_MODEL, 'none')}"
+        (record := folder / f"vllm-{version}.dist-info").mkdir()
+        metadata = f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n"
+        (record / "METADATA").write_text(metadata, "utf-8")
+        return folder

@@ -1,0 +1,115 @@
+"""Tells a difference as a trace: a finding's own, or a test's steps as far as the failure."""
+
+import dataclasses
+from pathlib import Path
+
+from gen.review.causes import finding_of
+from gen.review.differences import Difference, Kind
+from gen.review.observations import Test
+from gen.script import script_of
+from gen.source_text import identifier
+from model import citation, loader, traces
+from model.citation.facts import Item
+from model.declarations import Spec
+from model.tours import saved
+from model.tours.following import Stop, follow
+from model.traces import Step, Trace
+
+
+def tell(difference: Difference) -> citation.Citation | None:
+    """None if the saved traces and tours are no longer those that the tests were made from."""
+    test, release = difference.side.seen.test, difference.side.release
+    if not (whole := _tour(test, release) if test.finding is None else _saved_trace(test)):
+        return None
+    broken = [each.property for each in difference.violations]
+    if finding_of(difference):
+        cited = citation.cite(whole)
+    else:
+        cited = citation.cite(_up_to_failure(whole, difference))
+        where = "on the base, and no longer" if difference.kind is Kind.FIXED else "on the head"
+        outcome = f"breaks {' and '.join(broken)}" if broken else "ends otherwise"
+        summary = f"This order of events {outcome} {where}. The steps are as the model tells them."
+        cited = dataclasses.replace(cited, summary=summary)
+    facts = {name: items for name, items in cited.facts.items() if broken or name != "Breaks"}
+    if cited.trace.release != release:
+        facts["Release"] = [Item(cited.trace.release or "", "of the model that tells these steps")]
+    return dataclasses.replace(cited, facts=facts)
+
+
+def _up_to_failure(whole: Trace, difference: Difference) -> Trace:
+    """What the model breaks on the way gives place to what the code broke."""
+    statements = script_of(whole.id, whole.steps).steps
+
+    def action_at(step: int | None) -> int:
+        later = (s.upto for s in statements[step - 1 :] if s.upto is not None) if step else iter(())
+        return next(later, len(whole.steps) - 1)
+
+    end = action_at(difference.step)
+    broken = [(v.property, min(action_at(v.step), end)) for v in difference.violations]
+    steps = [
+        step.model_copy(update={"breaks": [prop for prop, at in broken if at == index]})
+        for index, step in enumerate(whole.steps[: end + 1])
+    ]
+    prop = broken[0][0] if broken else ""
+    return whole.model_copy(
+        update={"steps": steps, "property": prop, "finding": None, "loop": None}
+    )
+
+
+def _saved_trace(test: Test) -> Trace | None:
+    for name, path in traces.saved_in(loader.spec_folder() / "traces").items():
+        if f"test_{identifier(name)}" == test.name:
+            return traces.read(path)
+    return None
+
+
+def _tour(test: Test, release: str) -> Trace | None:
+    """On this release's model if that can take all the steps, and else on the tour's own."""
+    for path in saved.saved_in(loader.spec_folder() / "tours"):
+        if f"test_tours_{identifier(path.name.removesuffix(saved.SUFFIX))}" != Path(test.file).stem:
+            continue
+        tours = saved.read(path)
+        for tour in (each for each in tours.tours if f"test_{each.name}" == test.name):
+            calls, told = None, None
+            for name in dict.fromkeys([tours.release or release, release]):
+                spec = _model(tours, name)
+                stops = list(follow(spec, tour.steps, calls))
+                if len(stops) == len(tour.steps):
+                    calls = [stop.narration.calls for stop in stops]
+                    told = _as_trace(tours, tour, name, spec, stops)
+            return told
+    return None
+
+
+def _model(tours: saved.Tours, release: str) -> Spec:
+    source = loader.find(tours.spec)
+    declared = loader.load(source)
+    if release != tours.release:
+        return loader.load(source, declared.as_released(release, tours.scenario, tours.settings))
+    sizes = declared.scenarios[tours.scenario].settings if tours.scenario else {}
+    return loader.load(source, {**declared.releases[release], **sizes, **tours.settings})
+
+
+def _as_trace(
+    tours: saved.Tours, tour: saved.Tour, release: str, spec: Spec, stops: list[Stop]
+) -> Trace:
+    def step(label: str, stop: Stop) -> Step:
+        told = stop.narration
+        return Step(
+            action=saved.parse_step(label)[0] or None,
+            remarks=told.remarks,
+            calls=told.calls,
+            seconds=told.seconds,
+            state=vars(traces.itf_value(stop.state)),
+        )
+
+    return Trace(
+        id=f"{tours.id}.{tour.name}",
+        spec=tours.spec,
+        release=release,
+        scenario=tours.scenario,
+        config=spec.values,
+        property="",
+        loop=None,
+        steps=[step(label, stop) for label, stop in zip(tour.steps, stops, strict=True)],
+    )

@@ -1,0 +1,51 @@
+"""What a tree would do if it were just what one release's model says."""
+
+import functools
+
+from gen import workspace
+from gen.review import observer
+from gen.review.observations import Observation
+from gen.rig import lockstep
+from gen.rig.journal import Violation
+
+TESTS = workspace.folder() / "tests" / "generated"
+
+
+@functools.cache
+def described(connector):
+    return [test for test, _ in observer.collect(TESTS, connector)]
+
+
+@functools.cache
+def _itineraries(file, name):
+    return lockstep.itineraries(TESTS / file, name)
+
+
+def behave(connector, release):
+    return [_observation(test, release) for test in described(connector)]
+
+
+def _observation(test, release):
+    seen = Observation(test=test, steps=["cluster.start()"])
+    if release not in test.releases:
+        seen.error = "this release has no such call"
+    elif test.has_lockstep:
+        ways = _itineraries(test.file, test.name)
+        own = ways[release].steps if release in ways else []
+        # Past its own model's end it does as another does, the worst case for telling them apart.
+        longest = max((way.steps for way in ways.values()), key=len, default=[])
+        view, seen.steps = {}, []
+        for step in [*own, *longest[len(own) :]]:
+            view = {key: value for key, value in (view | (step.changes or {})).items() if value}
+            seen.steps.append(f"{step.step}()")
+            seen.views.append(view)
+            seen.signals.append(step.signals or [])
+        seen.steps.append("cluster.settle()")
+    elif release in test.shows_on:
+        seen.violations = predicted(test, test.shows_on[release])
+    return seen
+
+
+def predicted(test, properties):
+    wanted = (each for each in test.breaks.items() if each[0] in properties)
+    return [Violation(prop, *where, f"as in {test.finding}") for prop, where in wanted]

@@ -1,0 +1,237 @@
+"""The whole command. Where a test says what each tree does, only the child process is left out."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gen.review import interpreter
+from gen.review.__main__ import main
+from gen.review.observations import Run
+from gen.rig.journal import Violation
+from model.errors import UsageError
+from tests.review.simulated import behave, predicted
+
+IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}
+BOTH = ("--connector=multi", "--connector=offloading")
+
+
+def tree(folder, **modules):
+    (folder / "vllm").mkdir(parents=True, exist_ok=True)
+    for name, text in ({"__init__": "", "nixl": "", "tier": "x = 1\n"} | modules).items():
+        (folder / "vllm" / f"{name}.py").write_bytes(text.encode())
+    return folder
+
+
+class World:
+    def __init__(self, folder, capsys):
+        self.base, self.head = tree(folder / "base"), tree(folder / "head", nixl="changed")
+        self.releases = {"base": "0.35.0", "head": "0.35.0"}
+        self.edits = {"base": [], "head": []}
+        self.ran = []
+        self._capsys = capsys
+
+    def observe(self, side, _, connectors):
+        self.ran.append((side, *(each.name for each in connectors)))
+        runs = []
+        for name in (each.name for each in connectors):
+            seen = behave(name, self.releases[side]) if name in IMPORTS else []
+            for edit in self.edits[side] if name == "multi" else ():
+                edit(seen)
+            runs.append(Run(connector=name, imported=IMPORTS.get(name, []), observations=seen))
+        return runs
+
+    def markdown(self, *options):
+        self.status = main([f"--base={self.base}", f"--head={self.head}", *options])
+        self.out, self.err = self._capsys.readouterr()
+        return self.out
+
+    def json(self, *options):
+        return json.loads(self.markdown("--json", *BOTH, *options))
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch, capsys):
+    made = World(tmp_path, capsys)
+    python = interpreter.Interpreter(Path(sys.executable), "3.11", made.base / "vllm", {}, True)
+    monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
+    monkeypatch.setattr("gen.review.runner.Runner._observe", made.observe)
+    return made
+
+
+def tours(seen):
+    return [each for each in seen if each.test.has_lockstep]
+
+
+def undo(finding):
+    def edit(seen):
+        for each in seen:
+            if each.test.finding == finding:
+                each.violations = predicted(each.test, each.test.breaks)
+
+    return edit
+
+
+def crash(seen, detail="KeyError('<a@decode>') in poll (nixl.py:7)"):
+    for number, each in enumerate(tours(seen)[:4]):
+        text = detail.replace("<a@", f"<{'ab'[number % 2]}@")
+        each.violations = [Violation("NoCrash", "decode worker", 7 - number, text)]
+
+
+def drift(seen):
+    for each in tours(seen)[4:7]:
+        each.views[2:] = [view | {"decode.free_blocks": 99} for view in each.views[2:]]
+
+
+def test_a_harmless_change_is_one_line_of_known_findings(world):
+    text = world.markdown(*BOTH)
+    assert (world.status, text.splitlines()[0]) == (0, "## KV connectors: no change in behaviour")
+    assert "###" not in text
+    (line,) = (each for each in text.splitlines() if "second-load-waits-for-itself" in each)
+    assert line.startswith("- **Known findings, unchanged:**")
+    assert text.count("judged as `0.35.0`") == 2
+
+
+def test_a_fix_that_is_undone_is_told_by_its_findings_trace(world):
+    world.edits["head"].append(undo("unchosen-nixl-leaves-metadata"))
+    (entry,) = world.json()["differences"]
+    assert (world.status, entry["kind"]) == (1, "newly broken")
+    assert entry["findings"] == ["unchosen-nixl-leaves-metadata"]
+    assert "```mermaid" in entry["markdown"] and "**Breaks `CleanAtRest`.**" in entry["markdown"]
+    assert f"--only {entry['tests'][0]}" in entry["markdown"]
+
+
+def test_the_other_way_round_it_is_fixed(world):
+    world.edits["base"].append(undo("unchosen-nixl-leaves-metadata"))
+    assert [each["kind"] for each in world.json()["differences"]] == ["newly fixed"]
+    assert world.status == 0
+
+
+def test_one_cause_is_one_entry_told_by_the_shortest_tour_up_to_its_failure(world):
+    world.edits["head"].append(crash)
+    (entry,) = world.json()["differences"]
+    assert (len(entry["tests"]), len(entry["steps"])) == (4, 4)
+    assert entry["tests"][0] == tours(behave("multi", "0.35.0"))[3].test.id
+    numbered = [line for line in entry["markdown"].splitlines() if line[:1].isdigit()]
+    assert len(numbered) <= 4 and numbered[-1].endswith("**Breaks `NoCrash`.**")
+    assert "sequenceDiagram" in entry["markdown"]
+
+
+def test_other_causes_are_other_entries(world):
+    world.edits["head"] += [crash, drift, undo("unchosen-nixl-leaves-metadata")]
+    assert world.markdown(*BOTH).startswith("## KV connectors: 2 newly broken, 1 model out of date")
+
+
+def test_a_change_that_breaks_nothing_puts_the_model_out_of_date(world):
+    world.edits["head"].append(drift)
+    (entry,) = world.json()["differences"]
+    assert (world.status, entry["kind"], len(entry["tests"])) == (0, "model out of date", 3)
+    assert [row["code"] for row in entry["disagreement"]["rows"]] == ["99"]
+    assert "Breaks" not in entry["markdown"]
+
+
+def test_what_the_base_does_too_is_no_difference(world):
+    for edits in world.edits.values():
+        edits += [crash, drift]
+    result = world.json()
+    assert (world.status, result["differences"], len(result["failed_before"])) == (0, [], 7)
+
+
+def test_an_old_releases_bugs_are_not_excused(world):
+    world.releases["head"] = "0.29.0"
+    tree(world.head, tier="older")
+    result = world.json()
+    assert (world.status, result["head"]["releases"]) == (1, {"vllm": "0.29.0"})
+    assert {each["kind"] for each in result["differences"]} == {"newly broken"}
+    assert "read-lands-under-store" in {f for e in result["differences"] for f in e["findings"]}
+
+
+def test_a_message_from_the_tree_stays_text(world):
+    world.edits["head"].append(lambda seen: crash(seen, "``` @someone <img src=x>"))
+    assert "````text\nNoCrash is broken" in world.markdown(*BOTH)
+    assert world.out.count("@someone") == 1
+
+
+@pytest.mark.parametrize("sides", [["head"], ["base"], ["base", "head"]])
+def test_a_moved_api_is_an_error_and_is_not_cached(world, sides):
+    def move(seen):
+        seen[-1].error = "no module has `poll`"
+
+    for side in sides:
+        world.edits[side].append(move)
+    assert "no change" not in world.markdown(*BOTH)
+    assert world.status == 2 and "no module has `poll`" in world.err
+    world.ran.clear()
+    world.markdown(*BOTH)
+    assert sorted(world.ran) == [(side, "multi") for side in sides]
+
+
+def test_only_what_the_diff_can_touch_runs_again(world):
+    assert (world.json()["tested"], world.json()["untouched"]) == (["multi"], ["offloading"])
+    assert world.ran == [("head", "offloading", "multi"), ("base", "multi")]
+    for modules, expected in [
+        ({"nixl": "again"}, [("head", "multi")]),
+        ({"unrelated": "new", "_version": "1", "tier": "x = 1\r\n"}, []),
+        ({"optional": "It was looked for, and is there now."}, [("head", "offloading")]),
+    ]:
+        world.ran.clear()
+        tree(world.head, **modules)
+        world.json()
+        assert world.ran == expected
+    world.ran.clear()
+    assert world.json("--all")["untouched"] == []
+    assert world.ran == [("head", "offloading", "multi")]
+
+
+def test_other_packages_or_a_damaged_file_are_a_miss(world, tmp_path):
+    world.json()
+    for path in (tmp_path / "cache" / "review" / "multi").iterdir():
+        path.write_bytes(path.read_bytes()[:-100])
+    world.json()
+    interpreter.probe().packages["torch"] = "3"
+    world.json()
+    assert [run[1:] for run in world.ran if run[0] == "head"][1:] == [
+        ("multi",),
+        ("offloading", "multi"),
+    ]
+
+
+def test_the_base_is_the_installed_vllm(world, capsys):
+    main([f"--head={world.head / 'vllm'}", "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert (result["base"]["path"], result["head"]["path"]) == (str(world.base), str(world.head))
+
+
+def test_a_diff_that_nothing_here_can_test_is_an_error(world):
+    tree(world.head, mooncake_connector="new")
+    with pytest.raises(UsageError, match="about mooncake, which needs mooncake-transfer-engine"):
+        world.markdown()
+    with pytest.raises(UsageError, match="mooncake needs mooncake-transfer-engine"):
+        world.markdown("--connector=mooncake")
+    with pytest.raises(UsageError, match="has 'misspelt' in its name"):
+        world.markdown("--only=misspelt", *BOTH)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("def broken(:", r"cannot load the head, .*: SyntaxError: .* \(vllm/nixl\.py:1\)"),
+        ("import os; print('last words'); os._exit(0)", r"ended with status 0\n  \| last words"),
+    ],
+)
+def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(tmp_path, text, cause):
+    head = tree(tmp_path / "a tree", __init__="import vllm.tier, vllm.nixl", nixl=text)
+    before = sorted(head.rglob("*"))
+    with pytest.raises(UsageError, match=cause):
+        main([f"--head={head}", f"--base={head}", "--connector=nixl-pull"])
+    assert sorted(head.rglob("*")) == before
+
+
+def test_bad_paths_are_named(tmp_path):
+    with pytest.raises(UsageError, match="is not a vLLM source tree"):
+        main([f"--head={tmp_path}"])
+    with pytest.raises(UsageError, match="nowhere: No such file"):
+        main([f"--head={tmp_path / 'nowhere'}"])
+    with pytest.raises(UsageError, match=r"false is not Python 3\.11"):
+        main([f"--head={tree(tmp_path)}", "--python=false"])
