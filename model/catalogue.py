@@ -8,7 +8,7 @@ import pydantic
 
 from model.declarations import Settings, Value
 from model.errors import UsageError
-from model.files import explain, read_text
+from model.files import check_version, explain, read_text
 
 FORMAT = 1
 
@@ -73,8 +73,7 @@ def read_findings(folder: Path) -> list[Finding]:
         return []
     try:
         document = tomllib.loads(read_text(path))
-        if (found := document.get("format_version", FORMAT)) != FORMAT:
-            raise UsageError(f"{path}: catalogue format {found!r}; this kvspec reads {FORMAT}")
+        check_version(path, "catalogue", document.get("format_version", FORMAT), FORMAT)
         findings = _Catalogue.model_validate(document).finding
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None

@@ -22,6 +22,13 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def check_version(path: Path, what: str, found: object, known: int) -> None:
+    """To be called before all else, since a newer format may differ in anything."""
+    if found != known:
+        advice = ", so upgrade it" if isinstance(found, int) and found > known else ""
+        raise UsageError(f"{path}: {what} format {found!r}; this kvspec reads {known}{advice}")
+
+
 def explain(error: pydantic.ValidationError) -> str:
     first = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))

@@ -20,7 +20,7 @@ class Disagreement(SpecError):
 
 
 def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
-    moves = _moves(spec, behaviour)
+    moves = moves_of(spec, behaviour)
     steps, broken, reached = [], set[str](), set[str]()
     for move in moves:
         state = move.state
@@ -51,7 +51,7 @@ def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
 
 def raise_fault(spec: Spec, behaviour: Behaviour) -> NoReturn:
     """An engine met an error in the last state. CPython has its message and its line."""
-    labels = [move.action.label for move in _moves(spec, behaviour)[1:] if move.action]
+    labels = [move.action.label for move in moves_of(spec, behaviour)[1:] if move.action]
     state = behaviour.states[-1]
     for each in spec.actions + spec.invariants + spec.liveness + spec.witnesses + spec.terminals:
         try:
@@ -66,7 +66,7 @@ def raise_fault(spec: Spec, behaviour: Behaviour) -> NoReturn:
     raise Disagreement(spec, "an error")
 
 
-def _moves(spec: Spec, behaviour: Behaviour) -> list[Move]:
+def moves_of(spec: Spec, behaviour: Behaviour) -> list[Move]:
     moves: list[Move] = []
     for position, state in enumerate(behaviour.states):
         if position == 0:
@@ -88,13 +88,18 @@ def _is_stuck(spec: Spec, state: Codes) -> bool:
     return not is_terminal and not any(reference.moves(spec, state))
 
 
-def _starves(spec: Spec, liveness: Instance, moves: list[Move], loop: int) -> bool:
-    """Whether the loop closes, is fair, and leaves the trigger without its goal."""
-    waiting: list[bool] = []
+def waiting(spec: Spec, liveness: Instance, moves: list[Move]) -> list[bool]:
+    """After each move, whether a trigger is still without its goal."""
+    found: list[bool] = []
     for move in moves:
         trigger, goal = reference.evaluate(spec, liveness, move.state)
-        waiting.append(not goal and (trigger or any(waiting[-1:])))
-    if moves[loop].state != moves[-1].state or not all(waiting[loop:]):
+        found.append(not goal and (trigger or any(found[-1:])))
+    return found
+
+
+def _starves(spec: Spec, liveness: Instance, moves: list[Move], loop: int) -> bool:
+    """Whether the loop closes, is fair, and leaves the trigger without its goal."""
+    if moves[loop].state != moves[-1].state or not all(waiting(spec, liveness, moves)[loop:]):
         return False
     taken = {move.action for move in moves[loop + 1 :]}
     for action in spec.actions:

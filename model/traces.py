@@ -12,7 +12,7 @@ import pydantic
 
 from model.declarations import Value
 from model.errors import UsageError
-from model.files import explain, read_text
+from model.files import check_version, explain, read_text
 from model.narration import Call, Remark
 from model.records import Record
 
@@ -92,13 +92,14 @@ def saved_in(folder: Path) -> dict[str, Path]:
 def read(path: Path) -> Trace:
     text = read_text(path)
     try:
-        itf = itf_py.trace_from_json(json.loads(text))
-        meta = itf.meta["kvspec"]
-        if meta["format_version"] != FORMAT:
-            found = meta["format_version"]
-            raise UsageError(f"{path}: trace format {found!r}; this kvspec reads format {FORMAT}")
-        steps = [{**state.meta, "state": state.values} for state in itf.states]
-        return Trace.model_validate({**meta, "steps": steps, "loop": itf.loop})
+        document = json.loads(text)
+        meta = document["#meta"]["kvspec"]
+        check_version(path, "trace", meta["format_version"], FORMAT)
+        steps = [
+            {**state["#meta"], "state": {name: _from_itf(state[name]) for name in document["vars"]}}
+            for state in document["states"]
+        ]
+        return Trace.model_validate({**meta, "steps": steps, "loop": document.get("loop")})
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except pydantic.ValidationError as error:
@@ -107,6 +108,15 @@ def read(path: Path) -> Trace:
         raise UsageError(f"{path}: not a kvspec trace: it has no {error}") from None
     except (AttributeError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(f"{path}: not in the Informal Trace Format: {error}") from None
+
+
+def _from_itf(value: Any) -> Any:
+    """itf-py would make each record a named tuple: slowly, and equal only in one order of keys."""
+    if isinstance(value, list):
+        return [_from_itf(item) for item in value]
+    if isinstance(value, dict) and not any(key.startswith("#") for key in value):
+        return SimpleNamespace(**{name: _from_itf(field) for name, field in value.items()})
+    return itf_py.value_from_json(value)
 
 
 def itf_value(value: Any) -> Any:

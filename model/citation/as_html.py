@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import jinja2
@@ -76,9 +77,7 @@ def _frames(citation: Citation) -> Iterator[Frame]:
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
     """Fields go by name, so that the order of a file's keys does not show."""
-    if hasattr(value, "_asdict"):  # itf-py reads a record as a named tuple.
-        value = value._asdict()
-    elif hasattr(value, "__dict__") and not isinstance(value, list):
+    if isinstance(value, SimpleNamespace):
         value = vars(value)
     if isinstance(value, dict):
         for name in sorted(value, key=str):

@@ -162,12 +162,18 @@ def _facts(
         "Breaks": [Item(name, _statement(name, context)) for name in trace.broken()],
         "Spec": [Item(trace.spec)],
         "Release": [Item(trace.release, proposal)] if trace.release else [],
-        "Status": [Item("", finding.status)] if finding and not trace.variant else [],
+        "Status": [Item("", _status(finding))] if finding and not trace.variant else [],
         "Configuration": configuration,
         "Not assumed": dropped,
         "Faults": faults,
     }
     return {heading: items for heading, items in facts.items() if items}
+
+
+def _status(finding: Finding) -> str:
+    if finding.status == "rule":
+        return "not a bug of this release: the connector breaks that rule on purpose"
+    return finding.status + "; reproduced on real code" * finding.ran_on_real_code
 
 
 def _statement(prop: str, context: Context) -> str:

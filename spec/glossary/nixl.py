@@ -24,7 +24,6 @@ _BOTH = [
         "nixl (completes|fails) (?P<engine>P)'s hand", "nixl", _BASE + "_nixl_handshake", WORKER
     ),
     Phrase("nixl (completes|fails) .* handshake", "nixl", _BASE + "_nixl_handshake", "D worker"),
-    Phrase("nixl copies", "P worker", to="D worker"),
     Phrase("nixl loses", "nixl"),
 ]
 
@@ -43,7 +42,8 @@ PULL = [
     _worker("forgets its handshake", _BASE + "_cleanup_remote_engines"),
     _worker("cannot release the handle", _BASE + "_try_release_xfer_handle"),
     _worker("raises: the read", _BASE + "_pop_done_transfers"),
-    Phrase("nixl (fails|refuses)", "nixl", to="D worker"),
+    Phrase("nixl copies", "P worker", _PULLER + "_read_blocks", to="D worker"),
+    Phrase("nixl (fails|refuses)", "nixl", _PULLER + "_read_blocks", to="D worker"),
     Phrase("nixl delivers", "nixl", to="P worker"),
 ]
 
@@ -61,6 +61,7 @@ PUSH = [
     _worker("drops the write", _PUSHER + "_do_start_push_kv"),
     _worker("logs that nixl", _PUSHER + "_xfer_blocks"),
     _worker("posts the write", _PUSHER + "_xfer_blocks", to="nixl"),
-    Phrase("nixl fails the write", "nixl", to="P worker"),
+    Phrase("nixl copies", "P worker", _PUSHER + "_xfer_blocks", to="D worker"),
+    Phrase("nixl fails the write", "nixl", _PUSHER + "_xfer_blocks", to="P worker"),
     Phrase("nixl delivers", "nixl"),
 ]

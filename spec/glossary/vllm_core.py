@@ -28,7 +28,7 @@ _PROPERTIES = {
     "NoFailureWithoutFault": "Without a fault, no request ends in an error and no load is "
     "abandoned.",
     "BlocksFreed": "A finished request's blocks return to the pool.",
-    "FreedWithoutTimeout": "Without a fault, a finished request's blocks return to the pool even "
+    "FreedWithoutTimeout": "Without a fault, a finished request's blocks return even "
     "if the clock stops.",
     "RequestEnds": "A live request finishes or fails.",
 }

@@ -6,7 +6,7 @@ import itf_py
 import pytest
 
 import model.trace
-from model import traces
+from model import loader, traces
 from tests.model.examples import COUNTER, WRAPS
 
 PARCEL = """
@@ -87,6 +87,15 @@ def test_a_trace_is_written_back_byte_for_byte(save, run, parts):
     assert (ran.status, ran.out) == (0, path.read_text())
 
 
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_line_endings_and_the_order_of_keys_change_nothing(run, tmp_path, form):
+    path, other = loader.spec_folder() / "traces/abort-after-pin.itf.json", tmp_path / "other.json"
+    text = json.dumps(json.loads(path.read_text()), sort_keys=True, indent="\t")
+    other.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert traces.read(other) == traces.read(path)
+    assert run(model.trace, other, "--format", form) == run(model.trace, path, "--format", form)
+
+
 def test_a_trace_is_told_in_the_words_of_its_spec(save, run):
     told = run(model.trace, save(PARCEL)).out
     assert "courier" in told and "leaves parcel 1 at the door" in told and "breaks Rings" in told
@@ -104,6 +113,9 @@ def test_a_trace_is_told_in_the_words_of_its_spec(save, run):
         (lambda text: text.replace('"kvspec"', '"other"'), "it has no 'kvspec'"),
         (lambda text: text.replace('"states"', '"steps"'), "it has no 'states'"),
         (lambda text: text.replace('"format_version": 1', '"format_version": 9'), "format 9"),
+        (lambda text: text.replace('"rang": false', '"rung": false'), "it has no 'rang'"),
+        (lambda text: '{"#meta": {"kvspec": {"format_version": 2}}}', "reads 1, so upgrade it"),
+        (lambda text: text + " " * 2**24, "larger than the limit of 16 MiB"),
         (lambda text: text.replace('"seconds": 30', '"seconds": []'), "steps.1.seconds"),
         (lambda text: text.replace('"states"', '"loop": 7, "states"'), "loop must be 0..1"),
         (lambda text: text.replace('"id": "', '"id": "../'), "id: "),

@@ -44,6 +44,10 @@ back.addEventListener("click", () => go(previous()));
 on.addEventListener("click", () => go(next()));
 frames.forEach((frame, place) => frame.addEventListener("click", () => go(place)));
 
-const showLinked = () => show(Number.parseInt(location.hash.slice(1), 10) || 0);
+function showLinked() {
+  const linked = Number.parseInt(location.hash.slice(1), 10);
+  if (linked) go(linked);
+  else show(0);
+}
 addEventListener("hashchange", showLinked);
 showLinked();

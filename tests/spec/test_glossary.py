@@ -1,0 +1,82 @@
+"""What the bundled glossaries make of the committed traces."""
+
+import re
+import shlex
+
+import pytest
+
+from model import check, loader, traces
+from model.citation import cite, html, markdown
+from model.traces import Step
+from spec.glossary import GLOSSARIES
+from tests.model.examples import ROOT
+
+SAVED = traces.saved_in(loader.spec_folder() / "traces")
+
+
+def cited(name):
+    return cite(traces.read(SAVED[name]))
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_trace_is_explained_in_full(name):
+    citation = cited(name)
+    trace, glossary = citation.trace, GLOSSARIES[citation.trace.spec]
+    unexplained = [r for step in trace.steps for r in step.remarks if not glossary.explain(r)]
+    assert not unexplained, "spec/glossary needs a phrase for these"
+    assert set(citation.participants) <= set(glossary.participants)
+    assert all(citation.blocks) and len(citation.blocks) == len(trace.steps)
+    assert all(each.meaning for each in citation.facts["Breaks"])
+    has_fault = any(step.state["history"].fault for step in trace.steps)
+    assert (citation.facts["Faults"][0].meaning != "none") == has_fault
+    tests = re.findall(r"pytest kvspec-tests/(\S+)::(\w+)", markdown(citation))
+    assert len(tests) == (0 if trace.variant else 1)
+    for file, test in tests:
+        assert f"def {test}(" in (ROOT / "tests/generated" / file).read_text()
+
+
+def test_the_properties_are_those_of_the_manual():
+    rows = re.findall(
+        r"\| `(\w+)` \| (?:safety|liveness) \| (.*) \|", (ROOT / "docs/properties.md").read_text()
+    )
+    manual = {name: text.replace("they", "a finished request's blocks") for name, text in rows}
+    assert GLOSSARIES["nixl-pull"].properties == manual
+
+
+def test_functions_are_named_for_the_newest_vllm():
+    """Which is the one that tests/releases/test_glossary.py finds installed."""
+    *_, newest = loader.load(loader.find("nixl-pull")).releases
+    assert all(each.named_for.startswith(f"vLLM {newest}") for each in GLOSSARIES.values())
+
+
+def test_the_owners_follow_a_block_from_one_request_to_the_next():
+    told = [
+        [(block.pool, block.owner, block.contents) for block in blocks if block.number == 0]
+        for blocks in cited("lease-expires-with-heartbeats-unread").blocks
+    ]
+    owners_on_p = list(dict.fromkeys(blocks[0][1] for blocks in told))
+    assert owners_on_p == [None, "a, running", "a, finished", "other requests"]
+    assert ("D", "a, loading", "other KV, copied from a block that had been freed") in [
+        b for each in told for b in each
+    ]
+
+
+def test_a_fault_is_named_with_its_step():
+    citation = cited("second-reader")
+    (retry,) = (each for each in citation.events if each.text.startswith("retries"))
+    assert citation.facts["Faults"][0].meaning == f"router {retry.text} (step {retry.number})"
+
+
+def test_the_command_finds_the_same_trace(tmp_path):
+
+    citation = cited("abort-after-hold")
+    check.main([*shlex.split(citation.commands[1])[3:], "--jobs", "1", "--out", str(tmp_path)])
+    found = [traces.read(path).steps for path in traces.saved_in(tmp_path).values()]
+    assert citation.trace.steps in found
+
+
+def test_a_trace_whose_states_are_of_another_version_is_still_told():
+    trace = traces.read(SAVED["abort-after-pin"])
+    steps = [Step(**each.model_dump(), state={}) for each in trace.steps]
+    citation = cite(trace.model_copy(update={"steps": steps}))
+    assert "Faults" not in citation.facts and "EngineCore.abort_requests" in html(citation)
