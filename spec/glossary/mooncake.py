@@ -12,7 +12,7 @@ _VLLM = f"{CONNECTORS}.mooncake.mooncake_connector:MooncakeConnector"
 _WORKER = _VLLM + "Worker."
 
 VLLM = [
-    Phrase("P keeps", "P scheduler", _VLLM + "Scheduler.request_finished"),
+    Phrase("P (keeps|samples a stop)", "P scheduler", _VLLM + "Scheduler.request_finished"),
     _worker(r"reports \w+ as", _WORKER + "get_transfer_results", to=SCHEDULER),
     _worker("(finds no entry|overwrites|puts .* on hold|forgets)", _WORKER + "record_send_reqs"),
     _worker("lets the hold", _WORKER + "_expire_sends"),

@@ -6,6 +6,7 @@ from spec.glossary.vllm_core import CONNECTORS, ENGINE, SCHEDULER, WORKER
 _BASE = f"{CONNECTORS}.nixl.base_worker:NixlBaseConnectorWorker."
 _PULLER = f"{CONNECTORS}.nixl.pull_worker:NixlPullConnectorWorker."
 _PUSHER = f"{CONNECTORS}.nixl.push_worker:NixlPushConnectorWorker."
+_BASE_SCHEDULER = f"{CONNECTORS}.nixl.base_scheduler:NixlBaseConnectorScheduler."
 _PULL_SCHEDULER = f"{CONNECTORS}.nixl.pull_scheduler:NixlPullConnectorScheduler."
 _PUSH_SCHEDULER = f"{CONNECTORS}.nixl.push_scheduler:NixlPushConnectorScheduler."
 
@@ -30,6 +31,7 @@ _BOTH = [
 PULL = [
     *_BOTH,
     Phrase("P pins", "P scheduler", _PULL_SCHEDULER + "request_finished", to="router"),
+    Phrase("D has seen", "D scheduler", _BASE_SCHEDULER + "on_new_request"),
     Phrase("D overwrites the release", "D scheduler", _PULL_SCHEDULER + "request_finished"),
     _worker("(expires|waits out the lease)", _BASE + "_reap_expired_send_leases", to=SCHEDULER),
     _worker(r"asserts: \w+ is aborted", _PULLER + "start_load_kv"),

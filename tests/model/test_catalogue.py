@@ -114,4 +114,4 @@ def test_the_default_table_folds_only_closed_findings_that_still_show(
     source = loader.find(str(path))
     monkeypatch.setattr(loader, "bundled", lambda: [source])
     out = check().out
-    assert ("known: 1 fixed" in out, "two-inside" in out) == (is_folded, not is_folded)
+    assert ("0 open, 1 more" in out, "two-inside" in out) == (is_folded, not is_folded)
