@@ -1,6 +1,7 @@
 """Checks models of vLLM's KV connector protocols, and tests the real code against them."""
 
 import argparse
+import importlib.util
 import runpy
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ COMMANDS = {
     "matrix": ("gen.matrix", "test each release in an environment of its own"),
     "fuzz": ("gen.fuzz", "drive the real engines at random"),
 }
+_NEEDS = {"test": "pytest", "fuzz": "hypothesis"}  # which the checker installs without
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (_, purpose) in COMMANDS.items():
         commands.add_parser(name, help=purpose)
-    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    command = parser.parse_args(sys.argv[1:2]).command
+    if command in _NEEDS and not importlib.util.find_spec(_NEEDS[command]):
+        parser.exit(2, f'error: {command} needs {_NEEDS[command]}: install "kvspec[vllm]"\n')
+    module, _ = COMMANDS[command]
     del sys.argv[1]
     # Tests need only the rig, and the connector under test may have a `model` of its own.
     names = ["gen"] if module == "pytest" else ["model", "spec", "gen"]
