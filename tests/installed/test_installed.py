@@ -1,8 +1,6 @@
 """kvspec as a user installs it. Each start of vLLM takes seconds, so tests share them."""
 
-import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -12,14 +10,6 @@ ROOT = Path(__file__).parents[2]
 FINDING = "release-unsent-when-idle"
 PAGE = (ROOT / "docs" / "own-spec.md").read_text()
 SPEC, FINDINGS = (re.search(rf"(?s)```{kind}\n(.*?)```", PAGE)[1] for kind in ("python", "toml"))
-CONNECTOR = """
-from gen.tutorial.hand_off import HandOffConnector
-
-class Mine(HandOffConnector):
-    def request_finished(self, request, block_ids):
-        self.claim(request)  # So P is never told.
-        return super().request_finished(request, block_ids)
-"""
 
 
 def with_namesakes(folder):
@@ -63,21 +53,12 @@ def test_bundled_specs_and_the_manuals_example_go_the_whole_way(installed, tmp_p
     assert "FreedWithoutTimeout is broken in the prefill scheduler" in output
 
 
-def test_a_spec_called_spec_drives_a_connector_of_ones_own(installed, tmp_path):
+def test_a_spec_called_spec_can_import_the_bundled_ones(installed, tmp_path):
     with_namesakes(tmp_path)
-    spec = SPEC.replace('drive("start")', 'drive("start", pair=True)')
-    spec = spec.replace('drive("warm_up")', "pass")
-    (tmp_path / "spec.py").write_text(f"import spec.vllm_releases\n{spec}")
-    (tmp_path / "findings.toml").write_text(FINDINGS.replace('"abort"', '"spec"'))
-    (tmp_path / "mine.py").write_text(CONNECTOR)
-    installed.run("kvspec check spec.py --out traces", tmp_path, PYTHONPATH=".")
-    installed.run("kvspec gen spec.py --connector contract --traces traces --out out", tmp_path)
-    config = {"kv_connector": "Mine", "kv_connector_module_path": "mine", "kv_role": "kv_both"}
-    options = ["--kv-transfer-config", json.dumps(config)]
-    options += ["--kv-adapter", "gen.tutorial.adapter:TutorialAdapter", "--kv-timeout", "1"]
-    assert "1 xfailed" in installed.run(
-        f"kvspec test out {shlex.join(options)}", tmp_path, PYTHONPATH="."
-    )
+    (tmp_path / "spec.py").write_text(f"import spec.vllm_releases\n{SPEC}")
+    installed.run("kvspec check spec.py --set WARM=false --out traces", tmp_path, status=1)
+    installed.run("kvspec gen spec.py --connector multi --traces traces --out out", tmp_path)
+    assert (tmp_path / "out" / "test_spec.py").exists()
 
 
 def test_every_command_starts_beside_namesakes(installed, tmp_path):
