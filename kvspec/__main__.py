@@ -17,6 +17,7 @@ COMMANDS = {
     "gen": ("gen", "write the traces and tours as pytest files"),
     "test": ("pytest", "run those files"),
     "upstream": ("gen.upstream", "write a finding as a folder that runs without kvspec"),
+    "review": ("gen.review", "compare a change to vLLM with its base"),
     "matrix": ("gen.matrix", "test each release in an environment of its own"),
     "fuzz": ("gen.fuzz", "drive the real engines at random"),
 }
