@@ -1,12 +1,12 @@
 """D's scheduler half, and its worker's main thread: push_scheduler.py and push_worker.py.
 
-The watchdog of push_registration_timeout is left out, since all that it does is log.
+As shipped, the watchdog of push_registration_timeout only logs, so it has no deadline here.
 """
 
 from model import say, signal
 from spec.engine import Connector, Engine, Match, Report, Role
-from spec.nixl_push.settings import BEATS_ON_ARRIVAL
-from spec.nixl_push.state import Handshake, Queued, State, Worker
+from spec.nixl_push.settings import ABORT_CANCELS, BEATS_ON_ARRIVAL, CANCELS, REFUSES, WATCHDOG
+from spec.nixl_push.state import REGISTRATION_TIMEOUT, Handshake, Queued, State, Worker
 from spec.sizes import NAMES, REQUESTS
 
 
@@ -19,7 +19,7 @@ def ensure_handshake(worker: Worker, actor: str) -> bool:
 
 
 def has_unread(s: State) -> bool:
-    return any(each.completion for each in s.unread)
+    return any(each.completion or (REFUSES and each.refusal) for each in s.unread)
 
 
 class Consumer(Connector):
@@ -39,12 +39,17 @@ class Consumer(Connector):
             say("D", f"gives {NAMES[r]} a block, to be registered with P")
             load.registration = s.decode.requests[r].block
             load.do_remote_prefill, load.need_recv = False, True
+            if WATCHDOG != "logs":
+                load.deadline = REGISTRATION_TIMEOUT
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         load = s.loads[r]
         load.heartbeats = load.beats = False
+        load.deadline = None
         if normally:
             say("D", f"finishes {NAMES[r]} with no error")
+        if ABORT_CANCELS and (load.do_remote_prefill or s.decode.requests[r].awaits_recving):
+            load.do_remote_prefill, load.need_cancel = False, True
         if load.do_remote_prefill:
             say("D", f"queues an empty receive for {NAMES[r]}, of which P hears nothing")
             load.do_remote_prefill, load.need_recv = False, True
@@ -52,12 +57,18 @@ class Consumer(Connector):
 
     def update_connector_output(self, s: State, r: int) -> None:
         s.loads[r].heartbeats = s.loads[r].beats = False
+        s.loads[r].deadline = None
 
     def build_connector_meta(self, s: State, place: int) -> None:
         is_round = s.heartbeat_is_due and any(load.heartbeats for load in s.loads)
         s.heartbeat_is_due &= not is_round
-        for load in s.loads:
+        for r, load in enumerate(s.loads):
             load.beats |= is_round and load.heartbeats
+            if WATCHDOG != "logs" and load.deadline == 0:
+                say("D", f"gives up on the registration of {NAMES[r]}")
+                load.deadline = None
+                load.need_cancel |= WATCHDOG == "cancels"
+                load.has_failed |= WATCHDOG == "fails"
 
     # The worker half
 
@@ -65,6 +76,8 @@ class Consumer(Connector):
         for r, load in enumerate(s.loads):
             if load.need_recv and load.registration is not None:
                 load.queued = Queued.IN_INBOX
+            if CANCELS and load.need_cancel:
+                load.need_cancel, load.cancel = False, Queued.IN_INBOX
             load.is_recving |= load.need_recv
             if load.beats and ensure_handshake(s.d_worker, "D"):
                 signal(f"decode sends heartbeat {NAMES[r]}")
@@ -85,6 +98,7 @@ class Consumer(Connector):
             load.beats
             or (load.heartbeats and s.heartbeat_is_due)
             or load.has_failed
+            or (WATCHDOG != "logs" and load.deadline == 0)
             or s.forwarded[r].completion
             for r, load in enumerate(s.loads)
         )

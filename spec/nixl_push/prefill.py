@@ -5,10 +5,12 @@ from spec.engine import Connector, Engine, Role
 from spec.nixl_push.phases import phase_of
 from spec.nixl_push.settings import (
     BEATS_MATCH_BASE_ID,
+    CANCELS,
     EXPIRY_SCANS_ALL,
     FAILED_WRITE_IS_A_RECV,
     IS_CONCURRENT,
     NOTIFS_BEFORE_EXPIRY,
+    REFUSES_FAILED_WRITES,
     REPORTS_EVERY_WRITE,
     REPORTS_WRITES,
     TRACKS_PUSHES,
@@ -19,11 +21,16 @@ from spec.sizes import NAMES, REQUESTS
 
 def writer_is_awake(s: State) -> bool:
     """It polls for as long as it has blocks that await a registration."""
+    if CANCELS:
+        return True  # An idle P must answer them too.
     return s.p_worker.is_woken or any(push.queued is Queued.UNMATCHED for push in s.pushes)
 
 
 def has_unread(s: State) -> bool:
-    return any(each.heartbeat or each.registration is not None for each in s.unread)
+    return any(
+        each.heartbeat or each.registration is not None or (CANCELS and each.cancel)
+        for each in s.unread
+    )
 
 
 class Producer(Connector):
@@ -55,6 +62,11 @@ class Producer(Connector):
             if s.forwarded[r].heartbeat:
                 s.forwarded[r].heartbeat = False
                 self._handle_heartbeat(s, r)
+            if CANCELS and s.forwarded[r].cancel:
+                s.forwarded[r].cancel = False
+                if s.holds[r].lease is not None and s.pushes[r].transfer is Transfer.NONE:
+                    say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it")
+                    self._report_sent(s, r)
         if FAILED_WRITE_IS_A_RECV and s.has_failed_recv:
             say("P", "asserts: the request whose write failed is not in _recving_metadata")
             s.history.crashed = True
@@ -92,9 +104,14 @@ class Producer(Connector):
     def _end_write(self, s: State, r: int) -> None:
         has_failed = s.pushes[r].transfer is Transfer.ERR
         say("P", f"sees that the write of {NAMES[r]} has {'failed' if has_failed else 'ended'}")
+        reader = s.pushes[r].reader
+        if REFUSES_FAILED_WRITES and has_failed and reader is not None:
+            s.holds[reader].refusal = Queued.DEFERRED
         s.pushes[r] = Push()
         s.has_failed_recv |= FAILED_WRITE_IS_A_RECV and has_failed
-        is_wanted = REPORTS_WRITES and s.holds[r].to_process and not has_failed
+        is_wanted = (
+            REPORTS_WRITES and s.holds[r].to_process and (REFUSES_FAILED_WRITES or not has_failed)
+        )
         if is_wanted or REPORTS_EVERY_WRITE:
             self._report_sent(s, r)
 
@@ -108,6 +125,7 @@ class Producer(Connector):
             or (has_unread(s) and not writer_is_awake(s))
             or any(
                 s.forwarded[r].heartbeat
+                or (CANCELS and s.forwarded[r].cancel)
                 or s.pushes[r].transfer in (Transfer.DONE, Transfer.ERR)
                 or self._has_expired(s, r)
                 for r in REQUESTS

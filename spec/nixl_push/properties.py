@@ -8,7 +8,7 @@ from spec.nixl_push.actions.clock import time_passes
 from spec.nixl_push.decode import D
 from spec.nixl_push.phases import is_registration_sent
 from spec.nixl_push.prefill import P
-from spec.nixl_push.settings import IS_CONCURRENT
+from spec.nixl_push.settings import IS_CONCURRENT, REFUSES
 from spec.nixl_push.state import LEASE, Hold, Load, Queued, State, Transfer
 from spec.router import Stage
 from spec.sizes import REQUESTS
@@ -20,7 +20,7 @@ def CleanAtRest(s: State) -> bool:
     is_busy = writer.has_work(s) or any(
         engine.in_forward_pass or scheduler.has_requests(engine) for engine in (s.prefill, s.decode)
     )
-    if s.history.crashed or is_busy:
+    if s.history.crashed or is_busy or (REFUSES and writer.has_word_to_send(s)):
         return True
     return all(
         s.holds[r] == Hold() and s.loads[r] == Load() and s.pushes[r].queued is not Queued.UNMATCHED

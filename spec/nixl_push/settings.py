@@ -15,6 +15,9 @@ ABORTS = param("ABORTS", True, meaning="clients may leave")
 WARM = param("WARM", False, meaning="P and D have always met already")
 OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="steps may serve other requests too")
 HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
+HANDSHAKES_RECOVER = param(
+    "HANDSHAKES_RECOVER", False, meaning="one that is tried again and again succeeds in the end"
+)
 REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
 SLOW_WORLD = param(
     "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
@@ -32,9 +35,6 @@ NOTIFS_BEFORE_EXPIRY = param(
 BEATS_ON_ARRIVAL = param(
     "BEATS_ON_ARRIVAL", True, meaning="_new_heartbeat_reqs gives a new request one between rounds"
 )
-BEATS_MATCH_BASE_ID = param(
-    "BEATS_MATCH_BASE_ID", False, meaning="P pairs a heartbeat as it does a registration"
-)
 EXPIRY_SCANS_ALL = param(
     "EXPIRY_SCANS_ALL", True, meaning="P looks past the oldest lease that has not ended"
 )
@@ -48,6 +48,29 @@ REPORTS_EVERY_WRITE = param(
 FAILED_WRITE_IS_A_RECV = param(
     "FAILED_WRITE_IS_A_RECV", False, meaning="P puts a failed write in _failed_recv_reqs"
 )
+
+# Fixes that no release has.
+BEATS_MATCH_BASE_ID = param(
+    "BEATS_MATCH_BASE_ID", False, meaning="P pairs a heartbeat as it does a registration"
+)
+PAIRS_BY_PREFILL_ID = param(
+    "PAIRS_BY_PREFILL_ID", False, meaning="a registration names P's own id, if D has P's answer"
+)
+REFUSES_FAILED_WRITES = param(
+    "REFUSES_FAILED_WRITES", False, meaning="P tells D of a failed write, and frees its blocks"
+)
+RETRIES_HANDSHAKE = param(
+    "RETRIES_HANDSHAKE", False, meaning="a write or refusal whose handshake fails starts another"
+)
+ABORT_CANCELS = param("ABORT_CANCELS", False, meaning="D tells P of a request that ends unloaded")
+WATCHDOG = param(
+    "WATCHDOG",
+    "logs",
+    ("logs", "fails", "cancels"),
+    "what D does with a request at push_registration_timeout",
+)
+CANCELS = ABORT_CANCELS or WATCHDOG == "cancels"
+REFUSES = REFUSES_FAILED_WRITES or CANCELS
 
 # Assumptions that every release needs.
 NO_ABORT_BEFORE_ANSWER = assumption(

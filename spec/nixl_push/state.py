@@ -9,12 +9,14 @@ from typing import Annotated
 from model import Range, Record, Size
 from spec.engine import Engine
 from spec.history import History
+from spec.nixl_push.settings import WATCHDOG
 from spec.router import Route
 from spec.sizes import REQUESTS, BlockId, RequestId
 
 LEASE = 6
 LEASE_EXTENSION = 4
 TICK_SECONDS = 5
+REGISTRATION_TIMEOUT = 0 if WATCHDOG == "logs" else 2 * LEASE  # as the rig sets it
 
 _EACH = Size(len(REQUESTS))
 
@@ -60,6 +62,7 @@ class Hold(Record):
     lease: Annotated[int, Range(0, LEASE)] | None = None  # _reqs_to_send, in ticks left
     evicts: bool = False  # _evict_finished_inbox
     registration: BlockId | None = None  # _pending_d_registrations, under D's id
+    refusal: Queued = Queued.NOWHERE  # of that registration
 
 
 class Load(Record):
@@ -70,10 +73,13 @@ class Load(Record):
     heartbeats: bool = False
     beats: bool = False  # in the next metadata
     need_recv: bool = False
+    need_cancel: bool = False
+    deadline: Annotated[int, Range(0, REGISTRATION_TIMEOUT)] | None = None  # in ticks left
     # The worker half.
     is_recving: bool = False  # _recving_metadata
     queued: Queued = Queued.NOWHERE
     registration: BlockId | None = None  # until it is sent
+    cancel: Queued = Queued.NOWHERE
     has_failed: bool = False  # _failed_recv_reqs
 
 
@@ -82,7 +88,10 @@ class Notifs(Record):
 
     heartbeat: bool = False
     registration: BlockId | None = None
-    completion: bool = False  # the only one that goes from P to D
+    cancel: bool = False
+    # From P to D.
+    completion: bool = False
+    refusal: bool = False
 
 
 class Handshake(Enum):

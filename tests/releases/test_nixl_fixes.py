@@ -14,7 +14,7 @@ PULL, PUSH = (pytest.mark.connector(spec, releases=["0.35.0"]) for spec in GENER
 OPEN = [
     finding
     for finding in read_findings(loader.spec_folder())
-    if finding.spec in ["nixl-pull"] and finding.status == "open"
+    if finding.spec in GENERATED and finding.status == "open"
 ]
 
 
@@ -44,7 +44,8 @@ def cases(findings):
 
 @pytest.mark.parametrize(("finding", "test"), cases(each for each in OPEN if each.fix))
 def test_the_generated_test_passes_with_its_fix(cluster, finding, test):
-    apply(cluster, finding.spec, *(switch for switch, is_on in finding.fix.items() if is_on))
+    switches = [name if on is True else f"{name}={on}" for name, on in finding.fix.items() if on]
+    apply(cluster, finding.spec, *switches)
     test(cluster)
 
 
@@ -76,3 +77,18 @@ def test_d_goes_idle_once_no_rank_has_a_release_queued(cluster, ending):
         cluster.decode.step()
     assert not cluster.decode.is_busy
     cluster.settle()
+
+
+@PUSH
+@pytest.mark.parametrize("suffix", ["", "_blocks_freed"])
+def test_a_second_handshake_saves_the_request(cluster, suffix):
+    apply(cluster, "nixl-push", "RETRIES_HANDSHAKE")
+    getattr(test_nixl_push, f"test_failed_handshake_strands_request{suffix}")(cluster)
+    assert str(cluster.decode.answers_by_name["a"].finish_reason) == "length"
+
+
+@PUSH
+def test_a_cancel_ends_crossed_orders_but_only_in_an_error(cluster):
+    apply(cluster, "nixl-push", "WATCHDOG=cancels")
+    test = test_nixl_push.test_crossed_orders_wait_for_each_other_freed_without_timeout
+    assert broken(test, cluster) == {"FreedWithoutTimeout", "NoFailureWithoutFault"}

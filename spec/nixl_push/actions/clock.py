@@ -11,6 +11,7 @@ from spec.nixl_push.settings import (
     SHORT_DECODE_QUEUE,
     SLOW_WORLD,
     TIMELY_REGISTRATION,
+    WATCHDOG,
     WRITES_BEAT_THE_LEASE,
 )
 from spec.nixl_push.state import TICK_SECONDS, Handshake, Notifs, Queued, State, Transfer
@@ -34,6 +35,9 @@ def time_passes(s: State) -> None:
             require(_may_run_out(s, r))
         if hold.lease:
             hold.lease -= 1
+    for load in s.loads:
+        if WATCHDOG != "logs" and load.deadline:
+            load.deadline -= 1
     s.ignored_heartbeat = [False for _ in REQUESTS]
     s.heartbeat_is_due = True
     s.p_worker.is_woken = s.d_worker.is_woken = False

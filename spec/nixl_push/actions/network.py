@@ -1,15 +1,24 @@
 """nixl, and the handshakes' side channel."""
 
-from model import WEAK, action, cover, drive, require, say, signal
+from model import STRONG, WEAK, action, cover, drive, require, say, signal
 from spec.block_pool import Block
 from spec.nixl_push.actions.common import forget, is_up
 from spec.nixl_push.phases import phase_of
-from spec.nixl_push.settings import HANDSHAKES_FAIL, PREFILL_REACHES_DECODE, WRITES_SUCCEED
+from spec.nixl_push.settings import (
+    CANCELS,
+    HANDSHAKES_FAIL,
+    HANDSHAKES_RECOVER,
+    PREFILL_REACHES_DECODE,
+    REFUSES,
+    REFUSES_FAILED_WRITES,
+    RETRIES_HANDSHAKE,
+    WRITES_SUCCEED,
+)
 from spec.nixl_push.state import Handshake, Notifs, Push, Queued, State, Transfer
 from spec.sizes import NAMES, REQUESTS
 
 
-@action(fairness=WEAK)
+@action(fairness=STRONG if HANDSHAKES_RECOVER else WEAK)
 def handshake_ends(s: State) -> None:
     """P starts its own only for a registration, so the two are never pending together."""
     require(is_up(s) and Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake))
@@ -20,12 +29,21 @@ def handshake_ends(s: State) -> None:
         for load in s.loads:
             if load.queued is Queued.BEHIND_HANDSHAKE:
                 load.queued, s.d_worker.is_woken = Queued.IN_INBOX, True
+            if CANCELS and load.cancel is Queued.BEHIND_HANDSHAKE:
+                load.cancel, s.d_worker.is_woken = Queued.IN_INBOX, True
     else:
         say("nixl", "completes P's handshake with D")
         s.p_worker.handshake = Handshake.DONE
-        for push in s.pushes:
-            if push.queued is Queued.BEHIND_HANDSHAKE:
-                push.queued, s.p_worker.is_woken = Queued.DEFERRED, True
+        _requeue(s)
+
+
+def _requeue(s: State) -> None:
+    for push in s.pushes:
+        if push.queued is Queued.BEHIND_HANDSHAKE:
+            push.queued, s.p_worker.is_woken = Queued.DEFERRED, True
+    for hold in s.holds:
+        if REFUSES and hold.refusal is Queued.BEHIND_HANDSHAKE:
+            hold.refusal, s.p_worker.is_woken = Queued.DEFERRED, True
 
 
 @action
@@ -39,6 +57,8 @@ def decode_handshake_fails(s: State) -> None:
         cover("D's handshake fails", phase_of(s, r))
         if load.queued is Queued.BEHIND_HANDSHAKE:
             load.queued, load.registration, load.has_failed = Queued.NOWHERE, None, True
+        if CANCELS and load.cancel is Queued.BEHIND_HANDSHAKE:
+            load.cancel = Queued.NOWHERE
 
 
 @action
@@ -46,12 +66,17 @@ def prefill_handshake_fails(s: State) -> None:
     require(HANDSHAKES_FAIL and not PREFILL_REACHES_DECODE and is_up(s))
     require(s.p_worker.handshake is Handshake.PENDING)
     drive("network.fail_handshakes")
-    say("nixl", "fails P's handshake with D, and P drops the writes that wait for it")
+    verb = "requeues" if RETRIES_HANDSHAKE else "drops"
+    say("nixl", f"fails P's handshake with D, and P {verb} the writes that wait for it")
     s.p_worker.handshake = Handshake.NONE
     s.history.record_fault()
+    if RETRIES_HANDSHAKE:
+        _requeue(s)
     for r in REQUESTS:
         if s.pushes[r].queued is Queued.BEHIND_HANDSHAKE:
             s.pushes[r] = Push()
+        if REFUSES and s.holds[r].refusal is Queued.BEHIND_HANDSHAKE:
+            s.holds[r].refusal = Queued.NOWHERE
 
 
 @action(r=REQUESTS, fairness=WEAK)
@@ -80,7 +105,7 @@ def write_fails(s: State, r: int) -> None:
     assert push.reader is not None
     drive("network.fail_transfer", NAMES[push.reader])
     say("nixl", f"fails the write of {NAMES[r]}")
-    s.pushes[r] = Push(transfer=Transfer.ERR)
+    s.pushes[r] = Push(reader=push.reader if REFUSES_FAILED_WRITES else None, transfer=Transfer.ERR)
     s.history.record_fault()
 
 
@@ -93,6 +118,8 @@ def notifications_arrive(s: State) -> None:
     for r, unread in enumerate(s.unread):
         unread.heartbeat |= s.in_flight[r].heartbeat
         unread.completion |= s.in_flight[r].completion
+        unread.cancel |= s.in_flight[r].cancel
+        unread.refusal |= s.in_flight[r].refusal
         if s.in_flight[r].registration is not None:
             unread.registration = s.in_flight[r].registration
         s.in_flight[r] = Notifs()

@@ -14,13 +14,16 @@ from gen.rig.errors import RigError
 from gen.rig.journal import Journal, View, step
 
 _HEARTBEAT = b"HB:"
+# Only the messages of fixes.py have a kind.
+_KINDS = {None: "decode registers", "cancel": "decode cancels", "refusal": "prefill refuses"}
 
 
 def decode_notification(payload: bytes) -> tuple[str, list[str]]:
     """What sending it is called, and the ids in it."""
     if payload.startswith(metadata.PUSH_REG_NOTIF_PREFIX):
         body = payload.removeprefix(metadata.PUSH_REG_NOTIF_PREFIX)
-        return "decode registers", [msgspec.msgpack.decode(body)["request_id"]]
+        message = msgspec.msgpack.decode(body)
+        return _KINDS[message.get("kind")], [message["request_id"]]
     if payload.startswith(_HEARTBEAT):
         return "decode sends heartbeat", payload.removeprefix(_HEARTBEAT).decode().split(",")
     return "prefill sends completion", [payload.decode().rpartition(":")[0]]

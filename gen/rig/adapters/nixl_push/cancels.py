@@ -1,0 +1,219 @@
+"""Two messages that no release has: D's cancel and P's refusal. docs/fixes.md explains them.
+
+Both travel as a registration with a `kind`, so that the shipped writer loop carries them.
+"""
+
+import functools
+import queue
+from typing import Any
+
+import msgspec
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl import push_scheduler
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl.metadata import PUSH_REG_NOTIF_PREFIX
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl.utils import get_base_request_id
+
+from gen.rig.adapters.nixl_push.shipped import Scheduler, Worker
+
+Message = dict[str, Any]
+_NOBODY = ""  # P holds no request with this id, so a write of it is refused.
+_IDLE_POLL_SECONDS = 0.05
+
+
+def decode(notif: bytes) -> Message:
+    message: Message = msgspec.msgpack.decode(notif.removeprefix(PUSH_REG_NOTIF_PREFIX))
+    return message
+
+
+def decoder_of(registration: Message) -> list[Any]:
+    """As _ensure_handshake takes it."""
+    return [registration[f"decode_{key}"] for key in ("engine_id", "host", "port", "tp_size")]
+
+
+def prefill_id(params: dict[str, Any]) -> str | None:
+    """Only P's answer has P's own id. A concurrent router makes the parameters up."""
+    return params["remote_request_id"] if "remote_num_tokens" in params else None
+
+
+def is_about(message: Message, id_on_prefill: str) -> bool:
+    if exact := message.get("prefill_id"):
+        return bool(exact == id_on_prefill)
+    return bool(get_base_request_id(message["request_id"]) == get_base_request_id(id_on_prefill))
+
+
+class Refuses(Worker):
+    """A refusal promises that nothing will be written, so D may fail the load."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._readers: dict[str, Message] = {}  # the registration of each write that has started
+
+    def _do_start_push_kv(self, request_id: str, blocks: Any, registration: Message) -> None:
+        self._readers.pop(request_id, None)
+        if request_id != _NOBODY:
+            super()._do_start_push_kv(request_id, blocks, registration)
+        if request_id not in self._readers:
+            self._refuse(registration)
+
+    def _start_push_kv(self, request_id: str, blocks: Any, registration: Message) -> None:
+        self._readers[request_id] = registration
+        super()._start_push_kv(request_id, blocks, registration)
+
+    def _refuse(self, registration: Message) -> None:
+        def requeue(handshake: Any) -> None:
+            if not handshake.exception() or getattr(self, "retries_handshakes", False):
+                self._refuse_soon(registration)
+
+        peer = decoder_of(registration)
+        if handshake := self._ensure_handshake(*peer):
+            handshake.add_done_callback(requeue)
+            return
+        refusal = {"kind": "refusal", "request_id": registration["request_id"]}
+        self._do_send_reg_notif(refusal["request_id"], refusal | {"remote_engine_id": peer[0]})
+
+    def _refuse_soon(self, registration: Message) -> None:
+        """From any thread."""
+        self._deferred_push_inbox.put((_NOBODY, (), registration))
+        self._push_writer_wake.set()
+
+    def _handle_push_reg_notif(self, notif: bytes) -> None:
+        if (message := decode(notif)).get("kind") == "refusal":
+            self._failed_recv_reqs.put(message["request_id"])
+        else:
+            super()._handle_push_reg_notif(notif)
+
+    def _end_lease(self, request_id: str) -> None:
+        self._reqs_to_send.pop(request_id, None)
+        self._reqs_to_process.discard(request_id)
+
+    def get_transfer_results(self) -> Any:
+        results = super().get_transfer_results()
+        self._after_poll(results.finished_sending)
+        return results
+
+    def _after_poll(self, sent: set[str]) -> None:
+        for request_id in sent:
+            self._readers.pop(request_id, None)
+
+
+class RefusesFailedWrites(Refuses):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._failed_writes: set[str] = set()
+
+    def _handle_failed_transfer(self, req_id: str, *args: Any, **keywords: Any) -> Any:
+        if req_id in self._readers:
+            self._failed_writes.add(req_id)
+        return super()._handle_failed_transfer(req_id, *args, **keywords)
+
+    def _after_poll(self, sent: set[str]) -> None:
+        with self._sending_transfers_lock:  # No handle of these is left.
+            over = self._failed_writes - self._inflight_pushes.keys()
+            self._failed_writes -= over
+            self._send_failures.difference_update(over)
+        for request_id in over:
+            self._refuse_soon(self._readers[request_id])
+            self._end_lease(request_id)
+        sent |= over
+        super()._after_poll(sent)
+
+
+class CarriesCancels(Refuses):
+    def __init__(self, vllm_config: Any, *args: Any) -> None:
+        super().__init__(vllm_config, *args)
+        self._unsent: dict[str, list[tuple[str, Message]]] = {}  # registration: cancels behind it
+        self._cancels: queue.SimpleQueue[Message] = queue.SimpleQueue()  # for P's main thread
+        if vllm_config.kv_transfer_config.is_kv_producer:  # An idle P must answer too.
+            wake = self._push_writer_wake
+            wake.wait = functools.partial(wake.wait, _IDLE_POLL_SECONDS)
+
+    # On D. A handshake requeues a registration, so its cancel could otherwise overtake it.
+
+    def _send_registration_to_p(self, key: str, message: Message) -> None:
+        if "kind" not in message:
+            self._unsent.setdefault(key, [])
+        elif (behind := self._unsent.get(message["request_id"])) is not None:
+            behind.append((key, message))
+            return
+        super()._send_registration_to_p(key, message)
+
+    def _do_send_reg_notif(self, key: str, message: Message) -> None:
+        super()._do_send_reg_notif(key, message)
+        for cancel in self._unsent.pop(key, []):
+            super()._do_send_reg_notif(*cancel)
+
+    def _handle_failed_transfer(self, req_id: str, *args: Any, **keywords: Any) -> Any:
+        self._unsent.pop(req_id, None)
+        return super()._handle_failed_transfer(req_id, *args, **keywords)
+
+    # On P.
+
+    def _handle_push_reg_notif(self, notif: bytes) -> None:
+        if (message := decode(notif)).get("kind") != "cancel":
+            super()._handle_push_reg_notif(notif)
+            return
+        self._cancels.put(message)
+        if registration := self._pending_d_registrations.pop(message["request_id"], None):
+            self._refuse(registration)
+
+    def _get_new_notifs(self) -> set[str]:
+        sent: set[str] = super()._get_new_notifs()
+        while not self._cancels.empty():
+            cancel = self._cancels.get()
+            with self._sending_transfers_lock:
+                for request_id in self._reqs_to_send.keys() - self._inflight_pushes.keys():
+                    if is_about(cancel, request_id):
+                        self._end_lease(request_id)
+                        sent.add(request_id)
+        return sent
+
+
+class Cancels(Scheduler):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._unloaded: dict[str, Message] = {}  # the cancel for each request that awaits its KV
+
+    def on_new_request(self, request: Any) -> None:
+        super().on_new_request(request)
+        if (params := request.kv_transfer_params or {}).get("do_remote_prefill"):
+            self._unloaded[request.request_id] = {
+                "kind": "cancel",
+                "request_id": request.request_id,
+                "prefill_id": prefill_id(params),
+                **{key: params[key] for key in ("remote_engine_id", "remote_host", "remote_port")},
+                "remote_tp_size": params["tp_size"],
+                "remote_pp_size": params.get("pp_size", 1),
+            }
+
+    def _cancel(self, request_id: str) -> None:
+        if cancel := self._unloaded.get(request_id):
+            key = f"{request_id}/cancel/{cancel['prefill_id']}"  # Rejections may share an id.
+            self._push_pending_registrations[key] = cancel
+
+    def _stop_heartbeat(self, req_id: str) -> None:
+        """Called as a load is reported, and as a request ends."""
+        self._unloaded.pop(req_id, None)
+        super()._stop_heartbeat(req_id)
+
+
+class AbortCancels(Cancels):
+    def request_finished(self, request: Any, block_ids: Any) -> Any:
+        self._cancel(request.request_id)
+        if request.kv_transfer_params:  # The cancel replaces the empty receive.
+            request.kv_transfer_params["do_remote_prefill"] = False
+        return super().request_finished(request, block_ids)
+
+
+def timed_out(scheduler: Any) -> list[str]:
+    """Takes them from the shipped watchdog, which would only log."""
+    now, deadlines = push_scheduler.time.perf_counter(), scheduler._push_registration_deadlines
+    overdue = [request_id for request_id, deadline in deadlines.items() if deadline <= now]
+    for request_id in overdue:
+        del deadlines[request_id]
+    return overdue
+
+
+class WatchdogCancels(Cancels):
+    def build_connector_meta(self, scheduler_output: Any) -> Any:
+        for request_id in timed_out(self):
+            self._cancel(request_id)
+        return super().build_connector_meta(scheduler_output)

@@ -1,0 +1,88 @@
+"""Fixes that no release has, as subclasses of 0.35.0's classes. docs/fixes.md explains them."""
+
+from typing import Any
+
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl.utils import get_base_request_id
+
+from gen.rig.adapters.nixl_push import cancels
+from gen.rig.adapters.nixl_push.cancels import Message, is_about
+from gen.rig.adapters.nixl_push.shipped import Connector, Scheduler, Worker
+from gen.rig.adapters.subclassing import combined
+
+
+class MatchesBeatsByBaseId(Worker):
+    def _handle_heartbeat(self, payload: str) -> None:
+        named = set(payload.split(","))
+        held = [each for each in self._reqs_to_send if get_base_request_id(each) in named]
+        super()._handle_heartbeat(",".join([payload, *held]))
+
+
+class RegistersPrefillId(Scheduler):
+    def update_state_after_alloc(self, request: Any, blocks: Any, external_tokens: int) -> None:
+        super().update_state_after_alloc(request, blocks, external_tokens)
+        if registration := self._push_pending_registrations.get(request.request_id):
+            registration["prefill_id"] = cancels.prefill_id(request.kv_transfer_params)
+
+
+class PairsByPrefillId(Worker):
+    def _pop_matching_registration(self, request_id: str) -> Any:
+        pending = self._pending_d_registrations
+        key = next((key for key, each in pending.items() if is_about(each, request_id)), None)
+        return pending.pop(key, None)
+
+    def _handle_push_reg_notif(self, notif: bytes) -> None:
+        self._arriving = cancels.decode(notif)
+        super()._handle_push_reg_notif(notif)
+
+    def _pop_matching_finished_blocks(self, request_id: str) -> Any:
+        finished = self._push_finished_blocks
+        key = next((key for key in finished if is_about(self._arriving, key)), None)
+        return key and (key, finished.pop(key))
+
+
+class RetriesHandshake(Worker):
+    retries_handshakes = True  # for a refusal too
+
+    def _start_push_kv(self, request_id: str, blocks: Any, registration: Message) -> None:
+        def requeue(_: object) -> None:
+            self._deferred_push_inbox.put((request_id, blocks, registration))
+            self._push_writer_wake.set()
+
+        if handshake := self._ensure_handshake(*cancels.decoder_of(registration)):
+            handshake.add_done_callback(requeue)
+        else:
+            super()._start_push_kv(request_id, blocks, registration)
+
+
+class WatchdogGivesUp(Scheduler):
+    """Wrong: P may still write into the blocks that D then frees."""
+
+    def build_connector_meta(self, scheduler_output: Any) -> Any:
+        overdue = cancels.timed_out(self)
+        metadata = super().build_connector_meta(scheduler_output)
+        metadata.timed_out = overdue
+        return metadata
+
+
+class FailsTimedOutLoads(Worker):
+    def start_load_kv(self, metadata: Any) -> None:
+        super().start_load_kv(metadata)
+        for request_id in metadata.timed_out:
+            self._failed_recv_reqs.put(request_id)
+
+
+# By the spec's switch, in the order of their overrides.
+FIXES: dict[str, list[type]] = {
+    "ABORT_CANCELS": [cancels.AbortCancels, cancels.CarriesCancels],
+    "WATCHDOG=cancels": [cancels.WatchdogCancels, cancels.CarriesCancels],
+    "WATCHDOG=fails": [WatchdogGivesUp, FailsTimedOutLoads],
+    "REFUSES_FAILED_WRITES": [cancels.RefusesFailedWrites],
+    "RETRIES_HANDSHAKE": [RetriesHandshake],
+    "BEATS_MATCH_BASE_ID": [MatchesBeatsByBaseId],
+    "PAIRS_BY_PREFILL_ID": [RegistersPrefillId, PairsByPrefillId],
+}
+
+
+def connector_with(*switches: str) -> type:
+    ordered = sorted(switches, key=list(FIXES).index)
+    return combined(Connector, Scheduler, Worker, (part for s in ordered for part in FIXES[s]))
