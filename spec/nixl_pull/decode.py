@@ -31,6 +31,7 @@ from spec.nixl_pull.settings import (
 )
 from spec.nixl_pull.state import (
     HANDLES,
+    LEASE,
     LEASE_EXTENSION,
     LEASE_SAFETY_MARGIN,
     Handshake,
@@ -40,7 +41,7 @@ from spec.nixl_pull.state import (
     Transfer,
     handles_of,
 )
-from spec.sizes import ASYNC, IDS, MAX_TOKENS, NAMES, RETRY, prompt_of
+from spec.sizes import ASYNC, IDS, MAX_TOKENS, NAMES, prompt_of
 from spec.vllm_releases import DEFERS_BLOCK_FREE
 
 _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
@@ -59,10 +60,10 @@ class Consumer(Connector):
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
-        if PARAMS_SERVE_ONCE and r == RETRY:  # A retry always comes second.
+        lease = s.remote_leases[prompt_of(r)]
+        if PARAMS_SERVE_ONCE and (lease.in_heartbeat or lease.served > 0):
             say("D", f"has seen these parameters, and will prefill {NAMES[r]} itself")
             return
-        lease = s.remote_leases[prompt_of(r)]
         s.pulls[r].do_remote_prefill = True
         s.pulls[r].heartbeats = lease.in_heartbeat = HEARTBEATS
         lease.beats[-1] = HEARTBEATS and BEATS_ON_ARRIVAL
@@ -72,6 +73,8 @@ class Consumer(Connector):
         if s.pulls[r].heartbeats:
             lease = s.remote_leases[prompt_of(r)]
             s.pulls[r].heartbeats = lease.in_heartbeat = lease.beats[-1] = False
+            if PARAMS_SERVE_ONCE:
+                lease.served = LEASE
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         """The parameters are used once, so a preempted request is recomputed."""

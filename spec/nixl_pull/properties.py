@@ -23,7 +23,10 @@ def CleanAtRest(s: State) -> bool:
         )
         and not s.decode.keeps_stale_report
         and all(pull == Pull(ready=pull.ready) for pull in s.pulls)
-        and all(lease == RemoteLease(deadline=lease.deadline) for lease in s.remote_leases)
+        and all(
+            lease == RemoteLease(deadline=lease.deadline, served=lease.served)
+            for lease in s.remote_leases
+        )
     )
 
 

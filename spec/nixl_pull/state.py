@@ -11,7 +11,14 @@ from model import Range, Record, Size
 from spec import metadata
 from spec.engine import Engine
 from spec.history import History
-from spec.nixl_pull.settings import D_RANKS, HALF_READS, LEASE_SECONDS, MARKS_RENEWALS, P_RANKS
+from spec.nixl_pull.settings import (
+    D_RANKS,
+    HALF_READS,
+    LEASE_SECONDS,
+    MARKS_RENEWALS,
+    P_RANKS,
+    PARAMS_SERVE_ONCE,
+)
 from spec.router import Route
 from spec.sizes import ASYNC, IDS, REQUESTS, BlockId
 
@@ -120,6 +127,7 @@ class RemoteLease(Record):
     in_heartbeat: bool = False  # HeartbeatInfo.req_ids
     beats: Annotated[list[bool], _TO_D]  # until a step takes it, in _new_heartbeat_reqs
     deadline: Ticks = 0  # the later of remote_blocks_expiry_time and _remote_leases
+    served: Annotated[int, Range(0, LEASE * PARAMS_SERVE_ONCE)] = 0  # ticks until D forgets it
 
 
 class Handshake(Enum):

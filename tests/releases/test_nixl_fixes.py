@@ -92,3 +92,22 @@ def test_a_cancel_ends_crossed_orders_but_only_in_an_error(cluster):
     apply(cluster, "nixl-push", "WATCHDOG=cancels")
     test = test_nixl_push.test_crossed_orders_wait_for_each_other_freed_without_timeout
     assert broken(test, cluster) == {"FreedWithoutTimeout", "NoFailureWithoutFault"}
+
+
+@PULL
+def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster):
+    """What remains of second-reader. The spec has one D, so it has no trace of this."""
+    apply(cluster, "nixl-pull", "PARAMS_SERVE_ONCE")
+    cluster.start()
+    first, second = cluster.decode, cluster._start("second", "kv_consumer", cluster.decode.settings)
+    cluster.router.submit("a")
+    cluster.run_to_rest()
+    cluster.router.hand_off("a")
+    cluster.run_to_rest()
+    assert "a" in first.answers_by_name
+    cluster.prefill.submit_other_traffic()
+    cluster.decode = second
+    second.add("a", cluster.router.routes["a"].prompt, cluster.router.params_of("a"))
+    cluster.run_to_rest()
+    with pytest.raises(PropertyViolation, match="RightKV is broken in the second worker"):
+        cluster.journal.raise_violations()

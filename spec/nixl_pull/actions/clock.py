@@ -6,6 +6,7 @@ from spec.nixl_pull.actions.engines import lets_time_pass
 from spec.nixl_pull.decode import D
 from spec.nixl_pull.prefill import P
 from spec.nixl_pull.settings import (
+    PARAMS_SERVE_ONCE,
     PROMPT_PREFILL_STEPS,
     READS_BEAT_THE_LEASE,
     SLOW_WORLD,
@@ -33,6 +34,8 @@ def time_passes(s: State) -> None:
             if tracking.lease:
                 tracking.lease -= 1
         s.remote_leases[r].deadline = max(s.remote_leases[r].deadline - 1, 0)
+        if PARAMS_SERVE_ONCE:
+            s.remote_leases[r].served = max(s.remote_leases[r].served - 1, 0)
     s.heartbeat_is_due = True
     s.prefill.polls = s.decode.polls = False  # _POLL_ACTIVE_WINDOW_S is less than a tick.
 

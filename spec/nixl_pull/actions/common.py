@@ -1,6 +1,6 @@
 """What all actions share."""
 
-from spec.nixl_pull.settings import ONE_READER, TRACKS_IDS
+from spec.nixl_pull.settings import ONE_READER, PARAMS_SERVE_ONCE, TRACKS_IDS
 from spec.nixl_pull.state import Notifs, Recv, State
 from spec.router import Stage
 from spec.sizes import RETRIES, RETRY, prompt_of
@@ -29,6 +29,8 @@ def forget(s: State) -> None:
         is_over = route.stage is Stage.DROPPED or (
             route.stage is Stage.AT_DECODE and not may_retry(s, r) and not is_wanted
         )
+        if PARAMS_SERVE_ONCE and not may_retry(s, r):
+            s.remote_leases[r].served = 0
         if is_over:
             route.remote_block, s.remote_leases[r].deadline = None, 0
             for block in s.prefill.pool.blocks:
