@@ -10,7 +10,8 @@ from gen.rig.journal import Violation
 # Which request or block it was, and how many.
 _PARTICULAR = re.compile(r"<[^<>]*>|\b(?:[a-e]|extra\d+|other\d+)\b|\d+")
 _SEVERAL = re.compile(r"#(?:[^\w#]+#)+")
-_OWNERS = re.compile(r"\b(?:\w+\.)+(?=\w+ still names)")  # A table is one, whoever wraps it.
+# A leak is known by its table, whatever wraps that and whichever field has the id.
+_TABLE = re.compile(r"^[\w.]*\.(_\w+)[\w.]*(?= still names)")
 Symptom = tuple[str, ...]
 
 
@@ -27,11 +28,12 @@ class Cause:
         return list(dict.fromkeys(filter(None, map(finding_of, self.differences))))
 
     @property
-    def violations(self) -> list[Violation]:
-        """One of each sort."""
-        found: dict[Symptom, Violation] = {}
-        for each in (v for difference in self.differences for v in difference.violations):
-            found.setdefault(_of_violation(each), each)
+    def violations(self) -> list[tuple[Violation, str]]:
+        """One of each sort, with the test that has it."""
+        found: dict[Symptom, tuple[Violation, str]] = {}
+        for difference in self.differences:
+            for each in difference.violations:
+                found.setdefault(_of_violation(each), (each, difference.side.seen.test.id))
         return list(found.values())
 
 
@@ -43,11 +45,12 @@ def finding_of(difference: Difference) -> str | None:
     return test.finding if is_shown else None
 
 
-def causes(differences: Sequence[Difference]) -> list[Cause]:
+def causes(differences: Sequence[Difference], *, is_one_edit: bool) -> list[Cause]:
     """What is fixed never joins what is broken."""
     fixed = [each for each in differences if each.kind is Kind.FIXED]
     others = [each for each in differences if each.kind is not Kind.FIXED]
-    found = [Cause(sorted(g, key=_rank)) for part in (others, fixed) for g in _groups(part)]
+    groups = [others, fixed] if is_one_edit else [*_groups(others), *_groups(fixed)]
+    found = [Cause(sorted(group, key=_rank)) for group in groups if group]
     return sorted(found, key=lambda cause: (list(Kind).index(cause.shown.kind), _rank(cause.shown)))
 
 
@@ -68,11 +71,14 @@ def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
     return groups
 
 
-def _rank(difference: Difference) -> tuple[bool, bool, int, bool, str]:
-    """Shortest first. The trace of a finding that is not the matter would tell the wrong story."""
+def _rank(difference: Difference) -> tuple[bool, bool, bool, int]:
+    """No step can be dropped from a finding's trace, while a tour has other business on its way.
+
+    But the trace of a finding that is not the matter would tell the wrong story.
+    """
     is_named, test = bool(finding_of(difference)), difference.side.seen.test
     is_stray = bool(test.finding) and not is_named
-    return difference.kind is Kind.OUT_OF_DATE, is_stray, difference.step, not is_named, test.id
+    return difference.kind is Kind.OUT_OF_DATE, is_stray, not is_named, difference.step
 
 
 def _findings(group: list[Difference]) -> set[str]:
@@ -93,7 +99,7 @@ def _symptoms(difference: Difference) -> list[Symptom]:
 def _of_violation(violation: Violation) -> Symptom:
     """A line that raises is one cause on whichever engine it runs."""
     component = "" if violation.property == "NoCrash" else violation.component
-    return violation.property, component, _general(_OWNERS.sub("", violation.detail))
+    return violation.property, component, _general(_TABLE.sub(r"\1", violation.detail))
 
 
 def _general(text: str) -> str:

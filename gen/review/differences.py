@@ -41,7 +41,7 @@ class Comparison:
     expectations: Expectations
     compared: int = 0
     differences: list[Difference] = field(default_factory=list)
-    known: list[str] = field(default_factory=list)  # findings that show on both
+    known: dict[str, None] = field(default_factory=dict)  # findings that show on both
     as_modelled: list[str] = field(default_factory=list)  # tests that changed as the models do
     failed_before: list[str] = field(default_factory=list)  # tests that fail on both, unforeseen
     left_out: dict[str, list[Observation]] = field(default_factory=dict)  # by reason
@@ -56,7 +56,7 @@ class Comparison:
                 self.errors.setdefault(("head", seen.error or ""), []).append(seen)
             return
         if head.release not in test.releases:
-            return self._leave_out(head, "head")
+            return self._leave_out(head, "head") if base.release in test.releases else None
         # Where the base says nothing, the head is held against its own release.
         is_paired = self._speaks(base)
         new = self._beyond(seen, base.seen) if is_paired else self._unforeseen(head)
@@ -65,10 +65,14 @@ class Comparison:
         if self._is_stopped(head) and not new:
             self.errors.setdefault(("head", seen.error or ""), []).append(seen)
             return
+        if is_paired and seen.shows_finding and base.seen.shows_finding and self._speaks(head):
+            self.known[test.finding or ""] = None
         if new:
             self.differences.append(Difference(Kind.BROKEN, head, new, parting))
         elif parting or (seen.missed and self._is_vouched(head) and not base.seen.missed):
             self.differences.append(Difference(Kind.OUT_OF_DATE, head, parting=parting))
+        elif base.release == head.release and base.release in test.not_applicable:
+            return
         elif not is_paired:
             return self._leave_out(base, "base")
         elif not self._speaks(head):
@@ -83,16 +87,14 @@ class Comparison:
             self.differences.append(Difference(Kind.FIXED, base, gone))
         elif parting(head.seen, base.release) != parting(base.seen, base.release):
             self.as_modelled.append(test.id)
-        if test.finding and head.seen.shows_finding:
-            self.known += [test.finding] * (test.finding not in self.known)
-        elif parting(head.seen, head.release) or self._unforeseen(head):
+        if parting(head.seen, head.release) or self._unforeseen(head):
             self.failed_before.append(test.id)
 
     def _leave_out(self, side: Side, name: str) -> None:
         seen, release = side.seen, side.release
-        reason = f"the {name} cannot take their steps"
+        reason = f"whose steps the {name} cannot take"
         if release not in seen.test.releases or release in seen.test.not_applicable:
-            reason = f"they do not apply to {release}"
+            reason = f"not applicable to {release}"
         self.left_out.setdefault(reason, []).append(seen)
 
     def _speaks(self, side: Side) -> bool:

@@ -48,7 +48,7 @@ def as_json(review: Review, again: str) -> str:
         "untested": review.untested,
         "tests": compared.compared,
         "differences": [_entry(cause, again) for cause in review.causes],
-        "known_findings": compared.known,
+        "known_findings": list(compared.known),
         "changed_as_modelled": compared.as_modelled,
         "failed_before": compared.failed_before,
         "not_compared": {why: [s.test.id for s in seen] for why, seen in compared.left_out.items()},
@@ -71,7 +71,7 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
         "kind": shown.kind,
         "connectors": _connectors(cause),
         "findings": cause.findings,
-        "violations": cause.violations,
+        "violations": [dataclasses.asdict(v) | {"test": test} for v, test in cause.violations],
         "disagreement": shown.parting,
         "missed": shown.side.seen.missed,
         "tests": [each.side.seen.test.id for each in cause.differences],
@@ -102,12 +102,13 @@ def _overview(review: Review) -> Iterator[str]:
     unseen = [name for name in review.unimported if name.startswith(_CONNECTORS)]
     why_not = (f"{code(name)} {prose(why)}" for name, why in review.untested.items())
     left_out = (
-        f"{_counted(len(seen), 'test')}, as {prose(why)} "
+        f"{_counted(len(seen), 'test')} {prose(why)} "
         f"({_names(s.test.finding if s.test.breaks else s.test.connector for s in seen)})"
         for why, seen in compared.left_out.items()
     )
+    edit = f"; of what the tests import, only {code(review.edit)}" if review.edit else ""
     lines = {
-        "Changed": _counted(len(review.changed), "module"),
+        "Changed": _counted(len(review.changed), "module") + edit,
         "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
         "Compared": tested if review.tested else "",
         "Not touched by the diff": _names(review.untouched, None),
@@ -137,11 +138,13 @@ def _title(cause: Cause) -> str:
 def _evidence(cause: Cause) -> str:
     """What the real code did."""
     shown, seen = cause.shown, cause.shown.side.seen
-    lines = [str(each) for each in cause.violations[:LISTED]]
+    lines = [str(each) for each in shown.violations]
     if shown.parting:
         lines.append(f"After step {shown.parting.step}, {seen.steps[shown.parting.step - 1]}:")
         rows = shown.parting.rows
         lines += [f"  {row.key}: {row.model} in the model, {row.code} in the code" for row in rows]
+    for violation, test in [each for each in cause.violations if each[1] != seen.test.id][:LISTED]:
+        lines += [f"In {test}:", f"  {violation}"]
     side = "The base had" if shown.kind is Kind.FIXED else "The head has"
     tests = f"{_counted(len(cause.differences), 'test')} of {_names(_connectors(cause), None)}"
     return f"{side} this in {tests}:\n\n" + fenced("text", lines or [seen.missed or ""])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gen.review import causes
+from gen.review import causes, edits
 from gen.review.closest import closest
 from gen.review.differences import Comparison, Kind, Side
 from gen.review.expected import Expectations
@@ -31,6 +31,7 @@ class Review:
     head: Judged
     changed: list[str]  # modules
     unimported: list[str]  # those of them that no test imports
+    edit: str | None  # the function, if the rest of them differ in only one
     only: str  # what the tests' names must have
     tested: list[str]
     untouched: list[str]
@@ -53,23 +54,25 @@ def review(
     # The head first, since it is the one that may not import.
     on_head = runner.runs("head", head, able, afresh=everything)
     on_head = {name: run for name, run in on_head.items() if run.observations}
-    touched = [
+    chosen = [
         each
         for each in able
-        if each.name in on_head and (everything or {*changed} & {*on_head[each.name].imported})
+        if each.name in on_head
+        and any(runner.only in seen.test.id for seen in on_head[each.name].observations)
     ]
+    if not chosen:
+        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
+    touched = [c for c in chosen if everything or {*changed} & {*on_head[c.name].imported}]
     named = [n for n in untested if any(n.partition("-")[0] in module for module in changed)]
     if named and not touched:
-        raise UsageError(f"the diff is about {named[0]}, which {untested[named[0]]}")
-    if not any(runner.only in s.test.id for run in on_head.values() for s in run.observations):
-        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
+        raise UsageError(f"the diff is about {named[-1]}, which {untested[named[-1]]}")
     on_base = on_head | runner.runs("base", base, touched)
 
     expectations = Expectations(runner.tests)
     before = Judged(base, _releases(on_base, expectations, {}))
     after = Judged(head, _releases(on_head, expectations, before.releases))
     comparison = Comparison(expectations)
-    for connector in (each for each in able if each.name in on_head):
+    for connector in chosen:
         earlier = {seen.test.id: seen for seen in on_base[connector.name].observations}
         for seen in on_head[connector.name].observations:
             # An untouched connector has nothing to tell, unless the rig can drive it on neither.
@@ -78,21 +81,27 @@ def review(
                     Side(earlier[seen.test.id], before.release_for(connector)),
                     Side(seen, after.release_for(connector)),
                 )
+    if touched and not (comparison.compared or comparison.errors):
+        reasons = {seen.error or why for why, left in comparison.left_out.items() for seen in left}
+        why = "; ".join(sorted(reasons)) or "none applies to these releases"
+        raise UsageError(f"no test could be compared: {why}")
     for (side, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
             runner.cache.forget(head if side == "head" else base, name)
     imported = {name for runs in (on_base, on_head) for r in runs.values() for name in r.imported}
+    edit = edits.only_edit(base, head, [name for name in changed if name in imported])
     return Review(
         before,
         after,
         changed,
         unimported=[name for name in changed if name not in imported],
+        edit=edit,
         only=runner.only,
         tested=[each.name for each in touched],
-        untouched=[each.name for each in able if each.name in on_head and each not in touched],
+        untouched=[each.name for each in chosen if each not in touched],
         untested=untested,
         comparison=comparison,
-        causes=causes.causes(comparison.differences),
+        causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
     )
 
 

@@ -19,6 +19,10 @@ class Tree:
     def sources(self, modules: Iterable[str]) -> Sources:
         return {name: self.modules.get(name) for name in sorted(modules)}
 
+    def source(self, module: str) -> bytes:
+        path = self.folder.joinpath(*module.split("."))
+        return (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
+
     def has(self, sources: Sources) -> bool:
         return self.sources(sources) == sources
 

@@ -14,6 +14,7 @@ from model.errors import UsageError
 from tests.review.simulated import behave, predicted
 
 IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}
+TWO_EDITS = "def poll(): ...\ndef post(): ...\n"
 BOTH = ("--connector=multi", "--connector=offloading")
 
 
@@ -26,7 +27,7 @@ def tree(folder, **modules):
 
 class World:
     def __init__(self, folder, capsys):
-        self.base, self.head = tree(folder / "base"), tree(folder / "head", nixl="changed")
+        self.base, self.head = tree(folder / "base"), tree(folder / "head", nixl=TWO_EDITS)
         self.releases = {"base": "0.35.0", "head": "0.35.0"}
         self.edits = {"base": [], "head": []}
         self.ran = []
@@ -123,6 +124,27 @@ def test_other_causes_are_other_entries(world):
     assert world.markdown(*BOTH).startswith("## KV connectors: 2 newly broken, 1 model out of date")
 
 
+def test_one_changed_function_is_one_cause_whatever_its_symptoms(world):
+    tree(world.base, nixl="class Worker:\n  def poll(self): 1\n  def post(self): 2")
+    edited = "import os\nclass Worker:\n  def poll(self): 0\n  def post(self): 2  # As before."
+    tree(world.head, nixl=edited, unrelated="def other(): ...")
+    world.edits["head"] += [crash, drift, undo("unchosen-nixl-leaves-metadata")]
+    text = world.markdown(*BOTH)
+    assert text.startswith("## KV connectors: 1 newly broken\n")
+    assert "only `vllm.nixl:Worker.poll`" in text and "NoCrash is broken" in text
+
+
+def test_a_leak_is_known_by_its_table(world):
+    def leak(seen):
+        paths = ["Multi._connectors.worker._reads", "Nixl.worker._reads.remote.id", "Nixl._sends"]
+        for each, path in zip(tours(seen), paths, strict=False):
+            detail = f"{path} still names <a@decode>"
+            each.violations = [Violation("CleanAtRest", "decode worker", None, detail)]
+
+    world.edits["head"].append(leak)
+    assert sorted(len(each["tests"]) for each in world.json()["differences"]) == [1, 2]
+
+
 def test_a_change_that_breaks_nothing_puts_the_model_out_of_date(world):
     world.edits["head"].append(drift)
     (entry,) = world.json()["differences"]
@@ -165,6 +187,14 @@ def test_a_moved_api_is_an_error_and_is_not_cached(world, sides):
     world.ran.clear()
     world.markdown(*BOTH)
     assert sorted(world.ran) == [(side, "multi") for side in sides]
+
+
+def test_comparing_nothing_is_an_error(world):
+    tree(world.head, tier="older")
+    lacking = next(s for s in behave("offloading", "0.35.0") if "0.13.0" in s.test.not_applicable)
+    world.releases["head"] = "0.13.0"
+    with pytest.raises(UsageError, match=r"no test could be compared: not applicable to 0\.13"):
+        world.markdown("--connector=offloading", f"--only={lacking.test.id}")
 
 
 def test_only_what_the_diff_can_touch_runs_again(world):
