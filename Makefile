@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test test-gpu matrix lint generate bench
+.PHONY: check test test-gpu test-browser matrix lint generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
@@ -14,6 +14,14 @@ test: .venv/.vllm
 
 test-gpu: .venv/.vllm
 	$(BIN)/python -m pytest tests/gpu tests/generated --kv-device cuda
+
+test-browser: .venv/.checker build/mermaid/mermaid.min.js
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[browser]"
+	$(BIN)/python -m pytest tests/browser
+
+build/mermaid/mermaid.min.js:
+	mkdir -p $(@D)
+	cd $(@D) && tar xzf "$$(npm pack --silent mermaid@13.0.0)" --strip-components=2 package/dist/$(@F)
 
 matrix: .venv/.checker
 	$(BIN)/python -m gen.matrix
