@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from model.declarations import Value
 from model.errors import SpecError
 
+# A Value in a file. pydantic takes the first type that fits, and 1.0 must not become True.
+Saved = int | bool | str
+
 
 @dataclass(frozen=True)
 class Remark:
@@ -19,8 +22,8 @@ class Call:
     """One step of the rig, such as `router.submit("a")`."""
 
     step: str
-    arguments: tuple[Value, ...] = ()
-    keywords: dict[str, Value] = field(default_factory=dict)
+    arguments: tuple[Saved, ...] = ()
+    keywords: dict[str, Saved] = field(default_factory=dict)
 
 
 @dataclass

@@ -10,10 +10,9 @@ from typing import Any, Literal
 import itf_py
 import pydantic
 
-from model.declarations import Value
 from model.errors import UsageError
 from model.files import check_version, explain, read_text
-from model.narration import Call, Remark
+from model.narration import Call, Remark, Saved
 from model.records import Record
 
 FORMAT = 1
@@ -42,7 +41,7 @@ class Trace(_Part):
     spec: str
     release: str | None
     scenario: str | None
-    config: dict[str, Value]
+    config: dict[str, Saved]
     property: str
     finding: str | None = None
     variant: str | None = None  # of the finding: behaviour that no release has

@@ -110,7 +110,7 @@ def _events(lines: list[story.Line], glossary: Glossary) -> list[Event]:
 def _at_each_step(read: Callable[[Trace, int], T] | None, trace: Trace) -> list[T]:
     try:
         return [read(trace, index) for index in range(len(trace.steps))] if read else []
-    except (AttributeError, LookupError, TypeError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         return []  # The trace is older or newer than its spec's State. The rest still holds.
 
 

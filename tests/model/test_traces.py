@@ -96,6 +96,12 @@ def test_line_endings_and_the_order_of_keys_change_nothing(run, tmp_path, form):
     assert run(model.trace, other, "--format", form) == run(model.trace, path, "--format", form)
 
 
+def test_a_whole_number_with_a_point_is_no_truth_value(tmp_path):
+    path, other = loader.spec_folder() / "traces/abort-after-pin.itf.json", tmp_path / "other.json"
+    other.write_text(path.read_text().replace(": 1,", ": 1.0,"))
+    assert traces.dumps(traces.read(other)) == path.read_text()
+
+
 def test_a_trace_is_told_in_the_words_of_its_spec(save, run):
     told = run(model.trace, save(PARCEL)).out
     assert "courier" in told and "leaves parcel 1 at the door" in told and "breaks Rings" in told
