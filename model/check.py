@@ -57,8 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--tours", type=Path, metavar="DIR", help="choose each scenario's tours, and save them here"
     )
-    add("--jobs", type=_count, default=pool.default_size(), metavar="N",
-        help="how many checks run at a time (default: one for each core, up to 4)")  # fmt: skip
+    add("--jobs", type=_count, metavar="N",
+        help="checks at a time, and threads in a large one (default: by the cores)")  # fmt: skip
     return parser
 
 
@@ -72,8 +72,10 @@ def _check(options: argparse.Namespace) -> list[Checked]:
     from model.native.search import Limits
     from model.runner import Options, run_plans
 
-    limits = Limits(min(options.max_states or Limits.states, Limits.states), options.max_memory)
-    return run_plans(planned, Options(limits, options.depth, options.jobs, bool(options.tours)))
+    states = min(options.max_states or Limits.states, Limits.states)
+    limits = Limits(states, options.max_memory, options.jobs or pool.cores())
+    workers = options.jobs or pool.default_size()
+    return run_plans(planned, Options(limits, options.depth, workers, bool(options.tours)))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -60,7 +60,11 @@ def find_lasso(
     graph: Graph, initial: int, trigger: Mask, goal: Mask, fairness: NDArray[np.int8]
 ) -> Lasso | None:
     """The first `initial` states of the graph are the initial ones."""
-    components = cycles.fair_components(graph, ~goal, fairness)
+    waiting = trigger & ~goal
+    cycles.extend(graph, waiting, ~goal, np.empty(len(goal), np.uint32))
+    components = cycles.fair_components(graph, waiting, fairness)
+    if components.max() < 0:
+        return None
     stem = cycles.shortest_walk(graph, np.arange(initial), trigger, ~goal, components >= 0)
     if not len(stem):
         return None

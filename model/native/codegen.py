@@ -6,18 +6,23 @@ observe(state, flags)                     -> 0, or FAULT; sets one bit for each 
 Unless `marks` is null, each successor gets a row there: a bit for each goal, and one spare word.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import llvmlite
 from llvmlite import binding
 
 from model import ir
+from model.native import cache
 from model.native.packing import Packing
 
 FAULT = -1
 # One huge function compiles slowly, and a call for each transition runs slowly.
 TRANSITIONS_PER_FUNCTION = 8
+CHEAP = 24  # nodes; a transition this small costs less to compute than its guard does to mispredict
+WORTH_KEEPING = 20_000  # characters of source; less compiles in a few milliseconds
 
 _POINTERS = "i64* %state, i64* %successors, i16* %actions, i64* %marks"
 _INSTRUCTIONS = {"div": "udiv", "mod": "urem", "eq": "icmp eq", "lt": "icmp slt"}
@@ -48,18 +53,27 @@ class NativeCode:
 
 
 def _compile(source: str, level: int) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(),
-        features=binding.get_host_cpu_features().flatten(),
-        opt=level,
-    )
-    module = binding.parse_assembly(source)
-    module.verify()
-    engine = binding.create_mcjit_compiler(module, machine)
+    def emit() -> bytes:
+        module = binding.parse_assembly(source)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+    target, cpu, features = _host()
+    machine = target.create_target_machine(cpu=cpu, features=features, opt=level, jit=True)
+    inputs = (llvmlite.__version__, binding.llvm_version_info, machine.triple, cpu, features, level)
+    code = cache.cached(f"{inputs}\n{source}", emit) if len(source) >= WORTH_KEEPING else emit()
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
+
+
+@functools.cache
+def _host() -> tuple[Any, str, str]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    features = binding.get_host_cpu_features().flatten()
+    return binding.Target.from_default_triple(), binding.get_host_cpu_name(), features
 
 
 def _type(node: ir.Expr) -> str:
@@ -154,24 +168,53 @@ def _expand(packing: Packing, transitions: list[ir.Transition], goal_words: int)
     for start in range(0, len(transitions), TRANSITIONS_PER_FUNCTION):
         part, written = _Function(f"part{start}", f"{_POINTERS}, i64 %count", packing), "%count"
         for transition in transitions[start : start + TRANSITIONS_PER_FUNCTION]:
-            written = _emit_transition(part, transition, written, goal_words)
+            if _is_cheap(transition):
+                written = _emit_without_jumps(part, transition, written)
+            else:
+                written = _emit_transition(part, transition, written, goal_words)
         parts.append(part.text(written))
         count = expand.let(f"call i64 @part{start}({_POINTERS}, i64 {count})")
         expand.leave_if(expand.let(f"icmp eq i64 {count}, {FAULT}"), "faulted")
     return [expand.text(count), *parts]
 
 
-def _emit_transition(
-    part: _Function, transition: ir.Transition, count: str, goal_words: int
-) -> str:
-    enabled, disabled, done = part.label(), part.label(), part.label()
-    part.known = {}  # What an earlier transition computed may have been jumped over.
+def _is_cheap(transition: ir.Transition) -> bool:
+    nodes: set[ir.Expr] = set()
+    left = [*(check.stops for check in transition.checks), *transition.updates.values()]
+    while left and len(nodes) <= CHEAP:
+        if (node := left.pop()) not in nodes:
+            nodes.add(node)
+            left += node.args
+    return len(nodes) <= CHEAP and not transition.marks
+
+
+def _emit_without_jumps(part: _Function, transition: ir.Transition, count: str) -> str:
+    """The successor is written in any case, and counted if the transition is enabled."""
+    enabled = ir.TRUE
     for check in transition.checks:
-        part.leave_if(part.value(check.stops), "faulted" if check.is_fault else disabled)
+        if check.is_fault:
+            part.leave_if(part.value(ir.and_(enabled, check.stops)), "faulted")
+        else:
+            enabled = ir.and_(enabled, ir.not_(check.stops))
+    _emit_successor(part, transition, count)
+    return part.let(f"add i64 {count}, " + part.let(f"zext i1 {part.value(enabled)} to i64"))
+
+
+def _emit_successor(part: _Function, transition: ir.Transition, count: str) -> None:
     row = part.let(f"mul i64 {count}, {part.packing.words}")
     for index, word in enumerate(part.successor(transition.updates)):
         part.store(word, "%successors", part.let(f"add i64 {row}, {index}"))
     part.store(transition.action, "%actions", count, "i16")
+
+
+def _emit_transition(
+    part: _Function, transition: ir.Transition, count: str, goal_words: int
+) -> str:
+    enabled, disabled, done = part.label(), part.label(), part.label()
+    part.known = {}  # Computing a value again is cheaper than keeping it for so long.
+    for check in transition.checks:
+        part.leave_if(part.value(check.stops), "faulted" if check.is_fault else disabled)
+    _emit_successor(part, transition, count)
     if transition.marks:
         likely = ', !prof !{!"branch_weights", i32 99, i32 1}'
         part.leave_if(part.let("icmp eq i64* %marks, null"), enabled, likely)
@@ -181,6 +224,7 @@ def _emit_transition(
     one_more = part.let(f"add i64 {count}, 1")
     part.enter(disabled, after=done)
     part.enter(done)
+    part.known = {}  # It may have been jumped over.
     return part.let(f"phi i64 [{one_more}, %{enabled}], [{count}, %{disabled}]")
 
 

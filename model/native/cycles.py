@@ -6,6 +6,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from model.native.table import kernel
+
 UNFAIR, WEAK, STRONG = range(3)
 # An upper bound on what these kernels and their callers allocate.
 BYTES_PER_STATE = 48
@@ -19,7 +21,24 @@ class Graph(NamedTuple):
     actions: NDArray[np.uint16]
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def extend(graph: Graph, reached: Any, within: Any, stack: Any) -> None:
+    """Mark all that is in reach of the marked states without leaving `within`."""
+    offsets, targets, _ = graph
+    for start in range(len(reached)):
+        stack[0], size = start, int(reached[start])
+        while size:
+            size -= 1
+            state = stack[size]
+            for edge in range(offsets[state], offsets[state + 1]):
+                target = targets[edge]
+                if within[target] and not reached[target]:
+                    reached[target] = True
+                    if target < start:  # The others' turn is yet to come.
+                        stack[size], size = target, size + 1
+
+
+@kernel
 def _is_fair(
     graph: Graph, members: Any, component: Any, fairness: Any, tally: Any, active: Any
 ) -> bool:
@@ -55,7 +74,7 @@ def fair_components(graph: Graph, allowed: Any, fairness: Any) -> Any:
     A behaviour may stutter, so a single state counts as a component. This is Tarjan's algorithm
     without recursion, repeated on what strong fairness leaves of each component.
     """
-    offsets, targets, _ = graph
+    offsets, targets, actions = graph
     count = len(allowed)
     active, fair = allowed.copy(), np.full(count, -1, np.int32)
     low, component = np.empty(count, np.int32), np.empty(count, np.int32)
@@ -86,7 +105,15 @@ def fair_components(graph: Graph, allowed: Any, fairness: Any) -> Any:
                         low[state] = min(low[state], low[target])
                     cursor[depth] += 1
                     continue
-                if low[state] == height[depth]:
+                if low[state] == height[depth] == size - 1:
+                    # Most components are one state, which is fair if no fair action leaves it.
+                    component[state], active[state], fair[state] = state, False, state
+                    for edge in range(offsets[state], offsets[state + 1]):
+                        if fairness[actions[edge]] != UNFAIR:
+                            fair[state] = -1
+                            break
+                    size -= 1
+                elif low[state] == height[depth]:
                     members = stack[height[depth] : size]
                     for member in members:
                         component[member] = state

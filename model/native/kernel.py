@@ -1,25 +1,40 @@
 """The breadth-first search, in numba. It knows a model only by the addresses of two functions.
 
-The array of states is also the queue. A table entry holds 32 bits of a state's hash above its
-number plus one; those bits choose the slot and spare most comparisons, and whole states decide.
+The array of states is also the queue, and is taken a batch at a time. `scout` expands a batch and
+looks up its successors; it changes nothing else, so any number of threads may do so at once.
+`commit` numbers the successors that are new, one batch after another. Whatever a scout does not
+find, the commit looks up again, so each state gets the number that a single thread would give it.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir as llvm
-from numba import njit, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-# The successors of a batch are looked up together, so that their cache misses overlap.
-BATCH = 16
-EXPANDED, FOUND, EDGES, DEADLOCK = range(4)  # positions in Arrays.counters
-PAUSED, FULL, FAULTED = range(3)
-NO_PARENT = 2**32 - 1
+from model.native.table import (
+    address,
+    call,
+    enter,
+    hash_of,
+    home,
+    inlined,
+    kernel,
+    prefetch,
+    probe,
+)
 
-_HALF, _LOW, _ONE = np.uint64(32), np.uint64(2**32 - 1), np.uint64(1)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+EXPANDED, FOUND, EDGES, DEADLOCK = range(4)  # positions in Arrays.counters
+SIZE, ROWS, STUCK, FAULT = range(4)  # positions in Batch.counters; the last two are states, or -1
+DONE, NEEDS_STATES, NEEDS_EDGES, FAULTED = range(4)
+NO_PARENT = 2**32 - 1
+RECENT = 2**15  # entries in Batch.recent, which fit in a core's own cache
+AHEAD = 24  # rows between a prefetch and its probe, so that their cache misses overlap
+
+
+class Model(NamedTuple):
+    expand: int
+    observe: int
+    terminal: int  # the predicate that excuses a state with no successor
 
 
 class Arrays(NamedTuple):
@@ -27,6 +42,7 @@ class Arrays(NamedTuple):
     states: NDArray[np.uint64]
     parents: NDArray[np.uint32]
     table: NDArray[np.uint64]
+    seen: NDArray[np.uint64]  # a bit for each predicate that has been true
     first_seen: NDArray[np.int64]  # for each predicate, the first state where it is true, or -1
     fired: NDArray[np.bool_]  # for each action
     # The graph, empty unless liveness or tours need it. Edges that change nothing are left out.
@@ -36,138 +52,147 @@ class Arrays(NamedTuple):
     actions: NDArray[np.uint16]
 
 
-@intrinsic
-def call(_: Any, function_address: Any, pointers: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = llvm.IntType(64)
-        function = llvm.FunctionType(word, [word] * len(pointers)).as_pointer()
-        arguments = [builder.extract_value(values[1], i) for i in range(len(pointers))]
-        return builder.call(builder.inttoptr(values[0], function), arguments)
+class Batch(NamedTuple):
+    """What a scout has found out."""
 
-    return types.int64(function_address, pointers), emit
-
-
-@intrinsic
-def _prefetch(_: Any, place: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, flag = llvm.IntType(8).as_pointer(), llvm.IntType(32)
-        kind = llvm.FunctionType(llvm.VoidType(), [pointer, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(prefetch, [builder.inttoptr(values[0], pointer), flag(0), flag(3), flag(1)])
-        return context.get_dummy_value()
-
-    return types.void(place), emit
+    counters: NDArray[np.int64]
+    fired: NDArray[np.bool_]
+    # Neighbours in the queue share many successors. This has the last row with each hash.
+    recent: NDArray[np.uint32]
+    # For each state:
+    flags: NDArray[np.uint64]
+    ends: NDArray[np.int64]  # of its edges
+    # For each successor, less most repeats:
+    rows: NDArray[np.uint64]
+    tags: NDArray[np.uint64]
+    parents: NDArray[np.uint32]
+    numbers: NDArray[np.int64]  # negative until it is found or added
+    # For each edge:
+    targets: NDArray[np.uint32]  # rows
+    actions: NDArray[np.uint16]
 
 
-@njit(forceinline=True)
-def address(array: Any, row: int) -> Any:
-    return np.int64(array.ctypes.data) + row * array.strides[0]
+@kernel
+def scout(model: Model, states: Any, table: Any, batch: Batch, first: int, size: int) -> None:
+    if states.shape[1] == 1:  # With a constant, the loops over words are compiled away.
+        kept = _expand(model, states, batch, first, size, 1)
+    else:
+        kept = _expand(model, states, batch, first, size, states.shape[1])
+    batch.counters[SIZE], batch.counters[ROWS] = size, kept
+    for row in range(kept):
+        if row + AHEAD < kept:
+            prefetch(address(table, home(table, batch.tags[row + AHEAD])))
+        batch.numbers[row] = probe(table, states, batch.rows, row, batch.tags[row])
 
 
-@njit(forceinline=True)
-def tag_of(rows: Any, row: int) -> Any:
-    mixed = np.uint64(0)
-    for word in range(rows.shape[1]):
-        mixed = (mixed ^ rows[row, word]) * _GOLDEN
-        mixed ^= mixed >> _HALF
-    return (mixed * _GOLDEN) >> _HALF
-
-
-@njit(forceinline=True)
-def _home(table: Any, tag: Any) -> Any:
-    return np.int64((tag * np.uint64(len(table))) >> _HALF)
-
-
-@njit(forceinline=True)
-def probe(table: Any, states: Any, rows: Any, row: int, tag: Any) -> Any:
-    """The slot that has this state, or the empty one where it belongs."""
-    slot = _home(table, tag)
-    while table[slot]:
-        if table[slot] >> _HALF == tag:
-            number, difference = np.int64(table[slot] & _LOW) - 1, np.uint64(0)
-            for word in range(rows.shape[1]):
-                difference |= states[number, word] ^ rows[row, word]
-            if not difference:
-                break
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
-
-
-@njit(cache=True, nogil=True)
-def index(table: Any, states: Any, count: int) -> None:
-    """Enter distinct states into an empty table."""
-    for number in range(count):
-        tag = tag_of(states, number)
-        table[probe(table, states, states, number, tag)] = tag << _HALF | np.uint64(number + 1)
-
-
-@njit(cache=True, nogil=True)
-def rehash(old: Any, table: Any) -> None:
-    for entry in old:
-        if entry:
-            slot = _home(table, entry >> _HALF)
-            while table[slot]:
-                slot = (slot + 1) & (len(table) - 1)
-            table[slot] = entry
-
-
-@njit(cache=True, nogil=True)
-def search(expand: int, observe: int, width: int, terminal: int, arrays: Arrays, turns: int) -> int:
-    """Expand up to `turns` batches. After FULL, grow the arrays and call again."""
-    counters, states, parents, table, first_seen, fired, flags, offsets, targets, actions = arrays
-    keeps_graph = len(offsets) > 0
-    rows = np.empty((BATCH * width + 1, states.shape[1]), np.uint64)
-    labels, tags = np.empty(len(rows), np.uint16), np.empty(len(rows), np.uint64)
-    ends = np.zeros(BATCH + 1, np.int64)
-    observed = np.zeros((BATCH, flags.shape[1]), np.uint64)
-    seen = np.zeros(flags.shape[1], np.uint64)
-    for _ in range(turns):
-        first = counters[EXPANDED]
-        size = min(BATCH, counters[FOUND] - first)
-        if size == 0:
+@inlined
+def _expand(model: Model, states: Any, batch: Batch, first: int, size: int, words: int) -> Any:
+    counters, fired, recent, flags, ends, rows, tags, parents, _, targets, actions = batch
+    counters[STUCK], counters[FAULT] = -1, -1
+    kept, edges = np.uint64(0), np.uint64(0)  # Unsigned, or numba allows for negative indexes.
+    for i in range(size):
+        source, start, labels = np.uint64(first + i), kept, edges
+        state, room = address(states, first + i), address(rows, np.int64(start))
+        count = call(model.expand, (state, room, address(actions, np.int64(labels)), np.int64(0)))
+        if count < 0 or call(model.observe, (state, address(flags, i))) < 0:
+            counters[FAULT] = source
             break
+        if count == 0 and counters[STUCK] < 0 and not _has_bit(flags[i], model.terminal):
+            counters[STUCK] = source
+        # No jumps in here: a processor could predict none of them.
+        for k in range(np.uint64(count)):
+            row, action = start + k, actions[labels + k]
+            tag = hash_of(rows, row, words)
+            slot = tag % np.uint64(RECENT)
+            last = min(np.uint64(recent[slot]), kept)
+            changes, is_new = False, last == kept
+            for word in range(words):
+                changes |= rows[row, word] != states[source, word]
+                is_new |= rows[row, word] != rows[last, word]
+                rows[kept, word] = rows[row, word]
+            tags[kept], parents[kept], fired[action] = tag, source, True
+            targets[edges], actions[edges] = kept if is_new else last, action
+            recent[slot] = kept if is_new & changes else last
+            kept += np.uint64(is_new & changes)
+            edges += np.uint64(changes)
+        ends[i] = edges
+    return np.int64(kept)
+
+
+@kernel
+def commit(arrays: Arrays, batch: Batch) -> int:
+    """Take in the next batch. If it needs more room, grow the arrays and call again."""
+    counters, states, table = arrays.counters, arrays.states, arrays.table
+    rows, tags, numbers = batch.rows, batch.tags, batch.numbers
+    first, size, kept = counters[EXPANDED], batch.counters[SIZE], batch.counters[ROWS]
+    if batch.counters[FAULT] >= 0:
+        counters[EXPANDED] = batch.counters[FAULT]
+        return FAULTED
+    _note(arrays, batch)
+    found = counters[FOUND]
+    for row in range(kept):
+        if row + AHEAD < kept and numbers[row + AHEAD] < 0:
+            prefetch(address(table, home(table, tags[row + AHEAD])))
+        if numbers[row] >= 0:
+            continue
+        number = probe(table, states, rows, row, tags[row])
+        if number < 0:
+            if found == len(states):
+                counters[FOUND] = found
+                return NEEDS_STATES
+            for word in range(rows.shape[1]):
+                states[found, word] = rows[row, word]
+            arrays.parents[found] = batch.parents[row]
+            enter(table, ~number, tags[row], found)
+            number, found = found, found + 1
+        numbers[row] = number
+    counters[FOUND] = found
+    if len(arrays.offsets):
+        before, edges = counters[EDGES], batch.ends[size - 1]
+        if before + edges > len(arrays.targets):
+            return NEEDS_EDGES
+        for edge in range(edges):
+            arrays.targets[before + edge] = numbers[batch.targets[edge]]
+            arrays.actions[before + edge] = batch.actions[edge]
         for i in range(size):
-            state, end = address(states, first + i), ends[i]
-            count = call(expand, (state, address(rows, end), address(labels, end), np.int64(0)))
-            if count < 0 or call(observe, (state, address(observed, i))) < 0:
-                counters[EXPANDED] = first + i
-                return FAULTED
-            ends[i + 1] = end + count
-            for row in range(end, end + count):
-                tags[row] = tag_of(rows, row)
-                _prefetch(address(table, _home(table, tags[row])))
-        for i in range(size):
-            source, edges = first + i, counters[EDGES]
-            for word in range(len(seen)):
-                if observed[i, word] & ~seen[word]:
-                    seen[word] |= observed[i, word]
-                    for bit in range(64):
-                        if seen[word] >> np.uint64(bit) & _ONE and first_seen[64 * word + bit] < 0:
-                            first_seen[64 * word + bit] = source
-            is_terminal = observed[i, terminal // 64] >> np.uint64(terminal % 64) & _ONE
-            if ends[i] == ends[i + 1] and not is_terminal and counters[DEADLOCK] < 0:
-                counters[DEADLOCK] = source
-            if keeps_graph and edges + width > len(targets):
-                return FULL
-            for row in range(ends[i], ends[i + 1]):
-                fired[labels[row]] = True
-                slot = probe(table, states, rows, row, tags[row])
-                if not table[slot]:
-                    found = counters[FOUND]
-                    if found == len(states):
-                        return FULL
-                    for word in range(rows.shape[1]):
-                        states[found, word] = rows[row, word]
-                    parents[found] = source
-                    table[slot] = tags[row] << _HALF | np.uint64(found + 1)
-                    counters[FOUND] = found + 1
-                target = np.int64(table[slot] & _LOW) - 1
-                if keeps_graph and target != source:
-                    targets[edges], actions[edges] = target, labels[row]
-                    edges += 1
-            if keeps_graph:
-                offsets[source + 1] = counters[EDGES] = edges
-                for word in range(len(seen)):
-                    flags[source, word] = observed[i, word]
-            counters[EXPANDED] = source + 1
-    return PAUSED
+            arrays.offsets[first + i + 1] = before + batch.ends[i]
+            for word in range(len(arrays.seen)):
+                arrays.flags[first + i, word] = batch.flags[i, word]
+        counters[EDGES] = before + edges
+    counters[EXPANDED] = first + size
+    return DONE
+
+
+@kernel
+def search(model: Model, arrays: Arrays, batch: Batch, until: int) -> int:
+    """On one thread. A long and thin graph has too many batches to come back to Python for each."""
+    counters = arrays.counters
+    while counters[EXPANDED] < min(counters[FOUND], until):
+        size = min(len(batch.ends), counters[FOUND] - counters[EXPANDED])
+        scout(model, arrays.states, arrays.table, batch, counters[EXPANDED], size)
+        status: int = commit(arrays, batch)
+        if status != DONE:
+            return status
+    return DONE
+
+
+@inlined
+def _note(arrays: Arrays, batch: Batch) -> None:
+    """The actions and predicates that show for the first time, and the first deadlock."""
+    seen = arrays.seen
+    for action in range(len(arrays.fired)):
+        arrays.fired[action] |= batch.fired[action]
+    if arrays.counters[DEADLOCK] < 0:
+        arrays.counters[DEADLOCK] = batch.counters[STUCK]
+    for i in range(batch.counters[SIZE]):
+        for word in range(len(seen)):
+            if batch.flags[i, word] & ~seen[word]:
+                seen[word] |= batch.flags[i, word]
+                for bit in range(64 * word, 64 * word + 64):
+                    if _has_bit(seen, bit) and arrays.first_seen[bit] < 0:
+                        arrays.first_seen[bit] = arrays.counters[EXPANDED] + i
+
+
+@inlined
+def _has_bit(words: Any, bit: int) -> Any:
+    return words[bit >> 6] >> np.uint64(bit & 63) & np.uint64(1) != 0

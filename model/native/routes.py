@@ -6,10 +6,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from model.native.kernel import address, call, index, probe, tag_of
+from model.native.table import address, are_equal, call, enter, hash_of, index, probe
 
 UNSEEN, START = -1, -2  # in place of the edge that led to a state
-_HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 
 
 class Map(NamedTuple):
@@ -49,18 +48,16 @@ def chart(expand: int, width: int, goal_words: int, states: Any, moves: Any) -> 
             index(table, meanings, known)
         for row in range(count):
             marks[row, goal_words] = actions[row]
-            tag = tag_of(marks, row)
-            slot = probe(table, meanings, marks, row, tag)
-            if not table[slot]:
+            tag = hash_of(marks, row, goal_words + 1)
+            label = probe(table, meanings, marks, row, tag)
+            if label < 0:
                 for word in range(goal_words + 1):
                     meanings[known, word] = marks[row, word]
-                known += 1
-                table[slot] = tag << _HALF | np.uint64(known)
-            changes = False
-            for word in range(states.shape[1]):
-                changes |= rows[row, word] != states[source, word]
+                enter(table, ~label, tag, known)
+                label, known = known, known + 1
+            changes = not are_equal(rows, row, states, source)
             targets[edges] = moves[moved] if changes else source
-            labels[edges] = np.int64(table[slot] & _LOW) - 1
+            labels[edges] = label
             edges, moved = edges + 1, moved + changes
         offsets[source + 1] = edges
     return offsets, targets[:edges], labels[:edges], meanings[:known]

@@ -1,5 +1,7 @@
 """Runs the search kernel: owns its arrays, grows them within the limits, and shows progress."""
 
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from model.native import kernel
+from model.native import kernel, table
 from model.native.codegen import NativeCode
 from model.native.kernel import DEADLOCK, EDGES, EXPANDED, FOUND
 from model.records import Codes
 
-BATCHES_PER_CALL = 8192
-FIRST_CAPACITY = 1024
+BATCH_WORDS = 2**18  # the room for a batch's successors
+STATES_PER_TURN = 2**17  # between two looks at the progress bar
+THREADS_AT = 200_000  # states
+FIRST_CAPACITY = 768
 OPTIMIZE_AT = 500_000  # states; a smaller search is over sooner than LLVM's optimizer
 
 
@@ -21,6 +25,7 @@ OPTIMIZE_AT = 500_000  # states; a smaller search is over sooner than LLVM's opt
 class Limits:
     states: int = kernel.NO_PARENT // 2
     memory: int = 4 * 2**30  # bytes
+    threads: int = 1  # No result depends on it.
 
 
 class Search:
@@ -37,6 +42,7 @@ class Search:
             states=np.array([code.packing.pack(state) for state in initial], np.uint64),
             parents=np.full(count, kernel.NO_PARENT, np.uint32),
             table=np.zeros(_table_size(count), np.uint64),
+            seen=np.zeros(code.flag_words, np.uint64),
             first_seen=np.full(64 * code.flag_words, -1, np.int64),
             fired=np.zeros(actions, np.bool_),
             flags=np.zeros((graph_rows, code.flag_words), np.uint64),
@@ -44,7 +50,10 @@ class Search:
             targets=np.zeros(0, np.uint32),
             actions=np.zeros(0, np.uint16),
         )
-        kernel.index(self.arrays.table, self.arrays.states, count)
+        table.index(self.arrays.table, self.arrays.states, count)
+        self._batch_size = max(1, BATCH_WORDS // max(1, code.max_successors * code.packing.words))
+        self._spare = [self._new_batch()]
+        self._scouting: deque[tuple[kernel.Batch, Future[None]]] = deque()
 
     @property
     def found(self) -> int:
@@ -61,25 +70,76 @@ class Search:
     def run(self, terminal: int, title: str, quietly: bool = False) -> None:
         """Search to the end. `terminal` is the predicate that excuses a state with no successor."""
         code, off = self._code, quietly or None
-        with tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar:
-            while self.expanded < self.found and not self.stopped_by:
+        with (
+            tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar,
+            ThreadPoolExecutor(self._limits.threads) as threads,
+        ):
+            while self.expanded < self.found and self._may_go_on:
                 if self.found >= OPTIMIZE_AT and not code.is_optimized:
+                    self._wait_for_scouts()
                     code.optimize()
-                status = kernel.search(
-                    code.expand,
-                    code.observe,
-                    code.max_successors,
-                    terminal,
-                    self.arrays,
-                    BATCHES_PER_CALL,
-                )
-                if status == kernel.FAULTED:
-                    self.faulted_at = self.expanded
-                    return
-                if status == kernel.FULL:
-                    self._grow()
+                model = kernel.Model(code.expand, code.observe, terminal)
+                if self._limits.threads > 1 and self.found >= THREADS_AT:
+                    self._send_scouts(model, threads)
+                if self._scouting:
+                    batch, scouted = self._scouting.popleft()
+                    scouted.result()
+                    self._settle(kernel.commit(self.arrays, batch), batch)
+                    self._spare.append(batch)
+                else:
+                    batch, until = self._spare[-1], self.expanded + STATES_PER_TURN
+                    self._settle(kernel.search(model, self.arrays, batch, until), batch)
                 bar.total = self.found
                 bar.update(self.expanded - bar.n)
+
+    @property
+    def _may_go_on(self) -> bool:
+        return not self.stopped_by and self.faulted_at is None
+
+    def _send_scouts(self, model: kernel.Model, threads: ThreadPoolExecutor) -> None:
+        """Only with full batches, which begin and end where a single thread's would."""
+        states, size = self.arrays.states, self._batch_size
+        while len(self._scouting) < self._limits.threads + 2:
+            first = self.expanded + size * len(self._scouting)
+            if first + size > self.found:
+                return
+            batch = self._spare.pop() if self._spare else self._new_batch()
+            arguments = model, states, self.arrays.table, batch, first, size
+            self._scouting.append((batch, threads.submit(kernel.scout, *arguments)))
+
+    def _wait_for_scouts(self) -> None:
+        wait([scouted for _, scouted in self._scouting])
+
+    def _settle(self, status: int, batch: kernel.Batch) -> None:
+        while status != kernel.DONE:
+            self._wait_for_scouts()  # They would keep the old arrays in memory.
+            if status == kernel.FAULTED:
+                self.faulted_at = self.expanded
+            elif status == kernel.NEEDS_STATES:
+                self._grow()
+            else:
+                edges = self.arrays.counters[EDGES] + batch.ends[batch.counters[kernel.SIZE] - 1]
+                self._resize(targets=2 * int(edges), actions=2 * int(edges))
+            if not self._may_go_on:
+                return
+            status = kernel.commit(self.arrays, batch)
+
+    def _new_batch(self) -> kernel.Batch:
+        size, code = self._batch_size, self._code
+        room = size * code.max_successors
+        return kernel.Batch(
+            counters=np.zeros(4, np.int64),
+            fired=np.zeros_like(self.arrays.fired),
+            recent=np.zeros(kernel.RECENT, np.uint32),
+            flags=np.empty((size, code.flag_words), np.uint64),
+            ends=np.empty(size, np.int64),
+            rows=np.empty((room, code.packing.words), np.uint64),
+            tags=np.empty(room, np.uint64),
+            parents=np.empty(room, np.uint32),
+            numbers=np.empty(room, np.int64),
+            targets=np.empty(room, np.uint32),
+            actions=np.empty(room, np.uint16),
+        )
 
     def state(self, number: int) -> Codes:
         return self._code.packing.unpack(self.arrays.states[number])
@@ -97,18 +157,15 @@ class Search:
 
     def _grow(self) -> None:
         arrays = self.arrays
-        needed = int(arrays.counters[EDGES]) + self._code.max_successors
-        if self._keep_graph and needed > len(arrays.targets):
-            self._resize(targets=2 * needed, actions=2 * needed)
-            return
-        rows = min(max(2 * len(arrays.states), FIRST_CAPACITY), self._limits.states)
+        fitting = 3 * _table_size(len(arrays.states) + 1) // 4  # all that its table takes
+        rows = min(max(fitting, FIRST_CAPACITY), self._limits.states)
         if rows <= len(arrays.states):
             self.stopped_by = "--max-states"
             return
         slots = _table_size(rows)
         if slots > len(arrays.table) and self.has_room_for(slots * arrays.table.itemsize):
             self.arrays = arrays._replace(table=np.zeros(slots, np.uint64))
-            kernel.rehash(arrays.table, self.arrays.table)
+            table.rehash(arrays.table, self.arrays.table)
         del arrays  # The old table goes before the other arrays grow.
         self._resize(states=rows, parents=rows)
         if self._keep_graph:
@@ -124,5 +181,5 @@ class Search:
 
 
 def _table_size(rows: int) -> int:
-    """A power of two that leaves at least half of the table empty."""
-    return 1 << (2 * rows - 1).bit_length()
+    """A power of two that leaves at least a quarter of the table empty."""
+    return 1 << ((4 * rows - 1) // 3).bit_length()
