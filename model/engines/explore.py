@@ -104,7 +104,9 @@ class Explorer:
                 states = [search.state(number) for number in lasso.states]
                 behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
         if behaviours:
-            return Judgement(Verdict.VIOLATED, min(behaviours, key=lambda b: len(b.states)))
+            # The shortest way in goes first, since only a loop can be shrunk afterwards.
+            shortest = min(behaviours, key=lambda b: (b.loop, len(b.states)))
+            return Judgement(Verdict.VIOLATED, shortest)
         return Judgement(Verdict.HOLDS)
 
     def _fairness(self, liveness: Instance) -> NDArray[np.int8]:
