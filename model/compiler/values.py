@@ -80,9 +80,9 @@ def is_static(value: Any) -> bool:
     return type(value) not in _DYNAMIC
 
 
-@functools.lru_cache(maxsize=1024)
-def is_scalar_type(kind: type) -> bool:
-    return kind in (Symbol, bool, int) or is_plain_enum(kind)
+is_scalar_type: Callable[[type], bool] = functools.lru_cache(maxsize=1024)(
+    lambda kind: kind in (Symbol, bool, int) or is_plain_enum(kind)
+)
 
 
 def is_scalar(value: Any) -> bool:
