@@ -14,9 +14,7 @@ from spec.vllm_releases import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
 
 def has_work(s: Cluster, role: Role) -> bool:
     """Scheduler.has_requests, with the connector's say."""
-    if role.connector.has_pending_push_work(s):
-        return True
-    return scheduler.has_requests(role.engine(s))
+    return role.connector.has_pending_push_work(s) or scheduler.has_requests(role.engine(s))
 
 
 def has_news(s: Cluster, role: Role) -> bool:

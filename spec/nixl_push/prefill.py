@@ -20,10 +20,10 @@ from spec.sizes import NAMES, REQUESTS
 
 
 def writer_is_awake(s: State) -> bool:
-    """It polls for as long as it has blocks that await a registration."""
-    if CANCELS:
-        return True  # An idle P must answer them too.
-    return s.p_worker.is_woken or any(push.queued is Queued.UNMATCHED for push in s.pushes)
+    """It polls for as long as it has blocks that await a registration, and always for cancels."""
+    return (
+        CANCELS or s.p_worker.is_woken or any(push.queued is Queued.UNMATCHED for push in s.pushes)
+    )
 
 
 def has_unread(s: State) -> bool:
