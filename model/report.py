@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from model.declarations import names, spell
-from model.outcome import NO_DEADLOCK, Verdict
+from model.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.plan import Engine
 from model.results import Checked, Result, Run, exit_status
 from model.story import WIDTH, tell
@@ -28,6 +28,7 @@ def report(everything: list[Checked], in_full: bool) -> str:
         for checked in everything
         for story in _stories(checked, only_new=not in_full and checked is not everything[0])
     ]
+    stories += [story for checked in everything for story in _failed_proofs(checked)]
     hints = []
     if any(run.job.trace_id for checked in everything for run in checked.runs):
         hints.append("python -m model.trace FINDING tells any finding.")
@@ -172,6 +173,35 @@ def _stories(checked: Checked, only_new: bool) -> list[str]:
                 continue
             stories.setdefault(trace.finding or trace.property, "\n".join([*heading, tell(trace)]))
     return list(stories.values())
+
+
+def _failed_proofs(checked: Checked) -> list[str]:
+    """The first counterexample to induction of each property."""
+    stories: list[tuple[Run, FailedStep, list[str]]] = []
+    for run in checked.runs:
+        told = {prop for *_, properties in stories for prop in properties}
+        failed = {p: j.failed_step for p, j in run.outcome.judgements.items() if p not in told}
+        for prop, step in failed.items():
+            if step and (alike := [p for p, each in failed.items() if each == step])[0] == prop:
+                stories.append((run, step, alike))
+    return [_failed_proof(*story) for story in stories]
+
+
+def _failed_proof(run: Run, step: FailedStep, properties: list[str]) -> str:
+    advice = (
+        "That state is reachable: --engine explore shows the way there."
+        if step.is_reachable
+        else "If that state is unreachable, state a @lemma that rules it out."
+    )
+    parts = {
+        "from": step.before or ["any state"],
+        "step": [step.action, *step.remarks],
+        "to": step.after,
+    }
+    lines = _wrap(f"NOT PROVED in {run.job.title}: {', '.join(properties)}")
+    for label, items in parts.items():
+        lines += [f"  {'' if i else label:<6}{item}" for i, item in enumerate(items)]
+    return "\n".join([*lines, f"  {advice}"])
 
 
 def _where(trace: Trace, checked: Checked) -> str:

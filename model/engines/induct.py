@@ -1,57 +1,72 @@
-"""Proves invariants by induction, with the spec's lemmas.
+"""Proves invariants by induction, with the spec's lemmas and inferred ones: see docs/proofs.md."""
 
-The candidates are the invariants and the lemmas. Whichever fails at the start, or after one step
-from a state where all that are left hold, is dropped (Houdini). What remains holds for ever.
-"""
-
-import z3
+from collections.abc import Iterable
 
 from model import ir, reference
 from model.declarations import names
-from model.engines import smt
+from model.induction import explanation, inference, obligations
 from model.outcome import Behaviour, Judgement, Outcome, Verdict
+
+_MAY_FAULT = "the lemmas do not rule out an overflow or another error in the spec"
 
 
 def induct(program: ir.Program, only: str | None = None) -> Outcome:
-    spec, encoding, solver = program.spec, smt.Encoding(program), smt.solver()
+    spec = program.spec
     invariants = [each for each in spec.invariants if only in (None, each.name)]
-    predicates = program.invariants + program.lemmas
-    claims = {
-        name: encoding.holds(p for p in predicates if p.source.name == name)
-        for name in names(invariants + spec.lemmas)
-    }
-    failed: dict[str, Judgement] = {}
+    judged: dict[str, Judgement] = {}
     for state in reference.initial_states(spec):
-        for each in invariants + spec.lemmas:
+        for each in invariants:
             if not reference.evaluate(spec, each, state):
-                failed.setdefault(each.name, Judgement(Verdict.VIOLATED, Behaviour([state])))
+                judged.setdefault(each.name, Judgement(Verdict.VIOLATED, Behaviour([state])))
+    goals = {
+        name: _claims(p for p in program.invariants if p.source.name == name)
+        for name in names(invariants)
+        if name not in judged
+    }
+    if goals:
+        judged |= _prove(obligations.Encoding(program), goals)
+    return Outcome({name: judged[name] for name in names(invariants)})
 
-    assumed = {name: z3.FreshBool() for name in claims}
-    after = {name: encoding.at(claim, encoding.then) for name, claim in claims.items()}
-    solver.add(encoding.is_well_typed(), *(z3.Implies(assumed[n], claims[n]) for n in claims))
 
-    def is_possible(condition: smt.Term) -> bool:
-        goal = z3.FreshBool()
-        solver.add(z3.Implies(goal, condition))
-        return smt.is_satisfiable(solver, goal, *(assumed[n] for n in claims if n not in failed))
+def _prove(encoding: obligations.Encoding, goals: dict[str, list[ir.Expr]]) -> dict[str, Judgement]:
+    lemmas, stated = encoding.program.lemmas, _claims(encoding.program.lemmas)
+    wanted = [claim for claims in goals.values() for claim in claims]
+    if obligations.is_inductive(encoding, dict.fromkeys(stated + wanted)):
+        return dict.fromkeys(goals, Judgement(Verdict.PROVED))
 
-    def left() -> list[str]:
-        return [name for name in claims if name not in failed]
+    found = inference.infer(encoding, list(goals.values()), stated)
+    lost = names([p.source for p in lemmas if any(c in found.failures for c in _claims([p]))])
+    judged = {}
+    for name, claims in goals.items():
+        if broken := [claim for claim in claims if claim in found.failures]:
+            claim = max(broken, key=lambda each: found.failures[each].is_reachable)
+            step = explanation.explain_break(encoding, claim, found.failures[claim])
+            reason = f"not inductive, nor {', '.join(lost)}" if lost else "not inductive"
+            reason = "a reachable step breaks it" if step.is_reachable else reason
+            judged[name] = Judgement(Verdict.INCONCLUSIVE, reason=reason, failed_step=step)
+    if not (left := [name for name in goals if name not in judged]):
+        return judged
+    if found.fault:
+        step = explanation.explain_fault(encoding, found.fault)
+        verdict = Judgement(Verdict.INCONCLUSIVE, reason=_MAY_FAULT, failed_step=step)
+    else:
+        # Inference is not trusted: what it leaves is checked from the start.
+        claims = [*found.claims, *(claim for name in left for claim in goals[name])]
+        if not obligations.is_inductive(encoding, dict.fromkeys(claims)):
+            raise RuntimeError("the inferred lemmas are not inductive")
+        verdict = Judgement(Verdict.PROVED)
+    return judged | dict.fromkeys(left, verdict)
 
-    while is_possible(z3.And(encoding.step, z3.Or([z3.Not(after[name]) for name in left()]))):
-        model = solver.model()
-        for name in left():
-            if z3.is_false(model.eval(after[name], model_completion=True)):
-                failed[name] = Judgement(Verdict.INCONCLUSIVE, reason="not inductive: add lemmas")
 
-    dropped = ", ".join(name for name in names(spec.lemmas) if name in failed)
-    for name, judgement in failed.items():
-        if dropped and judgement.verdict is Verdict.INCONCLUSIVE:
-            failed[name] = Judgement(Verdict.INCONCLUSIVE, reason=f"not inductive, nor {dropped}")
-
-    proved = Judgement(Verdict.PROVED)
-    if is_possible(encoding.fault):
-        # A step that overflows has no successor, so the induction above says nothing of it.
-        reason = "the lemmas do not rule out an overflow or another error in the spec"
-        proved = Judgement(Verdict.INCONCLUSIVE, reason=reason)
-    return Outcome({name: failed.get(name, proved) for name in names(invariants)})
+def _claims(predicates: Iterable[ir.Predicate]) -> list[ir.Expr]:
+    """Split at each `and`, so that one false part of a lemma does not take the others with it."""
+    claims, parts = [], [ir.and_(ir.not_(p.fault), p.value) for p in predicates][::-1]
+    while parts:
+        part = parts.pop()
+        if part.op == "and":
+            parts += reversed(part.args)
+        elif part.op == "not" and part.args[0].op == "or":
+            parts += map(ir.not_, reversed(part.args[0].args))
+        else:
+            claims.append(part)
+    return list(dict.fromkeys(claims))

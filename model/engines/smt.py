@@ -1,7 +1,7 @@
 """The IR as z3 terms, over bit-vectors just wide enough that nothing wraps."""
 
-import operator
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import z3
@@ -10,21 +10,24 @@ from model import ir, reference
 from model.records import Codes
 
 Term = Any
-_OPERATIONS: dict[str, Callable[..., Term]] = {
-    "not": z3.Not,
-    "and": z3.And,
-    "or": z3.Or,
-    "ite": z3.If,
-    "eq": operator.eq,
-    "lt": operator.lt,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": z3.UDiv,
-    "mod": z3.URem,
+_CONTEXT = z3.main_ctx()
+# z3's C functions: its Python operators spend ten times as long on checking their arguments.
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "not": z3.Z3_mk_not,
+    "and": lambda context, *args: z3.Z3_mk_and(context, len(args), (z3.Ast * len(args))(*args)),
+    "or": lambda context, *args: z3.Z3_mk_or(context, len(args), (z3.Ast * len(args))(*args)),
+    "ite": z3.Z3_mk_ite,
+    "eq": z3.Z3_mk_eq,
+    "lt": z3.Z3_mk_bvslt,
+    "add": z3.Z3_mk_bvadd,
+    "sub": z3.Z3_mk_bvsub,
+    "mul": z3.Z3_mk_bvmul,
+    "div": z3.Z3_mk_bvudiv,
+    "mod": z3.Z3_mk_bvurem,
 }
 
 z3.set_param("ctrl_c", False)  # Else z3 swallows Ctrl-C, and answers "unknown".
+z3.set_param("model.compact", False)  # It takes as long as finding the model.
 
 
 class Undecided(Exception):
@@ -42,30 +45,53 @@ def is_satisfiable(solver: Any, *assumptions: Term) -> bool:
     return bool(answer == z3.sat)
 
 
+def apply(op: str, *terms: Term) -> Term:
+    """One of the IR's operations. `and` and `or` take one term or more."""
+    kind = z3.BoolRef if op in ir.BOOLEAN_OPS else z3.BitVecRef
+    return kind(_OPERATIONS[op](_CONTEXT.ref(), *(term.ast for term in terms)), _CONTEXT)
+
+
+def guards(transition: ir.Transition) -> tuple[ir.Expr, ir.Expr]:
+    """Where it is enabled, and where it is an error in the spec."""
+    enabled, fault = ir.TRUE, ir.FALSE
+    for check in transition.checks:
+        if check.is_fault:
+            fault = ir.or_(fault, ir.and_(enabled, check.stops))
+        enabled = ir.and_(enabled, ir.not_(check.stops))
+    return enabled, fault
+
+
 class Encoding:
     """Terms about one state, `now`, and its successor, `then`. `at` moves them to other states."""
 
     def __init__(self, program: ir.Program) -> None:
         self.program = program
         self.now, self.then = self.state("now"), self.state("then")
-        self._known: dict[ir.Expr, Term] = {}
-        steps, faults = [], [predicate.fault for predicate in program.invariants]
-        for transition in program.transitions:
-            enabled = ir.TRUE
-            for check in transition.checks:
-                if check.is_fault:
-                    faults.append(ir.and_(enabled, check.stops))
-                enabled = ir.and_(enabled, ir.not_(check.stops))
-            results = (
-                new == _resize(self.term(transition.updates[slot]), new.size())
-                if slot in transition.updates
-                else new == old
-                for slot, (old, new) in enumerate(zip(self.now, self.then, strict=True))
-            )
-            steps.append(z3.And(self.term(enabled), *results))
-        self.step = z3.Or(steps)
-        self.fault = self.term(ir.any_of(faults))
-        self.initial = z3.Or([self.is_state(s) for s in reference.initial_states(program.spec)])
+        self._widths = [variable.size() for variable in self.now]
+        self._known: tuple[dict[ir.Expr, Term], ...] = ({}, {})
+        self._slots: dict[ir.Expr, frozenset[int]] = {}
+
+    @cached_property
+    def initial(self) -> Term:
+        return z3.Or([self.is_state(s) for s in reference.initial_states(self.program.spec)])
+
+    @cached_property
+    def step(self) -> Term:
+        transitions = self.program.transitions
+        return z3.Or([z3.And(self.term(guards(t)[0]), self.effect(t)) for t in transitions])
+
+    @cached_property
+    def fault(self) -> Term:
+        faults = [predicate.fault for predicate in self.program.invariants]
+        return self.term(ir.any_of(faults + [guards(t)[1] for t in self.program.transitions]))
+
+    def effect(self, transition: ir.Transition) -> Term:
+        """`then` is what the transition makes of `now`, enabled or not."""
+        results = list(self.now)
+        for slot, update in transition.updates.items():
+            results[slot] = _resize(self.term(update), _width(update), self._widths[slot])
+        equations = (apply("eq", *pair) for pair in zip(self.then, results, strict=True))
+        return apply("and", self.term(ir.TRUE), *equations)
 
     def state(self, name: str) -> list[Term]:
         widths = (max(1, slot.max_code.bit_length()) for slot in self.program.slots)
@@ -74,6 +100,7 @@ class Encoding:
     def is_state(self, codes: Codes) -> Term:
         return z3.And([variable == code for variable, code in zip(self.now, codes, strict=True)])
 
+    @cached_property
     def is_well_typed(self) -> Term:
         pairs = zip(self.now, self.program.slots, strict=True)
         return z3.And([z3.ULE(variable, slot.max_code) for variable, slot in pairs])
@@ -86,34 +113,51 @@ class Encoding:
             term, *zip(self.now + self.then, now + (then or self.then), strict=True)
         )
 
-    def term(self, root: ir.Expr) -> Term:
-        for node in ir.postorder(root, self._known):
-            self._known[node] = self._build(node)
-        return self._known[root]
+    def slots_of(self, root: ir.Expr) -> frozenset[int]:
+        for node in ir.postorder(root, self._slots):
+            own = frozenset([node.slot] if node.op == "var" else [])
+            self._slots[node] = own.union(*(self._slots[arg] for arg in node.args))
+        return self._slots[root]
 
-    def _build(self, node: ir.Expr) -> Term:
+    def term(self, root: ir.Expr, then: bool = False) -> Term:
+        known = self._known[then]
+        for node in ir.postorder(root, known):
+            known[node] = self._build(node, then)
+        return known[root]
+
+    def _build(self, node: ir.Expr, then: bool) -> Term:
         if node.op == "bool":
             return z3.BoolVal(node is ir.TRUE)
         if node.op == "const":
             return z3.BitVecVal(node.low, _width(node))
         if node.op == "var":
-            return z3.ZeroExt(1, self.now[node.slot])
-        width = max(map(_width, (node, *node.args)))
-        terms = [self._known[arg] for arg in node.args]
-        result = _OPERATIONS[node.op](*(t if z3.is_bool(t) else _resize(t, width) for t in terms))
-        return result if node.op in ir.BOOLEAN_OPS else _resize(result, _width(node))
+            return z3.ZeroExt(1, (self.then if then else self.now)[node.slot])
+        known, width = self._known[then], max(map(_width, (node, *node.args)))
+        terms = (
+            known[arg] if arg.op in ir.BOOLEAN_OPS else _resize(known[arg], _width(arg), width)
+            for arg in node.args
+        )
+        result = apply(node.op, *terms)
+        return result if node.op in ir.BOOLEAN_OPS else _resize(result, width, _width(node))
 
 
 def read_state(model: Any, variables: list[Term]) -> Codes:
-    return tuple(model.eval(variable, model_completion=True).as_long() for variable in variables)
+    context = _CONTEXT.ref()
+    values = (
+        z3.Z3_model_get_const_interp(context, model.model, z3.Z3_get_app_decl(context, each.ast))
+        for each in variables
+    )
+    # A variable that the model leaves out may have any value.
+    return tuple(int(z3.Z3_get_numeral_string(context, each)) if each else 0 for each in values)
 
 
 def _width(node: ir.Expr) -> int:
     return max(node.high, -node.low - 1, 0).bit_length() + 1
 
 
-def _resize(term: Term, width: int) -> Term:
-    extra = width - term.size()
-    if extra < 0:
-        return z3.Extract(width - 1, 0, term)
-    return z3.SignExt(extra, term) if extra else term
+def _resize(term: Term, old: int, new: int) -> Term:
+    if new < old:
+        return z3.BitVecRef(z3.Z3_mk_extract(_CONTEXT.ref(), new - 1, 0, term.ast), _CONTEXT)
+    if new > old:
+        return z3.BitVecRef(z3.Z3_mk_sign_ext(_CONTEXT.ref(), new - old, term.ast), _CONTEXT)
+    return term

@@ -2,11 +2,11 @@
 
 from model import release, scenario, touring
 from spec import safety
-from spec.ascend_mooncake import outside, properties
+from spec.ascend_mooncake import lemmas, outside, properties
 from spec.ascend_mooncake.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "outside", "properties", "safety"]
+__all__ = ["State", "lemmas", "outside", "properties", "safety"]
 
 release(
     "ascend-0.13.0rc1",

@@ -2,11 +2,11 @@
 
 from model import release, scenario, touring
 from spec import safety
-from spec.lmcache_mp import outside, properties
+from spec.lmcache_mp import lemmas, outside, properties
 from spec.lmcache_mp.state import State
 from spec.vllm_releases import VLLM
 
-__all__ = ["State", "outside", "properties", "safety"]
+__all__ = ["State", "lemmas", "outside", "properties", "safety"]
 
 # Neither class opts in to polling, and vLLM 0.33.0's scheduler is 0.35.0's in all else.
 _VLLM = VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False}

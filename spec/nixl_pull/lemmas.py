@@ -1,17 +1,38 @@
-"""Facts that make ReportedOnce inductive. They are proved along with it, never assumed."""
+"""Facts that help a proof. They are proved along with it, never assumed.
+
+The first seven make ReportedOnce inductive by themselves. The others are about ids and ticks, which
+inference is slow at. A scenario in which some part of one is false does without that part.
+"""
 
 from model import lemma
+from spec import scheduler
 from spec.engine import Report, Request, Role, Status
+from spec.engine_lemmas import blocks_have_one_place, has_own_kv, implies, queue_holds_the_waiting
 from spec.nixl_pull.actions.common import may_retry
-from spec.nixl_pull.decode import D
+from spec.nixl_pull.decode import D, p_is_gone
 from spec.nixl_pull.prefill import P
-from spec.nixl_pull.state import Hold, Peers, Pull, Recv, State, Transfer
+from spec.nixl_pull.settings import (
+    D_BLOCKS,
+    ONE_READER,
+    P_RANKS,
+    PROMPT_PREFILL_STEPS,
+    TIMELY_HEARTBEATS,
+)
+from spec.nixl_pull.state import (
+    LEASE,
+    LEASE_EXTENSION,
+    LEASE_SAFETY_MARGIN,
+    Handshake,
+    Hold,
+    Peers,
+    Pull,
+    Recv,
+    State,
+    Transfer,
+    handles_of,
+)
 from spec.router import Stage
-from spec.sizes import IDS, REQUESTS, RETRY, prompt_of
-
-
-def implies(premise: bool, conclusion: bool) -> bool:
-    return not premise or conclusion
+from spec.sizes import BLOCKS, IDS, REQUESTS, RETRY, prompt_of
 
 
 @lemma
@@ -19,11 +40,9 @@ def OtherMechanismsAreOff(s: State) -> bool:
     return s.peers is Peers.BOTH_UP and not (s.is_disconnected or s.b_took_over)
 
 
-@lemma(role=(P, D), r=IDS)
-def QueueHoldsTheWaiting(s: State, role: Role, r: int) -> bool:
-    engine = role.engine(s)
-    is_compact = r == 0 or implies(engine.waiting[r] is not None, engine.waiting[r - 1] is not None)
-    return is_compact and engine.waiting.count(r) == (engine.requests[r].status is Status.WAITING)
+@lemma(role=(P, D))
+def QueueHoldsTheWaiting(s: State, role: Role) -> bool:
+    return queue_holds_the_waiting(role.engine(s))
 
 
 @lemma(role=(P, D), r=IDS)
@@ -103,3 +122,74 @@ def ParamsOutliveTheirReaders(s: State, r: int) -> bool:
     )
     is_needed = may_come or pull.do_remote_prefill or pull.local_block is not None
     return implies(is_needed, route.remote_block is not None)
+
+
+# These serve the properties that need the assumptions.
+_IS_ASSUMED = PROMPT_PREFILL_STEPS and TIMELY_HEARTBEATS and ONE_READER
+_HAND_OFFS = REQUESTS if _IS_ASSUMED else ()
+
+
+@lemma(role=(P, D) if _IS_ASSUMED else ())
+def BlocksHaveOnePlace(s: State, role: Role) -> bool:
+    is_gone = p_is_gone(s) if role is P else s.peers is Peers.D_IS_GONE
+    size = BLOCKS if role is P else D_BLOCKS
+    return is_gone or blocks_have_one_place(role.engine(s), size)
+
+
+@lemma(r=_HAND_OFFS)
+def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
+    on_p, on_d, report = s.prefill.requests[r], s.decode.requests[r], s.decode.output[r]
+    source, pull = s.routes[r].remote_block, s.pulls[r]
+    is_offered = on_p.awaits_sending and source is not None
+    has_landed = all(each is Transfer.DONE for each in pull.transfers)
+    return (
+        implies(is_offered, source == on_p.block)
+        and implies(is_offered, has_own_kv(s.prefill, r))
+        and implies(on_p.status is Status.RUNNING, has_own_kv(s.prefill, r))
+        and implies(pull.local_block is not None, pull.local_block == on_d.block)
+        and implies(has_landed and s.remote_leases[r].deadline > 0, has_own_kv(s.decode, r))
+        and implies(report.finished_recving and not report.failed_recving, has_own_kv(s.decode, r))
+        and implies(on_d.finished_recving and not on_d.failed_recving, has_own_kv(s.decode, r))
+        and implies(on_d.status is Status.RUNNING, has_own_kv(s.decode, r))
+    )
+
+
+@lemma(r=_HAND_OFFS, rank=range(P_RANKS))
+def LeaseOutlastsTheDeadline(s: State, r: int, rank: int) -> bool:
+    """While D may trust a read, P's lease is as long, or the heartbeat that makes it so is due."""
+    hold, pull, deadline = s.holds[r], s.pulls[r], s.remote_leases[r].deadline
+    is_unread = (
+        s.routes[r].stage is Stage.HAS_PARAMS
+        or pull.do_remote_prefill
+        or Recv.READ in (pull.ready, *pull.need_recv)
+        or scheduler.is_deferred(s.decode, r)
+        or any(
+            pull.transfers[handle] in (Transfer.PROC, Transfer.HALF)
+            for handle in handles_of(rank, P_RANKS)
+        )
+    )
+    if not (is_unread and deadline) or p_is_gone(s):
+        return True
+    lease = hold.ranks[rank].lease
+    if lease is None:
+        return any(each.need_send for each in hold.changes)
+    is_renewed = s.in_flight[r].heartbeat or s.unread[r].heartbeat
+    return lease >= deadline or (is_renewed and lease > 0 and deadline <= LEASE_EXTENSION)
+
+
+@lemma(r=_HAND_OFFS)
+def OnlyAFaultRunsTheDeadlineDown(s: State, r: int) -> bool:
+    """Each tick is a stall, or is followed by a heartbeat."""
+    deadline, stalls = s.remote_leases[r].deadline, s.history.stalled_ticks
+    is_awaited = s.pulls[r].heartbeats and not s.decode.output[r].finished_recving
+    is_unrenewed = s.routes[r].stage is Stage.HAS_PARAMS or (
+        is_awaited and s.handshake is not Handshake.DONE
+    )
+    will_be_renewed = (
+        s.heartbeat_is_due
+        and deadline > LEASE_SAFETY_MARGIN
+        and implies(s.decode.in_forward_pass, deadline + stalls >= LEASE_EXTENSION)
+    )
+    return implies(is_unrenewed and not s.history.fault, deadline + stalls >= LEASE) and implies(
+        is_awaited and not s.history.fault, deadline >= LEASE_EXTENSION or will_be_renewed
+    )

@@ -18,16 +18,16 @@ def climb(s):
 
 TWINS = """
 class State(Record):
-    a: Annotated[int, Range(0, 3)]
-    b: Annotated[int, Range(0, 3)]
+    a: Annotated[int, Range(0, 511)]  # Inference leaves so wide a field alone.
+    b: Annotated[int, Range(0, 511)]
 
 @action
 def step(s):
-    s.a, s.b = (s.a + 1) % 4, (s.b + 1) % 4
+    s.a, s.b = (s.a + 1) % 512, (s.b + 1) % 512
 
 @invariant
 def TopTogether(s):
-    return s.a < 3 or s.b == 3
+    return s.a < 511 or s.b == 511
 """
 
 
@@ -94,6 +94,7 @@ def test_an_assumption_is_on_until_it_is_turned_off(check, write_spec, options, 
     ("lemma", "verdict", "status"),
     [
         ("s.a == s.b", "proved", 0),
+        ("s.a < 2 and s.a == s.b", "proved", 0),  # Only the false part is dropped.
         ("True", "inconclusive", 3),
         ("s.a == 0 and s.b == 0", "inconclusive", 3),  # It would do, if it were true.
         ("False", "inconclusive", 3),
