@@ -6,6 +6,7 @@ from model import replay, traces
 from model.declarations import Settings, names
 from model.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.plan import Engine, Job, Plan
+from model.shrink import shrink
 from model.tours.coverage import Coverage, Toured, measure
 from model.tours.saved import Tours
 from model.traces import Trace
@@ -114,6 +115,8 @@ def judge(job: Job, outcome: Outcome, seconds: float) -> Run:
 
 
 def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
+    windows = [each.window for each in (job.finding, *job.excuses) if each]
+    behaviour = shrink(job.spec, prop, behaviour, windows)
     steps = replay.confirm(job.spec, prop, behaviour)
     reached = {None, *(name for step in steps for name in step.reaches)}
     known = [each for each in job.excuses if prop in each.breaks and each.window in reached]
@@ -121,7 +124,7 @@ def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
     if job.finding and prop in job.expects and (job.variant or job.finding.window in reached):
         known = [job.finding]
     return Trace(
-        id=traces.derive_id(job.spec.name, prop, steps),
+        id=traces.derive_id(job.spec.name, prop, steps, job.scenario),
         spec=job.spec.name,
         release=job.release,
         scenario=job.scenario,

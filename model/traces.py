@@ -61,9 +61,10 @@ class Trace(_Part):
         return list(dict.fromkeys([self.property, *others]))
 
 
-def derive_id(spec: str, prop: str, steps: list[Step]) -> str:
-    # The same actions may take other choices, or run in another scenario.
-    digest = hashlib.sha256(repr([prop, *((s.action, s.state) for s in steps)]).encode())
+def derive_id(spec: str, prop: str, steps: list[Step], scenario: str | None = None) -> str:
+    """States and remarks change with any edit of a spec, and ties with the order of its actions."""
+    actions = sorted(step.action or "" for step in steps[1:])
+    digest = hashlib.sha256(json.dumps([prop, scenario, actions]).encode())
     return f"{''.join(c if c.isalnum() else '-' for c in spec)}-{digest.hexdigest()[:8]}"
 
 
