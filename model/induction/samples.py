@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model import ir
-from model.induction import walks
+from model.native import walks
 from model.native.codegen import NativeCode
 from model.records import Codes
 
