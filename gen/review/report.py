@@ -140,8 +140,8 @@ def _evidence(cause: Cause) -> str:
     shown, seen = cause.shown, cause.shown.side.seen
     lines = [str(each) for each in shown.violations]
     if shown.parting:
-        lines.append(f"After step {shown.parting.step}, {seen.steps[shown.parting.step - 1]}:")
-        rows = shown.parting.rows
+        step, rows = shown.parting.step, shown.parting.rows
+        lines.append(f"After the test's step {step}, {seen.steps[step - 1]}:")
         lines += [f"  {row.key}: {row.model} in the model, {row.code} in the code" for row in rows]
     for violation, test in [each for each in cause.violations if each[1] != seen.test.id][:LISTED]:
         lines += [f"In {test}:", f"  {violation}"]

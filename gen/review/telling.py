@@ -26,9 +26,9 @@ def tell(difference: Difference) -> citation.Citation | None:
         cited = citation.cite(whole)
     else:
         cited = citation.cite(_up_to_failure(whole, difference))
-        where = "on the base, and no longer" if difference.kind is Kind.FIXED else "on the head"
-        outcome = f"breaks {' and '.join(broken)}" if broken else "ends otherwise"
-        summary = f"This order of events {outcome} {where}. The steps are as the model tells them."
+        side = "base" if difference.kind is Kind.FIXED else "head"
+        outcome = f"breaks {' and '.join(broken)}" if broken else "does otherwise"
+        summary = f"The model tells the steps like this. By the last of them the {side} {outcome}."
         cited = dataclasses.replace(cited, summary=summary)
     facts = {name: items for name, items in cited.facts.items() if broken or name != "Breaks"}
     if cited.trace.release != release:
