@@ -66,4 +66,7 @@ PUSH = [
     Phrase("nixl copies", "P worker", _PUSHER + "_xfer_blocks", to="D worker"),
     Phrase("nixl fails the write", "nixl", _PUSHER + "_xfer_blocks", to="P worker"),
     Phrase("nixl delivers", "nixl"),
+    # These are proposals, so no function has them.
+    Phrase(ENGINE + "sends (P a cancel|D a refusal)", WORKER, to="nixl"),
+    Phrase(ENGINE + "(reads the refusal|ends .* cancelled it)", WORKER),
 ]
