@@ -67,12 +67,6 @@ def test_every_command_starts_beside_namesakes(installed, tmp_path):
         assert "usage:" in installed.run(f"kvspec {name} --help", tmp_path, PYTHONPATH=".")
 
 
-def test_a_bare_gen_writes_only_tests_and_only_here(installed, tmp_path):
-    one_trace(installed, tmp_path)
-    installed.run("python -m gen --traces one", tmp_path)
-    assert {each.name for each in tmp_path.iterdir()} == {"one", "tests"}
-
-
 def test_other_pytest_runs_load_nothing_of_it(installed, tmp_path):
     (tmp_path / "test_other.py").write_text(
         "import sys\n"
@@ -86,9 +80,10 @@ def test_other_pytest_runs_load_nothing_of_it(installed, tmp_path):
 
 def test_from_a_git_url_it_generates_without_vllm(from_git, tmp_path):
     one_trace(from_git, tmp_path)
-    from_git.run("kvspec gen --traces one --out out", tmp_path)
-    assert "def test_release_unsent" in (tmp_path / "out" / "test_nixl_pull.py").read_text()
-    assert "needs pytest" in from_git.run("kvspec test out", tmp_path, status=2)
+    from_git.run("python -m gen --traces one", tmp_path)
+    assert {each.name for each in tmp_path.iterdir()} == {"one", "tests"}  # and no pages
+    assert "def test_release_unsent" in (tmp_path / "tests/generated/test_nixl_pull.py").read_text()
+    assert "needs pytest" in from_git.run("kvspec test", tmp_path, status=2)
     assert from_git.files() == from_git.as_installed
 
 
