@@ -1,5 +1,6 @@
 """The meaning of a spec: its own functions, run by CPython."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,10 @@ class Move:
     narration: Narration
 
 
+# A replay tries many actions and predicates in each state, and cloning is quicker than decoding.
+_decoded = functools.lru_cache(maxsize=64)(decode)
+
+
 def initial_moves(spec: Spec) -> list[Move]:
     blank = encode(spec.state, spec.state.kind())
     if not spec.initials:
@@ -36,7 +41,7 @@ def initial_states(spec: Spec) -> list[Codes]:
 
 
 def outcomes(spec: Spec, action: Instance, state: Codes) -> Iterator[Move]:
-    for after, narration in _attempts(action, lambda: decode(spec.state, state)):
+    for after, narration in _attempts(action, lambda: clone(_decoded(spec.state, state))):
         yield Move(action, encode(spec.state, after), narration)
 
 
@@ -68,7 +73,7 @@ def moves(spec: Spec, state: Codes) -> Iterator[Move]:
 
 def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
     with located(predicate.place):
-        return predicate.function(decode(spec.state, state), **predicate.arguments)
+        return predicate.function(clone(_decoded(spec.state, state)), **predicate.arguments)
 
 
 def breaks_an_invariant(spec: Spec, s: Any) -> bool:
