@@ -56,3 +56,16 @@ def can_starve(graph, initial, trigger, goal, fairness):
                 if is_fair(graph, cycle, taken, fairness):
                     return True
     return False
+
+
+def can_starve_by_definition(graph, initial, trigger, goal, fairness):
+    """Tries every set of states as the ones that are visited for ever. For tiny graphs only."""
+    reachable = reach(initial, within(graph, graph))
+    waiting = reach((trigger & set(reachable)) - goal, within(graph, set(graph) - goal))
+    for size in range(1, len(waiting) + 1):
+        for states in map(set, itertools.combinations(waiting, size)):
+            taken = {a for s in states for a, t in graph[s] if t in states and t != s}
+            is_connected = (set(reach([s], within(graph, states))) == states for s in states)
+            if all(is_connected) and is_fair(graph, states, taken, fairness):
+                return True
+    return False

@@ -35,7 +35,7 @@ def random_problem(random):
     return graph, range(random.randint(1, min(2, len(states)))), trigger, goal, fairness
 
 
-def solve(graph, initial, trigger, goal, fairness):
+def pack(graph, initial, trigger, goal, fairness):
     edges = [edge for state in graph for edge in sorted(graph[state])]
     packed = cycles.Graph(
         np.cumsum([0, *map(len, graph.values())], dtype=np.int64),
@@ -44,7 +44,23 @@ def solve(graph, initial, trigger, goal, fairness):
     )
     masks = (np.array([state in chosen for state in graph]) for chosen in (trigger, goal))
     kinds = np.array([KINDS[kind] for kind in fairness.values()], np.int8)
-    return find_lasso(packed, len(initial), *masks, kinds)
+    return packed, len(initial), *masks, kinds
+
+
+def assert_components_are_fair(graph, initial, trigger, goal, fairness):
+    """Checked first: in an unfair component, the search for a fair loop would never end."""
+    packed, _, _, is_goal, kinds = pack(graph, initial, trigger, goal, fairness)
+    components = cycles.fair_components(packed, ~is_goal, kinds)
+    for number in set(components.tolist()) - {-1}:
+        states = {state for state in graph if components[state] == number}
+        taken = {action for s in states for action, target in graph[s] if target in states}
+        assert all(set(naive.reach([s], naive.within(graph, states))) == states for s in states)
+        assert naive.is_fair(graph, states, taken, fairness)
+
+
+def solve(*problem):
+    assert_components_are_fair(*problem)
+    return find_lasso(*pack(*problem))
 
 
 def assert_starves(lasso, graph, initial, trigger, goal, fairness):
@@ -64,16 +80,21 @@ def test_lassos_are_found_exactly_where_the_naive_algorithm_finds_them():
     @given(st.randoms(use_true_random=True).map(random_problem))
     def agree(problem):
         lasso = solve(*problem)
-        assert (lasso is not None) == naive.can_starve(*problem)
+        assert (lasso is not None) == naive.can_starve_by_definition(*problem)
+        assert (lasso is not None) == naive.can_starve(*problem)  # which judges the random specs
         if lasso:
             assert_starves(lasso, *problem)
             seen["stutters" if lasso.loop == len(lasso.states) - 1 else "loops"] += 1
         else:
             weakened = {action: kind and WEAK for action, kind in problem[-1].items()}
-            seen["needs strong" if naive.can_starve(*problem[:-1], weakened) else "holds"] += 1
+            without = {
+                action: None if kind is WEAK else kind for action, kind in problem[-1].items()
+            }
+            seen["needs strong"] += naive.can_starve(*problem[:-1], weakened)
+            seen["needs weak"] += naive.can_starve(*problem[:-1], without)
 
     agree()
-    for kind in ("stutters", "loops", "needs strong", "holds"):
+    for kind in ("stutters", "loops", "needs strong", "needs weak"):
         assert seen[kind] >= 0.03 * EXAMPLES, seen
 
 
