@@ -5,6 +5,7 @@ those takes dozens more to prove. So plain guesses come first. They are short, a
 of the arrays, and are rough: of a number they tell only whether it is None, or else its lowest.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from model import ir
@@ -20,7 +21,7 @@ _Values = dict[int, tuple[int, ...]]  # a Cube, by slot
 class Guesser:
     def __init__(self, program: ir.Program, samples: Samples) -> None:
         self._samples, self._scalars = samples, program.slots
-        self._indexes = list(_indexes(program.spec.state))
+        self._indexes = list(_indexes(program.spec.state, _owners(program)))
 
     def plain(self, state: Codes, cause: Sequence[int]) -> Cube | None:
         """A cube that has the state and no sample: any two slots, or three of `cause`."""
@@ -83,15 +84,35 @@ def outside(cube: Cube, sizes: dict[int, int]) -> ir.Expr:
     return ir.any_of(parts)
 
 
-def _indexes(shape: Shape) -> Iterator[int | None]:
-    """For each slot, its index in the outermost array around it."""
+def _indexes(shape: Shape, owners: list[int | None]) -> Iterator[int | None]:
+    """For each slot, its index in the outermost array that goes by the actions' arguments."""
     if isinstance(shape, RecordShape):
-        for field in shape.fields.values():
-            yield from _indexes(field)
-    elif isinstance(shape, ArrayShape):
+        for name, field in shape.fields.items():
+            yield from _indexes(field, owners[shape.offset(name) :])
+    elif not isinstance(shape, ArrayShape):
+        yield None
+    elif all(owners[place] in (None, place // shape.item.size) for place in range(shape.size)):
         yield from (place // shape.item.size for place in range(shape.size))
     else:
-        yield None
+        for index in range(shape.length):
+            yield from _indexes(shape.item, owners[index * shape.item.size :])
+
+
+def _owners(program: ir.Program) -> list[int | None]:
+    """For a slot that only one of an action's several instances writes, that one's number."""
+    numbers: dict[str, set[int]] = defaultdict(set)
+    writers: dict[tuple[str, int], set[int]] = defaultdict(set)
+    for transition in program.transitions:
+        action = program.spec.actions[transition.action]
+        for number in [each for each in action.arguments.values() if type(each) is int][:1]:
+            numbers[action.family].add(number)
+            for slot in transition.updates:
+                writers[action.family, slot].add(number)
+    owners: list[int | None] = [None] * len(program.slots)
+    for (family, slot), found in writers.items():
+        if len(found) == 1 < len(numbers[family]):
+            (owners[slot],) = found
+    return owners
 
 
 def _fewest(samples: Samples, cube: _Values, most: int | None) -> list[int] | None:

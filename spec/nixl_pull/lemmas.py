@@ -6,8 +6,16 @@ inference is slow at. A scenario in which some part of one is false does without
 
 from model import lemma
 from spec import scheduler
-from spec.engine import Report, Request, Role, Status
-from spec.engine_lemmas import blocks_have_one_place, has_own_kv, implies, queue_holds_the_waiting
+from spec.engine import Progress, Report, Request, Role, Status
+from spec.engine_lemmas import (
+    blocks_have_one_place,
+    has_computed,
+    has_own_kv,
+    implies,
+    queue_holds_the_admitted,
+    queue_holds_the_waiting,
+    work_harms_nobody,
+)
 from spec.nixl_pull.actions.common import may_retry
 from spec.nixl_pull.decode import D, p_is_gone
 from spec.nixl_pull.prefill import P
@@ -32,7 +40,7 @@ from spec.nixl_pull.state import (
     handles_of,
 )
 from spec.router import Stage
-from spec.sizes import BLOCKS, IDS, REQUESTS, RETRY, prompt_of
+from spec.sizes import BLOCKS, IDS, MAX_TOKENS, REQUESTS, RETRY, prompt_of
 
 
 @lemma
@@ -41,8 +49,9 @@ def OtherMechanismsAreOff(s: State) -> bool:
 
 
 @lemma(role=(P, D))
-def QueueHoldsTheWaiting(s: State, role: Role) -> bool:
-    return queue_holds_the_waiting(role.engine(s))
+def QueuesHoldTheirRequests(s: State, role: Role) -> bool:
+    engine = role.engine(s)
+    return queue_holds_the_waiting(engine) and (MAX_TOKENS == 1 or queue_holds_the_admitted(engine))
 
 
 @lemma(role=(P, D), r=IDS)
@@ -51,7 +60,9 @@ def RequestsMatchTheirStatus(s: State, role: Role, r: int) -> bool:
     if r not in role.ids or request.status is Status.UNKNOWN:
         return request == Request()
     if request.status is Status.WAITING:
-        return request == Request(status=Status.WAITING)
+        return request == Request(
+            status=Status.WAITING, num_output_tokens=request.num_output_tokens
+        )
     return request.block is not None and implies(
         request.finished_recving, request.status is Status.WAITING_FOR_REMOTE_KVS
     )
@@ -138,20 +149,28 @@ def BlocksHaveOnePlace(s: State, role: Role) -> bool:
 
 @lemma(r=_HAND_OFFS)
 def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
-    on_p, on_d, report = s.prefill.requests[r], s.decode.requests[r], s.decode.output[r]
+    on_p, on_d = s.prefill.requests[r], s.decode.requests[r]
     source, pull = s.routes[r].remote_block, s.pulls[r]
     is_offered = on_p.awaits_sending and source is not None
+    is_received = any(each.finished_recving for each in _reports(s, r)) and not (
+        on_d.failed_recving or any(each.failed_recving for each in _reports(s, r))
+    )
     has_landed = all(each is Transfer.DONE for each in pull.transfers)
     return (
         implies(is_offered, source == on_p.block)
         and implies(is_offered, has_own_kv(s.prefill, r))
-        and implies(on_p.status is Status.RUNNING, has_own_kv(s.prefill, r))
+        and implies(has_computed(s.prefill, r), has_own_kv(s.prefill, r))
         and implies(pull.local_block is not None, pull.local_block == on_d.block)
         and implies(has_landed and s.remote_leases[r].deadline > 0, has_own_kv(s.decode, r))
-        and implies(report.finished_recving and not report.failed_recving, has_own_kv(s.decode, r))
+        and implies(is_received, has_own_kv(s.decode, r))
         and implies(on_d.finished_recving and not on_d.failed_recving, has_own_kv(s.decode, r))
-        and implies(on_d.status is Status.RUNNING, has_own_kv(s.decode, r))
+        and implies(has_computed(s.decode, r), has_own_kv(s.decode, r))
     )
+
+
+@lemma(role=[role for role in (P, D) if role.is_async], r=_HAND_OFFS)
+def WorkHarmsNobody(s: State, role: Role, r: int) -> bool:
+    return work_harms_nobody(role.engine(s), r, role.defers_frees)
 
 
 @lemma(r=_HAND_OFFS, rank=range(P_RANKS))
@@ -181,15 +200,30 @@ def LeaseOutlastsTheDeadline(s: State, r: int, rank: int) -> bool:
 def OnlyAFaultRunsTheDeadlineDown(s: State, r: int) -> bool:
     """Each tick is a stall, or is followed by a heartbeat."""
     deadline, stalls = s.remote_leases[r].deadline, s.history.stalled_ticks
-    is_awaited = s.pulls[r].heartbeats and not s.decode.output[r].finished_recving
+    is_awaited = s.pulls[r].heartbeats and not any(each.finished_recving for each in _reports(s, r))
     is_unrenewed = s.routes[r].stage is Stage.HAS_PARAMS or (
         is_awaited and s.handshake is not Handshake.DONE
     )
     will_be_renewed = (
-        s.heartbeat_is_due
+        (s.heartbeat_is_due or any(s.remote_leases[r].beats))
         and deadline > LEASE_SAFETY_MARGIN
-        and implies(s.decode.in_forward_pass, deadline + stalls >= LEASE_EXTENSION)
+        and implies(_may_wait_for_a_pass(s, r), deadline + stalls >= LEASE_EXTENSION)
     )
     return implies(is_unrenewed and not s.history.fault, deadline + stalls >= LEASE) and implies(
         is_awaited and not s.history.fault, deadline >= LEASE_EXTENSION or will_be_renewed
+    )
+
+
+def _reports(s: State, r: int) -> list[Report]:
+    return [s.decode.output[r], *(batch.output[r] for batch in s.decode.batch_queue)]
+
+
+def _may_wait_for_a_pass(s: State, r: int) -> bool:
+    """Whether time may pass before D's worker sends the next heartbeat."""
+    if not D.is_async:
+        return s.decode.in_forward_pass
+    return any(
+        (batch.progress is Progress.LAUNCHED and batch.has_tokens)
+        or (batch.progress is Progress.SCHEDULED and not s.remote_leases[r].beats[0])
+        for batch in s.decode.batch_queue
     )
