@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from model.native.kernel import address, call, tag_of
+from model.native.table import address, call, hash_of
 
 NO_FAULT = -1
 WALKS_PER_LIKING = 16
@@ -31,7 +31,7 @@ def walk(
     passed, waiting = np.arange(len(states)), starts
     likings = np.ones(64)
     for start in range(starts):
-        _is_new(seen, tag_of(states, start))
+        _is_new(seen, hash_of(states, start, states.shape[1]))
         call(observe, (address(states, start), address(flags, start)))
     found, current, walks = starts, -1, 0
     while (waiting or current >= 0) and found + width <= len(states):
@@ -48,7 +48,7 @@ def walk(
             return found, current
         chosen, total = -1, 0.0
         for row in range(count):
-            if not _is_new(seen, tag_of(rows, row)):
+            if not _is_new(seen, hash_of(rows, row, rows.shape[1])):
                 continue
             for word in range(rows.shape[1]):
                 states[found, word] = rows[row, word]
