@@ -11,7 +11,7 @@ from kvspec.timing.deployment import Deployment
 from kvspec.timing.lease import Moment, State, Term
 
 MAX_MOMENTS = 20
-_EFFORT = 50_000_000  # for one query, in z3's own units, which do not depend on the machine's load
+_EFFORT = 20_000_000  # for one query, in z3's own units, which do not depend on the machine's load
 
 
 class Inconclusive(Exception):

@@ -95,7 +95,8 @@ def test_a_cancel_ends_crossed_orders_but_only_in_an_error(cluster):
 
 
 @PULL
-def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster):
+@pytest.mark.parametrize("is_reused", [False, True])
+def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster, is_reused):
     """What remains of second-reader. The spec has one D, so it has no trace of this."""
     apply(cluster, "nixl-pull", "PARAMS_SERVE_ONCE")
     cluster.start()
@@ -105,9 +106,10 @@ def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster):
     cluster.router.hand_off("a")
     cluster.run_to_rest()
     assert "a" in first.answers_by_name
-    cluster.prefill.submit_other_traffic()
+    cluster.prefill.submit_other_traffic(count=int(is_reused))
     cluster.decode = second
     second.add("a", cluster.router.routes["a"].prompt, cluster.router.params_of("a"))
     cluster.run_to_rest()
-    with pytest.raises(PropertyViolation, match="RightKV is broken in the second worker"):
-        cluster.journal.raise_violations()
+    assert "a" in second.answers_by_name
+    assert ("RightKV" in cluster.journal.violations) == is_reused
+    cluster.journal.violations.clear()
