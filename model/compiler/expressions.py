@@ -25,6 +25,7 @@ from model.compiler.values import (
     Ref,
     Stream,
     Symbol,
+    as_bool,
     describe,
     from_bool,
     is_static,
@@ -32,10 +33,10 @@ from model.compiler.values import (
 )
 from model.compiler.world import Unreachable
 from model.errors import SpecError
-from model.records import Record, RecordShape
+from model.records import ArrayShape, Record, RecordShape
 
 _NARRATION = (narration.say, narration.drive, narration.elapse, narration.signal, narration.cover)
-_PURE = (divmod, frozenset, isinstance, sorted)
+_PURE = (divmod, frozenset, isinstance, sorted, *prelude.BUILTINS)
 _PLAIN = frozenset({Ref, Symbol, bool, int})
 
 
@@ -129,11 +130,12 @@ class Expressions(Iteration, abc.ABC):
 
     def test(self, node: ast.expr, scope: Scope) -> ir.Expr:
         """Only the truth matters here, so `and` and `or` may mix kinds."""
-        if isinstance(node, ast.BoolOp):
+        if type(node) is ast.BoolOp:
             return self.truth(self._short_circuit(node.op, node.values, scope, as_test=True))
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
             return ir.not_(self.test(node.operand, scope))
-        return self.truth(self.value(node, scope))
+        value = self.value(node, scope)
+        return as_bool(value) or self.truth(value)
 
     def fork(self, node: ast.expr, scope: Scope) -> ir.Expr:
         """The test of an `if`, whose arms are goals of the tours."""
@@ -362,7 +364,10 @@ class Expressions(Iteration, abc.ABC):
     def _builtin(
         self, node: ast.Call, function: Any, args: list[Any], named: dict[str, Any]
     ) -> Any:
-        is_pure = function in (*_PURE, *prelude.BUILTINS) or isinstance(function, enum.EnumType)
+        only = args[0] if len(args) == 1 and not named else None
+        if function is len and type(only) is Ref and isinstance(only.shape, ArrayShape):
+            return only.shape.length
+        is_pure = function in _PURE or isinstance(function, enum.EnumType)
         if is_pure and is_static([*args, *named.values()]):
             return self.compute(function, *args, **named)
         if function in (len, next) and args and isinstance(args[0], Stream) == (function is len):

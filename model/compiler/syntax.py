@@ -23,8 +23,12 @@ class Function:
         self._positional = code.co_varnames[: code.co_argcount] if is_plain else None
 
     def bind(self, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        if self._positional and not keywords and len(arguments) == len(self._positional):
-            return dict(zip(self._positional, arguments, strict=False))
+        defaults = self.python.__defaults__ or ()
+        if self._positional and not keywords:
+            left_out = len(self._positional) - len(arguments)
+            if 0 <= left_out <= len(defaults):
+                values = (*arguments, *defaults[len(defaults) - left_out :])
+                return dict(zip(self._positional, values, strict=False))
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:

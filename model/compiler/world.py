@@ -77,12 +77,10 @@ class Branching:
         either = ir.or_(in_a, reduce(ir.and_, b.path[shared:]))
         store, names = a.store, a.names
         if store is not b.store:
-            store = store | b.store
-            for slot, code in store.items():
-                before = self.variables.get(slot, code)
-                here, there = a.store.get(slot, before), b.store.get(slot, before)
-                if here is not there:
-                    store[slot] = ir.ite(in_a, here, there)
+            ours, theirs, store = a.store.get, b.store.get, store | b.store
+            for slot in [slot for slot in store if ours(slot) is not theirs(slot)]:
+                before = self.variables.get(slot, store[slot])
+                store[slot] = ir.ite(in_a, ours(slot, before), theirs(slot, before))
         if names is not b.names:
             names = names | b.names
             for name, value in names.items():
