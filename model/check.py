@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--jobs", type=_count, metavar="N",
         help="checks at a time, and threads in a large one (default: by the cores)")  # fmt: skip
+    add("--ray", metavar="ADDRESS", help="run the checks on the Ray cluster at this HOST:PORT")
     return parser
 
 
@@ -68,14 +69,14 @@ def _check(options: argparse.Namespace) -> list[Checked]:
         options.spec, options.release, options.scenario, dict(options.set), engine
     )
     planned = plans(selection)
-    # z3 and numba take a second to import: bad input is answered first.
+    # numba takes a while to import: bad input is answered first.
     from model.native.search import Limits
     from model.runner import Options, run_plans
 
     states = min(options.max_states or Limits.states, Limits.states)
-    limits = Limits(states, options.max_memory, options.jobs or pool.cores())
-    workers = options.jobs or pool.default_size()
-    return run_plans(planned, Options(limits, options.depth, workers, bool(options.tours)))
+    threads = 1 if options.ray else options.jobs or pool.cores()  # Ray lends a check one core.
+    limits, tours = Limits(states, options.max_memory, threads), bool(options.tours)
+    return run_plans(planned, Options(limits, options.depth, options.jobs, tours, options.ray))
 
 
 def main(arguments: list[str] | None = None) -> int:

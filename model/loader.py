@@ -5,6 +5,7 @@ import importlib
 import sys
 import traceback
 import types
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,11 @@ class Source:
     name: str
     folder: Path  # holds the spec's modules and its findings.toml
     target: str | Path  # a module's name, or a file
+
+
+# For loading a spec again, on another machine.
+sources = weakref.WeakKeyDictionary[Spec, Source]()
+files_read: dict[Source, set[Path]] = {}
 
 
 def spec_folder() -> Path:
@@ -46,14 +52,15 @@ def find(name: str) -> Source:
         if not path.is_file():
             raise UsageError(f"{name}: no such file")
         return Source(path.stem, path.parent, path)
-    sources = {source.name: source for source in bundled()}
-    if name not in sources:
-        raise UsageError(unknown("spec", name, [*sources, "FILE.py"]))
-    return sources[name]
+    named = {source.name: source for source in bundled()}
+    if name not in named:
+        raise UsageError(unknown("spec", name, [*named, "FILE.py"]))
+    return named[name]
 
 
 def load(source: Source, settings: Settings | None = None) -> Spec:
     spec = Spec(source.name, settings or {})
+    sources[spec] = source
     token = loading.set(spec)
     try:
         with _fresh_modules(source), located(str(source.target)):
@@ -111,7 +118,8 @@ def _fresh_modules(source: Source) -> Iterator[None]:
     try:
         yield
     finally:
-        take_out()
+        files = (getattr(module, "__file__", None) for module in take_out().values())
+        files_read.setdefault(source, set()).update(Path(each) for each in files if each)
         sys.modules.update(imported)
         sys.path[:] = search_path
 

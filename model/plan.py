@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -111,15 +112,12 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             if each.is_exposed_by(changed.spec.values)
             and (not each.is_exposed_by(plain.spec.values) or (not each.set and each.breaks_on(on)))
         ]
-
-        def older() -> list[Spec]:
-            return [
-                loader.load(source, declared.as_released(each, scenario, selection.settings))
-                for each in reversed(declared.toured_on(scenario))
-                if each in declared.touring.also_on and each != on
-            ]
-
-        return replace(changed, excuses=excuses, older=older)
+        older = [
+            declared.as_released(each, scenario, selection.settings)
+            for each in reversed(declared.toured_on(scenario))
+            if each in declared.touring.also_on and each != on
+        ]
+        return replace(changed, excuses=excuses, older=functools.partial(_load_all, source, older))
 
     def finding_jobs(finding: Finding) -> Iterator[Job]:
         home = finding.release or newest
@@ -169,6 +167,10 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     judges_coverage = is_whole and engine is Engine.EXPLORE and not selection.release
     spec = job("", release, None, {}).spec
     return Plan(spec, release, selection.settings, findings, jobs, judges_coverage)
+
+
+def _load_all(source: loader.Source, settings: list[Settings]) -> list[Spec]:
+    return [loader.load(source, each) for each in settings]
 
 
 def _findings(source: loader.Source, spec: Spec) -> list[Finding]:

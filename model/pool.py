@@ -1,11 +1,13 @@
 """Runs tasks in forked workers. A spec cannot be pickled, and a fork has it already."""
 
+import abc
+import contextlib
 import multiprocessing
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
@@ -42,7 +44,7 @@ def is_worker() -> bool:
 def run_tasks(tasks: Sequence[Task[T]], workers: int) -> list[T]:
     """The results in order, or the error of the first task that has one."""
     if workers > 1 and len(tasks) > 1:
-        return _Pool(tasks, workers).run()
+        return _Forks(tasks, workers).run()
     results: list[T] = []
 
     def in_turn() -> None:
@@ -53,50 +55,76 @@ def run_tasks(tasks: Sequence[Task[T]], workers: int) -> list[T]:
     return results
 
 
-class _Pool(Generic[T]):
+def attempt(run: Callable[[list[T]], T], needed: list[T]) -> T | Exception:
+    """In a worker. An error comes back in a form that can cross between processes."""
+    try:
+        return run(needed)
+    except UsageError as error:
+        return UsageError(str(error))
+    except Exception:
+        return RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+
+
+class Pool(abc.ABC, Generic[T]):
+    """Starts each task once its needs are met, and no more than `size` at a time."""
+
     def __init__(self, tasks: Sequence[Task[T]], size: int) -> None:
-        self._tasks, self._size = tasks, size
+        self.tasks, self._size = tasks, size
+
+    @abc.abstractmethod
+    def start(self, number: int, needed: list[T]) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self) -> Iterator[tuple[int, T | Exception]]:
+        """Wait for one task or more."""
+
+    def run(self) -> list[T]:
+        waiting, results = list(range(len(self.tasks))), dict[int, Any]()
+        for wanted in tqdm(range(len(self.tasks)), unit=" jobs", leave=False, disable=None):
+            while wanted not in results:
+                for number in list(waiting):
+                    needs = self.tasks[number].needs
+                    running = len(self.tasks) - len(waiting) - len(results)
+                    if running < self._size and all(each in results for each in needs):
+                        waiting.remove(number)
+                        self.start(number, [results[each] for each in needs])
+                results.update(self.finish())
+            if isinstance(results[wanted], Exception):
+                raise results[wanted]
+        return [results[number] for number in range(len(self.tasks))]
+
+
+class _Forks(Pool[T]):
+    def __init__(self, tasks: Sequence[Task[T]], size: int) -> None:
+        super().__init__(tasks, size)
         self._workers: dict[Connection, multiprocessing.process.BaseProcess] = {}
         self._busy: dict[Connection, int] = {}
-        self._waiting = list(range(len(tasks)))
-        self._results: dict[int, Any] = {}
 
     def run(self) -> list[T]:
         try:
-            for number in tqdm(range(len(self._tasks)), unit=" jobs", leave=False, disable=None):
-                while number not in self._results:
-                    self._hand_out()
-                    self._collect()
-                if isinstance(self._results[number], Exception):
-                    raise self._results[number]
+            return super().run()
         finally:
             for line in list(self._workers):
                 self._dismiss(line)
-        return [self._results[number] for number in range(len(self._tasks))]
 
-    def _hand_out(self) -> None:
-        for number in list(self._waiting):
-            needs = self._tasks[number].needs
-            if len(self._busy) < self._size and all(each in self._results for each in needs):
-                idle = [line for line in self._workers if line not in self._busy]
-                line = idle[0] if idle else self._hire()
-                self._waiting.remove(number)
-                self._busy[line] = number
-                try:
-                    line.send((number, [self._results[each] for each in needs]))
-                except ConnectionError:
-                    continue  # It has been killed, which collecting will find.
+    def start(self, number: int, needed: list[T]) -> None:
+        idle = [line for line in self._workers if line not in self._busy]
+        line = idle[0] if idle else self._hire()
+        self._busy[line] = number
+        with contextlib.suppress(ConnectionError):  # It has been killed, which `finish` will find.
+            line.send((number, needed))
 
-    def _collect(self) -> None:
+    def finish(self) -> Iterator[tuple[int, T | Exception]]:
         ready = wait(list(self._busy))
         for line in [each for each in self._busy if each in ready]:
             number = self._busy.pop(line)
             try:
-                self._results[number] = line.recv()
+                result = line.recv()
             except (EOFError, OSError):
                 status = self._dismiss(line)
                 ending = f"signal {-status}" if status < 0 else f"status {status}"
-                self._results[number] = self._tasks[number].if_killed(f"its worker got {ending}")
+                result = self.tasks[number].if_killed(f"its worker got {ending}")
+            yield number, result
 
     def _hire(self) -> Connection:
         ours, theirs = multiprocessing.Pipe()
@@ -120,14 +148,7 @@ class _Pool(Generic[T]):
             inherited.close()  # Else no worker would notice that the parent has gone.
         try:
             while True:
-                line.send(self._attempt(*line.recv()))
+                number, needed = line.recv()
+                line.send(attempt(self.tasks[number].run, needed))
         except (EOFError, ConnectionError):
             return
-
-    def _attempt(self, number: int, needed: list[T]) -> T | Exception:
-        try:
-            return self._tasks[number].run(needed)
-        except UsageError as error:
-            return UsageError(str(error))
-        except Exception:
-            return RuntimeError(f"in a worker:\n{traceback.format_exc()}")

@@ -4,13 +4,10 @@ import functools
 import time
 from dataclasses import dataclass
 
-from model import pool, results
+from model import cluster, pool, results
 from model.compiler import compile_spec
 from model.declarations import names
-from model.engines.bmc import bmc
 from model.engines.explore import Explorer
-from model.engines.induct import induct
-from model.engines.smt import Undecided
 from model.native.search import Limits
 from model.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.plan import Engine, Job, Plan
@@ -23,8 +20,9 @@ from model.traces import Trace
 class Options:
     limits: Limits
     depth: int
-    workers: int
+    workers: int | None
     tours: bool
+    ray: str | None = None  # the address of a cluster
 
 
 # A Run less its job, which cannot cross between processes.
@@ -41,7 +39,13 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
             needs = list(toured) if tours else []
             toured += [len(tasks)] * tours
             tasks.append(pool.Task(run, functools.partial(_lost, job), needs))
-    done, checked = iter(pool.run_tasks(tasks, options.workers)), []
+            if tours and options.ray:
+                job.older()  # These may import more files, which then have to travel too.
+    if options.ray is None:
+        done = iter(pool.run_tasks(tasks, options.workers or pool.default_size()))
+    else:
+        done = iter(cluster.run_tasks(tasks, options.ray, options.workers))
+    checked = []
     for plan in plans:
         runs = [results.Run(job, *next(done)) for job in plan.jobs]
         checked.append(results.Checked(plan, runs, results.coverage(plan, runs)))
@@ -59,6 +63,11 @@ def _run_job(job: Job, options: Options, tours: bool, earlier: list[_Done]) -> _
             before = [each for *_, each in earlier if each]
             toured = choose_tours(program, explorer, job.scenario or "", job.older(), before)
     else:
+        # Exploring does without z3, and so without the time that importing it takes.
+        from model.engines.bmc import bmc
+        from model.engines.induct import induct
+        from model.engines.smt import Undecided
+
         try:
             is_bmc = job.engine is Engine.BMC
             outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
