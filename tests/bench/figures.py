@@ -1,0 +1,52 @@
+"""Prints every figure of docs/performance.md. The machine should be doing nothing else."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+PARTS = ["default-run", "two-phase", "explorer"]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.bench.figures", description=__doc__)
+    add = parser.add_argument
+    add("--only", choices=PARTS, help="run this part only")
+    add("--tla2tools", default=os.environ.get("KVSPEC_TLA2TOOLS"), metavar="JAR",
+        help="compare with this TLC (default: $KVSPEC_TLA2TOOLS)")  # fmt: skip
+    add("--largest", type=int, choices=range(6, 11), default=10, metavar="N",
+        help="managers in the largest two-phase commit, 6 to 10 (default: 10)")  # fmt: skip
+    options = parser.parse_args()
+    jar = options.tla2tools and Path(options.tla2tools).resolve()
+    if jar and not jar.is_file():
+        parser.error(f"{jar}: no such file")
+    sys.stdout.reconfigure(line_buffering=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        # A cache of its own, to empty at will. It is chosen when the checker is imported.
+        os.environ["XDG_CACHE_HOME"] = folder
+        for name in ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
+            os.environ.pop(name, None)
+        from tests.bench import default_run, two_phase
+
+        def explorer():
+            # Last, since a child's peak memory starts from that of this process.
+            from tests.bench import explorer
+
+            explorer.main()
+
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        cpu = next((each.partition(": ")[2] for each in lines if "model name" in each), "")
+        cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+        print(f"{cpu}, {cores} cores, load {load:.1f}, Python {platform.python_version()}")
+        parts = [default_run.main, lambda: two_phase.main(Path(folder), jar, options.largest)]
+        for name, part in zip(PARTS, [*parts, explorer], strict=True):
+            if options.only in (None, name):
+                print(f"\n{name}")
+                part()
+
+
+if __name__ == "__main__":
+    main()
