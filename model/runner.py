@@ -54,7 +54,7 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
 
 def _run_job(job: Job, options: Options, tours: bool, earlier: list[_Done]) -> _Done:
     start, toured = time.perf_counter(), None
-    program = compile_spec(job.spec, with_goals=tours)
+    program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
     if job.engine is Engine.EXPLORE:
         explorer = Explorer(program, options.limits)
         explorer.search_states(job.title.strip(), quietly=pool.is_worker())

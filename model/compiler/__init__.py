@@ -23,8 +23,8 @@ from model.records import slots
 MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than could be compiled
 
 
-def compile_spec(spec: Spec, with_goals: bool = False) -> ir.Program:
-    return _with_room(lambda: _compile(spec, with_goals))
+def compile_spec(spec: Spec, with_goals: bool = False, with_lemmas: bool = True) -> ir.Program:
+    return _with_room(lambda: _compile(spec, with_goals, with_lemmas))
 
 
 def _with_room(work: Callable[[], ir.Program]) -> ir.Program:
@@ -38,7 +38,7 @@ def _with_room(work: Callable[[], ir.Program]) -> ir.Program:
 _with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**16)
 
 
-def _compile(spec: Spec, with_goals: bool) -> ir.Program:
+def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:
     compiler = _Compiler(spec, with_goals)
 
     def predicates(instances: list[Instance]) -> list[ir.Predicate]:
@@ -52,7 +52,7 @@ def _compile(spec: Spec, with_goals: bool) -> ir.Program:
             each for index in range(len(spec.actions)) for each in compiler.transitions(index)
         ],
         invariants=predicates(spec.invariants),
-        lemmas=predicates(spec.lemmas),
+        lemmas=predicates(spec.lemmas if with_lemmas else []),
         witnesses=predicates(spec.witnesses),
         terminals=predicates(spec.terminals),
         liveness=[(trigger, goal) for trigger, goal in pairs],
