@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test test-gpu test-browser matrix lint generate bench
+.PHONY: check test test-gpu test-browser test-installed matrix lint generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
@@ -18,6 +18,9 @@ test-gpu: .venv/.vllm
 test-browser: .venv/.checker build/mermaid/mermaid.min.js
 	$(UV) pip install --quiet --python $(BIN)/python --editable ".[browser]"
 	$(BIN)/python -m pytest tests/browser
+
+test-installed: .venv/.vllm
+	$(BIN)/python -m pytest tests/installed
 
 build/mermaid/mermaid.min.js:
 	mkdir -p $(@D)

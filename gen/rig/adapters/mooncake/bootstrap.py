@@ -1,12 +1,16 @@
 """P's real bootstrap server, on loopback, and the real HTTP calls to it."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
 from gen.rig import environment
 from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.seams import rebind
+
+# A server says goodbye after its test has ended, when pytest has closed the stream that it logs to.
+logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno >= logging.WARNING)
 
 
 class _Http:
