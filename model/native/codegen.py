@@ -212,8 +212,13 @@ def _emit_transition(
 ) -> str:
     enabled, disabled, done = part.label(), part.label(), part.label()
     part.known = {}  # Computing a value again is cheaper than keeping it for so long.
-    for check in transition.checks:
-        part.leave_if(part.value(check.stops), "faulted" if check.is_fault else disabled)
+    for is_fault, checks in itertools.groupby(transition.checks, lambda check: check.is_fault):
+        stops = [check.stops for check in checks]
+        if is_fault:  # One jump for them all: unoptimized code spills every value at each.
+            part.leave_if(part.value(ir.any_of(stops)), "faulted")
+        else:
+            for reason in stops:
+                part.leave_if(part.value(reason), disabled)
     _emit_successor(part, transition, count)
     if transition.marks:
         likely = ', !prof !{!"branch_weights", i32 99, i32 1}'
