@@ -185,7 +185,6 @@ def test_queued_abort_sends_no_done(cluster):
     cluster.router.abort("a")
     cluster.assert_window("AbortInDecodeQueue")
     for _ in range(3):
-        cluster.decode.step()
         cluster.decode.submit_other_traffic()
         # begins a step that gives its free blocks to other requests; ends that step
         cluster.decode.step()

@@ -182,9 +182,6 @@ def test_crossed_orders_wait_for_each_other(cluster):
         cluster.decode.step()
         cluster.network.deliver_notifications()
         cluster.wait(lease_sixths=1)
-        cluster.decode.step()
-        cluster.network.deliver_notifications()
-        cluster.wait(lease_sixths=1)
     cluster.settle()
 
 

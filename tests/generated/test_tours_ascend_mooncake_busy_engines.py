@@ -61,8 +61,8 @@ def test_busy_engines_abort_decoding(cluster):
 def test_busy_engines_abort_sending_done(cluster):
     """Covers:
     - abort: SENDING_DONE
-    - other_traffic_arrives(D): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is false in engine_core.has_news
+    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is false in
+      engine_core.has_news
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)
     cluster.router.submit("a")

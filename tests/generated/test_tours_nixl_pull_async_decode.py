@@ -21,7 +21,7 @@ def test_abort_load_scheduled(cluster):
     - the read fails: ENDED_WHILE_LOADING
     - worker_launches(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is
       true in decode._pop_done_transfers
-    - step_begins(D): `scheduler.has_requests(engine)` is false in batch_queue.schedule
+    - step_begins(D): `engine_core.has_work(s, role)` is false in batch_queue.schedule
     - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(

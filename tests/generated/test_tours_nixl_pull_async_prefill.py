@@ -17,7 +17,7 @@ def test_preemption_in_its_last_pass_on_p(cluster):
     - abort: QUEUED_ON_P
     - worker_launches(P): `is_over` is true in common.forget
     - step_ends(P): `work.is_stale` is true in forward_pass.compute
-    - step_begins(P): `scheduler.has_requests(engine)` is false in batch_queue.schedule
+    - step_begins(P): `engine_core.has_work(s, role)` is false in batch_queue.schedule
     - worker_launches(P): `not (POLLS_AFTER_FORWARD and (oldest.has_tokens or
       batch.has_tokens))` is true in batch_queue.launch
     - step_ends(P): `batch.has_tokens and POLLS_AFTER_FORWARD` is false in

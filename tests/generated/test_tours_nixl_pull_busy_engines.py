@@ -108,8 +108,8 @@ def test_busy_engines_the_lease_expires_loaded(cluster):
     """Covers:
     - the lease expires: LOADED
     - abort: LOADED
-    - other_traffic_arrives(D): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is true in engine_core.has_news
+    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is true in
+      engine_core.has_news
     - other_traffic_arrives(P)
     - step_ends(P): `engine.has_other_traffic` is true in engine_core.finish_step
     - other_traffic_arrives(P): `counts_held` is true in scheduler.has_requests
@@ -223,8 +223,8 @@ def test_busy_engines_abort_being_read(cluster):
     - abort: BEING_READ
     - other_traffic_arrives(D): `is_over` is false in common.forget
     - step_ends(D): `engine.polls` is true in engine_core.finish_step
-    - other_traffic_arrives(P): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is false in engine_core.has_news
+    - other_traffic_arrives(P): `engine.in_forward_pass or not has_work(s, role)` is false in
+      engine_core.has_news
     - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       scheduler._update_from_kv_xfer_finished
     """

@@ -61,8 +61,8 @@ def test_the_lease_expires_ended(cluster):
 def test_d_handshake_fails_ended(cluster):
     """Covers:
     - D's handshake fails: ENDED
-    - other_traffic_arrives(D): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is false in engine_core.has_news
+    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is false in
+      engine_core.has_news
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")
     cluster.router.submit("a")
@@ -166,8 +166,8 @@ def test_busy_engines_abort_loaded(cluster):
 def test_busy_engines_abort_written_but_unreported(cluster):
     """Covers:
     - abort: WRITTEN_BUT_UNREPORTED
-    - other_traffic_arrives(P): `engine.in_forward_pass or not scheduler.has_requests(engine)`
-      is false in engine_core.has_news
+    - other_traffic_arrives(P): `engine.in_forward_pass or not has_work(s, role)` is false in
+      engine_core.has_news
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")
     cluster.warm_up()

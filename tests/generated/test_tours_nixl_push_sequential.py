@@ -101,7 +101,7 @@ def test_abort_loaded(cluster):
 def test_abort_written_but_unreported(cluster):
     """Covers:
     - abort: WRITTEN_BUT_UNREPORTED
-    - time_passes: `engine.in_forward_pass or not scheduler.has_requests(engine)` is false in
+    - time_passes: `engine.in_forward_pass or not has_work(s, role)` is false in
       engine_core.has_news
     - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
       history.record_stall

@@ -8,6 +8,7 @@ from gen.rig.journal import PropertyViolation
 from model import loader
 from model.catalogue import read_findings
 from tests.generated import test_nixl_pull, test_nixl_push
+from tests.releases.replaying import replay
 
 GENERATED = {"nixl-pull": test_nixl_pull, "nixl-push": test_nixl_push}
 PULL, PUSH = (pytest.mark.connector(spec, releases=["0.35.0"]) for spec in GENERATED)
@@ -113,3 +114,10 @@ def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster, is_reused)
     assert "a" in second.answers_by_name
     assert ("RightKV" in cluster.journal.violations) == is_reused
     cluster.journal.violations.clear()
+
+
+@PUSH
+def test_a_write_lands_in_freed_blocks_if_d_just_gives_up(cluster):
+    apply(cluster, "nixl-push", "WATCHDOG=fails")
+    trace = "failed-handshake-strands-request.watchdog-fails-request"
+    assert "NoUseAfterFree" in broken(lambda running: replay(running, trace), cluster)
