@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test test-gpu test-browser test-installed matrix lint generate bench
+.PHONY: check test test-gpu test-browser test-installed matrix lint lint-workflows generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
@@ -20,7 +20,7 @@ test-browser: .venv/.checker build/mermaid/mermaid.min.js
 	$(BIN)/python -m pytest tests/browser
 
 test-installed: .venv/.vllm
-	$(BIN)/python -m pytest tests/installed
+	$(BIN)/python -m pytest tests/installed tests/review/real_trees.py
 
 build/mermaid/mermaid.min.js:
 	mkdir -p $(@D)
@@ -34,6 +34,12 @@ lint: .venv/.vllm
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-workflows: build/actionlint
+	PATH="$(CURDIR)/$</bin:$$PATH" actionlint docs/workflows/*.yml
+
+build/actionlint:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge actionlint shellcheck
 
 generate: .venv/.checker
 	rm -rf build/traces build/tours build/timing

@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import random
 import socket
+from collections import deque
 from pathlib import Path
 
 from gen.rig.errors import RigError
@@ -11,6 +12,9 @@ from gen.rig.errors import RigError
 LOOPBACK = "127.0.0.1"
 # Below the ephemeral range, where a port that was free a moment ago can go to an outgoing socket.
 _PORTS = range(20000, 32000)
+# Nor may another run take a port before its engine binds it: vLLM would wait for ever.
+_claims: deque[socket.socket] = deque()
+_CLAIMS_KEPT = 8
 _VARIABLES = {
     "cpu": {"CUDA_VISIBLE_DEVICES": "", "UCX_TLS": "tcp"},
     "cuda": {"UCX_TLS": "tcp,cuda_copy,cuda_ipc"},
@@ -67,10 +71,16 @@ def prepare() -> None:
 def free_port() -> int:
     # Not `random.sample`: vLLM and Hypothesis seed that, and parallel runs would collide.
     for port in random.SystemRandom().sample(_PORTS, 100):
-        with socket.socket() as probe:
-            try:
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0kvspec-port-{port}")  # An abstract name, which ends with its process.
+            with socket.socket() as probe:
                 probe.bind((LOOPBACK, port))
-            except OSError:
-                continue
-            return port
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _CLAIMS_KEPT:
+            _claims.popleft().close()
+        return port
     raise RigError(f"found no free port from {_PORTS.start} to {_PORTS.stop}")

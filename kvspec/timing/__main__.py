@@ -52,8 +52,8 @@ def _parser() -> argparse.ArgumentParser:
         help="the longest that a heartbeat travels (default: 0)")  # fmt: skip
     add("--hand-off", type=_seconds, metavar="SECONDS",
         help="the longest from P's answer to D's first heartbeat (default: no limit)")  # fmt: skip
-    add("--decode-step", type=_step, metavar="SECONDS",
-        help="D's longest step (default: no limit)")  # fmt: skip
+    add("--heartbeat-lag", type=_step, metavar="SECONDS",
+        help="the most that D sends a heartbeat late (default: no limit)")  # fmt: skip
     add("--no-polling", dest="polls", action="store_false", default=None,
         help="P does not poll as a step ends, as with pipeline parallelism")  # fmt: skip
     add("--examples", action="store_true", help="answer for the manual's examples instead")

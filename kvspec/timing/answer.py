@@ -38,7 +38,7 @@ class Answer:
 
     def times(self) -> dict[str, Fraction | int | None]:
         names = ["kv_lease_duration", "extension", "heartbeat_interval", "margin", "polling_window"]
-        names += ["network_delay", "hand_off", "decode_step"]
+        names += ["network_delay", "hand_off", "heartbeat_lag"]
         return {name: getattr(self.deployment, name) for name in names}
 
     def events(self) -> Iterator[tuple[float, str]]:
@@ -60,7 +60,7 @@ class Answer:
         yield began, "P expires the lease and frees the blocks, which D still trusts"
 
     def text(self) -> str:
-        lines = [f"{self.verdict()} Proved for NixlConnector on vLLM {RELEASE}, with:"]
+        lines = [self.verdict(), f"Proved for vLLM {RELEASE} with --no-async-scheduling on P, and:"]
         for name, value in self.times().items():
             absent = "none" if name == "polling_window" else "no limit"
             lines.append(f"  {name:<20}{_text(value, absent)}")

@@ -16,7 +16,7 @@ class Deployment:
     kv_lease_duration: int = DEFAULT_LEASE
     network_delay: Fraction = Fraction(0)
     hand_off: Fraction | None = None  # from P's pin to D's first heartbeat
-    decode_step: Fraction | None = None  # by which a heartbeat that is due may be late
+    heartbeat_lag: Fraction | None = None  # by which a heartbeat that is due may be late
     polls: bool = True
 
     @property
@@ -40,7 +40,7 @@ class Deployment:
 EXAMPLES = {
     "default": Deployment(),
     "slow-network": Deployment(network_delay=Fraction(2)),
-    "prompt-peers": Deployment(hand_off=Fraction(1), decode_step=Fraction(1, 2)),
+    "prompt-peers": Deployment(hand_off=Fraction(1), heartbeat_lag=Fraction(1, 2)),
     "short-lease": Deployment(12),
     "polled-lease": Deployment(3),
 }

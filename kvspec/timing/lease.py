@@ -64,8 +64,8 @@ def allows(d: Deployment, s: State, m: Moment, longest_step: Term | None) -> Ter
         rules.append(z3.Or(m.was_idle, m.at <= s.step_began + longest_step))
     if d.hand_off is not None:
         rules.append(z3.Or(s.has_sent, m.at <= z3.RealVal(d.hand_off)))
-    if d.decode_step is not None:
-        period = z3.RealVal(d.heartbeat_interval + d.decode_step)
+    if d.heartbeat_lag is not None:
+        period = z3.RealVal(d.heartbeat_interval + d.heartbeat_lag)
         rules.append(z3.Implies(s.has_sent, m.at <= s.last_sent + period))
     return z3.And(rules)
 

@@ -6,7 +6,6 @@ from spec.glossary.vllm_core import CONNECTORS, ENGINE, SCHEDULER, WORKER
 _BASE = f"{CONNECTORS}.nixl.base_worker:NixlBaseConnectorWorker."
 _PULLER = f"{CONNECTORS}.nixl.pull_worker:NixlPullConnectorWorker."
 _PUSHER = f"{CONNECTORS}.nixl.push_worker:NixlPushConnectorWorker."
-_BASE_SCHEDULER = f"{CONNECTORS}.nixl.base_scheduler:NixlBaseConnectorScheduler."
 _PULL_SCHEDULER = f"{CONNECTORS}.nixl.pull_scheduler:NixlPullConnectorScheduler."
 _PUSH_SCHEDULER = f"{CONNECTORS}.nixl.push_scheduler:NixlPushConnectorScheduler."
 
@@ -31,7 +30,7 @@ _BOTH = [
 PULL = [
     *_BOTH,
     Phrase("P pins", "P scheduler", _PULL_SCHEDULER + "request_finished", to="router"),
-    Phrase("D has seen", "D scheduler", _BASE_SCHEDULER + "on_new_request"),
+    Phrase("D has seen", "D scheduler"),  # a proposal
     Phrase("D overwrites the release", "D scheduler", _PULL_SCHEDULER + "request_finished"),
     _worker("(expires|waits out the lease)", _BASE + "_reap_expired_send_leases", to=SCHEDULER),
     _worker(r"asserts: \w+ is aborted", _PULLER + "start_load_kv"),
@@ -52,6 +51,7 @@ PULL = [
 PUSH = [
     *_BOTH,
     Phrase("P pins", "P scheduler", _PUSH_SCHEDULER + "request_finished", to="router"),
+    Phrase("D gives up", "D scheduler", _PUSH_SCHEDULER + "build_connector_meta"),
     Phrase("D gives", "D scheduler", _PUSH_SCHEDULER + "update_state_after_alloc"),
     Phrase("D queues an empty receive", "D scheduler", _PUSH_SCHEDULER + "request_finished"),
     _worker("expires", _PUSHER + "_reap_expired_send_leases", to=SCHEDULER),

@@ -10,7 +10,7 @@ OTHER_TRAFFIC = param(
     "OTHER_TRAFFIC",
     "none",
     ("none", "later", "any"),
-    "which steps serve other requests too; `later` leaves out the one that follows a finish",
+    "which steps serve other requests too: with later, not the one that follows a finish",
 )
 FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
 P_RANKS = param("P_RANKS", 1, range(1, 3), "P's tensor_parallel_size")

@@ -51,7 +51,7 @@ def test_an_operator_gets_json_and_tests_for_their_lease(capsys, tmp_path):
         ("--kv-lease-duration", "86401", "from 0 to 86400 s"),
         ("--network-delay", "-1", "from 0 to 86400 s"),
         ("--hand-off", "nan", "such as 30"),
-        ("--decode-step", "0ms", "takes some time"),
+        ("--heartbeat-lag", "0ms", "takes some time"),
     ],
 )
 def test_a_bad_time_is_named(capsys, option, value, message):

@@ -20,8 +20,10 @@ _IDLE_POLL_SECONDS = 0.05
 
 
 def decode(notif: bytes) -> Message:
-    message: Message = msgspec.msgpack.decode(notif.removeprefix(PUSH_REG_NOTIF_PREFIX))
-    return message
+    try:
+        return dict(msgspec.msgpack.decode(notif.removeprefix(PUSH_REG_NOTIF_PREFIX), type=dict))
+    except msgspec.DecodeError:
+        return {}  # The shipped handler logs it, and drops it.
 
 
 def decoder_of(registration: Message) -> list[Any]:
