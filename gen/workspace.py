@@ -3,12 +3,12 @@
 import functools
 import hashlib
 import importlib.metadata
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from model import caches
 from model.errors import UsageError
 
 ROOT = Path(__file__).parents[1]  # a checkout, or site-packages
@@ -26,8 +26,7 @@ def folder() -> Path:
         return ROOT
     files = [each.read_text("RECORD") for each in importlib.metadata.distributions(name="kvspec")]
     digest = hashlib.sha256(repr((ROOT, files)).encode()).hexdigest()[:8]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    wanted = cache.absolute() / "kvspec" / f"workspace-{digest}"
+    wanted = caches.home() / f"workspace-{digest}"
     try:
         if not wanted.is_dir():
             _build(wanted)

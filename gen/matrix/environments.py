@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import hashlib
-import os
 import shutil
 import sys
 import sysconfig
@@ -14,6 +13,7 @@ from pathlib import Path
 from gen.matrix.errors import RunError
 from gen.matrix.processes import CHECKOUT, Processes
 from gen.rig.releases import Release, Table
+from model import caches
 from model.errors import UsageError
 
 SHARED_GB = 7
@@ -46,8 +46,7 @@ def recipe(table: Table, release: Release) -> Recipe:
 
 
 def default_cache() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache.absolute() / "kvspec" / "matrix"
+    return caches.home() / "matrix"
 
 
 class Environments:
