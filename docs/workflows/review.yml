@@ -5,8 +5,7 @@ name: KV connector review
 on:
   pull_request:  # Never pull_request_target: the job runs the pull request's code.
     paths:
-      - vllm/distributed/**
-      - vllm/v1/**
+      - vllm/**
 
 permissions:
   contents: read
@@ -28,12 +27,19 @@ jobs:
       - uses: astral-sh/setup-uv@v6
         with:
           enable-cache: false
-      - name: Install kvspec and vLLM's dependencies
+      - name: Give Mooncake its libraries, and a network namespace that has only loopback
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y libibverbs1 libnuma1 libcurl4
+          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+          unshare --net --map-root-user true
+      - name: Install kvspec, vLLM's dependencies and Mooncake
         env:
           KVSPEC: ${{ vars.KVSPEC }}
         run: |
           uv venv --python 3.11
-          uv pip install --no-cache "kvspec[vllm] @ ${KVSPEC:?set the repository variable}"
+          uv pip install --no-cache "kvspec[vllm] @ ${KVSPEC:?set the repository variable}" \
+            mooncake-transfer-engine-non-cuda==0.3.13.post1
       - uses: actions/cache@v4
         with:
           path: ~/.cache/kvspec/review

@@ -8,10 +8,9 @@ import tempfile
 from pathlib import Path
 
 from gen.matrix.__main__ import count
-from gen.matrix.environments import default_cache
 from gen.matrix.processes import Processes
 from gen.review import interpreter, report, trees
-from gen.review.cache import Cache, setup_digest
+from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
 from gen.review.runner import Runner
 from gen.rig.releases import table
@@ -19,7 +18,7 @@ from model import command, pool
 from model.errors import UsageError
 
 _EPILOG = """exit status: 0 nothing is newly broken; 1 something is; 2 bad usage, a tree that will
-not import, or an API that has moved"""
+not import, an API that has moved, or a change to a connector that cannot be tested here"""
 TREE_SECONDS = 3600  # for a hang in native code, which a test's own limit cannot interrupt
 
 
@@ -28,11 +27,12 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--head", type=Path, required=True, metavar="DIR", help="a vLLM source tree, as cloned")
     add("--base", type=Path, metavar="DIR", help="another (default: the installed vLLM)")
-    add("--all", action="store_true", help="run every connector's tests on the head, afresh")
+    add("--all", action="store_true", help="run every connector's tests on both trees, afresh")
     add("--json", action="store_true", help="print JSON in place of Markdown")
     add("--connector", action="append", default=[], choices=table().connectors, metavar="NAME",
         help="only this one, which must be testable here; may be repeated")  # fmt: skip
-    add("--only", default="", metavar="TEXT", help="only the tests with this in FILE::NAME")
+    add("--only", default="", metavar="TEXT",
+        help="only the test FILE::NAME, or else those with this in theirs")  # fmt: skip
     add("--python", metavar="PATH", help="has the trees' dependencies (default: this one)")
     add("--jobs", type=count, default=pool.default_size(), metavar="N",
         help="tests at once (default: %(default)s)")  # fmt: skip
@@ -48,7 +48,7 @@ def _review(options: argparse.Namespace, processes: Processes, scratch: Path) ->
     python = interpreter.probe(Path(found).absolute(), processes, scratch)
     if not (base := options.base or python.vllm):
         raise UsageError(f"{found} has no vLLM to compare with: give --base DIR")
-    tests, folder = processes.folder / "tests" / "generated", default_cache().with_name("review")
+    tests, folder = processes.folder / "tests" / "generated", default_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

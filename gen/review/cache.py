@@ -6,23 +6,31 @@ So a diff touches a connector exactly when the base's run does not hold for the 
 import contextlib
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Run
 from gen.review.trees import Tree
-from model import files
+from model import caches, files
 
 KEPT = 20  # runs of each connector, of up to 2 MB each
 _GEN = Path(__file__).parents[1]
 _DRIVERS = ("rig/**/*.py", "tutorial/*.py", "review/observ*.py")
+_SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.
+
+
+def default_folder() -> Path:
+    return caches.home() / "review"
 
 
 def setup_digest(interpreter: Interpreter, tests: Path) -> str:
     """Of all but the tree that decides what a test does."""
     packages = {k: v for k, v in interpreter.packages.items() if k not in ("vllm", "kvspec")}
-    digest = hashlib.sha256(json.dumps([interpreter.version, packages], sort_keys=True).encode())
+    settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+    setup = json.dumps([interpreter.version, packages, settings], sort_keys=True)
+    digest = hashlib.sha256(setup.encode())
     drivers = [path for pattern in _DRIVERS for path in sorted(_GEN.glob(pattern))]
     for path in [*drivers, *sorted(tests.glob("test_*.py"))]:
         digest.update(path.name.encode() + path.read_bytes())
@@ -44,6 +52,7 @@ class Cache:
         return None
 
     def keep(self, tree: Tree, run: Run) -> None:
+        self.forget(tree, run.connector)  # An older run may have imported other modules.
         sources = json.dumps(tree.sources(run.imported))
         name = f"{self._setup}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}.jsonl"
         folder = self._folder / run.connector

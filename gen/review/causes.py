@@ -71,14 +71,15 @@ def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
     return groups
 
 
-def _rank(difference: Difference) -> tuple[bool, bool, bool, int]:
+def _rank(difference: Difference) -> tuple[bool, bool, bool, bool, int]:
     """No step can be dropped from a finding's trace, while a tour has other business on its way.
 
     But the trace of a finding that is not the matter would tell the wrong story.
     """
     is_named, test = bool(finding_of(difference)), difference.side.seen.test
     is_stray = bool(test.finding) and not is_named
-    return difference.kind is Kind.OUT_OF_DATE, is_stray, not is_named, difference.step
+    is_harmless = difference.kind is Kind.OUT_OF_DATE
+    return is_harmless, not test.has_trace, is_stray, not is_named, difference.step
 
 
 def _findings(group: list[Difference]) -> set[str]:

@@ -20,7 +20,8 @@ def closest(
 ) -> list[str]:
     """The releases that fit equally well, oldest first. Of those, `usual` ones go before others."""
     score, errors = Counter[str](), Counter[str]()
-    for seen in observations:
+    # A timed run is solved for one release, which would gain from it whatever the tree is.
+    for seen in (each for each in observations if each.test.has_trace):
         reach = {r: expectations.reach(seen.test, r) for r in releases}
         if seen.test.has_lockstep:
             score.update(_by_tour(seen, reach, expectations))

@@ -4,7 +4,7 @@ import enum
 import math
 from dataclasses import dataclass, field
 
-from gen.review.expected import Expectations, Parting
+from gen.review.expected import Expectations, Parting, between
 from gen.review.observations import Observation
 from gen.rig.journal import Violation
 
@@ -56,13 +56,15 @@ class Comparison:
                 self.errors.setdefault(("head", seen.error or ""), []).append(seen)
             return
         if head.release not in test.releases:
-            return self._leave_out(head, "head") if base.release in test.releases else None
+            return self._leave_out(head, "head")
         # Where the base says nothing, the head is held against its own release.
         is_paired = self._speaks(base)
         new = self._beyond(seen, base.seen) if is_paired else self._unforeseen(head)
+        is_stopped = self._is_stopped(head)
         if parting and is_paired and self.expectations.parting(base.seen, head.release) == parting:
-            parting = None
-        if self._is_stopped(head) and not new:
+            # The model says no more of either, but the base has shown that the steps can be taken.
+            parting, is_stopped = between(base.seen, seen), bool(seen.error)
+        if is_stopped and not new:
             self.errors.setdefault(("head", seen.error or ""), []).append(seen)
             return
         if is_paired and seen.shows_finding and base.seen.shows_finding and self._speaks(head):

@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from gen.review.observations import Observation, Test
 from gen.rig import lockstep
@@ -14,7 +16,7 @@ from model.errors import UsageError
 @dataclass(frozen=True)
 class Row:
     key: str  # of the view, or a signal
-    model: str
+    model: str  # or the base's value, if that is what the code is held against
     code: str
 
 
@@ -24,6 +26,31 @@ class Parting:
 
     step: int
     rows: tuple[Row, ...]
+    against: Literal["model", "base"] = "model"
+
+
+def between(base: Observation, head: Observation) -> Parting | None:
+    """Where the head first differs from the base, in the steps that both have taken."""
+    steps = zip(base.views, head.views, base.signals, head.signals)  # noqa: B905
+    for number, (before, after, said, heard) in enumerate(steps, 1):
+        if rows := _view_rows(before, after) + _signal_rows(said, heard):
+            return Parting(number, tuple(rows), "base")
+    return None
+
+
+def _view_rows(view: Mapping[str, object], code: Mapping[str, object]) -> list[Row]:
+    return [
+        Row(key, *(json.dumps(each[key]) if key in each else "-" for each in (view, code)))
+        for key in sorted(view.keys() | code.keys())
+        if view.get(key) != code.get(key)
+    ]
+
+
+def _signal_rows(expected: Collection[str], heard: Collection[str]) -> list[Row]:
+    return [
+        Row(text, *(("-", "happens") if text in heard else ("happens", "-")))
+        for text in sorted({*heard} ^ {*expected})
+    ]
 
 
 class Expectations:
@@ -51,13 +78,9 @@ class Expectations:
             if expected.changes is None:
                 continue
             view = {key: value for key, value in {**view, **expected.changes}.items() if value}
-            rows = [
-                Row(key, *(json.dumps(each[key]) if key in each else "-" for each in (view, code)))
-                for key in sorted(view.keys() | code.keys())
-                if view.get(key) != code.get(key)
-            ]
-            for text in [] if expected.signals is None else sorted(heard ^ {*expected.signals}):
-                rows.append(Row(text, *(("-", "happens") if text in heard else ("happens", "-"))))
+            rows = _view_rows(view, code)
+            if expected.signals is not None:
+                rows += _signal_rows(expected.signals, heard)
             if rows:
                 return Parting(number, tuple(rows))
             heard = set()

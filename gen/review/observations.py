@@ -1,5 +1,6 @@
 """What a tree did in each test, with no verdict: the release to judge it by is chosen later."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pydantic
@@ -16,6 +17,7 @@ class Test(pydantic.BaseModel):
     name: str
     connector: str
     releases: list[str]
+    summary: str = ""  # its docstring
     has_lockstep: bool = False
     unavoidable: dict[str, list[str]] = {}  # release: the properties that any tour may break there
     finding: str | None = None
@@ -26,6 +28,18 @@ class Test(pydantic.BaseModel):
     @property
     def id(self) -> str:
         return f"{self.file}::{self.name}"
+
+    @property
+    def has_trace(self) -> bool:
+        """Whether it was made from a saved trace or tour. A solver's timed run is neither."""
+        stem = self.connector.replace("-", "_")
+        return self.file == f"test_{stem}.py" or self.file.startswith("test_tours_")
+
+
+def selected(tests: Iterable[Test], only: str) -> set[str]:
+    """One test's id may be the start of another's."""
+    ids = {test.id for test in tests if only in test.id}
+    return {only} if only in ids else ids
 
 
 class Observation(pydantic.BaseModel):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gen.review.observations import Answer, Observation, Run, Test
+from gen.review.observations import Answer, Observation, Run, Test, selected
 from gen.rig import contract, environment
 from gen.rig.contract import target
 from gen.rig.contract.verdicts import NotExercised
@@ -47,23 +47,27 @@ class _Overdue(RigError):
 
 
 def collect(folder: Path, connector: str) -> Iterator[tuple[Test, Function]]:
-    stem = connector.replace("-", "_")
-    for path in [*folder.glob(f"test_{stem}.py"), *sorted(folder.glob(f"test_tours_{stem}_*.py"))]:
+    for path in sorted(folder.glob("test_*.py")):
+        if f'"{connector}"' not in path.read_text("utf-8"):  # Loading them all takes seconds.
+            continue
         names = runpy.run_path(str(path))
-        shared = names["pytestmark"]
+        shared = names.get("pytestmark", [])
         for name, function in names.items():
             if name.startswith("test_"):
                 own = getattr(function, "pytestmark", [])
-                marks = [*(shared if isinstance(shared, list) else [shared]), *own]
-                yield _described(path.name, name, {mark.name: mark for mark in marks}), function
+                found = [*(shared if isinstance(shared, list) else [shared]), *own]
+                marks = {mark.name: mark for mark in found}
+                if "connector" in marks and marks["connector"].args[0] == connector:
+                    yield _described(path.name, function, marks), function
 
 
-def _described(file: str, name: str, marks: dict[str, Any]) -> Test:
+def _described(file: str, function: Function, marks: dict[str, Any]) -> Test:
     predicted = marks["finding"].kwargs if "finding" in marks else {}
     unavoidable = marks["tour"].kwargs.get("unavoidable", {}) if "tour" in marks else {}
     return Test(
         file=file,
-        name=name,
+        name=function.__name__,
+        summary=" ".join((function.__doc__ or "").split()),
         connector=marks["connector"].args[0],
         releases=marks["connector"].kwargs["releases"],
         has_lockstep="tour" in marks,
@@ -170,8 +174,10 @@ def _run(connector: str, imports: _Imports, options: argparse.Namespace) -> Run:
 
     worker = _Worker(connector, imports, options.timeout)
     tasks = [pool.Task(worker.start, functools.partial(killed, None))]
-    for test, function in collect(options.tests, connector):
-        if options.only in test.id:
+    collected = list(collect(options.tests, connector))
+    wanted = selected((test for test, _ in collected), options.only)
+    for test, function in collected:
+        if test.id in wanted:
             work = functools.partial(worker.run, test, function)
             # A pool of one would not fork, so a lone job is a pool of two that take turns.
             needs = [len(tasks) - 1] if options.jobs == 1 else []

@@ -16,6 +16,7 @@ from model.citation.escaping import code, fenced, prose
 LISTED = 5  # names or symptoms in one list
 TOLD = 10  # entries with a trace: GitHub takes 65,536 characters in a comment
 _CONNECTORS = "vllm.distributed.kv_transfer."
+_NEAREST = (_CONNECTORS, "vllm.v1.")  # A long list of modules starts with these.
 
 
 def errors(review: Review) -> list[str]:
@@ -23,6 +24,14 @@ def errors(review: Review) -> list[str]:
         f"the rig cannot drive the {side} in {_counted(len(stopped), 'test')}, such as "
         f"{stopped[0].test.id}: {cause}"
         for (side, cause), stopped in review.comparison.errors.items()
+    ] + _needs(review)
+
+
+def _needs(review: Review) -> list[str]:
+    return [
+        f"the diff changes {name}, which {review.untested[name]}; "
+        "give --python for an environment that can test it, or --connector for the others alone"
+        for name in review.needed
     ]
 
 
@@ -43,6 +52,8 @@ def as_json(review: Review, again: str) -> str:
         "base": _side(review.base),
         "head": _side(review.head),
         "changed_modules": review.changed,
+        "unimported": review.unimported,
+        "only": review.only or None,
         "tested": review.tested,
         "untouched": review.untouched,
         "untested": review.untested,
@@ -55,7 +66,8 @@ def as_json(review: Review, again: str) -> str:
         "errors": [
             {"side": side, "cause": cause, "tests": [seen.test.id for seen in stopped]}
             for (side, cause), stopped in compared.errors.items()
-        ],
+        ]
+        + [{"side": "head", "cause": cause, "tests": []} for cause in _needs(review)],
     }
     return json.dumps(document, default=dataclasses.asdict)
 
@@ -83,13 +95,18 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
 def _verdict(review: Review) -> str:
     counts = Counter(cause.shown.kind for cause in review.causes)
     words = ["some tests could not run"] if review.comparison.errors else []
+    words += [f"{_names(review.needed, None)} could not be tested"] if review.needed else []
     words += [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
     if words:
         return ", ".join(words)
     if not review.tested:
         return "the diff touches no module that the tests import"
+    unseen = len(review.unimported)
+    rest = f", {_counted(unseen, 'changed module')} not tested" if unseen else ""
     if review.comparison.as_modelled or review.comparison.left_out:
-        return "nothing newly broken or fixed"
+        return f"nothing newly broken or fixed{rest}"
+    if unseen or review.untested or review.only:
+        return f"nothing differs in what was tested{rest}"
     return "no change in behaviour"
 
 
@@ -99,7 +116,7 @@ def _overview(review: Review) -> Iterator[str]:
         judged = "; ".join(map(_judged_as, side.releases.values()))
         yield f"- **{name}:** {code(str(side.tree.folder))}, judged as {judged}"
     tested = f"{_counted(compared.compared, 'test')} of {_names(review.tested, None)}"
-    unseen = [name for name in review.unimported if name.startswith(_CONNECTORS)]
+    unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])
     why_not = (f"{code(name)} {prose(why)}" for name, why in review.untested.items())
     left_out = (
         f"{_counted(len(seen), 'test')} {prose(why)} "
@@ -142,7 +159,10 @@ def _evidence(cause: Cause) -> str:
     if shown.parting:
         step, rows = shown.parting.step, shown.parting.rows
         lines.append(f"After the test's step {step}, {seen.steps[step - 1]}:")
-        lines += [f"  {row.key}: {row.model} in the model, {row.code} in the code" for row in rows]
+        old, new = ("base", "head") if shown.parting.against == "base" else ("model", "code")
+        lines += [f"  {row.key}: {row.model} in the {old}, {row.code} in the {new}" for row in rows]
+    if seen.error:
+        lines.append(f"The rig could not go on at step {len(seen.steps)}: {seen.error}")
     for violation, test in [each for each in cause.violations if each[1] != seen.test.id][:LISTED]:
         lines += [f"In {test}:", f"  {violation}"]
     side = "The base had" if shown.kind is Kind.FIXED else "The head has"
@@ -152,11 +172,12 @@ def _evidence(cause: Cause) -> str:
 
 def _trace(cause: Cause, again: str) -> str:
     shown, seen = cause.shown, cause.shown.side.seen
-    commands = [f"{again} --only {shlex.quote(seen.test.id)}"]
+    commands = [f"{again} --connector {seen.test.connector} --only {shlex.quote(seen.test.id)}"]
     if cited := telling.tell(shown):
         return citation.markdown(dataclasses.replace(cited, commands=commands), None).rstrip()
     steps = [f"{number}. {code(step)}" for number, step in enumerate(seen.steps[: shown.step], 1)]
-    return "\n".join([*steps, "", fenced("sh", commands)])
+    parts = [prose(seen.test.summary), "\n".join(steps), fenced("sh", commands)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _connectors(cause: Cause) -> list[str]:

@@ -7,7 +7,7 @@ from gen.review import causes, edits
 from gen.review.closest import closest
 from gen.review.differences import Comparison, Kind, Side
 from gen.review.expected import Expectations
-from gen.review.observations import Run
+from gen.review.observations import Run, selected
 from gen.review.runner import Runner
 from gen.review.trees import Tree
 from gen.rig.releases import Connector, table
@@ -36,12 +36,13 @@ class Review:
     tested: list[str]
     untouched: list[str]
     untested: dict[str, str]  # connector: why
+    needed: list[str]  # those of the untested whose own modules have changed
     comparison: Comparison
     causes: list[causes.Cause]
 
     @property
     def exit_status(self) -> int:
-        if self.comparison.errors:
+        if self.comparison.errors or self.needed:
             return 2
         return int(any(cause.shown.kind is Kind.BROKEN for cause in self.causes))
 
@@ -54,19 +55,16 @@ def review(
     # The head first, since it is the one that may not import.
     on_head = runner.runs("head", head, able, afresh=everything)
     on_head = {name: run for name, run in on_head.items() if run.observations}
+    ids = selected((seen.test for r in on_head.values() for seen in r.observations), runner.only)
     chosen = [
         each
         for each in able
-        if each.name in on_head
-        and any(runner.only in seen.test.id for seen in on_head[each.name].observations)
+        if each.name in on_head and any(s.test.id in ids for s in on_head[each.name].observations)
     ]
     if not chosen:
         raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
     touched = [c for c in chosen if everything or {*changed} & {*on_head[c.name].imported}]
-    named = [n for n in untested if any(n.partition("-")[0] in module for module in changed)]
-    if named and not touched:
-        raise UsageError(f"the diff is about {named[-1]}, which {untested[named[-1]]}")
-    on_base = on_head | runner.runs("base", base, touched)
+    on_base = on_head | runner.runs("base", base, touched, afresh=everything)
 
     expectations = Expectations(runner.tests)
     before = Judged(base, _releases(on_base, expectations, {}))
@@ -76,7 +74,7 @@ def review(
         earlier = {seen.test.id: seen for seen in on_base[connector.name].observations}
         for seen in on_head[connector.name].observations:
             # An untouched connector has nothing to tell, unless the rig can drive it on neither.
-            if runner.only in seen.test.id and (connector in touched or seen.error):
+            if seen.test.id in ids and (connector in touched or seen.error):
                 comparison.add(
                     Side(earlier[seen.test.id], before.release_for(connector)),
                     Side(seen, after.release_for(connector)),
@@ -100,6 +98,7 @@ def review(
         tested=[each.name for each in touched],
         untouched=[each.name for each in chosen if each not in touched],
         untested=untested,
+        needed=[name for name in untested if any(map(table().connectors[name].owns, changed))],
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
     )

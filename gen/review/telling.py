@@ -17,8 +17,10 @@ from model.traces import Step, Trace
 
 
 def tell(difference: Difference) -> citation.Citation | None:
-    """None if the saved traces and tours are no longer those that the tests were made from."""
+    """None if it has no trace, or the saved ones are no longer those that it was made from."""
     test, release = difference.side.seen.test, difference.side.release
+    if not test.has_trace:
+        return None
     if not (whole := _tour(test, release) if test.finding is None else _saved_trace(test)):
         return None
     broken = [each.property for each in difference.violations]

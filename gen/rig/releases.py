@@ -14,6 +14,10 @@ class Connector:
     install: list[str] = field(default_factory=list)
     libraries: dict[str, str] = field(default_factory=dict)  # file name: Debian package
     loopback_only: bool = False
+    modules: list[str] = field(default_factory=list)  # its own modules and packages in vLLM
+
+    def owns(self, module: str) -> bool:
+        return any(f"{module}.".startswith(f"{each}.") for each in self.modules)
 
 
 @dataclass(frozen=True)

@@ -7,4 +7,4 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("gen.review.__main__.default_cache", lambda: tmp_path / "cache" / "matrix")
+    monkeypatch.setattr("gen.review.__main__.default_folder", lambda: tmp_path / "cache" / "review")

@@ -31,6 +31,11 @@ def test_old_bugs_and_a_leak_everywhere_do_not_make_an_old_release():
     assert closest(seen, RELEASES, EXPECTATIONS, usual=["0.35.0"]) == ["0.35.0"]
 
 
+def test_tests_that_were_timed_for_one_release_do_not_speak_for_it():
+    timed = [s for s in behave("nixl-pull", "0.35.0") if s.test.file == "test_lease_timing.py"]
+    assert timed and closest(timed, RELEASES, EXPECTATIONS) == RELEASES
+
+
 def test_a_tree_on_which_nothing_runs_keeps_its_bases_release():
     seen = behave("nixl-pull", "0.9.1")
     for each in seen:

@@ -15,13 +15,16 @@ from tests.review.simulated import behave, predicted
 
 IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}
 TWO_EDITS = "def poll(): ...\ndef post(): ...\n"
+V1 = "distributed.kv_transfer.kv_connector.v1"
 BOTH = ("--connector=multi", "--connector=offloading")
 
 
 def tree(folder, **modules):
     (folder / "vllm").mkdir(parents=True, exist_ok=True)
     for name, text in ({"__init__": "", "nixl": "", "tier": "x = 1\n"} | modules).items():
-        (folder / "vllm" / f"{name}.py").write_bytes(text.encode())
+        path = folder / "vllm" / f"{name.replace('.', '/')}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
     return folder
 
 
@@ -30,6 +33,7 @@ class World:
         self.base, self.head = tree(folder / "base"), tree(folder / "head", nixl=TWO_EDITS)
         self.releases = {"base": "0.35.0", "head": "0.35.0"}
         self.edits = {"base": [], "head": []}
+        self.imports = dict(IMPORTS)
         self.ran = []
         self._capsys = capsys
 
@@ -37,10 +41,10 @@ class World:
         self.ran.append((side, *(each.name for each in connectors)))
         runs = []
         for name in (each.name for each in connectors):
-            seen = behave(name, self.releases[side]) if name in IMPORTS else []
-            for edit in self.edits[side] if name == "multi" else ():
+            seen = behave(name, self.releases[side]) if name in self.imports else []
+            for edit in self.edits[side] if name in ("multi", "nixl-pull") and seen else ():
                 edit(seen)
-            runs.append(Run(connector=name, imported=IMPORTS.get(name, []), observations=seen))
+            runs.append(Run(connector=name, imported=self.imports.get(name, []), observations=seen))
         return runs
 
     def markdown(self, *options):
@@ -100,7 +104,7 @@ def test_a_fix_that_is_undone_is_told_by_its_findings_trace(world):
     assert (world.status, entry["kind"]) == (1, "newly broken")
     assert entry["findings"] == ["unchosen-nixl-leaves-metadata"]
     assert "```mermaid" in entry["markdown"] and "**Breaks `CleanAtRest`.**" in entry["markdown"]
-    assert f"--only {entry['tests'][0]}" in entry["markdown"]
+    assert f"--connector multi --only {entry['tests'][0]}" in entry["markdown"]
 
 
 def test_the_other_way_round_it_is_fixed(world):
@@ -160,6 +164,39 @@ def test_what_the_base_does_too_is_no_difference(world):
     assert (world.status, result["differences"], len(result["failed_before"])) == (0, [], 7)
 
 
+def test_after_both_have_left_the_model_they_are_held_against_each_other(world):
+    def later(seen):
+        first, second = tours(seen)[4:6]
+        first.views[3:] = [view | {"prefill.free_blocks": 77} for view in first.views[3:]]
+        second.signals[3] = [*second.signals[3], "decode sings"]
+
+    world.edits = {"base": [drift], "head": [drift, later]}
+    found = [each["disagreement"] for each in world.json()["differences"]]
+    assert [(each["step"], each["against"]) for each in found] == [(4, "base")] * 2
+    assert {row["code"] for each in found for row in each["rows"]} == {"77", "happens"}
+    assert "decode sings: - in the base, happens in the head" in world.markdown(*BOTH)
+
+
+def stop(seen):
+    for each in tours(seen)[4:7]:
+        each.error = "no module has `poll`"
+        del each.steps[4:], each.views[3:], each.signals[3:]
+
+
+def test_a_moved_api_is_an_error_after_both_have_left_the_model_too(world):
+    world.edits = {"base": [drift], "head": [drift, stop]}
+    world.json()
+    assert world.status == 2 and "no module has `poll`" in world.err
+    world.ran.clear()
+    world.json()
+    assert world.ran == [("head", "multi")]
+
+
+def test_what_stops_a_head_that_has_gone_its_own_way_is_shown(world):
+    world.edits["head"] += [drift, stop]
+    assert "model out of date" in world.markdown(*BOTH) and "no module has `poll`" in world.out
+
+
 def test_an_old_releases_bugs_are_not_excused(world):
     world.releases["head"] = "0.29.0"
     tree(world.head, tier="older")
@@ -211,7 +248,25 @@ def test_only_what_the_diff_can_touch_runs_again(world):
         assert world.ran == expected
     world.ran.clear()
     assert world.json("--all")["untouched"] == []
-    assert world.ran == [("head", "offloading", "multi")]
+    assert world.ran == [("head", "offloading", "multi"), ("base", "offloading", "multi")]
+
+
+def test_all_replaces_what_was_kept(world):
+    world.edits["base"].append(crash)
+    assert [each["kind"] for each in world.json()["differences"]] == ["newly fixed"]
+    world.edits["base"].clear()
+    for extra in "abc":  # Other imports give the new result another file's name.
+        world.imports["multi"] = [*IMPORTS["multi"], f"vllm.{extra}"]
+        assert world.json("--all")["differences"] == world.json()["differences"] == []
+
+
+@pytest.mark.parametrize(("name", "runs"), [("VLLM_USE_X", 2), ("UCX_RNDV", 2), ("TERM", 0)])
+def test_a_variable_that_the_code_reads_is_a_miss(world, monkeypatch, name, runs):
+    world.json()
+    world.ran.clear()
+    monkeypatch.setenv(name, "another")
+    world.json()
+    assert len(world.ran) == runs
 
 
 def test_other_packages_or_a_damaged_file_are_a_miss(world, tmp_path):
@@ -233,10 +288,79 @@ def test_the_base_is_the_installed_vllm(world, capsys):
     assert (result["base"]["path"], result["head"]["path"]) == (str(world.base), str(world.head))
 
 
-def test_a_diff_that_nothing_here_can_test_is_an_error(world):
-    tree(world.head, mooncake_connector="new")
-    with pytest.raises(UsageError, match="about mooncake, which needs mooncake-transfer-engine"):
-        world.markdown()
+@pytest.mark.parametrize(("nixl", "options"), [("", []), ("", ["--all"]), (TWO_EDITS, [])])
+def test_a_diff_to_a_connector_that_cannot_run_here_is_an_error(world, nixl, options):
+    tree(world.head, nixl=nixl, **{f"{V1}.mooncake.mooncake_connector": "new"})
+    assert world.markdown(*options).startswith("## KV connectors: `mooncake` could not be tested\n")
+    assert world.status == 2
+    assert "changes mooncake, which needs mooncake-transfer-engine" in world.err
+
+
+def test_the_other_connectors_are_still_reported_and_may_be_chosen(world):
+    tree(world.head, nixl=TWO_EDITS, **{f"{V1}.lmcache_mp_connector": "new"})
+    world.edits["head"].append(crash)
+    result = json.loads(world.markdown("--json"))
+    assert (world.status, result["differences"][0]["kind"]) == (2, "newly broken")
+    assert "changes lmcache-mp, which needs lmcache" in result["errors"][0]["cause"]
+    assert (world.json()["errors"], world.status) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [f"{V1}.lmcache_connector", f"{V1}.mooncake_store.worker", "v1.worker.gpu_model_runner"],
+)
+def test_a_module_that_no_test_imports_is_named_and_qualifies_the_headline(world, module):
+    tree(world.head, **{module: "new"})
+    assert "touches no module that the tests import" in world.markdown()
+    tree(world.head, nixl=TWO_EDITS)
+    headline, *lines = world.markdown(*BOTH).splitlines()
+    assert headline.endswith(": nothing differs in what was tested, 1 changed module not tested")
+    (line,) = (each for each in lines if "imported by no test" in each)
+    assert world.status == 0 and f"{module.removeprefix(V1)}`" in line
+    assert world.json()["unimported"] == [f"vllm.{module}"]
+
+
+def test_a_part_of_the_tests_or_of_the_connectors_qualifies_the_headline(world):
+    for options in ([], [*BOTH, "--only=tours"]):
+        assert "connectors: nothing differs in what was tested\n" in world.markdown(*options)
+    assert world.json("--only=tours")["only"] == "tours"
+
+
+def test_a_connector_without_tests_for_this_release_qualifies_the_headline(world):
+    world.releases = {"base": "0.34.0", "head": "0.34.0"}
+    world.imports |= {"contract": ["vllm.nixl"], "nixl-push": []}
+    text = world.markdown(*BOTH, "--connector=contract", "--connector=nixl-push")
+    assert text.startswith("## KV connectors: nothing newly broken or fixed\n")
+    assert "not applicable to 0.34.0 (`contract`" in text
+
+
+def test_a_full_id_is_one_test(world):
+    world.imports["nixl-pull"] = ["vllm.nixl"]
+    ids = [each.test.id for each in behave("nixl-pull", "0.35.0")]
+    short = next(each for each in ids if sum(each in other for other in ids) > 1)
+    assert json.loads(world.markdown("--json", f"--only={short}"))["tests"] == 1
+    assert json.loads(world.markdown("--json", f"--only={short[:-1]}"))["tests"] > 1
+
+
+def test_a_timing_test_is_told_by_its_own_steps_unless_another_has_a_trace(world):
+    def late(seen):
+        (each,) = (s for s in seen if s.test.name == "test_default_within_the_bound")
+        each.steps.append("cluster.advance(sixty_fourths=1596)")
+        each.violations = [Violation("NoCrash", "decode worker", 2, "late")]
+
+    world.imports["nixl-pull"] = ["vllm.nixl"]
+    world.edits["head"].append(late)
+    text = world.markdown("--connector=nixl-pull")
+    assert world.status == 1 and "Steps of P are safe if each takes less than 5 s." in text
+    assert "2. `cluster.advance(sixty_fourths=1596)`" in text
+    assert "--only test_lease_timing.py::test_default_within_the_bound" in text
+    world.edits["head"].append(lambda seen: crash(seen, "late"))
+    tree(world.head, nixl=f"{TWO_EDITS}# Again.")
+    text = world.markdown("--connector=nixl-pull")
+    assert "in 5 tests" in text and "```mermaid" in text
+
+
+def test_asking_for_what_cannot_run_is_an_error(world):
     with pytest.raises(UsageError, match="mooncake needs mooncake-transfer-engine"):
         world.markdown("--connector=mooncake")
     with pytest.raises(UsageError, match="has 'misspelt' in its name"):

@@ -1,0 +1,23 @@
+"""What must keep in step with gen/releases.toml."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from gen import workspace
+from gen.rig.releases import table
+
+
+def test_the_workflow_has_what_mooncake_needs():
+    text = (workspace.ROOT / "docs" / "workflows" / "review.yml").read_text()
+    mooncake = table().connectors["mooncake"]
+    needed = [*mooncake.install, *mooncake.libraries.values(), "- vllm/**"]
+    assert [each for each in needed if each not in text] == []
+
+
+@pytest.mark.parametrize("connector", table().releases["0.35.0"].connectors, ids=lambda c: c.name)
+def test_a_connectors_modules_are_in_vllm(connector):
+    root = Path(importlib.util.find_spec("vllm").origin).parents[1]
+    paths = [root.joinpath(*name.split(".")) for name in connector.modules]
+    assert paths and all(path.is_dir() or path.with_suffix(".py").is_file() for path in paths)
