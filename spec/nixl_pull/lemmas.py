@@ -107,21 +107,24 @@ def OnlyAHandOffIsReleased(s: State, r: int) -> bool:
 
 @lemma(r=IDS)
 def DecodeReportsWhatIsLoading(s: State, r: int) -> bool:
-    pull, request, report = s.pulls[r], s.decode.requests[r], s.decode.output[r]
+    pull, request = s.pulls[r], s.decode.requests[r]
     route = s.routes[prompt_of(r)]
     is_sent = route.retried if r == RETRY else route.stage is Stage.AT_DECODE
-    is_queued, is_posted = pull.ready is Recv.READ, pull.transfers[0] is not Transfer.NONE
+    is_queued, is_deferred = pull.ready is Recv.READ, scheduler.is_deferred(s.decode, r)
+    is_posted = any(each is not Transfer.NONE for each in pull.transfers)
+    on_the_way = pull.need_recv.count(Recv.READ) + sum(e.finished_recving for e in _reports(s, r))
     is_parked = request.status in (Status.WAITING_FOR_REMOTE_KVS, Status.FINISHED)
     return (
-        not (report.finished_sending or request.awaits_sending or Recv.READ in pull.need_recv)
+        not (request.awaits_sending or any(each.finished_sending for each in _reports(s, r)))
+        and (D.is_async or Recv.READ not in pull.need_recv)
         and implies(not is_sent, pull == Pull() and request.status is Status.UNKNOWN)
-        and pull.do_remote_prefill == (request.status is Status.WAITING)
+        and pull.do_remote_prefill == (request.status is Status.WAITING or is_deferred)
         and implies(Recv.RELEASE in (*pull.need_recv, pull.ready), request.status is Status.UNKNOWN)
-        and is_queued + is_posted + report.finished_recving == request.awaits_recving
+        and is_queued + is_posted + on_the_way == request.awaits_recving
         and (is_queued or is_posted) == (pull.local_block is not None)
-        and implies(report.failed_recving, report.finished_recving)
+        and all(implies(each.failed_recving, each.finished_recving) for each in _reports(s, r))
         and implies(request.awaits_recving, is_parked and not request.finished_recving)
-        and implies(is_parked, request.awaits_recving or request.finished_recving)
+        and implies(is_parked, request.awaits_recving or request.finished_recving or is_deferred)
     )
 
 
