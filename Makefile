@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test test-gpu test-browser test-installed matrix lint lint-workflows generate bench
+.PHONY: check test test-gpu test-browser test-ray test-installed matrix lint lint-workflows generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
@@ -18,6 +18,12 @@ test-gpu: .venv/.vllm
 test-browser: .venv/.checker build/mermaid/mermaid.min.js
 	$(UV) pip install --quiet --python $(BIN)/python --editable ".[browser]"
 	$(BIN)/python -m pytest tests/browser
+
+# In an environment of its own, so that the other tests show that nothing else needs Ray.
+test-ray: | $(filter .uv/%,$(UV))
+	$(UV) venv --quiet --clear --python $(PYTHON) build/ray
+	$(UV) pip install --quiet --python build/ray/bin/python --editable ".[ray]" hypothesis psutil pytest
+	build/ray/bin/python -m pytest tests/model/test_ray.py
 
 test-installed: .venv/.vllm
 	$(BIN)/python -m pytest tests/installed tests/review/real_trees.py
@@ -50,7 +56,7 @@ generate: .venv/.checker
 	$(BIN)/python -m gen
 
 bench: .venv/.checker
-	$(BIN)/python tests/bench/explorer.py
+	$(BIN)/python -m tests.bench.figures
 
 # uv, because pip cannot resolve vLLM's requirements.
 .uv/bin/uv:

@@ -12,6 +12,12 @@ TRACES = loader.spec_folder() / "traces"
 PAGE = Path("docs/findings.md")
 
 
+@pytest.fixture(autouse=True)
+def without_tours(monkeypatch):
+    """Replaying them takes a minute, and the page has none."""
+    monkeypatch.setattr("gen.__main__.render_tours", lambda *_: {})
+
+
 def test_each_finding_has_its_own_trace_and_link():
     sections = render_page(TRACES).split("\n### ")[1:]
     by_name = dict(section.split("\n", 1) for section in sections)
@@ -38,12 +44,13 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
         ],
     )
     monkeypatch.setattr("gen.findings_page.read_findings", lambda _: [finding])
+    releases = list(loader.load(loader.find("nixl-pull")).releases)
     assert set(render_page(TRACES).splitlines()) >= {
         "- Status: fixed; shown in the model only.",
         r"| 0.9.0.1, 0.9.1 | not applicable: this \| that |",
         "| 0.11.0 | breaks `RightKV`, `ReportedOnce` |",
         "| 0.11.1 | breaks `NoCrash` |",
-        "| 0.12.0, 0.13.0, 0.35.0 | passes |",
+        f"| {', '.join(releases[releases.index('0.12.0') :])} | passes |",
         "| draft | Half. | Cures `ReportedOnce`. Still breaks `RightKV`. Newly breaks `NoCrash`. |",
     }
 

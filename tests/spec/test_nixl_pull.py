@@ -116,13 +116,14 @@ def test_a_mix_that_the_model_does_not_cover_is_refused():
 
 
 def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
-    def verdict():
-        _, results = run(*SMALL, "--engine", "induct")
+    def verdict(engine):
+        # Without other traffic P would never step again, and so never make the second report.
+        _, results = run("--scenario", "slow-router", "--engine", engine)
         return next(row["verdict"] for row in results if row["property"] == "ReportedOnce")
 
-    assert verdict() == "proved"
+    assert verdict("induct") == "proved"
     edit("nixl_pull/prefill.py", FORGETS_THE_ID, "pass")
-    assert verdict() == "inconclusive"
+    assert (verdict("explore"), verdict("induct")) == ("violated", "inconclusive")
 
 
 def test_z3_finds_a_trace_as_short_as_the_explorers(run, tmp_path):
