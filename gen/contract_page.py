@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from gen.rig.contract import rules
-from gen.source_text import identifier
 from gen.templating import templates
 from model import loader, story, traces
 from model.catalogue import read_findings
+from model.naming import identifier
 
 
 def render_page(folder: Path) -> str:

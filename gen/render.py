@@ -9,12 +9,12 @@ from gen import source_text
 from gen.rig import contract
 from gen.rig.journal import JUDGED_AT_REST
 from gen.script import LOOP_TURNS, Script, script, script_of
-from gen.source_text import identifier
 from gen.subjects import Subject, named
 from gen.templating import templates
 from model import loader, traces
 from model.catalogue import Finding, read_findings
 from model.errors import UsageError, unknown
+from model.naming import identifier
 from model.narration import Call
 from model.traces import Step, Trace
 

@@ -11,11 +11,6 @@ from model.narration import Call
 WIDTH = 100
 
 
-def identifier(name: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return re.sub(r"[^a-z0-9]+", "_", words.lower())
-
-
 def literal(value: Any) -> str:
     if isinstance(value, list | tuple):
         items = ", ".join(map(literal, value))

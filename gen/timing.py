@@ -8,11 +8,11 @@ import pydantic
 
 from gen.render import Test, render_file
 from gen.script import script_of
-from gen.source_text import identifier
 from model import loader
 from model.catalogue import Finding, read_findings
 from model.errors import UsageError
 from model.files import explain, read_text
+from model.naming import identifier
 from model.narration import Call, Remark
 from model.traces import Step
 

@@ -9,12 +9,12 @@ from gen.expectations import Played
 from gen.render import Test, render_file
 from gen.rig import contract, lockstep
 from gen.script import script_of
-from gen.source_text import identifier
 from gen.subjects import Subject, named
 from model import loader, pool
 from model.catalogue import read_findings
 from model.declarations import Spec
 from model.errors import UsageError
+from model.naming import identifier
 from model.tours import saved
 from model.tours.following import follow
 from model.traces import Step

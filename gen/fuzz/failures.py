@@ -6,8 +6,8 @@ from gen import render
 from gen.fuzz.machine import Campaign
 from gen.fuzz.shrink import Failure
 from gen.rig.journal import PropertyViolation
-from gen.source_text import identifier
 from model import files
+from model.naming import identifier
 
 
 def find(campaign: Campaign, seed: int, examples: int) -> Failure | None:

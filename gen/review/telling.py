@@ -7,10 +7,10 @@ from gen.review.causes import finding_of
 from gen.review.differences import Difference, Kind
 from gen.review.observations import Test
 from gen.script import script_of
-from gen.source_text import identifier
 from model import citation, loader, traces
 from model.citation.facts import Item
 from model.declarations import Spec
+from model.naming import identifier
 from model.tours import saved
 from model.tours.following import Stop, follow
 from model.traces import Step, Trace

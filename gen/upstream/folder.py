@@ -9,7 +9,6 @@ from pathlib import Path
 from gen import subjects
 from gen.render import render_traces
 from gen.rig.releases import Connector, Release, table
-from gen.source_text import identifier
 from gen.templating import templates
 from gen.upstream import imports
 from gen.workspace import ROOT
@@ -17,6 +16,7 @@ from model import citation, loader, traces
 from model.catalogue import Finding
 from model.citation import escaping
 from model.errors import UsageError
+from model.naming import identifier
 
 _THREADED, _LOOPBACK = "gen.upstream.threaded", "gen.matrix.loopback"
 _ORIGIN = "`python -m gen.upstream` of kvspec"

@@ -1,9 +1,9 @@
 """What every protocol's glossary has: the router, the scheduler and the forward pass."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from model.glossary import Glossary, Phrase
+from model.naming import identifier
 from model.traces import Trace
 from spec.glossary.states import blocks, fault
 
@@ -72,9 +72,6 @@ _PHRASES = [
 
 def pytest_command(trace: Trace, *options: str) -> str:
     """A finding's test is among the bundled ones. Another's is made from its file."""
-
-    def identifier(name: str) -> str:
-        return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
     is_bundled = trace.finding and trace.id.startswith(trace.finding)
     traces = "" if is_bundled else " --traces FOLDER_OF_THIS_TRACE"

@@ -1,0 +1,8 @@
+"""The names of generated files and tests, which a citation has to know too."""
+
+import re
+
+
+def identifier(name: str) -> str:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[^a-z0-9]+", "_", words.lower())
