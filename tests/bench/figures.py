@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["default-run", "two-phase", "explorer"]
+PARTS = ["default-run", "two-phase", "proofs", "explorer"]
 
 
 def main():
@@ -29,7 +29,7 @@ def main():
         os.environ["XDG_CACHE_HOME"] = folder
         for name in ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
             os.environ.pop(name, None)
-        from tests.bench import default_run, two_phase
+        from tests.bench import default_run, proofs, two_phase
 
         def explorer():
             # Last, since a child's peak memory starts from that of this process.
@@ -42,7 +42,7 @@ def main():
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"{cpu}, {cores} cores, load {load:.1f}, Python {platform.python_version()}")
         parts = [default_run.main, lambda: two_phase.main(Path(folder), jar, options.largest)]
-        for name, part in zip(PARTS, [*parts, explorer], strict=True):
+        for name, part in zip(PARTS, [*parts, proofs.main, explorer], strict=True):
             if options.only in (None, name):
                 print(f"\n{name}")
                 part()

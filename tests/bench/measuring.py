@@ -27,18 +27,18 @@ class Cost:
         return f"{self.wall:7.2f} s wall {self.cpu:7.2f} s CPU {self.peak / 2**20:6.0f} MiB"
 
 
-def measure(command, folder=ROOT):
+def measure(command, folder=ROOT, status=0):
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        _, ending, usage = os.wait4(process.pid, 0)
+        wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(ending)
         output.seek(0)
         cost = Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
-    if process.returncode:
+    if process.returncode != status:
         sys.exit(f"{command} ended with {process.returncode}:\n{cost.output[-2000:]}")
     return cost
 
 
-def check(*arguments):
-    return measure([sys.executable, "-m", "model.check", "--json", *arguments])
+def check(*arguments, status=0):
+    return measure([sys.executable, "-m", "model.check", "--json", *arguments], status=status)

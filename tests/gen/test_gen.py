@@ -9,6 +9,7 @@ import pytest
 from gen.__main__ import main
 from model import loader
 from model.errors import UsageError
+from model.tours import saved
 
 TRACES = loader.spec_folder() / "traces"
 
@@ -57,7 +58,10 @@ def test_a_users_own_files_are_left_alone(folders):
 
 
 def test_the_output_is_lint_clean(tmp_path):
-    assert main(["--out", str(tmp_path)]) == 0
+    # All the tours would take a minute, and ruff sees those in tests/generated.
+    (tours := tmp_path / "tours").mkdir()
+    shutil.copy(saved.saved_in(loader.spec_folder() / "tours")[-1], tours)
+    assert main([f"--traces={TRACES}", f"--tours={tours}", f"--out={tmp_path}"]) == 0
     config = ["--config", str(loader.spec_folder().parent / "pyproject.toml"), str(tmp_path)]
     for command in (["check"], ["format", "--check"]):
         assert subprocess.run([sys.executable, "-m", "ruff", *command, *config]).returncode == 0

@@ -51,6 +51,8 @@ RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects", "m
 def cases():
     for source in loader.bundled():
         declared = loader.load(source)
+        if not declared.views:  # The contract's model cannot know when a connector acts.
+            continue
         chosen = [(None, seed) for seed in range(int(WALKS or 2))]
         chosen += [(name, seed) for name in declared.scenarios for seed in range(int(WALKS or 0))]
         for scenario, seed in chosen:

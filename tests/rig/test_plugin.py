@@ -62,7 +62,7 @@ def test_a_further_property_counts_only_in_its_own_component(run, half, outcome)
 
 
 def test_a_misspelt_release_in_a_mark_is_a_usage_error(run):
-    result = run(old='releases=["0.9.0.1"', new='releases=["0.9.0.l"')
+    result = run(old='"0.9.0.1",', new='"0.9.0.l",')
     assert result.ret == pytest.ExitCode.USAGE_ERROR
 
 
