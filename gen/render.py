@@ -123,7 +123,13 @@ def _test(
     having = finding.releases
     if not having and finding.status not in ("rule", "fixed"):  # As the checker reads it.
         having = {r: list(finding.breaks) for r in all_releases if r not in finding.not_applicable}
-    releases = {r: props for r, props in having.items() if trace.property in props}
+    # Where it breaks only properties that have no trace, its first trace has to show those.
+    traced = set(having.get(trace.release or "", ())) if trace.id == finding.name else None
+    releases = {
+        r: props
+        for r, props in having.items()
+        if trace.property in props or (traced and traced.isdisjoint(props))
+    }
     elsewhere = dict.fromkeys(having, f"it does not break {trace.property} there")
     skipped = {r: why for r, why in elsewhere.items() if r not in releases} | finding.not_applicable
     listed = {prop for props in releases.values() for prop in props} - breaks.keys()

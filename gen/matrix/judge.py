@@ -57,7 +57,7 @@ def tours(run: Run) -> list[Tours]:
     # A test has a second record if its teardown failed.
     agreed: dict[str, dict[str, bool]] = {}
     for record in run.tested.records if run.tested else []:
-        if record.tour_of:
+        if record.tour_of and record.outcome is not Outcome.NOT_RUN:
             tests = agreed.setdefault(record.tour_of, {})
             tests[record.test] = tests.get(record.test, True) and record.outcome not in _BAD
     return [Tours(spec, run.release, len(t), sum(t.values())) for spec, t in agreed.items()]

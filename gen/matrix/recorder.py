@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gen.matrix.outcomes import Outcome, Record
+from gen.rig.contract.verdicts import NotExercised
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation
 from gen.rig.plugin import KnownFinding
@@ -47,7 +48,10 @@ def _judge(
 ) -> tuple[Outcome, str | None]:
     if isinstance(error, KnownFinding):
         return Outcome.REPRODUCED, None
-    if isinstance(error, pytest.skip.Exception):  # Only the catalogue may excuse a test.
+    if isinstance(error, pytest.skip.Exception):
+        if is_tour and isinstance(error.__context__, NotExercised):  # No connector has every phase.
+            return Outcome.NOT_RUN, str(error)
+        # Only the catalogue may excuse any other test.
         return Outcome.NOT_APPLICABLE if is_finding else Outcome.ERROR, str(error)
     if not report.failed:
         return Outcome.PASSES, None

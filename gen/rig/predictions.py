@@ -33,7 +33,8 @@ def expect(item: pytest.Item, release: str) -> None:
     if why := finding.kwargs.get("not_applicable", {}).get(release):
         item.add_marker(pytest.mark.skip(f"not applicable on {release}: {why}"))
     elif release in finding.kwargs["releases"]:
-        reason = f"{finding.args[0]} breaks {', '.join(_predicted(finding, release))} on {release}"
+        broken = _predicted(finding, release) or finding.kwargs["releases"][release]
+        reason = f"{finding.args[0]} breaks {', '.join(broken)} on {release}"
         item.add_marker(pytest.mark.xfail(reason=reason, strict=True, raises=KnownFinding))
 
 

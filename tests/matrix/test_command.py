@@ -54,6 +54,7 @@ def test_adapter():
 """
 TOURS = """
 import pytest
+from gen.rig.contract.verdicts import NotExercised
 
 class Disagreement(AssertionError): pass
 
@@ -75,6 +76,15 @@ def test_trips_the_rig(): 1 / 0
 
 @later
 def test_leaves_a_mess(mess): pass
+
+def test_lacks_its_phase():
+    try:
+        raise NotExercised
+    except NotExercised:
+        pytest.skip("not exercised")
+
+@later
+def test_skips(): pytest.skip("for no reason")
 """
 
 
@@ -150,7 +160,7 @@ def test_tours_are_counted_and_a_parting_is_a_disagreement(matrix, tmp_path):
     assert status == 1
     assert json.loads(output)["tours"] == [
         {"spec": "nixl-pull", "release": "0.11.0", "ran": 1, "agreed": 1},
-        {"spec": "nixl-pull", "release": "0.12.0", "ran": 4, "agreed": 1},
+        {"spec": "nixl-pull", "release": "0.12.0", "ran": 5, "agreed": 1},
     ]
     assert [
         each.partition(": tests/generated/test_tours_x.py::")[::2] for each in outcomes(output)[1]
@@ -158,6 +168,7 @@ def test_tours_are_counted_and_a_parting_is_a_disagreement(matrix, tmp_path):
         ("disagrees", "test_parts: they part"),
         ("error", "test_trips_the_rig: ZeroDivisionError: division by zero"),
         ("error", "test_leaves_a_mess: OSError: still open"),
+        ("error", "test_skips: for no reason"),
     ]
 
 
