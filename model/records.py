@@ -10,7 +10,7 @@ import enum
 import itertools
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -105,7 +105,9 @@ class RecordShape:
 
     @cached_property
     def compound_fields(self) -> list[str]:
-        return [name for name, field in self.fields.items() if not isinstance(field, Scalar)]
+        """Less those with no scalar in them, which nothing can change."""
+        fields = self.fields.items()
+        return [name for name, field in fields if field.size and not isinstance(field, Scalar)]
 
     def field(self, name: str) -> Shape:
         if name not in self.fields:
@@ -231,6 +233,8 @@ class Record(metaclass=_RecordType):
 class Array(list[Any]):
     """A list that checks what is stored in it."""
 
+    __slots__ = ("_item", "_name")
+
     def __init__(self, shape: ArrayShape, name: str, items: list[Any]) -> None:
         super().__init__(items)
         self._item, self._name = shape.item, name
@@ -289,11 +293,21 @@ def slots(shape: Shape) -> list[Scalar]:
 def encode(shape: Shape, value: Any) -> Codes:
     if isinstance(shape, Scalar):
         return (shape.encode(value),)
+    codes: list[int] = []
+    _encode(shape, value, codes)
+    return tuple(codes)
+
+
+def _encode(shape: ArrayShape | RecordShape, value: Any, codes: list[int]) -> None:
     if isinstance(shape, ArrayShape):
-        return tuple(code for item in value for code in encode(shape.item, item))
-    return tuple(
-        code for name, field in shape.fields.items() for code in encode(field, vars(value)[name])
-    )
+        parts: Iterable[tuple[Shape, Any]] = zip(itertools.repeat(shape.item), value)
+    else:
+        parts = zip(shape.fields.values(), map(vars(value).get, shape.fields), strict=True)
+    for part, content in parts:
+        if isinstance(part, Scalar):
+            codes.append(part.encode(content))
+        elif part.size:
+            _encode(part, content, codes)
 
 
 def decode(shape: Shape, codes: Codes) -> Any:
@@ -310,17 +324,24 @@ def _decode(shape: Shape, codes: Iterator[int], name: str) -> Any:
     return record
 
 
+_new_list, _extend, _new_object, _set = (
+    list.__new__,
+    list.extend,
+    object.__new__,
+    object.__setattr__,
+)
+
+
 def clone(value: Any) -> Any:
     """A copy of a record or an array, several times quicker than going through its codes."""
     kind = type(value)
     if kind is Array:
-        array = Array.__new__(Array)
-        list.extend(array, map(clone, value) if type(value._item) is not Scalar else value)
-        vars(array).update(vars(value))
+        array = _new_list(Array)
+        array._item, array._name = value._item, value._name
+        _extend(array, value if type(value._item) is Scalar else map(clone, value))
         return array
-    record = object.__new__(kind)
-    fields = vars(record)
-    fields.update(vars(value))
+    record, fields = _new_object(kind), value.__dict__.copy()
     for name in kind._shape.compound_fields:
         fields[name] = clone(fields[name])
+    _set(record, "__dict__", fields)
     return record

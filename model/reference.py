@@ -76,6 +76,15 @@ def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
         return predicate.function(clone(_decoded(spec.state, state)), **predicate.arguments)
 
 
+def evaluate_all(spec: Spec, predicates: list[Instance], state: Codes) -> dict[Instance, Any]:
+    """On one copy of the state: the compiler refuses a predicate that would change it."""
+    s, values = clone(_decoded(spec.state, state)), {}
+    for predicate in predicates:
+        with located(predicate.place):
+            values[predicate] = predicate.function(s, **predicate.arguments)
+    return values
+
+
 def breaks_an_invariant(spec: Spec, s: Any) -> bool:
     with located(spec.name):
         return not all(each.function(s, **each.arguments) for each in spec.invariants)

@@ -1,5 +1,6 @@
 """Replays an engine's counterexample in CPython, which must confirm it before it is shown."""
 
+import functools
 from typing import NoReturn
 
 from model import reference
@@ -23,9 +24,9 @@ def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
     moves = moves_of(spec, behaviour)
     steps, broken, reached = [], set[str](), set[str]()
     for move in moves:
-        state = move.state
-        false = names([p for p in spec.invariants if not reference.evaluate(spec, p, state)])
-        true = names([p for p in spec.witnesses if reference.evaluate(spec, p, state)])
+        values = reference.evaluate_all(spec, spec.invariants + spec.witnesses, move.state)
+        false = names([each for each in spec.invariants if not values[each]])
+        true = names([each for each in spec.witnesses if values[each]])
         steps.append(
             Step(
                 action=move.action.label if move.action else None,
@@ -34,7 +35,7 @@ def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
                 seconds=move.narration.seconds,
                 breaks=[name for name in false if name not in broken],
                 reaches=[name for name in true if name not in reached],
-                state=vars(itf_value(decode(spec.state, state))),
+                state=vars(itf_value(decode(spec.state, move.state))),
             )
         )
         broken.update(false)
@@ -70,17 +71,20 @@ def moves_of(spec: Spec, behaviour: Behaviour) -> list[Move]:
     moves: list[Move] = []
     for position, state in enumerate(behaviour.states):
         if position == 0:
-            options = iter(reference.initial_moves(spec))
-        elif position in behaviour.actions:
-            action = spec.actions[behaviour.actions[position]]
-            options = reference.outcomes(spec, action, moves[-1].state)
+            move = next((m for m in reference.initial_moves(spec) if m.state == state), None)
         else:
-            options = reference.moves(spec, moves[-1].state)
-        move = next((move for move in options if move.state == state), None)
+            move = _move(spec, moves[-1].state, behaviour.actions.get(position), state)
         if move is None:
             raise Disagreement(spec, f"step {position} of a trace")
         moves.append(move)
     return moves
+
+
+@functools.lru_cache(maxsize=256)  # The counterexamples of one check have most steps in common.
+def _move(spec: Spec, before: Codes, action: int | None, after: Codes) -> Move | None:
+    actions = spec.actions if action is None else [spec.actions[action]]
+    options = (move for each in actions for move in reference.outcomes(spec, each, before))
+    return next((move for move in options if move.state == after), None)
 
 
 def _is_stuck(spec: Spec, state: Codes) -> bool:
