@@ -7,7 +7,7 @@ much the same expressions, so the builders remember their answers.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import NamedTuple
@@ -79,8 +79,8 @@ def _node(op: str, args: tuple[Expr, ...], low: int = 0, high: int = 1, slot: in
     return Expr(op, args, low, high, slot)
 
 
-def _integer(op: str, args: tuple[Expr, ...], bounds: Iterable[int], slot: int = -1) -> Expr:
-    low, *_, high = sorted([*bounds] * 2)
+def _integer(op: str, args: tuple[Expr, ...], bounds: Sequence[int], slot: int = -1) -> Expr:
+    low, high = min(bounds), max(bounds)
     return const(low) if low == high else _node(op, args, low, high, slot)
 
 
@@ -93,6 +93,7 @@ def boolean(value: bool) -> Expr:
     return TRUE if value else FALSE
 
 
+@cache
 def var(slot: int, max_code: int) -> Expr:
     return _integer("var", (), (0, max_code), slot)
 
@@ -191,7 +192,7 @@ def sub(a: Expr, b: Expr) -> Expr:
 
 
 def mul(a: Expr, b: Expr) -> Expr:
-    return _integer("mul", (a, b), (x * y for x in (a.low, a.high) for y in (b.low, b.high)))
+    return _integer("mul", (a, b), [x * y for x in (a.low, a.high) for y in (b.low, b.high)])
 
 
 def divide(a: Expr, divisor: int) -> tuple[Expr, Expr]:

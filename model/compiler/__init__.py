@@ -97,7 +97,8 @@ class _Compiler:
                 return None
             return ir.Transition(index, (*interpreter.checks, ir.Check(ir.TRUE, False)), {})
         store = interpreter.world.store
-        updates = {i: store[i] for i, old in self.variables.items() if store.get(i, old) is not old}
+        written = sorted(store.keys() & self.variables.keys())
+        updates = {i: store[i] for i in written if store[i] is not self.variables[i]}
         self.open_arms |= marks.open_arms
         reached = marks.conditions.items() if self.with_goals else ()
         bits = {self.goals.setdefault(goal, len(self.goals)): where for goal, where in reached}

@@ -7,13 +7,17 @@ from typing import Any
 from model import ir
 from model.compiler.operators import Operators
 from model.compiler.values import Filtered, Ref, Stream, describe, is_static, symbol, usable
+from model.compiler.world import Unreachable, World
 from model.errors import SpecError
 from model.records import MAX_SLOTS, ArrayShape
 
 Visit = Callable[[Any], None]
+_FOUND, _NOT_FOUND = {"found": True}, {"found": False}
 
 
 class Iteration(Operators):
+    __slots__ = ()
+
     def each(self, items: Any, visit: Visit) -> None:
         if isinstance(items, Stream):
             if items.consumed:
@@ -22,10 +26,13 @@ class Iteration(Operators):
             items.run(visit)
         elif isinstance(items, Filtered):
             for condition, item in items.items:
-                self.when(condition, functools.partial(visit, item))
+                self.branch(condition, functools.partial(visit, item))
         elif isinstance(items, Ref) and isinstance(items.shape, ArrayShape):
             for i in range(items.shape.length):
                 visit(self.read(items, i))
+        elif type(items) is list or (type(items) is range and len(items) <= MAX_SLOTS):
+            for item in items:
+                visit(item if type(items) is range else self.adopt(item))
         else:
             for fetch in self._fetchers(items):
                 visit(fetch())
@@ -52,6 +59,31 @@ class Iteration(Operators):
         found = self.collect(items)
         if isinstance(found, Filtered):
             raise SpecError(f"cannot translate this use of {describe(found)}")
+        return found
+
+    def exists(self, items: Any, test: Callable[[Any], ir.Expr]) -> ir.Expr:
+        """A loop that ends at the first item that passes: any(), all() and `in`."""
+        before, ended = self.world, []
+
+        def turn(item: Any) -> None:
+            if (passes := test(item)).op != "bool":
+                passes = self.world.decide(passes)
+            if passes is ir.FALSE:
+                return
+            store, path = self.world.store, self.world.path
+            ended.append(World(store, _FOUND, path if passes is ir.TRUE else (*path, passes)))
+            if passes is ir.TRUE:
+                raise Unreachable
+            self.world = self.world.assuming(ir.not_(passes))
+
+        try:
+            self.each(items, turn)
+            ended.append(World(self.world.store, _NOT_FOUND, self.world.path))
+        except Unreachable:
+            pass
+        self.resume(ended)
+        found = self.truth(self.world.names["found"])
+        self.world = World(self.world.store, before.names, before.path)
         return found
 
     def range_(self, *bounds: Any) -> range | Filtered:
@@ -85,7 +117,10 @@ class Iteration(Operators):
 
             def count(visit: Visit) -> None:
                 for i, fetch in enumerate(fetchers):
-                    visit((symbol(int, ir.add(first, ir.const(i))), fetch()))
+                    at = (
+                        start + i if type(start) is int else symbol(int, ir.add(first, ir.const(i)))
+                    )
+                    visit((at, fetch()))
 
             return Stream(count)
 

@@ -30,12 +30,16 @@ def _blank(kind: type[Record]) -> Codes:
 
 
 class Memory(Branching):
+    __slots__ = ("_next_slot", "is_action")
+
     def __init__(self, variables: dict[int, ir.Expr], is_action: bool) -> None:
         super().__init__(variables)
         self.is_action = is_action
         self._next_slot = len(variables)  # Local records live in slots past the state's.
 
     def number(self, value: Any) -> ir.Expr:
+        if type(value) is int:
+            return ir.const(value)
         self.stop_if(is_none(value), is_fault=True)
         scalar = lift(value)
         if scalar.kind not in (int, bool):
@@ -44,6 +48,8 @@ class Memory(Branching):
 
     def positions(self, index: Any, length: int) -> Places:
         """The items that an index may select, each with its condition."""
+        if type(index) is int and 0 <= index < length:
+            return ((ir.TRUE, index),)
         at = self.number(index)
         outside = ir.or_(ir.lt(at, ir.const(-length)), ir.lt(ir.const(length - 1), at))
         self.stop_if(outside if length else ir.TRUE, is_fault=True)
@@ -84,11 +90,14 @@ class Memory(Branching):
         return Cell(shape, possible) if isinstance(shape, Scalar) else Ref(shape, possible)
 
     def read(self, ref: Ref, key: Any) -> Any:
-        part = self.locate(ref, key)
+        part = (type(key) is int and ref.parts.get(key)) or self.locate(ref, key)
         return self.load(part) if type(part) is Cell else part
 
     def load(self, cell: Cell) -> Any:
-        code = self._code(cell.places, 0)
+        if len(places := cell.places) == 1:
+            code = self.world.store.get(slot := places[0][1]) or self.variables[slot]
+        else:
+            code = self._code(places, 0)
         if code not in cell.values:
             cell.values[code] = from_code(cell.shape, code)
         return cell.values[code]
@@ -102,18 +111,23 @@ class Memory(Branching):
 
     def write(self, ref: Ref, key: Any, value: Any) -> None:
         part = self.locate(ref, key)
-        codes, store = self.codes(part.shape, value), dict(self.world.store)
+        codes, store = self.codes(part.shape, value), self.world.store.copy()
         for condition, base in part.places:
             if base < 0:
                 raise SpecError("cannot translate a change to a record outside the state")
             if base < len(self.variables) and not self.is_action:
                 raise Effect("only an action may change the state")
+            if condition is ir.TRUE:
+                store.update(enumerate(codes, base))
+                continue
             for slot, code in enumerate(codes, base):
                 store[slot] = ir.ite(condition, code, store.get(slot) or self.variables[slot])
         self.world.store = store
 
     def codes(self, shape: Shape, value: Any) -> list[ir.Expr]:
         """The value as the contents of slots. One that does not fit is a fault."""
+        if type(shape) is Scalar and shape.admits(value):
+            return [ir.const(shape.encode(value))]
         value = self.adopt(usable(value))
         if isinstance(shape, Scalar):
             return [self._scalar_code(shape, value)]
@@ -136,7 +150,7 @@ class Memory(Branching):
 
     def adopt(self, value: Any) -> Any:
         """Give a module's constant record read-only slots, which are the negative ones."""
-        if not isinstance(value, Record):
+        if type(type(value)) is type or not isinstance(value, Record):  # Record has a metaclass.
             return value
         self._next_slot += value._shape.size
         return self._allocate(value._shape, encode(value._shape, value), -self._next_slot)
@@ -148,7 +162,7 @@ class Memory(Branching):
     def _code(self, places: Places, offset: int) -> ir.Expr:
         store, slot = self.world.store, places[-1][1] + offset
         code = store.get(slot) or self.variables[slot]
-        for condition, base in places[:-1]:
+        for condition, base in places[:-1] if len(places) > 1 else ():
             code = ir.ite(
                 condition, store.get(base + offset) or self.variables[base + offset], code
             )

@@ -15,6 +15,7 @@ from model.compiler.values import (
     Symbol,
     as_bool,
     describe,
+    from_bool,
     is_none,
     is_scalar,
     is_scalar_type,
@@ -61,6 +62,8 @@ _ON_BOOLS: dict[type, _Binary] = {
 
 
 class Operators(Memory):
+    __slots__ = ()
+
     def compute(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Run an operation that the state has no part in. It is a fault only if reached."""
         try:
@@ -89,12 +92,17 @@ class Operators(Memory):
         return value
 
     def equal(self, a: Any, b: Any) -> ir.Expr:
+        if type(a) is Symbol and b is None:
+            return a.none
         if is_scalar_type(type(a)) and is_scalar_type(type(b)):
             if type(a) is not Symbol and type(b) is not Symbol:
                 return ir.boolean(a == b)
             x, y = lift(a), lift(b)
             if x.kind is y.kind or {x.kind, y.kind} == {int, bool}:
-                return ir.ite(x.none, y.none, ir.and_(ir.not_(y.none), ir.eq(x.number, y.number)))
+                same = ir.eq(x.number, y.number)
+                if x.none is y.none is ir.FALSE:
+                    return same
+                return ir.ite(x.none, y.none, ir.and_(ir.not_(y.none), same))
         a, b = self.as_list(self.adopt(usable(a))), self.as_list(self.adopt(usable(b)))
         if isinstance(a, (Filtered, Stream)) or isinstance(b, (Filtered, Stream)):
             raise SpecError(f"cannot translate a comparison of {describe(a)} with {describe(b)}")
@@ -116,6 +124,8 @@ class Operators(Memory):
     def identical(self, a: Any, b: Any) -> ir.Expr:
         if a is None or b is None:
             return is_none(b if a is None else a)
+        if type(a) is Symbol and a.kind is type(b) and a.kind is not int:
+            return self.equal(a, b)
         if (is_static(a) and is_static(b)) or b is MISSING:
             return ir.boolean(a is b)
         if is_scalar(a) and is_scalar(b) and int not in (lift(a).kind, lift(b).kind):
@@ -124,6 +134,8 @@ class Operators(Memory):
 
     def binary(self, op: ast.AST, a: Any, b: Any) -> Any:
         kind = type(op)
+        if kind in _ON_BOOLS and (p := as_bool(a)) and (q := as_bool(b)):
+            return from_bool(_ON_BOOLS[kind](p, q))
         if kind in _PYTHON and is_static(a) and is_static(b):
             return self.compute(_PYTHON[kind], a, b)
         a, b = self.as_list(a), self.as_list(b)

@@ -6,21 +6,6 @@ from typing import Any
 MISSING: Any = object()
 
 
-def any_(items: Iterable[Any]) -> bool:
-    for item in items:  # noqa: SIM110
-        if item:
-            return True
-    return False
-
-
-def all_(items: Iterable[Any]) -> bool:
-    return not any(not item for item in items)
-
-
-def contains(items: Iterable[Any], wanted: Any) -> bool:
-    return any(item == wanted for item in items)
-
-
 def sum_(items: Iterable[int], start: int = 0) -> int:
     total = start
     for item in items:
@@ -75,7 +60,10 @@ def _extreme(items: Iterable[int], sign: int, default: Any) -> Any:
 
 
 def count(items: Iterable[Any], wanted: Any) -> int:
-    return sum(item == wanted for item in items)
+    total = 0
+    for item in items:
+        total = total + (item == wanted)
+    return total
 
 
 def index(items: Iterable[Any], wanted: Any) -> int:
@@ -84,8 +72,6 @@ def index(items: Iterable[Any], wanted: Any) -> int:
 
 BUILTINS: dict[Any, Callable[..., Any]] = {
     abs: abs_,
-    all: all_,
-    any: any_,
     bool: bool_,
     int: int_,
     len: len_,

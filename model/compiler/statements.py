@@ -2,13 +2,15 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from model import ir
+from model.compiler.closures import Value, fork_of, test_of, value_of
 from model.compiler.expressions import Expressions, Scope, refuse
-from model.compiler.syntax import Function, Sources, late_reads
+from model.compiler.syntax import Function, Sources, late_reads, place_of
 from model.compiler.values import Filtered, Ref, Stream, describe
 from model.compiler.world import Unreachable, World
 from model.errors import SpecError
@@ -29,93 +31,89 @@ class _Frame:
 
 
 class Interpreter(Expressions):
+    __slots__ = ("_depth", "_sources")
+
     def __init__(self, variables: dict[int, ir.Expr], is_action: bool, sources: Sources) -> None:
         super().__init__(variables, is_action)
         self._sources = sources
         self._depth = 0
 
+    def _aside(self) -> Expressions:
+        trial = Interpreter(self.variables, False, self._sources)
+        trial.world, trial.place = self.world.assuming(ir.TRUE), self.place
+        trial._depth, trial._next_slot = self._depth, self._next_slot
+        return trial
+
     @contextlib.contextmanager
     def placing_errors(self, start: str) -> Iterator[None]:
-        def place() -> str:
-            return f"{self.place[0]}:{self.place[1].lineno}" if self.place else start
-
         try:
             yield
         except SpecError as error:
-            raise SpecError(error.problem, place()) from None
+            raise SpecError(error.problem, self.place or start) from None
         except RecursionError:
-            raise SpecError("this nests too deeply to translate", place()) from None
+            raise SpecError("this nests too deeply to translate", self.place or start) from None
         except Exception as error:  # A constant's own code ran, such as an enum's property.
-            raise SpecError(f"cannot translate this: {error!r}", place()) from error
+            raise SpecError(f"cannot translate this: {error!r}", self.place or start) from error
+
+    def value(self, node: ast.expr, scope: Scope) -> Any:
+        return value_of(node)(self, scope)
+
+    def test(self, node: ast.expr, scope: Scope) -> ir.Expr:
+        return test_of(node)(self, scope)
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         callee = self._sources.function(function)
         names = callee.bind(arguments, keywords)
         if self._depth == MAX_DEPTH:
             raise SpecError(f"calls nest over {MAX_DEPTH} deep; recursion must end on constants")
-        caller, place, frame = self.world, self.place, _Frame(callee, [], [], [])
+        returned: list[World] = []
+        caller, place = self.world, self.place
         self.world = World(caller.store, names, caller.path)
         self._depth += 1
         try:
-            self._block(callee.body, frame)
-            self._return(None, frame)
+            body, last = _body(callee.definition)
+            if body:
+                self.block(body, _Frame(callee, returned, [], []))
+            result = last and last(self, Scope(callee, self.world.names))
+            if returned:
+                self.leave(result, returned)
         except Unreachable:
-            pass
-        self._depth -= 1
-        self.resume(frame.returned)
-        result = self.world.names[_RESULT]
+            if not returned:
+                raise
+        finally:
+            self._depth -= 1
+        if returned:
+            self.resume(returned)
+            result = self.world.names[_RESULT]
         # The paths that did not come back ended at checks, so the caller's path is still exact.
         self.world, self.place = World(self.world.store, caller.names, caller.path), place
         return result
 
-    def _return(self, result: Any, frame: _Frame) -> None:
-        frame.returned.append(World(self.world.store, {_RESULT: result}, self.world.path))
+    def leave(self, result: Any, returned: list[World]) -> None:
+        returned.append(World(self.world.store, {_RESULT: result}, self.world.path))
 
-    def _block(self, statements: list[ast.stmt], frame: _Frame) -> None:
-        function, scope = frame.function, None
-        for node in statements:
+    def block(self, statements: "_Block", frame: _Frame) -> None:
+        scope = None
+        for place, execute in statements:
             if not scope or scope.names is not self.world.names:
-                scope = Scope(function, self.world.names)
-            if function.spec_file:
-                self.place = function.spec_file, node
-            # A `match` on classes takes several times as long, and so in `value`.
-            if type(node) is ast.Expr:
-                if type(node.value) in _EFFECTLESS:
-                    raise SpecError(f"`{ast.unparse(node)}` has no effect")
-                self.value(node.value, scope)
-            elif type(node) is ast.If:
-                self._if(node, scope, frame)
-            elif type(node) is ast.Assign:
-                value = self.value(node.value, scope)
-                for target in node.targets:
-                    self._assign(target, value, frame)
-            elif type(node) is ast.Return:
-                self._return(self.value(node.value, scope) if node.value else None, frame)
-                raise Unreachable
-            elif type(node) is ast.For:
-                self._loop(node, self.value(node.iter, scope), frame)
-            else:
-                self._rarer_statement(node, scope, frame)
+                scope = Scope(frame.function, self.world.names)
+            self.place = place or self.place
+            execute(self, scope, frame)
 
-    def _if(self, node: ast.If, scope: Scope, frame: _Frame) -> None:
-        holds = self.fork(node.test, scope)
-        if holds.op == "bool":
-            self._block(node.body if holds is ir.TRUE else node.orelse, frame)
-        else:
-            self.branch(
-                holds,
-                lambda: self._block(node.body, frame),
-                lambda: self._block(node.orelse, frame),
-            )
-
-    def _rarer_statement(self, node: ast.stmt, scope: Scope, frame: _Frame) -> None:
+    def rarer_statement(self, node: ast.stmt, scope: Scope, frame: _Frame) -> None:
         match node:
             case ast.AugAssign():
                 self._update(node, scope)
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass
+            case ast.Expr():
+                raise SpecError(f"`{ast.unparse(node)}` has no effect")
+            case ast.Assign():
+                value = self.value(node.value, scope)
+                for target in node.targets:
+                    self.assign(target, value, frame)
             case ast.AnnAssign(value=ast.expr() as source):
-                self._assign(node.target, self.value(source, scope), frame)
+                self.assign(node.target, self.value(source, scope), frame)
             case ast.Break():
                 self._jump(frame.broken)
             case ast.Continue():
@@ -131,30 +129,13 @@ class Interpreter(Expressions):
         landing.append(self.world)
         raise Unreachable
 
-    def _loop(self, node: ast.For, items: Any, outer: _Frame) -> None:
-        if late := late_reads(node):
-            raise SpecError(f"the loop assigns {late[0]}, which its generator reads; use a list")
-        broken: list[World] = []
-
-        def turn(item: Any) -> None:
-            frame = _Frame(outer.function, outer.returned, broken, [])
-            self._assign(node.target, item, frame)
-            ended = self.attempt(lambda: self._block(node.body, frame))
-            self.resume(frame.continued + ended)
-
-        def run() -> None:
-            self.each(items, turn)
-            self._block(node.orelse, outer)
-
-        ended = self.attempt(run)
-        self.resume(broken + ended)
-
-    def _assign(self, pattern: ast.expr, whole: Any, frame: _Frame) -> None:
+    def assign(self, pattern: ast.expr, whole: Any, frame: _Frame) -> None:
         if type(pattern) is ast.Name and type(whole) is not Stream:
             return self.world.bind(pattern.id, whole)
-        if type(pattern) is ast.Attribute and type(whole) is not Ref:
+        if type(pattern) in (ast.Attribute, ast.Subscript) and type(whole) is not Ref:
             scope = Scope(frame.function, self.world.names)
-            return self.write(*self._location(pattern, scope), whole)
+            owner, key = self._location(pattern, scope)
+            return self.write(owner, key, whole)
         pairs = self.unpack(pattern, whole)
         before = [
             isinstance(value, Ref)
@@ -179,7 +160,7 @@ class Interpreter(Expressions):
     def _update(self, node: ast.AugAssign, scope: Scope) -> None:
         location = None if isinstance(node.target, ast.Name) else self._location(node.target, scope)
         old = self.read(*location) if location else self.value(node.target, scope)
-        if isinstance(old, Ref | Filtered | list):
+        if isinstance(old, (Ref, Filtered, list)):
             raise refuse(node)  # It would change a list in place.
         new = self.binary(node.op, old, self.value(node.value, scope))
         if location:
@@ -190,9 +171,99 @@ class Interpreter(Expressions):
     def _location(self, target: ast.expr, scope: Scope) -> tuple[Ref, Any]:
         if not isinstance(target, (ast.Attribute, ast.Subscript)):
             raise refuse(target)
-        owner = self.value(target.value, scope)
+        owner = value_of(target.value)(self, scope)
         if not isinstance(owner, Ref):
             raise SpecError(f"only records and their arrays can be changed, not {describe(owner)}")
         if isinstance(target, ast.Attribute):
             return owner, target.attr
         return owner, self.index(self.value(target.slice, scope))
+
+
+# As with expressions, each statement is read once, into a closure.
+_Statement = Callable[[Interpreter, Scope, _Frame], Any]
+_Block = list[tuple[str | None, _Statement]]
+
+
+@functools.cache
+def _body(definition: ast.FunctionDef) -> tuple[_Block, Value | None]:
+    """A last `return` is set apart, since it needs no jump."""
+    body = definition.body[ast.get_docstring(definition, clean=False) is not None :]
+    if body and isinstance(last := body[-1], ast.Return):
+        return _block(body[:-1]), value_of(last.value) if last.value else None
+    return _block(body), None
+
+
+def _block(statements: list[ast.stmt]) -> _Block:
+    return [(place_of(node), _statement(node)) for node in statements]
+
+
+def _statement(node: ast.stmt) -> _Statement:
+    match node:
+        case ast.Expr() if not isinstance(node.value, _EFFECTLESS):
+            value = value_of(node.value)
+            return lambda run, scope, frame: value(run, scope)
+        case ast.Assign(targets=[target]):
+            value = value_of(node.value)
+            return lambda run, scope, frame: run.assign(target, value(run, scope), frame)
+        case ast.If():
+            return _if(node)
+        case ast.For():
+            return _for(node)
+        case ast.Return():
+            return _return(node)
+    return lambda run, scope, frame: run.rarer_statement(node, scope, frame)
+
+
+def _if(node: ast.If) -> _Statement:
+    fork, body, orelse = fork_of(node.test), _block(node.body), _block(node.orelse)
+
+    def execute(run: Interpreter, scope: Scope, frame: _Frame) -> None:
+        holds = fork(run, scope)
+        if holds.op != "bool":
+            otherwise = (lambda: run.block(orelse, frame)) if orelse else None
+            run.branch(holds, lambda: run.block(body, frame), otherwise)
+        elif taken := body if holds is ir.TRUE else orelse:
+            run.block(taken, frame)
+
+    return execute
+
+
+def _for(node: ast.For) -> _Statement:
+    iterable, target, late = value_of(node.iter), node.target, late_reads(node)
+    body, orelse = _block(node.body), _block(node.orelse)
+
+    def execute(run: Interpreter, scope: Scope, outer: _Frame) -> None:
+        items = iterable(run, scope)
+        if late:
+            raise SpecError(f"the loop assigns {late[0]}, which its generator reads; use a list")
+        broken: list[World] = []
+
+        def turn(item: Any) -> None:
+            frame = _Frame(outer.function, outer.returned, broken, [])
+            run.assign(target, item, frame)
+            try:
+                run.block(body, frame)
+                frame.continued.append(run.world)
+            except Unreachable:
+                pass
+            run.resume(frame.continued)
+
+        try:
+            run.each(items, turn)
+            run.block(orelse, outer)
+            broken.append(run.world)
+        except Unreachable:
+            pass
+        run.resume(broken)
+
+    return execute
+
+
+def _return(node: ast.Return) -> _Statement:
+    value = value_of(node.value) if node.value else None
+
+    def execute(run: Interpreter, scope: Scope, frame: _Frame) -> None:
+        run.leave(value and value(run, scope), frame.returned)
+        raise Unreachable
+
+    return execute

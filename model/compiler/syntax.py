@@ -10,25 +10,29 @@ from typing import Any
 
 from model.errors import SpecError, is_spec_file
 
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
 
 class Function:
     """What is the same at every call of a function."""
 
     def __init__(self, python: FunctionType, definition: ast.FunctionDef) -> None:
-        self.python, self.body = python, definition.body
-        code, declared = python.__code__, definition.args
-        self.spec_file = code.co_filename if is_spec_file(code.co_filename) else None
+        self.python, self.definition = python, definition
         self.outer: dict[str, Any] = {}  # the constants that it has read from outside itself
-        is_plain = not (declared.vararg or declared.kwonlyargs or declared.kwarg)
-        self._positional = code.co_varnames[: code.co_argcount] if is_plain else None
+        code = python.__code__
+        is_special = code.co_posonlyargcount or code.co_kwonlyargcount or code.co_flags & _STARRED
+        self._positional = None if is_special else code.co_varnames[: code.co_argcount]
 
     def bind(self, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        defaults = self.python.__defaults__ or ()
-        if self._positional and not keywords:
-            left_out = len(self._positional) - len(arguments)
-            if 0 <= left_out <= len(defaults):
-                values = (*arguments, *defaults[len(defaults) - left_out :])
-                return dict(zip(self._positional, values, strict=False))
+        if (positional := self._positional) and len(arguments) <= len(positional):
+            names = {positional[i]: argument for i, argument in enumerate(arguments)}
+            left, defaults = positional[len(arguments) :], self.python.__defaults__ or ()
+            if not keywords and len(left) <= len(defaults):
+                return (
+                    names | dict(zip(left[::-1], defaults[::-1], strict=False)) if left else names
+                )
+            if keywords.keys() == set(left):
+                return names | keywords
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
@@ -54,7 +58,9 @@ class Sources:
     def definition(self, function: FunctionType) -> ast.FunctionDef:
         code = function.__code__
         if code.co_filename not in self._files and Path(code.co_filename).is_file():
-            self._files[code.co_filename] = _definitions(Path(code.co_filename).read_bytes())
+            self._files[code.co_filename] = _definitions(
+                code.co_filename, Path(code.co_filename).read_bytes()
+            )
         node = self._files.get(code.co_filename, {}).get(code.co_firstlineno)
         if node is None or node.name != code.co_name:
             raise SpecError(f"cannot translate {function.__name__}: write it with `def` in a file")
@@ -62,13 +68,22 @@ class Sources:
 
 
 @functools.lru_cache(maxsize=256)
-def _definitions(source: bytes) -> dict[int, ast.FunctionDef]:
+def _definitions(file: str, source: bytes) -> dict[int, ast.FunctionDef]:
     """By first line, which is that of a function's first decorator."""
+    nodes = list(ast.walk(ast.parse(source)))
+    for node in nodes if is_spec_file(file) else ():
+        if isinstance(node, ast.expr | ast.stmt):
+            vars(node)["place"] = f"{file}:{node.lineno}"
     return {
         min([node.lineno, *(each.lineno for each in node.decorator_list)]): node
-        for node in ast.walk(ast.parse(source))
+        for node in nodes
         if isinstance(node, ast.FunctionDef)
     }
+
+
+def place_of(node: ast.expr | ast.stmt) -> str | None:
+    """`file:line`, if it is a spec's own code."""
+    return vars(node).get("place")
 
 
 def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
@@ -89,7 +104,6 @@ def inner_calls(call: ast.Call) -> list[ast.Call]:
     return [node for node in ast.walk(call) if isinstance(node, ast.Call) and node is not call]
 
 
-@functools.lru_cache(maxsize=1024)
 def late_reads(loop: ast.For) -> list[str]:
     """The names that a loop may change between one item of its generator and the next."""
     generators = [node for node in ast.walk(loop.iter) if isinstance(node, ast.GeneratorExp)]

@@ -167,12 +167,12 @@ def from_bool(holds: ir.Expr) -> Any:
 
 def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
     """The value that is `a` where the condition is true, and `b` elsewhere."""
+    if (x := as_bool(a)) and (y := as_bool(b)):
+        return from_bool(ir.ite(condition, x, y))
     if a is b or isinstance(a, Unusable):
         return a
     if isinstance(b, Unusable):
         return b
-    if (x := as_bool(a)) and (y := as_bool(b)):
-        return from_bool(ir.ite(condition, x, y))
     scalars = [lift(value) for value in (a, b) if is_scalar(value)]
     if scalars and len(scalars) + (a is None) + (b is None) == 2:
         first, last = scalars[0], scalars[-1]

@@ -34,6 +34,8 @@ class World:
 
 
 class Branching:
+    __slots__ = ("checks", "variables", "world")
+
     def __init__(self, variables: dict[int, ir.Expr]) -> None:
         self.variables = variables  # what each slot of the state holds until it is written
         self.world = World({}, {}, ())
@@ -55,30 +57,28 @@ class Branching:
         self.stop_if(ir.TRUE, is_fault=True)
         raise Unreachable
 
-    def attempt(self, run: Callable[[], object]) -> list[World]:
-        """The world after `run`, if control comes out of it."""
-        try:
-            run()
-        except Unreachable:
-            return []
-        return [self.world]
-
     def resume(self, worlds: list[World]) -> None:
         """Go on from the worlds that meet here. No two of them share a state."""
         if not worlds:
             raise Unreachable
-        self.world = worlds[0] if len(worlds) == 1 else reduce(self._join, reversed(worlds))
+        world = worlds[-1]
+        for earlier in worlds[-2::-1]:
+            world = self._join(earlier, world)
+        self.world = world
 
-    def _join(self, b: World, a: World) -> World:
+    def _join(self, a: World, b: World) -> World:
         shared = 0
         while a.path[shared] is b.path[shared]:
             shared += 1
         in_a = reduce(ir.and_, a.path[shared:])
         either = ir.or_(in_a, reduce(ir.and_, b.path[shared:]))
+        return self._merged(in_a, a, b, a.path[:shared] + (() if either is ir.TRUE else (either,)))
+
+    def _merged(self, in_a: ir.Expr, a: World, b: World, path: tuple[ir.Expr, ...]) -> World:
         store, names = a.store, a.names
         if store is not b.store:
             ours, theirs, store = a.store.get, b.store.get, store | b.store
-            for slot in [slot for slot in store if ours(slot) is not theirs(slot)]:
+            for slot in dict(a.store.items() ^ b.store.items()):
                 before = self.variables.get(slot, store[slot])
                 store[slot] = ir.ite(in_a, ours(slot, before), theirs(slot, before))
         if names is not b.names:
@@ -88,28 +88,41 @@ class Branching:
                     names[name] = Unusable(f"{name} is not assigned on every path that leads here")
                 elif a.names[name] is not value:
                     names[name] = merge(in_a, a.names[name], value)
-        return World(store, names, a.path[:shared] + (() if either is ir.TRUE else (either,)))
+        return World(store, names, path)
 
     def branch(
-        self, condition: ir.Expr, then: Callable[[], Any], otherwise: Callable[[], Any]
+        self,
+        condition: ir.Expr,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any] | None = None,
+        default: Any = None,
     ) -> Any:
-        if condition.op != "bool":
-            condition = self.world.decide(condition)
-        if condition.op == "bool":
-            return then() if condition is ir.TRUE else otherwise()
-        start, results, worlds = self.world, [], []
-        for assumed, arm in ((condition, then), (ir.not_(condition), otherwise)):
-            self.world = start.assuming(assumed)
-            try:
-                results.append(arm())
-            except Unreachable:
-                continue
-            worlds.append(self.world)
-        self.resume(worlds)
-        return merge(condition, results[0], results[-1])
-
-    def when(self, condition: ir.Expr, then: Callable[[], object]) -> None:
+        """Without `otherwise`, that arm does nothing and has the value `default`."""
+        start = self.world
+        if start.path and condition.op != "bool":
+            condition = start.decide(condition)
         if condition is ir.TRUE:
-            then()
-        elif condition is not ir.FALSE:
-            self.branch(condition, then, lambda: None)
+            return then()
+        if condition is ir.FALSE:
+            return otherwise() if otherwise else default
+        store, names, path = start.store, start.names, start.path
+        b = World(store, names, (*path, ir.not_(condition)))
+        self.world = World(store, names, (*path, condition))
+        try:
+            result, a = then(), self.world
+        except Unreachable:
+            a = None
+        self.world = b
+        if not a:
+            return otherwise() if otherwise else default
+        if otherwise:
+            try:
+                default, b = otherwise(), self.world
+            except Unreachable:
+                self.world = a
+                return result
+        if len(a.path) == len(b.path) == len(path) + 1:  # Neither arm has lost any states.
+            self.world = self._merged(condition, a, b, path)
+        else:
+            self.world = self._join(a, b)
+        return result if result is default else merge(condition, result, default)
