@@ -1,14 +1,17 @@
 """Finds a spec by name or path, and runs its source with the parameters fixed."""
 
 import contextlib
+import functools
 import importlib
 import sys
 import traceback
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
+from typing import Any
 
 from model.declarations import Settings, Spec, names
 from model.errors import SpecError, UsageError, is_spec_file, unknown
@@ -92,8 +95,31 @@ def _execute(target: str | Path) -> types.ModuleType:
         return importlib.import_module(target)
     module = sys.modules["__kvspec__"] = types.ModuleType("__kvspec__")
     module.__file__ = str(target)
-    exec(compile(target.read_bytes(), target, "exec", dont_inherit=True), vars(module))
+    exec(_compiled(str(target), target.read_bytes()), vars(module))
     return module
+
+
+class _Loader(SourceFileLoader):
+    """Every load runs the same files. Each is read anew, and compiled only if its text is new."""
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        return _compiled(self.path, self.get_data(self.path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(file: str, text: bytes) -> types.CodeType:
+    return compile(text, file, "exec", dont_inherit=True)
+
+
+@dataclass(frozen=True)
+class _Finder:
+    belongs: Callable[[str], bool]
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        found = PathFinder.find_spec(name, path) if self.belongs(name) else None
+        if found and type(found.loader) is SourceFileLoader:
+            found.loader = _Loader(name, found.loader.path)
+        return found
 
 
 @contextlib.contextmanager
@@ -113,11 +139,14 @@ def _fresh_modules(source: Source) -> Iterator[None]:
 
     before = set(sys.modules)
     imported, search_path = take_out(), list(sys.path)
+    finder = _Finder(belongs)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     if isinstance(source.target, Path):
         sys.path.insert(0, str(source.folder))
     try:
         yield
     finally:
+        sys.meta_path.remove(finder)
         files = (getattr(module, "__file__", None) for module in take_out().values())
         files_read.setdefault(source, set()).update(Path(each) for each in files if each)
         sys.modules.update(imported)
