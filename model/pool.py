@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -144,6 +145,7 @@ class _Forks(Pool[T]):
 
     def _serve(self, line: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+        gc.freeze()  # Collecting would walk, and so copy, all the specs that the parent has loaded.
         for inherited in self._workers:
             inherited.close()  # Else no worker would notice that the parent has gone.
         try:
