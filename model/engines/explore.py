@@ -1,5 +1,6 @@
 """Visits every reachable state, breadth first, so that counterexamples are shortest."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,13 +8,16 @@ from numpy.typing import NDArray
 
 from model import ir, reference, replay
 from model.declarations import Fairness, Instance, names
-from model.engines.lasso import Mask, find_lasso
+from model.engines.lasso import find_lasso, recurrent
 from model.errors import UsageError
-from model.native import cycles
+from model.native import circuit, cycles
 from model.native.codegen import NativeCode
+from model.native.cycles import Mask
+from model.native.packing import Packing
 from model.native.search import Limits, Search
 from model.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
 
+OPTIMIZE_AT = 500_000  # states; fewer are charted for tours sooner than LLVM optimizes
 MAX_ACTIONS = 2**16  # An edge's label has 16 bits.
 _FAIRNESS = {None: cycles.UNFAIR, Fairness.WEAK: cycles.WEAK, Fairness.STRONG: cycles.STRONG}
 
@@ -29,20 +33,30 @@ class Explorer:
         self._program, self._spec = program, program.spec
         if len(self._spec.actions) > MAX_ACTIONS:
             raise UsageError(f"{self._spec.name} has over {MAX_ACTIONS} instances of its actions")
-        self._terminal = ir.any_of(each.value for each in program.terminals)
+        terminal = ir.any_of(each.value for each in program.terminals)
         wanted = program.witnesses + [part for pair in program.liveness for part in pair]
-        observed = [self._terminal, *(each.value for each in wanted)]
+        observed = [terminal, *(each.value for each in wanted)]  # The first is kernel.TERMINAL.
         observed += [ir.not_(each.value) for each in program.invariants]
         self._bits = {value: bit for bit, value in enumerate(dict.fromkeys(observed))}
         fault = ir.any_of(each.fault for each in wanted + program.invariants + program.terminals)
-        self.code = code = NativeCode(program, list(self._bits), fault)
+        packing = Packing(program.slots)
+        gates = circuit.build(packing, program.transitions, list(self._bits), fault)
         initial = reference.initial_states(self._spec)
         self.initial = len(initial)
         keeps_graph = bool(program.liveness or program.goals)
-        self.search = Search(code, initial, len(self._spec.actions), limits, keeps_graph)
+        self.search = Search(gates, packing, initial, len(self._spec.actions), limits, keeps_graph)
+        self._recurrent: dict[bytes, Mask] = {}  # by the fairness of each action
+
+    @functools.cached_property
+    def code(self) -> NativeCode:
+        """For tours, which go over the states again and ask for the goals on each edge."""
+        code = NativeCode(self._program, [], ir.FALSE)
+        if self.search.found >= OPTIMIZE_AT:
+            code.optimize()
+        return code
 
     def search_states(self, title: str = "", quietly: bool = False) -> None:
-        self.search.run(self._bits[self._terminal], title, quietly)
+        self.search.run(title, quietly)
         if self.search.faulted_at is not None:
             replay.raise_fault(self._spec, Behaviour(self.search.path_to(self.search.faulted_at)))
 
@@ -99,8 +113,11 @@ class Explorer:
         for trigger, goal in self._program.liveness:
             if trigger.source.name != name:
                 continue
+            fairness = self._fairness(trigger.source)
+            if (key := fairness.tobytes()) not in self._recurrent:
+                self._recurrent[key] = recurrent(graph, fairness)
             masks = self._mask(trigger.value), self._mask(goal.value)
-            if lasso := find_lasso(graph, self.initial, *masks, self._fairness(trigger.source)):
+            if lasso := find_lasso(graph, self.initial, *masks, fairness, self._recurrent[key]):
                 states = [search.state(number) for number in lasso.states]
                 behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
         if behaviours:

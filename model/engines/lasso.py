@@ -4,9 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model.native import cycles
-from model.native.cycles import Graph
-
-Mask = NDArray[np.bool_]
+from model.native.cycles import Graph, Mask
 
 
 class Lasso:
@@ -53,19 +51,24 @@ class Lasso:
         start = np.array(self.states[-1:], np.int64)
         trigger = np.arange(len(ends)) == start[0]
         walk = cycles.shortest_walk(self._graph, start, trigger, self._inside, ends)
-        self.states += walk[1:].tolist()
+        self.states += walk[1:]
+
+
+def recurrent(graph: Graph, fairness: NDArray[np.int8]) -> Mask:
+    """The states that a fair behaviour can visit for ever. They are few, whatever the property."""
+    return cycles.fair_components(graph, np.ones(len(graph.offsets) - 1, np.bool_), fairness) >= 0
 
 
 def find_lasso(
-    graph: Graph, initial: int, trigger: Mask, goal: Mask, fairness: NDArray[np.int8]
+    graph: Graph, initial: int, trigger: Mask, goal: Mask, fairness: NDArray[np.int8], lasting: Mask
 ) -> Lasso | None:
-    """The first `initial` states of the graph are the initial ones."""
+    """The first `initial` states of the graph are the initial ones. `lasting` is `recurrent`'s."""
+    if not (lasting & ~goal).any():
+        return None
     waiting = trigger & ~goal
-    cycles.extend(graph, waiting, ~goal, np.empty(len(goal), np.uint32))
-    components = cycles.fair_components(graph, waiting, fairness)
+    cycles.extend(graph, waiting, ~goal)
+    components = cycles.fair_components(graph, waiting & lasting, fairness)
     if components.max() < 0:
         return None
     stem = cycles.shortest_walk(graph, np.arange(initial), trigger, ~goal, components >= 0)
-    if not len(stem):
-        return None
-    return Lasso(graph, fairness, stem.tolist(), components == components[stem[-1]])
+    return Lasso(graph, fairness, stem, components == components[stem[-1]]) if stem else None

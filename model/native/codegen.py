@@ -1,4 +1,4 @@
-"""Compiles the IR to two native functions.
+"""Compiles the IR to two native functions, for tours and walks, which take a state at a time.
 
 expand(state, successors, actions, marks) -> how many were written, or FAULT
 observe(state, flags)                     -> 0, or FAULT; sets one bit for each predicate
@@ -6,16 +6,11 @@ observe(state, flags)                     -> 0, or FAULT; sets one bit for each 
 Unless `marks` is null, each successor gets a row there: a bit for each goal, and one spare word.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
-
-import llvmlite
-from llvmlite import binding
 
 from model import ir
-from model.native import cache
+from model.native import cache, machine
 from model.native.packing import Packing
 
 FAULT = -1
@@ -38,42 +33,21 @@ class NativeCode:
         self.goal_words = (len(program.goals) + 63) // 64
         functions = _expand(self.packing, program.transitions, self.goal_words)
         self._source = "\n".join([*functions, _observe(self.packing, observed, fault)])
-        self.is_optimized = False
-        self._load()
+        self._load(0)
 
     def optimize(self) -> None:
-        """Compile again, ten times as slowly, to code that searches up to twice as fast."""
-        self.is_optimized = True
-        self._load()
+        """Compile again, ten times as slowly, to code that runs up to twice as fast."""
+        self._load(1)
 
-    def _load(self) -> None:
-        self._engine = _compile(self._source, int(self.is_optimized))
+    def _load(self, level: int) -> None:
+        def emit() -> bytes:
+            return machine.emit(self._source, level)
+
+        inputs = f"{machine.describe()} {level}\n{self._source}"
+        is_kept = len(self._source) >= WORTH_KEEPING
+        self._engine = machine.load(cache.cached(inputs, emit) if is_kept else emit())
         self.expand: int = self._engine.get_function_address("expand")
         self.observe: int = self._engine.get_function_address("observe")
-
-
-def _compile(source: str, level: int) -> Any:
-    def emit() -> bytes:
-        module = binding.parse_assembly(source)
-        module.verify()
-        return bytes(machine.emit_object(module))
-
-    target, cpu, features = _host()
-    machine = target.create_target_machine(cpu=cpu, features=features, opt=level, jit=True)
-    inputs = (llvmlite.__version__, binding.llvm_version_info, machine.triple, cpu, features, level)
-    code = cache.cached(f"{inputs}\n{source}", emit) if len(source) >= WORTH_KEEPING else emit()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine
-
-
-@functools.cache
-def _host() -> tuple[Any, str, str]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    features = binding.get_host_cpu_features().flatten()
-    return binding.Target.from_default_triple(), binding.get_host_cpu_name(), features
 
 
 def _type(node: ir.Expr) -> str:

@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from model.native import kernel, table
-from model.native.codegen import NativeCode
+from model.native import kernel
+from model.native.calls import call
+from model.native.circuit import FIRST_INPUT, LANES, Circuit
 from model.native.kernel import DEADLOCK, EDGES, EXPANDED, FOUND
+from model.native.packing import Packing
 from model.records import Codes
 
 BATCH_WORDS = 2**18  # the room for a batch's successors
 STATES_PER_TURN = 2**17  # between two looks at the progress bar
 THREADS_AT = 200_000  # states
 FIRST_CAPACITY = 768
-OPTIMIZE_AT = 500_000  # states; a smaller search is over sooner than LLVM's optimizer
 
 
 @dataclass(frozen=True)
@@ -30,30 +31,37 @@ class Limits:
 
 class Search:
     def __init__(
-        self, code: NativeCode, initial: list[Codes], actions: int, limits: Limits, keep_graph: bool
+        self,
+        circuit: Circuit,
+        packing: Packing,
+        initial: list[Codes],
+        actions: int,
+        limits: Limits,
+        keep_graph: bool,
     ) -> None:
-        self._code, self._limits, self._keep_graph = code, limits, keep_graph
+        self._circuit, self._packing = circuit, packing
+        self._limits, self._keep_graph = limits, keep_graph
         self.stopped_by: str | None = None
         self.faulted_at: int | None = None
-        count = len(initial)
+        count, flag_words = len(initial), len(circuit.flags)
         graph_rows = count if keep_graph else 0
         self.arrays = kernel.Arrays(
             counters=np.array([0, count, 0, -1], np.int64),
-            states=np.array([code.packing.pack(state) for state in initial], np.uint64),
+            states=np.array([packing.pack(state) for state in initial], np.uint64),
             parents=np.full(count, kernel.NO_PARENT, np.uint32),
             table=np.zeros(_table_size(count), np.uint64),
-            seen=np.zeros(code.flag_words, np.uint64),
-            first_seen=np.full(64 * code.flag_words, -1, np.int64),
+            seen=np.zeros(flag_words, np.uint64),
+            first_seen=np.full(64 * flag_words, -1, np.int64),
             fired=np.zeros(actions, np.bool_),
-            flags=np.zeros((graph_rows, code.flag_words), np.uint64),
+            flags=np.zeros((graph_rows, flag_words), np.uint64),
             offsets=np.zeros(graph_rows + keep_graph, np.int64),
             targets=np.zeros(0, np.uint32),
             actions=np.zeros(0, np.uint16),
         )
-        table.index(self.arrays.table, self.arrays.states, count)
-        self._batch_size = max(1, BATCH_WORDS // max(1, code.max_successors * code.packing.words))
+        call("table.index", self.arrays.table, self.arrays.states, count)
+        self._batch_size = max(1, BATCH_WORDS // max(1, circuit.successors.size))
         self._spare = [self._new_batch()]
-        self._scouting: deque[tuple[kernel.Batch, Future[None]]] = deque()
+        self._scouting: deque[tuple[kernel.Batch, Future[int]]] = deque()
 
     @property
     def found(self) -> int:
@@ -67,28 +75,25 @@ class Search:
     def deadlock(self) -> int:
         return int(self.arrays.counters[DEADLOCK])
 
-    def run(self, terminal: int, title: str, quietly: bool = False) -> None:
-        """Search to the end. `terminal` is the predicate that excuses a state with no successor."""
-        code, off = self._code, quietly or None
+    def run(self, title: str, quietly: bool = False) -> None:
+        off = quietly or None
         with (
             tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar,
             ThreadPoolExecutor(self._limits.threads) as threads,
         ):
             while self.expanded < self.found and self._may_go_on:
-                if self.found >= OPTIMIZE_AT and not code.is_optimized:
-                    self._wait_for_scouts()
-                    code.optimize()
-                model = kernel.Model(code.expand, code.observe, terminal)
                 if self._limits.threads > 1 and self.found >= THREADS_AT:
-                    self._send_scouts(model, threads)
+                    self._send_scouts(threads)
                 if self._scouting:
                     batch, scouted = self._scouting.popleft()
                     scouted.result()
-                    self._settle(kernel.commit(self.arrays, batch), batch)
+                    self._settle(call("search.commit", self.arrays, batch), batch)
                     self._spare.append(batch)
                 else:
                     batch, until = self._spare[-1], self.expanded + STATES_PER_TURN
-                    self._settle(kernel.search(model, self.arrays, batch, until), batch)
+                    self._settle(
+                        call("search.search", self._circuit, self.arrays, batch, until), batch
+                    )
                 bar.total = self.found
                 bar.update(self.expanded - bar.n)
 
@@ -96,7 +101,7 @@ class Search:
     def _may_go_on(self) -> bool:
         return not self.stopped_by and self.faulted_at is None
 
-    def _send_scouts(self, model: kernel.Model, threads: ThreadPoolExecutor) -> None:
+    def _send_scouts(self, threads: ThreadPoolExecutor) -> None:
         """Only with full batches, which begin and end where a single thread's would."""
         states, size = self.arrays.states, self._batch_size
         while len(self._scouting) < self._limits.threads + 2:
@@ -104,8 +109,8 @@ class Search:
             if first + size > self.found:
                 return
             batch = self._spare.pop() if self._spare else self._new_batch()
-            arguments = model, states, self.arrays.table, batch, first, size
-            self._scouting.append((batch, threads.submit(kernel.scout, *arguments)))
+            arguments = self._circuit, states, self.arrays.table, batch, first, size
+            self._scouting.append((batch, threads.submit(call, "search.scout", *arguments)))
 
     def _wait_for_scouts(self) -> None:
         wait([scouted for _, scouted in self._scouting])
@@ -122,18 +127,20 @@ class Search:
                 self._resize(targets=2 * int(edges), actions=2 * int(edges))
             if not self._may_go_on:
                 return
-            status = kernel.commit(self.arrays, batch)
+            status = call("search.commit", self.arrays, batch)
 
     def _new_batch(self) -> kernel.Batch:
-        size, code = self._batch_size, self._code
-        room = size * code.max_successors
+        size, circuit, words = self._batch_size, self._circuit, self._packing.words
+        room = size * len(circuit.actions)
         return kernel.Batch(
             counters=np.zeros(4, np.int64),
             fired=np.zeros_like(self.arrays.fired),
             recent=np.zeros(kernel.RECENT, np.uint32),
-            flags=np.empty((size, code.flag_words), np.uint64),
+            wires=_aligned(FIRST_INPUT + 64 * words + len(circuit.gates), LANES // 64),
+            outputs=_aligned(len(circuit.outputs), LANES),
+            flags=np.empty((size, len(circuit.flags)), np.uint64),
             ends=np.empty(size, np.int64),
-            rows=np.empty((room, code.packing.words), np.uint64),
+            rows=np.empty((room, words), np.uint64),
             tags=np.empty(room, np.uint64),
             parents=np.empty(room, np.uint32),
             numbers=np.empty(room, np.int64),
@@ -142,7 +149,7 @@ class Search:
         )
 
     def state(self, number: int) -> Codes:
-        return self._code.packing.unpack(self.arrays.states[number])
+        return self._packing.unpack(self.arrays.states[number])
 
     def path_to(self, number: int) -> list[Codes]:
         path = [number]
@@ -165,7 +172,7 @@ class Search:
         slots = _table_size(rows)
         if slots > len(arrays.table) and self.has_room_for(slots * arrays.table.itemsize):
             self.arrays = arrays._replace(table=np.zeros(slots, np.uint64))
-            table.rehash(arrays.table, self.arrays.table)
+            call("table.rehash", arrays.table, self.arrays.table)
         del arrays  # The old table goes before the other arrays grow.
         self._resize(states=rows, parents=rows)
         if self._keep_graph:
@@ -178,6 +185,13 @@ class Search:
             if self.has_room_for(new.nbytes):
                 new[: len(old)] = old
                 self.arrays = self.arrays._replace(**{name: new})
+
+
+def _aligned(rows: int, words: int) -> NDArray[np.uint64]:
+    """It starts a cache line, so that no wire straddles two."""
+    room = np.zeros(rows * words + 8, np.uint64)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * words].reshape(rows, words)
 
 
 def _table_size(rows: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from model.native.table import address, call, hash_of
+from model.native.kernels.table import address, call, hash_of
 
 NO_FAULT = -1
 WALKS_PER_LIKING = 16

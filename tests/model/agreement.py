@@ -1,4 +1,4 @@
-"""Holds the native code and z3 to what CPython does with one spec."""
+"""Holds the circuit, the native code and z3 to what CPython does with one spec."""
 
 import ctypes
 
@@ -14,8 +14,10 @@ from model.engines.bmc import bmc
 from model.engines.explore import explore
 from model.engines.induct import induct
 from model.errors import SpecError
+from model.native import circuit, kernel
+from model.native.calls import call
 from model.native.codegen import FAULT, NativeCode
-from model.native.search import Limits
+from model.native.search import Limits, Search
 from model.outcome import NO_DEADLOCK, Verdict
 from tests.model import naive
 
@@ -74,9 +76,40 @@ class Comparison:
         predicates += sum(program.liveness, ())
         fault = ir.any_of(each.fault for each in predicates)
         code = NativeCode(program, [each.value for each in predicates], fault)
+        self._check_circuit(code.packing, predicates, fault, states)
         self._check_code(code, predicates, states)
         code.optimize()
         self._check_code(code, predicates, states)
+
+    def _check_circuit(self, packing, predicates, fault, states):
+        """Apart from the predicates, so that a fault in one half does not hide the other."""
+        program, values = self.program, [each.value for each in predicates]
+        moves = circuit.build(packing, program.transitions, [], ir.FALSE)
+        truths = circuit.build(packing, [], values, fault)
+        for state in states:
+            batch = self._scouted(moves, packing, state)
+            edges = range(batch.ends[0])
+            found = {
+                (batch.actions[e], packing.unpack(batch.rows[batch.targets[e]])) for e in edges
+            }
+            if (expected := self.successors(state)) == FAULT:
+                assert batch.counters[kernel.FAULT] == 0, state
+            else:
+                assert batch.counters[kernel.FAULT] < 0, state
+                assert found == {each for each in expected if each[1] != state}, state
+                assert set(np.flatnonzero(batch.fired)) == {each[0] for each in expected}, state
+            batch = self._scouted(truths, packing, state)
+            bits = [bool(int(batch.flags[0, 0]) >> bit & 1) for bit in range(len(predicates))]
+            assert (FAULT if batch.counters[kernel.FAULT] == 0 else bits) == self.truths(state), (
+                state
+            )
+
+    def _scouted(self, gates, packing, state):
+        search = Search(gates, packing, [state], len(self.spec.actions), Limits(), False)
+        batch = search._new_batch()
+        batch.ends[0] = 0
+        call("search.scout", gates, search.arrays.states, search.arrays.table, batch, 0, 1)
+        return batch
 
     def _check_code(self, code, predicates, states):
         rows = np.zeros((code.max_successors, code.packing.words), np.uint64)

@@ -1,27 +1,54 @@
 """The machine code that is kept between runs."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from model.native import cache, codegen
-from tests.model.examples import COUNTER
+from model import ir, loader
+from model.compiler import compile_spec
+from model.native import cache, calls, codegen
+from tests.model.examples import COUNTER, ROOT
 
 
 @pytest.fixture(autouse=True)
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(codegen, "WORTH_KEEPING", 0)
     return lambda: sorted((tmp_path / "cache/kvspec/native").glob("*/*"))
 
 
-def test_an_unchanged_spec_is_not_compiled_again(write_spec, check, entries):
-    first = check(write_spec(COUNTER), "--json").verdicts
+def test_an_unchanged_spec_is_not_compiled_again(write_spec, entries, monkeypatch):
+    def compile_native(*parts):
+        program = compile_spec(loader.load(loader.find(str(write_spec(*parts)))))
+        codegen.NativeCode(program, [], ir.FALSE)
+
+    monkeypatch.setattr(codegen, "WORTH_KEEPING", 0)
+    compile_native(COUNTER)
     (entry,) = entries()
     written = entry.stat().st_ino
-    assert check(write_spec("# A comment moves every line.", COUNTER), "--json").verdicts == first
+    compile_native("# A comment moves every line.", COUNTER)
     assert entries() == [entry] and entry.stat().st_ino == written
+
+
+def test_a_warm_run_does_without_numba(monkeypatch):
+    monkeypatch.undo()  # The usual cache, which has the kernels unless this test is the first.
+    command = [sys.executable, "-Ximporttime", "-m", "model.check", "tests/classics/ewd840.py"]
+    _, warm = (subprocess.run(command, cwd=ROOT, capture_output=True, text=True) for _ in "12")
+    assert " llvmlite\n" in warm.stderr and " numba\n" not in warm.stderr
+    assert warm.returncode == 1 and "302" in warm.stdout
+
+
+def test_a_kernel_is_compiled_again_when_its_source_changes(entries, monkeypatch):
+    for sources in ("old", "new", "old"):
+        monkeypatch.setattr(calls, "_loaded", {})
+        monkeypatch.setattr(calls, "_sources", sources.upper)
+        table = np.zeros(4, np.uint64)
+        calls.call("table.rehash", np.array([0, 7], np.uint64), table)
+        assert table.tolist() == [7, 0, 0, 0]
+    assert len(entries()) == 2
 
 
 def test_a_change_outside_the_source_is_no_stale_hit(write_spec, check, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from model import STRONG, WEAK
-from model.engines.lasso import find_lasso
+from model.engines.lasso import find_lasso, recurrent
 from model.native import cycles
 from tests.model import naive
 
@@ -60,7 +60,8 @@ def assert_components_are_fair(graph, initial, trigger, goal, fairness):
 
 def solve(*problem):
     assert_components_are_fair(*problem)
-    return find_lasso(*pack(*problem))
+    graph, *rest, kinds = pack(*problem)
+    return find_lasso(graph, *rest, kinds, recurrent(graph, kinds))
 
 
 def assert_starves(lasso, graph, initial, trigger, goal, fairness):

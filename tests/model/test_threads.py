@@ -39,18 +39,17 @@ def Ends(s):
 @pytest.fixture(autouse=True)
 def scouts(monkeypatch):
     """Small batches, on threads from the start. Lists the batches that went to a thread."""
-    sent, scout = [], kernel.scout
+    sent = []
 
     class Threads(search.ThreadPoolExecutor):
         def submit(self, function, *arguments):
-            sent.append(function is scout)
+            sent.append(arguments[0])
             return super().submit(function, *arguments)
 
     monkeypatch.setattr(search, "ThreadPoolExecutor", Threads)
     monkeypatch.setattr(search, "BATCH_WORDS", 500)
     monkeypatch.setattr(search, "STATES_PER_TURN", 50)
     monkeypatch.setattr(search, "THREADS_AT", 0)
-    monkeypatch.setattr(search, "OPTIMIZE_AT", 5000)
     return sent
 
 

@@ -312,10 +312,9 @@ def test_a_scenario_runs_only_on_its_releases(write_spec, check):
     assert "choose from: 1" in check(path, "--release", 2, "--scenario", "old").refusal()
 
 
-def test_optimizing_in_the_middle_of_a_search_changes_nothing(shop, monkeypatch):
+def test_optimizing_changes_no_tour(shop, monkeypatch):
     first, optimized, optimize = shop.tour("--jobs", 1), [], NativeCode.optimize
-    monkeypatch.setattr("model.native.search.OPTIMIZE_AT", 20)
-    monkeypatch.setattr("model.native.search.FIRST_CAPACITY", 8)
+    monkeypatch.setattr("model.engines.explore.OPTIMIZE_AT", 20)
     monkeypatch.setattr(NativeCode, "optimize", lambda code: optimized.append(optimize(code)))
     assert shop.tour("--jobs", 1, folder="again") == first
     assert len(optimized) == 2

@@ -15,9 +15,10 @@ _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORD = llvm.IntType(64)
 
-# These allocate nothing, so they do without counting references, which threads would contend for.
-kernel = njit(cache=True, nogil=True, _nrt=False)
-inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# These allocate nothing, so they do without counting references, and they raise nothing.
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+apart = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 
 @intrinsic
@@ -108,19 +109,21 @@ def enter(table: Any, slot: int, tag: Any, number: int) -> None:
     _release(address(table, slot), tag << _HALF | np.uint64(number + 1))
 
 
-@kernel
-def index(table: Any, rows: Any, count: int) -> None:
+@apart
+def index(table: Any, rows: Any, count: int) -> int:
     """Enter distinct rows into an empty table."""
     for number in range(count):
         tag = hash_of(rows, number, rows.shape[1])
         enter(table, ~probe(table, rows, rows, number, tag), tag, number)
+    return 0
 
 
-@kernel
-def rehash(old: Any, table: Any) -> None:
+@apart
+def rehash(old: Any, table: Any) -> int:
     for entry in old:
         if entry:
             slot = home(table, entry >> _HALF)
             while table[slot]:
                 slot = (slot + 1) & (len(table) - 1)
             table[slot] = entry
+    return 0

@@ -1,0 +1,1 @@
+"""Code for numba. Importing it takes longer than most searches, so a warm run does not."""
