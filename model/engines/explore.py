@@ -44,7 +44,7 @@ class Explorer:
         initial = reference.initial_states(self._spec)
         self.initial = len(initial)
         keeps_graph = bool(program.liveness or program.goals)
-        self.search = Search(gates, packing, initial, len(self._spec.actions), limits, keeps_graph)
+        self.search = Search(gates, packing, initial, limits, keeps_graph)
         self._recurrent: dict[bytes, Mask] = {}  # by the fairness of each action
 
     @functools.cached_property
@@ -72,7 +72,7 @@ class Explorer:
         deadlock = self._judge_safety([search.deadlock])
         judgements |= {name: self._judge_liveness(name) for name in names(spec.liveness)}
         covered = {p.source.name for p in program.witnesses if self._first(p.value) >= 0}
-        covered |= {spec.actions[i].name for i in np.flatnonzero(search.arrays.fired)}
+        covered |= {spec.actions[i].name for i in search.fired}
         judgements[NO_DEADLOCK] = deadlock
         return Outcome(judgements, search.found, frozenset(covered), is_exhaustive)
 

@@ -26,6 +26,7 @@ class Circuit(NamedTuple):
     # Numbers of outputs:
     successors: NDArray[np.uint32]  # for each transition and word
     enabled: NDArray[np.uint32]  # a bit for each transition
+    moves: NDArray[np.uint32]  # likewise, where it also changes the state
     flags: NDArray[np.uint32]  # a bit for each predicate
     fault: int  # not zero where the spec is wrong
 
@@ -41,7 +42,7 @@ def build(
         chunks = (tuple(bits[start : start + 64]) for start in range(0, len(bits), 64))
         return [outputs.setdefault(chunk, len(outputs)) for chunk in chunks]
 
-    faulted, guards, successors = gates.truth(fault), [], []
+    faulted, guards, changes, successors = gates.truth(fault), [], [], []
     for transition in transitions:
         goes_on = ON
         for stops, is_fault in transition.checks:
@@ -50,8 +51,10 @@ def build(
             else:
                 goes_on = gates.mux(gates.truth(stops), OFF, goes_on)
         guards.append(goes_on)
-        successors.append(words(gates.updated(transition.updates), packing.words))
-    enabled = words(guards, len(guards) // 64 + 1)
+        state = gates.updated(transition.updates)
+        changes.append(gates.mux(goes_on, gates.differs(state), OFF))
+        successors.append(words(state, packing.words))
+    enabled, moves = (words(bits, len(bits) // 64 + 1) for bits in (guards, changes))
     flags = words([gates.truth(each) for each in observed], len(observed) // 64 + 1)
     (faults,) = words([faulted], 1)
     return Circuit(
@@ -60,6 +63,7 @@ def build(
         actions=np.array([each.action for each in transitions], np.uint16),
         successors=np.array(successors, np.uint32).reshape(-1, packing.words),
         enabled=np.array(enabled, np.uint32),
+        moves=np.array(moves, np.uint32),
         flags=np.array(flags, np.uint32),
         fault=faults,
     )
@@ -96,6 +100,13 @@ class _Gates:
             place = self._places[slot]
             state[place] = self._value(value, place.stop - place.start)
         return state
+
+    def differs(self, state: Bits) -> int:
+        result = OFF
+        for old, new in zip(self._state, state, strict=True):
+            if old != new:
+                result = self.mux(new, self.mux(old, result, ON), self.mux(old, ON, result))
+        return result
 
     def _value(self, root: ir.Expr, width: int) -> Bits:
         for node in ir.postorder(root, self._known):

@@ -26,7 +26,7 @@ class Arrays(NamedTuple):
     table: NDArray[np.uint64]
     seen: NDArray[np.uint64]  # a bit for each predicate that has been true
     first_seen: NDArray[np.int64]  # for each predicate, the first state where it is true, or -1
-    fired: NDArray[np.bool_]  # for each action
+    fired: NDArray[np.uint64]  # a bit for each transition
     # The graph, empty unless liveness or tours need it. Edges that change nothing are left out.
     flags: NDArray[np.uint64]
     offsets: NDArray[np.int64]
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     """What a scout has found out."""
 
     counters: NDArray[np.int64]
-    fired: NDArray[np.bool_]
+    fired: NDArray[np.uint64]
     # Neighbours in the queue share many successors. This has the last row with each hash.
     recent: NDArray[np.uint32]
     wires: NDArray[np.uint64]  # of the circuit

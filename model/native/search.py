@@ -35,7 +35,6 @@ class Search:
         circuit: Circuit,
         packing: Packing,
         initial: list[Codes],
-        actions: int,
         limits: Limits,
         keep_graph: bool,
     ) -> None:
@@ -52,7 +51,7 @@ class Search:
             table=np.zeros(_table_size(count), np.uint64),
             seen=np.zeros(flag_words, np.uint64),
             first_seen=np.full(64 * flag_words, -1, np.int64),
-            fired=np.zeros(actions, np.bool_),
+            fired=np.zeros(len(circuit.enabled), np.uint64),
             flags=np.zeros((graph_rows, flag_words), np.uint64),
             offsets=np.zeros(graph_rows + keep_graph, np.int64),
             targets=np.zeros(0, np.uint32),
@@ -74,6 +73,12 @@ class Search:
     @property
     def deadlock(self) -> int:
         return int(self.arrays.counters[DEADLOCK])
+
+    @property
+    def fired(self) -> set[int]:
+        """The actions that were enabled somewhere."""
+        bits = np.unpackbits(self.arrays.fired.astype("<u8").view(np.uint8), bitorder="little")
+        return set(self._circuit.actions[np.flatnonzero(bits)].tolist())
 
     def run(self, title: str, quietly: bool = False) -> None:
         off = quietly or None

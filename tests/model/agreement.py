@@ -97,7 +97,9 @@ class Comparison:
             else:
                 assert batch.counters[kernel.FAULT] < 0, state
                 assert found == {each for each in expected if each[1] != state}, state
-                assert set(np.flatnonzero(batch.fired)) == {each[0] for each in expected}, state
+                fired = sum(int(word) << 64 * i for i, word in enumerate(batch.fired))
+                actions = {each for i, each in enumerate(moves.actions) if fired >> i & 1}
+                assert actions == {action for action, _ in expected}, state
             batch = self._scouted(truths, packing, state)
             bits = [bool(int(batch.flags[0, 0]) >> bit & 1) for bit in range(len(predicates))]
             assert (FAULT if batch.counters[kernel.FAULT] == 0 else bits) == self.truths(state), (
@@ -105,7 +107,7 @@ class Comparison:
             )
 
     def _scouted(self, gates, packing, state):
-        search = Search(gates, packing, [state], len(self.spec.actions), Limits(), False)
+        search = Search(gates, packing, [state], Limits(), False)
         batch = search._new_batch()
         batch.ends[0] = 0
         call("search.scout", gates, search.arrays.states, search.arrays.table, batch, 0, 1)

@@ -29,10 +29,11 @@ from model.native.kernels.table import (
     address,
     apart,
     enter,
+    guess,
     hash_of,
-    home,
     inlined,
     prefetch,
+    prefetch_slots,
     probe,
 )
 
@@ -41,69 +42,78 @@ AHEAD = 24  # rows between a prefetch and its probe, so that their cache misses 
 
 @apart
 def scout(circuit: Circuit, states: Any, table: Any, batch: Batch, first: int, size: int) -> int:
-    if states.shape[1] == 1:  # With a constant, the loops over words are compiled away.
-        kept = _expand(circuit, states, batch, first, size, np.int64(1))
-    else:
-        kept = _expand(circuit, states, batch, first, size, states.shape[1])
+    edges = _expand(circuit, states, batch, first, size)
+    rows, tags = batch.rows, batch.tags
+    kept = _drop_repeats(batch.recent, rows, tags, batch.parents, batch.targets, edges)
     batch.counters[SIZE], batch.counters[ROWS] = size, kept
     for row in range(kept):
         if row + AHEAD < kept:
-            prefetch(address(table, home(table, batch.tags[row + AHEAD])))
-        batch.numbers[row] = probe(table, states, batch.rows, row, batch.tags[row])
+            prefetch_slots(table, tags[row + AHEAD])
+            prefetch(address(states, guess(table, tags[row + AHEAD // 2])))
+        batch.numbers[row] = probe(table, states, rows, row, tags[row])
     return DONE
 
 
 @inlined
-def _expand(circuit: Circuit, states: Any, batch: Batch, first: int, size: int, words: int) -> Any:
-    (
-        counters,
-        fired,
-        recent,
-        wires,
-        outputs,
-        flags,
-        ends,
-        rows,
-        tags,
-        parents,
-        _,
-        targets,
-        actions,
-    ) = batch
+def _expand(circuit: Circuit, states: Any, batch: Batch, first: int, size: int) -> Any:
+    """Write a row for each edge, and return their number."""
+    counters, outputs, flags, rows = batch.counters, batch.outputs, batch.flags, batch.rows
     counters[STUCK], counters[FAULT] = -1, -1
-    kept, edges = np.uint64(0), np.uint64(0)  # Unsigned, or numba allows for negative indexes.
+    edges = np.uint64(0)  # Unsigned, or numba allows for negative indexes.
     for i in range(size):
-        source, lane, is_stuck = np.uint64(first + i), np.uint64(i % LANES), True
+        lane = np.uint64(i % LANES)
         if lane == 0:
-            lanes.run(circuit, states, first + i, min(LANES, size - i), wires, outputs)
+            lanes.run(circuit, states, first + i, min(LANES, size - i), batch.wires, outputs)
         if outputs[circuit.fault, lane]:
-            counters[FAULT] = source
+            counters[FAULT] = first + i
             break
         for word in range(len(circuit.flags)):
             flags[i, word] = outputs[circuit.flags[word], lane]
+        is_stuck = flags[i, 0] & np.uint64(1 << TERMINAL) == 0
         for group in range(len(circuit.enabled)):
-            left = outputs[circuit.enabled[group], lane]
-            # No jumps in here: a processor could predict none of them.
+            enabled, left = (
+                outputs[circuit.enabled[group], lane],
+                outputs[circuit.moves[group], lane],
+            )
+            batch.fired[group] |= enabled
+            is_stuck &= enabled == 0
             while left:
                 transition = np.uint64(64 * group) + trailing_zeros(left)
-                left, is_stuck = left & left - np.uint64(1), False
-                for word in range(words):
-                    rows[kept, word] = outputs[circuit.successors[transition, word], lane]
-                tag, action = hash_of(rows, kept, words), circuit.actions[transition]
-                slot = tag % np.uint64(RECENT)
-                last = min(np.uint64(recent[slot]), kept)
-                changes, is_new = False, last == kept
-                for word in range(words):
-                    changes |= rows[kept, word] != states[source, word]
-                    is_new |= rows[kept, word] != rows[last, word]
-                tags[kept], parents[kept], fired[action] = tag, source, True
-                targets[edges], actions[edges] = kept if is_new else last, action
-                recent[slot] = kept if is_new & changes else last
-                kept += np.uint64(is_new & changes)
-                edges += np.uint64(changes)
-        if is_stuck and counters[STUCK] < 0 and not _has_bit(flags[i], TERMINAL):
-            counters[STUCK] = source
-        ends[i] = edges
+                for word in range(rows.shape[1]):
+                    rows[edges, word] = outputs[circuit.successors[transition, word], lane]
+                batch.parents[edges], batch.actions[edges] = first + i, circuit.actions[transition]
+                left, edges = left & left - np.uint64(1), edges + np.uint64(1)
+        if is_stuck and counters[STUCK] < 0:
+            counters[STUCK] = first + i
+        batch.ends[i] = edges
+    return edges
+
+
+@inlined
+def _drop_repeats(recent: Any, rows: Any, tags: Any, parents: Any, targets: Any, edges: Any) -> Any:
+    """Return how many rows are left.
+
+    No jump depends on a row, and the loops are short, so that their cache misses overlap.
+    """
+    for edge in range(edges):
+        tags[edge] = hash_of(rows, edge, rows.shape[1])
+    for edge in range(edges):
+        slot = tags[edge] % np.uint64(RECENT)
+        targets[edge], recent[slot] = recent[slot], edge
+    for edge in range(edges):
+        last = np.uint64(targets[edge])
+        is_new = last >= edge
+        for word in range(rows.shape[1]):
+            is_new |= rows[edge, word] != rows[last, word]
+        targets[edge] = edge if is_new else last
+    kept = np.uint64(0)
+    for edge in range(edges):
+        last = np.uint64(targets[edge])
+        for word in range(rows.shape[1]):
+            rows[kept, word] = rows[edge, word]
+        tags[kept], parents[kept], targets[edge] = tags[edge], parents[edge], kept
+        targets[edge] = targets[last]
+        kept += np.uint64(last == edge)
     return np.int64(kept)
 
 
@@ -120,7 +130,7 @@ def commit(arrays: Arrays, batch: Batch) -> int:
     found = counters[FOUND]
     for row in range(kept):
         if row + AHEAD < kept and numbers[row + AHEAD] < 0:
-            prefetch(address(table, home(table, tags[row + AHEAD])))
+            prefetch_slots(table, tags[row + AHEAD])
         if numbers[row] >= 0:
             continue
         number = probe(table, states, rows, row, tags[row])
@@ -166,10 +176,10 @@ def search(circuit: Circuit, arrays: Arrays, batch: Batch, until: int) -> int:
 
 @inlined
 def _note(arrays: Arrays, batch: Batch) -> None:
-    """The actions and predicates that show for the first time, and the first deadlock."""
+    """The transitions and predicates that show for the first time, and the first deadlock."""
     seen = arrays.seen
-    for action in range(len(arrays.fired)):
-        arrays.fired[action] |= batch.fired[action]
+    for group in range(len(arrays.fired)):
+        arrays.fired[group] |= batch.fired[group]
     if arrays.counters[DEADLOCK] < 0:
         arrays.counters[DEADLOCK] = batch.counters[STUCK]
     for i in range(batch.counters[SIZE]):

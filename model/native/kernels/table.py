@@ -90,6 +90,21 @@ def home(table: Any, tag: Any) -> Any:
 
 
 @inlined
+def prefetch_slots(table: Any, tag: Any) -> None:
+    """A probe often runs on into the next cache line."""
+    first = address(table, home(table, tag))
+    prefetch(first)
+    prefetch(first + 56)
+
+
+@inlined
+def guess(table: Any, tag: Any) -> Any:
+    """The likeliest number of a row with this tag, for a prefetch."""
+    entry = _acquire(address(table, home(table, tag)))
+    return np.int64(entry & _LOW) - 1 if entry >> _HALF == tag else 0
+
+
+@inlined
 def probe(table: Any, known: Any, rows: Any, row: int, tag: Any) -> Any:
     """This row's number among the known ones or, as ~slot, the empty slot where it belongs."""
     slot = home(table, tag)
