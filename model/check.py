@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -69,7 +70,7 @@ def _check(options: argparse.Namespace) -> list[Checked]:
         options.spec, options.release, options.scenario, dict(options.set), engine
     )
     planned = plans(selection)
-    # numba takes a while to import: bad input is answered first.
+    # numpy and LLVM take a while to import: bad input is answered first.
     from model.native.search import Limits
     from model.runner import Options, run_plans
 
@@ -107,4 +108,6 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    # Nothing here multiplies matrices, and the threads that numpy starts for that spin at first.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     command.run(main)

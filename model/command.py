@@ -1,5 +1,6 @@
 """What the commands share: one message for bad input, and a prompt Ctrl-C."""
 
+import atexit
 import gc
 import io
 import os
@@ -19,6 +20,7 @@ def run(main: Callable[[], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
+    atexit.register(gc.freeze)  # Else the exit goes over every object, several times.
     try:
         status = main()
         sys.stdout.flush()
