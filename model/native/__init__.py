@@ -1,4 +1,4 @@
-"""Native code: a spec's successor function from llvmlite, and the kernels that call it."""
+"""Native code: a spec as a circuit or as a function from llvmlite, and the kernels that run it."""
 
 import os
 

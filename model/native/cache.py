@@ -1,7 +1,7 @@
 """Keeps machine code between runs.
 
-The key is all that LLVM is given, so an entry cannot be stale, whatever a spec reads. An entry
-starts with a digest of its key and its content: one that is damaged or misplaced is a miss.
+The key is all that the code is made from, so an entry cannot be stale, whatever a spec reads. An
+entry starts with a digest of its key and its content: one that is damaged or misplaced is a miss.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 256 * 2**20  # for each folder
 SHARDS = 64  # Each has its share of the room, so that making room reads one small folder.
 _DIGEST = hashlib.sha256().digest_size
 
@@ -20,10 +20,10 @@ def home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvspec"
 
 
-def cached(inputs: str, make: Callable[[], bytes]) -> bytes:
+def cached(inputs: str, make: Callable[[], bytes], folder: str = "native") -> bytes:
     """What `make` gave for these inputs. A cache that cannot be used only costs time."""
     key = hashlib.sha256(inputs.encode()).digest()
-    path = home() / "native" / f"{key[0] % SHARDS:02}" / key.hex()
+    path = home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:_DIGEST] == _seal(key, entry[_DIGEST:]):

@@ -31,7 +31,8 @@ def call(name: str, *arguments: Any) -> int:
     with _loading:
         if key not in _loaded:
             inputs = f"{machine.describe()} {_sources()} {key}"
-            engine = machine.load(cache.cached(inputs, lambda: _compile(name, arguments)))
+            code = cache.cached(inputs, lambda: _compile(name, arguments), folder="kernels")
+            engine = machine.load(code)
             _loaded[key] = _SIGNATURE(engine.get_function_address(ENTRY)), engine
     return _loaded[key][0](words.buffer_info()[0])
 
@@ -56,6 +57,6 @@ def _compile(name: str, arguments: tuple[Any, ...]) -> bytes:
 
 @functools.cache
 def _sources() -> str:
-    """Kernels import nothing of ours from outside this package."""
+    """Kernels use nothing of ours from outside this package."""
     paths = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()

@@ -4,6 +4,7 @@ A wire is a row of bits, one for each of LANES states, so one pass over the gate
 Nothing is left for LLVM to compile, and no jump depends on a state.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def build(
     flags = words([gates.truth(each) for each in observed], len(observed) // 64 + 1)
     (faults,) = words([faulted], 1)
     return Circuit(
-        gates=np.array(list(gates.wires), np.uint32).reshape(-1, 3),
+        gates=np.fromiter(itertools.chain(*gates.wires), np.uint32).reshape(-1, 3),
         outputs=np.array(list(outputs), np.uint32),
         actions=np.array([each.action for each in transitions], np.uint16),
         successors=np.array(successors, np.uint32).reshape(-1, packing.words),
@@ -109,14 +110,17 @@ class _Gates:
         return result
 
     def _value(self, root: ir.Expr, width: int) -> Bits:
-        for node in ir.postorder(root, self._known):
-            self._known[node] = self._translate(node)
+        if root not in self._known:
+            for node in ir.postorder(root, self._known):
+                self._known[node] = self._translate(node)
         return self._bits(root, width)
 
     def _bits(self, node: ir.Expr, width: int) -> Bits:
         """Its value modulo 2**width."""
         bits = self._known[node]
-        if len(bits) >= width:
+        if len(bits) == width:
+            return bits
+        if len(bits) > width:
             return bits[:width]
         return bits + [bits[-1] if node.low < 0 else OFF] * (width - len(bits))
 
@@ -146,7 +150,7 @@ class _Gates:
         return {"add": self._add, "sub": self._subtract, "mul": self._multiply}[op](a, b)
 
     def _select(self, condition: int, then: Bits, otherwise: Bits) -> Bits:
-        return [self.mux(condition, a, b) for a, b in zip(then, otherwise, strict=True)]
+        return list(map(self.mux, itertools.repeat(condition), then, otherwise))
 
     def _compare(self, op: str, left: ir.Expr, right: ir.Expr) -> int:
         low = min(left.low, right.low)

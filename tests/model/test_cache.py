@@ -41,14 +41,27 @@ def test_a_warm_run_does_without_numba(monkeypatch):
     assert warm.returncode == 1 and "302" in warm.stdout
 
 
-def test_a_kernel_is_compiled_again_when_its_source_changes(entries, monkeypatch):
+def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatch):
     for sources in ("old", "new", "old"):
         monkeypatch.setattr(calls, "_loaded", {})
         monkeypatch.setattr(calls, "_sources", sources.upper)
         table = np.zeros(4, np.uint64)
         calls.call("table.rehash", np.array([0, 7], np.uint64), table)
         assert table.tolist() == [7, 0, 0, 0]
-    assert len(entries()) == 2
+    assert len(list(tmp_path.glob("cache/kvspec/kernels/*/*"))) == 2
+
+
+def test_a_kernel_that_needs_numba_to_run_is_refused(monkeypatch):
+    from model.native.kernels import table
+
+    def picky(number):
+        if number:
+            raise ValueError
+        return 0
+
+    monkeypatch.setattr(table, "picky", table.apart(picky), raising=False)
+    with pytest.raises(RuntimeError, match="neither allocate nor raise"):
+        calls.call("table.picky", 0)
 
 
 def test_a_change_outside_the_source_is_no_stale_hit(write_spec, check, monkeypatch):

@@ -1,1 +1,1 @@
-"""Code for numba. Importing it takes longer than most searches, so a warm run does not."""
+"""Code for numba. Importing it takes longer than most searches, so a warm search does without."""

@@ -23,7 +23,7 @@ def assembly(name: str, arguments: tuple[Any, ...], symbol: str) -> str:
     module = binding.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = symbol
     _keep_only(module, symbol)
-    # Loading code that lacks a symbol would abort the process, and only where numba is absent.
+    # Such code would work in this process, and crash one that has not imported numba.
     needed = [each.name for each in module.functions if each.is_declaration]
     if foreign := [each for each in needed if not each.startswith("llvm.")]:
         raise RuntimeError(f"{name} must neither allocate nor raise, but it calls {foreign}")

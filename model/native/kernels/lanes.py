@@ -13,6 +13,7 @@ from model.native.kernels.table import address, apart, inlined
 
 _WORDS, _BYTES = LANES // 64, LANES // 8  # in a wire
 _WIRE = llvm.VectorType(llvm.IntType(64), _WORDS)
+_IN_ORDER = np.arange(64, dtype=np.uint32)
 
 
 def _pointers(builder: Any, addresses: Any) -> list[Any]:
@@ -70,9 +71,6 @@ def _transpose(_: Any, target: Any, source: Any, rows: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(target, source, rows), emit
-
-
-_IN_ORDER = np.arange(64, dtype=np.uint32)
 
 
 @apart

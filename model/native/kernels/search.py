@@ -71,12 +71,10 @@ def _expand(circuit: Circuit, states: Any, batch: Batch, first: int, size: int) 
             flags[i, word] = outputs[circuit.flags[word], lane]
         is_stuck = flags[i, 0] & np.uint64(1 << TERMINAL) == 0
         for group in range(len(circuit.enabled)):
-            enabled, left = (
-                outputs[circuit.enabled[group], lane],
-                outputs[circuit.moves[group], lane],
-            )
+            enabled = outputs[circuit.enabled[group], lane]
             batch.fired[group] |= enabled
             is_stuck &= enabled == 0
+            left = outputs[circuit.moves[group], lane]
             while left:
                 transition = np.uint64(64 * group) + trailing_zeros(left)
                 for word in range(rows.shape[1]):
