@@ -16,6 +16,7 @@ from model.report import report
 from model.results import Checked, exit_status
 from model.tours import saved
 
+MAX_THREADS = 8  # One thread numbers what the others find, and each has a batch of several MiB.
 _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
 longer shows; 2 bad usage or spec; 3 inconclusive"""
 
@@ -75,7 +76,8 @@ def _check(options: argparse.Namespace) -> list[Checked]:
     from model.runner import Options, run_plans
 
     states = min(options.max_states or Limits.states, Limits.states)
-    threads = 1 if options.ray else options.jobs or pool.cores()  # Ray lends a check one core.
+    # Ray lends a check one core.
+    threads = 1 if options.ray else min(options.jobs or pool.cores(), MAX_THREADS)
     limits, tours = Limits(states, options.max_memory, threads), bool(options.tours)
     return run_plans(planned, Options(limits, options.depth, options.jobs, tours, options.ray))
 

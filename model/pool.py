@@ -15,7 +15,6 @@ from typing import Any, Generic, TypeVar
 
 from tqdm import tqdm
 
-from model import command
 from model.errors import UsageError
 
 T = TypeVar("T")
@@ -38,22 +37,12 @@ def default_size() -> int:
     return min(cores(), 4)
 
 
-def is_worker() -> bool:
-    return multiprocessing.parent_process() is not None
-
-
 def run_tasks(tasks: Sequence[Task[T]], workers: int) -> list[T]:
-    """The results in order, or the error of the first task that has one."""
-    if workers > 1 and len(tasks) > 1:
-        return _Forks(tasks, workers).run()
-    results: list[T] = []
+    """The results in order, or the error of the first task that has one.
 
-    def in_turn() -> None:
-        for task in tasks:
-            results.append(task.run([results[each] for each in task.needs]))
-
-    command.interruptibly(in_turn)
-    return results
+    Even a lone task is forked: that is the likeliest one to be killed for its memory.
+    """
+    return _Forks(tasks, workers).run()
 
 
 def attempt(run: Callable[[list[T]], T], needed: list[T]) -> T | Exception:
@@ -81,7 +70,8 @@ class Pool(abc.ABC, Generic[T]):
 
     def run(self) -> list[T]:
         waiting, results = list(range(len(self.tasks))), dict[int, Any]()
-        for wanted in tqdm(range(len(self.tasks)), unit=" jobs", leave=False, disable=None):
+        off = min(self._size, len(self.tasks)) == 1 or None  # Each task then has the terminal.
+        for wanted in tqdm(range(len(self.tasks)), unit=" jobs", leave=False, disable=off):
             while wanted not in results:
                 for number in list(waiting):
                     needs = self.tasks[number].needs
@@ -109,6 +99,9 @@ class _Forks(Pool[T]):
                 self._dismiss(line)
 
     def start(self, number: int, needed: list[T]) -> None:
+        for line, worker in list(self._workers.items()):
+            if line not in self._busy and not worker.is_alive():
+                self._dismiss(line)  # It was killed between tasks, which is no task's loss.
         idle = [line for line in self._workers if line not in self._busy]
         line = idle[0] if idle else self._hire()
         self._busy[line] = number
@@ -145,6 +138,7 @@ class _Forks(Pool[T]):
 
     def _serve(self, line: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         gc.freeze()  # Collecting would walk, and so copy, all the specs that the parent has loaded.
         for inherited in self._workers:
             inherited.close()  # Else no worker would notice that the parent has gone.

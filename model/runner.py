@@ -31,18 +31,20 @@ _Done = tuple[Outcome, float, list[results.Result], list[Trace], Toured | None]
 
 def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     tasks: list[pool.Task[_Done]] = []
+    workers = options.workers or pool.default_size()
+    quietly = options.ray is not None or min(workers, sum(len(plan.jobs) for plan in plans)) > 1
     for plan in plans:
         toured: list[int] = []
         for job in plan.jobs:
             tours = options.tours and job.is_scenario
-            run = functools.partial(_run_job, job, options, tours)
+            run = functools.partial(_run_job, job, options, tours, quietly)
             needs = list(toured) if tours else []
             toured += [len(tasks)] * tours
             tasks.append(pool.Task(run, functools.partial(_lost, job), needs))
             if tours and options.ray:
                 job.older()  # These may import more files, which then have to travel too.
     if options.ray is None:
-        done = iter(pool.run_tasks(tasks, options.workers or pool.default_size()))
+        done = iter(pool.run_tasks(tasks, workers))
     else:
         done = iter(cluster.run_tasks(tasks, options.ray, options.workers))
     checked = []
@@ -52,12 +54,12 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     return checked
 
 
-def _run_job(job: Job, options: Options, tours: bool, earlier: list[_Done]) -> _Done:
+def _run_job(job: Job, options: Options, tours: bool, quietly: bool, earlier: list[_Done]) -> _Done:
     start, toured = time.perf_counter(), None
     program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
     if job.engine is Engine.EXPLORE:
         explorer = Explorer(program, options.limits)
-        explorer.search_states(job.title.strip(), quietly=pool.is_worker())
+        explorer.search_states(job.title.strip(), quietly)
         outcome = explorer.outcome()
         if tours and outcome.is_exhaustive and program.goals:
             before = [each for *_, each in earlier if each]

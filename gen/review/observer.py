@@ -179,10 +179,8 @@ def _run(connector: str, imports: _Imports, options: argparse.Namespace) -> Run:
     for test, function in collected:
         if test.id in wanted:
             work = functools.partial(worker.run, test, function)
-            # A pool of one would not fork, so a lone job is a pool of two that take turns.
-            needs = [len(tasks) - 1] if options.jobs == 1 else []
-            tasks.append(pool.Task(work, functools.partial(killed, test), needs))
-    results = pool.run_tasks(tasks, max(options.jobs, 2)) if len(tasks) > 1 else []
+            tasks.append(pool.Task(work, functools.partial(killed, test)))
+    results = pool.run_tasks(tasks, options.jobs) if len(tasks) > 1 else []
     imported = sorted({name for _, names in results for name in names})
     return Run(connector=connector, imported=imported, observations=[s for s, _ in results if s])
 

@@ -2,7 +2,9 @@
 
 import os
 
+from model import caches
 from model.native import cache
 
 # Before numba is imported. Else it caches beside the source, which may be in site-packages.
-os.environ.setdefault("NUMBA_CACHE_DIR", str(cache.home() / "numba"))
+# It looks only at a kernel's own file, and so would miss a change to one that the kernel inlines.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(caches.home() / "numba" / cache.sources()[:16]))

@@ -5,25 +5,31 @@ entry starts with a digest of its key and its content: one that is damaged or mi
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from model import caches
+
 MAX_BYTES = 256 * 2**20  # for each folder
 SHARDS = 64  # Each has its share of the room, so that making room reads one small folder.
 _DIGEST = hashlib.sha256().digest_size
 
 
-def home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvspec"
+@functools.cache
+def sources() -> str:
+    """A digest of this package. Its kernels use nothing of ours from outside it."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def cached(inputs: str, make: Callable[[], bytes], folder: str = "native") -> bytes:
     """What `make` gave for these inputs. A cache that cannot be used only costs time."""
     key = hashlib.sha256(inputs.encode()).digest()
-    path = home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
+    path = caches.home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:_DIGEST] == _seal(key, entry[_DIGEST:]):

@@ -6,11 +6,8 @@ named tuples of those, and it gets them as one row of words: see `kernels/entry.
 
 import array
 import ctypes
-import functools
-import hashlib
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +27,7 @@ def call(name: str, *arguments: Any) -> int:
     key = name, _flatten(arguments, words)
     with _loading:
         if key not in _loaded:
-            inputs = f"{machine.describe()} {_sources()} {key}"
+            inputs = f"{machine.describe()} {cache.sources()} {key}"
             code = cache.cached(inputs, lambda: _compile(name, arguments), folder="kernels")
             engine = machine.load(code)
             _loaded[key] = _SIGNATURE(engine.get_function_address(ENTRY)), engine
@@ -53,10 +50,3 @@ def _compile(name: str, arguments: tuple[Any, ...]) -> bytes:
     from model.native.kernels import entry
 
     return machine.emit(entry.assembly(name, arguments, ENTRY), 2)
-
-
-@functools.cache
-def _sources() -> str:
-    """Kernels use nothing of ours from outside this package."""
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()

@@ -3,18 +3,17 @@
 import math
 import shutil
 
-from model import loader
-from model.native import cache
+from model import caches, loader
 from tests.bench.measuring import check
 
 
 def main():
-    shutil.rmtree(cache.home(), ignore_errors=True)
+    shutil.rmtree(caches.home(), ignore_errors=True)
     cold = check()
     print(f"{'every spec, nothing cached':44}{cold}  (target: 60 s)")
     for source in loader.bundled():
         # The worst edit changes the machine code of every configuration, and the best of none.
-        shutil.rmtree(cache.home() / "native", ignore_errors=True)
+        shutil.rmtree(caches.home() / "native", ignore_errors=True)
         print(f"{source.name + ', all code changed':44}{check(source.name)}  (target: 10 s)")
         if source.name == "nixl-pull":
             print(f"{source.name + ', no code changed':44}{check(source.name)}")

@@ -44,7 +44,7 @@ def test_a_warm_run_does_without_numba(monkeypatch):
 def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatch):
     for sources in ("old", "new", "old"):
         monkeypatch.setattr(calls, "_loaded", {})
-        monkeypatch.setattr(calls, "_sources", sources.upper)
+        monkeypatch.setattr(cache, "sources", sources.upper)
         table = np.zeros(4, np.uint64)
         calls.call("table.rehash", np.array([0, 7], np.uint64), table)
         assert table.tolist() == [7, 0, 0, 0]

@@ -3,11 +3,12 @@
 import os
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
 
-from model import runner
+from model import pool, runner
 from tests.model.test_terminal import DEADLINE, FACTORS, started
 from tests.model.test_tours import SHOP
 
@@ -21,8 +22,10 @@ def test_the_results_do_not_depend_on_the_number_of_workers(write_spec, check):
     assert [r | {"seconds": 0} for r in one.results] == [r | {"seconds": 0} for r in three.results]
 
 
-@pytest.mark.parametrize("tours", [False, True])
-def test_a_killed_worker_costs_only_its_own_check(write_spec, check, monkeypatch, tmp_path, tours):
+@pytest.mark.parametrize(("tours", "jobs"), [(False, 1), (False, 2), (True, 2)])
+def test_a_killed_worker_costs_only_its_own_check(
+    write_spec, check, monkeypatch, tmp_path, tours, jobs
+):
     compile_spec, parent = runner.compile_spec, os.getpid()
 
     def dying(spec, **options):
@@ -31,7 +34,7 @@ def test_a_killed_worker_costs_only_its_own_check(write_spec, check, monkeypatch
         return compile_spec(spec, **options)
 
     monkeypatch.setattr(runner, "compile_spec", dying)
-    ran = check(write_spec(SHOP), "--json", "--jobs", 2, *["--tours", tmp_path] * tours)
+    ran = check(write_spec(SHOP), "--json", "--jobs", jobs, *["--tours", tmp_path] * tours)
     rows = [
         (r["scenario"], r["verdict"], r["reason"]) for r in ran.results if r["property"] == "Whole"
     ]
@@ -42,19 +45,35 @@ def test_a_killed_worker_costs_only_its_own_check(write_spec, check, monkeypatch
     assert ran.status == 3
 
 
-def test_a_mistake_is_told_as_it_is_without_workers(write_spec, check):
+def test_a_worker_that_is_killed_while_idle_costs_no_task():
+    def kill_the_other(workers):
+        (other,) = map(psutil.Process, set(workers) - {os.getpid()})
+        other.kill()
+        while other.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+
+    first = [pool.Task(lambda _: os.getpid(), str)] * 2
+    last = [pool.Task(lambda _: "ran", str, needs=[2])] * 2
+    assert (
+        pool.run_tasks([*first, pool.Task(kill_the_other, str, [0, 1]), *last], 2)[3:]
+        == ["ran"] * 2
+    )
+
+
+def test_a_mistake_is_told_as_it_is_with_one_worker(write_spec, check):
     path = write_spec(SHOP.replace("min(s.day + 1, 5)", "s.day + 1"))
     assert check(path, "--jobs", 2).refusal() == check(path, "--jobs", 1).refusal()
 
 
-def test_ctrl_c_leaves_no_worker_behind(write_spec):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_worker_behind(write_spec, how):
     path = write_spec(FACTORS, 'scenario("a", "")\nscenario("b", "")')
     with started(path, "--engine=bmc", "--depth=80", "--jobs=2", stderr=subprocess.PIPE) as process:
         shown = b""
         while shown.count(b"solving") < 2:
             shown += process.stderr.readline() or pytest.fail(shown.decode())
         workers = psutil.Process(process.pid).children()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(how)
         assert process.wait(DEADLINE) == 130
         assert b"Traceback" not in process.stderr.read()
     assert len(workers) == 2 and not any(each.is_running() for each in workers)
