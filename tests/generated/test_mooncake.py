@@ -388,6 +388,7 @@ def test_queued_abort_drops_other_aborts(cluster):
 @pytest.mark.finding(
     "stopped-prefill-strands-pull",
     releases={
+        "0.29.0": ["RequestEnds"],
         "0.30.0": ["NoFailureWithoutFault", "CleanAtRest"],
         "0.31.0": ["NoFailureWithoutFault", "CleanAtRest"],
         "0.32.0": ["NoFailureWithoutFault", "CleanAtRest"],
@@ -395,14 +396,13 @@ def test_queued_abort_drops_other_aborts(cluster):
         "0.34.0": ["NoFailureWithoutFault", "CleanAtRest"],
         "0.35.0": ["NoFailureWithoutFault", "CleanAtRest"],
     },
-    not_applicable={
-        "0.29.0": "it does not break NoFailureWithoutFault there",
-    },
+    not_applicable={},
     breaks={
         "NoFailureWithoutFault": ("decode scheduler", 11),
     },
     may_break={
         "CleanAtRest": "prefill worker",
+        "RequestEnds": "decode scheduler",
     },
 )
 def test_stopped_prefill_strands_pull(cluster):

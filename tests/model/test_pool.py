@@ -54,10 +54,8 @@ def test_a_worker_that_is_killed_while_idle_costs_no_task():
 
     first = [pool.Task(lambda _: os.getpid(), str)] * 2
     last = [pool.Task(lambda _: "ran", str, needs=[2])] * 2
-    assert (
-        pool.run_tasks([*first, pool.Task(kill_the_other, str, [0, 1]), *last], 2)[3:]
-        == ["ran"] * 2
-    )
+    tasks = [*first, pool.Task(kill_the_other, str, needs=[0, 1]), *last]
+    assert pool.run_tasks(tasks, 2)[3:] == ["ran", "ran"]
 
 
 def test_a_mistake_is_told_as_it_is_with_one_worker(write_spec, check):
