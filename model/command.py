@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 import threading
 import traceback
@@ -22,7 +21,6 @@ def run(main: Callable[[], int]) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
     atexit.register(gc.freeze)  # Else the exit goes over every object, several times.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Else its workers would go on.
     try:
         status = main()
         sys.stdout.flush()

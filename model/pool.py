@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -138,8 +139,9 @@ class _Forks(Pool[T]):
 
     def _serve(self, line: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         gc.freeze()  # Collecting would walk, and so copy, all the specs that the parent has loaded.
+        sys.stdin = os.fdopen(0, closefd=False)  # multiprocessing takes it from a spec's debugger.
         for inherited in self._workers:
             inherited.close()  # Else no worker would notice that the parent has gone.
         try:
@@ -148,3 +150,10 @@ class _Forks(Pool[T]):
                 line.send(attempt(self.tasks[number].run, needed))
         except (EOFError, ConnectionError):
             return
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot dismiss its workers, and z3 might never finish."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -55,7 +55,7 @@ class Lasso:
 
 
 def recurrent(graph: Graph, fairness: NDArray[np.int8]) -> Mask:
-    """The states that a fair behaviour can visit for ever. They are few, whatever the property."""
+    """The states that a fair behaviour can visit for ever. They serve every property."""
     return cycles.fair_components(graph, np.ones(len(graph.offsets) - 1, np.bool_), fairness) >= 0
 
 

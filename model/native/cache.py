@@ -1,6 +1,6 @@
 """Keeps machine code between runs.
 
-The key is all that the code is made from, so an entry cannot be stale, whatever a spec reads. An
+The key has the code's whole source, so an entry cannot be stale, whatever a spec reads. An
 entry starts with a digest of its key and its content: one that is damaged or misplaced is a miss.
 """
 

@@ -1,4 +1,4 @@
-"""Finds reachable states by random walks over the explorer's native code.
+"""Finds reachable states by random walks with a spec's successor function.
 
 A breadth-first search of a large model would see only its first steps.
 """

@@ -63,8 +63,10 @@ def test_a_mistake_is_told_as_it_is_with_one_worker(write_spec, check):
     assert check(path, "--jobs", 2).refusal() == check(path, "--jobs", 1).refusal()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_worker_behind(write_spec, how):
+@pytest.mark.parametrize(
+    ("how", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15), (signal.SIGKILL, -9)]
+)
+def test_a_signal_leaves_no_worker_behind(write_spec, how, status):
     path = write_spec(FACTORS, 'scenario("a", "")\nscenario("b", "")')
     with started(path, "--engine=bmc", "--depth=80", "--jobs=2", stderr=subprocess.PIPE) as process:
         shown = b""
@@ -72,6 +74,9 @@ def test_an_interrupt_leaves_no_worker_behind(write_spec, how):
             shown += process.stderr.readline() or pytest.fail(shown.decode())
         workers = psutil.Process(process.pid).children()
         process.send_signal(how)
-        assert process.wait(DEADLINE) == 130
+        assert process.wait(DEADLINE) == status
+        survivors = psutil.wait_procs(workers, DEADLINE)[1]
+        for each in survivors:
+            each.kill()
         assert b"Traceback" not in process.stderr.read()
-    assert len(workers) == 2 and not any(each.is_running() for each in workers)
+    assert len(workers) == 2 and not survivors

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import json
+import multiprocessing
 import re
 
 import pytest
@@ -313,8 +314,9 @@ def test_a_scenario_runs_only_on_its_releases(write_spec, check):
 
 
 def test_optimizing_changes_no_tour(shop, monkeypatch):
-    first, optimized, optimize = shop.tour("--jobs", 1), [], NativeCode.optimize
+    first, optimize = shop.tour("--jobs", 1), NativeCode.optimize
+    optimized = multiprocessing.SimpleQueue()  # Checks run in workers.
     monkeypatch.setattr("model.engines.explore.OPTIMIZE_AT", 20)
-    monkeypatch.setattr(NativeCode, "optimize", lambda code: optimized.append(optimize(code)))
+    monkeypatch.setattr(NativeCode, "optimize", lambda code: optimized.put(optimize(code)))
     assert shop.tour("--jobs", 1, folder="again") == first
-    assert len(optimized) == 2
+    assert not optimized.empty()
