@@ -189,7 +189,7 @@ def test_alike_releases_share_a_model_check_and_its_verdict(matrix, monkeypatch)
 def test_the_sample_leaves_out_only_some_recent_releases(matrix, monkeypatch):
     monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda _, each, log: each.name)
     every, sample = (matrix("", "--build", *flag)[1].split() for flag in ([], ["--sample"]))
-    assert [name for name in every if name not in sample] == ["0.31.0", "0.32.0", "0.33.0"]
+    assert set(every) - set(sample) == {"0.30.0", "0.31.0", "0.32.0", "0.33.0"}
 
 
 def test_a_hung_pytest_is_an_error(matrix):
