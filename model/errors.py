@@ -1,11 +1,13 @@
 """Errors that the commands print as one message, with exit status 2."""
 
+import difflib
 import functools
 import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 
 _LIBRARIES = (Path(__file__).parent, Path(sysconfig.get_path("stdlib")))
+_READABLE_CHOICES = 20
 
 
 class UsageError(Exception):
@@ -32,6 +34,11 @@ def is_spec_file(filename: str) -> bool:
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> str:
-    """Say that `name` is not one of `choices`."""
-    valid = ", ".join(map(str, choices))
+    """Say that `name` is not one of `choices`. Of a long list, name only those that are like it."""
+    names = list(map(str, choices))
+    if len(names) > _READABLE_CHOICES:
+        alike = [each for each in names if str(name).lower() in each.lower()]
+        if alike := alike or difflib.get_close_matches(str(name), names):
+            return f"unknown {what} {name!r}; did you mean: {', '.join(alike)}"
+    valid = ", ".join(names)
     return f"unknown {what} {name!r}; " + (f"choose from: {valid}" if valid else "there are none")

@@ -139,3 +139,10 @@ def test_a_missing_trace_is_refused(run, tmp_path):
     assert "No such file" in run(model.trace, tmp_path / "gone.itf.json").refusal()
     message = run(model.trace, "no-such-finding").refusal()
     assert "unknown trace 'no-such-finding'; choose from: " in message
+
+
+@pytest.mark.parametrize("typed", ["lease-expires", "lease_expires_with_heartbeats_unread"])
+def test_a_mistyped_finding_is_answered_with_those_like_it(run, typed):
+    message = run(model.trace, typed).refusal()
+    assert "did you mean: lease-expires-with-heartbeats-unread" in message
+    assert "second-reader" not in message
