@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable
 
+from model import loader
 from model.declarations import names, spell
 from model.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.plan import Engine
@@ -31,7 +32,12 @@ def report(everything: list[Checked], in_full: bool) -> str:
     stories += [story for checked in everything for story in _failed_proofs(checked)]
     hints = []
     if any(run.job.trace_id for checked in everything for run in checked.runs):
-        hints.append("python -m model.trace FINDING tells any finding.")
+        is_bundled = loader.sources[everything[0].plan.spec] in loader.bundled()
+        hints.append(
+            "python -m model.trace FINDING tells any finding."
+            if is_bundled
+            else "--out DIR saves each finding's trace, and python -m model.trace FILE tells it."
+        )
     if not in_full:
         hints.append("python -m model.check SPEC shows all of one spec.")
     if any(not trace.finding for checked in everything for trace in checked.traces):

@@ -115,3 +115,9 @@ def test_the_default_table_folds_only_closed_findings_that_still_show(
     monkeypatch.setattr(loader, "bundled", lambda: [source])
     out = check().out
     assert ("0 open, 1 more" in out, "two-inside" in out) == (is_folded, not is_folded)
+
+
+def test_only_a_bundled_finding_is_said_to_be_told_by_name(check, write_spec, catalogue):
+    own = check(write_spec(LOCK)).out
+    assert "model.trace FILE" in own and "model.trace FINDING" not in own
+    assert "model.trace FINDING" in check("offloading", "--release", "0.13.0", "--jobs", 1).out
