@@ -21,3 +21,10 @@ def test_the_example_spec_does_what_its_page_says(tmp_path, capsys):
     assert [row["property"] for row in results if row["verdict"] != "holds"] == ["NoUseAfterFree"]
     (saved,) = traces.saved_in(tmp_path).values()
     assert len(traces.read(saved).steps) == 1 + 5
+
+
+def test_the_readme_selects_one_test():
+    (word,) = re.findall(r"--runxfail -k (\w+)", (ROOT / "README.md").read_text())
+    files = (ROOT / "tests" / "generated").glob("test_*.py")
+    names = [name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())]
+    assert [name for name in names if word in name] == ["test_lease_expires_with_heartbeats_unread"]
