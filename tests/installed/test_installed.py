@@ -33,13 +33,14 @@ def test_bundled_specs_and_the_manuals_example_go_the_whole_way(installed, tmp_p
     installed.run("python -m gen --traces one --out bundled", tmp_path)
 
     with_namesakes(tmp_path)
-    new, known = (each.splitlines() for each in re.findall(r"(?s)```sh\n(.*?)```", PAGE))
+    new, known, cite = (each.splitlines() for each in re.findall(r"(?s)```sh\n(.*?)```", PAGE))
     (tmp_path / "abort.py").write_text(SPEC)
     installed.run(new[0], tmp_path, status=1)
     installed.run(new[1], tmp_path)
     (tmp_path / "findings.toml").write_text(FINDINGS)
     installed.run(known[0], tmp_path)
     installed.run(known[1], tmp_path)
+    assert "```mermaid" in installed.run(cite[0], tmp_path)
 
     folders = f"bundled {new[2].split()[-1]} {known[2].split()[-1]}"
     output = installed.run(f"kvspec test -rA --import-mode=importlib {folders}", tmp_path, 1)
