@@ -19,7 +19,7 @@ class Subject:
 
     @property
     def is_bundled(self) -> bool:
-        return not isinstance(self.source.target, Path)
+        return self.source.is_bundled
 
     def releases(self, declared: Spec) -> list[str]:
         """A spec that declares none speaks of all that its connector has."""

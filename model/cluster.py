@@ -36,7 +36,7 @@ def run_tasks(tasks: Sequence[pool.Task[T]], address: str, at_once: int | None) 
     folders = {"model": Path(__file__).parent, loader.PACKAGE: loader.spec_folder()}
     files = {name: set(folder.rglob("*.py")) for name, folder in folders.items()}
     for number, (source, read) in enumerate(loader.files_read.items()):
-        if isinstance(source.target, Path):  # Its folder may hold much else, which stays here.
+        if not source.is_bundled:  # Its folder may hold much else, which stays here.
             folders[f"own-{number}"], files[f"own-{number}"] = source.folder, read
     with tempfile.TemporaryDirectory() as staging:
         for name, folder in folders.items():

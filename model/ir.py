@@ -131,6 +131,19 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(or_, conditions, FALSE)
 
 
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    """Its parts from left to right, split at each `and` and each negated `or`."""
+    waiting = [condition]
+    while waiting:
+        part = waiting.pop()
+        if part.op == "and":
+            waiting += reversed(part.args)
+        elif part.op == "not" and part.args[0].op == "or":
+            waiting += map(not_, reversed(part.args[0].args))
+        else:
+            yield part
+
+
 @cache
 def ite(condition: Expr, a: Expr, b: Expr) -> Expr:
     if condition is TRUE or a is b:

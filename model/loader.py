@@ -27,6 +27,10 @@ class Source:
     folder: Path  # holds the spec's modules and its findings.toml
     target: str | Path  # a module's name, or a file
 
+    @property
+    def is_bundled(self) -> bool:
+        return isinstance(self.target, str)
+
 
 # For loading a spec again, on another machine.
 sources = weakref.WeakKeyDictionary[Spec, Source]()

@@ -32,10 +32,9 @@ def report(everything: list[Checked], in_full: bool) -> str:
     stories += [story for checked in everything for story in _failed_proofs(checked)]
     hints = []
     if any(run.job.trace_id for checked in everything for run in checked.runs):
-        is_bundled = loader.sources[everything[0].plan.spec] in loader.bundled()
         hints.append(
             "python -m model.trace FINDING tells any finding."
-            if is_bundled
+            if loader.sources[everything[0].plan.spec].is_bundled
             else "--out DIR saves each finding's trace, and python -m model.trace FILE tells it."
         )
     if not in_full:

@@ -46,7 +46,7 @@ _load_bundled = functools.cache(_load)
 
 def _glossary(source: loader.Source) -> Glossary:
     path = source.folder / "glossary.py"
-    if isinstance(source.target, str):
+    if source.is_bundled:
         glossaries = importlib.import_module(f"{loader.PACKAGE}.glossary").GLOSSARIES
     elif path.is_file():
         with loader.located(str(path)):

@@ -60,13 +60,5 @@ def _prove(encoding: obligations.Encoding, goals: dict[str, list[ir.Expr]]) -> d
 
 def _claims(predicates: Iterable[ir.Predicate]) -> list[ir.Expr]:
     """Split at each `and`, so that one false part of a lemma does not take the others with it."""
-    claims, parts = [], [ir.and_(ir.not_(p.fault), p.value) for p in predicates][::-1]
-    while parts:
-        part = parts.pop()
-        if part.op == "and":
-            parts += reversed(part.args)
-        elif part.op == "not" and part.args[0].op == "or":
-            parts += map(ir.not_, reversed(part.args[0].args))
-        else:
-            claims.append(part)
-    return list(dict.fromkeys(claims))
+    wholes = (ir.and_(ir.not_(p.fault), p.value) for p in predicates)
+    return list(dict.fromkeys(part for whole in wholes for part in ir.conjuncts(whole)))

@@ -65,16 +65,8 @@ def _guards(transition: ir.Transition, name: str, expressions: Expressions) -> I
     for check in transition.checks:
         if check.is_fault:
             yield expressions.assertion(check.stops, name)
-            continue
-        waiting = [ir.not_(check.stops)]
-        while waiting:
-            condition = waiting.pop()
-            if condition.op == "and":
-                waiting += reversed(condition.args)
-            elif condition.op == "not" and condition.args[0].op == "or":
-                waiting += map(ir.not_, reversed(condition.args[0].args))
-            else:
-                yield expressions.plain(condition)
+        else:
+            yield from map(expressions.plain, ir.conjuncts(ir.not_(check.stops)))
 
 
 def _changed(variable: str, paths: dict[str, str]) -> list[str]:

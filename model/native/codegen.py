@@ -16,7 +16,6 @@ from model.native.packing import Packing
 FAULT = -1
 # One huge function compiles slowly, and a call for each transition runs slowly.
 TRANSITIONS_PER_FUNCTION = 8
-CHEAP = 24  # nodes; a transition this small costs less to compute than its guard does to mispredict
 WORTH_KEEPING = 20_000  # characters of source; less compiles in a few milliseconds
 
 _POINTERS = "i64* %state, i64* %successors, i16* %actions, i64* %marks"
@@ -142,36 +141,11 @@ def _expand(packing: Packing, transitions: list[ir.Transition], goal_words: int)
     for start in range(0, len(transitions), TRANSITIONS_PER_FUNCTION):
         part, written = _Function(f"part{start}", f"{_POINTERS}, i64 %count", packing), "%count"
         for transition in transitions[start : start + TRANSITIONS_PER_FUNCTION]:
-            if _is_cheap(transition):
-                written = _emit_without_jumps(part, transition, written)
-            else:
-                written = _emit_transition(part, transition, written, goal_words)
+            written = _emit_transition(part, transition, written, goal_words)
         parts.append(part.text(written))
         count = expand.let(f"call i64 @part{start}({_POINTERS}, i64 {count})")
         expand.leave_if(expand.let(f"icmp eq i64 {count}, {FAULT}"), "faulted")
     return [expand.text(count), *parts]
-
-
-def _is_cheap(transition: ir.Transition) -> bool:
-    nodes: set[ir.Expr] = set()
-    left = [*(check.stops for check in transition.checks), *transition.updates.values()]
-    while left and len(nodes) <= CHEAP:
-        if (node := left.pop()) not in nodes:
-            nodes.add(node)
-            left += node.args
-    return len(nodes) <= CHEAP and not transition.marks
-
-
-def _emit_without_jumps(part: _Function, transition: ir.Transition, count: str) -> str:
-    """The successor is written in any case, and counted if the transition is enabled."""
-    enabled = ir.TRUE
-    for check in transition.checks:
-        if check.is_fault:
-            part.leave_if(part.value(ir.and_(enabled, check.stops)), "faulted")
-        else:
-            enabled = ir.and_(enabled, ir.not_(check.stops))
-    _emit_successor(part, transition, count)
-    return part.let(f"add i64 {count}, " + part.let(f"zext i1 {part.value(enabled)} to i64"))
 
 
 def _emit_successor(part: _Function, transition: ir.Transition, count: str) -> None:
