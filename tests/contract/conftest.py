@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+# Now, or another folder's pytester may import it and forget it, and leave two copies of its parts.
+import gen.rig.plugin  # noqa: F401
+
 GENERATED = Path(__file__).parents[1] / "generated"
 
 

@@ -49,7 +49,8 @@ def test_a_worker_that_is_killed_while_idle_costs_no_task():
     def kill_the_other(workers):
         (other,) = map(psutil.Process, set(workers) - {os.getpid()})
         other.kill()
-        while other.status() != psutil.STATUS_ZOMBIE:
+        # It cannot be reaped until its last thread has gone.
+        while other.status() != psutil.STATUS_ZOMBIE or other.num_threads() > 1:
             time.sleep(0.01)
 
     first = [pool.Task(lambda _: os.getpid(), str)] * 2
