@@ -1,6 +1,6 @@
 """The spec language. Everything that a spec may import is exported here."""
 
-from model.language import (
+from model.lang.language import (
     STRONG,
     WEAK,
     LeadsTo,
@@ -22,8 +22,8 @@ from model.language import (
     touring,
     view,
 )
-from model.narration import cover, drive, elapse, say, signal
-from model.records import Range, Record, Size
+from model.lang.narration import cover, drive, elapse, say, signal
+from model.lang.records import Range, Record, Size
 
 __all__ = [
     "STRONG",

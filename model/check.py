@@ -9,12 +9,13 @@ import re
 import sys
 from pathlib import Path
 
-from model import command, files, pool, traces
-from model.errors import UsageError
-from model.plan import Engine, Selection, plans
-from model.report import report
-from model.results import Checked, exit_status
+from model.lang.errors import UsageError
+from model.run import command, files, pool
+from model.run.plan import Engine, Selection, plans
+from model.run.report import report
+from model.run.results import Checked, exit_status
 from model.tours import saved
+from model.traces import itf
 
 MAX_THREADS = 8  # One thread numbers what the others find, and each has a batch of several MiB.
 _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
@@ -72,8 +73,8 @@ def _check(options: argparse.Namespace) -> list[Checked]:
     )
     planned = plans(selection)
     # numpy and LLVM take a while to import: bad input is answered first.
-    from model.native.search import Limits
-    from model.runner import Options, run_plans
+    from model.engines.native.search import Limits
+    from model.run.runner import Options, run_plans
 
     states = min(options.max_states or Limits.states, Limits.states)
     # Ray lends a check one core.
@@ -102,7 +103,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(report(checked, in_full=bool(options.spec or options.set or options.scenario)))
     if options.out:
         found = (trace for each in checked for trace in each.traces)
-        files.write_all(options.out, {t.id + traces.SUFFIX: traces.dumps(t) for t in found})
+        files.write_all(options.out, {t.id + itf.SUFFIX: itf.dumps(t) for t in found})
     if options.tours:
         chosen = (tours for each in checked for tours in each.tours)
         files.write_all(options.tours, {t.id + saved.SUFFIX: saved.dumps(t) for t in chosen})

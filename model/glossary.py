@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from model.narration import Remark
-from model.traces import Trace
+from model.lang.narration import Remark
+from model.traces.itf import Trace
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,19 @@
 import argparse
 from pathlib import Path
 
-from model import citation, command, loader, traces
-from model.errors import UsageError, unknown
-from model.story import tell
+from model.lang import loader
+from model.lang.errors import UsageError, unknown
+from model.run import command
+from model.traces import citation, itf
+from model.traces.story import tell
 
 
 def _locate(name: str) -> Path:
     if name.endswith(".json") or Path(name).is_file():
         return Path(name)
-    saved = traces.saved_in(loader.spec_folder() / "traces")
+    saved = itf.saved_in(loader.spec_folder() / "traces")
     if name not in saved:
-        raise UsageError(unknown("trace", name, [*saved, f"FILE{traces.SUFFIX}"]))
+        raise UsageError(unknown("trace", name, [*saved, f"FILE{itf.SUFFIX}"]))
     return saved[name]
 
 
@@ -25,9 +27,9 @@ def main(arguments: list[str] | None = None) -> int:
         "--spec", metavar="FILE.py", help="your own spec, for fuller Markdown and HTML"
     )
     options = parser.parse_args(arguments)
-    trace = traces.read(_locate(options.id))
+    trace = itf.read(_locate(options.id))
     if options.format == "itf":
-        print(traces.dumps(trace), end="")
+        print(itf.dumps(trace), end="")
     elif options.format == "text":
         print(f"{trace.id} ({trace.spec}) breaks {', '.join(trace.broken())}\n{tell(trace)}")
     else:

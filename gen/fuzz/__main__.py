@@ -13,10 +13,11 @@ from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import shrink
-from gen.rig import environment, releases
+from gen.rig import environment
 from gen.rig.errors import RigError
-from model import command
-from model.errors import UsageError, unknown
+from gen.run import releases
+from model.lang.errors import UsageError, unknown
+from model.run import command
 
 WORLDS = {world.spec: world for world in (NixlPull,)}
 EXAMPLES = 40  # for each seed

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from gen import render
 from gen.fuzz.machine import Campaign
 from gen.fuzz.shrink import Failure
+from gen.render.tests import conftest, render_test
 from gen.rig.journal import PropertyViolation
-from model import files
-from model.naming import identifier
+from model.lang.naming import identifier
+from model.run import files
 
 
 def find(campaign: Campaign, seed: int, examples: int) -> Failure | None:
@@ -23,8 +23,8 @@ def write_test(folder: Path, name: str, failure: Failure) -> Path:
     broken, component = failure.kind
     summary = f"A random run that breaks {broken} in the {component}."
     path = folder / f"test_{identifier(f'{broken} {name}')}.py"
-    texts = {path.name: render.render_test(failure.world.spec, name, summary, failure.world.calls)}
+    texts = {path.name: render_test(failure.world.spec, name, summary, failure.world.calls)}
     if not (folder / "conftest.py").exists():
-        texts["conftest.py"] = render.conftest()
+        texts["conftest.py"] = conftest()
     files.write_all(folder, texts)
     return path

@@ -7,7 +7,7 @@ from gen.fuzz.machine import Campaign
 from gen.fuzz.world import Settings, World
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation, Violation
-from model.narration import Call
+from model.lang.narration import Call
 
 
 @dataclass

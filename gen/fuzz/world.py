@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from model.declarations import Value
-from model.narration import Call
+from model.lang.declarations import Value
+from model.lang.narration import Call
 
 Settings = dict[str, Value]
 

@@ -11,11 +11,11 @@ from gen.matrix import judge, report, system
 from gen.matrix.environments import Environments, default_cache, recipe
 from gen.matrix.errors import RunError
 from gen.matrix.outcomes import Outcome, Problem
-from gen.matrix.processes import Processes
 from gen.matrix.runner import Runner
-from gen.rig.releases import Release, table
-from model import command
-from model.errors import UsageError, unknown
+from gen.run.processes import Processes
+from gen.run.releases import Release, table
+from model.lang.errors import UsageError, unknown
+from model.run import command
 
 _EPILOG = """Arguments after -- go to pytest. exit status: 0 all agree; 1 the model, the catalogue
 and the real code disagree; 2 bad usage; 3 a rig error. With one release, pytest's unless it is 0"""

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gen.matrix.errors import RunError
-from gen.matrix.processes import CHECKOUT, Processes
-from gen.rig.releases import Release, Table
-from model import caches
-from model.errors import UsageError
+from gen.run.processes import CHECKOUT, Processes
+from gen.run.releases import Release, Table
+from model.lang.errors import UsageError
+from model.run import caches
 
 SHARED_GB = 7
 RELEASE_GB = 1

@@ -6,7 +6,7 @@ from gen.matrix.errors import RunError
 from gen.matrix.modelled import Objection
 from gen.matrix.outcomes import Cell, Outcome, Problem, Tours
 from gen.matrix.real_code import Tested
-from model.catalogue import Finding
+from model.run.catalogue import Finding
 
 _BAD = (Outcome.ERROR, Outcome.DISAGREES)
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from gen.matrix.errors import RunError
-from gen.matrix.processes import Processes
+from gen.run.processes import Processes
 
 AGREES, DISAGREES, INCONCLUSIVE = 0, 1, 3
 Objection = tuple[str | None, str]  # the finding that it is about, if any, and what is wrong

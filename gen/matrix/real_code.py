@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix import loopback
 from gen.matrix.errors import RunError
 from gen.matrix.outcomes import Outcome, Record
-from gen.matrix.processes import Processes
-from gen.rig.releases import Release
+from gen.run import loopback
+from gen.run.processes import Processes
+from gen.run.releases import Release
 
 ALL_PASSED, SOME_FAILED, NONE_COLLECTED = 0, 1, 5
 

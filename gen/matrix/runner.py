@@ -12,10 +12,10 @@ from gen.matrix import modelled, real_code, sharing
 from gen.matrix.environments import Environments, recipe
 from gen.matrix.errors import RunError
 from gen.matrix.judge import Run
-from gen.matrix.processes import Processes
-from gen.rig.releases import Release, table
-from model import loader
-from model.catalogue import Finding, read_findings
+from gen.run.processes import Processes
+from gen.run.releases import Release, table
+from model.lang import loader
+from model.run.catalogue import Finding, read_findings
 
 _Job = tuple[list[Run], str, Callable[[], None]]  # whom it speaks for, its title, and the work
 

@@ -1,7 +1,7 @@
 """Finds the releases for which `model.check` would do the very same work."""
 
-from model.catalogue import Finding
-from model.declarations import Spec
+from model.lang.declarations import Spec
+from model.run.catalogue import Finding
 
 
 def alike(spec: Spec, findings: list[Finding], releases: list[str]) -> list[list[str]]:
@@ -13,7 +13,7 @@ def alike(spec: Spec, findings: list[Finding], releases: list[str]) -> list[list
 
 
 def _what_is_checked(spec: Spec, findings: list[Finding], release: str) -> object:
-    """All that model/plan.py asks about a release."""
+    """All that model/run/plan.py asks about a release."""
     if release not in spec.releases:
         return release  # Its own check says so.
     return (

@@ -5,8 +5,8 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from gen.rig.releases import Release
-from model.errors import UsageError
+from gen.run.releases import Release
+from model.lang.errors import UsageError
 
 
 def missing_packages(releases: Iterable[Release]) -> list[str]:

@@ -8,14 +8,14 @@ import tempfile
 from pathlib import Path
 
 from gen.matrix.__main__ import count
-from gen.matrix.processes import Processes
 from gen.review import interpreter, report, trees
 from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
 from gen.review.runner import Runner
-from gen.rig.releases import table
-from model import command, pool
-from model.errors import UsageError
+from gen.run.processes import Processes
+from gen.run.releases import table
+from model.lang.errors import UsageError
+from model.run import command, pool
 
 _EPILOG = """exit status: 0 nothing is newly broken; 1 something is; 2 bad usage, a tree that will
 not import, an API that has moved, or a change to a connector that cannot be tested here"""

@@ -13,7 +13,7 @@ from pathlib import Path
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Run
 from gen.review.trees import Tree
-from model import caches, files
+from model.run import caches, files
 
 KEPT = 20  # runs of each connector, of up to 2 MB each
 _GEN = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from typing import Literal
 from gen.review.observations import Observation, Test
 from gen.rig import lockstep
 from gen.rig.errors import RigError
-from model.errors import UsageError
+from model.lang.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix import loopback
-from gen.matrix.processes import Processes
-from gen.rig.releases import Connector
-from model.errors import UsageError
+from gen.run import loopback
+from gen.run.processes import Processes
+from gen.run.releases import Connector
+from model.lang.errors import UsageError
 
 _PROBE = """
 import importlib.metadata, importlib.util, json, sys

@@ -21,7 +21,7 @@ from gen.rig.contract import target
 from gen.rig.contract.verdicts import NotExercised
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
-from model import pool
+from model.run import pool
 
 Function = Callable[[Any], None]
 _Result = tuple[Observation | None, set[str]]  # with the modules that were new to its process
@@ -191,7 +191,7 @@ def _answer(options: argparse.Namespace) -> Answer:
     gc.disable()  # Importing makes no garbage, and looking for some takes seconds.
     try:
         # No engine, and so no thread or socket, may exist at a fork.
-        importlib.import_module("gen.rig.adapters.vllm_core")._model_config()
+        importlib.import_module("gen.rig.vllm.engine_core")._model_config()
     except (Exception, SystemExit, RigError) as error:
         traceback.print_exc()
         return Answer(failure=explain(error))

@@ -10,8 +10,8 @@ from gen.review import telling
 from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.review.review import Judged, Review
-from model import citation
-from model.citation.escaping import code, fenced, prose
+from model.traces import citation
+from model.traces.citation.escaping import code, fenced, prose
 
 LISTED = 5  # names or symptoms in one list
 TOLD = 10  # entries with a trace: GitHub takes 65,536 characters in a comment

@@ -10,8 +10,8 @@ from gen.review.expected import Expectations
 from gen.review.observations import Run, selected
 from gen.review.runner import Runner
 from gen.review.trees import Tree
-from gen.rig.releases import Connector, table
-from model.errors import UsageError
+from gen.run.releases import Connector, table
+from model.lang.errors import UsageError
 
 Releases = dict[str, list[str]]  # by distribution, those that fit best. The last is used.
 

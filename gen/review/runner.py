@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix import loopback
 from gen.matrix.errors import RunError
-from gen.matrix.processes import Processes
 from gen.review.cache import Cache
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Answer, Run
 from gen.review.trees import Tree
-from gen.rig.releases import Connector
-from model.errors import UsageError
+from gen.run import loopback
+from gen.run.processes import Processes
+from gen.run.releases import Connector
+from model.lang.errors import UsageError
 
 LOG_LINES = 20
 _RIGS_MODEL = "vllm.model_executor.models.llama"

@@ -3,17 +3,18 @@
 import dataclasses
 from pathlib import Path
 
+from gen.render.script import script_of
 from gen.review.causes import finding_of
 from gen.review.differences import Difference, Kind
 from gen.review.observations import Test
-from gen.script import script_of
-from model import citation, loader, traces
-from model.citation.facts import Item
-from model.declarations import Spec
-from model.naming import identifier
+from model.lang import loader
+from model.lang.declarations import Spec
+from model.lang.naming import identifier
 from model.tours import saved
 from model.tours.following import Stop, follow
-from model.traces import Step, Trace
+from model.traces import citation, itf
+from model.traces.citation.facts import Item
+from model.traces.itf import Step, Trace
 
 
 def tell(difference: Difference) -> citation.Citation | None:
@@ -59,9 +60,9 @@ def _up_to_failure(whole: Trace, difference: Difference) -> Trace:
 
 
 def _saved_trace(test: Test) -> Trace | None:
-    for name, path in traces.saved_in(loader.spec_folder() / "traces").items():
+    for name, path in itf.saved_in(loader.spec_folder() / "traces").items():
         if f"test_{identifier(name)}" == test.name:
-            return traces.read(path)
+            return itf.read(path)
     return None
 
 
@@ -102,7 +103,7 @@ def _as_trace(
             remarks=told.remarks,
             calls=told.calls,
             seconds=told.seconds,
-            state=vars(traces.itf_value(stop.state)),
+            state=vars(itf.itf_value(stop.state)),
         )
 
     return Trace(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.errors import UsageError
+from model.lang.errors import UsageError
 
 Sources = dict[str, str | None]  # module: its digest, or None if the tree has no such module
 _BUILT = "vllm._version"  # An installed copy has it and a clone does not.

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.monitors import rest
+from gen.rig.vllm import engine_core
 
 # The world has missed its deadline once it has held things up for half a lease in all.
 PATIENCE_SIXTHS = 3
@@ -62,9 +62,9 @@ class Cluster(contextlib.ExitStack):
         shown = [e for e in self.engines if not (e.is_killed or is_the_rigs_own(e.name))]
         return {key: value for each in shown for key, value in each.view().items() if value}
 
-    def add_engine(self, name: str, settings: vllm_core.EngineSettings) -> Engine:
+    def add_engine(self, name: str, settings: engine_core.EngineSettings) -> Engine:
         if not self.engines:
-            vllm_core.patch(self, self.clock)
+            engine_core.patch(self, self.clock)
         self.engines.append(Engine(name, settings, self.clock, self.journal))
         self.callback(self.engines[-1].close)
         self.journal.after_step.append(self.engines[-1].check_blocks)

@@ -11,7 +11,6 @@ from unittest import mock
 from greenlet import greenlet
 
 from gen.rig import model
-from gen.rig.adapters import vllm_core, vllm_frontend
 from gen.rig.clock import Clock
 from gen.rig.device import Device
 from gen.rig.errors import RigError
@@ -20,14 +19,15 @@ from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.crashes import CrashMonitor
 from gen.rig.monitors.reports import ReportMonitor
+from gen.rig.vllm import engine_core, frontend
 
 
 class Engine:
     def __init__(
-        self, name: str, settings: vllm_core.EngineSettings, clock: Clock, journal: Journal
+        self, name: str, settings: engine_core.EngineSettings, clock: Clock, journal: Journal
     ) -> None:
         self.name, self.journal, self._clock, self.settings = name, journal, clock, settings
-        self.core = vllm_core.build_core(settings)
+        self.core = engine_core.build_core(settings)
         self.workers = self.core.model_executor.workers
         self.worker = self.workers[0]
         # What can be seen from outside, by request id.
@@ -85,7 +85,7 @@ class Engine:
 
     @property
     def block_tables(self) -> dict[str, list[int]]:
-        return vllm_core.block_tables(self.core)
+        return engine_core.block_tables(self.core)
 
     @property
     def block_owners(self) -> dict[int, str]:
@@ -94,12 +94,12 @@ class Engine:
 
     @property
     def free_blocks(self) -> int:
-        return vllm_core.free_blocks(self.core)
+        return engine_core.free_blocks(self.core)
 
     def view(self) -> View:
         view: View = {"free_blocks": self.free_blocks, "in_step": bool(self._turn)}
         tables = self.block_tables
-        for request_id, status in vllm_core.statuses(self.core).items():
+        for request_id, status in engine_core.statuses(self.core).items():
             if not is_the_rigs_own(name := self.names[request_id]):
                 view |= {name: status, f"{name}.blocks": len(tables.get(request_id, ()))}
         return {f"{self.name}.{key}": value for key, value in view.items()}
@@ -120,18 +120,18 @@ class Engine:
         if len(prompt) > self.settings.blocks * self.worker.block_size:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
         external_id = self._external_id(client_id or name)
-        request = vllm_frontend.new_request(
+        request = frontend.new_request(
             external_id, prompt, params, max_tokens, self._clock.now, stops
         )
         if not self.settings.shares_request_ids:
-            vllm_frontend.assign_request_id(request)
+            frontend.assign_request_id(request)
         if request.request_id != external_id:
             self.journal.stable_ids[request.request_id] = self._external_id(name)
         self._add(name, request, params)
 
     def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:
         """The API server turns the request down, and tells the engine if it knows how."""
-        for request in vllm_frontend.rejection(self._external_id(client_id or name), params):
+        for request in frontend.rejection(self._external_id(client_id or name), params):
             self._add(name, request, params)
             self.aborted.add(request.request_id)
 
@@ -142,13 +142,13 @@ class Engine:
         if request_id not in self.prompts:
             raise RigError(f"{self.name} has never had a request {name!r}")
         self.aborted.add(request_id)
-        vllm_core.aborts_queue(self.core).put_nowait([request_id])
+        engine_core.aborts_queue(self.core).put_nowait([request_id])
         self._send(lambda: self.core.abort_requests([request_id]))
 
     @step
     def preempt(self) -> None:
         """Preempt every running request, by the call that resets the prefix cache."""
-        self._send(lambda: vllm_core.preempt_all(self.core, self.settings.blocks))
+        self._send(lambda: engine_core.preempt_all(self.core, self.settings.blocks))
 
     @step
     def kill(self) -> None:
@@ -251,7 +251,7 @@ class Engine:
     def _has_work(self) -> bool:
         """This asks the connector, which may raise."""
         with self._crashes.watching():
-            return vllm_core.has_work(self.core)
+            return engine_core.has_work(self.core)
         return False
 
     def _external_id(self, name: str) -> str:
@@ -265,7 +265,7 @@ class Engine:
         # A release that keeps the client's id can be given one twice.
         self.answers.pop(request_id, None)
         self.aborted.discard(request_id)
-        self._send(lambda: vllm_core.add_request(self.core, request))
+        self._send(lambda: engine_core.add_request(self.core, request))
 
     def _send(self, message: Callable[[], None]) -> None:
         self._inputs.append(message)
@@ -276,7 +276,7 @@ class Engine:
             with self._crashes.watching():
                 self._inputs.popleft()()
         if not self._turn and not self._has_work():
-            vllm_core.aborts_queue(self.core).queue.clear()
+            engine_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()
 
     def _resume(self) -> None:
@@ -286,7 +286,7 @@ class Engine:
         self._process_input_queue()
 
     def _run_step(self) -> None:
-        outputs = vllm_core.step(self.core)
+        outputs = engine_core.step(self.core)
         self.contents.observe_delivered(each.request_id for each in outputs if each.new_token_ids)
         for output in outputs:
             self._reports.observe_output(output)

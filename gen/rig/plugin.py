@@ -8,12 +8,13 @@ from typing import Any
 
 import pytest
 
-from gen.rig import contract, environment, predictions, releases, touring
+from gen.rig import contract, environment
 from gen.rig.contract import stragglers, target, verdicts
 from gen.rig.errors import RigError
-from gen.rig.predictions import KnownFinding as KnownFinding
-from gen.rig.touring import ENDS_EARLY as ENDS_EARLY
-from gen.rig.touring import IS_LEFT_OUT as IS_LEFT_OUT
+from gen.run import predictions, releases, touring
+from gen.run.predictions import KnownFinding as KnownFinding
+from gen.run.touring import ENDS_EARLY as ENDS_EARLY
+from gen.run.touring import IS_LEFT_OUT as IS_LEFT_OUT
 
 __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 

@@ -5,13 +5,13 @@ import itertools
 from dataclasses import replace
 from typing import Any, Protocol
 
-from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import step
 from gen.rig.model import PROMPT_TOKENS
 from gen.rig.router import Router, Shape
+from gen.rig.vllm.engine_core import EngineSettings
 
 
 class Network(Protocol):

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gen.upstream.folder import contents
-from model import command, files, loader
-from model.catalogue import Finding, read_findings
-from model.errors import UsageError, unknown
+from model.lang import loader
+from model.lang.errors import UsageError, unknown
+from model.run import command, files
+from model.run.catalogue import Finding, read_findings
 
 
 def _finding(name: str) -> Finding:

@@ -6,26 +6,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gen import subjects
-from gen.render import render_traces
-from gen.rig.releases import Connector, Release, table
-from gen.templating import templates
+from gen.render import subjects
+from gen.render.templating import templates
+from gen.render.tests import render_traces
+from gen.run.releases import Connector, Release, table
+from gen.run.workspace import ROOT
 from gen.upstream import imports
-from gen.workspace import ROOT
-from model import citation, loader, traces
-from model.catalogue import Finding
-from model.citation import escaping
-from model.errors import UsageError
-from model.naming import identifier
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.lang.naming import identifier
+from model.run.catalogue import Finding
+from model.traces import citation, itf
+from model.traces.citation import escaping
 
-_THREADED, _LOOPBACK = "gen.upstream.threaded", "gen.matrix.loopback"
+_THREADED, _LOOPBACK = "gen.upstream.threaded", "gen.run.loopback"
 _ORIGIN = "`python -m gen.upstream` of kvspec"
 
 
 def contents(finding: Finding) -> dict[Path, str]:
     folder = loader.spec_folder() / "traces"
-    paths = [p for id_, p in traces.saved_in(folder).items() if id_.split(".")[0] == finding.name]
-    own = [trace for trace in map(traces.read, paths) if not trace.variant]
+    paths = [p for id_, p in itf.saved_in(folder).items() if id_.split(".")[0] == finding.name]
+    own = [trace for trace in map(itf.read, paths) if not trace.variant]
     if not own:
         raise UsageError(f"{folder} has no trace of {finding.name}: run `make generate`")
     subject = subjects.named(finding.spec, subjects.bundled(), folder)
@@ -53,7 +54,7 @@ def _rig(connector: Connector) -> dict[Path, str]:
 
 def _report(
     finding: Finding,
-    own: Sequence[traces.Trace],
+    own: Sequence[itf.Trace],
     connector: Connector,
     test: str,
     needs_nixl: bool,

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gen.workspace import ROOT
+from gen.run.workspace import ROOT
 
 _GEN = ROOT / "gen"
 

@@ -8,12 +8,12 @@ import sys
 from fractions import Fraction
 from pathlib import Path
 
-from gen.timing import SUFFIX
+from gen.render.timing import SUFFIX
 from kvspec.timing.answer import Answer
 from kvspec.timing.bound import Inconclusive
 from kvspec.timing.deployment import DEFAULT_LEASE, EXAMPLES, Deployment
-from model import command, files
-from model.errors import UsageError
+from model.lang.errors import UsageError
+from model.run import command, files
 
 MAX_SECONDS = 86_400
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from gen import timing as saved
+from gen.render import timing as saved
 from kvspec.timing import witnesses
 from kvspec.timing.bound import Bound, derive
 from kvspec.timing.deployment import RELEASE, Deployment

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import z3
 
-from gen import timing as saved
-from gen.timing import GRID
+from gen.render import timing as saved
+from gen.render.timing import GRID
 from kvspec.timing import lease
 from kvspec.timing.bound import MAX_MOMENTS, Bound, Inconclusive, Unrolled, is_satisfiable, unroll
 from kvspec.timing.deployment import Deployment

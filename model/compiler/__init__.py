@@ -8,17 +8,17 @@ import functools
 import itertools
 from collections.abc import Callable
 
-from model import ir
+from model.compiler import ir
 from model.compiler.marks import Marks
 from model.compiler.statements import Interpreter
 from model.compiler.syntax import Sources
 from model.compiler.values import Ref, is_bool, usable
 from model.compiler.world import Unreachable
-from model.declarations import Instance, Spec
-from model.errors import SpecError
-from model.goals import Arm, Goal, Kind
-from model.language import Choices
-from model.records import slots
+from model.lang.declarations import Instance, Spec
+from model.lang.errors import SpecError
+from model.lang.language import Choices
+from model.lang.records import slots
+from model.tours.goals import Arm, Goal, Kind
 
 MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than could be compiled
 

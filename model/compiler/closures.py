@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.expressions import WORDS, Expressions, Scope, refuse, refuse_iterator
 from model.compiler.iteration import Visit
 from model.compiler.syntax import place_of

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from model import ir, language, narration
-from model.compiler import prelude
+from model.compiler import ir, prelude
 from model.compiler.iteration import Iteration
 from model.compiler.marks import Marks
 from model.compiler.memory import Effect
@@ -30,8 +29,9 @@ from model.compiler.values import (
     usable,
 )
 from model.compiler.world import Unreachable
-from model.errors import SpecError
-from model.records import ArrayShape, Record, RecordShape
+from model.lang import language, narration
+from model.lang.errors import SpecError
+from model.lang.records import ArrayShape, Record, RecordShape
 
 _NARRATION = (narration.say, narration.drive, narration.elapse, narration.signal, narration.cover)
 WORDS: frozenset[object] = frozenset({*_NARRATION, language.require, language.choose})

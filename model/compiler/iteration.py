@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.operators import Operators
 from model.compiler.values import Filtered, Ref, Stream, describe, is_static, symbol, usable
 from model.compiler.world import Unreachable, World
-from model.errors import SpecError
-from model.records import MAX_SLOTS, ArrayShape
+from model.lang.errors import SpecError
+from model.lang.records import MAX_SLOTS, ArrayShape
 
 Visit = Callable[[Any], None]
 _FOUND, _NOT_FOUND = {"found": True}, {"found": False}

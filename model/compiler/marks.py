@@ -7,11 +7,11 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.values import describe, is_scalar, lift, usable
-from model.errors import SpecError, is_spec_file
-from model.goals import Arm, Goal, Kind
-from model.records import is_plain_enum
+from model.lang.errors import SpecError, is_spec_file
+from model.lang.records import is_plain_enum
+from model.tours.goals import Arm, Goal, Kind
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.values import (
     Cell,
     Places,
@@ -16,8 +16,8 @@ from model.compiler.values import (
     usable,
 )
 from model.compiler.world import Branching
-from model.errors import SpecError
-from model.records import ArrayShape, Codes, Record, RecordShape, Scalar, Shape, encode
+from model.lang.errors import SpecError
+from model.lang.records import ArrayShape, Codes, Record, RecordShape, Scalar, Shape, encode
 
 
 class Effect(SpecError):

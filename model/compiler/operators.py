@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.memory import Memory
 from model.compiler.prelude import MISSING
 from model.compiler.values import (
@@ -24,8 +24,8 @@ from model.compiler.values import (
     symbol,
     usable,
 )
-from model.errors import SpecError
-from model.records import ArrayShape, RecordShape
+from model.lang.errors import SpecError
+from model.lang.records import ArrayShape, RecordShape
 
 _PYTHON: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from model import ir
+from model.compiler import ir
 from model.compiler.closures import Value, fork_of, test_of, value_of
 from model.compiler.expressions import Expressions, Scope, refuse
 from model.compiler.syntax import Function, Sources, late_reads, place_of
 from model.compiler.values import Filtered, Ref, Stream, describe
 from model.compiler.world import Unreachable, World
-from model.errors import SpecError
+from model.lang.errors import SpecError
 
 MAX_DEPTH = 30
 _RESULT = "return value"

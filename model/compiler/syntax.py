@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from model.errors import SpecError, is_spec_file
+from model.lang.errors import SpecError, is_spec_file
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from model import ir
-from model.errors import SpecError
-from model.records import ArrayShape, Record, RecordShape, Scalar, is_plain_enum
+from model.compiler import ir
+from model.lang.errors import SpecError
+from model.lang.records import ArrayShape, Record, RecordShape, Scalar, is_plain_enum
 
 Places = tuple[tuple[ir.Expr, int], ...]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NoReturn
 
-from model import ir
+from model.compiler import ir
 from model.compiler.values import Unusable, merge
 
 

@@ -2,10 +2,11 @@
 
 import z3
 
-from model import ir, replay
-from model.declarations import names
+from model.compiler import ir
 from model.engines import smt
-from model.outcome import Behaviour, Judgement, Outcome, Verdict
+from model.engines.outcome import Behaviour, Judgement, Outcome, Verdict
+from model.lang.declarations import names
+from model.traces import replay
 
 
 def bmc(program: ir.Program, depth: int) -> Outcome:

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from model import ir, reference, replay
-from model.declarations import Fairness, Instance, names
+from model.compiler import ir
 from model.engines.lasso import find_lasso, recurrent
-from model.errors import UsageError
-from model.native import circuit, cycles
-from model.native.codegen import NativeCode
-from model.native.cycles import Mask
-from model.native.packing import Packing
-from model.native.search import Limits, Search
-from model.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
+from model.engines.native import circuit, cycles
+from model.engines.native.codegen import NativeCode
+from model.engines.native.cycles import Mask
+from model.engines.native.packing import Packing
+from model.engines.native.search import Limits, Search
+from model.engines.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
+from model.lang import reference
+from model.lang.declarations import Fairness, Instance, names
+from model.lang.errors import UsageError
+from model.traces import replay
 
 OPTIMIZE_AT = 500_000  # states; fewer are charted for tours sooner than LLVM optimizes
 MAX_ACTIONS = 2**16  # An edge's label has 16 bits.

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from model import ir, reference
-from model.declarations import names
-from model.induction import explanation, inference, obligations
-from model.outcome import Behaviour, Judgement, Outcome, Verdict
+from model.compiler import ir
+from model.engines.induction import explanation, inference, obligations
+from model.engines.outcome import Behaviour, Judgement, Outcome, Verdict
+from model.lang import reference
+from model.lang.declarations import names
 
 _MAY_FAULT = "the lemmas do not rule out an overflow or another error in the spec"
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from model.native import cycles
-from model.native.cycles import Graph, Mask
+from model.engines.native import cycles
+from model.engines.native.cycles import Graph, Mask
 
 
 class Lasso:

@@ -6,8 +6,9 @@ from typing import Any
 
 import z3
 
-from model import ir, reference
-from model.records import Codes
+from model.compiler import ir
+from model.lang import reference
+from model.lang.records import Codes
 
 Term = Any
 _CONTEXT = z3.main_ctx()

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from model import command, files
 from model.check import parse_setting
 from model.compiler import compile_spec
-from model.errors import UsageError, unknown
+from model.engines.outcome import NO_DEADLOCK
 from model.export.module import HEADER, Module
 from model.export.text import Names
-from model.outcome import NO_DEADLOCK
-from model.plan import Selection, plans
+from model.lang.errors import UsageError, unknown
+from model.run import command, files
+from model.run.plan import Selection, plans
 
 
 def _parser() -> argparse.ArgumentParser:

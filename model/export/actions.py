@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from model import ir
+from model.compiler import ir
 from model.export.expressions import Expressions
 from model.export.terms import Printed, Rank, Term
 from model.export.variables import Variables
-from model.records import Scalar
+from model.lang.records import Scalar
 
 
 def indented(first: str, lines: list[str]) -> list[str]:

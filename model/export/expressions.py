@@ -7,11 +7,11 @@ None. A code becomes a number only where something is computed from it.
 import functools
 from dataclasses import replace
 
-from model import ir
+from model.compiler import ir
 from model.export.terms import Rank, Term, bottom_up
 from model.export.text import Names, string
 from model.export.variables import Variables, integer, literal
-from model.records import Scalar
+from model.lang.records import Scalar
 
 _HELPERS = {
     "Position": r"Position(_x, _all) == (CHOOSE _i \in DOMAIN _all : _all[_i] = _x) - 1",

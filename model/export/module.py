@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Collection, Iterable
 
-from model import ir, reference
-from model.declarations import Fairness, Instance, names, spell
+from model.compiler import ir
+from model.engines.outcome import NO_DEADLOCK
 from model.export.actions import conjunction, indented, let
 from model.export.expressions import HELPER_NAMES, Expressions
 from model.export.terms import Printed, Rank
 from model.export.text import Names, comment, wrapped
 from model.export.variables import Variables
-from model.outcome import NO_DEADLOCK
+from model.lang import reference
+from model.lang.declarations import Fairness, Instance, names, spell
 
 HEADER = "\\* Exported by kvspec."
 _OWN_NAMES = ("None", "vars", "TypeOK", "Init", "Next", "Terminated", "Fairness", "Spec")

@@ -4,9 +4,9 @@ import enum
 from collections.abc import Iterator
 from typing import Any
 
-from model.errors import UsageError
 from model.export.text import Names, string
-from model.records import ArrayShape, Codes, RecordShape, Scalar, Shape
+from model.lang.errors import UsageError
+from model.lang.records import ArrayShape, Codes, RecordShape, Scalar, Shape
 
 MAX_INTEGER = 2**31 - 1
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from model import ir, reference
+from model.compiler import ir
 from model.engines.explore import Explorer
-from model.native import routes
+from model.engines.native import routes
+from model.lang import reference
 from model.tours.saved import spell_step
 
 Route = list[int]  # edges

@@ -5,18 +5,18 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from model import ir
-from model.declarations import Spec
+from model.compiler import ir
 from model.engines.explore import Explorer
-from model.goals import Goal, Kind
-from model.records import encode
-from model.replay import Disagreement
+from model.lang.declarations import Spec
+from model.lang.records import encode
 from model.tours.atlas import Atlas, Route, members
 from model.tours.coverage import Toured
 from model.tours.following import Stop, follow
+from model.tours.goals import Goal, Kind
 from model.tours.naming import name_tour
 from model.tours.older import Older
 from model.tours.saved import Tour
+from model.traces.replay import Disagreement
 
 TAIL = 10  # steps that a tour keeps for coming to rest
 

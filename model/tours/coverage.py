@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from model.goals import Arm, Goal, Kind
+from model.tours.goals import Arm, Goal, Kind
 from model.tours.saved import Tour
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from model import reference
-from model.declarations import Instance, Spec
-from model.narration import Call, Narration
-from model.records import decode
+from model.lang import reference
+from model.lang.declarations import Instance, Spec
+from model.lang.narration import Call, Narration
+from model.lang.records import decode
 from model.tours.saved import parse_step
 
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Sequence
 
-from model.goals import Goal, Kind
+from model.tours.goals import Goal, Kind
 
 LENGTH = 80  # what fits on the line of its `def`
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from model import reference
-from model.declarations import Spec
+from model.lang import reference
+from model.lang.declarations import Spec
 from model.tours.atlas import Atlas, Route
 from model.tours.following import Stop, take
 

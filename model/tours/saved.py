@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from model.declarations import Value
-from model.errors import UsageError
-from model.files import explain, read_text
+from model.lang.declarations import Value
+from model.lang.errors import UsageError
+from model.run.files import explain, read_text
 
 FORMAT = 1
 SUFFIX = ".tours.json"

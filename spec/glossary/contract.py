@@ -1,7 +1,7 @@
 """Any connector: its remarks stand for the hooks of KVConnectorBase_V1."""
 
 from model.glossary import Phrase
-from model.traces import Trace
+from model.traces.itf import Trace
 from spec.glossary.vllm_core import CONNECTORS, ENGINE, SCHEDULER, WORKER, pytest_command
 
 _HOOK = f"{CONNECTORS}.base:KVConnectorBase_V1."

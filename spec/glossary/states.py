@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from model.glossary import Block
-from model.traces import Trace
+from model.traces.itf import Trace
 
 _STATUSES = {
     "WAITING": "waiting",

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from model.glossary import Glossary, Phrase
-from model.naming import identifier
-from model.traces import Trace
+from model.lang.naming import identifier
+from model.traces.itf import Trace
 from spec.glossary.states import blocks, fault
 
 # Begins the pattern of a remark by an engine, or by one of its ranks or threads.

@@ -3,7 +3,8 @@
 import math
 import shutil
 
-from model import caches, loader
+from model.lang import loader
+from model.run import caches
 from tests.bench.measuring import check
 
 

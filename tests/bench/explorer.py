@@ -4,10 +4,10 @@ import os
 import time
 from collections import deque
 
-from model import loader, reference
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
-from model.native.search import Limits
+from model.engines.native.search import Limits
+from model.lang import loader, reference
 
 TARGET = 1_000_000
 REFERENCE_STATES = 1000

@@ -2,7 +2,7 @@
 
 import shutil
 
-from model import pool
+from model.run import pool
 from tests.bench import peers
 from tests.bench.measuring import check
 

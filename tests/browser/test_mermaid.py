@@ -3,11 +3,12 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from model import loader, traces
-from model.citation import cite, markdown
+from model.lang import loader
+from model.traces import itf
+from model.traces.citation import cite, markdown
 from tests.model.awkward import TEXTS, awkward_trace
 
-SAVED = traces.saved_in(loader.spec_folder() / "traces")
+SAVED = itf.saved_in(loader.spec_folder() / "traces")
 
 
 def diagram(citation):
@@ -37,13 +38,13 @@ def draw(page, mermaid):
 def test_every_committed_trace_parses(page, mermaid):
     page.add_script_tag(path=mermaid)
     for path in SAVED.values():
-        parsed = page.evaluate("text => mermaid.parse(text)", diagram(cite(traces.read(path))))
+        parsed = page.evaluate("text => mermaid.parse(text)", diagram(cite(itf.read(path))))
         assert parsed["diagramType"] == "sequence"
 
 
 @pytest.mark.parametrize("name", ["second-reader", "failed-write-strands-request"])
 def test_a_diagram_has_every_participant_and_step(draw, name):
-    citation = cite(traces.read(SAVED[name]))
+    citation = cite(itf.read(SAVED[name]))
     drawn = draw(citation)
     wanted = [*citation.participants, *(f"{each.number}. {each.label}" for each in citation.events)]
     assert [each for each in wanted if squeezed(each) not in drawn] == []

@@ -2,8 +2,9 @@
 
 import pytest
 
-from model import loader, traces
-from model.citation import cite, html
+from model.lang import loader
+from model.traces import itf
+from model.traces.citation import cite, html
 from tests.model.awkward import TEXTS, awkward_trace, on_one_line
 
 LEASE = "lease-expires-with-heartbeats-unread"
@@ -13,7 +14,7 @@ LEASE = "lease-expires-with-heartbeats-unread"
 def show(page, tmp_path):
     def show(trace, fragment=""):
         if isinstance(trace, str):
-            trace = traces.read(loader.spec_folder() / "traces" / f"{trace}{traces.SUFFIX}")
+            trace = itf.read(loader.spec_folder() / "traces" / f"{trace}{itf.SUFFIX}")
         path = tmp_path / "trace.html"
         path.write_text(html(cite(trace)))
         page.goto(path.as_uri() + fragment)

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from gen.rig.contract import rules, target
-from model import loader
-from model.catalogue import read_findings
+from model.lang import loader
+from model.run.catalogue import read_findings
 from tests.contract.conftest import GENERATED
 
 ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"

@@ -7,10 +7,10 @@ from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import replay, shrink
-from model import loader
-from model.catalogue import read_findings
-from model.errors import UsageError
-from model.narration import Call
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.lang.narration import Call
+from model.run.catalogue import read_findings
 
 SPEC = loader.find(NixlPull.spec)
 FINDINGS = [each for each in read_findings(SPEC.folder) if each.spec == SPEC.name]

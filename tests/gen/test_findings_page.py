@@ -3,10 +3,11 @@ from pathlib import Path
 import pytest
 
 from gen.__main__ import main
-from gen.findings_page import render_page
-from model import loader, story, traces
-from model.catalogue import Finding, read_findings
-from model.errors import UsageError
+from gen.render.findings_page import render_page
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.run.catalogue import Finding, read_findings
+from model.traces import itf, story
 
 TRACES = loader.spec_folder() / "traces"
 PAGE = Path("docs/findings.md")
@@ -24,7 +25,7 @@ def test_each_finding_has_its_own_trace_and_link():
     findings = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
     assert by_name.keys() == {finding.name for finding in findings}
     for finding in findings:
-        trace = traces.read(TRACES / f"{finding.name}{traces.SUFFIX}")
+        trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
         assert story.tell(trace) in by_name[finding.name]
         assert (f"<{finding.upstream}>" in by_name[finding.name]) == bool(finding.upstream)
 
@@ -43,7 +44,7 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
             {"name": "draft", "summary": "Half.", "set": {}, "breaks": ["RightKV", "NoCrash"]}
         ],
     )
-    monkeypatch.setattr("gen.findings_page.read_findings", lambda _: [finding])
+    monkeypatch.setattr("gen.render.findings_page.read_findings", lambda _: [finding])
     releases = list(loader.load(loader.find("nixl-pull")).releases)
     assert set(render_page(TRACES).splitlines()) >= {
         "- Status: fixed; shown in the model only.",

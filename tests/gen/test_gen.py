@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from gen.__main__ import main
-from model import loader
-from model.errors import UsageError
+from model.lang import loader
+from model.lang.errors import UsageError
 from model.tours import saved
 
 TRACES = loader.spec_folder() / "traces"

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from gen.__main__ import main
-from model import check, loader
-from model.errors import UsageError
+from model import check
+from model.lang import loader
+from model.lang.errors import UsageError
 
 PAGE = (loader.spec_folder().parent / "docs" / "own-spec.md").read_text()
 SPEC, FINDINGS = (re.search(rf"(?s)```{kind}\n(.*?)```", PAGE)[1] for kind in ("python", "toml"))

@@ -7,12 +7,13 @@ import sys
 
 import pytest
 
-from gen.render import conftest, render_test
-from gen.subjects import Subject
-from gen.tours import render_tours
-from model import check, loader
-from model.errors import UsageError
-from model.narration import Call
+from gen.render.subjects import Subject
+from gen.render.tests import conftest, render_test
+from gen.render.tours import render_tours
+from model import check
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.lang.narration import Call
 
 SPEC = """
 from enum import Enum
@@ -195,7 +196,7 @@ def render(toy):
 
 @pytest.fixture
 def run(toy, pytester, monkeypatch):
-    monkeypatch.setattr("gen.rig.releases.installed", {"vllm": "0.35.0"}.get)
+    monkeypatch.setattr("gen.run.releases.installed", {"vllm": "0.35.0"}.get)
 
     def run_tours(release="0.35.0", code=(), model=("", ""), test=("", "")):
         assert model[0] in SPEC and all(old in CODE for old, _ in code)

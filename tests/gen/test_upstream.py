@@ -7,13 +7,13 @@ from pathlib import Path
 import greenlet
 import pytest
 
-from gen.rig.releases import table
+from gen.run.releases import table
 from gen.upstream import threaded
 from gen.upstream.__main__ import main
 from gen.upstream.folder import contents
-from model import loader
-from model.catalogue import read_findings
-from model.errors import UsageError
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.run.catalogue import read_findings
 
 NAME = "release-unsent-when-idle"
 FINDINGS = {f.name: f for f in read_findings(loader.spec_folder()) if f.status != "rule"}

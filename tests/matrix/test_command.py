@@ -9,10 +9,10 @@ import pytest
 from gen.matrix import modelled
 from gen.matrix.__main__ import main
 from gen.matrix.errors import RunError
-from gen.matrix.processes import CHECKOUT, Processes
-from gen.rig.releases import Connector, Release, Table
-from model.catalogue import Finding
-from model.errors import UsageError
+from gen.run.processes import CHECKOUT, Processes
+from gen.run.releases import Connector, Release, Table
+from model.lang.errors import UsageError
+from model.run.catalogue import Finding
 
 FINDING = Finding(
     name="bug",
@@ -93,7 +93,7 @@ def matrix(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
-    monkeypatch.setattr("gen.workspace.folder", lambda: tmp_path)
+    monkeypatch.setattr("gen.run.workspace.folder", lambda: tmp_path)
     monkeypatch.setattr("gen.matrix.runner.Environments.check_can_build", lambda *_: None)
     monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda *_: Path(sys.executable))
     monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [FINDING])

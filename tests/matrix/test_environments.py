@@ -11,10 +11,10 @@ import pytest
 
 from gen.matrix.environments import Environments, recipe
 from gen.matrix.errors import RunError
-from gen.matrix.processes import Processes
-from gen.rig.releases import Release, Table, table
-from model import loader
-from model.errors import UsageError
+from gen.run.processes import Processes
+from gen.run.releases import Release, Table, table
+from model.lang import loader
+from model.lang.errors import UsageError
 
 TABLE = Table(["torch==2"], [], exclude=["gpu"], binaries=["_C*.so"], connectors={}, releases={})
 RECIPE = recipe(TABLE, Release("old", [], {"vllm": "1", "lmcache": "1"}))

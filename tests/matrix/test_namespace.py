@@ -8,7 +8,7 @@ import pytest
 
 from gen.matrix.errors import RunError
 from gen.matrix.real_code import run_tests
-from gen.rig.releases import Connector, Release
+from gen.run.releases import Connector, Release
 
 RELEASE = Release("r", [Connector("plain", "a"), Connector("open", "b", loopback_only=True)], {})
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gen.matrix.errors import RunError
-from gen.matrix.loopback import isolated
-from gen.matrix.processes import Processes
+from gen.run.loopback import isolated
+from gen.run.processes import Processes
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_what_a_command_leaves_running_is_ended(run):
 
 
 def test_a_hang_is_an_error(run, monkeypatch):
-    monkeypatch.setattr("gen.matrix.processes.GRACE_SECONDS", 0)
+    monkeypatch.setattr("gen.run.processes.GRACE_SECONDS", 0)
     with pytest.raises(RunError, match=r"the script did not end within 0\.1 s"):
         run(Processes(timeout=0.1), "sleep 600")
 

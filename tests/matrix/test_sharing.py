@@ -3,9 +3,9 @@
 import pytest
 
 from gen.matrix import sharing
-from model import loader
-from model.catalogue import read_findings
-from model.plan import Selection, plans
+from model.lang import loader
+from model.run.catalogue import read_findings
+from model.run.plan import Selection, plans
 
 SPEC = """
 from model import Record, action, invariant, param, prove, release, scenario

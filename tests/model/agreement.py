@@ -6,19 +6,20 @@ import numpy as np
 import pytest
 import z3
 
-from model import ir, reference, replay
-from model.compiler import compile_spec
-from model.declarations import names
+from model.compiler import compile_spec, ir
 from model.engines import smt
 from model.engines.bmc import bmc
 from model.engines.explore import explore
 from model.engines.induct import induct
-from model.errors import SpecError
-from model.native import circuit, kernel
-from model.native.calls import call
-from model.native.codegen import FAULT, NativeCode
-from model.native.search import Limits, Search
-from model.outcome import NO_DEADLOCK, Verdict
+from model.engines.native import circuit, kernel
+from model.engines.native.calls import call
+from model.engines.native.codegen import FAULT, NativeCode
+from model.engines.native.search import Limits, Search
+from model.engines.outcome import NO_DEADLOCK, Verdict
+from model.lang import reference
+from model.lang.declarations import names
+from model.lang.errors import SpecError
+from model.traces import replay
 from tests.model import naive
 
 MAX_STATES = 120

@@ -1,7 +1,7 @@
 """Text that some format would take for markup, and a trace that has it everywhere."""
 
-from model.narration import Remark
-from model.traces import Step, Trace
+from model.lang.narration import Remark
+from model.traces.itf import Step, Trace
 
 TEXTS = [
     "</script><script>document.title = 'ran'</script>",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 import model.check
-from model import command
+from model.run import command
 
 pytest.register_assert_rewrite("tests.model.agreement")
 

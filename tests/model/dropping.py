@@ -2,9 +2,9 @@
 
 import functools
 
-from model import reference
-from model.declarations import Fairness
-from model.outcome import NO_DEADLOCK
+from model.engines.outcome import NO_DEADLOCK
+from model.lang import reference
+from model.lang.declarations import Fairness
 
 
 def droppable(spec, trace, window=None):

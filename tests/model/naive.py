@@ -5,7 +5,8 @@ A graph here maps each state to a set of (action, successor). Fairness maps an a
 
 import itertools
 
-from model import STRONG, WEAK, reference
+from model import STRONG, WEAK
+from model.lang import reference
 
 
 def successors(spec, state):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from model import ir, loader
-from model.compiler import compile_spec
-from model.native import cache, calls, codegen
+from model.compiler import compile_spec, ir
+from model.engines.native import cache, calls, codegen
+from model.lang import loader
 from tests.model.examples import COUNTER, ROOT
 
 
@@ -52,7 +52,7 @@ def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatc
 
 
 def test_a_kernel_that_needs_numba_to_run_is_refused(monkeypatch):
-    from model.native.kernels import table
+    from model.engines.native.kernels import table
 
     def picky(number):
         if number:

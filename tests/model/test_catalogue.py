@@ -2,7 +2,7 @@
 
 import pytest
 
-from model import loader
+from model.lang import loader
 
 LOCK = """
 ALONE = assumption("alone", "One client at a time.")

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from model import loader
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
-from model.native.search import Limits
+from model.engines.native.search import Limits
+from model.lang import loader
 
 SPEC = """
 class State(Record):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from model import loader, traces
+from model.lang import loader
+from model.traces import itf
 from tests.model.dropping import droppable
 
 FIELDS = """
@@ -94,6 +95,6 @@ def Stops(s):
 def test_a_lasso_has_no_step_to_spare(check, write_spec, tmp_path):
     path = write_spec(CUCKOO)
     check(path, "--out", tmp_path)
-    (trace,) = map(traces.read, traces.saved_in(tmp_path).values())
+    (trace,) = map(itf.read, itf.saved_in(tmp_path).values())
     assert [step.action for step in trace.steps[1:]] == ["go_out", "go_back"]
     assert droppable(loader.load(loader.find(str(path))), trace) == []

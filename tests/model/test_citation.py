@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import model.trace
-from model import traces
-from model.citation import cite, html, markdown
+from model.traces import itf
+from model.traces.citation import cite, html, markdown
 from tests.model.awkward import TEXTS, awkward_trace, on_one_line
 from tests.model.examples import COUNTER, ROOT, WRAPS
 
@@ -50,7 +50,7 @@ def blocks_of(text):
 def post(check, write_spec, tmp_path):
     spec = write_spec(POST)
     check(spec, "--set", "SAFE=false", "--out", tmp_path)
-    (path,) = traces.saved_in(tmp_path).values()
+    (path,) = itf.saved_in(tmp_path).values()
     return spec, path
 
 
@@ -68,7 +68,7 @@ def test_with_its_spec_it_has_meanings_and_a_command_that_finds_it_again(post, r
     assert "`Whole` (A parcel stays whole)" in text and "`SIZE=2` (parcels in the van)" in text
     assert "**Not assumed:** `SAFE` (nobody drops a parcel)" in text
     arguments = shlex.split(blocks_of(text)["sh"], comments=True)[3:]
-    assert check(*arguments, "--json").result("Whole")["trace"] == traces.read(path).id
+    assert check(*arguments, "--json").result("Whole")["trace"] == itf.read(path).id
 
 
 def test_the_manuals_glossary_adds_functions_and_arrows(post, run):
@@ -101,13 +101,13 @@ def test_another_spec_is_refused(post, run):
 
 
 def test_a_spec_with_a_bundled_ones_name_is_not_taken_for_it(post):
-    trace = traces.read(post[1]).model_copy(update={"spec": "offloading"})
+    trace = itf.read(post[1]).model_copy(update={"spec": "offloading"})
     assert "model.check offloading.py " in markdown(cite(trace))
 
 
 def test_a_liveness_trace_shows_its_loop(check, write_spec, tmp_path):
     check(write_spec(COUNTER, WRAPS.replace("s.n == 0", "False")), "--out", tmp_path)
-    (trace,) = map(traces.read, traces.saved_in(tmp_path).values())
+    (trace,) = map(itf.read, itf.saved_in(tmp_path).values())
     text = markdown(cite(trace))
     assert "Then steps 2 to 5 repeat for ever. **Breaks `Wraps`.**" in text
     assert "1. count\n  loop for ever\n  Note over p0: 2. count" in text

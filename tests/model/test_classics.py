@@ -2,7 +2,7 @@
 
 import pytest
 
-from model import traces
+from model.traces import itf
 from tests.model.examples import ROOT
 
 CLASSICS = ROOT / "tests/classics"
@@ -55,7 +55,7 @@ def test_counts_and_verdicts(check, name, settings, states):
 def test_a_node_can_stay_active_for_ever_with_no_message(check, tmp_path):
     ran = check(CLASSICS / "ewd840.py", "--json", "--out", tmp_path)
     result = ran.result("AllNodesTerminateIfNoMessages")
-    trace = traces.read(traces.saved_in(tmp_path)[result["trace"]])
+    trace = itf.read(itf.saved_in(tmp_path)[result["trace"]])
     assert trace.loop is not None
     assert not [step for step in trace.steps[trace.loop + 1 :] if "send_message" in step.action]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from model import files
-from model.errors import UsageError
+from model.lang.errors import UsageError
+from model.run import files
 from tests.model.examples import COUNTER, WRAPS
 
 VARIANTS = """

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import model.export.__main__ as command
-from model import loader
+from model.lang import loader
 from tests.model.examples import COUNTER, ROOT, TWO_PHASE, WRAPS
 from tests.model.test_liveness import DOOR
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from model import STRONG, WEAK
 from model.engines.lasso import find_lasso, recurrent
-from model.native import cycles
+from model.engines.native import cycles
 from tests.model import naive
 
 KINDS = {None: cycles.UNFAIR, WEAK: cycles.WEAK, STRONG: cycles.STRONG}

@@ -2,12 +2,12 @@
 
 import pytest
 
-from model import ir, loader
-from model.compiler import compile_spec
+from model.compiler import compile_spec, ir
 from model.engines.induct import induct
-from model.induction import inference, obligations
-from model.outcome import Verdict
-from model.plan import Engine, Selection, plans
+from model.engines.induction import inference, obligations
+from model.engines.outcome import Verdict
+from model.lang import loader
+from model.run.plan import Engine, Selection, plans
 
 TWINS = """
 TOP = param("TOP", 7, range(1, 512))

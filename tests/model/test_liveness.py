@@ -2,7 +2,7 @@
 
 import pytest
 
-from model import traces
+from model.traces import itf
 from tests.model.examples import COUNTER, WRAPS
 
 DOOR = """
@@ -41,7 +41,7 @@ def test_without_enough_fairness_one_may_never_get_in(
     spec = write_spec(DOOR.format(swing=swing, enter=enter, unfair=unfair))
     ran = check(spec, "--json", "--out", tmp_path)
     assert (ran.status, ran.verdicts["GetsIn"]) == (1, "violated")
-    trace = traces.read(traces.saved_in(tmp_path)[ran.result("GetsIn")["trace"]])
+    trace = itf.read(itf.saved_in(tmp_path)[ran.result("GetsIn")["trace"]])
     assert ([step.action for step in trace.steps], trace.loop) == (actions, loop)
 
 

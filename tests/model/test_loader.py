@@ -2,7 +2,7 @@
 
 import os
 
-from model import loader
+from model.lang import loader
 
 SPEC = """
 from model import Record

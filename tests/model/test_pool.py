@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from model import pool, runner
+from model.run import pool, runner
 from tests.model.test_terminal import DEADLINE, FACTORS, started
 from tests.model.test_tours import SHOP
 

@@ -9,9 +9,9 @@ from collections import Counter
 from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
-from model import loader
-from model.errors import SpecError
-from model.native.packing import Packing
+from model.engines.native.packing import Packing
+from model.lang import loader
+from model.lang.errors import SpecError
 from tests.model.agreement import FAULT, Comparison, TooLarge
 from tests.model.random_specs import random_spec
 

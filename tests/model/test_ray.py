@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from model import cluster
+from model.run import ray_cluster as cluster
 from tests.model import ray_head
 from tests.model.examples import COUNTER, ROOT
 from tests.model.test_tours import SHOP

@@ -1,6 +1,7 @@
 """Among the lassos of a property's instances, the one with the shortest way in is shown."""
 
-from model import loader, traces
+from model.lang import loader
+from model.traces import itf
 from tests.model.dropping import droppable
 
 # Guest 0 starves from the start, on a loop of four. Guest 1 comes later, and then all is still.
@@ -27,5 +28,5 @@ def Served(s, guest):
 def test_the_shortest_way_in_wins(check, write_spec, tmp_path):
     path = write_spec(GUESTS)
     check(path, "--out", tmp_path)
-    (trace,) = map(traces.read, traces.saved_in(tmp_path).values())
+    (trace,) = map(itf.read, itf.saved_in(tmp_path).values())
     assert trace.loop == 0 and droppable(loader.load(loader.find(str(path))), trace) == []

@@ -2,8 +2,9 @@
 
 import pytest
 
-from model import loader, reference, replay, shrink
-from model.outcome import Behaviour
+from model.engines.outcome import Behaviour
+from model.lang import loader, reference
+from model.traces import replay, shrink
 
 # Nobody has to serve, so every fair loop starves the guest.
 CAFE = """

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from model import loader
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
-from model.errors import SpecError
-from model.native import kernel, search
-from model.native.search import Limits
+from model.engines.native import kernel, search
+from model.engines.native.search import Limits
+from model.lang import loader
+from model.lang.errors import SpecError
 from tests.model.examples import ROOT
 
 # Two words to a state, a deadlock, a broken invariant and a graph for liveness.

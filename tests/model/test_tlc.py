@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 import model.export.__main__ as export
-from model import loader
-from model.catalogue import read_findings
 from model.compiler import compile_spec
-from model.declarations import names, spell
 from model.engines.explore import explore
-from model.errors import SpecError
-from model.native.search import Limits
-from model.outcome import NO_DEADLOCK, Verdict
-from model.plan import Selection, plans
+from model.engines.native.search import Limits
+from model.engines.outcome import NO_DEADLOCK, Verdict
+from model.lang import loader
+from model.lang.declarations import names, spell
+from model.lang.errors import SpecError
+from model.run.catalogue import read_findings
+from model.run.plan import Selection, plans
 from tests.model import tlc
 from tests.model.examples import ROOT
 from tests.model.random_specs import random_spec

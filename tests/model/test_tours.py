@@ -8,9 +8,9 @@ import re
 
 import pytest
 
-from model import loader, reference
-from model.native.codegen import NativeCode
-from model.records import encode
+from model.engines.native.codegen import NativeCode
+from model.lang import loader, reference
+from model.lang.records import encode
 from model.tours import saved
 from model.tours.following import follow
 

@@ -6,7 +6,8 @@ import itf_py
 import pytest
 
 import model.trace
-from model import loader, traces
+from model.lang import loader
+from model.traces import itf
 from tests.model.examples import COUNTER, WRAPS
 
 PARCEL = """
@@ -66,12 +67,12 @@ def test_different_traces_of_the_same_actions_do_not_share_a_file(check, write_s
         "scenario('a', '', TOP=2, LIMIT=1)\nscenario('b', '', TOP=3, LIMIT=1)",
     )
     check(spec, "--out", tmp_path)
-    saved = map(traces.read, traces.saved_in(tmp_path).values())
+    saved = map(itf.read, itf.saved_in(tmp_path).values())
     assert {(each.scenario, each.steps[1].state["n"]) for each in saved} == {("a", 2), ("b", 3)}
 
 
 def test_a_step_keeps_its_narration(save):
-    step = traces.read(save(PARCEL)).steps[1]
+    step = itf.read(save(PARCEL)).steps[1]
     assert (step.action, step.seconds, step.breaks) == ("deliver(1)", 30, ["Rings"])
     assert [(r.actor, r.text) for r in step.remarks] == [("courier", "leaves parcel 1 at the door")]
     (call,) = step.calls
@@ -92,14 +93,14 @@ def test_line_endings_and_the_order_of_keys_change_nothing(run, tmp_path, form):
     path, other = loader.spec_folder() / "traces/abort-after-pin.itf.json", tmp_path / "other.json"
     text = json.dumps(json.loads(path.read_text()), sort_keys=True, indent="\t")
     other.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert traces.read(other) == traces.read(path)
+    assert itf.read(other) == itf.read(path)
     assert run(model.trace, other, "--format", form) == run(model.trace, path, "--format", form)
 
 
 def test_a_whole_number_with_a_point_is_no_truth_value(tmp_path):
     path, other = loader.spec_folder() / "traces/abort-after-pin.itf.json", tmp_path / "other.json"
     other.write_text(path.read_text().replace(": 1,", ": 1.0,"))
-    assert traces.dumps(traces.read(other)) == path.read_text()
+    assert itf.dumps(itf.read(other)) == path.read_text()
 
 
 def test_a_trace_is_told_in_the_words_of_its_spec(save, run):

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from model import loader
+from model.lang import loader
 from tests.model.agreement import Comparison
 
 STATE = """

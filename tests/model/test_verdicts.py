@@ -2,8 +2,9 @@
 
 import pytest
 
-from model import loader, replay
-from model.outcome import NO_DEADLOCK, Behaviour
+from model.engines.outcome import NO_DEADLOCK, Behaviour
+from model.lang import loader
+from model.traces import replay
 from tests.model.examples import COUNTER, TWO_PHASE, WRAPS
 
 LADDER = """

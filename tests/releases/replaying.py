@@ -2,7 +2,7 @@
 
 import json
 
-from model import loader
+from model.lang import loader
 
 
 def perform(cluster, step, arguments, keywords):

@@ -5,8 +5,8 @@ import importlib
 import pytest
 
 from gen.rig.journal import PropertyViolation
-from model import loader
-from model.catalogue import read_findings
+from model.lang import loader
+from model.run.catalogue import read_findings
 from tests.generated import test_nixl_pull, test_nixl_push
 from tests.releases.replaying import replay
 

@@ -11,8 +11,8 @@ import pytest
 
 from gen.rig.journal import JUDGED_AT_REST
 from gen.rig.lockstep import disagreement
-from model import loader, reference
-from model.records import decode
+from model.lang import loader, reference
+from model.lang.records import decode
 from tests.releases.replaying import perform
 
 WALKS = os.environ.get("KVSPEC_WALKS")

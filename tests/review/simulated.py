@@ -2,11 +2,11 @@
 
 import functools
 
-from gen import workspace
 from gen.review import observer
 from gen.review.observations import Observation
 from gen.rig import lockstep
 from gen.rig.journal import Violation
+from gen.run import workspace
 
 TESTS = workspace.folder() / "tests" / "generated"
 

@@ -5,7 +5,7 @@ import pytest
 from gen.review.closest import closest
 from gen.review.expected import Expectations
 from gen.rig.journal import Violation
-from gen.rig.releases import table
+from gen.run.releases import table
 from tests.review.simulated import TESTS, behave, predicted
 
 RELEASES = list(table().releases_of("nixl-pull"))

@@ -10,7 +10,7 @@ from gen.review import interpreter
 from gen.review.__main__ import main
 from gen.review.observations import Run
 from gen.rig.journal import Violation
-from model.errors import UsageError
+from model.lang.errors import UsageError
 from tests.review.simulated import behave, predicted
 
 IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}

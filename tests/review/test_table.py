@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gen import workspace
-from gen.rig.releases import table
+from gen.run import workspace
+from gen.run.releases import table
 
 
 def test_the_workflow_has_what_mooncake_needs():

@@ -69,7 +69,7 @@ def test_a_misspelt_release_in_a_mark_is_a_usage_error(run):
 @pytest.fixture
 def installed(monkeypatch):
     versions = {"vllm": "0.35.0"}
-    monkeypatch.setattr("gen.rig.releases.installed", versions.get)
+    monkeypatch.setattr("gen.run.releases.installed", versions.get)
     return versions
 
 

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
-from model import check, loader, traces
+from model import check
+from model.lang import loader
+from model.traces import itf
 
 SPEC = loader.spec_folder()
 RC = ["--release", "ascend-0.13.0rc1"]
@@ -53,7 +55,7 @@ def test_the_merged_fix_brings_a_leak_of_its_own(run):
 
 
 def test_done_beats_the_hold_with_no_fault_and_no_wait():
-    trace = traces.read(SPEC / "traces" / "done-after-force-free.done-needs-hold.itf.json")
+    trace = itf.read(SPEC / "traces" / "done-after-force-free.done-needs-hold.itf.json")
     assert any("DoneBeforeHold" in step.reaches for step in trace.steps)
     assert not any(step.seconds for step in trace.steps)
 

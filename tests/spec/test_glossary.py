@@ -5,17 +5,19 @@ import shlex
 
 import pytest
 
-from model import check, loader, traces
-from model.citation import cite, html, markdown
-from model.traces import Step
+from model import check
+from model.lang import loader
+from model.traces import itf
+from model.traces.citation import cite, html, markdown
+from model.traces.itf import Step
 from spec.glossary import GLOSSARIES
 from tests.model.examples import ROOT
 
-SAVED = traces.saved_in(loader.spec_folder() / "traces")
+SAVED = itf.saved_in(loader.spec_folder() / "traces")
 
 
 def cited(name):
-    return cite(traces.read(SAVED[name]))
+    return cite(itf.read(SAVED[name]))
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -71,12 +73,12 @@ def test_the_command_finds_the_same_trace(tmp_path):
 
     citation = cited("abort-after-hold")
     check.main([*shlex.split(citation.commands[1])[3:], "--jobs", "1", "--out", str(tmp_path)])
-    found = [traces.read(path).steps for path in traces.saved_in(tmp_path).values()]
+    found = [itf.read(path).steps for path in itf.saved_in(tmp_path).values()]
     assert citation.trace.steps in found
 
 
 def test_a_trace_whose_states_are_of_another_version_is_still_told():
-    trace = traces.read(SAVED["abort-after-pin"])
+    trace = itf.read(SAVED["abort-after-pin"])
     steps = [Step(**each.model_dump(), state={}) for each in trace.steps]
     citation = cite(trace.model_copy(update={"steps": steps}))
     assert "Faults" not in citation.facts and "EngineCore.abort_requests" in html(citation)

@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import pytest
 
-from gen.timing import SUFFIX, render_timing
+from gen.render.timing import SUFFIX, render_timing
 from kvspec.timing import bound
 from kvspec.timing.__main__ import main
 from kvspec.timing.bound import Bound, derive, proves
 from kvspec.timing.deployment import Deployment
-from model.errors import UsageError
+from model.lang.errors import UsageError
 
 
 @pytest.mark.parametrize(

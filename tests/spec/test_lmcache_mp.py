@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from model import check, loader
+from model import check
+from model.lang import loader
 
 ANY_ABORT = [f"NO_ABORT_{when}=false" for when in ("BEFORE_ANSWER", "AFTER_ANSWER", "DURING_LOAD")]
 

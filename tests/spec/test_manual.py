@@ -3,14 +3,16 @@
 import json
 import re
 
-from model import check, loader, story, traces
+from model import check
+from model.lang import loader
+from model.traces import itf, story
 
 ROOT = loader.spec_folder().parent
 
 
 def test_the_readme_shows_the_current_trace():
-    saved = traces.saved_in(ROOT / "spec" / "traces")["lease-expires-with-heartbeats-unread"]
-    assert story.tell(traces.read(saved)) in (ROOT / "README.md").read_text()
+    saved = itf.saved_in(ROOT / "spec" / "traces")["lease-expires-with-heartbeats-unread"]
+    assert story.tell(itf.read(saved)) in (ROOT / "README.md").read_text()
 
 
 def test_the_example_spec_does_what_its_page_says(tmp_path, capsys):
@@ -19,8 +21,8 @@ def test_the_example_spec_does_what_its_page_says(tmp_path, capsys):
     assert check.main([str(tmp_path / "lease.py"), "--json", "--out", str(tmp_path)]) == 1
     results = json.loads(capsys.readouterr().out)["results"]
     assert [row["property"] for row in results if row["verdict"] != "holds"] == ["NoUseAfterFree"]
-    (saved,) = traces.saved_in(tmp_path).values()
-    assert len(traces.read(saved).steps) == 1 + 5
+    (saved,) = itf.saved_in(tmp_path).values()
+    assert len(itf.read(saved).steps) == 1 + 5
 
 
 def test_the_readme_selects_one_test():

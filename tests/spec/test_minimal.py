@@ -2,17 +2,18 @@
 
 import pytest
 
-from model import loader, traces
-from model.catalogue import read_findings
+from model.lang import loader
+from model.run.catalogue import read_findings
+from model.traces import itf
 from tests.model.dropping import droppable
 
-SAVED = traces.saved_in(loader.spec_folder() / "traces")
+SAVED = itf.saved_in(loader.spec_folder() / "traces")
 WINDOWS = {each.name: each.window for each in read_findings(loader.spec_folder())}
 
 
 @pytest.mark.parametrize("name", SAVED)
 def test_no_step_can_be_dropped(name):
-    trace = traces.read(SAVED[name])
+    trace = itf.read(SAVED[name])
     spec = loader.load(loader.find(trace.spec), trace.config)
     window = WINDOWS[trace.finding]
     is_reached = any(window in step.reaches for step in trace.steps)  # A variant may miss it.

@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
-from model import check, loader, traces
-from model.catalogue import read_findings
-from model.errors import UsageError
+from model import check
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.run.catalogue import read_findings
+from model.traces import itf
 
 SPEC = loader.spec_folder()
 FORGETS_THE_ID = "tracking.to_process, tracking.lease = False, None"
@@ -54,7 +56,7 @@ def test_a_fixed_bug_that_comes_back_is_new(run, edit):
 
 
 def test_the_mix_that_no_release_had_raises_a_key_error():
-    trace = traces.read(traces.saved_in(SPEC / "traces")["abort-after-finish.leak-fixed-first"])
+    trace = itf.read(itf.saved_in(SPEC / "traces")["abort-after-finish.leak-fixed-first"])
     assert "raises KeyError" in trace.steps[-1].remarks[-1].text
 
 
@@ -132,7 +134,7 @@ def test_z3_finds_a_trace_as_short_as_the_explorers(run, tmp_path):
         old = ["--set", "ABORT_SKIPS_FINISHED=false", "--depth", "6"]
         _, results = run(*SMALL, *old, "--engine", engine, "--out", str(tmp_path / engine))
         (found,) = (row["trace"] for row in results if row["property"] == "NoCrash")
-        lengths[engine] = len(traces.read(traces.saved_in(tmp_path / engine)[found]).steps)
+        lengths[engine] = len(itf.read(itf.saved_in(tmp_path / engine)[found]).steps)
     assert lengths == {"explore": 7, "bmc": 7}
 
 
@@ -140,7 +142,7 @@ def test_a_step_without_news_changes_nothing(run, edit):
     """The spec leaves such steps out, and lets time pass instead."""
     step = """
 from spec import engine_core
-from spec.nixl_pull.actions.common import forget
+from spec.connectors.nixl_pull.actions.common import forget
 from model import action, require
 
 @action(role=(P, D))
@@ -162,7 +164,7 @@ def steps_anyway(s: State, role: Role) -> None:
 
 
 def test_every_finding_has_a_trace_for_each_of_its_properties():
-    saved = [traces.read(path) for path in traces.saved_in(SPEC / "traces").values()]
+    saved = [itf.read(path) for path in itf.saved_in(SPEC / "traces").values()]
     for finding in read_findings(SPEC):
         own = [trace for trace in saved if trace.finding == finding.name and not trace.variant]
         assert finding.name in [trace.id for trace in own]

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from model import check, loader
+from model import check
+from model.lang import loader
 
 
 @pytest.fixture

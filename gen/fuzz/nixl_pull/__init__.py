@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from gen.fuzz.nixl_pull.events import events
 from gen.fuzz.nixl_pull.leases import Leases
 from gen.fuzz.world import Odds, World
-from model.declarations import Value
-from model.narration import Call
+from model.lang.declarations import Value
+from model.lang.narration import Call
 
 NAMES = "abcdefgh"
 BLOCK_SIZE = 32

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gen.fuzz.nixl_pull.leases import Leases
-from model.narration import Call
+from model.lang.narration import Call
 
 
 def events(

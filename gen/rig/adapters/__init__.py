@@ -1,1 +1,1 @@
-"""Everything that depends on a release's or a connector's internals."""
+"""One package for each bundled connector: its transport, and how the rig holds that back."""

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from unittest import mock
 
 from gen.rig import environment
-from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.contract import watchdog
 from gen.rig.contract.calls import Calls
@@ -24,6 +23,7 @@ from gen.rig.contract.verdicts import NotExercised
 from gen.rig.contract.worker import LayeredWorker
 from gen.rig.journal import Journal, step
 from gen.rig.monitors import rest
+from gen.rig.vllm import engine_core
 
 # A cache keeps whole blocks and a last token is always computed, so one of the model's is two here.
 BLOCKS_A_PROMPT = 2
@@ -61,7 +61,7 @@ class AnyConnector(contextlib.ExitStack):
         """`room` is in prompts. With two tokens to decode, the second needs another block."""
         if not pair and self._target.config["kv_role"] != "kv_both":
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
-        vllm_core.patch(self, self._clock)
+        engine_core.patch(self, self._clock)
         self._loads = loads
         if pair:
             self.prefill = self._add("prefill", "kv_producer", loads, room)
@@ -82,7 +82,7 @@ class AnyConnector(contextlib.ExitStack):
         port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(environment.free_port())}
         self.enter_context(mock.patch.dict(os.environ, port))
         self.adapter.configure(config, loads)
-        settings = vllm_core.EngineSettings(config, room * BLOCKS_A_PROMPT, worker=LayeredWorker)
+        settings = engine_core.EngineSettings(config, room * BLOCKS_A_PROMPT, worker=LayeredWorker)
         engine = RecordedEngine(name, settings, self._clock, self.journal)
         self.engines.append(engine)
         self.callback(engine.close)

@@ -1,11 +1,11 @@
 """An engine around any connector, and how far each of its requests has come."""
 
-from gen.rig.adapters import vllm_core
 from gen.rig.clock import Clock
 from gen.rig.contract.calls import Recorder
 from gen.rig.contract.contents import LayerMonitor
 from gen.rig.engine import Engine
 from gen.rig.journal import Journal
+from gen.rig.vllm import engine_core
 
 PHASES = ("queued", "looked_up", "loading", "loaded", "computing", "decoding", "finished")
 
@@ -14,7 +14,7 @@ class RecordedEngine(Engine):
     contents: LayerMonitor
 
     def __init__(
-        self, name: str, settings: vllm_core.EngineSettings, clock: Clock, journal: Journal
+        self, name: str, settings: engine_core.EngineSettings, clock: Clock, journal: Journal
     ) -> None:
         super().__init__(name, settings, clock, journal)
         self.contents = self.device.contents = LayerMonitor(
@@ -28,7 +28,7 @@ class RecordedEngine(Engine):
 
     def phase_of(self, name: str) -> str:
         request_id = self.request_id(name)
-        status, calls = vllm_core.statuses(self.core).get(request_id), self.calls[request_id]
+        status, calls = engine_core.statuses(self.core).get(request_id), self.calls[request_id]
         if status == "waiting":
             return "looked_up" if calls.unallocated else "queued"
         if status == "loading":

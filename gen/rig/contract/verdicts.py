@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from gen.rig import predictions
 from gen.rig.contract import NAME, rules
 from gen.rig.journal import PropertyViolation
+from gen.run import predictions
 
 _PROPERTY = "kvspec_rule"
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from vllm.forward_context import set_forward_context
 
-from gen.rig.adapters import vllm_core
-from gen.rig.adapters.executor import LAYERS
 from gen.rig.model import Work
+from gen.rig.vllm import engine_core
+from gen.rig.vllm.executor import LAYERS
 
-_Base: Any = vllm_core.Worker
+_Base: Any = engine_core.Worker
 
 
 class LayeredWorker(_Base):

@@ -9,7 +9,7 @@ from gen.rig.errors import RigError
 from gen.rig.journal import Journal
 
 _RIG = Path(__file__).parents[1]
-_EXECUTOR = str(_RIG / "adapters" / "executor.py")
+_EXECUTOR = str(_RIG / "vllm" / "executor.py")
 _INJECTED = "The rig injected this fault."
 
 

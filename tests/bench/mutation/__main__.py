@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from model import command
-from model.errors import UsageError
+from model.lang.errors import UsageError
+from model.run import command
 from tests.bench.mutation import mutants, report, results
 from tests.bench.mutation.suite import ROOT, Suite
 from tests.bench.mutation.verdicts import CAUGHT

@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.errors import UsageError
+from model.lang.errors import UsageError
 from tests.bench.mutation import operators, overlay, scope
 
 

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.errors import UsageError
+from model.lang.errors import UsageError
 
 
 @dataclass(frozen=True)

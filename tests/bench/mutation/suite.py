@@ -19,7 +19,7 @@ from typing import Any
 import pytest
 
 from gen.rig import environment
-from model.errors import UsageError
+from model.lang.errors import UsageError
 from tests.bench.mutation import forks, mutants, results, verdicts
 from tests.bench.mutation.mutants import Mutant
 

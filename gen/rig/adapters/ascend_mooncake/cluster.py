@@ -5,10 +5,10 @@ from dataclasses import replace
 from gen.rig.adapters.ascend_mooncake.network import MooncakeNetwork
 from gen.rig.adapters.ascend_mooncake.windows import WINDOWS
 from gen.rig.adapters.ascend_mooncake.worker import AscendWorker
-from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.engine_core import EngineSettings
 
 
 class AscendMooncake(PrefillDecode):

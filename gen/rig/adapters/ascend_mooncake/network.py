@@ -14,11 +14,11 @@ from gen.rig import environment
 from gen.rig.adapters.ascend_mooncake import npu, teardown
 from gen.rig.adapters.ascend_mooncake.receiver import Receiver, Valve
 from gen.rig.adapters.ascend_mooncake.transfer import TransferEngines
-from gen.rig.adapters.seams import rebind
 from gen.rig.errors import RigError
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.internals import rebind
 
 _POLL_SECONDS = 0.001
 

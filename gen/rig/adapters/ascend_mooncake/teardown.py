@@ -5,8 +5,8 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from gen.rig.adapters.seams import rebind
 from gen.rig.errors import RigError
+from gen.rig.vllm.internals import rebind
 
 PATIENCE_SECONDS = 20
 _POLL_MILLISECONDS = 20

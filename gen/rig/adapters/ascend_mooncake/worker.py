@@ -11,10 +11,10 @@ from vllm.distributed import parallel_state
 
 from gen.rig import model
 from gen.rig.adapters.ascend_mooncake import npu
-from gen.rig.adapters.executor import LAYERS
-from gen.rig.adapters.vllm_mixin_executor import Worker
 from gen.rig.clock import Clock
 from gen.rig.model import KVCache, Work
+from gen.rig.vllm.executor import LAYERS
+from gen.rig.vllm.mixin_worker import Worker
 
 
 class AscendWorker(Worker):

@@ -3,7 +3,6 @@
 import itertools
 from typing import Any
 
-from gen.rig.adapters import vllm_core
 from gen.rig.adapters.lmcache_mp import installed
 from gen.rig.adapters.lmcache_mp.network import Network
 from gen.rig.adapters.lmcache_mp.peer import DEFAULT_TTL_SECONDS, SHORT_TTL_SECONDS, Peer
@@ -14,6 +13,7 @@ from gen.rig.adapters.lmcache_mp.windows import WINDOWS
 from gen.rig.cluster import Cluster
 from gen.rig.environment import LOOPBACK
 from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.vllm import engine_core
 
 
 class LMCacheMP(Cluster):
@@ -30,7 +30,7 @@ class LMCacheMP(Cluster):
         self, *, blocks: int = 1, failure_policy: str = "fail", short_ttl: bool = False
     ) -> None:
         ttl = SHORT_TTL_SECONDS if short_ttl else DEFAULT_TTL_SECONDS
-        process = Server(vllm_core.Worker.block_size, ttl, installed.server_options())
+        process = Server(engine_core.Worker.block_size, ttl, installed.server_options())
         self.enter_context(process)
         self.network = Network(self, process)
         installed.patch(self)
@@ -46,7 +46,7 @@ class LMCacheMP(Cluster):
             },
         }
         try:
-            self.engine = self.add_engine("engine", vllm_core.EngineSettings(transfer, blocks))
+            self.engine = self.add_engine("engine", engine_core.EngineSettings(transfer, blocks))
         finally:
             installed.unlink_shared_memory()
         self.callback(installed.disconnect, self.engine.core.scheduler.connector)

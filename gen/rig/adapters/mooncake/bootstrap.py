@@ -7,7 +7,7 @@ from typing import Any
 
 from gen.rig import environment
 from gen.rig.adapters.mooncake.loops import Loops
-from gen.rig.adapters.seams import rebind
+from gen.rig.vllm.internals import rebind
 
 # A server says goodbye after its test has ended, when pytest has closed the stream that it logs to.
 logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno >= logging.WARNING)

@@ -18,10 +18,10 @@ from gen.rig.adapters.mooncake import bootstrap
 from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.side_channel import SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
-from gen.rig.adapters.seams import rebind
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import is_the_rigs_own, step
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.internals import rebind
 
 _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
 

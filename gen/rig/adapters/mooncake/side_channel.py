@@ -12,7 +12,7 @@ import zmq.asyncio
 from zmq import constants
 
 from gen.rig.adapters.mooncake.loops import Loops
-from gen.rig.adapters.seams import rebind
+from gen.rig.vllm.internals import rebind
 
 Observer = Callable[[dict[str, Any]], None]
 

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from gen.rig.adapters.seams import rebind
 from gen.rig.errors import RigError
+from gen.rig.vllm.internals import rebind
 
 # Stopping an engine takes a second, so the next cluster takes over the last one's.
 _SPARE: list[Any] = []

@@ -6,12 +6,12 @@ from typing import Any
 from gen.rig.adapters.nixl_pull import NixlPull
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.copier import Copier
-from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import prompt_for
 from gen.rig.router import Shape
+from gen.rig.vllm.engine_core import EngineSettings
 
 _CHILDREN = ("nixl", "offloading")
 

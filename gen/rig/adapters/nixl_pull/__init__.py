@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
+from gen.rig.adapters.nixl_pull.subclassing import with_connector
 from gen.rig.adapters.nixl_pull.windows import WINDOWS
-from gen.rig.adapters.subclassing import with_connector
-from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.engine_core import EngineSettings
 
 
 def _slots_first(worker: Any) -> Any:

@@ -15,7 +15,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.nixl.pull_worker import (
     NixlPullConnectorWorker as Worker,
 )
 
-from gen.rig.adapters.subclassing import combined
+from gen.rig.adapters.nixl_pull.subclassing import combined
 
 
 class ReadsNotifsFirst(Worker):

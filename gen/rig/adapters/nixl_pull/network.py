@@ -19,13 +19,13 @@ from vllm import envs
 from zmq.error import Again
 
 from gen.rig import environment
-from gen.rig.adapters import vllm_core
 from gen.rig.adapters.nixl_pull.agent import Agent, Notification, Read, State
-from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.monitors.crashes import injected
+from gen.rig.vllm import engine_core
+from gen.rig.vllm.internals import rebind
 
 _CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"
 _PATIENCE_SECONDS = 20
@@ -74,7 +74,7 @@ class NixlNetwork:
             or "block_size_position"
             not in worker.NixlConnectorWorker.register_kv_caches.__code__.co_varnames
         )
-        if not vllm_core.Worker.has_connector:
+        if not engine_core.Worker.has_connector:
             return
         if not is_package and environment.device() not in worker._NIXL_SUPPORTED_DEVICE:
             # It knows no CPU. "cuda" makes it register the tensors as they are, here as DRAM.

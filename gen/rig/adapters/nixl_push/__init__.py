@@ -3,15 +3,15 @@
 from typing import Any
 from unittest import mock
 
+from gen.rig.adapters.nixl_pull.subclassing import with_connector
 from gen.rig.adapters.nixl_push.network import PushNetwork, decode_notification
 from gen.rig.adapters.nixl_push.router import ROUTERS, PushRouter
 from gen.rig.adapters.nixl_push.windows import WINDOWS
-from gen.rig.adapters.subclassing import with_connector
-from gen.rig.adapters.vllm_core import EngineSettings
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.engine_core import EngineSettings
 
 
 class NixlPush(PrefillDecode):

@@ -4,10 +4,10 @@ from typing import Any
 
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl.utils import get_base_request_id
 
+from gen.rig.adapters.nixl_pull.subclassing import combined
 from gen.rig.adapters.nixl_push import cancels
 from gen.rig.adapters.nixl_push.cancels import Message, is_about
 from gen.rig.adapters.nixl_push.shipped import Connector, Scheduler, Worker
-from gen.rig.adapters.subclassing import combined
 
 
 class MatchesBeatsByBaseId(Worker):

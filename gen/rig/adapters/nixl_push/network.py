@@ -8,10 +8,10 @@ from vllm.distributed.kv_transfer.kv_connector.v1.nixl import metadata, push_wor
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork, Observer
 from gen.rig.adapters.nixl_push.writer import Threading, Writer
-from gen.rig.adapters.seams import rebind
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal, View, step
+from gen.rig.vllm.internals import rebind
 
 _HEARTBEAT = b"HB:"
 # Only the messages of fixes.py have a kind.

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from gen.rig.adapters import vllm_core
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
@@ -12,6 +11,7 @@ from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, step
 from gen.rig.model import prompt_for
+from gen.rig.vllm import engine_core
 
 
 class Router:
@@ -37,14 +37,14 @@ def _reset_of_offloaded(cluster: "Offloading") -> bool:
     engine = cluster.engine
     return any(
         status == "waiting" and engine.prompts[each] in cluster.copier.stored_prompts
-        for each, status in vllm_core.statuses(engine.core).items()
+        for each, status in engine_core.statuses(engine.core).items()
         if each in engine.computed
     )
 
 
 def _load_overtakes_a_lookup(cluster: "Offloading") -> bool:
     """The scheduler keeps its requests in the order in which they came."""
-    statuses = vllm_core.statuses(cluster.engine.core).values()
+    statuses = engine_core.statuses(cluster.engine.core).values()
     return ("waiting", "loading") in itertools.combinations(statuses, 2)
 
 
@@ -73,7 +73,7 @@ class Offloading(Cluster):
         installed.patch(self)
         transfer = installed.kv_transfer_config(tier_chunks)
         transfer["kv_load_failure_policy"] = failure_policy
-        self.engine = self.add_engine("engine", vllm_core.EngineSettings(transfer, blocks))
+        self.engine = self.add_engine("engine", engine_core.EngineSettings(transfer, blocks))
         halves = self.engine.core.scheduler.connector, self.engine.worker.connector
         self.copier = Copier(self.engine, halves, tier_chunks)
         self.router = Router(self.engine, decode_tokens)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from gen.rig.adapters import vllm_core
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.valve import HandlerValve, Job, Valve
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import Work
+from gen.rig.vllm import engine_core
 
 
 class Copier:
@@ -101,7 +101,7 @@ class Copier:
         self.stored_prompts.append(prompt)
 
     def _observe_owners(self) -> None:
-        statuses, owners = vllm_core.statuses(self._engine.core), self._engine.block_owners
+        statuses, owners = engine_core.statuses(self._engine.core), self._engine.block_owners
         for job in self._valve.jobs.values():
             if job.is_store:
                 self.preempted_under_store |= statuses.get(job.request_id) == "waiting"

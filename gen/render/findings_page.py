@@ -1,0 +1,72 @@
+"""Renders docs/findings.md from the catalogue and the saved traces."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen.render.templating import templates
+from model.lang import loader
+from model.run.catalogue import Finding, Variant, read_findings
+from model.traces import itf, story
+from model.traces.itf import Trace
+
+
+@dataclass(frozen=True)
+class _Variant:
+    name: str
+    summary: str
+    effects: dict[str, list[str]]  # "Cures", and so on: properties
+    traces: list[Trace]  # of what it breaks that the finding does not
+
+
+@dataclass(frozen=True)
+class _Entry:
+    finding: Finding
+    releases: dict[str, list[str]]  # what happens: the releases where it does
+    traces: list[Trace]
+    variants: list[_Variant]
+
+
+def render_page(folder: Path) -> str:
+    saved = [itf.read(path) for path in itf.saved_in(folder).values()]
+    catalogue = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
+    specs = {}
+    for name in dict.fromkeys(finding.spec for finding in catalogue):
+        releases = list(loader.load(loader.find(name)).releases)
+        specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
+    pages = templates(tell=story.tell, code=_code, cell=_cell)
+    return pages.get_template("findings.md.j2").render(specs=specs)
+
+
+def _entry(finding: Finding, releases: list[str], saved: list[Trace]) -> _Entry:
+    alike: dict[str, list[str]] = {}
+    for release in releases:
+        alike.setdefault(_on_release(finding, release), []).append(release)
+    own = [trace for trace in saved if trace.finding == finding.name]
+    before = finding.breaks_on(finding.release or next(reversed(releases), None))
+    variants = [_variant(each, before, own) for each in finding.variant]
+    return _Entry(finding, alike, [trace for trace in own if not trace.variant], variants)
+
+
+def _on_release(finding: Finding, release: str) -> str:
+    if release in finding.not_applicable:
+        return f"not applicable: {finding.not_applicable[release]}"
+    return f"breaks {_code(finding.releases[release])}" if release in finding.releases else "passes"
+
+
+def _variant(variant: Variant, before: list[str], saved: list[Trace]) -> _Variant:
+    new = [prop for prop in variant.breaks if prop not in before]
+    effects = {
+        "Cures": [prop for prop in before if prop not in variant.breaks],
+        "Still breaks": [prop for prop in before if prop in variant.breaks],
+        "Newly breaks": new,
+    }
+    shown = [t for t in saved if t.variant == variant.name and set(t.broken()) & set(new)]
+    return _Variant(variant.name, variant.summary, {k: v for k, v in effects.items() if v}, shown)
+
+
+def _code(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|")

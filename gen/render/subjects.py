@@ -1,0 +1,66 @@
+"""What tests are generated for: a spec, bundled or a user's own, and the rig that it drives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen.rig import contract
+from gen.run.releases import table
+from model.lang import loader
+from model.lang.declarations import Spec
+from model.lang.errors import UsageError, unknown
+from model.run.catalogue import read_findings
+
+
+@dataclass(frozen=True)
+class Subject:
+    source: loader.Source
+    connector: str
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.source.is_bundled
+
+    def releases(self, declared: Spec) -> list[str]:
+        """A spec that declares none speaks of all that its connector has."""
+        known = list(table().releases_of(self.connector))
+        for name in declared.releases:
+            if name not in known:
+                problem = unknown(f"release of {self.connector}", name, known)
+                raise UsageError(f"{self.source.target}: {problem}")
+        return list(declared.releases) or known
+
+    def can_confirm(self, window: str) -> bool:
+        """The rig's windows are those of the bundled findings."""
+        if self.is_bundled:
+            return True
+        listed = read_findings(loader.spec_folder())
+        return any((each.spec, each.window) == (self.connector, window) for each in listed)
+
+
+def bundled() -> list[Subject]:
+    return [Subject(source, source.name) for source in loader.bundled()]
+
+
+def own(path: str, connector: str | None) -> Subject:
+    if not path.endswith(".py"):
+        raise UsageError(f"{path} is not a FILE.py; the bundled specs need no argument")
+    source, known = loader.find(path), table().connectors
+    if connector is None:
+        raise UsageError(
+            f"--connector must name the rig that {path} drives: {', '.join(known)};"
+            f" {contract.NAME} takes a connector of your own"
+        )
+    if connector not in known:
+        raise UsageError(unknown("connector", connector, known))
+    return Subject(source, connector)
+
+
+def named(name: str, subjects: Sequence[Subject], path: Path) -> Subject:
+    """The one that the traces or tours in `path` came from."""
+    by_name = {each.source.name: each for each in subjects}
+    if name not in by_name:
+        raise UsageError(
+            f"{path}: {unknown('spec', name, by_name)}; for a spec of your own, give its FILE.py"
+        )
+    return by_name[name]

@@ -1,0 +1,149 @@
+"""The runs that `python -m kvspec.timing --out` saves, and the tests that are written from them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+
+from gen.render.script import script_of
+from gen.render.tests import Test, render_file
+from model.lang import loader
+from model.lang.errors import UsageError
+from model.lang.naming import identifier
+from model.lang.narration import Call, Remark
+from model.run.catalogue import Finding, read_findings
+from model.run.files import explain, read_text
+from model.traces.itf import Step
+
+SUFFIX = ".timing.json"
+GRID = 64  # Times are whole 64ths of a second, which the rig's clock adds up without rounding.
+_SPEC = "nixl-pull"
+
+
+class _Part(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+
+class Moment(_Part):
+    at: int = pydantic.Field(ge=0)
+    was_idle: bool
+    sends: bool
+    arrives: bool
+    turns: bool
+
+
+class Run(_Part):
+    longest_step: int
+    moments: list[Moment] = pydantic.Field(min_length=1)
+
+
+class Timing(_Part):
+    format_version: Literal[1] = 1
+    release: str
+    kv_lease_duration: int
+    summary: str
+    within: Run | None  # the closest call just inside the bound
+    beyond: Run | None  # a counterexample just outside it
+
+
+def saved_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def render_timing(folder: Path) -> dict[str, str]:
+    findings = {each.name: each for each in read_findings(loader.spec_folder())}
+    saved = {path.name.removesuffix(SUFFIX): _read(path) for path in saved_in(folder)}
+    tests = [test for name, each in saved.items() for test in _tests(name, each, findings)]
+    if not tests:
+        return {}
+    releases = sorted({each.release for each in saved.values()})
+    origin = "`python -m gen` from the solver's runs"
+    return {"test_lease_timing.py": render_file(_SPEC, releases, tests, origin=origin)}
+
+
+def _read(path: Path) -> Timing:
+    try:
+        return Timing.model_validate_json(read_text(path))
+    except pydantic.ValidationError as error:
+        raise UsageError(f"{path}: {explain(error)}") from None
+
+
+def _tests(name: str, timing: Timing, findings: dict[str, Finding]) -> Iterator[Test]:
+    for side, run in (("within", timing.within), ("beyond", timing.beyond)):
+        if run is None:
+            continue
+        title = f"test_{identifier(name)}_{side}_the_bound"
+        summary = f"{timing.summary} Here the longest takes {_seconds(run.longest_step)} s."
+        steps = [*_until_the_read(timing.kv_lease_duration, run), *_read_and_decode()]
+        if side == "within":
+            yield Test(title, summary, script_of(title, steps))
+            continue
+        is_delivered = _is_delivered_in_time(run)
+        finding = findings[
+            "lease-expires-with-heartbeats-unread" if is_delivered else "late-heartbeat"
+        ]
+        steps[-1] = steps[-1].model_copy(update={"breaks": list(finding.breaks)})
+        body = script_of(title, steps)
+        breaks: dict[str, tuple[str, int | None]] = {
+            prop: (component, body.broken_at[prop]) for prop, component in finding.breaks.items()
+        }
+        yield Test(title, summary, body, finding, breaks, releases={timing.release: [*breaks]})
+
+
+def _is_delivered_in_time(run: Run) -> bool:
+    """Whether a heartbeat has waited for P's step to end, and not in the network."""
+    last_turn = max((n for n, each in enumerate(run.moments[:-1]) if each.turns), default=-1)
+    during = run.moments[last_turn + 1 :]
+    return not during[-1].was_idle and any(each.arrives for each in during)
+
+
+def _seconds(grid_points: int) -> str:
+    return f"{grid_points / GRID:.12g}"
+
+
+def _step(name: str, *arguments: str, says: str = "", **keywords: Any) -> Step:
+    remarks = [Remark("P", says)] if says else []
+    return Step(action=None, calls=[Call(name, arguments, keywords)], remarks=remarks, state={})
+
+
+def _until_the_read(lease: int, run: Run) -> Iterator[Step]:
+    yield _step("start", prefill_blocks=2, kv_lease_duration=lease)
+    yield _step("warm_up")
+    yield _step("router.submit", "a")
+    yield _step("prefill.step", says="pins a's block at 0 s")
+    now, is_at_decode = 0, False
+    yield from _begin_step(run.moments)
+    for position, moment in enumerate(run.moments, 1):
+        if moment.at > now:
+            yield _step(
+                "advance", says=f"to {_seconds(moment.at)} s", sixty_fourths=moment.at - now
+            )
+            now = moment.at
+        if moment.sends and not is_at_decode:
+            is_at_decode = True
+            yield _step("router.hand_off", "a")
+        if moment.sends:
+            yield _step("decode.step", says="sends a heartbeat")
+        if moment.arrives:
+            yield _step("network.deliver_notifications")
+        if moment.turns and not moment.was_idle:
+            yield _step("prefill.end_step")
+        if moment.turns:
+            yield from _begin_step(run.moments[position:])
+
+
+def _begin_step(rest: list[Moment]) -> Iterator[Step]:
+    if next((each.was_idle for each in rest if each.turns), True):
+        yield _step("prefill.step")
+    else:
+        yield _step("prefill.submit_other_traffic")
+        yield _step("prefill.begin_step")
+
+
+def _read_and_decode() -> Iterator[Step]:
+    yield _step("prefill.submit_other_traffic")
+    yield _step("prefill.begin_step", says="overwrites every block that is free")
+    yield _step("network.move_bytes", "a")
+    yield _step("decode.step", says="trusts the lease, and reports a as received")
+    yield _step("decode.begin_step", says="decodes a")

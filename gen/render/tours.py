@@ -1,0 +1,115 @@
+"""Renders saved tours: for each scenario a pytest file, and beside it what the model expects."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from gen.render import expectations
+from gen.render.expectations import Played
+from gen.render.script import script_of
+from gen.render.subjects import Subject, named
+from gen.render.tests import Test, render_file
+from gen.rig import contract, lockstep
+from model.lang import loader
+from model.lang.declarations import Spec
+from model.lang.errors import UsageError
+from model.lang.naming import identifier
+from model.run import pool
+from model.run.catalogue import read_findings
+from model.tours import saved
+from model.tours.following import follow
+from model.traces.itf import Step
+
+_NO_VIEW = "The spec has no @view, so only the monitors judge these tours."
+
+
+def render_tours(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
+    def killed(reason: str) -> dict[str, str]:
+        raise UsageError(f"cannot replay the tours: {reason}")
+
+    tasks = [
+        pool.Task(functools.partial(_scenario, path, subjects), killed)
+        for path in saved.saved_in(folder)
+    ]
+    files: dict[str, str] = {}
+    for rendered in pool.run_tasks(tasks, pool.default_size()):
+        if twice := sorted(rendered.keys() & files.keys()):
+            raise UsageError(f"{folder} has two files of tours that would both be {twice[-1]}")
+        files |= rendered
+    return files
+
+
+def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, str]:
+    tours = saved.read(path)
+    subject = named(tours.spec, subjects, path)
+    source, connector = subject.source, subject.connector
+    declared = loader.load(source)
+    all_releases = subject.releases(declared)
+    is_compared = connector != contract.NAME  # No model knows when an arbitrary connector acts.
+    if is_compared and not declared.views and subject.is_bundled:
+        raise UsageError(f"{tours.spec} needs a @view for its tours to be compared with")
+    has_release = tours.release in (declared.releases or [None])
+    if not has_release or tours.scenario not in (None, *declared.scenarios):
+        raise _stale(path, "its release or its scenario is gone")
+    scenario = declared.scenarios[tours.scenario] if tours.scenario else None
+    switches = declared.releases[tours.release] if tours.release else {}
+    settings = {**switches, **(scenario.settings if scenario else {})}
+    home = loader.load(source, settings | tours.settings)
+    played = [_play(path, home, tour) for tour in tours.tours]
+    tests = [Test(f"test_{p.tour.name}", "Covers:", p.script, goals=p.tour.goals) for p in played]
+    stem = f"test_tours_{identifier(tours.id)}"
+    about = f"Scenario {tours.scenario}: {scenario.meaning}." if scenario else ""
+    if not (is_compared and declared.views):
+        header = [about, _NO_VIEW] if is_compared else [about]
+        on = declared.toured_on(tours.scenario) if tours.release else all_releases
+        return {f"{stem}.py": render_file(connector, on, tests, header)}
+    releases = dict.fromkeys(all_releases, home)
+    if tours.release:
+        releases = expectations.models(source, declared, tours)
+    return {
+        f"{stem}.py": render_file(
+            connector,
+            list(releases),
+            tests,
+            header=[
+                about,
+                f"The comments tell what happens in the model of {tours.release or tours.spec}.",
+                f"After each step the rig compares with {stem}{lockstep.SUFFIX}.",
+            ],
+            unavoidable=_unavoidable(source, declared, list(releases)),
+        ),
+        stem + lockstep.SUFFIX: expectations.dumps(releases, played),
+    }
+
+
+def _stale(path: Path, why: str) -> UsageError:
+    return UsageError(f"{path} is stale, as {why}: `model.check --tours` chooses new tours")
+
+
+def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
+    told = [stop.narration for stop in follow(spec, tour.steps)]
+    if len(told) < len(tour.steps):
+        raise _stale(path, f"{tour.name} cannot take {tour.steps[len(told)]}")
+    steps = [Step(action=None, remarks=each.remarks, calls=each.calls, state={}) for each in told]
+    return Played(tour, [each.calls for each in told], script_of(f"tour {tour.name}", steps))
+
+
+def _unavoidable(
+    source: loader.Source, spec: Spec, releases: list[str]
+) -> dict[str, list[tuple[str, str, str]]]:
+    """By release, what the findings that no assumption hides break: name, property, component."""
+    findings = [
+        each
+        for each in read_findings(source.folder)
+        if each.spec == source.name
+        and not any(spec.parameters[name].is_assumption for name in each.set)
+    ]
+    found = {
+        release: [
+            (each.name, prop, (each.breaks | each.also)[prop])
+            for each in findings
+            for prop in each.breaks_on(release)
+        ]
+        for release in releases
+    }
+    return {release: broken for release, broken in found.items() if broken}

@@ -1,0 +1,84 @@
+"""The worker for releases whose GPU model runner has an ActiveKVConnector."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from vllm.config import set_current_vllm_config
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.v1 import kv_cache_interface
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
+from vllm.v1.worker.utils import allocate_kv_cache
+
+from gen.rig import model
+from gen.rig.model import KVCache, Work
+from gen.rig.vllm.executor import LAYERS, BaseWorker
+from gen.rig.vllm.internals import call_with_known
+
+
+class Worker(BaseWorker):
+    # An engine core asks for its layers in one of these two ways.
+
+    def get_kv_cache_layer_configs(self) -> dict[str, Any]:
+        spec = kv_cache_interface.AttentionSpec(**self._layer_shape())
+        return {layer: FullAttentionManager.layer_config(spec) for layer in LAYERS}
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        return dict.fromkeys(LAYERS, kv_cache_interface.FullAttentionSpec(**self._layer_shape()))
+
+    def _layer_shape(self) -> dict[str, Any]:
+        return {
+            "block_size": self.block_size,
+            "num_kv_heads": self.heads,
+            "head_size": model.HEAD_SIZE,
+            "dtype": torch.float32,
+        }
+
+    def get_supported_kv_cache_layouts(self) -> list[str]:
+        return ["LBHNC"]
+
+    def initialize_from_config(self, configs: list[Any]) -> None:
+        kv_cache_config = configs[self.rank]
+        layout = self.config.cache_config.get_resolved_kv_cache_layout()
+        with set_current_vllm_config(self.config):
+            self.connector = KVConnectorFactory.create_connector(
+                self.config, KVConnectorRole.WORKER, kv_cache_config
+            )
+            tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
+            with self.as_this_process():
+                self._glue = ActiveKVConnector(self.config, tensors)
+        self.cache = KVCache(list(tensors.values()))
+
+    def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any]:
+        return {(0, self.rank): self.connector.get_handshake_metadata()}
+
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
+        with self.as_this_process():
+            if not batch:
+                empty = copy.copy(self._glue.no_forward(scheduled))
+                return lambda: empty
+            self._glue.pre_forward(scheduled)
+            self.launch()
+            if hasattr(self._glue, "finish_forward"):
+                self._glue.finish_forward()
+            polls = hasattr(self._glue, "transfer_results_taker")
+            take_transfer_results = self._glue.transfer_results_taker() if polls else None
+            output = call_with_known(
+                ModelRunnerOutput,
+                req_ids=[work.request_id for work in batch],
+                req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
+                sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
+                kv_connector_output=self._glue.post_forward(scheduled.finished_req_ids),
+            )
+
+        def take() -> Any:
+            if take_transfer_results:
+                with self.as_this_process():
+                    take_transfer_results(output)
+            return output
+
+        return take

@@ -1,0 +1,211 @@
+"""An executor with a worker for each rank, and what a worker does alike on every release."""
+
+import abc
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import torch
+from vllm.distributed import parallel_state
+from vllm.distributed.kv_transfer import kv_transfer_state
+from vllm.v1 import kv_cache_interface
+from vllm.v1.executor.abstract import Executor
+
+from gen.rig import environment, gpu, model
+from gen.rig.device import Device
+from gen.rig.errors import RigError
+from gen.rig.model import KVCache, Work
+from gen.rig.vllm.internals import call_with_known
+
+LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
+_WITHOUT_EFFECT = {
+    "compile_or_warm_up_model",
+    "initialize_cache",
+    "notify_kv_cache_ready",
+    "set_kv_cache_layout",
+}
+
+
+class BaseWorker(abc.ABC):
+    block_size: ClassVar[int] = 32  # the smallest that the CPU attention backend takes
+    # Whether the engine stops stepping while it holds finished blocks, unless other requests come.
+    needs_traffic: ClassVar[bool] = False
+    has_connector: ClassVar[bool] = True
+    cache: KVCache
+    # Set by the executor.
+    rank: int
+    launch: Callable[[], None]  # hands the forward pass to the device
+
+    def __init__(self, vllm_config: Any) -> None:
+        self.config = vllm_config
+        self.ranks: int = vllm_config.parallel_config.tensor_parallel_size
+        self.heads = model.HEADS // self.ranks
+        self.connector: Any = None
+        self.device = torch.device(environment.device())
+        self.stream = gpu.Stream() if self.device.type == "cuda" else None
+        self._requests: dict[str, tuple[list[int], list[int]]] = {}
+
+    @abc.abstractmethod
+    def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
+        """Call the connector around `launch`, as the model runner does.
+
+        What it returns takes the output, once the device is done.
+        """
+
+    @contextlib.contextmanager
+    def as_this_process(self) -> Iterator[None]:
+        """A worker's connector, rank and stream are globals, and here workers share them."""
+        before = parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT
+        parallel_state._TP = SimpleNamespace(rank_in_group=self.rank, world_size=self.ranks)
+        kv_transfer_state._KV_CONNECTOR_AGENT = self.connector
+        try:
+            with self.stream.current() if self.stream else contextlib.nullcontext():
+                yield
+        finally:
+            parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT = before
+
+    def queue_pass(self, batch: list[Work]) -> Callable[[], None]:
+        """Put the KV writes on the stream, if there is one. What it returns waits for them."""
+        if not self.stream:
+            return lambda: None
+        if not self.cache.is_on_gpu:
+            raise RigError("this connector's adapter cannot keep its KV cache on a GPU")
+        return self.stream.hold(self.cache.kv_writes(batch))
+
+    def determine_available_memory(self) -> int:
+        return 2**26
+
+    def plan(self, scheduled: Any) -> list[Work]:
+        """Keep the block tables as a model runner does: from what the scheduler sends alone."""
+        starts = {}
+        for new in scheduled.scheduled_new_reqs:
+            self._requests[new.req_id] = list(new.prompt_token_ids), list(new.block_ids[0])
+            starts[new.req_id] = new.num_computed_tokens
+        cached = scheduled.scheduled_cached_reqs
+        for index, request_id in enumerate(cached.req_ids):
+            prompt, blocks = self._requests[request_id]
+            kept = [] if _is_resumed(cached, index) else blocks
+            self._requests[request_id] = prompt, kept + (cached.new_block_ids[index] or [[]])[0]
+            starts[request_id] = cached.num_computed_tokens[index]
+        return [
+            Work(each, *self._requests[each], starts[each], starts[each] + count)
+            for each, count in scheduled.num_scheduled_tokens.items()
+        ]
+
+
+def _is_resumed(cached: Any, index: int) -> bool:
+    """A release with neither field sends a resumed request as a new one."""
+    if hasattr(cached, "resumed_req_ids"):
+        return cached.req_ids[index] in cached.resumed_req_ids
+    return hasattr(cached, "resumed_from_preemption") and cached.resumed_from_preemption[index]
+
+
+class SpecWorker(BaseWorker):
+    """For the releases where a worker describes its layers, and lays out their tensors, itself."""
+
+    needs_traffic = True
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        spec = call_with_known(
+            kv_cache_interface.FullAttentionSpec,  # The newest release has none.
+            block_size=self.block_size,
+            num_kv_heads=self.heads,
+            head_size=model.HEAD_SIZE,
+            dtype=torch.float32,
+            use_mla=False,
+        )
+        return dict.fromkeys(LAYERS, spec)
+
+    def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
+        """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""
+        shape = (2, blocks, self.heads, self.block_size, model.HEAD_SIZE)
+        layers = {layer: torch.zeros(shape, device=self.device) for layer in LAYERS}
+        return layers, KVCache([half for tensor in layers.values() for half in tensor])
+
+
+class _Output(Future[Any]):
+    """Nothing happens behind the engine's back: the batch runs when its output is asked for."""
+
+    def __init__(self, wait: Callable[[], Any]) -> None:
+        super().__init__()
+        self._wait = functools.cache(wait)
+
+    def result(self, timeout: float | None = None) -> Any:
+        return self._wait()
+
+
+class RigExecutor(Executor):
+    worker_class: ClassVar[type[BaseWorker]]
+    device: Device  # set by the rig's engine
+
+    def _init_executor(self) -> None:
+        ranks = self.vllm_config.parallel_config.tensor_parallel_size
+        self.workers = [self.worker_class(self.vllm_config) for _ in range(ranks)]
+        for rank, worker in enumerate(self.workers):
+            worker.rank, worker.launch = rank, functools.partial(self._launch, rank)
+
+    @property
+    def max_concurrent_batches(self) -> int:
+        """Newer releases ask the configuration instead."""
+        return 2 if getattr(self.vllm_config.scheduler_config, "async_scheduling", False) else 1
+
+    def collective_rpc(
+        self, method: Any, timeout: Any = None, args: Any = (), kwargs: Any = None, **_: Any
+    ) -> list[Any]:
+        if method in _WITHOUT_EFFECT:
+            return []
+        if not hasattr(self.worker_class, str(method)):
+            raise RigError(f"vLLM's API has moved: the rig's worker has no `{method}`")
+        results = []
+        for worker in self.workers:
+            with worker.as_this_process():
+                results.append(getattr(worker, method)(*args, **(kwargs or {})))
+            if worker.stream and method == "initialize_from_config":
+                worker.stream.drain()  # It zeroes the cache, which the rig is about to tag.
+        return results
+
+    def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
+        work = self.workers[0].plan(scheduler_output)
+        copies = [_as_sent(scheduler_output) for _ in self.workers]
+
+        def run_workers() -> Callable[[], Any]:
+            takers = [w.run(each, work) for w, each in zip(self.workers, copies, strict=True)]
+            return lambda: self._aggregate([take() for take in takers])
+
+        self._latest = _Output(self.device.submit(work, run_workers))
+        if work and hasattr(Executor, "sample_tokens"):  # A model runner keeps it for that call.
+            return _Output(lambda: None) if non_block else None
+        return self._latest if non_block else self._latest.result()
+
+    def sample_tokens(self, grammar_output: Any, non_block: bool = False) -> Any:
+        return self._latest if non_block else self._latest.result()
+
+    def check_health(self) -> None:
+        pass
+
+    def shutdown(self) -> None:
+        for worker in self.workers:
+            if worker.stream:
+                worker.stream.drain()
+            if worker.connector:
+                with worker.as_this_process():
+                    worker.connector.shutdown()
+
+    def _launch(self, rank: int) -> None:
+        self.device.enqueue(rank, self.workers[rank].queue_pass)
+
+    def _aggregate(self, outputs: list[Any]) -> Any:
+        has_connector = self.workers[0].connector
+        return self.kv_output_aggregator.aggregate(outputs) if has_connector else outputs[0]
+
+
+def _as_sent(scheduler_output: Any) -> Any:
+    """As it would cross to another process: a worker shares these with nobody."""
+    sent = copy.copy(scheduler_output)
+    sent.kv_connector_metadata = copy.deepcopy(sent.kv_connector_metadata)
+    sent.finished_req_ids = set(sent.finished_req_ids)
+    return sent

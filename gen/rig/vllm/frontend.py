@@ -1,0 +1,67 @@
+"""The requests that vLLM's API server sends an engine, made by its own code where there is some."""
+
+import contextlib
+import copy
+import importlib
+import importlib.util
+from types import SimpleNamespace
+from typing import Any
+
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine import EngineCoreRequest
+
+from gen.rig.model import SAMPLED_TOKEN
+from gen.rig.vllm.internals import call_with_known
+
+_INPUT_PROCESSOR = "vllm.v1.engine.input_processor"
+
+
+def new_request(
+    request_id: str, prompt: list[int], params: Any, max_tokens: int, now: float, stops: bool
+) -> Any:
+    stop_token_ids = [SAMPLED_TOKEN] if stops else None
+    extra_args = {"kv_transfer_params": copy.deepcopy(params)} if params else None
+    return call_with_known(
+        EngineCoreRequest,
+        request_id=request_id,
+        prompt_token_ids=list(prompt),
+        mm_features=None,
+        mm_inputs=None,
+        mm_hashes=None,
+        mm_placeholders=None,
+        sampling_params=SamplingParams(
+            max_tokens=max_tokens,
+            ignore_eos=True,
+            stop_token_ids=stop_token_ids,
+            extra_args=extra_args,
+        ),
+        pooling_params=None,
+        eos_token_id=None,
+        arrival_time=now,
+        lora_request=None,
+        cache_salt=None,
+        data_parallel_rank=None,
+    )
+
+
+def assign_request_id(request: Any) -> None:
+    """Older releases keep the client's id."""
+    if importlib.util.find_spec(_INPUT_PROCESSOR):
+        processor = importlib.import_module(_INPUT_PROCESSOR).InputProcessor
+        if hasattr(processor, "assign_request_id"):
+            processor.assign_request_id(request)
+
+
+def rejection(request_id: str, params: Any) -> list[Any]:
+    """What the engine is sent when the API server rejects a request: nothing, on older releases."""
+    client = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM
+    sent: list[Any] = []
+
+    async def add_request_async(request: Any) -> None:
+        sent.append(request)
+
+    if notify := getattr(client, "notify_kv_transfer_request_rejected", None):
+        llm = SimpleNamespace(engine_core=SimpleNamespace(add_request_async=add_request_async))
+        with contextlib.suppress(StopIteration):  # It awaits nothing that waits.
+            notify(llm, request_id, copy.deepcopy(params)).send(None)
+    return sent

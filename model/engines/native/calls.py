@@ -1,0 +1,52 @@
+"""Calls a function of `kernels/` through its machine code, so that a warm run needs no numba.
+
+Such a kernel allocates nothing, and returns an integer. Its arguments are integers, arrays and
+named tuples of those, and it gets them as one row of words: see `kernels/entry.py`.
+"""
+
+import array
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from model.engines.native import cache, machine
+
+ENTRY = "kernel_entry"
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+_loading = threading.Lock()
+_loaded: dict[tuple[object, ...], tuple[Callable[[int], int], Any]] = {}  # each with its engine
+
+
+def call(name: str, *arguments: Any) -> int:
+    """`name` is MODULE.FUNCTION. Other threads run meanwhile."""
+    words = array.array("q")
+    key = name, _flatten(arguments, words)
+    with _loading:
+        if key not in _loaded:
+            inputs = f"{machine.describe()} {cache.sources()} {key}"
+            code = cache.cached(inputs, lambda: _compile(name, arguments), folder="kernels")
+            engine = machine.load(code)
+            _loaded[key] = _SIGNATURE(engine.get_function_address(ENTRY)), engine
+    return _loaded[key][0](words.buffer_info()[0])
+
+
+def _flatten(value: Any, words: "array.array[int]") -> object:
+    """Returns its type, in full."""
+    if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
+        words.extend((value.ctypes.data, *value.shape))
+        return value.dtype, value.ndim
+    if isinstance(value, tuple):
+        return type(value), *(_flatten(each, words) for each in value)
+    words.append(value)
+    return int
+
+
+def _compile(name: str, arguments: tuple[Any, ...]) -> bytes:
+    from model.engines.native.kernels import entry
+
+    return machine.emit(entry.assembly(name, arguments, ENTRY), 2)

@@ -1,0 +1,204 @@
+"""Runs the search kernel: owns its arrays, grows them within the limits, and shows progress."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from model.engines.native import kernel
+from model.engines.native.calls import call
+from model.engines.native.circuit import FIRST_INPUT, LANES, Circuit
+from model.engines.native.kernel import DEADLOCK, EDGES, EXPANDED, FOUND
+from model.engines.native.packing import Packing
+from model.lang.records import Codes
+
+BATCH_WORDS = 2**18  # the room for a batch's successors
+STATES_PER_TURN = 2**17  # between two looks at the progress bar
+THREADS_AT = 200_000  # states
+FIRST_CAPACITY = 768
+
+
+@dataclass(frozen=True)
+class Limits:
+    states: int = kernel.NO_PARENT // 2
+    memory: int = 4 * 2**30  # bytes
+    threads: int = 1  # No result depends on it.
+
+
+class Search:
+    def __init__(
+        self,
+        circuit: Circuit,
+        packing: Packing,
+        initial: list[Codes],
+        limits: Limits,
+        keep_graph: bool,
+    ) -> None:
+        self._circuit, self._packing = circuit, packing
+        self._limits, self._keep_graph = limits, keep_graph
+        self.stopped_by: str | None = None
+        self.faulted_at: int | None = None
+        count, flag_words = len(initial), len(circuit.flags)
+        graph_rows = count if keep_graph else 0
+        self.arrays = kernel.Arrays(
+            counters=np.array([0, count, 0, -1], np.int64),
+            states=np.array([packing.pack(state) for state in initial], np.uint64),
+            parents=np.full(count, kernel.NO_PARENT, np.uint32),
+            table=np.zeros(_table_size(count), np.uint64),
+            seen=np.zeros(flag_words, np.uint64),
+            first_seen=np.full(64 * flag_words, -1, np.int64),
+            fired=np.zeros(len(circuit.enabled), np.uint64),
+            flags=np.zeros((graph_rows, flag_words), np.uint64),
+            offsets=np.zeros(graph_rows + keep_graph, np.int64),
+            targets=np.zeros(0, np.uint32),
+            actions=np.zeros(0, np.uint16),
+        )
+        call("table.index", self.arrays.table, self.arrays.states, count)
+        self._batch_size = max(1, BATCH_WORDS // max(1, circuit.successors.size))
+        self._spare = [self._new_batch()]
+        self._scouting: deque[tuple[kernel.Batch, Future[int]]] = deque()
+
+    @property
+    def found(self) -> int:
+        return int(self.arrays.counters[FOUND])
+
+    @property
+    def expanded(self) -> int:
+        return int(self.arrays.counters[EXPANDED])
+
+    @property
+    def deadlock(self) -> int:
+        return int(self.arrays.counters[DEADLOCK])
+
+    @property
+    def fired(self) -> set[int]:
+        """The actions that were enabled somewhere."""
+        bits = np.unpackbits(self.arrays.fired.astype("<u8").view(np.uint8), bitorder="little")
+        return set(self._circuit.actions[np.flatnonzero(bits)].tolist())
+
+    def run(self, title: str, quietly: bool = False) -> None:
+        off = quietly or None
+        with (
+            tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar,
+            ThreadPoolExecutor(self._limits.threads) as threads,
+        ):
+            while self.expanded < self.found and self._may_go_on:
+                if self._limits.threads > 1 and self.found >= THREADS_AT:
+                    self._send_scouts(threads)
+                if self._scouting:
+                    batch, scouted = self._scouting.popleft()
+                    scouted.result()
+                    self._settle(call("search.commit", self.arrays, batch), batch)
+                    self._spare.append(batch)
+                else:
+                    batch, until = self._spare[-1], self.expanded + STATES_PER_TURN
+                    self._settle(
+                        call("search.search", self._circuit, self.arrays, batch, until), batch
+                    )
+                bar.total = self.found
+                bar.update(self.expanded - bar.n)
+
+    @property
+    def _may_go_on(self) -> bool:
+        return not self.stopped_by and self.faulted_at is None
+
+    def _send_scouts(self, threads: ThreadPoolExecutor) -> None:
+        """Only with full batches, which begin and end where a single thread's would."""
+        states, size = self.arrays.states, self._batch_size
+        while len(self._scouting) < self._limits.threads + 2:
+            first = self.expanded + size * len(self._scouting)
+            if first + size > self.found:
+                return
+            batch = self._spare.pop() if self._spare else self._new_batch()
+            arguments = self._circuit, states, self.arrays.table, batch, first, size
+            self._scouting.append((batch, threads.submit(call, "search.scout", *arguments)))
+
+    def _wait_for_scouts(self) -> None:
+        wait([scouted for _, scouted in self._scouting])
+
+    def _settle(self, status: int, batch: kernel.Batch) -> None:
+        while status != kernel.DONE:
+            self._wait_for_scouts()  # They would keep the old arrays in memory.
+            if status == kernel.FAULTED:
+                self.faulted_at = self.expanded
+            elif status == kernel.NEEDS_STATES:
+                self._grow()
+            else:
+                edges = self.arrays.counters[EDGES] + batch.ends[batch.counters[kernel.SIZE] - 1]
+                self._resize(targets=2 * int(edges), actions=2 * int(edges))
+            if not self._may_go_on:
+                return
+            status = call("search.commit", self.arrays, batch)
+
+    def _new_batch(self) -> kernel.Batch:
+        size, circuit, words = self._batch_size, self._circuit, self._packing.words
+        room = size * len(circuit.actions)
+        return kernel.Batch(
+            counters=np.zeros(4, np.int64),
+            fired=np.zeros_like(self.arrays.fired),
+            recent=np.zeros(kernel.RECENT, np.uint32),
+            wires=_aligned(FIRST_INPUT + 64 * words + len(circuit.gates), LANES // 64),
+            outputs=_aligned(len(circuit.outputs), LANES),
+            flags=np.empty((size, len(circuit.flags)), np.uint64),
+            ends=np.empty(size, np.int64),
+            rows=np.empty((room, words), np.uint64),
+            tags=np.empty(room, np.uint64),
+            parents=np.empty(room, np.uint32),
+            numbers=np.empty(room, np.int64),
+            targets=np.empty(room, np.uint32),
+            actions=np.empty(room, np.uint16),
+        )
+
+    def state(self, number: int) -> Codes:
+        return self._packing.unpack(self.arrays.states[number])
+
+    def path_to(self, number: int) -> list[Codes]:
+        path = [number]
+        while (parent := int(self.arrays.parents[path[-1]])) != kernel.NO_PARENT:
+            path.append(parent)
+        return [self.state(each) for each in reversed(path)]
+
+    def has_room_for(self, extra_bytes: int) -> bool:
+        if sum(array.nbytes for array in self.arrays) + extra_bytes > self._limits.memory:
+            self.stopped_by = "--max-memory"
+        return not self.stopped_by
+
+    def _grow(self) -> None:
+        arrays = self.arrays
+        fitting = 3 * _table_size(len(arrays.states) + 1) // 4  # all that its table takes
+        rows = min(max(fitting, FIRST_CAPACITY), self._limits.states)
+        if rows <= len(arrays.states):
+            self.stopped_by = "--max-states"
+            return
+        slots = _table_size(rows)
+        if slots > len(arrays.table) and self.has_room_for(slots * arrays.table.itemsize):
+            self.arrays = arrays._replace(table=np.zeros(slots, np.uint64))
+            call("table.rehash", arrays.table, self.arrays.table)
+        del arrays  # The old table goes before the other arrays grow.
+        self._resize(states=rows, parents=rows)
+        if self._keep_graph:
+            self._resize(flags=rows, offsets=rows + 1)
+
+    def _resize(self, **lengths: int) -> None:
+        for name, length in lengths.items():
+            old: NDArray[Any] = getattr(self.arrays, name)
+            new = np.empty((length, *old.shape[1:]), old.dtype)  # Untouched pages cost nothing.
+            if self.has_room_for(new.nbytes):
+                new[: len(old)] = old
+                self.arrays = self.arrays._replace(**{name: new})
+
+
+def _aligned(rows: int, words: int) -> NDArray[np.uint64]:
+    """It starts a cache line, so that no wire straddles two."""
+    room = np.zeros(rows * words + 8, np.uint64)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * words].reshape(rows, words)
+
+
+def _table_size(rows: int) -> int:
+    """A power of two that leaves at least a quarter of the table empty."""
+    return 1 << ((4 * rows - 1) // 3).bit_length()

@@ -1,0 +1,139 @@
+"""What a spec declares while it loads."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from model.lang.records import RecordShape
+
+Value = bool | int | str
+Settings = Mapping[str, Value]
+View = Mapping[str, Value | list[str]]
+
+
+def spell(value: Value) -> str:
+    """A parameter's value as `--set` takes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class Fairness(enum.Enum):
+    WEAK = enum.auto()
+    STRONG = enum.auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: Value
+    choices: range | tuple[Value, ...]
+    meaning: str
+    is_assumption: bool = False
+
+    def describe_choices(self) -> str:
+        if isinstance(self.choices, range) and self.choices.step == 1:
+            return f"{self.choices.start}..{self.choices.stop - 1}"
+        return ", ".join(map(spell, self.choices))
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A decorated function with one value for each of its arguments."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    fairness: Fairness | None = None  # of an action
+    unfair: tuple[str, ...] = ()  # the actions that a liveness property does not count on
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def place(self) -> str:
+        return f"{self.function.__code__.co_filename}:{self.function.__code__.co_firstlineno}"
+
+    @property
+    def label(self) -> str:
+        return self._with(list(self.arguments.values()))
+
+    @property
+    def family(self) -> str:
+        """The label without its numbers: requests are alike, and engines are not."""
+        return self._with([value for value in self.arguments.values() if type(value) is not int])
+
+    def _with(self, arguments: list[Any]) -> str:
+        values = (v.name if isinstance(v, enum.Enum) else str(v) for v in arguments)
+        return f"{self.name}({', '.join(values)})" if arguments else self.name
+
+    def counts_on(self, action: "Instance") -> Fairness | None:
+        """The fairness of an action, as far as this liveness property is concerned."""
+        return None if action.name in self.unfair else action.fairness
+
+
+@dataclass(frozen=True)
+class Scenario:
+    meaning: str
+    settings: Settings
+    releases: tuple[str, ...] | None = None  # None is all of them
+
+    def runs_on(self, release: str | None) -> bool:
+        return self.releases is None or release in self.releases
+
+
+@dataclass(frozen=True)
+class Touring:
+    steps: int = 40
+    at_least: int = 3
+    not_on: tuple[str, ...] = ()
+    also_on: tuple[str, ...] = ()
+    incidental: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Spec:
+    """One spec, with every parameter fixed."""
+
+    name: str
+    settings: Settings
+    state: RecordShape = field(init=False)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+    releases: dict[str, Settings] = field(default_factory=dict)
+    scenarios: dict[str, Scenario] = field(default_factory=dict)
+    proofs: dict[str, Settings] = field(default_factory=dict)
+    initials: list[Instance] = field(default_factory=list)
+    actions: list[Instance] = field(default_factory=list)
+    invariants: list[Instance] = field(default_factory=list)
+    lemmas: list[Instance] = field(default_factory=list)
+    liveness: list[Instance] = field(default_factory=list)
+    witnesses: list[Instance] = field(default_factory=list)
+    terminals: list[Instance] = field(default_factory=list)
+    views: list[Callable[[Any], View]] = field(default_factory=list)
+    touring: Touring = field(default_factory=Touring)
+    without_instances: set[str] = field(default_factory=set)  # An argument has no values.
+
+    @property
+    def properties(self) -> list[str]:
+        return names(self.invariants + self.liveness)
+
+    def toured_on(self, scenario: str | None) -> list[str]:
+        return [
+            release
+            for release in self.releases
+            if release not in self.touring.not_on
+            and (not scenario or self.scenarios[scenario].runs_on(release))
+        ]
+
+    def as_released(self, release: str, scenario: str | None, more: Settings) -> Settings:
+        """A scenario may borrow another release's switch. Real code cannot, so here it does not."""
+        wanted = {**(self.scenarios[scenario].settings if scenario else {}), **more}
+        switches = {name for each in self.releases.values() for name in each}
+        return dict(self.releases[release]) | {
+            name: value
+            for name, value in wanted.items()
+            if name not in switches or self.parameters[name].is_assumption
+        }
+
+
+def names(instances: list[Instance]) -> list[str]:
+    return list(dict.fromkeys(instance.name for instance in instances))

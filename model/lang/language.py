@@ -1,0 +1,231 @@
+"""The words of a spec. docs/writing-a-spec.md shows them in use."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Generic, Protocol, TypeVar, cast, overload
+
+from model.engines.outcome import NO_DEAD_ACTION, NO_DEADLOCK
+from model.lang.declarations import (
+    Fairness,
+    Instance,
+    Parameter,
+    Scenario,
+    Spec,
+    Touring,
+    Value,
+    spell,
+)
+from model.lang.errors import SpecError, UsageError
+
+T = TypeVar("T")
+V = TypeVar("V", bool, int, str)
+F = TypeVar("F", bound=Callable[..., Any])
+LeadsTo = tuple[bool, bool]
+
+WEAK = Fairness.WEAK
+STRONG = Fairness.STRONG
+
+_SECTIONS = ("initials", "actions", "invariants", "lemmas", "liveness", "witnesses", "terminals")
+
+loading: ContextVar[Spec] = ContextVar("loading")
+
+
+def _spec() -> Spec:
+    # A plain `import` of a spec, as a debugger does it, gets the defaults and declares nothing.
+    return loading.get(Spec("", {}))
+
+
+def param(name: str, default: V, choices: Sequence[V] | None = None, meaning: str = "") -> V:
+    """Declare a constant that releases, scenarios and `--set` can change, and get its value."""
+    if choices is None:
+        if not isinstance(default, bool):
+            raise SpecError(f"parameter {name} needs its choices, such as range(1, 4)")
+        choices = (False, True)
+    valid = choices if isinstance(choices, range) else tuple(choices)
+    if default not in valid:
+        raise SpecError(f"the default of parameter {name} is not among its choices")
+    return cast(V, _resolve(name, Parameter(default, valid, meaning)))
+
+
+def assumption(name: str, meaning: str) -> bool:
+    """Declare a limit on the outside world. It is on unless a finding or `--set` turns it off."""
+    return bool(_resolve(name, Parameter(True, (False, True), meaning, is_assumption=True)))
+
+
+def _resolve(name: str, parameter: Parameter) -> Value:
+    spec = _spec()
+    if name in spec.parameters:
+        raise SpecError(f"parameter {name} is declared twice")
+    text = spell(spec.settings.get(name, parameter.default))
+    value: Value | None = text
+    if isinstance(parameter.default, bool):
+        value = {"true": True, "1": True, "false": False, "0": False}.get(text.lower())
+    elif isinstance(parameter.default, int):
+        value = int(text) if text.removeprefix("-").isdecimal() else None
+    if value is None or value not in parameter.choices:
+        raise UsageError(f"{name} cannot be {text!r}; choose from: {parameter.describe_choices()}")
+    spec.parameters[name], spec.values[name] = parameter, value
+    return value
+
+
+def release(name: str, /, **switches: Value) -> None:
+    """Name the behaviour of one release. The last one declared is the default."""
+    _spec().releases[name] = switches
+
+
+def scenario(
+    name: str, meaning: str, releases: Iterable[str] | None = None, /, **settings: Value
+) -> None:
+    """Name a configuration that the default run explores, on these releases or else on all."""
+    only = None if releases is None else tuple(releases)
+    if isinstance(releases, str) or only == ():
+        raise SpecError(f"scenario {name} takes a list of one release or more")
+    _spec().scenarios[name] = Scenario(meaning, settings, only)
+
+
+def touring(
+    *,
+    steps: int = Touring.steps,
+    at_least: int = Touring.at_least,
+    not_on: Iterable[str] = (),
+    also_on: Iterable[str] = (),
+    incidental: Iterable[str] = (),
+) -> None:
+    """Say how the tours are chosen: see docs/tours.md."""
+    if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
+        raise SpecError("steps and at_least are whole numbers")
+    _spec().touring = Touring(steps, at_least, tuple(not_on), tuple(also_on), tuple(incidental))
+
+
+def view(function: F) -> F:
+    """Declare what can be seen of a state from outside. Lockstep compares it with the rig's."""
+    _spec().views.append(function)
+    return function
+
+
+def prove(proved: Callable[..., bool], /, **settings: Value) -> None:
+    """Have the default run prove an invariant by induction."""
+    _spec().proofs[proved.__name__] = settings
+
+
+class Decorator(Protocol):
+    """Used bare, or with the values of each argument: `@invariant(r=REQUESTS)`."""
+
+    @overload
+    def __call__(self, function: F, /) -> F: ...
+    @overload
+    def __call__(self, /, **domains: Any) -> Callable[[F], F]: ...
+
+
+def _declare(section: str, function: Callable[..., Any], instances: list[Instance]) -> None:
+    if not inspect.isfunction(function):
+        raise SpecError("this decorates a function; its options go by name, as in `fairness=WEAK`")
+    spec, name = _spec(), function.__name__
+    # Results go by name, so a second use of one would hide the first one's verdict.
+    if name in (NO_DEADLOCK, NO_DEAD_ACTION):
+        raise SpecError(f"{name} is the name of a built-in check; choose another")
+    for other in _SECTIONS:
+        for each in getattr(spec, other):
+            if each.name == name and (other == section or each.function is not function):
+                raise SpecError(f"{name} is declared twice")
+    getattr(spec, section).extend(instances)
+    if not instances:
+        spec.without_instances.add(name)
+
+
+def _decorator(section: str, *options: str) -> Decorator:
+    def decorator(function: Any = None, /, **domains: Any) -> Any:
+        chosen = {option: domains.pop(option) for option in options if option in domains}
+        if not isinstance(chosen.get("fairness"), Fairness | None):
+            raise SpecError("fairness is WEAK, STRONG or None")
+        if "unfair" in chosen:
+            chosen["unfair"] = tuple(each.__name__ for each in chosen["unfair"])
+
+        for name, values in domains.items():
+            if not isinstance(values, Iterable):
+                also = f"; the options here are: {', '.join(options)}" if options else ""
+                raise SpecError(f"{name}= takes the values of an argument, such as range(2){also}")
+
+        def declare(function: F) -> F:
+            instances = [
+                Instance(function, dict(zip(domains, values, strict=True)), **chosen)
+                for values in itertools.product(*domains.values())
+            ]
+            _declare(section, function, instances)
+            return function
+
+        return declare(function) if function else declare
+
+    return cast(Decorator, decorator)
+
+
+initial = _decorator("initials")
+action = _decorator("actions", "fairness")
+invariant = _decorator("invariants")
+lemma = _decorator("lemmas")
+liveness = _decorator("liveness", "unfair")
+sometimes = _decorator("witnesses")
+terminal = _decorator("terminals")
+
+
+def leads_to(trigger: bool, goal: bool) -> LeadsTo:
+    """Whenever `trigger` is true, `goal` is true then or later."""
+    return trigger, goal
+
+
+class Disabled(BaseException):
+    """The action cannot be taken in this state."""
+
+
+def require(condition: object) -> None:
+    """Guard an action. If the condition is false, nothing that the action did has happened."""
+    if callable(condition) or isinstance(condition, Iterator):
+        raise SpecError("this is always true; is a call, any() or all() missing?")
+    if not condition:
+        if loading.get(None):
+            raise SpecError("only an action may require or choose")
+        raise Disabled
+
+
+class Choices(Generic[T]):
+    """Runs a function once for each way that its calls of `choose` can go."""
+
+    def __init__(self, run: Callable[[], T]) -> None:
+        self._run = run
+        self._picks: list[int] = []
+        self._sizes: list[int] = []
+
+    def pick(self, size: int) -> int:
+        if len(self._picks) == len(self._sizes):
+            self._picks.append(0)
+        self._sizes.append(size)
+        return self._picks[len(self._sizes) - 1]
+
+    def __iter__(self) -> Iterator[T]:
+        while True:
+            self._sizes = []
+            token = choosing.set(self)
+            try:
+                outcome = self._run()
+            finally:
+                choosing.reset(token)
+            yield outcome
+            while self._picks and self._picks[-1] + 1 == self._sizes[len(self._picks) - 1]:
+                self._picks.pop()
+            if not self._picks:
+                return
+            self._picks[-1] += 1
+
+
+choosing: ContextVar[Choices[Any]] = ContextVar("choosing")
+
+
+def choose(options: Iterable[T]) -> T:
+    """Take any one of the options. The checker tries them all."""
+    if not choosing.get(None):
+        raise SpecError("only an action may require or choose")
+    items = list(options)
+    require(items)
+    return items[choosing.get().pick(len(items))]

@@ -1,0 +1,103 @@
+"""The meaning of a spec: its own functions, run by CPython."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from model.lang.declarations import Instance, Spec, View
+from model.lang.errors import SpecError
+from model.lang.language import Choices, Disabled
+from model.lang.loader import located
+from model.lang.narration import Narration, narrating
+from model.lang.records import Codes, clone, decode, encode
+
+
+@dataclass(frozen=True)
+class Move:
+    """One action taken, and the state after it. An initial state may have no action."""
+
+    action: Instance | None
+    state: Codes
+    narration: Narration
+
+
+# A replay tries many actions and predicates in each state, and cloning is quicker than decoding.
+_decoded = functools.lru_cache(maxsize=64)(decode)
+
+
+def initial_moves(spec: Spec) -> list[Move]:
+    blank = encode(spec.state, spec.state.kind())
+    if not spec.initials:
+        return [Move(None, blank, Narration())]
+    found = [move for start in spec.initials for move in outcomes(spec, start, blank)]
+    if not found:
+        raise SpecError(f"{spec.name} has no initial state: every `require` in @initial fails")
+    return found
+
+
+def initial_states(spec: Spec) -> list[Codes]:
+    return list(dict.fromkeys(move.state for move in initial_moves(spec)))
+
+
+def outcomes(spec: Spec, action: Instance, state: Codes) -> Iterator[Move]:
+    for after, narration in _attempts(action, lambda: clone(_decoded(spec.state, state))):
+        yield Move(action, encode(spec.state, after), narration)
+
+
+def successors(action: Instance, s: Any) -> Iterator[tuple[Any, Narration]]:
+    """The same as `outcomes`, from a State to States."""
+    return _attempts(action, lambda: clone(s))
+
+
+def _attempts(action: Instance, fresh: Callable[[], Any]) -> Iterator[tuple[Any, Narration]]:
+    def attempt() -> tuple[Any, Narration] | None:
+        s, narration = fresh(), Narration()
+        token = narrating.set(narration)
+        try:
+            with located(action.place):
+                if action.function(s, **action.arguments) is not None:
+                    raise SpecError(f"{action.name} must change `s` and return nothing")
+        except Disabled:
+            return None
+        finally:
+            narrating.reset(token)
+        return s, narration
+
+    return (each for each in Choices(attempt) if each)
+
+
+def moves(spec: Spec, state: Codes) -> Iterator[Move]:
+    return (move for action in spec.actions for move in outcomes(spec, action, state))
+
+
+def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
+    with located(predicate.place):
+        return predicate.function(clone(_decoded(spec.state, state)), **predicate.arguments)
+
+
+def evaluate_all(spec: Spec, predicates: list[Instance], state: Codes) -> dict[Instance, Any]:
+    """On one copy of the state: the compiler refuses a predicate that would change it."""
+    s, values = clone(_decoded(spec.state, state)), {}
+    for predicate in predicates:
+        with located(predicate.place):
+            values[predicate] = predicate.function(s, **predicate.arguments)
+    return values
+
+
+def breaks_an_invariant(spec: Spec, s: Any) -> bool:
+    with located(spec.name):
+        return not all(each.function(s, **each.arguments) for each in spec.invariants)
+
+
+def view_of(spec: Spec, s: Any) -> View:
+    """What the spec's views show of a State. A false entry counts as absent."""
+    seen: dict[str, Any] = {}
+    for view in spec.views:
+        with located(Instance(view).place):
+            seen |= {key: value for key, value in view(s).items() if value}
+            for key, value in seen.items():
+                is_names = isinstance(value, list) and all(type(each) is str for each in value)
+                if type(key) is not str or not (is_names or type(value) in (bool, int, str)):
+                    raise SpecError(f"a view cannot hold {key!r}: {value!r}")
+    return seen

@@ -1,0 +1,52 @@
+"""What the commands share: one message for bad input, and a prompt Ctrl-C."""
+
+import atexit
+import gc
+import io
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NoReturn, TypeVar
+
+from model.lang.errors import UsageError
+
+T = TypeVar("T")
+
+
+def run(main: Callable[[], int]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
+    gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
+    atexit.register(gc.freeze)  # Else the exit goes over every object, several times.
+    try:
+        status = main()
+        sys.stdout.flush()
+        sys.exit(status)
+    except BrokenPipeError:
+        os._exit(141)  # As under `| head`. A normal exit would flush, and fail again.
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(os.EX_SOFTWARE)  # Not 1, which is a verdict.
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr, flush=True)
+        os._exit(130)  # Native code may still be running, and must not be waited for.
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Python sees a signal only between bytecodes, so native code gets a thread of its own."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return future.result()

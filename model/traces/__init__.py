@@ -1,0 +1,1 @@
+"""Counterexamples: confirming, shrinking, saving and showing them."""

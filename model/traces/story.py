@@ -1,0 +1,83 @@
+"""Tells a trace in numbered lines, in the spec's own words."""
+
+import textwrap
+from dataclasses import dataclass, field
+
+from model.lang.narration import Remark
+from model.traces.itf import Step, Trace
+
+WIDTH = 100
+ALREADY_BROKEN = "The initial state already breaks it."
+
+
+@dataclass
+class Clause:
+    step: int  # its index in the trace
+    text: str
+    breaks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Line:
+    second: int
+    actor: str
+    clauses: list[Clause]
+    repeats: bool  # It is in the loop.
+
+
+def _remarks(step: Step, has_remarks: bool) -> list[Remark]:
+    if has_remarks:
+        return step.remarks
+    return [Remark("", step.action)] if step.action else []
+
+
+def lines_of(trace: Trace) -> list[Line]:
+    """What one actor does in a row, with no time passing, is one line."""
+    lines: list[Line] = []
+    second, has_remarks = 0, any(step.remarks for step in trace.steps)
+    for index, step in enumerate(trace.steps):
+        second += step.seconds
+        repeats = trace.loop is not None and index > trace.loop
+        for remark in _remarks(step, has_remarks):
+            line = Line(second, remark.actor, [], repeats)
+            last = lines[-1] if lines and remark.actor else None
+            if not last or (last.second, last.actor, last.repeats) != (second, line.actor, repeats):
+                lines.append(line)
+            lines[-1].clauses.append(Clause(index, remark.text))
+        if lines:
+            lines[-1].clauses[-1].breaks += step.breaks
+    return lines
+
+
+def ending(trace: Trace, lines: list[Line]) -> str | None:
+    """How a liveness trace goes on."""
+    if trace.loop is None:
+        return None
+    numbers = [number for number, line in enumerate(lines, 1) if line.repeats]
+    if not numbers:
+        return "Then nothing more has to happen."
+    if len(numbers) == 1:
+        return f"Then step {numbers[0]} repeats for ever."
+    return f"Then steps {numbers[0]} to {numbers[-1]} repeat for ever."
+
+
+def tell(trace: Trace) -> str:
+    lines = lines_of(trace)
+    has_clock = sum(step.seconds for step in trace.steps)
+    actor_width = max((len(line.actor) for line in lines), default=0)
+    rows = []
+    for number, line in enumerate(lines, 1):
+        columns = [
+            f"{number:>4}.",
+            f"{line.second:>3} s" if has_clock else "",
+            line.actor.ljust(actor_width),
+        ]
+        head = "".join(f"{column}  " for column in columns if column)
+        text = "; ".join(
+            each.text + (f" [breaks {', '.join(each.breaks)}]" if each.breaks else "")
+            for each in line.clauses
+        )
+        rows += textwrap.wrap(text, WIDTH, initial_indent=head, subsequent_indent=" " * len(head))
+    if end := ending(trace, lines):
+        rows.append(f"       {end} [breaks {trace.property}]")
+    return "\n".join(rows or [f"       {ALREADY_BROKEN}"])

@@ -1,0 +1,51 @@
+"""The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
+
+from model import assumption, param
+from spec.frame.sizes import BLOCKS
+
+D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
+ABORTS = param("ABORTS", True, meaning="clients may leave")
+OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="the engines serve other requests too")
+
+# Switches. The defaults are the newest release's.
+TRACKS_IDS = param(
+    "TRACKS_IDS", True, meaning="KVCacheTaskTracker ignores an id that is not in reqs_to_process"
+)
+RECORDS_EARLY_DONE = param(
+    "RECORDS_EARLY_DONE", False, meaning="P puts a done with no hold in record_finished_requests"
+)
+RECORDS_RECEIVED = param(
+    "RECORDS_RECEIVED", False, meaning="D puts each finished read in record_finished_requests"
+)
+REPORTS_BEFORE_DONE = param(
+    "REPORTS_BEFORE_DONE", True, meaning="_handle_request tells D's tracker before it tells P"
+)
+
+# Proposals.
+DONE_NEEDS_HOLD = param(
+    "DONE_NEEDS_HOLD", False, meaning="P ignores a done that is not in delayed_free_requests"
+)
+RECORDS_FORCE_FREED = param(
+    "RECORDS_FORCE_FREED", False, meaning="P keeps a force-freed id, to swallow its done"
+)
+TRACKS_BEFORE_READ = param(
+    "TRACKS_BEFORE_READ", False, meaning="start_load_kv tracks an id before it queues the read"
+)
+
+READS_BEAT_THE_TIMEOUT = assumption("READS_BEAT_THE_TIMEOUT", "no hold runs out before D has read")
+DONE_BEATS_THE_TIMEOUT = assumption(
+    "DONE_BEATS_THE_TIMEOUT", "no hold runs out while its done is on the way"
+)
+READS_SUCCEED = assumption("READS_SUCCEED", "no read fails")
+READS_OUTLAST_THEIR_STEP = assumption(
+    "READS_OUTLAST_THEIR_STEP", "no read ends before the start_load_kv that queued it returns"
+)
+NO_ABORT_WHILE_PREFILLING = assumption(
+    "NO_ABORT_WHILE_PREFILLING",
+    "no request is aborted on P from its first forward pass to its last",
+)
+NO_ABORT_AFTER_HOLD = assumption(
+    "NO_ABORT_AFTER_HOLD", "no client leaves between the end of the prefill and the hand-off"
+)
+NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
+NO_ABORT_WHILE_LOADING = assumption("NO_ABORT_WHILE_LOADING", "none is aborted while D loads it")

@@ -1,0 +1,69 @@
+"""The state of one P, one D, and what lies between them.
+
+Time moves in ticks of a sixth of VLLM_NIXL_ABORT_REQUEST_TIMEOUT, which this connector borrows.
+"""
+
+from typing import Annotated
+
+from model import Range, Record, Size
+from spec.frame.history import History
+from spec.frame.router import Route
+from spec.frame.sizes import REQUESTS, BlockId, RequestId
+from spec.vllm.engine import Engine
+
+TIMEOUT = 6
+TICK_SECONDS = 80
+
+
+class Hold(Record):
+    """What P's connector knows of one request."""
+
+    # The scheduler half, until the next step.
+    in_batch: bool = False
+    need_send: bool = False
+    # The worker's KVCacheTaskTracker.
+    to_process: bool = False
+    ticks_left: Annotated[int, Range(0, TIMEOUT)] | None = None  # delayed_free_requests
+    finished: bool = False
+    recorded: bool = False  # record_finished_requests
+    force_freed: bool = False
+
+
+class Pull(Record):
+    """What D's connector knows of one request."""
+
+    # The scheduler half, until the next step.
+    need_recv: bool = False
+    # The job in KVCacheRecvingThread.request_queue.
+    local_block: BlockId | None = None
+    # The worker's KVCacheTaskTracker.
+    to_process: bool = False
+    finished: bool = False
+    recorded: bool = False  # record_finished_requests
+
+
+class Receiver(Record):
+    """KVCacheRecvingThread. It reads, sends "done" and waits for the ACK, one job at a time."""
+
+    jobs: Annotated[list[RequestId | None], Size(len(REQUESTS))]  # the first is in hand
+    is_sending_done: bool = False
+    outruns_step: bool = False  # within one action only
+
+
+class Seen(Record):
+    """For the witnesses. No component reads it."""
+
+    failed_read: bool = False
+    read_after_force_free: bool = False
+    read_outran_step: bool = False
+
+
+class State(Record):
+    routes: Annotated[list[Route], Size(len(REQUESTS))]
+    prefill: Engine
+    holds: Annotated[list[Hold], Size(len(REQUESTS))]
+    decode: Engine
+    pulls: Annotated[list[Pull], Size(len(REQUESTS))]
+    receiver: Receiver
+    seen: Seen
+    history: History

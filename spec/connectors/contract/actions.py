@@ -1,0 +1,165 @@
+"""What can happen next: the clients, the busy loops, the transfers and the clock."""
+
+from model import WEAK, action, choose, cover, drive, initial, require, say
+from spec.connectors.contract import transfers
+from spec.connectors.contract.connector import CONSUMER, PRODUCER, ROLES
+from spec.connectors.contract.phases import phase_of, phases
+from spec.connectors.contract.settings import BLOCKING_SAVES, BREAKS, LOADS, PAIR, WARM
+from spec.connectors.contract.state import Copy, Hold, State
+from spec.frame import router
+from spec.frame.router import Stage
+from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, NAMES
+from spec.vllm import engine_core, scheduler
+from spec.vllm.block_pool import Block
+from spec.vllm.engine import Role, Status
+
+
+@initial
+def start(s: State) -> None:
+    """Any kind of connector. A cache may have any of the prompts already."""
+    for engine in s.engines:
+        engine.pool.fill(BLOCKS)
+    drive("start", pair=PAIR, loads=LOADS, room=BLOCKS, decode_tokens=MAX_TOKENS)
+    s.traits.answers_late = choose((False, True))
+    s.traits.saves_in_background = not PAIR and (not BLOCKING_SAVES or choose((True, False)))
+    for r in IDS:
+        if WARM and not PAIR and choose((False, True)):
+            drive("warm_up", NAMES[r])
+            say("cache", f"has {NAMES[r]}'s prompt")
+            s.entries[r].is_stored = True
+
+
+def _from_outside(s: State) -> None:
+    """A real connector may take more steps than this one to bring the requests as far."""
+    require(not s.history.crashed)
+    if s.routes[0].stage is not Stage.UNSENT:
+        drive("catch_up", **phases(s))
+
+
+# The clients
+
+
+@action(r=IDS)
+def router_submits(s: State, r: int) -> None:
+    _from_outside(s)
+    if PAIR:
+        router.submit(s, PRODUCER, r)
+        return
+    require(s.routes[r].stage is Stage.UNSENT and not s.engines[0].in_forward_pass)
+    require(r == 0 or s.routes[r - 1].stage is not Stage.UNSENT)
+    drive("router.submit", NAMES[r])
+    say("router", f"sends {NAMES[r]}")
+    s.routes[r].stage = Stage.AT_DECODE
+    scheduler.add_request(s, CONSUMER, r)
+
+
+@action(r=IDS, fairness=WEAK)
+def router_hands_off(s: State, r: int) -> None:
+    require(PAIR)
+    _from_outside(s)
+    router.hand_off(s, CONSUMER, r)
+
+
+@action(r=IDS)
+def client_leaves(s: State, r: int) -> None:
+    _from_outside(s)
+    if PAIR and s.routes[r].stage is not Stage.AT_DECODE:
+        require(not s.engines[-1].aborts_queue[r])
+        cover("abort on P", phase_of(s, r))
+        if s.routes[r].stage is Stage.HAS_PARAMS:
+            s.history.record_fault()  # No connector can know that the answer was dropped.
+        router.abort_on_prefill(s, PRODUCER, r)
+    else:
+        cover("abort", phase_of(s, r))
+        router.abort_on_decode(s, CONSUMER, r)
+
+
+@action
+def other_requests_come(s: State) -> None:
+    _from_outside(s)
+    require(s.routes[0].stage is not Stage.UNSENT and not ROLES[0].engine(s).has_other_traffic)
+    engine_core.admit_other_traffic(s, ROLES[0])
+
+
+@action
+def all_are_preempted(s: State) -> None:
+    require(MAX_TOKENS > 1)
+    _from_outside(s)
+    engine = s.engines[0]
+    require(not engine.in_forward_pass and not engine.has_other_traffic)
+    require(any(request.status is Status.RUNNING for request in engine.requests))
+    drive("engine.preempt")
+    scheduler.preempt_running(s, CONSUMER)
+
+
+# The engines. A busy loop turns while it has any request, so many steps change nothing.
+
+
+@action(role=ROLES, fairness=WEAK)
+def step_begins(s: State, role: Role) -> None:
+    engine = role.engine(s)
+    require(not s.history.crashed and not engine.in_forward_pass)
+    require(scheduler.has_requests(engine) or engine.has_other_traffic)
+    engine_core.begin_step(s, role)
+    for request in engine.requests:
+        for block in request.output_blocks:
+            if block is not None and request.status is Status.RUNNING:
+                engine.pool.blocks[block] = Block()  # Its second token's KV.
+
+
+@action(role=ROLES, fairness=WEAK)
+def step_ends(s: State, role: Role) -> None:
+    require(not s.history.crashed)
+    engine_core.end_step(s, role)
+
+
+# The transfers. Nothing bounds how long one takes.
+
+
+@action(r=IDS, fairness=WEAK)
+def load_ends(s: State, r: int) -> None:
+    _from_outside(s)
+    require(s.tasks[r].load is Copy.UNDER_WAY)
+    drive("transfers.finish", NAMES[r])
+    transfers.load(s, r)
+
+
+@action(r=IDS)
+def load_fails(s: State, r: int) -> None:
+    require(LOADS == "async")
+    _from_outside(s)
+    require(s.tasks[r].load is Copy.UNDER_WAY)
+    cover("a failed load", phase_of(s, r))
+    drive("transfers.fail", NAMES[r])
+    say("transfer", f"fails to load {NAMES[r]}")
+    s.tasks[r].load = Copy.FAILED
+    s.history.record_fault()
+    transfers.let_go(s, r)
+
+
+@action(r=IDS, fairness=WEAK)
+def save_ends(s: State, r: int) -> None:
+    require(not PAIR)
+    _from_outside(s)
+    require(s.tasks[r].source is not None)
+    drive("transfers.finish", NAMES[r])
+    transfers.save(s, r)
+
+
+@action(r=IDS, fairness=WEAK)
+def hold_expires(s: State, r: int) -> None:
+    """How a hold outlasts a slow reader is each connector's business, so here it always does."""
+    require(PAIR and not BREAKS["hold-expires"])
+    if PAIR:
+        _from_outside(s)
+        require(s.holds[r] is Hold.HELD)
+        require(s.tasks[r].load is not Copy.UNDER_WAY)
+        require(not any(_is_wanted(s, other) for other in IDS))  # Time passes for them all.
+        drive("pass_timeouts")
+        say("P", f"gives up waiting for {NAMES[r]}'s reader")
+        s.holds[r] = Hold.RELEASED
+
+
+def _is_wanted(s: State, r: int) -> bool:
+    is_coming = s.routes[r].stage is Stage.HAS_PARAMS or s.engines[0].requests[r].is_live
+    return s.holds[r] is Hold.HELD and is_coming

@@ -1,0 +1,163 @@
+"""Any connector that obeys the rules. Each `BREAKS[...]` is what one that drops a rule does."""
+
+from model import say
+from spec.connectors.contract import transfers
+from spec.connectors.contract.settings import BREAKS, LOADS, PAIR
+from spec.connectors.contract.state import Answer, Copy, Hold, State, Task
+from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
+from spec.vllm.engine import Connector, Engine, Match, Role
+
+NAME = "D" if PAIR else "engine"
+
+
+class Consumer(Connector):
+    """On the engine that has the cache, or on D."""
+
+    def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
+        task, entry = s.tasks[r], s.entries[r]
+        if BREAKS["lookup-is-answered"] or (task.answer is Answer.NONE and s.traits.answers_late):
+            say(NAME, f"looks {NAMES[r]} up, and is told to ask again")
+            task.answer = Answer.ASK_AGAIN
+            return Match.ASK_AGAIN
+        if not (PAIR or entry.is_stored or BREAKS["hit-is-loadable"]):
+            task.answer = Answer.MISS
+            if BREAKS["async-needs-tokens"]:
+                say(NAME, f"asserts: {NAMES[r]} is to wait for a load of no tokens")
+                s.history.crashed = True
+            return Match.MISS
+        say(NAME, f"looks {NAMES[r]} up" + (" again" if task.answer is Answer.HIT else ": a hit"))
+        if not PAIR and (task.answer is not Answer.HIT or BREAKS["lookup-is-repeatable"]):
+            entry.locks = min(entry.locks + 1, 2)
+        task.answer = Answer.HIT
+        return Match.SYNC_HIT if LOADS == "sync" else Match.ASYNC_HIT
+
+    def update_state_after_alloc(self, s: State, r: int) -> None:
+        task = s.tasks[r]
+        task.plans_load, task.plans_save = task.answer is Answer.HIT, task.answer is Answer.MISS
+        if not (BREAKS["resume-uses-new-blocks"] and task.is_allocated):
+            task.target = s.engines[0].requests[r].block
+        task.answer, task.is_allocated = Answer.NONE, True
+
+    def update_state_after_load(self, s: State, r: int) -> None:
+        s.tasks[r].plans_load |= BREAKS["zero-tokens-load-nothing"]
+
+    def on_preempted(self, s: State, r: int) -> None:
+        s.tasks[r].was_preempted = True
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        task = s.tasks[r]
+        is_known = task.is_allocated or task.answer is not Answer.NONE
+        if BREAKS["finish-needs-no-lookup"] and not is_known:
+            say(NAME, f"raises in request_finished: the connector has never seen {NAMES[r]}")
+            s.history.crashed = True
+        if PAIR and not task.is_allocated and not BREAKS["abort-releases-peer"]:
+            transfers.let_go(s, r)
+        if not PAIR and task.answer is Answer.HIT and not BREAKS["finish-forgets-request"]:
+            transfers.let_go(s, r)
+        task.answer, task.is_allocated, task.plans_load = Answer.NONE, False, False
+        holds = task.source is not None and not BREAKS["save-keeps-blocks"]
+        if task.owes_received:
+            holds |= BREAKS["aborted-load-is-received"] or BREAKS["one-completion-frees"]
+            task.owes_received = not (
+                BREAKS["aborted-load-is-received"] or BREAKS["aborted-load-is-reported"]
+            )
+        task.is_aborted_load = s.engines[0].requests[r].awaits_recving
+        if holds:
+            say(NAME, f"holds {NAMES[r]}'s block for the connector")
+        task.owes_sent = BREAKS["sent-only-if-held"] or (
+            holds and not BREAKS["held-blocks-are-reported"]
+        )
+        _tidy(task)
+        return holds
+
+    def update_connector_output(self, s: State, r: int) -> None:
+        s.tasks[r].is_aborted_load = False
+
+    def pre_forward(self, s: State) -> None:
+        for r, task in enumerate(s.tasks):
+            if MAX_TOKENS > 1:
+                ends_saves = task.was_preempted and not BREAKS["preemption-ends-saves"]
+                if ends_saves and task.source is not None:
+                    transfers.save(s, r)
+                task.was_preempted = False
+            if LOADS == "sync" and task.plans_load:
+                task.plans_load, task.load = False, Copy.UNDER_WAY
+                if not BREAKS["layer-waits-for-load"]:
+                    transfers.load(s, r)
+            if BREAKS["save-follows-layer"] and task.plans_save:
+                task.plans_save, task.source = False, s.engines[0].requests[r].block
+                transfers.save(s, r)
+
+    def start_load_kv(self, s: State) -> None:
+        """And wait_for_save."""
+        for r, task in enumerate(s.tasks):
+            if LOADS == "async" and task.plans_load and task.load is Copy.NONE:
+                say(NAME, f"starts to load {NAMES[r]}")
+                task.load, task.owes_received = Copy.UNDER_WAY, True
+                task.plans_load = BREAKS["metadata-is-sent-once"]
+            if not PAIR and task.plans_save:
+                task.plans_save, task.source = False, s.engines[0].requests[r].block
+                if s.traits.saves_in_background:
+                    say(NAME, f"starts to save {NAMES[r]}")
+                else:
+                    transfers.save(s, r)
+
+    def get_transfer_results(self, s: State) -> None:
+        for r, task in enumerate(s.tasks):
+            report, has_failed = s.engines[0].output[r], task.load is Copy.FAILED
+            has_ended = task.load is not Copy.UNDER_WAY
+            if BREAKS["failed-load-is-reported"] and has_failed:
+                task.owes_received = False
+            if task.owes_received and (has_ended or BREAKS["report-follows-io"]):
+                report.finished_recving = True
+                report.failed_recving = has_failed and not BREAKS["failure-is-flagged"]
+                outcome = "failed" if report.failed_recving else "received"
+                say(NAME, f"reports {NAMES[r]} as {outcome}")
+                task.owes_received = BREAKS["load-is-reported-once"]
+            if has_ended:
+                task.load = Copy.NONE
+            if task.owes_sent and has_ended and task.source is None:
+                say(NAME, f"reports {NAMES[r]} as sent")
+                report.finished_sending, task.owes_sent = True, False
+            _tidy(task)
+
+
+def _tidy(task: Task) -> None:
+    if not task.is_allocated and task.load is not Copy.UNDER_WAY:
+        task.target = None
+
+
+class Producer(Connector):
+    """On P. A connector that copies the KV out of the blocks releases them sooner."""
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        if not normally:
+            return False
+        s.routes[r].receive_params(s.engines[-1].requests[r].block)
+        if BREAKS["hand-off-keeps-blocks"]:
+            say("P", f"answers {NAMES[r]}, and frees its block")
+            return False
+        say("P", f"answers {NAMES[r]}, and holds its block")
+        s.holds[r] = Hold.HELD
+        return True
+
+    def get_transfer_results(self, s: State) -> None:
+        for r in IDS:
+            if s.holds[r] is Hold.RELEASED:
+                say("P", f"reports {NAMES[r]} as sent")
+                s.engines[-1].output[r].finished_sending, s.holds[r] = True, Hold.NONE
+
+
+def _first(s: State) -> Engine:
+    return s.engines[0]
+
+
+def _last(s: State) -> Engine:
+    return s.engines[-1]
+
+
+CONSUMER = Role(
+    NAME, "decode" if PAIR else "engine", _first, IDS, Consumer(), max_tokens=MAX_TOKENS
+)
+PRODUCER = Role("P", "prefill", _last, IDS, Producer())
+ROLES = (PRODUCER, CONSUMER) if PAIR else (CONSUMER,)

@@ -1,0 +1,19 @@
+"""The spec as the checker loads it: its state, releases and scenarios."""
+
+from model import release, scenario, touring
+from spec.connectors.contract import properties
+from spec.connectors.contract.state import State
+from spec.frame import safety
+from spec.vllm.switches import VLLM
+
+__all__ = ["State", "properties", "safety"]
+
+release("0.35.0", **VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False})
+
+scenario("one-request", "a cache that loads in the background serves one request", REQUESTS=1)
+scenario("one-block", "two requests compete for one block")
+scenario("sync-loads", "the cache loads during the forward pass", LOADS="sync")
+scenario("preemption", "a second token needs a second block", BLOCKS=2, MAX_TOKENS=2)
+scenario("pair", "P hands two requests to D", PAIR=True)
+
+touring(steps=24, at_least=2)

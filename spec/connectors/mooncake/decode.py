@@ -1,0 +1,75 @@
+"""MooncakeConnector on D: its scheduler half, and the worker's receiver loop."""
+
+from model import cover, say, signal
+from spec.connectors.mooncake.phases import prefill_phase
+from spec.connectors.mooncake.settings import RECOMPUTES, REPORTS_EMPTY_PULL, REPORTS_FAILED_PULL
+from spec.connectors.mooncake.state import RECEIVE_TIMEOUT, Stage, State
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Connector, Engine, Match, Role
+
+
+class Consumer(Connector):
+    def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
+        return Match.ASYNC_HIT
+
+    def update_state_after_alloc(self, s: State, r: int) -> None:
+        s.pulls[r].need_recv = True
+        s.pulls[r].target = s.decode.requests[r].block
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        """A request that never had a block still pulls, so that P lets go of its own."""
+        s.pulls[r].need_recv |= s.decode.requests[r].block is None
+        return False
+
+    def start_load_kv(self, s: State) -> None:
+        first = next((r for r in REQUESTS if s.pulls[r].need_recv), 0)
+        for r, pull in enumerate(s.pulls):
+            if pull.need_recv:
+                kind = "release" if pull.target is None else "pull"
+                say("D", f"sends P a {kind} for {NAMES[r]}")
+                signal(f"decode sends {kind} {NAMES[r]}")
+                pull.need_recv, pull.message = False, first
+                pull.stage, pull.patience = Stage.QUEUED, RECEIVE_TIMEOUT
+
+    def get_transfer_results(self, s: State) -> None:
+        for r, pull in enumerate(s.pulls):
+            if pull.finished:
+                say("D", f"reports {NAMES[r]} as " + ("failed" if pull.failed else "received"))
+                s.decode.output[r].finished_recving = True
+                s.decode.output[r].failed_recving = pull.failed
+                pull.finished = pull.failed = False
+
+    def has_news(self, s: State) -> bool:
+        return any(pull.finished for pull in s.pulls)
+
+
+def receive_result(s: State, r: int, is_ok: bool) -> None:
+    """process_pulling_result and _handle_failed_recv."""
+    pull = s.pulls[r]
+    if pull.patience is None:
+        return
+    pull.patience = None
+    if is_ok:
+        pull.finished = pull.target is not None or REPORTS_EMPTY_PULL
+    elif REPORTS_FAILED_PULL:
+        pull.finished = pull.failed = pull.target is not None
+    else:
+        say("D", f"only logs that the pull of {NAMES[r]} failed")
+
+
+def tick(s: State) -> None:
+    """The socket's receive timeout. P is not told."""
+    for r, pull in enumerate(s.pulls):
+        if pull.patience == 1:
+            cover("D stops waiting", prefill_phase(s, r))
+            say("D", f"stops waiting for {NAMES[r]}")
+            receive_result(s, r, is_ok=False)
+        elif pull.patience is not None:
+            pull.patience -= 1
+
+
+def _engine(s: State) -> Engine:
+    return s.decode
+
+
+D = Role("D", "decode", _engine, REQUESTS, Consumer(), recomputes_failed_loads=RECOMPUTES)

@@ -1,0 +1,109 @@
+"""MooncakeConnector on P: its scheduler half, and the worker's table of transfers."""
+
+from model import cover, say
+from spec.connectors.mooncake import sender
+from spec.connectors.mooncake.phases import decode_phase
+from spec.connectors.mooncake.settings import (
+    ABORT_NEEDS_ENTRY,
+    REMEMBERS_EXPIRED,
+    SWEEPS_ON_A_TIMER,
+    transfer_of,
+)
+from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Hold, Stage, State
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Connector, Engine, Role
+
+
+class Producer(Connector):
+    def update_state_after_alloc(self, s: State, r: int) -> None:
+        s.holds[r].is_allocated = True
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        is_length_capped = normally and not s.routes[r].stops
+        if is_length_capped:
+            say("P", f"keeps {NAMES[r]}'s block")
+        elif normally:
+            say("P", f"samples a stop token for {NAMES[r]}, and frees its block")
+        s.holds[r].need_send, s.holds[r].not_processed = is_length_capped, not is_length_capped
+        return is_length_capped
+
+    def start_load_kv(self, s: State) -> None:
+        _record_send_reqs(s)
+        for r in REQUESTS:
+            s.holds[r] = Hold(finished=s.holds[r].finished)
+        sender.serve(s)
+
+    def get_transfer_results(self, s: State) -> None:
+        if not SWEEPS_ON_A_TIMER:
+            _expire_sends(s)
+        for r, hold in enumerate(s.holds):
+            if hold.finished:
+                say("P", f"reports {NAMES[r]} as sent")
+                hold.finished = False
+                s.prefill.output[r].finished_sending = True
+
+    def has_news(self, s: State) -> bool:
+        is_due = any(_is_overdue(s, t) or s.sends[t].expired_ticks_left == 0 for t in REQUESTS)
+        return any(hold.finished for hold in s.holds) or (is_due and not SWEEPS_ON_A_TIMER)
+
+
+def _record_send_reqs(s: State) -> None:
+    """Nobody reads this coroutine's result, so an exception only drops the rest of its work."""
+    for r, hold in enumerate(s.holds):
+        send = s.sends[transfer_of(r)]
+        if hold.need_send and not send.has_entry:
+            say("P", f"finds no entry for {NAMES[r]}, and drops the rest of the step's metadata")
+            return
+        if hold.need_send:
+            if send.owner is not None:
+                say("P", f"overwrites the hold of {NAMES[send.owner]}")
+            say("P", f"puts {NAMES[r]} on hold for {TIMEOUT * TICK_SECONDS} s")
+            send.owner, send.ticks_left = r, TIMEOUT
+    for r, hold in enumerate(s.holds):
+        s.sends[transfer_of(r)].has_entry |= hold.is_allocated
+    # These are in a set. The rig's router picks transfer ids that come out in this order.
+    for r in reversed(REQUESTS):
+        if s.holds[r].not_processed:
+            if ABORT_NEEDS_ENTRY and not s.sends[transfer_of(r)].has_entry:
+                say("P", f"finds no entry for {NAMES[r]}, and drops the step's other aborts")
+                return
+            say("P", f"forgets {NAMES[r]}")
+            sender.remove_entry(s, transfer_of(r))
+
+
+def _is_overdue(s: State, transfer: int) -> bool:
+    """Only a ready entry has a deadline, and a write puts it off."""
+    send = s.sends[transfer]
+    is_sending = any(
+        s.pulls[r].stage is Stage.WRITING for r in REQUESTS if transfer_of(r) == transfer
+    )
+    return send.owner is not None and send.ticks_left == 0 and not is_sending
+
+
+def _expire_sends(s: State) -> None:
+    for transfer, send in enumerate(s.sends):
+        if send.expired_ticks_left == 0:
+            send.expired_ticks_left = None
+        owner = send.owner
+        if owner is not None and _is_overdue(s, transfer):
+            cover("the hold runs out", decode_phase(s, transfer))
+            say("P", f"lets the hold of {NAMES[owner]} run out")
+            s.holds[owner].finished = True
+            sender.remove_entry(s, transfer)
+            send.expired_ticks_left = TIMEOUT if REMEMBERS_EXPIRED else None
+
+
+def tick(s: State) -> None:
+    for send in s.sends:
+        send.ticks_left = max(send.ticks_left - 1, 0)
+        if send.expired_ticks_left:
+            send.expired_ticks_left -= 1
+    if SWEEPS_ON_A_TIMER:
+        _expire_sends(s)
+
+
+def _engine(s: State) -> Engine:
+    return s.prefill
+
+
+P = Role("P", "prefill", _engine, REQUESTS, Producer())

@@ -1,0 +1,53 @@
+"""The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
+
+from model import assumption, param
+from spec.frame.sizes import BLOCKS
+
+D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
+ABORTS = param("ABORTS", False, meaning="clients may leave")
+WRITES_FAIL = param("WRITES_FAIL", True, meaning="the transfer engine may fail a write")
+STALLS = param("STALLS", False, meaning="time may pass while the outside world holds a request up")
+RECOMPUTES = param("RECOMPUTES", False, meaning="kv_load_failure_policy is recompute, not fail")
+
+# Switches. The defaults are the newest release's.
+REPORTS_FAILED_PULL = param(
+    "REPORTS_FAILED_PULL", True, meaning="_handle_failed_recv tells D's scheduler of a failure"
+)
+REPORTS_EMPTY_PULL = param(
+    "REPORTS_EMPTY_PULL", False, meaning="process_pulling_result reports a pull with no blocks"
+)
+REMEMBERS_EXPIRED = param(
+    "REMEMBERS_EXPIRED", True, meaning="P refuses a pull that is in _expired_transfer_ids"
+)
+SWEEPS_ON_A_TIMER = param(
+    "SWEEPS_ON_A_TIMER", True, meaning="_expire_sends runs each second, and not in P's steps"
+)
+ABORT_NEEDS_ENTRY = param(
+    "ABORT_NEEDS_ENTRY", False, meaning="record_send_reqs raises for an abort that has no entry"
+)
+
+PULLS_SUCCEED = assumption("PULLS_SUCCEED", "no write fails, and no pull times out on a slow P")
+PULLS_COME_IN_TIME = assumption(
+    "PULLS_COME_IN_TIME", "no pull is held up until P has forgotten its transfer"
+)
+ANSWERS_COME_IN_TIME = assumption(
+    "ANSWERS_COME_IN_TIME", "P's answer to a pull is not held up until D stops waiting"
+)
+PREFILL_GETS_REQUEST = assumption("PREFILL_GETS_REQUEST", "P gets each request that D gets")
+PREFILL_ENDS_BY_LENGTH = assumption(
+    "PREFILL_ENDS_BY_LENGTH", "the token that P samples is not EOS or a stop token"
+)
+UNIQUE_TRANSFER_IDS = assumption("UNIQUE_TRANSFER_IDS", "each request has its own transfer id")
+SAME_ORDER = assumption("SAME_ORDER", "D gets the requests in the order that P does")
+NO_CANCELLED_PREFILL = assumption(
+    "NO_CANCELLED_PREFILL", "the router aborts no request on P that it has sent to D"
+)
+NO_ABORT_AFTER_HOLD = assumption(
+    "NO_ABORT_AFTER_HOLD", "no client leaves after the prefill, unless D has the request"
+)
+NO_ABORT_IN_PREFILL_QUEUE = assumption("NO_ABORT_IN_PREFILL_QUEUE", "none is aborted in P's queue")
+NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
+
+
+def transfer_of(r: int) -> int:
+    return r if UNIQUE_TRANSFER_IDS else 0

@@ -1,0 +1,104 @@
+"""The state of one P, one D, and what lies between them.
+
+Time moves in ticks of just over a sixth of VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT.
+"""
+
+from enum import Enum, auto
+from typing import Annotated
+
+from model import Range, Record, Size
+from spec.frame.history import History
+from spec.frame.sizes import REQUESTS, BlockId, RequestId
+from spec.vllm.engine import Engine
+
+TICK_SECONDS = 80
+TIMEOUT = 6
+RECEIVE_TIMEOUT = 7  # D's socket waits 60 s longer
+
+Ticks = Annotated[int, Range(0, TIMEOUT)]
+
+
+class Route(Record):
+    """The router sends a request to P and to D, and neither half waits for the other."""
+
+    to_prefill: bool = False
+    to_decode: bool = False
+    has_left: bool = False  # the client
+    is_cancelled: bool = False  # on P, though D has it
+    is_lost: bool = False  # on its way to P
+    stops: bool = False  # at the token that P samples
+
+    @property
+    def owes_prefill(self) -> bool:
+        return self.to_decode and not self.to_prefill
+
+    @property
+    def owes_decode(self) -> bool:
+        return self.to_prefill and not self.to_decode and not self.has_left
+
+
+class Hold(Record):
+    """What P's connector knows by request id."""
+
+    # The scheduler half, until the next step.
+    is_allocated: bool = False
+    need_send: bool = False
+    not_processed: bool = False
+    # The worker.
+    finished: bool = False
+
+
+class Send(Record):
+    """What P's worker knows by transfer id."""
+
+    has_entry: bool = False  # in reqs_need_send
+    owner: RequestId | None = None  # once the entry is ready
+    ticks_left: Ticks = 0
+    expired_ticks_left: Ticks | None = None  # in _expired_transfer_ids
+
+
+class Stage(Enum):
+    """Of a pull, on P."""
+
+    ABSENT = auto()
+    QUEUED = auto()  # No sender task has taken it yet.
+    WAITING = auto()  # for its entry to be ready
+    ORPHANED = auto()  # It waits on an entry that has left the table.
+    WRITING = auto()
+
+
+class Pull(Record):
+    """One request's part of a MooncakeXferMetadata."""
+
+    # D's scheduler half, until the next step.
+    need_recv: bool = False
+    target: BlockId | None = None  # With none, the pull only releases P's block.
+    # D's worker.
+    message: RequestId = 0  # A step's pulls share one, named for the first of them.
+    patience: Annotated[int, Range(1, RECEIVE_TIMEOUT)] | None = None  # while D waits
+    finished: bool = False
+    failed: bool = False
+    # P's sender task.
+    stage: Stage = Stage.ABSENT
+    ticks_left: Ticks = 0
+    source: RequestId | None = None
+    is_slow: bool = False  # A tick has passed during the write.
+
+
+class Seen(Record):
+    """For the witnesses. No component reads it."""
+
+    refusal: bool = False
+    pull_after_expiry: bool = False
+    write_after_giving_up: bool = False
+
+
+class State(Record):
+    routes: Annotated[list[Route], Size(len(REQUESTS))]
+    prefill: Engine
+    holds: Annotated[list[Hold], Size(len(REQUESTS))]
+    sends: Annotated[list[Send], Size(len(REQUESTS))]
+    decode: Engine
+    pulls: Annotated[list[Pull], Size(len(REQUESTS))]
+    seen: Seen
+    history: History

@@ -1,0 +1,1 @@
+"""MultiConnector on D, with NixlConnector and OffloadingConnector as its children."""

@@ -1,0 +1,52 @@
+"""The mechanisms, switches and assumptions that the Offloading child's do not include."""
+
+from model import assumption, param
+from spec.connectors.offloading.connector.settings import COPIES_FAIL, SMALL_TIER
+from spec.frame.sizes import BLOCKS, MAX_TOKENS, REQUESTS, RETRIES
+
+D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
+FIRST = param("FIRST", "nixl", ("nixl", "offloading"), "the child that is first in `connectors`")
+NIXL_FAILS = param("NIXL_FAILS", False, meaning="a handshake or a read may fail")
+
+for _is_mixed, _problem in (
+    (MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER"),
+    # Heartbeats are left out, and another request's would start the next handshake.
+    ((NIXL_FAILS or COPIES_FAIL) and len(REQUESTS) > 1, "failures with more than one request"),
+):
+    if _is_mixed:
+        raise ValueError(f"the model does not cover {_problem}")
+
+RELEASE_KEEPS_METADATA = param(
+    "RELEASE_KEEPS_METADATA", False, meaning="NIXL puts an id with no read in _recving_metadata"
+)
+COUNTS_OWN_RESERVATION = param(
+    "COUNTS_OWN_RESERVATION",
+    True,
+    meaning="_inflight_prefill_reserved_blocks includes the request that is being admitted",
+)
+# No release has this with these children.
+UNCHOSEN_REPORTS = param(
+    "UNCHOSEN_REPORTS",
+    False,
+    meaning="NIXL reports a request that it was given nothing to load for",
+)
+
+# Assumptions that every release needs.
+HANDSHAKE_BEATS_IDLENESS = assumption(
+    "HANDSHAKE_BEATS_IDLENESS", "a handshake that a release waits for ends before D's last step"
+)
+ROOM_FOR_A_SECOND_LOAD = assumption(
+    "ROOM_FOR_A_SECOND_LOAD", "NIXL fails no prompt that the tier has and that fills half the pool"
+)
+NO_ABORT_BEFORE_HANDSHAKE = assumption(
+    "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has met P"
+)
+
+# Assumptions that only older releases need. The others turn them off.
+STORES_BEAT_READS = assumption(
+    "STORES_BEAT_READS", "a store out of a block ends before a later read into that block does"
+)
+NIXL_READS_EVERY_HAND_OFF = assumption(
+    "NIXL_READS_EVERY_HAND_OFF",
+    "no request is aborted in D's queue, or has a prompt that an earlier child would load",
+)

@@ -1,0 +1,42 @@
+"""The spec as the checker loads it: its state, releases and scenarios."""
+
+from model import release, scenario, touring
+from spec.connectors.multi import actions, properties
+from spec.connectors.multi.state import State
+from spec.connectors.offloading.connector.settings import SWITCHES, since
+from spec.frame import safety
+
+__all__ = ["State", "actions", "properties", "safety"]
+
+for name in since("0.29.0"):
+    release(
+        name,
+        **SWITCHES[name],
+        RELEASE_KEEPS_METADATA=name == "0.29.0",
+        NIXL_READS_EVERY_HAND_OFF=name == "0.29.0",
+        STORES_BEAT_READS=name not in since("0.33.0"),
+    )
+
+scenario("nixl-first", "two requests compete for one block of D, and NIXL is asked first", BLOCKS=2)
+scenario("offloading-first", "the same in the other order", BLOCKS=2, FIRST="offloading")
+scenario(
+    "failed-read",
+    "NIXL fails, and the request is looked up again",
+    REQUESTS=1,
+    BLOCKS=2,
+    D_BLOCKS=2,
+    NIXL_FAILS=True,
+    FAILURE_POLICY="recompute",
+)
+scenario(
+    "failed-copy",
+    "either child fails, and Offloading is asked first",
+    since("0.30.0"),
+    REQUESTS=1,
+    FIRST="offloading",
+    NIXL_FAILS=True,
+    COPIES_FAIL=True,
+    FAILURE_POLICY="recompute",
+)
+
+touring(steps=50)

@@ -1,0 +1,1 @@
+"""NixlPushConnector: D registers its blocks with P, whose writer thread writes into them."""

@@ -1,0 +1,117 @@
+"""D's scheduler half, and its worker's main thread: push_scheduler.py and push_worker.py.
+
+As shipped, the watchdog of push_registration_timeout only logs, so it has no deadline here.
+"""
+
+from model import say, signal
+from spec.connectors.nixl_push.settings import (
+    ABORT_CANCELS,
+    BEATS_ON_ARRIVAL,
+    CANCELS,
+    REFUSES,
+    WATCHDOG,
+)
+from spec.connectors.nixl_push.state import REGISTRATION_TIMEOUT, Handshake, Queued, State, Worker
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Connector, Engine, Match, Report, Role
+
+
+def ensure_handshake(worker: Worker, actor: str) -> bool:
+    """Whether it is done."""
+    if worker.handshake is Handshake.NONE:
+        say(actor, "starts a handshake")
+        worker.handshake = Handshake.PENDING
+    return worker.handshake is Handshake.DONE
+
+
+def has_unread(s: State) -> bool:
+    return any(each.completion or (REFUSES and each.refusal) for each in s.unread)
+
+
+class Consumer(Connector):
+    # The scheduler half
+
+    def on_new_request(self, s: State, r: int) -> None:
+        load = s.loads[r]
+        load.do_remote_prefill = load.heartbeats = True
+        load.beats = BEATS_ON_ARRIVAL
+
+    def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
+        return Match.ASYNC_HIT if s.loads[r].do_remote_prefill else Match.MISS
+
+    def update_state_after_alloc(self, s: State, r: int) -> None:
+        load = s.loads[r]
+        if load.do_remote_prefill:
+            say("D", f"gives {NAMES[r]} a block, to be registered with P")
+            load.registration = s.decode.requests[r].block
+            load.do_remote_prefill, load.need_recv = False, True
+            if WATCHDOG != "logs":
+                load.deadline = REGISTRATION_TIMEOUT
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        load = s.loads[r]
+        load.heartbeats = load.beats = False
+        load.deadline = None
+        if normally:
+            say("D", f"finishes {NAMES[r]} with no error")
+        if ABORT_CANCELS and (load.do_remote_prefill or s.decode.requests[r].awaits_recving):
+            load.do_remote_prefill, load.need_cancel = False, True
+        if load.do_remote_prefill:
+            say("D", f"queues an empty receive for {NAMES[r]}, of which P hears nothing")
+            load.do_remote_prefill, load.need_recv = False, True
+        return False
+
+    def update_connector_output(self, s: State, r: int) -> None:
+        s.loads[r].heartbeats = s.loads[r].beats = False
+        s.loads[r].deadline = None
+
+    def build_connector_meta(self, s: State, place: int) -> None:
+        is_round = s.heartbeat_is_due and any(load.heartbeats for load in s.loads)
+        s.heartbeat_is_due &= not is_round
+        for r, load in enumerate(s.loads):
+            load.beats |= is_round and load.heartbeats
+            if WATCHDOG != "logs" and load.deadline == 0:
+                say("D", f"gives up on the registration of {NAMES[r]}")
+                load.deadline = None
+                load.need_cancel |= WATCHDOG == "cancels"
+                load.has_failed |= WATCHDOG == "fails"
+
+    # The worker half
+
+    def start_load_kv(self, s: State) -> None:
+        for r, load in enumerate(s.loads):
+            if load.need_recv and load.registration is not None:
+                load.queued = Queued.IN_INBOX
+            if CANCELS and load.need_cancel:
+                load.need_cancel, load.cancel = False, Queued.IN_INBOX
+            load.is_recving |= load.need_recv
+            if load.beats and ensure_handshake(s.d_worker, "D"):
+                signal(f"decode sends heartbeat {NAMES[r]}")
+                s.in_flight[r].heartbeat = True
+            load.need_recv = load.beats = False
+
+    def get_transfer_results(self, s: State) -> None:
+        s.d_worker.is_woken = True
+        for r, load in enumerate(s.loads):
+            if load.is_recving and (s.forwarded[r].completion or load.has_failed):
+                say("D", f"reports {NAMES[r]} as {'failed' if load.has_failed else 'received'}")
+                s.decode.output[r] = Report(finished_recving=True, failed_recving=load.has_failed)
+                load.is_recving = False
+            s.forwarded[r].completion = load.has_failed = False
+
+    def has_news(self, s: State) -> bool:
+        return (has_unread(s) and not s.d_worker.is_woken) or any(
+            load.beats
+            or (load.heartbeats and s.heartbeat_is_due)
+            or load.has_failed
+            or (WATCHDOG != "logs" and load.deadline == 0)
+            or s.forwarded[r].completion
+            for r, load in enumerate(s.loads)
+        )
+
+
+def _engine(s: State) -> Engine:
+    return s.decode
+
+
+D = Role("D", "decode", _engine, REQUESTS, Consumer())

@@ -1,0 +1,148 @@
+"""P's scheduler half, and its worker's main thread: push_scheduler.py and push_worker.py."""
+
+from model import cover, say
+from spec.connectors.nixl_push.phases import phase_of
+from spec.connectors.nixl_push.settings import (
+    BEATS_MATCH_BASE_ID,
+    CANCELS,
+    EXPIRY_SCANS_ALL,
+    FAILED_WRITE_IS_A_RECV,
+    IS_CONCURRENT,
+    NOTIFS_BEFORE_EXPIRY,
+    REFUSES_FAILED_WRITES,
+    REPORTS_EVERY_WRITE,
+    REPORTS_WRITES,
+    TRACKS_PUSHES,
+)
+from spec.connectors.nixl_push.state import (
+    LEASE,
+    LEASE_EXTENSION,
+    TICK_SECONDS,
+    Push,
+    Queued,
+    State,
+    Transfer,
+)
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Connector, Engine, Role
+
+
+def writer_is_awake(s: State) -> bool:
+    """It polls for as long as it has blocks that await a registration, and always for cancels."""
+    return (
+        CANCELS or s.p_worker.is_woken or any(push.queued is Queued.UNMATCHED for push in s.pushes)
+    )
+
+
+def has_unread(s: State) -> bool:
+    return any(
+        each.heartbeat or each.registration is not None or (CANCELS and each.cancel)
+        for each in s.unread
+    )
+
+
+class Producer(Connector):
+    def update_state_after_alloc(self, s: State, r: int) -> None:
+        s.holds[r].in_batch = True
+
+    def request_finished(self, s: State, r: int, normally: bool) -> bool:
+        if normally:
+            say("P", f"pins {NAMES[r]}'s block for {LEASE * TICK_SECONDS} s")
+            s.holds[r].need_send = True
+            s.routes[r].receive_params(None)  # D has no use for P's block ids.
+        else:
+            s.holds[r].not_processed = True
+        return normally
+
+    def start_load_kv(self, s: State) -> None:
+        for r, hold in enumerate(s.holds):
+            hold.to_process = (hold.to_process or hold.in_batch) and not hold.not_processed
+            if hold.need_send:
+                hold.lease = LEASE
+                s.pushes[r] = Push(queued=Queued.IN_INBOX, source=s.prefill.requests[r].block)
+            hold.in_batch = hold.not_processed = hold.need_send = False
+        if not NOTIFS_BEFORE_EXPIRY:
+            self._reap_expired_send_leases(s)
+
+    def get_transfer_results(self, s: State) -> None:
+        s.p_worker.is_woken = True
+        for r in REQUESTS:
+            if s.forwarded[r].heartbeat:
+                s.forwarded[r].heartbeat = False
+                self._handle_heartbeat(s, r)
+            if CANCELS and s.forwarded[r].cancel:
+                s.forwarded[r].cancel = False
+                if s.holds[r].lease is not None and s.pushes[r].transfer is Transfer.NONE:
+                    say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it")
+                    self._report_sent(s, r)
+        if FAILED_WRITE_IS_A_RECV and s.has_failed_recv:
+            say("P", "asserts: the request whose write failed is not in _recving_metadata")
+            s.history.crashed = True
+            return
+        if NOTIFS_BEFORE_EXPIRY:
+            self._reap_expired_send_leases(s)
+        for r, push in enumerate(s.pushes):
+            if push.transfer in (Transfer.DONE, Transfer.ERR):
+                self._end_write(s, r)
+
+    def _handle_heartbeat(self, s: State, r: int) -> None:
+        hold = s.holds[r]
+        if hold.lease is None:
+            return
+        if IS_CONCURRENT and not BEATS_MATCH_BASE_ID:
+            say("P", f"ignores a heartbeat, which has the router's id for {NAMES[r]}")
+            s.ignored_heartbeat[r] = hold.lease == 1
+        else:
+            say("P", f"renews {NAMES[r]}'s lease")
+            hold.lease = max(hold.lease, LEASE_EXTENSION)
+
+    def _has_expired(self, s: State, r: int) -> bool:
+        """Requests finish in the order of their names, which is so that of _reqs_to_send."""
+        is_behind = not EXPIRY_SCANS_ALL and any(s.holds[older].lease for older in range(r))
+        is_held = TRACKS_PUSHES and s.pushes[r].transfer is not Transfer.NONE
+        return s.holds[r].lease == 0 and not (is_behind or is_held)
+
+    def _reap_expired_send_leases(self, s: State) -> None:
+        for r in REQUESTS:
+            if self._has_expired(s, r):
+                cover("the lease expires", phase_of(s, r))
+                say("P", f"expires {NAMES[r]}'s lease, and does not tell D")
+                self._report_sent(s, r)
+
+    def _end_write(self, s: State, r: int) -> None:
+        has_failed = s.pushes[r].transfer is Transfer.ERR
+        say("P", f"sees that the write of {NAMES[r]} has {'failed' if has_failed else 'ended'}")
+        reader = s.pushes[r].reader
+        if REFUSES_FAILED_WRITES and has_failed and reader is not None:
+            s.holds[reader].refusal = Queued.DEFERRED
+        s.pushes[r] = Push()
+        s.has_failed_recv |= FAILED_WRITE_IS_A_RECV and has_failed
+        is_wanted = (
+            REPORTS_WRITES and s.holds[r].to_process and (REFUSES_FAILED_WRITES or not has_failed)
+        )
+        if is_wanted or REPORTS_EVERY_WRITE:
+            self._report_sent(s, r)
+
+    def _report_sent(self, s: State, r: int) -> None:
+        s.holds[r].to_process, s.holds[r].lease, s.holds[r].evicts = False, None, True
+        s.prefill.output[r].finished_sending = True
+
+    def has_news(self, s: State) -> bool:
+        return (
+            s.has_failed_recv
+            or (has_unread(s) and not writer_is_awake(s))
+            or any(
+                s.forwarded[r].heartbeat
+                or (CANCELS and s.forwarded[r].cancel)
+                or s.pushes[r].transfer in (Transfer.DONE, Transfer.ERR)
+                or self._has_expired(s, r)
+                for r in REQUESTS
+            )
+        )
+
+
+def _engine(s: State) -> Engine:
+    return s.prefill
+
+
+P = Role("P", "prefill", _engine, REQUESTS, Producer())

@@ -1,0 +1,98 @@
+"""The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
+
+from model import assumption, param
+from spec.frame.sizes import ASYNC, BLOCKS, MAX_TOKENS, RETRIES
+
+D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
+ROUTING = param(
+    "ROUTING",
+    "sequential",
+    ("sequential", "concurrent"),
+    "whether D gets P's answer, or only P's address and the router's id, without waiting for P",
+)
+IS_CONCURRENT = ROUTING == "concurrent"
+ABORTS = param("ABORTS", True, meaning="clients may leave")
+WARM = param("WARM", False, meaning="P and D have always met already")
+OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="steps may serve other requests too")
+HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
+HANDSHAKES_RECOVER = param(
+    "HANDSHAKES_RECOVER", False, meaning="one that is tried again and again succeeds in the end"
+)
+REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
+SLOW_WORLD = param(
+    "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
+)
+
+if ASYNC != "none" or MAX_TOKENS > 1 or RETRIES:
+    raise ValueError("the model does not cover ASYNC, MAX_TOKENS or RETRIES")
+if REUSES_ID and IS_CONCURRENT:
+    raise ValueError("the model does not cover REUSES_ID with ROUTING=concurrent")
+
+# Switches. The defaults are the newest release's.
+NOTIFS_BEFORE_EXPIRY = param(
+    "NOTIFS_BEFORE_EXPIRY", False, meaning="P reads its heartbeats before it expires leases"
+)
+BEATS_ON_ARRIVAL = param(
+    "BEATS_ON_ARRIVAL", True, meaning="_new_heartbeat_reqs gives a new request one between rounds"
+)
+EXPIRY_SCANS_ALL = param(
+    "EXPIRY_SCANS_ALL", True, meaning="P looks past the oldest lease that has not ended"
+)
+TRACKS_PUSHES = param(
+    "TRACKS_PUSHES", True, meaning="a write needs its lease, and _inflight_pushes holds that open"
+)
+REPORTS_WRITES = param("REPORTS_WRITES", True, meaning="P reports a write's end as sent")
+REPORTS_EVERY_WRITE = param(
+    "REPORTS_EVERY_WRITE", False, meaning="it does even if that failed, or its lease has ended"
+)
+FAILED_WRITE_IS_A_RECV = param(
+    "FAILED_WRITE_IS_A_RECV", False, meaning="P puts a failed write in _failed_recv_reqs"
+)
+
+# Fixes that no release has.
+BEATS_MATCH_BASE_ID = param(
+    "BEATS_MATCH_BASE_ID", False, meaning="P pairs a heartbeat as it does a registration"
+)
+PAIRS_BY_PREFILL_ID = param(
+    "PAIRS_BY_PREFILL_ID", False, meaning="a registration names P's own id, if D has P's answer"
+)
+REFUSES_FAILED_WRITES = param(
+    "REFUSES_FAILED_WRITES", False, meaning="P tells D of a failed write, and frees its blocks"
+)
+RETRIES_HANDSHAKE = param(
+    "RETRIES_HANDSHAKE", False, meaning="a write or refusal whose handshake fails starts another"
+)
+ABORT_CANCELS = param("ABORT_CANCELS", False, meaning="D tells P of a request that ends unloaded")
+WATCHDOG = param(
+    "WATCHDOG",
+    "logs",
+    ("logs", "fails", "cancels"),
+    "what D does with a request at push_registration_timeout",
+)
+CANCELS = ABORT_CANCELS or WATCHDOG == "cancels"
+REFUSES = REFUSES_FAILED_WRITES or CANCELS
+
+# Assumptions that every release needs.
+NO_ABORT_BEFORE_ANSWER = assumption(
+    "NO_ABORT_BEFORE_ANSWER", "no request that has blocks on D is aborted before P has finished it"
+)
+NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
+NO_ABORT_AFTER_PIN = assumption(
+    "NO_ABORT_AFTER_PIN", "no client leaves between the end of the prefill and the hand-off"
+)
+POSTS_SUCCEED = assumption("POSTS_SUCCEED", "nixl never refuses to post a write")
+WRITES_SUCCEED = assumption("WRITES_SUCCEED", "no posted write fails")
+PREFILL_REACHES_DECODE = assumption("PREFILL_REACHES_DECODE", "P's handshake with D never fails")
+SHORT_DECODE_QUEUE = assumption(
+    "SHORT_DECODE_QUEUE", "no request that D knows by the router's id queues there for its lease"
+)
+TIMELY_REGISTRATION = assumption(
+    "TIMELY_REGISTRATION", "no router, step or network is so slow that a lease ends unwritten"
+)
+SAME_ORDER = assumption("SAME_ORDER", "a concurrent router's requests reach P and D in one order")
+NO_ID_REUSE_WHILE_HELD = assumption(
+    "NO_ID_REUSE_WHILE_HELD", "no client reuses the id of a request that an engine still has"
+)
+
+# One that only older releases need.
+WRITES_BEAT_THE_LEASE = assumption("WRITES_BEAT_THE_LEASE", "no lease ends under a posted write")

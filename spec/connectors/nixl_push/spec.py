@@ -1,0 +1,30 @@
+"""The spec as the checker loads it: its state, releases and scenarios."""
+
+from model import scenario, touring
+from spec.connectors.nixl_push import actions, outside, properties, releases
+from spec.connectors.nixl_push.state import State
+from spec.frame import safety
+
+__all__ = ["State", "actions", "outside", "properties", "releases", "safety"]
+
+scenario(
+    "sequential",
+    "D gets P's answer, and one request waits on D while the other loads",
+    BLOCKS=2,
+    WARM=True,
+)
+scenario(
+    "concurrent",
+    "D gets each request while P still has it, with one block on each side",
+    ROUTING="concurrent",
+    SLOW_WORLD=False,
+)
+scenario(
+    "busy-engines",
+    "one request, with other traffic and handshakes that may fail",
+    REQUESTS=1,
+    OTHER_TRAFFIC=True,
+    HANDSHAKES_FAIL=True,
+)
+
+touring(steps=60)

@@ -1,0 +1,1 @@
+"""OffloadingConnector: one engine stores prompts in CPU memory, and loads them back."""

@@ -1,0 +1,20 @@
+"""What one engine's world adds to the connector's settings."""
+
+from model import assumption, param
+from spec.frame.sizes import BLOCKS, MAX_TOKENS
+
+PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
+
+if MAX_TOKENS > BLOCKS:
+    raise ValueError("the model does not cover MAX_TOKENS with one of BLOCKS")
+
+# Only older releases need these. The others turn them off.
+STORES_BEAT_PREEMPTION = assumption(
+    "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it"
+)
+NO_RESET_OF_OFFLOADED = assumption(
+    "NO_RESET_OF_OFFLOADED", "no operator preempts a request whose prompt is in the CPU tier"
+)
+NO_HIT_BEHIND_A_REPEAT = assumption(
+    "NO_HIT_BEHIND_A_REPEAT", "no offloaded prompt queues behind a request that repeats another's"
+)

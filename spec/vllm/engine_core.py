@@ -1,0 +1,117 @@
+"""vllm/v1/engine/core.py and the model runner: the busy loop, with synchronous scheduling.
+
+A step is split around its forward pass, since that is where time goes by. One that schedules no
+tokens is atomic. Between steps the input queue is handled at once. During a pass only aborts are
+queued: a new request cannot be scheduled before the next step, so here it arrives after the pass.
+"""
+
+from model import drive, require, say, signal
+from spec.frame.sizes import CHUNKS, NAMES
+from spec.vllm import forward_pass, scheduler
+from spec.vllm.engine import Cluster, Engine, Role, Status
+from spec.vllm.switches import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
+
+
+def has_work(s: Cluster, role: Role) -> bool:
+    """Scheduler.has_requests, with the connector's say."""
+    return role.connector.has_pending_push_work(s) or scheduler.has_requests(role.engine(s))
+
+
+def has_news(s: Cluster, role: Role) -> bool:
+    """Whether the busy loop is about to change something. An idle engine does not step."""
+    engine = role.engine(s)
+    if engine.in_forward_pass or not has_work(s, role):
+        return False
+    return engine.finished_req_ids or scheduler.can_schedule(s, role) or role.connector.has_news(s)
+
+
+def has_pending_kv_transfers(engine: Engine) -> bool:
+    return any(
+        request.awaits_sending or request.awaits_recving or scheduler.is_deferred(engine, r)
+        for r, request in enumerate(engine.requests)
+    )
+
+
+def is_in_last_pass(s: Cluster, role: Role, r: int) -> bool:
+    engine = role.engine(s)
+    if role.is_async:
+        return any(batch.work[r].samples for batch in engine.batch_queue)
+    is_batched = engine.in_forward_pass and engine.requests[r].status is Status.RUNNING
+    return is_batched and engine.requests[r].computed_chunks == CHUNKS
+
+
+def abort(s: Cluster, role: Role, r: int) -> None:
+    if role.engine(s).in_forward_pass:
+        role.engine(s).aborts_queue[r] = True
+    else:
+        scheduler.finish_request(s, role, r)
+
+
+def admit_other_traffic(s: Cluster, role: Role) -> None:
+    """Requests with no KV transfer fill the free blocks, and are gone after the next step."""
+    engine = role.engine(s)
+    require(not engine.in_forward_pass)
+    require(engine.pool.has_free_block and engine.waiting[0] is None)
+    drive(f"{role.rig}.submit_other_traffic")
+    engine.has_other_traffic = True
+
+
+def begin_step(s: Cluster, role: Role) -> None:
+    """EngineCore.step, up to where it waits for the device."""
+    engine = role.engine(s)
+    scheduler.schedule(s, role)
+    role.connector.build_connector_meta(s, 0)
+    role.connector.pre_forward(s)
+    for r in role.ids:
+        if engine.requests[r].status is Status.RUNNING:
+            signal(f"{role.rig} runs {NAMES[r]}")
+            forward_pass.compute(s, role, r, forward_pass.schedule_work(engine.requests[r]))
+            engine.in_forward_pass = True
+    if engine.has_other_traffic:
+        say(role.name, "begins a step that gives its free blocks to other requests")
+        engine.pool.overwrite_free_blocks()
+        engine.in_forward_pass = True
+    role.connector.start_load_kv(s)
+    drive(f"{role.rig}.{'begin_step' if engine.in_forward_pass else 'step'}")
+    if not s.history.crashed:
+        role.connector.get_transfer_results(s)
+    if s.history.crashed:
+        return
+    if engine.in_forward_pass:
+        engine.polls = POLLS_AFTER_FORWARD and has_pending_kv_transfers(engine)
+    else:
+        scheduler.take_reports(s, role, engine.output)
+
+
+def end_step(s: Cluster, role: Role) -> None:
+    drive(f"{role.rig}.end_step")
+    finish_step(s, role)
+
+
+def finish_step(s: Cluster, role: Role) -> None:
+    """The rest of EngineCore.step, and the input queue after it."""
+    engine = role.engine(s)
+    require(engine.in_forward_pass)
+    if engine.has_other_traffic:
+        say(role.name, "ends that step")
+    if engine.polls:
+        role.connector.get_transfer_results(s)  # ActiveKVConnector._take_transfer_results
+    if ABORTS_BEFORE_OUTPUT:
+        process_aborts_queue(s, role)
+    for r in role.ids:
+        if is_in_last_pass(s, role, r):
+            scheduler.take_token(s, role, r)
+    scheduler.take_reports(s, role, engine.output)
+    if not ABORTS_BEFORE_OUTPUT:
+        process_aborts_queue(s, role)
+    engine.finished_req_ids |= engine.has_other_traffic
+    engine.in_forward_pass = engine.has_other_traffic = engine.polls = False
+
+
+def process_aborts_queue(s: Cluster, role: Role) -> None:
+    """An abort also goes through the input queue, where the second copy finds nothing to do."""
+    engine = role.engine(s)
+    for r in role.ids:
+        if engine.aborts_queue[r]:
+            engine.aborts_queue[r] = False
+            scheduler.finish_request(s, role, r)

@@ -1,0 +1,31 @@
+"""What the scheduler asks of a forward pass, and what the device then does to the KV cache."""
+
+from model import say
+from spec.frame.sizes import CHUNKS, NAMES, prompt_of
+from spec.vllm.block_pool import Block
+from spec.vllm.engine import Cluster, Request, Role, Work
+
+
+def schedule_work(request: Request) -> Work:
+    """_update_after_schedule counts the tokens as computed before they are."""
+    start = request.computed_chunks
+    request.computed_chunks = min(start + 1, CHUNKS)
+    return Work(block=request.block, start=start, samples=request.computed_chunks == CHUNKS)
+
+
+def compute(s: Cluster, role: Role, r: int, work: Work) -> None:
+    assert work.block is not None
+    pool = role.engine(s).pool
+    is_right = pool.blocks[work.block].kv == prompt_of(r)
+    if work.is_stale:
+        say(role.name, f"writes {NAMES[r]}'s block, though the result will be dropped")
+    elif work.start == CHUNKS:
+        say(role.name, f"decodes {NAMES[r]}" + ("" if is_right else " from another request's KV"))
+    elif CHUNKS > 1:
+        say(role.name, f"prefills chunk {work.start + 1} of {NAMES[r]}")
+    else:
+        say(role.name, f"prefills {NAMES[r]}")
+    if work.start and not work.is_stale:
+        s.history.wrong_kv |= not is_right
+        s.history.use_after_free |= pool.blocks[work.block].dangling
+    pool.blocks[work.block] = Block(kv=prompt_of(r))
