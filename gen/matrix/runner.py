@@ -15,7 +15,7 @@ from gen.matrix.judge import Run
 from gen.run.processes import Processes
 from gen.run.releases import Release, table
 from model.lang import loader
-from model.run.catalogue import Finding, read_findings
+from model.run.catalogue import Finding, bundled_findings
 
 _Job = tuple[list[Run], str, Callable[[], None]]  # whom it speaks for, its title, and the work
 
@@ -28,7 +28,7 @@ class Runner:
     pytest_arguments: list[str]
 
     def run(self, releases: list[Release], jobs: int) -> list[Run]:
-        catalogue = read_findings(loader.spec_folder())
+        catalogue = bundled_findings()
         runs = {}
         work: list[_Job] = []
         for release in releases:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gen.render.templating import templates
 from model.lang import loader
-from model.run.catalogue import Finding, Variant, read_findings
+from model.run.catalogue import Finding, Variant, bundled_findings
 from model.traces import itf, story
 from model.traces.itf import Trace
 
@@ -28,7 +28,7 @@ class _Entry:
 
 def render_page(folder: Path) -> str:
     saved = [itf.read(path) for path in itf.saved_in(folder).values()]
-    catalogue = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
+    catalogue = [each for each in bundled_findings() if each.status != "rule"]
     specs = {}
     for name in dict.fromkeys(finding.spec for finding in catalogue):
         releases = list(loader.load(loader.find(name)).releases)

@@ -34,8 +34,7 @@ class Subject:
         """The rig's windows are those of the bundled findings."""
         if self.is_bundled:
             return True
-        listed = read_findings(loader.spec_folder())
-        return any((each.spec, each.window) == (self.connector, window) for each in listed)
+        return any(each.window == window for each in read_findings(loader.find(self.connector)))
 
 
 def bundled() -> list[Subject]:

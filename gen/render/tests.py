@@ -86,7 +86,7 @@ def render_traces(
     saved: Sequence[Trace],
     origin: str = "`python -m gen` from the checker's traces",
 ) -> str:
-    findings = {each.name: each for each in read_findings(subject.source.folder)}
+    findings = {each.name: each for each in read_findings(subject.source)}
     releases = subject.releases(loader.load(subject.source))
     tests = [_test(subject, trace, findings, releases) for trace in saved]
     if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:

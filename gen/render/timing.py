@@ -8,11 +8,10 @@ import pydantic
 
 from gen.render.script import script_of
 from gen.render.tests import Test, render_file
-from model.lang import loader
 from model.lang.errors import UsageError
 from model.lang.naming import identifier
 from model.lang.narration import Call, Remark
-from model.run.catalogue import Finding, read_findings
+from model.run.catalogue import Finding, bundled_findings
 from model.run.files import explain, read_text
 from model.traces.itf import Step
 
@@ -52,7 +51,7 @@ def saved_in(folder: Path) -> list[Path]:
 
 
 def render_timing(folder: Path) -> dict[str, str]:
-    findings = {each.name: each for each in read_findings(loader.spec_folder())}
+    findings = {each.name: each for each in bundled_findings()}
     saved = {path.name.removesuffix(SUFFIX): _read(path) for path in saved_in(folder)}
     tests = [test for name, each in saved.items() for test in _tests(name, each, findings)]
     if not tests:

@@ -100,9 +100,8 @@ def _unavoidable(
     """By release, what the findings that no assumption hides break: name, property, component."""
     findings = [
         each
-        for each in read_findings(source.folder)
-        if each.spec == source.name
-        and not any(spec.parameters[name].is_assumption for name in each.set)
+        for each in read_findings(source)
+        if not any(spec.parameters[name].is_assumption for name in each.set)
     ]
     found = {
         release: [

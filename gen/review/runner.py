@@ -84,7 +84,7 @@ class Runner:
         """Only the package goes on the path: a clone's root has `tests`, `tools` and more."""
         folder.mkdir()
         (folder / "vllm").symlink_to(tree.folder / "vllm")
-        for package in ("gen", "model"):
+        for package in ("gen", "model", "spec"):
             (folder / package).symlink_to(self.processes.folder / package)
         # The rig names vLLM's own cache for this version. What it holds depends on one module,
         # and takes a second import of vLLM to make.

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gen.upstream.folder import contents
-from model.lang import loader
 from model.lang.errors import UsageError, unknown
 from model.run import command, files
-from model.run.catalogue import Finding, read_findings
+from model.run.catalogue import Finding, bundled_findings
 
 
 def _finding(name: str) -> Finding:
-    listed = {each.name: each for each in read_findings(loader.spec_folder())}
+    listed = {each.name: each for each in bundled_findings()}
     if name not in listed:
         bugs = [each.name for each in listed.values() if each.status != "rule"]
         raise UsageError(unknown("finding", name, bugs))

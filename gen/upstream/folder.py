@@ -9,7 +9,7 @@ from pathlib import Path
 from gen.render import subjects
 from gen.render.templating import templates
 from gen.render.tests import render_traces
-from gen.run.releases import Connector, Release, table
+from gen.run.releases import SPEC_FOLDER, Connector, Release, table
 from gen.run.workspace import ROOT
 from gen.upstream import imports
 from model.lang import loader
@@ -44,11 +44,12 @@ def _rig(connector: Connector) -> dict[Path, str]:
     modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}", _THREADED]
     if connector.loopback_only:
         modules.append(_LOOPBACK)
+    tables = [SPEC_FOLDER / "releases.toml", loader.find(connector.name).folder / "connector.toml"]
     return {
         path.relative_to(ROOT): re.sub(
             r"(?m)^from greenlet import", f"from {_THREADED} import", path.read_text("utf-8")
         )
-        for path in imports.needed_by(modules)
+        for path in [*imports.needed_by(modules), *tables]
     }
 
 

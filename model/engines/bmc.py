@@ -4,8 +4,8 @@ import z3
 
 from model.compiler import ir
 from model.engines import smt
-from model.engines.outcome import Behaviour, Judgement, Outcome, Verdict
 from model.lang.declarations import names
+from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
 from model.traces import replay
 
 

@@ -13,10 +13,10 @@ from model.engines.native.codegen import NativeCode
 from model.engines.native.cycles import Mask
 from model.engines.native.packing import Packing
 from model.engines.native.search import Limits, Search
-from model.engines.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
 from model.lang import reference
 from model.lang.declarations import Fairness, Instance, names
 from model.lang.errors import UsageError
+from model.lang.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
 from model.traces import replay
 
 OPTIMIZE_AT = 500_000  # states; fewer are charted for tours sooner than LLVM optimizes

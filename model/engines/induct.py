@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from model.compiler import ir
 from model.engines.induction import explanation, inference, obligations
-from model.engines.outcome import Behaviour, Judgement, Outcome, Verdict
 from model.lang import reference
 from model.lang.declarations import names
+from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
 
 _MAY_FAULT = "the lemmas do not rule out an overflow or another error in the spec"
 

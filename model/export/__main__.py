@@ -5,10 +5,10 @@ from pathlib import Path
 
 from model.check import parse_setting
 from model.compiler import compile_spec
-from model.engines.outcome import NO_DEADLOCK
 from model.export.module import HEADER, Module
 from model.export.text import Names
 from model.lang.errors import UsageError, unknown
+from model.lang.outcome import NO_DEADLOCK
 from model.run import command, files
 from model.run.plan import Selection, plans
 

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Collection, Iterable
 
 from model.compiler import ir
-from model.engines.outcome import NO_DEADLOCK
 from model.export.actions import conjunction, indented, let
 from model.export.expressions import HELPER_NAMES, Expressions
 from model.export.terms import Printed, Rank
@@ -12,6 +11,7 @@ from model.export.text import Names, comment, wrapped
 from model.export.variables import Variables
 from model.lang import reference
 from model.lang.declarations import Fairness, Instance, names, spell
+from model.lang.outcome import NO_DEADLOCK
 
 HEADER = "\\* Exported by kvspec."
 _OWN_NAMES = ("None", "vars", "TypeOK", "Init", "Next", "Terminated", "Fairness", "Spec")

@@ -1,9 +1,10 @@
 """Errors that the commands print as one message, with exit status 2."""
 
+import contextlib
 import difflib
 import functools
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _LIBRARIES = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
@@ -42,3 +43,14 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
             return f"unknown {what} {name!r}; did you mean: {', '.join(alike)}"
     valid = ", ".join(names)
     return f"unknown {what} {name!r}; " + (f"choose from: {valid}" if valid else "there are none")
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Say where a bad name or value came from."""
+    try:
+        yield
+    except SpecError:
+        raise
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
-from model.engines.outcome import NO_DEAD_ACTION, NO_DEADLOCK
 from model.lang.declarations import (
     Fairness,
     Instance,
@@ -18,6 +17,7 @@ from model.lang.declarations import (
     spell,
 )
 from model.lang.errors import SpecError, UsageError
+from model.lang.outcome import NO_DEAD_ACTION, NO_DEADLOCK
 
 T = TypeVar("T")
 V = TypeVar("V", bool, int, str)

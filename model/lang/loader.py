@@ -42,15 +42,19 @@ def spec_folder() -> Path:
 
 
 def bundled() -> list[Source]:
-    specs: dict[str, str] = importlib.import_module(PACKAGE).SPECS
-    return [Source(name, spec_folder(), module) for name, module in specs.items()]
+    """One for each folder of spec/connectors that has a spec.py."""
+    folders = sorted(path.parent for path in spec_folder().glob("connectors/*/spec.py"))
+    return [
+        Source(each.name.replace("_", "-"), each, f"{PACKAGE}.connectors.{each.name}.spec")
+        for each in folders
+    ]
 
 
 def neighbours(source: Source) -> list[str]:
     """The specs that share a findings.toml with this one."""
-    if isinstance(source.target, Path):
-        return sorted(path.stem for path in source.folder.glob("*.py"))
-    return [each.name for each in bundled()]
+    if source.is_bundled:
+        return [source.name]
+    return sorted(path.stem for path in source.folder.glob("*.py"))
 
 
 def find(name: str) -> Source:
@@ -137,6 +141,8 @@ def _fresh_modules(source: Source) -> Iterator[None]:
         top = name.partition(".")[0]
         if top in (PACKAGE, "__kvspec__"):
             return True
+        if source.is_bundled:
+            return False
         return name not in before and (
             (source.folder / f"{top}.py").exists() or (source.folder / top).is_dir()
         )

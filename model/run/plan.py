@@ -1,15 +1,14 @@
 """Turns a command line into jobs: one engine on one configuration of one spec."""
 
-import contextlib
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from model.engines.outcome import NO_DEADLOCK
 from model.lang import loader
 from model.lang.declarations import Settings, Spec, names
-from model.lang.errors import SpecError, UsageError, unknown
+from model.lang.errors import UsageError, blaming, unknown
+from model.lang.outcome import NO_DEADLOCK
 from model.run.catalogue import Finding, catalogue_path, read_findings
 
 
@@ -92,7 +91,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
         switches = declared.releases[release] if release else {}
         sizes = declared.scenarios[scenario].settings if scenario else {}
         place = " ".join(filter(None, [source.name, release, scenario and f"scenario {scenario}"]))
-        with _blaming(place):
+        with blaming(place):
             spec = loader.load(source, {**switches, **sizes, **settings})
         return Job(title, spec, release, scenario, engine)
 
@@ -174,14 +173,11 @@ def _load_all(source: loader.Source, settings: list[Settings]) -> list[Spec]:
 
 
 def _findings(source: loader.Source, spec: Spec) -> list[Finding]:
-    listed = read_findings(source.folder)
+    listed = read_findings(source)
     for finding in listed:
-        with _blaming(f"{catalogue_path(source.folder)}: {finding.name}"):
-            if finding.spec == source.name:
-                _validate(finding, spec)
-            elif finding.spec not in (neighbours := loader.neighbours(source)):
-                raise UsageError(unknown("spec", finding.spec, neighbours))
-    return [each for each in listed if each.spec == source.name]
+        with blaming(f"{catalogue_path(source)}: {finding.name}"):
+            _validate(finding, spec)
+    return listed
 
 
 def _validate(finding: Finding, spec: Spec) -> None:
@@ -213,14 +209,3 @@ def _validate(finding: Finding, spec: Spec) -> None:
         if type(value) is not type(spec.parameters[name].default):
             choices_text = spec.parameters[name].describe_choices()
             raise UsageError(f"{name} cannot be {str(value)!r}; choose from: {choices_text}")
-
-
-@contextlib.contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    """Say where a bad name or value came from."""
-    try:
-        yield
-    except SpecError:
-        raise
-    except UsageError as error:
-        raise UsageError(f"{place}: {error}") from None

@@ -35,7 +35,7 @@ def run_tasks(tasks: Sequence[pool.Task[T]], address: str, at_once: int | None) 
     except ImportError:
         raise UsageError("--ray needs the ray extra: pip install 'kvspec[ray]'") from None
     folders = {"model": Path(__file__).parents[1], loader.PACKAGE: loader.spec_folder()}
-    files = {name: set(folder.rglob("*.py")) for name, folder in folders.items()}
+    files = {name: {*at.rglob("*.py"), *at.rglob("*.toml")} for name, at in folders.items()}
     for number, (source, read) in enumerate(loader.files_read.items()):
         if not source.is_bundled:  # Its folder may hold much else, which stays here.
             folders[f"own-{number}"], files[f"own-{number}"] = source.folder, read

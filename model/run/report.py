@@ -5,9 +5,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable
 
-from model.engines.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.lang import loader
 from model.lang.declarations import names, spell
+from model.lang.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.run.plan import Engine
 from model.run.results import Checked, Result, Run, exit_status
 from model.traces.itf import Trace

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from model.engines.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.lang.declarations import Settings, names
+from model.lang.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.run.plan import Engine, Job, Plan
 from model.tours.coverage import Coverage, Toured, measure
 from model.tours.saved import Tours
 from model.traces import replay
-from model.traces.itf import Trace
+from model.traces.itf import Trace, derive_id
 from model.traces.shrink import shrink
 
 
@@ -124,7 +124,7 @@ def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
     if job.finding and prop in job.expects and (job.variant or job.finding.window in reached):
         known = [job.finding]
     return Trace(
-        id=itf.derive_id(job.spec.name, prop, steps, job.scenario),
+        id=derive_id(job.spec.name, prop, steps, job.scenario),
         spec=job.spec.name,
         release=job.release,
         scenario=job.scenario,

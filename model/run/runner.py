@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
 from model.engines.native.search import Limits
-from model.engines.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.lang.declarations import names
+from model.lang.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.run import pool, results
 from model.run import ray_cluster as cluster
 from model.run.plan import Engine, Job, Plan

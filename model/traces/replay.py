@@ -3,10 +3,10 @@
 import functools
 from typing import NoReturn
 
-from model.engines.outcome import NO_DEADLOCK, Behaviour
 from model.lang import reference
 from model.lang.declarations import Fairness, Instance, Spec, names
 from model.lang.errors import SpecError
+from model.lang.outcome import NO_DEADLOCK, Behaviour
 from model.lang.records import Codes, decode
 from model.lang.reference import Move
 from model.traces.itf import Step, itf_value

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from model.engines.outcome import Behaviour
 from model.lang import reference
 from model.lang.declarations import Fairness, Instance, Spec
+from model.lang.outcome import Behaviour
 from model.lang.records import Codes
 from model.lang.reference import Move
 from model.traces import replay

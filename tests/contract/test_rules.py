@@ -6,7 +6,7 @@ import pytest
 
 from gen.rig.contract import rules, target
 from model.lang import loader
-from model.run.catalogue import read_findings
+from model.run.catalogue import bundled_findings
 from tests.contract.conftest import GENERATED
 
 ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
@@ -17,7 +17,7 @@ def having(verdict, result):
 
 
 def test_the_spec_the_catalogue_and_the_rig_have_the_same_rules():
-    listed = [each for each in read_findings(loader.spec_folder()) if each.status == "rule"]
+    listed = [each for each in bundled_findings() if each.status == "rule"]
     choices = loader.load(loader.find("contract")).parameters["DROPPED"].choices
     assert [each.name for each in listed] == list(choices[1:]) == list(rules.RULES)
     assert all(each.set["DROPPED"] == each.name for each in listed)

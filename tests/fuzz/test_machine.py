@@ -13,7 +13,7 @@ from model.lang.narration import Call
 from model.run.catalogue import read_findings
 
 SPEC = loader.find(NixlPull.spec)
-FINDINGS = [each for each in read_findings(SPEC.folder) if each.spec == SPEC.name]
+FINDINGS = read_findings(SPEC)
 
 
 def test_its_assumptions_are_the_specs():

@@ -6,7 +6,7 @@ from gen.__main__ import main
 from gen.render.findings_page import render_page
 from model.lang import loader
 from model.lang.errors import UsageError
-from model.run.catalogue import Finding, read_findings
+from model.run.catalogue import Finding, bundled_findings
 from model.traces import itf, story
 
 TRACES = loader.spec_folder() / "traces"
@@ -22,7 +22,7 @@ def without_tours(monkeypatch):
 def test_each_finding_has_its_own_trace_and_link():
     sections = render_page(TRACES).split("\n### ")[1:]
     by_name = dict(section.split("\n", 1) for section in sections)
-    findings = [each for each in read_findings(loader.spec_folder()) if each.status != "rule"]
+    findings = [each for each in bundled_findings() if each.status != "rule"]
     assert by_name.keys() == {finding.name for finding in findings}
     for finding in findings:
         trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
@@ -44,7 +44,7 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
             {"name": "draft", "summary": "Half.", "set": {}, "breaks": ["RightKV", "NoCrash"]}
         ],
     )
-    monkeypatch.setattr("gen.render.findings_page.read_findings", lambda _: [finding])
+    monkeypatch.setattr("gen.render.findings_page.bundled_findings", lambda: [finding])
     releases = list(loader.load(loader.find("nixl-pull")).releases)
     assert set(render_page(TRACES).splitlines()) >= {
         "- Status: fixed; shown in the model only.",

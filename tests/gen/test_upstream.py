@@ -11,12 +11,11 @@ from gen.run.releases import table
 from gen.upstream import threaded
 from gen.upstream.__main__ import main
 from gen.upstream.folder import contents
-from model.lang import loader
 from model.lang.errors import UsageError
-from model.run.catalogue import read_findings
+from model.run.catalogue import bundled_findings
 
 NAME = "release-unsent-when-idle"
-FINDINGS = {f.name: f for f in read_findings(loader.spec_folder()) if f.status != "rule"}
+FINDINGS = {f.name: f for f in bundled_findings() if f.status != "rule"}
 WITH_VLLM = {"vllm", "msgspec", "numpy", "psutil", "torch", "zmq"}
 
 

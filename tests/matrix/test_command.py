@@ -96,7 +96,7 @@ def matrix(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("gen.run.workspace.folder", lambda: tmp_path)
     monkeypatch.setattr("gen.matrix.runner.Environments.check_can_build", lambda *_: None)
     monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda *_: Path(sys.executable))
-    monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [FINDING])
+    monkeypatch.setattr("gen.matrix.runner.bundled_findings", lambda: [FINDING])
     monkeypatch.setattr("gen.matrix.modelled.disagreements", lambda *_: [])
 
     def run(releases, *arguments, buggy="crash()", fixed="pass", adapter="pass"):
@@ -228,7 +228,7 @@ def test_arguments_may_leave_findings_out_but_not_all_tests(matrix):
 )
 def test_tests_that_lag_behind_the_catalogue_disagree(matrix, monkeypatch, change, problem):
     changed = FINDING.model_copy(update=change)
-    monkeypatch.setattr("gen.matrix.runner.read_findings", lambda _: [changed])
+    monkeypatch.setattr("gen.matrix.runner.bundled_findings", lambda: [changed])
     status, output, _ = matrix("0.11.0")
     assert status == 1 and problem in output
 

@@ -57,7 +57,7 @@ def test_releases_share_a_check_when_their_plans_are_equal(tmp_path, sticky, som
     path.write_text(SPEC.format(sticky=sticky, some=tuple(some)))
     (tmp_path / "findings.toml").write_text(f"format_version = 1\n{FINDING}{entry}\n")
     spec = loader.load(loader.find(str(path)))
-    found = sharing.alike(spec, read_findings(tmp_path), list("abcd"))
+    found = sharing.alike(spec, read_findings(loader.find(str(path))), list("abcd"))
     assert " ".join(map("".join, found)) == groups
     assert all(len({work(path, release) for release in group}) == 1 for group in found)
     assert len({work(path, group[0]) for group in found}) == len(found)

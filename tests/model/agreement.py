@@ -15,10 +15,10 @@ from model.engines.native import circuit, kernel
 from model.engines.native.calls import call
 from model.engines.native.codegen import FAULT, NativeCode
 from model.engines.native.search import Limits, Search
-from model.engines.outcome import NO_DEADLOCK, Verdict
 from model.lang import reference
 from model.lang.declarations import names
 from model.lang.errors import SpecError
+from model.lang.outcome import NO_DEADLOCK, Verdict
 from model.traces import replay
 from tests.model import naive
 

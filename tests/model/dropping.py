@@ -2,9 +2,9 @@
 
 import functools
 
-from model.engines.outcome import NO_DEADLOCK
 from model.lang import reference
 from model.lang.declarations import Fairness
+from model.lang.outcome import NO_DEADLOCK
 
 
 def droppable(spec, trace, window=None):

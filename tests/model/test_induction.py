@@ -5,8 +5,8 @@ import pytest
 from model.compiler import compile_spec, ir
 from model.engines.induct import induct
 from model.engines.induction import inference, obligations
-from model.engines.outcome import Verdict
 from model.lang import loader
+from model.lang.outcome import Verdict
 from model.run.plan import Engine, Selection, plans
 
 TWINS = """

@@ -2,8 +2,8 @@
 
 import pytest
 
-from model.engines.outcome import Behaviour
 from model.lang import loader, reference
+from model.lang.outcome import Behaviour
 from model.traces import replay, shrink
 
 # Nobody has to serve, so every fair loop starves the guest.

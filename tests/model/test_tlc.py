@@ -14,11 +14,11 @@ import model.export.__main__ as export
 from model.compiler import compile_spec
 from model.engines.explore import explore
 from model.engines.native.search import Limits
-from model.engines.outcome import NO_DEADLOCK, Verdict
 from model.lang import loader
 from model.lang.declarations import names, spell
 from model.lang.errors import SpecError
-from model.run.catalogue import read_findings
+from model.lang.outcome import NO_DEADLOCK, Verdict
+from model.run.catalogue import bundled_findings
 from model.run.plan import Selection, plans
 from tests.model import tlc
 from tests.model.examples import ROOT
@@ -132,7 +132,7 @@ def test_a_scenario(agree, spec):
 
 @pytest.mark.parametrize("name", FINDINGS)
 def test_a_finding(agree, name):
-    (finding,) = (each for each in read_findings(loader.spec_folder()) if each.name == name)
+    (finding,) = (each for each in bundled_findings() if each.name == name)
     selection = Selection(finding.spec, finding.release, finding.scenario, finding.set)
     assert next(iter(finding.breaks)) in agree(selection, FINDINGS[name])
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from model.engines.outcome import NO_DEADLOCK, Behaviour
 from model.lang import loader
+from model.lang.outcome import NO_DEADLOCK, Behaviour
 from model.traces import replay
 from tests.model.examples import COUNTER, TWO_PHASE, WRAPS
 

@@ -5,8 +5,7 @@ import importlib
 import pytest
 
 from gen.rig.journal import PropertyViolation
-from model.lang import loader
-from model.run.catalogue import read_findings
+from model.run.catalogue import bundled_findings
 from tests.generated import test_nixl_pull, test_nixl_push
 from tests.releases.replaying import replay
 
@@ -14,7 +13,7 @@ GENERATED = {"nixl-pull": test_nixl_pull, "nixl-push": test_nixl_push}
 PULL, PUSH = (pytest.mark.connector(spec, releases=["0.35.0"]) for spec in GENERATED)
 OPEN = [
     finding
-    for finding in read_findings(loader.spec_folder())
+    for finding in bundled_findings()
     if finding.spec in GENERATED and finding.status == "open"
 ]
 

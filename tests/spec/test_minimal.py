@@ -3,12 +3,12 @@
 import pytest
 
 from model.lang import loader
-from model.run.catalogue import read_findings
+from model.run.catalogue import bundled_findings
 from model.traces import itf
 from tests.model.dropping import droppable
 
 SAVED = itf.saved_in(loader.spec_folder() / "traces")
-WINDOWS = {each.name: each.window for each in read_findings(loader.spec_folder())}
+WINDOWS = {each.name: each.window for each in bundled_findings()}
 
 
 @pytest.mark.parametrize("name", SAVED)

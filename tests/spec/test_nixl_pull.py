@@ -8,7 +8,7 @@ import pytest
 from model import check
 from model.lang import loader
 from model.lang.errors import UsageError
-from model.run.catalogue import read_findings
+from model.run.catalogue import bundled_findings
 from model.traces import itf
 
 SPEC = loader.spec_folder()
@@ -165,7 +165,7 @@ def steps_anyway(s: State, role: Role) -> None:
 
 def test_every_finding_has_a_trace_for_each_of_its_properties():
     saved = [itf.read(path) for path in itf.saved_in(SPEC / "traces").values()]
-    for finding in read_findings(SPEC):
+    for finding in bundled_findings():
         own = [trace for trace in saved if trace.finding == finding.name and not trace.variant]
         assert finding.name in [trace.id for trace in own]
         broken = {prop for trace in own for prop in trace.broken()}

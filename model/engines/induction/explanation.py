@@ -10,9 +10,9 @@ from model.engines import smt
 from model.engines.induction import obligations
 from model.engines.induction.causes import Circuit, Effect, given, slots_in
 from model.engines.induction.inference import Failure
-from model.engines.outcome import FailedStep
 from model.lang import reference
 from model.lang.errors import SpecError
+from model.lang.outcome import FailedStep
 from model.lang.records import ArrayShape, Codes, RecordShape, Shape
 from model.traces.replay import Disagreement
 

@@ -37,7 +37,7 @@ def context_of(trace: Trace, spec_file: str | None) -> Context:
 
 def _load(argument: str) -> Context:
     source = loader.find(argument)
-    findings = {each.name: each for each in read_findings(source.folder)}
+    findings = {each.name: each for each in read_findings(source)}
     return Context(argument, loader.load(source), findings, _glossary(source))
 
 

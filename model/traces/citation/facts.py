@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from model.engines.outcome import NO_DEADLOCK
 from model.glossary import Block, Glossary, Phrase
 from model.lang import loader
 from model.lang.declarations import spell
 from model.lang.narration import Remark
+from model.lang.outcome import NO_DEADLOCK
 from model.run.catalogue import Finding
 from model.traces import story
 from model.traces.citation.context import Context, context_of

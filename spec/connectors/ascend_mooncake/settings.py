@@ -1,24 +1,33 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption, switch
 from spec.frame.sizes import BLOCKS
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 ABORTS = param("ABORTS", True, meaning="clients may leave")
 OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="the engines serve other requests too")
 
-# Switches. The defaults are the newest release's.
-TRACKS_IDS = param(
-    "TRACKS_IDS", True, meaning="KVCacheTaskTracker ignores an id that is not in reqs_to_process"
+# Switches.
+TRACKS_IDS = switch(
+    "TRACKS_IDS",
+    "KVCacheTaskTracker ignores an id that is not in reqs_to_process",
+    since="ascend-0.13.0",
 )
-RECORDS_EARLY_DONE = param(
-    "RECORDS_EARLY_DONE", False, meaning="P puts a done with no hold in record_finished_requests"
+RECORDS_EARLY_DONE = switch(
+    "RECORDS_EARLY_DONE",
+    "P puts a done with no hold in record_finished_requests",
+    until="ascend-0.13.0",
 )
-RECORDS_RECEIVED = param(
-    "RECORDS_RECEIVED", False, meaning="D puts each finished read in record_finished_requests"
+RECORDS_RECEIVED = switch(
+    "RECORDS_RECEIVED",
+    "D puts each finished read in record_finished_requests",
+    until="ascend-0.13.0",
 )
-REPORTS_BEFORE_DONE = param(
-    "REPORTS_BEFORE_DONE", True, meaning="_handle_request tells D's tracker before it tells P"
+REPORTS_BEFORE_DONE = switch(
+    "REPORTS_BEFORE_DONE",
+    "_handle_request tells D's tracker before it tells P",
+    since="ascend-0.13.0",
 )
 
 # Proposals.
@@ -43,6 +52,7 @@ READS_OUTLAST_THEIR_STEP = assumption(
 NO_ABORT_WHILE_PREFILLING = assumption(
     "NO_ABORT_WHILE_PREFILLING",
     "no request is aborted on P from its first forward pass to its last",
+    since="ascend-0.13.0",
 )
 NO_ABORT_AFTER_HOLD = assumption(
     "NO_ABORT_AFTER_HOLD", "no client leaves between the end of the prefill and the hand-off"

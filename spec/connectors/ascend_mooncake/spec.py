@@ -1,23 +1,14 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
-from model import release, scenario, touring
+from model import scenario, touring
 from spec.connectors.ascend_mooncake import lemmas, outside, properties
 from spec.connectors.ascend_mooncake.state import State
 from spec.frame import safety
-from spec.vllm.switches import VLLM
+from spec.frame.releases import declare_releases
 
 __all__ = ["State", "lemmas", "outside", "properties", "safety"]
 
-release(
-    "ascend-0.13.0rc1",
-    **VLLM["0.13.0"],
-    TRACKS_IDS=False,
-    RECORDS_EARLY_DONE=True,
-    RECORDS_RECEIVED=True,
-    REPORTS_BEFORE_DONE=False,
-    NO_ABORT_WHILE_PREFILLING=False,
-)
-release("ascend-0.13.0", **VLLM["0.13.0"])
+declare_releases("ascend-mooncake")
 
 scenario("one-request", "one request, whose client stays", REQUESTS=1, ABORTS=False)
 scenario("aborts", "one chunked request, whose client may leave", REQUESTS=1, CHUNKS=2)

@@ -1,14 +1,15 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
-from model import release, scenario, touring
+from model import scenario, touring
 from spec.connectors.contract import properties
 from spec.connectors.contract.state import State
 from spec.frame import safety
-from spec.vllm.switches import VLLM
+from spec.frame.releases import declare_releases, on_releases
 
 __all__ = ["State", "properties", "safety"]
 
-release("0.35.0", **VLLM["0.35.0"] | {"POLLS_AFTER_FORWARD": False})
+on_releases(POLLS_AFTER_FORWARD=False)
+declare_releases("contract")
 
 scenario("one-request", "a cache that loads in the background serves one request", REQUESTS=1)
 scenario("one-block", "two requests compete for one block")

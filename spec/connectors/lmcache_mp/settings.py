@@ -1,6 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption, switch
 
 ABORTS = param("ABORTS", True, meaning="clients may leave")
 FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
@@ -8,22 +9,30 @@ FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load
 # way to break CleanAtRest in each run, and hide all the others.
 SENT_IDS = param("SENT_IDS", False, meaning="the model includes the worker's _returned_finished")
 
-BLOCKING_LOOKUP = param(
-    "BLOCKING_LOOKUP", False, meaning="get_num_new_matched_tokens waits for the server's replies"
+BLOCKING_LOOKUP = switch(
+    "BLOCKING_LOOKUP",
+    "get_num_new_matched_tokens waits for the server's replies",
+    until="lmcache-0.5.7.post1",
 )
-BLOCKING_TRANSFERS = param(
-    "BLOCKING_TRANSFERS", False, meaning="DataTransferContext copies before it returns"
+BLOCKING_TRANSFERS = switch(
+    "BLOCKING_TRANSFERS",
+    "DataTransferContext copies before it returns",
+    until="lmcache-0.5.7.post1",
 )
-FINISH_DROPS_LOOKUP = param(
-    "FINISH_DROPS_LOOKUP", True, meaning="request_finished calls cleanup_lookup_result"
+FINISH_DROPS_LOOKUP = switch(
+    "FINISH_DROPS_LOOKUP",
+    "request_finished calls cleanup_lookup_result",
+    since="lmcache-0.5.7.post1",
 )
-REPORTS_FAILED_LOADS = param(
-    "REPORTS_FAILED_LOADS", True, meaning="get_finished marks a failed retrieve's blocks invalid"
+REPORTS_FAILED_LOADS = switch(
+    "REPORTS_FAILED_LOADS",
+    "get_finished marks a failed retrieve's blocks invalid",
+    since="lmcache-0.5.7.post1",
 )
-FREE_FOLLOWS_SESSION = param(
+FREE_FOLLOWS_SESSION = switch(
     "FREE_FOLLOWS_SESSION",
-    True,
-    meaning="the server's free_lookup_locks collects the job, and unlocks only what it found",
+    "the server's free_lookup_locks collects the job, and unlocks only what it found",
+    since="lmcache-0.5.7.post1",
 )
 
 # Proposals, which no release has.

@@ -1,6 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption, switch
 from spec.frame.sizes import BLOCKS
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
@@ -9,24 +10,26 @@ WRITES_FAIL = param("WRITES_FAIL", True, meaning="the transfer engine may fail a
 STALLS = param("STALLS", False, meaning="time may pass while the outside world holds a request up")
 RECOMPUTES = param("RECOMPUTES", False, meaning="kv_load_failure_policy is recompute, not fail")
 
-# Switches. The defaults are the newest release's.
-REPORTS_FAILED_PULL = param(
-    "REPORTS_FAILED_PULL", True, meaning="_handle_failed_recv tells D's scheduler of a failure"
+# Switches.
+REPORTS_FAILED_PULL = switch(
+    "REPORTS_FAILED_PULL", "_handle_failed_recv tells D's scheduler of a failure", since="0.30.0"
 )
-REPORTS_EMPTY_PULL = param(
-    "REPORTS_EMPTY_PULL", False, meaning="process_pulling_result reports a pull with no blocks"
+REPORTS_EMPTY_PULL = switch(
+    "REPORTS_EMPTY_PULL", "process_pulling_result reports a pull with no blocks", until="0.32.0"
 )
-REMEMBERS_EXPIRED = param(
-    "REMEMBERS_EXPIRED", True, meaning="P refuses a pull that is in _expired_transfer_ids"
+REMEMBERS_EXPIRED = switch(
+    "REMEMBERS_EXPIRED", "P refuses a pull that is in _expired_transfer_ids", since="0.34.0"
 )
-SWEEPS_ON_A_TIMER = param(
-    "SWEEPS_ON_A_TIMER", True, meaning="_expire_sends runs each second, and not in P's steps"
+SWEEPS_ON_A_TIMER = switch(
+    "SWEEPS_ON_A_TIMER", "_expire_sends runs each second, and not in P's steps", since="0.35.0"
 )
-ABORT_NEEDS_ENTRY = param(
-    "ABORT_NEEDS_ENTRY", False, meaning="record_send_reqs raises for an abort that has no entry"
+ABORT_NEEDS_ENTRY = switch(
+    "ABORT_NEEDS_ENTRY", "record_send_reqs raises for an abort that has no entry", until="0.35.0"
 )
 
-PULLS_SUCCEED = assumption("PULLS_SUCCEED", "no write fails, and no pull times out on a slow P")
+PULLS_SUCCEED = assumption(
+    "PULLS_SUCCEED", "no write fails, and no pull times out on a slow P", until="0.30.0"
+)
 PULLS_COME_IN_TIME = assumption(
     "PULLS_COME_IN_TIME", "no pull is held up until P has forgotten its transfer"
 )
@@ -45,8 +48,12 @@ NO_CANCELLED_PREFILL = assumption(
 NO_ABORT_AFTER_HOLD = assumption(
     "NO_ABORT_AFTER_HOLD", "no client leaves after the prefill, unless D has the request"
 )
-NO_ABORT_IN_PREFILL_QUEUE = assumption("NO_ABORT_IN_PREFILL_QUEUE", "none is aborted in P's queue")
-NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
+NO_ABORT_IN_PREFILL_QUEUE = assumption(
+    "NO_ABORT_IN_PREFILL_QUEUE", "none is aborted in P's queue", until="0.35.0"
+)
+NO_ABORT_IN_DECODE_QUEUE = assumption(
+    "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.32.0"
+)
 
 
 def transfer_of(r: int) -> int:

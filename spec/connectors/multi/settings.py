@@ -1,7 +1,8 @@
 """The mechanisms, switches and assumptions that the Offloading child's do not include."""
 
-from model import assumption, param
+from model import param
 from spec.connectors.offloading.connector.settings import COPIES_FAIL, SMALL_TIER
+from spec.frame.releases import assumption, switch
 from spec.frame.sizes import BLOCKS, MAX_TOKENS, REQUESTS, RETRIES
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
@@ -16,8 +17,8 @@ for _is_mixed, _problem in (
     if _is_mixed:
         raise ValueError(f"the model does not cover {_problem}")
 
-RELEASE_KEEPS_METADATA = param(
-    "RELEASE_KEEPS_METADATA", False, meaning="NIXL puts an id with no read in _recving_metadata"
+RELEASE_KEEPS_METADATA = switch(
+    "RELEASE_KEEPS_METADATA", "NIXL puts an id with no read in _recving_metadata", until="0.30.0"
 )
 COUNTS_OWN_RESERVATION = param(
     "COUNTS_OWN_RESERVATION",
@@ -44,9 +45,12 @@ NO_ABORT_BEFORE_HANDSHAKE = assumption(
 
 # Assumptions that only older releases need. The others turn them off.
 STORES_BEAT_READS = assumption(
-    "STORES_BEAT_READS", "a store out of a block ends before a later read into that block does"
+    "STORES_BEAT_READS",
+    "a store out of a block ends before a later read into that block does",
+    until="0.33.0",
 )
 NIXL_READS_EVERY_HAND_OFF = assumption(
     "NIXL_READS_EVERY_HAND_OFF",
     "no request is aborted in D's queue, or has a prompt that an earlier child would load",
+    until="0.30.0",
 )

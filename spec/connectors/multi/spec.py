@@ -1,21 +1,14 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
-from model import release, scenario, touring
+from model import scenario, touring
 from spec.connectors.multi import actions, properties
 from spec.connectors.multi.state import State
-from spec.connectors.offloading.connector.settings import SWITCHES, since
 from spec.frame import safety
+from spec.frame.releases import declare_releases
 
 __all__ = ["State", "actions", "properties", "safety"]
 
-for name in since("0.29.0"):
-    release(
-        name,
-        **SWITCHES[name],
-        RELEASE_KEEPS_METADATA=name == "0.29.0",
-        NIXL_READS_EVERY_HAND_OFF=name == "0.29.0",
-        STORES_BEAT_READS=name not in since("0.33.0"),
-    )
+RELEASES = declare_releases("multi")
 
 scenario("nixl-first", "two requests compete for one block of D, and NIXL is asked first", BLOCKS=2)
 scenario("offloading-first", "the same in the other order", BLOCKS=2, FIRST="offloading")
@@ -31,7 +24,7 @@ scenario(
 scenario(
     "failed-copy",
     "either child fails, and Offloading is asked first",
-    since("0.30.0"),
+    RELEASES.since("0.30.0"),
     REQUESTS=1,
     FIRST="offloading",
     NIXL_FAILS=True,

@@ -1,6 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption, on_releases, switch
 from spec.frame.sizes import ASYNC, BLOCKS, CHUNKS, MAX_TOKENS, REQUESTS, RETRIES
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
@@ -52,37 +53,46 @@ for _is_mixed, _problem in (
     if _is_mixed:
         raise ValueError(f"the model does not cover {_problem}")
 
-# Switches. The defaults are the newest release's.
+# Switches.
 LEASE_SECONDS = param(
     "LEASE_SECONDS", 30, (30, 120, 480), "kv_lease_duration, or VLLM_NIXL_ABORT_REQUEST_TIMEOUT"
 )
+on_releases(until="0.29.0", LEASE_SECONDS=480)
+on_releases(since="0.11.0", until="0.11.1", LEASE_SECONDS=120)
 EXPIRY = param(
     "EXPIRY", "worker", ("worker", "scheduler", "never"), "which half of P gives up on a reader"
 )
-NOTIFS_BEFORE_EXPIRY = param(
-    "NOTIFS_BEFORE_EXPIRY", False, meaning="P reads its notifications before it expires leases"
+on_releases(until="0.11.0", EXPIRY="never")
+NOTIFS_BEFORE_EXPIRY = switch(
+    "NOTIFS_BEFORE_EXPIRY", "P reads its notifications before it expires leases", until="0.35.0"
 )
-HEARTBEATS = param("HEARTBEATS", True, meaning="D has _send_heartbeats")
+HEARTBEATS = switch("HEARTBEATS", "D has _send_heartbeats", since="0.29.0")
 BEATS_ON_ARRIVAL = param(
     "BEATS_ON_ARRIVAL", True, meaning="_new_heartbeat_reqs gives a new request one between rounds"
 )
+on_releases(since="0.29.0", until="0.35.0", BEATS_ON_ARRIVAL=False)
 EXPIRY_SCANS_ALL = param(
     "EXPIRY_SCANS_ALL", True, meaning="P looks past the oldest lease that has not ended"
 )
+on_releases(since="0.29.0", until="0.31.0", EXPIRY_SCANS_ALL=False)
 FAILURE_AWAITS_HANDLES = param(
     "FAILURE_AWAITS_HANDLES", True, meaning="_recv_failures keeps a failure until no handle is left"
 )
+on_releases(since="0.29.0", until="0.30.0", FAILURE_AWAITS_HANDLES=False)
 ASSERTS_METADATA = param(
     "ASSERTS_METADATA", True, meaning="get_finished asserts that an ended read has its metadata"
 )
 FORGETS_DEAD_PEER = param(
     "FORGETS_DEAD_PEER", True, meaning="D drops P's agents after nixlRemoteDisconnectError"
 )
-CHECKS_LEASE = param("CHECKS_LEASE", True, meaning="D checks _is_remote_read_expired")
-UNIQUE_IDS = param("UNIQUE_IDS", True, meaning="assign_request_id gives each id a random suffix")
-TRACKS_IDS = param("TRACKS_IDS", True, meaning="P reports a release only if in _reqs_to_process")
-ABORT_WITHDRAWS_ID = param(
-    "ABORT_WITHDRAWS_ID", True, meaning="request_finished adds an aborted id to _reqs_not_processed"
+on_releases(since="0.29.0", until="0.35.0", FORGETS_DEAD_PEER=False)
+CHECKS_LEASE = switch("CHECKS_LEASE", "D checks _is_remote_read_expired", since="0.35.0")
+UNIQUE_IDS = switch("UNIQUE_IDS", "assign_request_id gives each id a random suffix", since="0.29.0")
+TRACKS_IDS = switch("TRACKS_IDS", "P reports a release only if in _reqs_to_process", since="0.11.0")
+ABORT_WITHDRAWS_ID = switch(
+    "ABORT_WITHDRAWS_ID",
+    "request_finished adds an aborted id to _reqs_not_processed",
+    since="0.11.1",
 )
 WITHDRAWN_LEASE = param(
     "WITHDRAWN_LEASE",
@@ -90,17 +100,20 @@ WITHDRAWN_LEASE = param(
     ("asserts", "stays", "goes"),
     "what start_load_kv does about the lease of a withdrawn id",
 )
-ABORT_SENDS_RELEASE = param(
-    "ABORT_SENDS_RELEASE", True, meaning="request_finished on D releases what it never read"
+ABORT_SENDS_RELEASE = switch(
+    "ABORT_SENDS_RELEASE", "request_finished on D releases what it never read", since="0.11.0"
 )
-RELEASE_KEEPS_METADATA = param(
-    "RELEASE_KEEPS_METADATA", False, meaning="start_load_kv puts such an id in _recving_metadata"
+RELEASE_KEEPS_METADATA = switch(
+    "RELEASE_KEEPS_METADATA",
+    "start_load_kv puts such an id in _recving_metadata",
+    since="0.11.1",
+    until="0.30.0",
 )
-BACKGROUND_HANDSHAKE = param(
-    "BACKGROUND_HANDSHAKE", True, meaning="D has _background_nixl_handshake"
+BACKGROUND_HANDSHAKE = switch(
+    "BACKGROUND_HANDSHAKE", "D has _background_nixl_handshake", since="0.11.0"
 )
-SURVIVES_FAILED_READ = param(
-    "SURVIVES_FAILED_READ", True, meaning="D's worker reports a failed read, and does not raise"
+SURVIVES_FAILED_READ = switch(
+    "SURVIVES_FAILED_READ", "D's worker reports a failed read, and does not raise", since="0.29.0"
 )
 
 # Fixes that no release has.
@@ -135,28 +148,41 @@ NO_ID_REUSE_WHEN_REJECTED = assumption(
     "NO_ID_REUSE_WHEN_REJECTED", "no two requests with one id are rejected between two steps of D"
 )
 
-# Assumptions that only older releases need. The others turn them off.
+# Assumptions that only older releases need.
 NO_ABORT_BEFORE_ALLOCATION = assumption(
-    "NO_ABORT_BEFORE_ALLOCATION", "no request is aborted in P's queue"
+    "NO_ABORT_BEFORE_ALLOCATION", "no request is aborted in P's queue", until="0.9.1"
 )
 NO_ABORT_WHILE_PREFILLING = assumption(
-    "NO_ABORT_WHILE_PREFILLING", "none is aborted on P from its first forward pass to its last"
+    "NO_ABORT_WHILE_PREFILLING",
+    "none is aborted on P from its first forward pass to its last",
+    since="0.11.0",
+    until="0.11.1",
 )
 NO_ABORT_IN_LAST_PASS = assumption(
-    "NO_ABORT_IN_LAST_PASS", "none is aborted during its last forward pass on P"
+    "NO_ABORT_IN_LAST_PASS", "none is aborted during its last forward pass on P", until="0.13.0"
 )
 NO_ABORT_ACROSS_ANSWER = assumption(
-    "NO_ABORT_ACROSS_ANSWER", "no abort reaches P for a request whose hand-off goes on"
+    "NO_ABORT_ACROSS_ANSWER",
+    "no abort reaches P for a request whose hand-off goes on",
+    until="0.11.1",
 )
-NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
-NO_ABORT_WHILE_LOADING = assumption("NO_ABORT_WHILE_LOADING", "none is aborted while D loads it")
+NO_ABORT_IN_DECODE_QUEUE = assumption(
+    "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.30.0"
+)
+NO_ABORT_WHILE_LOADING = assumption(
+    "NO_ABORT_WHILE_LOADING", "none is aborted while D loads it", until="0.29.0"
+)
 READS_BEAT_THE_LEASE = assumption(
-    "READS_BEAT_THE_LEASE", "no lease ends before a live request's read does"
+    "READS_BEAT_THE_LEASE", "no lease ends before a live request's read does", until="0.35.0"
 )
 NO_ID_REUSE_WHILE_HELD = assumption(
-    "NO_ID_REUSE_WHILE_HELD", "no client reuses the id of a request that an engine still has"
+    "NO_ID_REUSE_WHILE_HELD",
+    "no client reuses the id of a request that an engine still has",
+    until="0.29.0",
 )
 ONLY_LAST_HANDLE_FAILS = assumption(
-    "ONLY_LAST_HANDLE_FAILS", "no handle fails while its worker has another for the same request"
+    "ONLY_LAST_HANDLE_FAILS",
+    "no handle fails while its worker has another for the same request",
+    until="0.30.0",
 )
-READS_SUCCEED = assumption("READS_SUCCEED", "no read fails")
+READS_SUCCEED = assumption("READS_SUCCEED", "no read fails", until="0.29.0")

@@ -1,12 +1,14 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
 from model import prove, scenario, touring
-from spec.connectors.nixl_pull import actions, lemmas, outside, properties, releases
-from spec.connectors.nixl_pull.releases import Switches
+from spec.connectors.nixl_pull import actions, lemmas, outside, properties
 from spec.connectors.nixl_pull.state import State
 from spec.frame import safety
+from spec.frame.releases import Settings, declare_releases
 
-__all__ = ["State", "actions", "lemmas", "outside", "properties", "releases", "safety"]
+__all__ = ["State", "actions", "lemmas", "outside", "properties", "safety"]
+
+RELEASES = declare_releases("nixl-pull")
 
 scenario("aborts", "two chunked requests compete for one block on each side", CHUNKS=2)
 scenario("queueing", "one request waits on D while the other loads", BLOCKS=2)
@@ -36,10 +38,10 @@ scenario(
 )
 scenario("retry", "two short requests; with ONE_READER off, the router may retry one", RETRIES=1)
 
-_RECENT = releases.since("0.29.0")
-_PROMPT: Switches = {"SLOW_WORLD": False}  # for two requests, where the mechanism is not about time
-_RECOMPUTE: Switches = {"READS_FAIL": True, "FAILURE_POLICY": "recompute"}
-_ONE: Switches = {"REQUESTS": 1}
+_RECENT = RELEASES.since("0.29.0")
+_PROMPT: Settings = {"SLOW_WORLD": False}  # for two requests, where the mechanism is not about time
+_RECOMPUTE: Settings = {"READS_FAIL": True, "FAILURE_POLICY": "recompute"}
+_ONE: Settings = {"REQUESTS": 1}
 
 scenario(
     "preemption",
@@ -83,7 +85,7 @@ scenario("slow-async-decode", "the same for D", _RECENT, **_ONE | _RECOMPUTE, AS
 scenario(
     "deferred-load",
     "a load waits for the pass in flight",
-    releases.since("0.33.0"),
+    RELEASES.since("0.33.0"),
     **_PROMPT,
     ASYNC="decode",
     DEFERS_LOADS=True,
@@ -119,7 +121,7 @@ scenario(
 scenario(
     "stuck-handle",
     "a failed handle cannot be released at first",
-    _RECENT[1:],
+    RELEASES.since("0.30.0"),
     **_ONE | _PROMPT,
     READS_FAIL=True,
     HANDLES_STICK=True,
@@ -142,12 +144,12 @@ scenario(
     D_BLOCKS=2,
 )
 # Older releases always load the last token.
-scenario("full-hit", "D has all that P has computed", releases.since("0.35.0"), PREFIX_HIT="full")
+scenario("full-hit", "D has all that P has computed", RELEASES.since("0.35.0"), PREFIX_HIT="full")
 # On 0.29.0 that leads to release-leaves-metadata.
 scenario(
     "rejected",
     "D's API server rejects requests, which have one id",
-    _RECENT[1:],
+    RELEASES.since("0.30.0"),
     **_PROMPT,
     REJECTS=True,
     REUSES_ID=True,
@@ -176,7 +178,7 @@ scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID
 scenario("dead-peer", "P or D disappears", _RECENT, **_PROMPT, PEERS_DIE=True, BLOCKS=2)
 
 touring(
-    not_on=["0.9.0.1", "0.9.1"],  # There the rig has only the scheduler half.
+    not_on=RELEASES.until("0.11.0"),  # There the rig has only the scheduler half.
     also_on=["0.13.0", "0.29.0"],
     incidental=["prefill_blocks", "decode_blocks", "failure_policy"],
 )

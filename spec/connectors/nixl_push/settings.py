@@ -1,6 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption, on_releases, switch
 from spec.frame.sizes import ASYNC, BLOCKS, MAX_TOKENS, RETRIES
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
@@ -28,25 +29,26 @@ if ASYNC != "none" or MAX_TOKENS > 1 or RETRIES:
 if REUSES_ID and IS_CONCURRENT:
     raise ValueError("the model does not cover REUSES_ID with ROUTING=concurrent")
 
-# Switches. The defaults are the newest release's.
-NOTIFS_BEFORE_EXPIRY = param(
-    "NOTIFS_BEFORE_EXPIRY", False, meaning="P reads its heartbeats before it expires leases"
+# Switches.
+NOTIFS_BEFORE_EXPIRY = switch(
+    "NOTIFS_BEFORE_EXPIRY", "P reads its heartbeats before it expires leases", until="0.35.0"
 )
-BEATS_ON_ARRIVAL = param(
-    "BEATS_ON_ARRIVAL", True, meaning="_new_heartbeat_reqs gives a new request one between rounds"
+BEATS_ON_ARRIVAL = switch(
+    "BEATS_ON_ARRIVAL", "_new_heartbeat_reqs gives a new request one between rounds", since="0.35.0"
 )
-EXPIRY_SCANS_ALL = param(
-    "EXPIRY_SCANS_ALL", True, meaning="P looks past the oldest lease that has not ended"
+EXPIRY_SCANS_ALL = switch(
+    "EXPIRY_SCANS_ALL", "P looks past the oldest lease that has not ended", since="0.31.0"
 )
-TRACKS_PUSHES = param(
-    "TRACKS_PUSHES", True, meaning="a write needs its lease, and _inflight_pushes holds that open"
+TRACKS_PUSHES = switch(
+    "TRACKS_PUSHES", "a write needs its lease, and _inflight_pushes holds that open", since="0.35.0"
 )
 REPORTS_WRITES = param("REPORTS_WRITES", True, meaning="P reports a write's end as sent")
-REPORTS_EVERY_WRITE = param(
-    "REPORTS_EVERY_WRITE", False, meaning="it does even if that failed, or its lease has ended"
+on_releases(since="0.30.0", until="0.31.0", REPORTS_WRITES=False)
+REPORTS_EVERY_WRITE = switch(
+    "REPORTS_EVERY_WRITE", "it does even if that failed, or its lease has ended", until="0.30.0"
 )
-FAILED_WRITE_IS_A_RECV = param(
-    "FAILED_WRITE_IS_A_RECV", False, meaning="P puts a failed write in _failed_recv_reqs"
+FAILED_WRITE_IS_A_RECV = switch(
+    "FAILED_WRITE_IS_A_RECV", "P puts a failed write in _failed_recv_reqs", until="0.30.0"
 )
 
 # Fixes that no release has.
@@ -95,4 +97,6 @@ NO_ID_REUSE_WHILE_HELD = assumption(
 )
 
 # One that only older releases need.
-WRITES_BEAT_THE_LEASE = assumption("WRITES_BEAT_THE_LEASE", "no lease ends under a posted write")
+WRITES_BEAT_THE_LEASE = assumption(
+    "WRITES_BEAT_THE_LEASE", "no lease ends under a posted write", until="0.35.0"
+)

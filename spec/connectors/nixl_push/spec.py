@@ -1,11 +1,14 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
 from model import scenario, touring
-from spec.connectors.nixl_push import actions, outside, properties, releases
+from spec.connectors.nixl_push import actions, outside, properties
 from spec.connectors.nixl_push.state import State
 from spec.frame import safety
+from spec.frame.releases import declare_releases
 
-__all__ = ["State", "actions", "outside", "properties", "releases", "safety"]
+__all__ = ["State", "actions", "outside", "properties", "safety"]
+
+declare_releases("nixl-push")
 
 scenario(
     "sequential",

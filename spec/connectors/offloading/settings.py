@@ -1,6 +1,7 @@
 """What one engine's world adds to the connector's settings."""
 
-from model import assumption, param
+from model import param
+from spec.frame.releases import assumption
 from spec.frame.sizes import BLOCKS, MAX_TOKENS
 
 PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
@@ -10,11 +11,15 @@ if MAX_TOKENS > BLOCKS:
 
 # Only older releases need these. The others turn them off.
 STORES_BEAT_PREEMPTION = assumption(
-    "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it"
+    "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it", until="0.29.0"
 )
 NO_RESET_OF_OFFLOADED = assumption(
-    "NO_RESET_OF_OFFLOADED", "no operator preempts a request whose prompt is in the CPU tier"
+    "NO_RESET_OF_OFFLOADED",
+    "no operator preempts a request whose prompt is in the CPU tier",
+    until="0.33.0",
 )
 NO_HIT_BEHIND_A_REPEAT = assumption(
-    "NO_HIT_BEHIND_A_REPEAT", "no offloaded prompt queues behind a request that repeats another's"
+    "NO_HIT_BEHIND_A_REPEAT",
+    "no offloaded prompt queues behind a request that repeats another's",
+    until="0.31.0",
 )

@@ -1,23 +1,18 @@
 """The spec as the checker loads it: its state, releases and scenarios."""
 
-from model import release, scenario, touring
+from model import scenario, touring
 from spec.connectors.offloading import actions, properties
-from spec.connectors.offloading.connector.settings import SWITCHES, Switches, since
 from spec.connectors.offloading.state import State
 from spec.frame import safety
+from spec.frame.releases import declare_releases, on_releases
 
 __all__ = ["State", "actions", "properties", "safety"]
 
-for name, switches in SWITCHES.items():
-    needs: Switches = {
-        "STORES_BEAT_PREEMPTION": name == "0.13.0",
-        "NO_HIT_BEHIND_A_REPEAT": name not in since("0.31.0"),
-        "NO_RESET_OF_OFFLOADED": name not in since("0.33.0"),
-    }
-    # On 0.13.0 only preemption is modelled: what an abort does to a load there is nixl-pull's.
-    release(name, **switches, **needs, **({"ABORTS": False} if name == "0.13.0" else {}))
+# On 0.13.0 only preemption is modelled: what an abort does to a load there is nixl-pull's.
+on_releases(until="0.29.0", ABORTS=False)
+RELEASES = declare_releases("offloading")
 
-_RECENT = since("0.29.0")
+_RECENT = RELEASES.since("0.29.0")
 
 scenario("preemption", "two requests need two blocks each, of two", MAX_TOKENS=2, BLOCKS=2)
 scenario(
@@ -39,7 +34,7 @@ scenario(
 scenario(
     "failed-copies",
     "a failed load ends its request",
-    since("0.34.0"),
+    RELEASES.since("0.34.0"),
     COPIES_FAIL=True,
     SMALL_TIER=True,
     BLOCKS=2,
@@ -47,7 +42,7 @@ scenario(
 scenario(
     "recompute",
     "a failed load is recomputed, and two requests have one prompt",
-    since("0.34.0"),
+    RELEASES.since("0.34.0"),
     REQUESTS=1,
     RETRIES=1,
     COPIES_FAIL=True,

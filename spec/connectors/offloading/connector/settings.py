@@ -1,8 +1,8 @@
-"""The connector's mechanisms, and its switches. The defaults are the newest release's."""
+"""The connector's mechanisms, and its switches."""
 
 from model import param
+from spec.frame.releases import switch
 from spec.frame.sizes import ASYNC, CHUNKS, IDS, MAX_TOKENS, REQUESTS
-from spec.vllm.switches import VLLM
 
 ABORTS = param("ABORTS", True, meaning="clients may leave")
 FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
@@ -19,56 +19,33 @@ for _is_mixed, _problem in (
     if _is_mixed:
         raise ValueError(f"the model does not cover {_problem}")
 
-TRACKS_JOBS = param(
+TRACKS_JOBS = switch(
     "TRACKS_JOBS",
-    True,
-    meaning="the scheduler half hears of each job's end, and holds no finished request's blocks",
+    "the scheduler half hears of each job's end, and holds no finished request's blocks",
+    since="0.29.0",
 )
-FLUSHES_PREEMPTED = param(
-    "FLUSHES_PREEMPTED", True, meaning="handle_preemptions waits for a preempted request's stores"
+FLUSHES_PREEMPTED = switch(
+    "FLUSHES_PREEMPTED", "handle_preemptions waits for a preempted request's stores", since="0.29.0"
 )
-FLUSH_SKIPS_NEW_LOADS = param(
-    "FLUSH_SKIPS_NEW_LOADS", True, meaning="a load of this same step is left out of that flush"
+FLUSH_SKIPS_NEW_LOADS = switch(
+    "FLUSH_SKIPS_NEW_LOADS", "a load of this same step is left out of that flush", since="0.33.0"
 )
-FENCES_EVERY_ALLOCATION = param(
+FENCES_EVERY_ALLOCATION = switch(
     "FENCES_EVERY_ALLOCATION",
-    True,
-    meaning="update_state_after_alloc notes the blocks even if it has nothing to load",
+    "update_state_after_alloc notes the blocks even if it has nothing to load",
+    since="0.33.0",
 )
-LOOKUP_RESTARTS_STORES = param(
-    "LOOKUP_RESTARTS_STORES", True, meaning="a lookup forgets which chunks were offered to the tier"
+LOOKUP_RESTARTS_STORES = switch(
+    "LOOKUP_RESTARTS_STORES",
+    "a lookup forgets which chunks were offered to the tier",
+    since="0.33.0",
 )
-SURVIVES_FAILED_COPY = param(
-    "SURVIVES_FAILED_COPY", True, meaning="a worker can report a job as failed"
+SURVIVES_FAILED_COPY = switch(
+    "SURVIVES_FAILED_COPY", "a worker can report a job as failed", since="0.34.0"
 )
-SKIPPED_GO_FIRST = param(
+SKIPPED_GO_FIRST = switch(
     "SKIPPED_GO_FIRST",
-    False,
-    meaning="put-off and loading requests share one queue, skipped_waiting",
+    "put-off and loading requests share one queue, skipped_waiting",
+    since="0.29.0",
+    until="0.31.0",
 )
-
-Switches = dict[str, bool | int | str]
-
-_0_33: Switches = {"SURVIVES_FAILED_COPY": False}
-_0_31: Switches = _0_33 | {
-    "FLUSH_SKIPS_NEW_LOADS": False,
-    "FENCES_EVERY_ALLOCATION": False,
-    "LOOKUP_RESTARTS_STORES": False,
-}
-_0_29: Switches = _0_31 | {"SKIPPED_GO_FIRST": True}
-_OWN: dict[str, Switches] = {
-    "0.13.0": _0_31 | {"TRACKS_JOBS": False, "FLUSHES_PREEMPTED": False},
-    "0.29.0": _0_29,
-    "0.30.0": _0_29,
-    "0.31.0": _0_31,
-    "0.32.0": _0_31,
-    "0.33.0": _0_33,
-    "0.34.0": {},
-    "0.35.0": {},
-}
-SWITCHES: dict[str, Switches] = {name: {**VLLM[name], **own} for name, own in _OWN.items()}
-
-
-def since(first: str) -> list[str]:
-    names = list(SWITCHES)
-    return names[names.index(first) :]

@@ -1,0 +1,96 @@
+"""Gives a spec its releases, from spec/releases.toml and the ranges of its switches.
+
+A range includes `since` and excludes `until`. A bound that is a release of vLLM is compared with
+the vLLM that a release runs on, so the scheduler's switches serve LMCache and vllm-ascend too.
+"""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import model
+
+Settings = dict[str, bool | int | str]
+
+_FOLDER = Path(__file__).parents[1]
+_ROWS: dict[str, dict[str, Any]] = tomllib.loads(
+    (_FOLDER / "releases.toml").read_text("utf-8-sig")
+)["releases"]
+# Each load imports this module anew, so these are the ranges of one spec. A later one wins.
+_ranges: list[tuple[str | None, str | None, Settings]] = []
+
+
+def on_releases(*, since: str | None = None, until: str | None = None, **values: Any) -> None:
+    """Give parameters other values than their defaults on a range of releases."""
+    for bound in filter(None, (since, until)):
+        _position(bound)
+    _ranges.append((since, until, values))
+
+
+def switch(name: str, meaning: str, *, since: str | None = None, until: str | None = None) -> bool:
+    """Declare a behaviour that only a range of releases has. The default is the newest's."""
+    if until:
+        on_releases(since=since, until=until, **{name: True})
+    else:
+        on_releases(until=since, **{name: False})
+    return model.param(name, until is None, meaning=meaning)
+
+
+def assumption(
+    name: str, meaning: str, *, since: str | None = None, until: str | None = None
+) -> bool:
+    """Declare a limit on the outside world that a range of releases needs, by default all."""
+    if since:
+        on_releases(until=since, **{name: False})
+    if until:
+        on_releases(since=until, **{name: False})
+    return model.assumption(name, meaning)
+
+
+def declare_releases(connector: str) -> "Releases":
+    """Call this once, after the spec's settings have been imported."""
+    names = releases_of(connector)
+    for name in names:
+        values: Settings = {}
+        for since, until, changed in _ranges:
+            if _is_within(name, since, until):
+                values |= changed
+        model.release(name, **values)
+    return Releases(names)
+
+
+class Releases(list[str]):
+    """A spec's releases, oldest first."""
+
+    def since(self, first: str) -> list[str]:
+        return [name for name in self if _is_within(name, first, None)]
+
+    def until(self, end: str) -> list[str]:
+        return [name for name in self if _is_within(name, None, end)]
+
+
+def releases_of(connector: str) -> list[str]:
+    path = _FOLDER / "connectors" / connector.replace("-", "_") / "connector.toml"
+    settings = tomllib.loads(path.read_text("utf-8-sig"))
+    if distribution := settings.get("distribution"):
+        return [name for name, row in _ROWS.items() if distribution in row]
+    return Releases(name for name in _ROWS if _is_vllm(name)).since(settings["since"])
+
+
+def _is_vllm(name: str) -> bool:
+    return "vllm" not in _ROWS[name]
+
+
+def _is_within(name: str, since: str | None, until: str | None) -> bool:
+    return (not since or _has_reached(name, since)) and not (until and _has_reached(name, until))
+
+
+def _has_reached(name: str, bound: str) -> bool:
+    wanted = _position(bound)
+    return _position(_ROWS[name].get("vllm", name) if _is_vllm(bound) else name) >= wanted
+
+
+def _position(name: str) -> int:
+    if name not in _ROWS:
+        raise ValueError(f"release {name!r} is not in spec/releases.toml")
+    return list(_ROWS).index(name)
