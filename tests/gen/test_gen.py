@@ -106,7 +106,7 @@ def test_text_in_a_trace_stays_text(folders):
     [
         ('"states": [', '"states": [,', r"t\.itf\.json:\d+: not valid JSON"),
         ('"router.submit"', '"router.submit(1); exit"', "cannot name a step"),
-        ('"finding": "release', '"finding": "x-release', "unknown finding.*mean: release-unsent"),
+        ('"finding": "release', '"finding": "x-release', "unknown finding.*, release-unsent"),
         ('"spec": "nixl-pull"', '"spec": "nixl"', "unknown spec.*nixl-pull"),
         ('"format_version": 1', '"format_version": 2', "trace format 2"),
     ],

@@ -47,7 +47,7 @@ def test_a_folder_imports_only_itself_vllm_its_transport_and_pytest(spec):
 def test_it_has_the_files_that_are_loaded_by_name_and_no_other_connectors(spec, named):
     files = contents(next(each for each in FINDINGS.values() if each.spec == spec))
     adapters = Path("gen/rig/adapters")
-    wanted = {adapters / named, adapters / "vllm_mixin_executor.py", Path("gen/releases.toml")}
+    wanted = {adapters / named, Path("gen/rig/vllm/mixin_worker.py"), Path("spec/releases.toml")}
     assert wanted <= files.keys()
     assert {p.parent for p in files if p.parent.parent == adapters} == {(adapters / named).parent}
 

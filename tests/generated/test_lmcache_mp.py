@@ -238,8 +238,8 @@ def test_failed_load_reported_twice(cluster):
 @pytest.mark.finding(
     "lookup-locks-leak",
     releases={
-        "lmcache-0.5.7.post1": ["CleanAtRest"],
         "0.35.0": ["CleanAtRest"],
+        "lmcache-0.5.7.post1": ["CleanAtRest"],
     },
     not_applicable={},
     breaks={
@@ -274,8 +274,8 @@ def test_lookup_locks_leak(cluster):
 @pytest.mark.finding(
     "sent-ids-kept-for-ever",
     releases={
-        "lmcache-0.5.7.post1": ["CleanAtRest"],
         "0.35.0": ["CleanAtRest"],
+        "lmcache-0.5.7.post1": ["CleanAtRest"],
     },
     not_applicable={},
     breaks={

@@ -93,7 +93,7 @@ def test_a_finding_that_no_longer_shows_fails(check, write_spec, catalogue):
         ("alone = false", "alone = 7", ["alone cannot be '7'"]),
         ("alone = false", 'alone = "false"', ["alone cannot be 'false'"]),
         ('spec = "', 'spec = "x', ["unknown spec"]),
-        ("version = 1", "version = 2", ["format 2"]),
+        ("version = 1", "version = 3", ["format 3"]),
     ],
 )
 def test_a_broken_catalogue_is_refused(check, write_spec, catalogue, old, new, words):

@@ -236,7 +236,7 @@ def test_comparing_nothing_is_an_error(world):
 
 def test_only_what_the_diff_can_touch_runs_again(world):
     assert (world.json()["tested"], world.json()["untouched"]) == (["multi"], ["offloading"])
-    assert world.ran == [("head", "offloading", "multi"), ("base", "multi")]
+    assert world.ran == [("head", "multi", "offloading"), ("base", "multi")]
     for modules, expected in [
         ({"nixl": "again"}, [("head", "multi")]),
         ({"unrelated": "new", "_version": "1", "tier": "x = 1\r\n"}, []),
@@ -248,7 +248,7 @@ def test_only_what_the_diff_can_touch_runs_again(world):
         assert world.ran == expected
     world.ran.clear()
     assert world.json("--all")["untouched"] == []
-    assert world.ran == [("head", "offloading", "multi"), ("base", "offloading", "multi")]
+    assert world.ran == [("head", "multi", "offloading"), ("base", "multi", "offloading")]
 
 
 def test_all_replaces_what_was_kept(world):
@@ -278,7 +278,7 @@ def test_other_packages_or_a_damaged_file_are_a_miss(world, tmp_path):
     world.json()
     assert [run[1:] for run in world.ran if run[0] == "head"][1:] == [
         ("multi",),
-        ("offloading", "multi"),
+        ("multi", "offloading"),
     ]
 
 

@@ -188,7 +188,7 @@ def test_an_unknown_version_is_judged_as_the_newest_and_says_so(choose, installe
     ("arguments", "message"),
     [
         (["--kv-release=nonsense"], "'nonsense'; choose from: *0.35.0"),
-        (["--kv-connector=nonsense"], "'nonsense'; choose from: nixl-pull"),
+        (["--kv-connector=nonsense"], "'nonsense'; choose from: *nixl-pull"),
         (["--kv-connector=lmcache-mp", "--kv-release=0.12.0"], "unknown lmcache-mp release"),
         (["--kv-connector=lmcache-mp"], "needs lmcache, which is not installed"),
         (["--kv-release=0.35.0", "--kv-strict"], "needs lmcache, which is not installed"),

@@ -30,7 +30,7 @@ def edit(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
     def replace(name, old, new):
-        path = tmp_path / "spec" / "ascend_mooncake" / name
+        path = tmp_path / "spec" / "connectors" / "ascend_mooncake" / name
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 

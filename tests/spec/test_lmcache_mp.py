@@ -61,7 +61,7 @@ def test_a_property_that_no_finding_breaks_can_fail(
     copy = tmp_path / "spec"
     shutil.copytree(loader.spec_folder(), copy, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.syspath_prepend(tmp_path)
-    path = copy / "lmcache_mp" / name
+    path = copy / "connectors" / "lmcache_mp" / name
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     assert properties <= violated("one-block").keys()

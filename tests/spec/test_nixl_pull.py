@@ -69,20 +69,20 @@ def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):
 @pytest.mark.parametrize(
     ("prop", "name", "old", "new"),
     [
-        ("ReportedOnce", "nixl_pull/prefill.py", FORGETS_THE_ID, "pass"),
+        ("ReportedOnce", "connectors/nixl_pull/prefill.py", FORGETS_THE_ID, "pass"),
         (
             "NoFailureWithoutFault",
-            "nixl_pull/decode.py",
+            "connectors/nixl_pull/decode.py",
             "lease.deadline = LEASE_EXTENSION",
             "pass",
         ),
         (
             "BlocksFreed",
-            "nixl_pull/prefill.py",
+            "connectors/nixl_pull/prefill.py",
             "tracking.lease = LEASE\n",
             "tracking.lease = None\n",
         ),
-        ("RequestEnds", "scheduler.py", "request.finished_recving = True", "pass"),
+        ("RequestEnds", "vllm/scheduler.py", "request.finished_recving = True", "pass"),
     ],
 )
 def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):
@@ -107,7 +107,7 @@ def test_an_async_decoder_needs_its_deferred_frees(run):
 def test_a_read_in_parts_needs_every_part_and_the_lease_to_its_end(
     run, edit, scenario, name, old, new
 ):
-    edit(f"nixl_pull/{name}.py", old, new)
+    edit(f"connectors/nixl_pull/{name}.py", old, new)
     _, results = run("--scenario", scenario)
     assert "NoUseAfterFree" in violated(results)
 
@@ -124,7 +124,7 @@ def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
         return next(row["verdict"] for row in results if row["property"] == "ReportedOnce")
 
     assert verdict("induct") == "proved"
-    edit("nixl_pull/prefill.py", FORGETS_THE_ID, "pass")
+    edit("connectors/nixl_pull/prefill.py", FORGETS_THE_ID, "pass")
     assert (verdict("explore"), verdict("induct")) == ("violated", "inconclusive")
 
 
@@ -158,7 +158,7 @@ def steps_anyway(s: State, role: Role) -> None:
 @terminal"""
     fields = loader.load(loader.find("nixl-pull")).state.fields
     copy = ", ".join(f"{name}=s.{name}" for name in fields)
-    edit("nixl_pull/properties.py", "\n@terminal", step.replace("**FIELDS", copy))
+    edit("connectors/nixl_pull/properties.py", "\n@terminal", step.replace("**FIELDS", copy))
     status, _ = run("--scenario", "recompute", "--set", "NO_ABORT_BEFORE_HANDSHAKE=false")
     assert status == 0
 
