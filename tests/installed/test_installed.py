@@ -56,7 +56,7 @@ def test_bundled_specs_and_the_manuals_example_go_the_whole_way(installed, tmp_p
 
 def test_a_spec_called_spec_can_import_the_bundled_ones(installed, tmp_path):
     with_namesakes(tmp_path)
-    (tmp_path / "spec.py").write_text(f"import spec.vllm_releases\n{SPEC}")
+    (tmp_path / "spec.py").write_text(f"import spec.vllm.switches\n{SPEC}")
     installed.run("kvspec check spec.py --set WARM=false --out traces", tmp_path, status=1)
     installed.run("kvspec gen spec.py --connector multi --traces traces --out out", tmp_path)
     assert (tmp_path / "out" / "test_spec.py").exists()

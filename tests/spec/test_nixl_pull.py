@@ -50,7 +50,11 @@ def test_an_old_switch_shows_its_finding_as_known(run):
 
 
 def test_a_fixed_bug_that_comes_back_is_new(run, edit):
-    edit("vllm_releases.py", "_0_35 = {", '_0_35 = {"ABORTS_BEFORE_OUTPUT": False, ')
+    edit(
+        "vllm/switches.py",
+        "STEADY_TRAFFIC = ",
+        "on_releases(ABORTS_BEFORE_OUTPUT=False)\nSTEADY_TRAFFIC = ",
+    )
     status, results = run("--scenario", "aborts")
     assert (status, violated(results)) == (1, {"FreedWithoutTimeout": None})
 
@@ -141,7 +145,7 @@ def test_z3_finds_a_trace_as_short_as_the_explorers(run, tmp_path):
 def test_a_step_without_news_changes_nothing(run, edit):
     """The spec leaves such steps out, and lets time pass instead."""
     step = """
-from spec import engine_core
+from spec.vllm import engine_core
 from spec.connectors.nixl_pull.actions.common import forget
 from model import action, require
 
