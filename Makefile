@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 UV ?= $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
+NEWEST = $(shell $(BIN)/python -c 'from gen.run.releases import table; print(table().newest)')
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -54,6 +55,7 @@ generate: .venv/.checker
 	rm -rf spec/traces spec/tours spec/timing
 	cp -r build/traces build/tours build/timing spec
 	$(BIN)/python -m gen
+	sed -i -E 's/"vllm==[^"]+"/"vllm==$(NEWEST)"/' pyproject.toml
 
 bench: .venv/.checker
 	$(BIN)/python -m tests.bench.figures

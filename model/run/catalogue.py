@@ -101,7 +101,7 @@ class _RangedFinding(_Entry, _Range):
     def listed(self, releases: list[str]) -> Finding:
         skipped = {r: each.reason for each in self.not_applicable for r in each.among(releases)}
         having: dict[str, list[str]] = {}
-        if self.since or self.until or self.breaks_on:
+        if self.model_fields_set & {"since", "until", "breaks_on"}:
             having = {r: list(self.breaks) for r in self.among(releases) if r not in skipped}
             if not having:
                 raise UsageError("it is not applicable on any release that has it")
