@@ -29,12 +29,6 @@ def parse_setting(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9][0-9_,]*", text) or not (count := int(re.sub("[_,]", "", text))):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
-    return count
-
-
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?B?)?", text.upper())
     if not match:
@@ -51,8 +45,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
     add("--engine", choices=list(map(str, Engine)), help="default: explore, and the spec's proofs")
-    add("--depth", type=_count, default=12, metavar="N", help="steps for bmc (default: 12)")
-    add("--max-states", type=_count, metavar="N", help="stop a search at this many states")
+    add("--depth", type=command.count, default=12, metavar="N", help="steps for bmc (default: 12)")
+    add("--max-states", type=command.count, metavar="N", help="stop a search at this many states")
     add("--max-memory", type=_size, default="4G", metavar="SIZE",
         help="stop a search at this much memory; a bare number is MiB (default: 4G)")  # fmt: skip
     add("--json", action="store_true", help="print the results as JSON")
@@ -60,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--tours", type=Path, metavar="DIR", help="choose each scenario's tours, and save them here"
     )
-    add("--jobs", type=_count, metavar="N",
+    add("--jobs", type=command.count, metavar="N",
         help="checks at a time, and threads in a large one (default: by the cores)")  # fmt: skip
     add("--ray", metavar="ADDRESS", help="run the checks on the Ray cluster at this HOST:PORT")
     return parser

@@ -1,9 +1,11 @@
 """What the commands share: one message for bad input, and a prompt Ctrl-C."""
 
+import argparse
 import atexit
 import gc
 import io
 import os
+import re
 import sys
 import threading
 import traceback
@@ -36,6 +38,13 @@ def run(main: Callable[[], int]) -> NoReturn:
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr, flush=True)
         os._exit(130)  # Native code may still be running, and must not be waited for.
+
+
+def count(text: str) -> int:
+    """An argparse type for a whole number from 1 up, such as 4 or 1_000_000."""
+    if not re.fullmatch(r"[0-9][0-9_,]*", text) or not (number := int(re.sub("[_,]", "", text))):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return number
 
 
 def interruptibly(work: Callable[[], T]) -> T:
