@@ -22,12 +22,13 @@ from model.lang.language import (
     touring,
     view,
 )
-from model.lang.narration import cover, drive, elapse, say, signal
+from model.lang.narration import Component, cover, drive, elapse, say, signal
 from model.lang.records import Range, Record, Size
 
 __all__ = [
     "STRONG",
     "WEAK",
+    "Component",
     "LeadsTo",
     "Range",
     "Record",

@@ -1,16 +1,16 @@
-"""What a spec's remarks and states mean in the real system. docs/citing.md shows one in use."""
+"""What a spec's sentences and states mean in the real system. docs/citing.md shows one in use."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from model.lang.narration import Remark
+from model.lang.narration import Sentence
 from model.traces.itf import Trace
 
 
 @dataclass(frozen=True)
 class Phrase:
-    """Explains the remarks whose "actor text" begins with the pattern."""
+    """Explains the sentences whose "actor text" begins with the pattern."""
 
     pattern: str
     by: str  # a participant. Here and in `to`, {name} is a group of the pattern.
@@ -38,9 +38,12 @@ class Glossary:
     # The shell command that runs a trace on real code.
     test: Callable[[Trace], str | None] | None = None
 
-    def explain(self, remark: Remark) -> Phrase | None:
+    def annotate(self, sentence: Sentence) -> Sentence:
+        """Add the first matching phrase's function and participants, unless `say` gave any."""
+        if sentence.is_annotated:
+            return sentence
         for phrase in self.phrases:
-            if found := re.match(phrase.pattern, f"{remark.actor} {remark.text}"):
+            if found := re.match(phrase.pattern, f"{sentence.actor} {sentence.text}"):
                 by, to = (each and each.format_map(found) for each in (phrase.by, phrase.to))
-                return replace(phrase, by=by or remark.actor, to=to)
-        return None
+                return replace(sentence, function=phrase.function, by=by or sentence.actor, to=to)
+        return sentence

@@ -7,7 +7,7 @@ from model.lang import loader
 from model.lang.errors import UsageError, unknown
 from model.run import command
 from model.traces import citation, itf
-from model.traces.story import tell
+from model.traces.story import as_text
 
 
 def _locate(name: str) -> Path:
@@ -31,7 +31,7 @@ def main(arguments: list[str] | None = None) -> int:
     if options.format == "itf":
         print(itf.dumps(trace), end="")
     elif options.format == "text":
-        print(f"{trace.id} ({trace.spec}) breaks {', '.join(trace.broken())}\n{tell(trace)}")
+        print(f"{trace.id} ({trace.spec}) breaks {', '.join(trace.broken())}\n{as_text(trace)}")
     else:
         render = citation.html if options.format == "html" else citation.markdown
         print(render(citation.cite(trace, options.spec)), end="")

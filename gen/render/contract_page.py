@@ -17,5 +17,5 @@ def render_page(folder: Path) -> str:
         for each in listed
         if each.name in saved
     ]
-    pages = templates(tell=story.tell, identifier=identifier)
+    pages = templates(as_text=story.as_text, identifier=identifier)
     return pages.get_template("contract.md.j2").render(entries=entries)

@@ -33,7 +33,7 @@ def render_page(folder: Path) -> str:
     for name in dict.fromkeys(finding.spec for finding in catalogue):
         releases = list(loader.load(loader.find(name)).releases)
         specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
-    pages = templates(tell=story.tell, code=_code, cell=_cell)
+    pages = templates(as_text=story.as_text, code=_code, cell=_cell)
     return pages.get_template("findings.md.j2").render(specs=specs)
 
 

@@ -65,7 +65,7 @@ def _flat(what: str, actions: Sequence[Step], window: str | None) -> list[Statem
             last.upto = position
             if not last.call.step.startswith(("router.", "network.")):
                 last.comments += [
-                    remark.text for remark in step.remarks if remark.actor != "router"
+                    sentence.text for sentence in step.sentences if sentence.actor != "router"
                 ]
         if window in step.reaches:
             statements.append(Statement(Call("assert_window", (window,))))

@@ -10,7 +10,7 @@ from gen.render.script import script_of
 from gen.render.tests import Test, render_file
 from model.lang.errors import UsageError
 from model.lang.naming import identifier
-from model.lang.narration import Call, Remark
+from model.lang.narration import Call, Sentence
 from model.run.catalogue import Finding, bundled_findings
 from model.run.files import explain, read_text
 from model.traces.itf import Step
@@ -102,8 +102,8 @@ def _seconds(grid_points: int) -> str:
 
 
 def _step(name: str, *arguments: str, says: str = "", **keywords: Any) -> Step:
-    remarks = [Remark("P", says)] if says else []
-    return Step(action=None, calls=[Call(name, arguments, keywords)], remarks=remarks, state={})
+    sentences = [Sentence("P", says)] if says else []
+    return Step(action=None, calls=[Call(name, arguments, keywords)], sentences=sentences, state={})
 
 
 def _until_the_read(lease: int, run: Run) -> Iterator[Step]:

@@ -90,7 +90,9 @@ def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
     told = [stop.narration for stop in follow(spec, tour.steps)]
     if len(told) < len(tour.steps):
         raise _stale(path, f"{tour.name} cannot take {tour.steps[len(told)]}")
-    steps = [Step(action=None, remarks=each.remarks, calls=each.calls, state={}) for each in told]
+    steps = [
+        Step(action=None, sentences=each.sentences, calls=each.calls, state={}) for each in told
+    ]
     return Played(tour, [each.calls for each in told], script_of(f"tour {tour.name}", steps))
 
 

@@ -11,7 +11,7 @@ from model.lang import loader
 from model.lang.declarations import Spec
 from model.lang.naming import identifier
 from model.tours import saved
-from model.tours.following import Stop, follow
+from model.tours.following import StepResult, follow
 from model.traces import citation, itf
 from model.traces.citation.facts import Item
 from model.traces.itf import Step, Trace
@@ -94,13 +94,13 @@ def _model(tours: saved.Tours, release: str) -> Spec:
 
 
 def _as_trace(
-    tours: saved.Tours, tour: saved.Tour, release: str, spec: Spec, stops: list[Stop]
+    tours: saved.Tours, tour: saved.Tour, release: str, spec: Spec, stops: list[StepResult]
 ) -> Trace:
-    def step(label: str, stop: Stop) -> Step:
+    def step(label: str, stop: StepResult) -> Step:
         told = stop.narration
         return Step(
             action=saved.parse_step(label)[0] or None,
-            remarks=told.remarks,
+            sentences=told.sentences,
             calls=told.calls,
             seconds=told.seconds,
             state=vars(itf.itf_value(stop.state)),

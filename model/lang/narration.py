@@ -1,4 +1,4 @@
-"""What an action tells people and tests. None of it changes what the action does."""
+"""How an action describes itself to readers and to tests. None of it changes the state."""
 
 import enum
 from contextvars import ContextVar
@@ -12,9 +12,42 @@ Saved = int | bool | str
 
 
 @dataclass(frozen=True)
-class Remark:
+class Sentence:
+    """What an action passed to `say`."""
+
     actor: str
     text: str
+    function: str | None = None  # as module:Class.method
+    by: str | None = None  # the participant that acts, if the diagram does not call it `actor`
+    to: str | None = None  # the participant that gets the message, if it is one
+
+    @property
+    def is_annotated(self) -> bool:
+        return bool(self.function or self.by or self.to)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the real system, and the participant that runs it."""
+
+    name: str
+    by: str | None = None
+
+
+class Component:
+    """A class ("module:Class") or a module of the real system, for `say(..., at=...)`.
+
+    Each attribute stands for its function of that name. `by` is the participant that runs them.
+    """
+
+    def __init__(self, name: str, by: str | None = None) -> None:
+        _expect((str,), name, by or "")
+        self.__prefix, self.__by = name + ("." if ":" in name else ":"), by
+
+    def __getattr__(self, name: str) -> Function:
+        if name.startswith("__"):  # copy, pickle and inspect ask for these
+            raise AttributeError(name)
+        return Function(self.__prefix + name, self.__by)
 
 
 @dataclass(frozen=True)
@@ -28,7 +61,7 @@ class Call:
 
 @dataclass
 class Narration:
-    remarks: list[Remark] = field(default_factory=list)
+    sentences: list[Sentence] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     seconds: int = 0
     signals: set[str] = field(default_factory=set)
@@ -45,10 +78,25 @@ def _expect(kinds: tuple[type, ...], *values: object) -> None:
             raise SpecError(f"expected {' or '.join(k.__name__ for k in kinds)}, not {value!r}")
 
 
-def say(actor: str, text: str) -> None:
-    """Describe what just happened, for the reader of a trace."""
-    _expect((str,), actor, text)
-    narrating.get(Narration()).remarks.append(Remark(actor, text))
+def say(
+    actor: str,
+    text: str,
+    *,
+    at: Function | str | None = None,
+    by: str | None = None,
+    to: str | None = None,
+) -> None:
+    """Describe what just happened, for the reader of a trace.
+
+    `at` is the real function that does it. A diagram draws it as an arrow from `by` to `to`, or
+    without `to` as a note. `by` defaults to the participant of `at`, and then to the actor.
+    In either, "{actor}" stands for the actor's first word, as in "{actor} worker".
+    """
+    if isinstance(at, Function):
+        by, at = by or at.by, at.name
+    _expect((str,), actor, text, *(each for each in (at, by, to) if each is not None))
+    by, to = (each and each.replace("{actor}", actor.partition(" ")[0]) for each in (by, to))
+    narrating.get(Narration()).sentences.append(Sentence(actor, text, at, by, to))
 
 
 def drive(step: str, /, *arguments: Value, **keywords: Value) -> None:

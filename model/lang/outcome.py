@@ -30,7 +30,7 @@ class FailedStep:
     """A counterexample to induction, in words."""
 
     action: str
-    remarks: list[str]  # what the spec says of the step, or the error that it raises
+    sentences: list[str]  # what the spec says of the step, or the error that it raises
     before: list[str]  # the fields that decide it, as `path = value`
     after: list[str]  # those that it changes and the property reads
     is_reachable: bool  # else it is not known to be

@@ -11,7 +11,7 @@ from model.lang.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.run.plan import Engine
 from model.run.results import Checked, Result, Run, exit_status
 from model.traces.itf import Trace
-from model.traces.story import WIDTH, tell
+from model.traces.story import WIDTH, as_text
 
 Row = tuple[str, str, str, str]
 _STATUSES = {"fixed": "fixed later: breaks"}
@@ -176,7 +176,9 @@ def _stories(checked: Checked, only_new: bool) -> list[str]:
                 heading += _wrap(finding.summary, "  ")
             else:
                 continue
-            stories.setdefault(trace.finding or trace.property, "\n".join([*heading, tell(trace)]))
+            stories.setdefault(
+                trace.finding or trace.property, "\n".join([*heading, as_text(trace)])
+            )
     return list(stories.values())
 
 
@@ -200,7 +202,7 @@ def _failed_proof(run: Run, step: FailedStep, properties: list[str]) -> str:
     )
     parts = {
         "from": step.before or ["any state"],
-        "step": [step.action, *step.remarks],
+        "step": [step.action, *step.sentences],
         "to": step.after,
     }
     lines = _wrap(f"NOT PROVED in {run.job.title}: {', '.join(properties)}")

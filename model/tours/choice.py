@@ -11,7 +11,7 @@ from model.lang.declarations import Spec
 from model.lang.records import encode
 from model.tours.atlas import Atlas, Route, members
 from model.tours.coverage import Toured
-from model.tours.following import Stop, follow
+from model.tours.following import StepResult, follow
 from model.tours.goals import Goal, Kind
 from model.tours.naming import name_tour
 from model.tours.older import Older
@@ -127,7 +127,9 @@ def _draft(
     return _Draft(route, aims, goals, releases)
 
 
-def _confirm(program: ir.Program, explorer: Explorer, atlas: Atlas, draft: _Draft) -> list[Stop]:
+def _confirm(
+    program: ir.Program, explorer: Explorer, atlas: Atlas, draft: _Draft
+) -> list[StepResult]:
     """CPython must go the same way."""
     spec, last = program.spec, explorer.search.state(atlas.target(draft.route[-1]))
     stops = list(follow(spec, atlas.spell(draft.route)))
@@ -141,12 +143,12 @@ def _confirm(program: ir.Program, explorer: Explorer, atlas: Atlas, draft: _Draf
     return stops
 
 
-def _events(stops: list[Stop]) -> list[Goal]:
+def _events(stops: list[StepResult]) -> list[Goal]:
     pairs = (pair for stop in stops[1:] for pair in sorted(stop.narration.covered))
     return [Goal(Kind.EVENT, *pair) for pair in dict.fromkeys(pairs)]
 
 
-def _body(spec: Spec, stops: list[Stop]) -> str:
+def _body(spec: Spec, stops: list[StepResult]) -> str:
     """Its calls of the rig, and what comes of them. An incidental keyword counts only by that."""
     if not any(stop.narration.calls for stop in stops):
         return ""
@@ -155,5 +157,5 @@ def _body(spec: Spec, stops: list[Stop]) -> str:
         for call in told.calls:
             kept = {k: v for k, v in call.keywords.items() if k not in spec.touring.incidental}
             lines.append((call.step, call.arguments, kept))
-        lines.append((sorted(told.signals), sorted(told.covered), told.remarks))
+        lines.append((sorted(told.signals), sorted(told.covered), told.sentences))
     return "".join(f"{line}\n" for line in lines)

@@ -13,14 +13,14 @@ from model.tours.saved import parse_step
 
 
 @dataclass(frozen=True)
-class Stop:
+class StepResult:
     state: Any  # a State, not its codes: converting would take longer than the action
     narration: Narration
 
 
 def follow(
     spec: Spec, steps: Sequence[str], calls: Sequence[list[Call]] | None = None
-) -> Iterator[Stop]:
+) -> Iterator[StepResult]:
     """It ends early at a step that this model cannot take, or not with these calls of the rig."""
     stop = None
     for position, step in enumerate(steps):
@@ -30,13 +30,13 @@ def follow(
 
 
 def take(
-    spec: Spec, before: Stop | None, step: str, calls: list[Call] | None = None
-) -> Stop | None:
+    spec: Spec, before: StepResult | None, step: str, calls: list[Call] | None = None
+) -> StepResult | None:
     label, outcome = parse_step(step)
     if before is None:
         options = _starts(spec)
     elif action := _actions(spec).get(label):
-        options = [Stop(*each) for each in reference.successors(action, before.state)]
+        options = [StepResult(*each) for each in reference.successors(action, before.state)]
     else:
         return None
     candidates = options[outcome : outcome + 1]
@@ -46,9 +46,9 @@ def take(
 
 
 @functools.lru_cache(maxsize=16)
-def _starts(spec: Spec) -> list[Stop]:
+def _starts(spec: Spec) -> list[StepResult]:
     moves = reference.initial_moves(spec)
-    return [Stop(decode(spec.state, move.state), move.narration) for move in moves]
+    return [StepResult(decode(spec.state, move.state), move.narration) for move in moves]
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,7 +11,7 @@ import itf_py
 import pydantic
 
 from model.lang.errors import UsageError
-from model.lang.narration import Call, Remark, Saved
+from model.lang.narration import Call, Saved, Sentence
 from model.lang.records import Record
 from model.run.files import check_version, explain, read_text
 
@@ -20,19 +20,25 @@ SUFFIX = ".itf.json"
 
 
 class _Part(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="ignore")
+    model_config = pydantic.ConfigDict(frozen=True, extra="ignore", populate_by_name=True)
 
 
 class Step(_Part):
     """An action and the state after it. The first step is the initial state."""
 
     action: str | None
-    remarks: list[Remark] = []
+    sentences: list[Sentence] = pydantic.Field(
+        default=[], validation_alias="remarks", serialization_alias="remarks"
+    )
     calls: list[Call] = []
     seconds: int = 0
     breaks: list[str] = []  # the invariants that are false here for the first time
     reaches: list[str] = []  # the witnesses that are true here for the first time
     state: dict[str, Any] = pydantic.Field(exclude=True)
+
+    @pydantic.field_serializer("sentences")
+    def _without_unset_keys(self, sentences: list[Sentence]) -> list[dict[str, str]]:
+        return [{k: v for k, v in vars(each).items() if v is not None} for each in sentences]
 
 
 class Trace(_Part):
@@ -62,7 +68,7 @@ class Trace(_Part):
 
 
 def derive_id(spec: str, prop: str, steps: list[Step], scenario: str | None = None) -> str:
-    """States and remarks change with any edit of a spec, and ties with the order of its actions."""
+    """A hash that leaves out states, sentences and the order of actions, which edits change."""
     actions = sorted(step.action or "" for step in steps[1:])
     digest = hashlib.sha256(json.dumps([prop, scenario, actions]).encode())
     return f"{''.join(c if c.isalnum() else '-' for c in spec)}-{digest.hexdigest()[:8]}"
@@ -71,7 +77,7 @@ def derive_id(spec: str, prop: str, steps: list[Step], scenario: str | None = No
 def dumps(trace: Trace) -> str:
     """One line for each state, so that a diff shows which steps changed."""
     states = [
-        itf_py.State({"index": index, **step.model_dump(mode="json")}, step.state)
+        itf_py.State({"index": index, **step.model_dump(mode="json", by_alias=True)}, step.state)
         for index, step in enumerate(trace.steps)
     ]
     meta = {"format": "ITF", "kvspec": trace.model_dump(mode="json")}

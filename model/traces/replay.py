@@ -30,7 +30,7 @@ def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
         steps.append(
             Step(
                 action=move.action.label if move.action else None,
-                remarks=move.narration.remarks,
+                sentences=move.narration.sentences,
                 calls=move.narration.calls,
                 seconds=move.narration.seconds,
                 breaks=[name for name in false if name not in broken],

@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass, field
 
-from model.lang.narration import Remark
+from model.lang.narration import Sentence
 from model.traces.itf import Step, Trace
 
 WIDTH = 100
@@ -13,7 +13,7 @@ ALREADY_BROKEN = "The initial state already breaks it."
 @dataclass
 class Clause:
     step: int  # its index in the trace
-    text: str
+    sentence: Sentence
     breaks: list[str] = field(default_factory=list)
 
 
@@ -25,25 +25,25 @@ class Line:
     repeats: bool  # It is in the loop.
 
 
-def _remarks(step: Step, has_remarks: bool) -> list[Remark]:
-    if has_remarks:
-        return step.remarks
-    return [Remark("", step.action)] if step.action else []
+def _sentences(step: Step, has_sentences: bool) -> list[Sentence]:
+    if has_sentences:
+        return step.sentences
+    return [Sentence("", step.action)] if step.action else []
 
 
 def lines_of(trace: Trace) -> list[Line]:
     """What one actor does in a row, with no time passing, is one line."""
     lines: list[Line] = []
-    second, has_remarks = 0, any(step.remarks for step in trace.steps)
+    second, has_sentences = 0, any(step.sentences for step in trace.steps)
     for index, step in enumerate(trace.steps):
         second += step.seconds
         repeats = trace.loop is not None and index > trace.loop
-        for remark in _remarks(step, has_remarks):
-            line = Line(second, remark.actor, [], repeats)
-            last = lines[-1] if lines and remark.actor else None
+        for sentence in _sentences(step, has_sentences):
+            line = Line(second, sentence.actor, [], repeats)
+            last = lines[-1] if lines and sentence.actor else None
             if not last or (last.second, last.actor, last.repeats) != (second, line.actor, repeats):
                 lines.append(line)
-            lines[-1].clauses.append(Clause(index, remark.text))
+            lines[-1].clauses.append(Clause(index, sentence))
         if lines:
             lines[-1].clauses[-1].breaks += step.breaks
     return lines
@@ -61,7 +61,7 @@ def ending(trace: Trace, lines: list[Line]) -> str | None:
     return f"Then steps {numbers[0]} to {numbers[-1]} repeat for ever."
 
 
-def tell(trace: Trace) -> str:
+def as_text(trace: Trace) -> str:
     lines = lines_of(trace)
     has_clock = sum(step.seconds for step in trace.steps)
     actor_width = max((len(line.actor) for line in lines), default=0)
@@ -74,7 +74,7 @@ def tell(trace: Trace) -> str:
         ]
         head = "".join(f"{column}  " for column in columns if column)
         text = "; ".join(
-            each.text + (f" [breaks {', '.join(each.breaks)}]" if each.breaks else "")
+            each.sentence.text + (f" [breaks {', '.join(each.breaks)}]" if each.breaks else "")
             for each in line.clauses
         )
         rows += textwrap.wrap(text, WIDTH, initial_indent=head, subsequent_indent=" " * len(head))

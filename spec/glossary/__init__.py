@@ -1,4 +1,4 @@
-"""The upstream function and the participants behind each remark, for citing a trace.
+"""The upstream function and the participants behind each sentence, for citing a trace.
 
 A new or reworded `say` needs a phrase here. Without one it is drawn as a note, with no function.
 """

@@ -1,4 +1,4 @@
-"""Any connector: its remarks stand for the hooks of KVConnectorBase_V1."""
+"""Any connector: its sentences stand for the hooks of KVConnectorBase_V1."""
 
 from model.glossary import Phrase
 from model.traces.itf import Trace

@@ -60,5 +60,5 @@ def fault(trace: Trace, index: int) -> str | None:
     if step.action == "time_passes":
         return "delays in the router, the network or an engine's steps add up to half a timeout"
     # A post fails in the middle of a step.
-    remarks = [each for each in step.remarks if "refuse" in each.text] or step.remarks
-    return f"{remarks[0].actor} {remarks[0].text}" if remarks else step.action
+    sentences = [each for each in step.sentences if "refuse" in each.text] or step.sentences
+    return f"{sentences[0].actor} {sentences[0].text}" if sentences else step.action

@@ -7,7 +7,7 @@ from model.lang.naming import identifier
 from model.traces.itf import Trace
 from spec.glossary.states import blocks, fault
 
-# Begins the pattern of a remark by an engine, or by one of its ranks or threads.
+# Begins the pattern of a sentence by an engine, or by one of its ranks or threads.
 ENGINE = r"(?P<engine>P|D|engine)(?: rank \d| writer)? "
 SCHEDULER, WORKER = "{engine} scheduler", "{engine} worker"
 CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"

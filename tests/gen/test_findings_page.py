@@ -26,7 +26,7 @@ def test_each_finding_has_its_own_trace_and_link():
     assert by_name.keys() == {finding.name for finding in findings}
     for finding in findings:
         trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
-        assert story.tell(trace) in by_name[finding.name]
+        assert story.as_text(trace) in by_name[finding.name]
         assert (f"<{finding.upstream}>" in by_name[finding.name]) == bool(finding.upstream)
 
 

@@ -1,6 +1,6 @@
 """Text that some format would take for markup, and a trace that has it everywhere."""
 
-from model.lang.narration import Remark
+from model.lang.narration import Sentence
 from model.traces.itf import Step, Trace
 
 TEXTS = [
@@ -25,10 +25,10 @@ def on_one_line(text):
 
 
 def awkward_trace():
-    """Each text is an actor, a remark, an action, a broken property and a part of the state."""
+    """Each text is an actor, a sentence, an action, a broken property and a part of the state."""
     steps = [Step(action=None, state={TEXTS[0]: ""})]
     steps += [
-        Step(action=text, remarks=[Remark(text, text)], breaks=[text], state={TEXTS[0]: text})
+        Step(action=text, sentences=[Sentence(text, text)], breaks=[text], state={TEXTS[0]: text})
         for text in TEXTS
     ]
     return Trace(

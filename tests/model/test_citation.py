@@ -155,3 +155,42 @@ def test_text_stays_text_in_html():
 def test_control_characters_are_spelled_out():
     citation = replace(cite(awkward_trace()), summary="a\x1b[0m b‮c")
     assert "`a\\x1b[0m` `b\\u202ec`" in markdown(citation)
+
+
+ANNOTATED = (
+    'SHOP = Component("post.shop:Shop", by="{actor} desk")\n'
+    + POST.replace('"shop", "sends the parcel"', '"shop 7", "sends it", at=SHOP._send, to="van"')
+).replace('say("courier", "drops it")', "dropped(VAN.unload if s.is_sent else None)")
+ANNOTATED += """
+VAN = Component("post.van")
+
+def dropped(function):
+    say("courier", "drops it", at=function, by="van")
+"""
+DRAWN = [("shop desk", "van", "post.shop:Shop._send"), ("van", None, "post.van:unload")]
+
+
+def drawn(path, spec=None):
+    return [(e.by, e.to, e.function) for e in cite(itf.read(path), spec and str(spec)).events]
+
+
+def test_a_trace_file_keeps_the_functions_and_participants_that_say_named(
+    post, check, write_spec, tmp_path
+):
+    check(write_spec(ANNOTATED), "--set", "SAFE=false", "--out", tmp_path)
+    assert list(itf.saved_in(tmp_path).values()) == [post[1]], "the id stays"
+    assert drawn(post[1]) == DRAWN
+
+
+def test_an_older_trace_gains_them_if_it_replays(post, write_spec):
+    same_words = ANNOTATED.replace('"shop 7", "sends it"', '"shop", "sends the parcel"')
+    assert drawn(post[1], write_spec(same_words)) == DRAWN
+    plain = [("shop", None, None), ("courier", None, None)]
+    assert drawn(post[1], write_spec(ANNOTATED)) == plain
+    assert drawn(post[1], write_spec(same_words.replace("def drop", "def lose"))) == plain
+    assert drawn(post[1], write_spec(same_words.replace("SAFE", "CAREFUL"))) == plain
+
+
+def test_say_refuses_a_component_for_a_function(check, write_spec):
+    spec = write_spec(ANNOTATED.replace("SHOP._send", "SHOP"))
+    assert "expected str" in check(spec, "--set", "SAFE=false").refusal()

@@ -74,7 +74,9 @@ def test_different_traces_of_the_same_actions_do_not_share_a_file(check, write_s
 def test_a_step_keeps_its_narration(save):
     step = itf.read(save(PARCEL)).steps[1]
     assert (step.action, step.seconds, step.breaks) == ("deliver(1)", 30, ["Rings"])
-    assert [(r.actor, r.text) for r in step.remarks] == [("courier", "leaves parcel 1 at the door")]
+    assert [(r.actor, r.text) for r in step.sentences] == [
+        ("courier", "leaves parcel 1 at the door")
+    ]
     (call,) = step.calls
     assert repr((call.step, call.arguments, call.keywords)) == repr(
         ("courier.deliver", (1,), {"signed": False})  # As text, since 1 == True.

@@ -24,8 +24,9 @@ def cited(name):
 def test_every_trace_is_explained_in_full(name):
     citation = cited(name)
     trace, glossary = citation.trace, GLOSSARIES[citation.trace.spec]
-    unexplained = [r for step in trace.steps for r in step.remarks if not glossary.explain(r)]
-    assert not unexplained, "spec/glossary needs a phrase for these"
+    said = [glossary.annotate(each) for step in trace.steps for each in step.sentences]
+    bare = [e for e in said if not e.is_annotated and e.actor not in glossary.participants]
+    assert not bare, "each `say` needs `at=`, or `by=` if no function does it"
     assert set(citation.participants) <= set(glossary.participants)
     assert all(citation.blocks) and len(citation.blocks) == len(trace.steps)
     assert all(each.meaning for each in citation.facts["Breaks"])

@@ -12,7 +12,7 @@ ROOT = loader.spec_folder().parent
 
 def test_the_readme_shows_the_current_trace():
     saved = itf.saved_in(ROOT / "spec" / "traces")["lease-expires-with-heartbeats-unread"]
-    assert story.tell(itf.read(saved)) in (ROOT / "README.md").read_text()
+    assert story.as_text(itf.read(saved)) in (ROOT / "README.md").read_text()
 
 
 def test_the_example_spec_does_what_its_page_says(tmp_path, capsys):

@@ -61,7 +61,7 @@ def test_a_fixed_bug_that_comes_back_is_new(run, edit):
 
 def test_the_mix_that_no_release_had_raises_a_key_error():
     trace = itf.read(itf.saved_in(SPEC / "traces")["abort-after-finish.leak-fixed-first"])
-    assert "raises KeyError" in trace.steps[-1].remarks[-1].text
+    assert "raises KeyError" in trace.steps[-1].sentences[-1].text
 
 
 def test_the_fix_for_unread_heartbeats_leaves_the_late_one(run):

@@ -33,12 +33,14 @@ def explain_break(encoding: obligations.Encoding, claim: ir.Expr, failure: Failu
             moves = [
                 m for m in reference.outcomes(program.spec, action, state) if m.state == result
             ]
-            remarks = [f"{r.actor} {r.text}" for r in moves[0].narration.remarks] if moves else None
+            sentences = (
+                [f"{r.actor} {r.text}" for r in moves[0].narration.sentences] if moves else None
+            )
         except SpecError:  # In another of the action's choices, or in what it says of an odd state.
-            remarks = []
-        if remarks is not None:
+            sentences = []
+        if sentences is not None:
             fields = _fields(program, state, before), _fields(program, result, changed)
-            return FailedStep(action.label, remarks, *fields, failure.is_reachable)
+            return FailedStep(action.label, sentences, *fields, failure.is_reachable)
     raise Disagreement(program.spec, "the counterexample to induction")
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from model.glossary import Block, Glossary, Phrase
+from model.glossary import Block, Glossary
 from model.lang import loader
 from model.lang.declarations import spell
-from model.lang.narration import Remark
 from model.lang.outcome import NO_DEADLOCK
 from model.run.catalogue import Finding
 from model.traces import story
+from model.traces.citation.annotation import annotated
 from model.traces.citation.context import Context, context_of
 from model.traces.itf import Trace
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Event:
-    """One remark: an arrow of the diagram, or a note."""
+    """One sentence: an arrow of the diagram, or a note."""
 
     number: int  # of its line, which is what a reader calls a step
     step: int  # its index in the trace
@@ -75,7 +75,7 @@ def cite(trace: Trace, spec_file: str | None = None) -> Citation:
     """A trace of a user's own spec is told more fully with that spec's FILE.py."""
     context = context_of(trace, spec_file)
     glossary, finding = context.glossary, context.findings.get(trace.finding or "")
-    lines = story.lines_of(trace)
+    lines = story.lines_of(annotated(trace, context.spec) if context.spec else trace)
     with loader.located(f"the glossary of {trace.spec}"):
         events = _events(lines, glossary)
         test = glossary.test and glossary.test(trace)
@@ -100,11 +100,10 @@ def _events(lines: list[story.Line], glossary: Glossary) -> list[Event]:
     events = []
     for number, line in enumerate(lines, 1):
         for clause in line.clauses:
-            phrase = glossary.explain(Remark(line.actor, clause.text))
-            phrase = phrase or Phrase("", by=line.actor or "system")
-            told = (number, clause.step, line.second, line.actor, clause.text)
-            drawn = (phrase.by, phrase.to, phrase.function)
-            events.append(Event(*told, *drawn, clause.breaks, line.repeats))
+            sentence = glossary.annotate(clause.sentence)
+            written = (number, clause.step, line.second, sentence.actor, sentence.text)
+            drawn = (sentence.by or sentence.actor or "system", sentence.to, sentence.function)
+            events.append(Event(*written, *drawn, clause.breaks, line.repeats))
     return events
 
 

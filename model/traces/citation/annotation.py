@@ -1,0 +1,54 @@
+"""Adds functions and participants to a trace that was saved before its spec named them."""
+
+from model.lang import loader, reference
+from model.lang.declarations import Spec
+from model.lang.errors import UsageError
+from model.lang.narration import Sentence
+from model.lang.records import Codes
+from model.traces.itf import Trace
+
+
+def annotated(trace: Trace, spec: Spec) -> Trace:
+    """Replay the trace on the spec. One that is annotated, or does not replay, stays as it is."""
+    if any(each.is_annotated for step in trace.steps for each in step.sentences):
+        return trace
+    # A parameter that the spec has gained since then follows the trace's release and scenario.
+    scenario = spec.scenarios.get(trace.scenario or "")
+    settings = dict(spec.releases.get(trace.release or "", {}))
+    settings |= scenario.settings if scenario else {}
+    settings |= {name: value for name, value in trace.config.items() if name in spec.parameters}
+    try:
+        replayed = _replay(trace, loader.load(loader.sources[spec], settings))
+    except UsageError:
+        return trace
+    if replayed is None:
+        return trace
+    pairs = zip(trace.steps, replayed, strict=True)
+    steps = [step.model_copy(update={"sentences": sentences}) for step, sentences in pairs]
+    return trace.model_copy(update={"steps": steps})
+
+
+def _replay(trace: Trace, spec: Spec) -> list[list[Sentence]] | None:
+    """The sentences of a behaviour that takes the trace's actions and says the same words."""
+    actions = {action.label: action for action in spec.actions}
+    first, *rest = trace.steps
+    # Several outcomes of an action may say the same, so each is followed.
+    reached: dict[Codes, list[list[Sentence]]] = {
+        move.state: [move.narration.sentences]
+        for move in reference.initial_moves(spec)
+        if _words(move.narration.sentences) == _words(first.sentences)
+    }
+    for step in rest:
+        if not (action := actions.get(step.action or "")):
+            return None
+        reached = {
+            move.state: [*before, move.narration.sentences]
+            for state, before in reached.items()
+            for move in reference.outcomes(spec, action, state)
+            if _words(move.narration.sentences) == _words(step.sentences)
+        }
+    return next(iter(reached.values()), None)
+
+
+def _words(sentences: list[Sentence]) -> list[tuple[str, str]]:
+    return [(each.actor, each.text) for each in sentences]
