@@ -157,5 +157,8 @@ class Cluster(contextlib.ExitStack):
         if leaks():
             self.submit_another_request()  # A table that later traffic prunes stays bounded.
             self.run_to_rest()
-            for component, detail in leaks():
+            on_peers = self.peer_leaks() if self._judged() else []
+            for engine in self._judged():
+                rest.measure_tables(engine, request_ids, self.run_to_rest)
+            for component, detail in on_peers + rest.leaks(self._judged(), request_ids):
                 self.journal.report("CleanAtRest", component, detail)

@@ -166,15 +166,20 @@ class Engine:
             name = f"other{next(self._serial)}"
             self.add(name, model.prompt_for(name, length), None, max_tokens)
 
+    def submit_and_abort(self) -> str:
+        """Add a request whose client leaves at once, which needs no block. Returns its id."""
+        name = f"other{next(self._serial)}"
+        self.add(name, model.prompt_for(name), None)
+        self.abort(name)
+        return self.request_id(name)
+
     @step
     def schedule(self) -> None:
         """Turn the busy loop until it waits for a batch's output, or to the end of the turn."""
         if self._turn or not self._is_up:
             return
         if self._needs_traffic:
-            name = f"other{next(self._serial)}"  # A client that leaves at once needs no block.
-            self.add(name, model.prompt_for(name), None)
-            self.abort(name)
+            self.submit_and_abort()
         if self._is_up and self._has_work():
             self._turn = greenlet(self._run_step)
             self._resume()

@@ -244,6 +244,8 @@ class AnyConnector(contextlib.ExitStack):
         name = f"extra{next(self._serial)}"  # A table that later traffic prunes stays bounded.
         self.router.send(name, name, self._length)
         self._run_to_rest()
+        for engine in self.engines:
+            rest.measure_tables(engine, ids_for(engine), self._run_to_rest)
         if not self._repeat(self._round, lambda: not leaks(), self._target.timeout):
             for component, detail in leaks():
                 self.journal.report("CleanAtRest", component, detail)

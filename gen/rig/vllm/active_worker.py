@@ -50,7 +50,13 @@ class Worker(BaseWorker):
             )
             tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
             with self.as_this_process():
-                self._glue = ActiveKVConnector(self.config, tensors)
+                self._glue = call_with_known(
+                    ActiveKVConnector,
+                    vllm_config=self.config,
+                    kv_cache_config=kv_cache_config,
+                    kv_caches_dict=tensors,
+                    output_copy_stream=None,  # Only KV checksums are copied on it.
+                )
         self.cache = KVCache(list(tensors.values()))
 
     def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any]:
@@ -58,6 +64,8 @@ class Worker(BaseWorker):
 
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
         with self.as_this_process():
+            if hasattr(self._glue, "handle_preemptions"):  # Else pre_forward calls the hook.
+                self._glue.handle_preemptions(scheduled)
             if not batch:
                 empty = copy.copy(self._glue.no_forward(scheduled))
                 return lambda: empty

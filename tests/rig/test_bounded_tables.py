@@ -1,0 +1,69 @@
+"""CleanAtRest tells a table with a bound from a leak by filling it."""
+
+import math
+from collections import deque
+
+import pytest
+
+from gen.rig.journal import PropertyViolation
+from gen.rig.monitors import rest
+
+
+@pytest.fixture(autouse=True)
+def nothing_measured(monkeypatch):
+    monkeypatch.setattr(rest, "is_bounded", {})
+    monkeypatch.setattr(rest, "LARGEST_BOUND", 512)
+
+
+def remember_finished(cluster, table_name, bound, only=""):
+    """D's scheduler half gets a table of its last finished requests."""
+    half = cluster.decode.core.scheduler.connector.connector_scheduler
+    table, request_finished = {}, half.request_finished
+    setattr(half, table_name, table)
+
+    def remembering(request, *args):
+        if only in request.request_id:
+            table[request.request_id] = None
+        if len(table) > bound:
+            del table[next(iter(table))]
+        return request_finished(request, *args)
+
+    half.request_finished = remembering
+
+
+def leak(cluster):
+    cluster.router.submit("a")
+    with pytest.raises(PropertyViolation) as caught:
+        cluster.settle()
+    (violation,) = caught.value.violations
+    assert violation.property == "CleanAtRest"
+    return violation.detail
+
+
+def test_a_table_that_evicts_is_no_leak(cluster):
+    cluster.start()
+    remember_finished(cluster, "recent", bound=300)
+    cluster.router.submit("a")
+    cluster.settle()
+    assert rest.is_bounded == {"NixlPullConnector.connector_scheduler.recent": True}
+
+
+def test_the_same_table_without_its_bound_is_one(cluster):
+    cluster.start()
+    remember_finished(cluster, "recent", bound=math.inf)
+    assert ".recent still names <a@decode>" in leak(cluster)
+
+
+def test_a_bounded_table_hides_no_leak(cluster):
+    cluster.start()
+    remember_finished(cluster, "recent", bound=300)
+    remember_finished(cluster, "stuck", bound=math.inf, only="<a@")
+    assert ".stuck still names <a@decode>" in leak(cluster)
+
+
+def test_a_declared_bound_needs_no_measuring(cluster):
+    cluster.start()
+    cluster.router.submit("a")
+    cluster.prefill.worker.connector.recent = deque([cluster.prefill.request_id("a")], maxlen=9)
+    cluster.settle()
+    assert not rest.is_bounded
