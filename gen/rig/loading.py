@@ -1,0 +1,46 @@
+"""Gets a cluster for a connector's name. vLLM is imported only when a function here is called."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from gen.rig import contract, environment
+from gen.rig.contract.target import TUTORIAL, TUTORIAL_ADAPTER, Target
+from gen.rig.errors import RigError
+
+
+def package_of(connector: str) -> str:
+    """The package that has the connector's part of the rig."""
+    if connector == contract.NAME:
+        return contract.__name__
+    return f"gen.rig.adapters.{connector.replace('-', '_')}"
+
+
+def import_vllm() -> None:
+    """Import what every cluster needs. It starts no thread, so the process can still fork."""
+    environment.prepare()
+    importlib.import_module("gen.rig.vllm.engine_core")._model_config()
+
+
+def load(connector: str, target: Target | None = None) -> Callable[[], Any]:
+    """Returns the function that makes a new cluster, which is a context manager.
+
+    `target` is what the contract runs on: by default, the tutorial's connector. One cluster is
+    started here, so that no test pays for vLLM's lazy imports. Raises RigError if the installed
+    vLLM lacks a module, or if the target cannot start.
+    """
+    environment.prepare()
+    try:
+        if connector == contract.NAME:
+            target = target or Target(TUTORIAL, TUTORIAL_ADAPTER)
+            importlib.import_module("gen.rig.contract.startup").check(target)
+            kind = importlib.import_module("gen.rig.contract.cluster").AnyConnector
+            return functools.partial(kind, target)
+        new_cluster: Callable[[], Any] = importlib.import_module(package_of(connector)).CLUSTER
+    except ImportError as error:
+        vllm = environment.installed_release()
+        raise RigError(f"the rig cannot drive {connector} on vLLM {vllm}: {error}") from error
+    with new_cluster() as first:
+        first.start()
+    return new_cluster
