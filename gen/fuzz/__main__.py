@@ -9,6 +9,8 @@ import time
 import traceback
 from pathlib import Path
 
+from tabulate import tabulate
+
 from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
@@ -65,9 +67,8 @@ def main(arguments: list[str] | None = None) -> int:
             print(f"seed {seed}: an error, and no verdict\n{traceback.format_exc()}", flush=True)
         print(f"seed {seed}: {campaign.examples} examples so far", flush=True)
         seed += 1
-    print("Examples that came through each step, setting, window and event:")
-    for name, count in sorted(campaign.seen.items()):
-        print(f"{count:>7}  {name}")
+    print("Examples that reached each step, setting, window and event:")
+    print(tabulate([(n, name) for name, n in sorted(campaign.seen.items())], tablefmt="plain"))
     print(
         f"seeds {first} to {seed - 1}: {campaign.examples} examples, {campaign.steps} steps, "
         f"{failures} failures, {errors} errors"

@@ -1,27 +1,23 @@
-"""The Hypothesis state machine, for any connector."""
+"""Makes random runs on any connector, from Hypothesis's strategies."""
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import hypothesis
-from hypothesis import stateful
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.engine import ConjectureRunner
-from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from gen.fuzz.world import Odds, Settings, World
 
 STEPS = 200
-_DIE = 2**12
-_STRIDE = 2531  # Hypothesis pads its first runs with zeros, which must not repeat one step.
+_BYTES = 2**13  # of randomness for each run, which uses about a tenth of them
 
 
 @dataclass
 class Campaign:
-    """What to run, and what has been run."""
+    """What to run, and counts of what has been run."""
 
     world: type[World]
     new_cluster: Callable[[], Any]
@@ -33,75 +29,50 @@ class Campaign:
 
     def run(self, seed: int, examples: int) -> None:
         """Raises the first failure, and leaves its run in `last`."""
-        settings = hypothesis.settings(
-            hypothesis.settings.get_profile("default"),  # Not the one that it picks in CI.
-            max_examples=examples,
-            stateful_step_count=STEPS,
-            phases=[hypothesis.Phase.generate],  # shrink.py needs far fewer clusters.
-            report_multiple_bugs=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-            database=None,
-            deadline=None,
+        choices, odds = self.world.choices, self.world.odds
+
+        @hypothesis.settings(database=None, verbosity=hypothesis.Verbosity.quiet)
+        @hypothesis.given(
+            settings=st.fixed_dictionaries({k: st.sampled_from(v) for k, v in choices.items()}),
+            weights=st.fixed_dictionaries({step: _weight(each) for step, each in odds.items()}),
+            has_faults=st.booleans(),
+            data=st.data(),
         )
-        machine = hypothesis.seed(seed)(_machine(self))
-        with (
-            # It takes some numbers from whatever source is loaded, so a seed would not fix a run.
-            mock.patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None),
-            # Most runs would be near copies of the one before, and each costs a cluster.
-            mock.patch.object(ConjectureRunner, "generate_mutations_from"),
-        ):
-            stateful.run_state_machine_as_test(machine, settings=settings)
+        def example(
+            settings: Settings, weights: dict[str, int], has_faults: bool, data: st.DataObject
+        ) -> None:
+            allowed = {s: w for s, w in weights.items() if has_faults or not odds[s].is_fault}
+            self._run_one(settings, allowed, data)
+
+        # Hypothesis's own search makes many near copies of each run, and each costs a cluster.
+        run_on_bytes = example.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+        source = random.Random(seed)
+        for _ in range(examples):
+            if run_on_bytes(source.randbytes(_BYTES)) is None:
+                raise RuntimeError("Hypothesis abandoned a run, so nothing judged it")
+
+    def _run_one(self, settings: Settings, weights: dict[str, int], data: st.DataObject) -> None:
+        with self.new_cluster() as cluster:
+            world = self.last = self.world(cluster, settings, self.without)
+            world.start()
+            for _ in range(STEPS):
+                options = defaultdict(list)
+                for call in world.options():
+                    options[call.step].append(call)
+                weighted = [step for step in options for _ in range(weights.get(step, 0))]
+                if world.is_broken or not weighted:
+                    break
+                step = data.draw(st.sampled_from(weighted))
+                world.take(data.draw(st.sampled_from(options[step])))
+            self.examples += 1
+            self.steps += len(world.calls)
+            if not cluster.journal.has_fault:
+                world.seen.add("no fault, so that all nine properties are judged")
+            self.seen.update(world.seen)
+            cluster.settle()
 
 
-def _swarm(odds: Odds) -> st.SearchStrategy[int]:
-    """Each run has weights of its own: a step that is rare in it holds a window open."""
+def _weight(odds: Odds) -> st.SearchStrategy[int]:
+    """Swarm testing: each run has its own weights, and a step that is rare holds a window open."""
     factors = (0, 0, 4, 8) if odds.is_optional or odds.is_fault else (4, 4, 8, 1)
     return st.sampled_from([odds.weight * factor for factor in factors])
-
-
-def _machine(campaign: Campaign) -> type[stateful.RuleBasedStateMachine]:
-    kind = campaign.world
-
-    class Machine(stateful.RuleBasedStateMachine):
-        world: World | None = None
-
-        @stateful.initialize(
-            settings=st.fixed_dictionaries(
-                {k: st.sampled_from(v) for k, v in kind.choices.items()}
-            ),
-            weights=st.fixed_dictionaries({step: _swarm(odds) for step, odds in kind.odds.items()}),
-            has_faults=st.booleans(),
-        )
-        def start(self, settings: Settings, weights: dict[str, int], has_faults: bool) -> None:
-            self.weights = {
-                s: w for s, w in weights.items() if has_faults or not kind.odds[s].is_fault
-            }
-            self.world = campaign.last = kind(campaign.new_cluster(), settings, campaign.without)
-            self.world.start()
-
-        # One rule, because Hypothesis cannot weigh rules, and most runs would go nowhere.
-        @stateful.rule(step=st.integers(0, _DIE - 1), which=st.integers(0, _DIE - 1))
-        def act(self, step: int, which: int) -> None:
-            assert self.world is not None
-            if self.world.is_broken:
-                return
-            options = defaultdict(list)
-            for call in self.world.options():
-                options[call.step].append(call)
-            if lots := [name for name in options for _ in range(self.weights.get(name, 0))]:
-                step = (step + _STRIDE * len(self.world.chosen)) % _DIE
-                calls = options[lots[step * len(lots) // _DIE]]
-                self.world.take(calls[which % len(calls)])
-
-        def teardown(self) -> None:
-            if world := self.world:
-                campaign.examples += 1
-                campaign.steps += len(world.calls)
-                if not world.cluster.journal.has_fault:
-                    world.seen.add("no fault, so that all nine properties are judged")
-                campaign.seen.update(world.seen)
-                with world.cluster:
-                    world.cluster.settle()
-
-    return Machine

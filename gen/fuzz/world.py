@@ -18,7 +18,7 @@ class Odds:
 
     weight: int
     is_optional: bool = False  # Some runs go without it.
-    is_fault: bool = False  # Half the runs have none, since a fault excuses two properties.
+    is_fault: bool = False  # Half the runs have none, since two properties hold only without.
 
 
 class World(abc.ABC):
@@ -32,7 +32,7 @@ class World(abc.ABC):
         self.cluster, self.settings, self._without = cluster, settings, without
         self.chosen: list[Call] = []
         self.calls: list[Call] = []  # the same, with those that begin the run or keep assumptions
-        self.seen: set[str] = set()  # what the run has come through
+        self.seen: set[str] = set()  # the steps, settings, windows and events that it reached
         self.view: dict[str, Any] = {}
 
     @abc.abstractmethod

@@ -33,7 +33,7 @@ def test_a_seed_fixes_the_runs(vllm_is_loaded):
 
 def test_without_an_assumption_it_finds_that_finding(vllm_is_loaded, pytester):
     campaign = Campaign(NixlPull, vllm_is_loaded, frozenset({"NO_ABORT_AFTER_PIN"}))
-    found = find(campaign, 0, 30)
+    found = find(campaign, 0, 200)
     failure = shrink(campaign, found)
     (finding,) = (each for each in FINDINGS if each.name == "abort-after-pin")
     assert failure.kind in finding.breaks.items()

@@ -9,7 +9,8 @@ from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import shrink
 from gen.rig.journal import PropertyViolation
 
-SEED, EXAMPLES = 1, 32
+# What a seed draws depends on Hypothesis's version, so runs go on until they have reached enough.
+FEWEST_RUNS, MOST_RUNS = 32, 400
 MUST_REACH = {
     "AbortInLastForwardPass",
     "a preemption in a step of decode",
@@ -27,12 +28,15 @@ MUST_REACH = {
 
 def test_random_runs_break_no_property(vllm_is_loaded):
     campaign = Campaign(NixlPull, vllm_is_loaded)
-    if failure := find(campaign, SEED, EXAMPLES):
-        note = "not shrunk"
-        if os.environ.get("KVSPEC_FUZZ_SHRINK") != "0":
-            failure = shrink(campaign, failure)
-            note = f"wrote {write_test(Path('build/fuzz'), f'seed {SEED}', failure)}"
-        error = PropertyViolation(failure.violations, failure.world.cluster.journal.steps)
-        error.add_note(note)
-        raise error
+    for seed in range(MOST_RUNS):
+        if failure := find(campaign, seed, 1):
+            note = "not shrunk"
+            if os.environ.get("KVSPEC_FUZZ_SHRINK") != "0":
+                failure = shrink(campaign, failure)
+                note = f"wrote {write_test(Path('build/fuzz'), f'seed {seed}', failure)}"
+            error = PropertyViolation(failure.violations, failure.world.cluster.journal.steps)
+            error.add_note(note)
+            raise error
+        if campaign.examples >= FEWEST_RUNS and campaign.seen.keys() >= MUST_REACH:
+            break
     assert campaign.seen.keys() >= MUST_REACH

@@ -1,4 +1,4 @@
-"""What the world around NixlConnector may do, and the assumptions that keep it from findings."""
+"""What the world around NixlConnector may do, and the assumptions that avoid known findings."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ class NixlPull(World):
         "prefix_hit": ("none", "none", "none", "full"),
         "token_budget": (256, 48, 20),
         "warm_up": (False, True),
-        "requests": (8, 8, 8, 2, 1),  # A few leave an engine idle, with work that it forgot.
+        "requests": (8, 8, 8, 2, 1),  # A few leave an engine idle, with work left undone.
     }
     odds: ClassVar[dict[str, Odds]] = {
         "router.submit": Odds(8),

@@ -1,4 +1,4 @@
-"""Names what a step came through, so that a campaign can say how deep it went."""
+"""Names the notable events of a step, which a campaign counts."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the outside can tell of P's leases. Time is in sixths of one."""
+"""Estimates P's leases from events outside P. Time is in sixths of a lease."""
 
 from dataclasses import dataclass, field
 
