@@ -22,7 +22,7 @@ def _finding(name: str) -> Finding:
 
 
 def _add(out: Path, texts: Mapping[Path, str]) -> None:
-    """Replaces no file, not even one of its own: that may have been edited since."""
+    """Write the missing files. It refuses if one differs, since the user may have edited it."""
     new: dict[Path, dict[str, str]] = {}
     for name, text in texts.items():
         path = out / name

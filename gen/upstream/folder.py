@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from model.run.catalogue import Finding
 from model.traces import citation, itf
 from model.traces.citation import escaping
 
-_THREADED, _LOOPBACK = "gen.upstream.threaded", "gen.run.loopback"
+_LOOPBACK = "gen.run.loopback"
 _ORIGIN = "`python -m gen.upstream` of kvspec"
 
 
@@ -32,25 +32,29 @@ def contents(finding: Finding) -> dict[Path, str]:
     subject = subjects.named(finding.spec, subjects.bundled(), folder)
     connector, test = table().connectors[finding.spec], f"test_{identifier(finding.name)}.py"
     rig = _rig(connector)
-    needs_nixl = any(path.parent.name.startswith("nixl") for path in rig)
     return rig | {
         Path(test): render_traces(subject, own, _ORIGIN),
         Path("conftest.py"): templates().get_template("upstream/conftest.py.j2").render(),
-        Path("README.md"): _report(finding, own, connector, test, needs_nixl),
+        Path("README.md"): _report(finding, own, connector, test, _libraries(rig)),
     }
 
 
 def _rig(connector: Connector) -> dict[Path, str]:
-    modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}", _THREADED]
+    modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}"]
     if connector.loopback_only:
         modules.append(_LOOPBACK)
     tables = [SPEC_FOLDER / "releases.toml", loader.find(connector.name).folder / "connector.toml"]
-    return {
-        path.relative_to(ROOT): re.sub(
-            r"(?m)^from greenlet import", f"from {_THREADED} import", path.read_text("utf-8")
-        )
-        for path in [*imports.needed_by(modules), *tables]
-    }
+    paths = [*imports.needed_by(modules), *tables]
+    return {path.relative_to(ROOT): path.read_text("utf-8") for path in paths}
+
+
+def _libraries(rig: Mapping[Path, str]) -> list[str]:
+    """The requirements that this part of the rig has, beside vLLM and the connector's own."""
+    used = imports.packages_in(text for path, text in rig.items() if path.suffix == ".py")
+    if any(path.parent.name.startswith("nixl") for path in rig):
+        used.add("nixl")  # vLLM imports it, but does not require it.
+    wanted = [*(each for each in table().shared if each.startswith("nixl==")), *table().rig]
+    return [each for each in wanted if re.split("[<>=]", each)[0].replace("-", "_") in used]
 
 
 def _report(
@@ -58,7 +62,7 @@ def _report(
     own: Sequence[itf.Trace],
     connector: Connector,
     test: str,
-    needs_nixl: bool,
+    libraries: list[str],
 ) -> str:
     known = table().releases_of(connector.name)
     # The newest that has it. A finding that no release has is shown where it was discovered.
@@ -73,7 +77,7 @@ def _report(
         finding=finding,
         connector=connector,
         release=release,
-        commands=_commands(release, connector, needs_nixl),
+        commands=_commands(release, connector, libraries),
         outcomes=outcomes,
         traces=[citation.markdown(each) for each in cited],
         test=test,
@@ -87,12 +91,11 @@ def _outcome(finding: Finding, release: str) -> str:
     return f"breaks {broken}" if broken else "passes"
 
 
-def _commands(release: Release, connector: Connector, needs_nixl: bool) -> list[str]:
+def _commands(release: Release, connector: Connector, libraries: list[str]) -> list[str]:
     def pin(name: str) -> str:
         return f"{name}=={release.versions[name]}"
 
-    nixl = [each for each in table().shared if needs_nixl and each.startswith("nixl==")]
-    packages = [pin("vllm"), *release.install, *nixl, *connector.install, "pytest>=8"]
+    packages = [pin("vllm"), *release.install, *connector.install, *libraries]
     commands = [f"uv pip install {shlex.join(packages)}"]
     if connector.distribution != "vllm":  # Its own pins conflict with vLLM's.
         commands.append(f"uv pip install --no-deps {pin(connector.distribution)}")

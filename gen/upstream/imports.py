@@ -22,8 +22,14 @@ def needed_by(modules: Iterable[str]) -> list[Path]:
     return sorted(found)
 
 
+def packages_in(sources: Iterable[str]) -> set[str]:
+    """The top-level packages that these modules import."""
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    return {name.partition(".")[0] for name in _imported(nodes)}
+
+
 def _files_of(module: str) -> Iterator[Path]:
-    """With those of its packages. The last part may name something inside a module."""
+    """The files of a module and of its packages. The last part may be a name inside a module."""
     parts = module.split(".")
     for count in range(1, len(parts) + 1 if parts[0] == _GEN.name else 0):
         stem = ROOT.joinpath(*parts[:count])
@@ -39,7 +45,7 @@ def _imported(nodes: list[ast.AST]) -> Iterator[str]:
 
 
 def _named(path: Path, nodes: list[ast.AST]) -> list[Path]:
-    """A module that asks where it is may name a sibling to load, or a file above it to read."""
+    """The siblings and data files that a module names, if it uses `__package__` or `__file__`."""
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
     found = []

@@ -1,14 +1,12 @@
 """What a finding's folder holds. tests/installed runs one."""
 
 import ast
+import re
 import sys
 from pathlib import Path
 
-import greenlet
 import pytest
 
-from gen.run.releases import table
-from gen.upstream import threaded
 from gen.upstream.__main__ import main
 from gen.upstream.folder import contents
 from model.lang.errors import UsageError
@@ -16,7 +14,7 @@ from model.run.catalogue import bundled_findings
 
 NAME = "release-unsent-when-idle"
 FINDINGS = {f.name: f for f in bundled_findings() if f.status != "rule"}
-WITH_VLLM = {"vllm", "msgspec", "numpy", "psutil", "torch", "zmq"}
+WITH_VLLM = {"msgspec", "numpy", "packaging", "psutil", "torch", "zmq"}
 
 
 def snapshot(folder):
@@ -24,14 +22,12 @@ def snapshot(folder):
 
 
 @pytest.mark.parametrize("spec", sorted({finding.spec for finding in FINDINGS.values()}))
-def test_a_folder_imports_only_itself_vllm_its_transport_and_pytest(spec):
+def test_a_folder_imports_only_itself_and_what_its_report_installs(spec):
     files = contents(next(each for each in FINDINGS.values() if each.spec == spec))
-    allowed = {
-        *sys.stdlib_module_names,
-        *WITH_VLLM,
-        "pytest",
-        table().connectors[spec].distribution,
-    }
+    commands = re.findall(r"uv pip install (.*)", files[Path("README.md")])
+    installed = re.findall(r"(\w+)[=>]=", " ".join(commands).replace("-", "_"))
+    assert {"greenlet", "pytest"} <= set(installed)
+    allowed = {*sys.stdlib_module_names, *WITH_VLLM, *installed}
     own = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in files}
     for path in (each for each in files if each.suffix == ".py"):
         for node in ast.walk(ast.parse(files[path])):
@@ -87,41 +83,3 @@ def test_nothing_is_written_if_something_is_in_the_way(tmp_path, mine):
 def test_only_a_bug_has_a_folder(name, message):
     with pytest.raises(UsageError, match=message):
         main([name])
-
-
-def events(library):
-    seen = []
-
-    def pause():
-        library.getcurrent().parent.switch()
-
-    def inner():
-        seen.append("inner")
-        pause()
-        raise KeyboardInterrupt
-
-    def outer():
-        try:
-            nested.parent = library.greenlet.getcurrent()
-            nested.switch()
-            seen.append("outer")
-            pause()
-            pause()
-        finally:
-            seen.append("unwound")
-
-    nested, first, ended = map(library.greenlet, (inner, outer, lambda: seen.append("ends")))
-    unstarted = library.greenlet(lambda: seen.append("never"))
-    steps = [first.switch, first.switch, first.throw, nested.switch, ended.switch, ended.switch]
-    for step in [*steps, ended.throw, unstarted.throw]:
-        try:
-            step()
-        except KeyboardInterrupt:
-            seen.append("raised")
-        seen.append([(bool(each), each.dead) for each in (nested, first, ended, unstarted)])
-    return seen, library.getcurrent().parent
-
-
-def test_the_threads_take_turns_as_greenlets_do():
-    assert events(threaded) == events(greenlet)
-    assert {"inner", "outer", "unwound", "raised", "ends"} <= set(map(str, events(threaded)[0]))

@@ -77,4 +77,4 @@ def from_git(tmp_path_factory):
 
 @pytest.fixture
 def without_kvspec(tmp_path_factory):
-    return Environment(tmp_path_factory.mktemp("bare"), ("greenlet", "hypothesis", "itf_py"))
+    return Environment(tmp_path_factory.mktemp("bare"), ("hypothesis", "itf_py"))

@@ -92,7 +92,7 @@ def test_a_findings_folder_runs_without_kvspec(installed, without_kvspec, tmp_pa
     finding = "lease-expires-with-heartbeats-unread"  # It acts in the middle of a step.
     installed.run(f"kvspec upstream {finding}", tmp_path)
     moved = shutil.move(tmp_path / finding, tmp_path / "it's moved")
-    for name in ("gen", "model", "greenlet"):
+    for name in ("gen", "model"):
         assert "No module" in without_kvspec.run(f"python -c 'import {name}'", tmp_path, 1)
     command = re.search(r"(?m)^python -m pytest.*", (moved / "README.md").read_text())[0]
     output = without_kvspec.run(command, moved, status=1)
