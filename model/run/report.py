@@ -2,8 +2,9 @@
 
 import itertools
 import textwrap
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
 
 from model.lang import loader
 from model.lang.declarations import names, spell
@@ -13,56 +14,64 @@ from model.run.results import Checked, Result, Run, exit_status
 from model.traces.itf import Trace
 from model.traces.story import WIDTH, as_text
 
-Row = tuple[str, str, str, str]
 _STATUSES = {"fixed": "fixed later: breaks"}
 
 
 def report(everything: list[Checked], in_full: bool) -> str:
-    """Unless `in_full`, a spec that went as expected is one row, to keep it short."""
+    """Unless `in_full`, a spec that went as expected gets one row and its first open bug."""
     shown = [each for each in everything if in_full or exit_status(each.results)]
     tables = ["\n".join(_table(checked)) for checked in shown]
     if not in_full:
         tables.insert(0, "\n".join(_overview(everything)))
-    # The known traces of every spec would be several screens.
-    stories = [
-        story
-        for checked in everything
-        for story in _stories(checked, only_new=not in_full and checked is not everything[0])
-    ]
-    stories += [story for checked in everything for story in _failed_proofs(checked)]
+    traces = [text for checked in everything for text in _traces(checked, in_full)]
+    proofs = [text for checked in everything for text in _failed_proofs(checked)]
     hints = []
     if any(run.job.trace_id for checked in everything for run in checked.runs):
         hints.append(
-            "python -m model.trace FINDING tells any finding."
+            "python -m model.trace FINDING shows any finding."
             if loader.sources[everything[0].plan.spec].is_bundled
-            else "--out DIR saves each finding's trace, and python -m model.trace FILE tells it."
+            else "--out DIR saves each finding's trace, and python -m model.trace FILE shows it."
         )
     if not in_full:
-        hints.append("python -m model.check SPEC shows all of one spec.")
+        hints.append("python -m model.check SPEC shows all of one spec, with each open bug.")
     if any(not trace.finding for checked in everything for trace in checked.traces):
         hints.append("--out DIR saves the new traces.")
-    return "\n\n".join(filter(None, [*tables, *stories, "\n".join(hints)]))
+    return "\n\n".join(filter(None, [*tables, *traces, *proofs, "\n".join(hints)]))
 
 
 def _wrap(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(text, WIDTH, initial_indent=indent, subsequent_indent="  ")
 
 
+def _aligned(rows: Sequence[Sequence[object]], *alignment: str) -> list[str]:
+    text = tabulate(
+        rows, tablefmt="plain", colalign=alignment, disable_numparse=True, preserve_whitespace=True
+    )
+    return text.splitlines()
+
+
 def _overview(everything: list[Checked]) -> list[str]:
-    rows = [("spec", "states", "time", "under its assumptions; known findings")]
+    header = ("spec", "open bugs", "other findings", "states", "time", "with those assumed away")
+    rows: list[Sequence[object]] = [header]
+    bugs = []
     for checked in everything:
         plan, runs = checked.plan, checked.runs
+        found = {r.finding for r in checked.results if r.verdict is Verdict.VIOLATED}
+        statuses = [finding.status for finding in plan.findings if finding.name in found]
+        bugs.append(statuses.count("open"))
         summary = "NOT AS EXPECTED: see below"
         if not exit_status(checked.results):
-            findings = {run.job.finding.name: run.job.finding for run in runs if run.job.finding}
-            counts = Counter(finding.status for finding in findings.values())
-            parts = dict.fromkeys(_summary(run) for run in runs if not run.job.finding)
-            others = len(findings) - counts["open"]
-            known = f"{counts['open']} open, {others} more" if findings else "none"
-            summary = "; ".join([*parts, known])
-        rows.append((*_row(f"{plan.spec.name} {plan.release or ''}", runs)[:3], summary))
+            summary = "; ".join(dict.fromkeys(_summary(r) for r in runs if not r.job.finding))
+        title = f"{plan.spec.name} {plan.release or ''}"
+        rows.append((title, bugs[-1], len(statuses) - bugs[-1], *_cost(runs), summary))
+    headline = f"{sum(bugs)} open bug{'' if sum(bugs) == 1 else 's'} found"
+    if not any(run.job.finding for checked in everything for run in checked.runs):
+        headline = "No known finding was checked"
+    if unexpected := [each.plan.spec.name for each in everything if exit_status(each.results)]:
+        headline += f". NOT AS EXPECTED: {', '.join(unexpected)}"
+    table = _aligned(rows, "left", "right", "right", "right", "right", "left")
     tours = (line for each in everything for line in _tours(each, f"{each.plan.spec.name}: "))
-    return [*_aligned(rows), *tours]
+    return [*_wrap(f"{headline}."), "", *table, *tours]
 
 
 def _table(checked: Checked) -> list[str]:
@@ -75,13 +84,10 @@ def _table(checked: Checked) -> list[str]:
     rows = [("check", "states", "time", "result")]
     for run in checked.runs:
         is_older = run.job.release != plan.release and not run.job.variant
-        rows.append(_row(run.job.title + (f" ({run.job.release})" if is_older else ""), [run]))
-    return [*lines, "", *_aligned(rows), *_coverage(checked), *_tours(checked), *_gaps(checked)]
-
-
-def _aligned(rows: list[Row]) -> list[str]:
-    name, count, time = (max(len(row[i]) for row in rows) for i in range(3))
-    return [f"{a:<{name}}  {b:>{count}}  {c:>{time}}  {d}" for a, b, c, d in rows]
+        title = run.job.title + (f" ({run.job.release})" if is_older else "")
+        rows.append((title, *_cost([run]), _summary(run)))
+    table = _aligned(rows, "left", "right", "right", "left")
+    return [*lines, "", *table, *_coverage(checked), *_tours(checked), *_gaps(checked)]
 
 
 def _tours(checked: Checked, label: str = "") -> list[str]:
@@ -114,10 +120,11 @@ def _gaps(checked: Checked) -> list[str]:
     return lines
 
 
-def _row(title: str, runs: list[Run]) -> Row:
+def _cost(runs: list[Run]) -> tuple[str, str]:
+    """The states and the time that the runs took."""
     counts = [run.outcome.states for run in runs if run.outcome.states is not None]
     seconds = sum(run.seconds for run in runs)
-    return title, f"{sum(counts):,}" if counts else "", f"{seconds:.1f} s", _summary(runs[0])
+    return f"{sum(counts):,}" if counts else "", f"{seconds:.1f} s"
 
 
 def _summary(run: Run) -> str:
@@ -159,39 +166,41 @@ def _coverage(checked: Checked) -> list[str]:
     return _wrap(f"{'NOT COVERED' if is_failure else 'Not covered by this run'}: {'; '.join(gaps)}")
 
 
-def _stories(checked: Checked, only_new: bool) -> list[str]:
-    """One trace for each new violation, each open finding, and each finding that --set exposes."""
+def _traces(checked: Checked, in_full: bool) -> list[str]:
+    """A trace for each new violation, each open finding, and each finding that --set exposes.
+
+    Unless `in_full`, only the first of the findings has one: all would take many screens.
+    """
     findings = {finding.name: finding for finding in checked.plan.findings}
-    stories: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for run in checked.runs:
         for trace in run.traces:
             finding = findings.get(trace.finding or "")
             broken = ", ".join(trace.broken())
             if not finding:
                 heading = _wrap(f"NEW: {trace.id} breaks {broken} {_where(trace, checked)}")
-            elif only_new:
+            elif not in_full and (finding.status != "open" or findings.keys() & texts):
                 continue
             elif not run.job.finding or (finding.status == "open" and not trace.variant):
-                heading = [f"{finding.name} ({finding.status}) breaks {broken}"]
+                spec = "" if in_full else f"{trace.spec}: "
+                heading = _wrap(f"{spec}{finding.name} ({finding.status}) breaks {broken}")
                 heading += _wrap(finding.summary, "  ")
             else:
                 continue
-            stories.setdefault(
-                trace.finding or trace.property, "\n".join([*heading, as_text(trace)])
-            )
-    return list(stories.values())
+            texts.setdefault(trace.finding or trace.property, "\n".join([*heading, as_text(trace)]))
+    return list(texts.values())
 
 
 def _failed_proofs(checked: Checked) -> list[str]:
     """The first counterexample to induction of each property."""
-    stories: list[tuple[Run, FailedStep, list[str]]] = []
+    failures: list[tuple[Run, FailedStep, list[str]]] = []
     for run in checked.runs:
-        told = {prop for *_, properties in stories for prop in properties}
-        failed = {p: j.failed_step for p, j in run.outcome.judgements.items() if p not in told}
+        shown = {prop for *_, properties in failures for prop in properties}
+        failed = {p: j.failed_step for p, j in run.outcome.judgements.items() if p not in shown}
         for prop, step in failed.items():
             if step and (alike := [p for p, each in failed.items() if each == step])[0] == prop:
-                stories.append((run, step, alike))
-    return [_failed_proof(*story) for story in stories]
+                failures.append((run, step, alike))
+    return [_failed_proof(*each) for each in failures]
 
 
 def _failed_proof(run: Run, step: FailedStep, properties: list[str]) -> str:
@@ -205,10 +214,9 @@ def _failed_proof(run: Run, step: FailedStep, properties: list[str]) -> str:
         "step": [step.action, *step.sentences],
         "to": step.after,
     }
-    lines = _wrap(f"NOT PROVED in {run.job.title}: {', '.join(properties)}")
-    for label, items in parts.items():
-        lines += [f"  {'' if i else label:<6}{item}" for i, item in enumerate(items)]
-    return "\n".join([*lines, f"  {advice}"])
+    heading = _wrap(f"NOT PROVED in {run.job.title}: {', '.join(properties)}")
+    rows = [(label, "\n".join(items)) for label, items in parts.items() if items]
+    return "\n".join([*heading, *(f"  {line}" for line in [*_aligned(rows), advice])])
 
 
 def _where(trace: Trace, checked: Checked) -> str:

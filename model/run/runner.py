@@ -34,7 +34,9 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     tasks: list[pool.Task[_Done]] = []
     workers = options.workers or pool.default_size()
     quietly = options.ray is not None or min(workers, sum(len(plan.jobs) for plan in plans)) > 1
-    for plan in plans:
+    # The largest specs start first, or the other workers would be left waiting for them.
+    largest_first = sorted(plans, key=lambda p: -sum(len(job.spec.actions) for job in p.jobs))
+    for plan in largest_first:
         toured: list[int] = []
         for job in plan.jobs:
             tours = options.tours and job.is_scenario
@@ -48,11 +50,11 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
         done = iter(pool.run_tasks(tasks, workers))
     else:
         done = iter(cluster.run_tasks(tasks, options.ray, options.workers))
-    checked = []
-    for plan in plans:
+    checked = {}
+    for plan in largest_first:
         runs = [results.Run(job, *next(done)) for job in plan.jobs]
-        checked.append(results.Checked(plan, runs, results.coverage(plan, runs)))
-    return checked
+        checked[plan.spec] = results.Checked(plan, runs, results.coverage(plan, runs))
+    return [checked[plan.spec] for plan in plans]
 
 
 def _run_job(job: Job, options: Options, tours: bool, quietly: bool, earlier: list[_Done]) -> _Done:

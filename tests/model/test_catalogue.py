@@ -114,7 +114,7 @@ def test_the_default_table_folds_only_closed_findings_that_still_show(
     source = loader.find(str(path))
     monkeypatch.setattr(loader, "bundled", lambda: [source])
     out = check().out
-    assert ("0 open, 1 more" in out, "two-inside" in out) == (is_folded, not is_folded)
+    assert ("two-inside" not in out) == is_folded
 
 
 def test_only_a_bundled_finding_is_said_to_be_told_by_name(check, write_spec, catalogue):
