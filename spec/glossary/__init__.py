@@ -1,18 +1,46 @@
-"""The upstream function and the participants behind each sentence, for citing a trace.
+"""What a citation of a bundled spec's trace needs beyond its steps.
 
-A new or reworded `say` needs a phrase here. Without one it is drawn as a note, with no function.
+A step names its own function, with `say(..., at=...)`. Phrases serve only those that do not.
 """
 
+import tomllib
+from pathlib import Path
+from typing import Any
+
 from spec.glossary import contract, lmcache, mooncake, nixl, offloading
-from spec.glossary.vllm_core import glossary
+from spec.glossary.vllm_core import glossary, test
+
+_SPEC = Path(__file__).parents[1]
+_PHRASES = {
+    "nixl-pull": nixl.PULL,
+    "nixl-push": nixl.PUSH,
+    "lmcache-mp": lmcache.PHRASES,
+    "ascend-mooncake": mooncake.ASCEND,
+    "mooncake": mooncake.VLLM,
+    "offloading": offloading.PHRASES,
+    "multi": [*offloading.MULTI, *nixl.PULL],
+    "contract": contract.PHRASES,
+}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text("utf-8-sig"))
+
+
+def _named_for(connector: dict[str, Any]) -> str:
+    """The newest vLLM, and the newest release of the connector's own package if it has one."""
+    rows = _read(_SPEC / "releases.toml")["releases"]
+    names = [[f"vLLM {name}" for name, row in rows.items() if "vllm" not in row][-1]]
+    if package := connector.get("distribution"):
+        names.append([f"{package} {row[package]}" for row in rows.values() if package in row][-1])
+    return " and ".join(names)
+
 
 GLOSSARIES = {
-    "nixl-pull": glossary(nixl.PULL),
-    "nixl-push": glossary(nixl.PUSH),
-    "lmcache-mp": glossary(lmcache.PHRASES, "vLLM 0.35.0 and LMCache 0.5.7.post1"),
-    "ascend-mooncake": glossary(mooncake.ASCEND, "vLLM 0.35.0 and vllm-ascend 0.13.0"),
-    "mooncake": glossary(mooncake.VLLM),
-    "offloading": glossary(offloading.PHRASES),
-    "multi": glossary([*offloading.MULTI, *nixl.PULL]),
-    "contract": glossary(contract.PHRASES, test=contract.test),
+    (name := path.parent.name.replace("_", "-")): glossary(
+        _PHRASES.get(name, []),
+        _named_for(_read(path)),
+        contract.test if name == "contract" else test,
+    )
+    for path in sorted(_SPEC.glob("connectors/*/connector.toml"))
 }

@@ -71,15 +71,14 @@ _PHRASES = [
 
 
 def pytest_command(trace: Trace, *options: str) -> str:
-    """A finding's test is among the bundled ones. Another's is made from its file."""
-
+    """The shell commands that generate a trace's test and run it."""
     is_bundled = trace.finding and trace.id.startswith(trace.finding)
     traces = "" if is_bundled else " --traces FOLDER_OF_THIS_TRACE"
     test = f"kvspec-tests/test_{identifier(trace.spec)}.py::test_{identifier(trace.id)}"
     return f"python -m gen{traces} --out kvspec-tests\npytest {test} {' '.join(options)}"
 
 
-def _test(trace: Trace) -> str | None:
+def test(trace: Trace) -> str | None:
     if trace.variant:
         return None
     return f"# On real code, with that release installed\n{pytest_command(trace, '--runxfail')}"
@@ -87,8 +86,8 @@ def _test(trace: Trace) -> str | None:
 
 def glossary(
     phrases: Sequence[Phrase],
-    named_for: str = "vLLM 0.35.0",
-    test: Callable[[Trace], str | None] = _test,
+    named_for: str,
+    test: Callable[[Trace], str | None],
 ) -> Glossary:
     everything = [*phrases, *_PHRASES]
     return Glossary(everything, _PARTICIPANTS, named_for, _PROPERTIES, blocks, fault, test)
