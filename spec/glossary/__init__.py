@@ -12,14 +12,12 @@ from spec.glossary.vllm_core import glossary, test
 
 _SPEC = Path(__file__).parents[1]
 _PHRASES = {
-    "nixl-pull": nixl.PULL,
     "nixl-push": nixl.PUSH,
     "lmcache-mp": lmcache.PHRASES,
     "ascend-mooncake": mooncake.ASCEND,
     "mooncake": mooncake.VLLM,
     "offloading": offloading.PHRASES,
-    "multi": [*offloading.MULTI, *nixl.PULL],
-    "contract": contract.PHRASES,
+    "multi": offloading.MULTI,
 }
 
 

@@ -1,12 +1,10 @@
-"""NixlConnector, in pull mode and in push mode."""
+"""NixlConnector, in push mode."""
 
 from model.glossary import Phrase
 from spec.glossary.vllm_core import CONNECTORS, ENGINE, SCHEDULER, WORKER
 
 _BASE = f"{CONNECTORS}.nixl.base_worker:NixlBaseConnectorWorker."
-_PULLER = f"{CONNECTORS}.nixl.pull_worker:NixlPullConnectorWorker."
 _PUSHER = f"{CONNECTORS}.nixl.push_worker:NixlPushConnectorWorker."
-_PULL_SCHEDULER = f"{CONNECTORS}.nixl.pull_scheduler:NixlPullConnectorScheduler."
 _PUSH_SCHEDULER = f"{CONNECTORS}.nixl.push_scheduler:NixlPushConnectorScheduler."
 
 
@@ -25,27 +23,6 @@ _BOTH = [
     ),
     Phrase("nixl (completes|fails) .* handshake", "nixl", _BASE + "_nixl_handshake", "D worker"),
     Phrase("nixl loses", "nixl"),
-]
-
-PULL = [
-    *_BOTH,
-    Phrase("P pins", "P scheduler", _PULL_SCHEDULER + "request_finished", to="router"),
-    Phrase("D has seen", "D scheduler"),  # a proposal
-    Phrase("D overwrites the release", "D scheduler", _PULL_SCHEDULER + "request_finished"),
-    _worker("(expires|waits out the lease)", _BASE + "_reap_expired_send_leases", to=SCHEDULER),
-    _worker(r"asserts: \w+ is aborted", _PULLER + "start_load_kv"),
-    _worker("reads the release", _PULLER + "_get_new_notifs", to=SCHEDULER),
-    _worker("(reads the first|raises KeyError)", _PULLER + "_get_new_notifs"),
-    _worker("queues the release", _BASE + "_background_nixl_handshake"),
-    _worker("sends a heartbeat", _BASE + "_send_heartbeats", to="nixl"),
-    _worker("(posts the read|sends the release)", _PULLER + "_read_blocks", to="nixl"),
-    _worker("declines to read", _PULLER + "_is_remote_read_expired"),
-    _worker("forgets its handshake", _BASE + "_cleanup_remote_engines"),
-    _worker("cannot release the handle", _BASE + "_try_release_xfer_handle"),
-    _worker("raises: the read", _BASE + "_pop_done_transfers"),
-    Phrase("nixl copies", "P worker", _PULLER + "_read_blocks", to="D worker"),
-    Phrase("nixl (fails|refuses)", "nixl", _PULLER + "_read_blocks", to="D worker"),
-    Phrase("nixl delivers", "nixl", to="P worker"),
 ]
 
 PUSH = [

@@ -7,6 +7,7 @@ holds blocks keeps one empty batch in flight; a turn that would just replace it 
 from model import drive, require, say, signal
 from spec.frame.sizes import NAMES
 from spec.vllm import engine_core, forward_pass, kv_cache_manager, scheduler
+from spec.vllm.components import ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Batch, Cluster, Engine, Progress, Report, Role
 from spec.vllm.switches import POLLS_AFTER_FORWARD
 
@@ -49,7 +50,7 @@ def schedule(s: Cluster, role: Role) -> None:
         batch.has_pending_kv_transfers = engine_core.has_pending_kv_transfers(engine)
         for r in role.ids:
             if scheduler.has_tokens_to_run(engine, r):
-                say(role.name, f"schedules {NAMES[r]}")
+                say(role.name, f"schedules {NAMES[r]}", at=SCHEDULER.schedule, to=ITS_WORKER)
                 batch.work[r] = forward_pass.schedule_work(engine.requests[r])
         engine.batch_queue[int(not was_empty)] = batch
     goes_on = was_empty and (engine.batch_queue[0].has_tokens or engine_core.has_work(s, role))

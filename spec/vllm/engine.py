@@ -18,6 +18,7 @@ from spec.frame.sizes import (
     RequestId,
 )
 from spec.vllm.block_pool import BlockPool
+from spec.vllm.switches import DEFERS_BLOCK_FREE
 
 
 class Status(Enum):
@@ -117,6 +118,9 @@ class Match(Enum):
 class Connector:
     """KVConnectorBase_V1, both halves. `s` is the protocol's whole state."""
 
+    # Whether the worker half reads only what spec/vllm/metadata.py brings it, as ASYNC needs.
+    queues_metadata = False
+
     def on_new_request(self, s: Any, r: int) -> None:
         pass
 
@@ -176,9 +180,21 @@ class Role:
     connector: Connector
     recomputes_failed_loads: bool = False
     max_tokens: int = 1
-    is_async: bool = False
-    defers_frees: bool = False  # Scheduler.defer_block_free
     defers_loads: bool = False  # Scheduler.defer_async_loads
+
+    @property
+    def scheduler(self) -> str:
+        """As a participant of a trace's diagram."""
+        return f"{self.name} scheduler"
+
+    @property
+    def is_async(self) -> bool:
+        return self.rig == ASYNC
+
+    @property
+    def defers_frees(self) -> bool:
+        """Scheduler.defer_block_free, which only a consumer has."""
+        return self.is_async and self.rig != "prefill" and DEFERS_BLOCK_FREE
 
     def __str__(self) -> str:
         return self.name

@@ -8,6 +8,7 @@ queued: a new request cannot be scheduled before the next step, so here it arriv
 from model import drive, require, say, signal
 from spec.frame.sizes import CHUNKS, NAMES
 from spec.vllm import forward_pass, scheduler
+from spec.vllm.components import CORE, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Cluster, Engine, Role, Status
 from spec.vllm.switches import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
 
@@ -68,7 +69,12 @@ def begin_step(s: Cluster, role: Role) -> None:
             forward_pass.compute(s, role, r, forward_pass.schedule_work(engine.requests[r]))
             engine.in_forward_pass = True
     if engine.has_other_traffic:
-        say(role.name, "begins a step that gives its free blocks to other requests")
+        say(
+            role.name,
+            "begins a step that gives its free blocks to other requests",
+            at=SCHEDULER.schedule,
+            to=ITS_WORKER,
+        )
         engine.pool.overwrite_free_blocks()
         engine.in_forward_pass = True
     role.connector.start_load_kv(s)
@@ -93,7 +99,7 @@ def finish_step(s: Cluster, role: Role) -> None:
     engine = role.engine(s)
     require(engine.in_forward_pass)
     if engine.has_other_traffic:
-        say(role.name, "ends that step")
+        say(role.name, "ends that step", at=CORE.step, by=ITS_WORKER, to=ITS_SCHEDULER)
     if engine.polls:
         role.connector.get_transfer_results(s)  # ActiveKVConnector._take_transfer_results
     if ABORTS_BEFORE_OUTPUT:

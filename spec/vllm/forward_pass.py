@@ -3,7 +3,8 @@
 from model import say
 from spec.frame.sizes import CHUNKS, NAMES, prompt_of
 from spec.vllm.block_pool import Block
-from spec.vllm.engine import Cluster, Request, Role, Work
+from spec.vllm.components import GPU_WORKER
+from spec.vllm.engine import Cluster, Engine, Request, Role, Status, Work
 
 
 def schedule_work(request: Request) -> Work:
@@ -18,14 +19,32 @@ def compute(s: Cluster, role: Role, r: int, work: Work) -> None:
     pool = role.engine(s).pool
     is_right = pool.blocks[work.block].kv == prompt_of(r)
     if work.is_stale:
-        say(role.name, f"writes {NAMES[r]}'s block, though the result will be dropped")
+        say(
+            role.name,
+            f"writes {NAMES[r]}'s block, though the result will be dropped",
+            at=GPU_WORKER.execute_model,
+        )
     elif work.start == CHUNKS:
-        say(role.name, f"decodes {NAMES[r]}" + ("" if is_right else " from another request's KV"))
+        say(
+            role.name,
+            f"decodes {NAMES[r]}" + ("" if is_right else " from another request's KV"),
+            at=GPU_WORKER.execute_model,
+        )
     elif CHUNKS > 1:
-        say(role.name, f"prefills chunk {work.start + 1} of {NAMES[r]}")
+        say(
+            role.name, f"prefills chunk {work.start + 1} of {NAMES[r]}", at=GPU_WORKER.execute_model
+        )
     else:
-        say(role.name, f"prefills {NAMES[r]}")
+        say(role.name, f"prefills {NAMES[r]}", at=GPU_WORKER.execute_model)
     if work.start and not work.is_stale:
         s.history.wrong_kv |= not is_right
         s.history.use_after_free |= pool.blocks[work.block].dangling
     pool.blocks[work.block] = Block(kv=prompt_of(r))
+
+
+def write_output_blocks(engine: Engine) -> None:
+    """The KV of a second token. Only a store that reads a reused block can tell."""
+    for request in engine.requests:
+        for block in request.output_blocks:
+            if block is not None and request.status is Status.RUNNING:
+                engine.pool.blocks[block] = Block()

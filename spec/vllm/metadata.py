@@ -6,22 +6,24 @@ async scheduling, each batch that awaits its launch has an item of its own.
 
 from typing import TypeVar
 
-from spec.frame.sizes import BATCH_QUEUE_SIZE
+from model import Size
+from spec.frame.sizes import ASYNC, BATCH_QUEUE_SIZE
 
 T = TypeVar("T")
 
-
-def length(is_async: bool) -> int:
-    return 1 + BATCH_QUEUE_SIZE * is_async
+ON_PREFILL = Size(1 + BATCH_QUEUE_SIZE * (ASYNC == "prefill"))
+ON_DECODE = Size(1 + BATCH_QUEUE_SIZE * (ASYNC == "decode"))
 
 
 def send(field: list[T], place: int, empty: T) -> None:
+    """In build_connector_meta."""
     if len(field) > 1:
         field[place] = field[-1]
         field[-1] = empty
 
 
 def consume(field: list[T], empty: T) -> None:
+    """In start_load_kv, once the first item has been read."""
     last = max(len(field) - 2, 0)
     for place in range(last):
         field[place] = field[place + 1]

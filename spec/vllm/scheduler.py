@@ -4,6 +4,7 @@ from model import say, signal
 from spec.frame.sizes import CHUNKS, NAMES, prompt_of
 from spec.vllm import kv_cache_manager, request_queue
 from spec.vllm.block_pool import Block
+from spec.vllm.components import SCHEDULER
 from spec.vllm.engine import Cluster, Engine, Match, Report, Request, Role, Status
 from spec.vllm.switches import (
     ABORT_DROPS_REPORT,
@@ -20,9 +21,10 @@ from spec.vllm.switches import (
 
 def has_requests(engine: Engine) -> bool:
     counts_held = HELD_BLOCKS_KEEP_STEPPING or STEADY_TRAFFIC
-    return engine.finished_req_ids or any(
+    has_own = engine.finished_req_ids or any(
         r.status is not Status.UNKNOWN if counts_held else r.is_live for r in engine.requests
     )
+    return has_own or engine.has_other_traffic
 
 
 def has_tokens_to_run(engine: Engine, r: int) -> bool:
@@ -109,7 +111,7 @@ def _preempt_request(s: Cluster, role: Role, r: int) -> None:
     """It does not call request_finished."""
     engine = role.engine(s)
     role.connector.on_preempted(s, r)
-    say(role.name, f"preempts {NAMES[r]}")
+    say(role.name, f"preempts {NAMES[r]}", at=SCHEDULER._preempt_request)
     kv_cache_manager.free(role, engine, r)
     engine.requests[r].status, engine.requests[r].computed_chunks = Status.WAITING, 0
     request_queue.remove(engine.admitted, r)
@@ -120,7 +122,7 @@ def _update_waiting_for_remote_kv(role: Role, engine: Engine, r: int) -> None:
     request = engine.requests[r]
     if request.failed_recving:
         # It frees its block, and gets the same one back at once.
-        say(role.name, f"recomputes {NAMES[r]}")
+        say(role.name, f"recomputes {NAMES[r]}", at=SCHEDULER._update_waiting_for_remote_kv)
         request.computed_chunks = 0
     request.finished_recving = request.failed_recving = False
     request.status = Status.RUNNING
@@ -143,7 +145,11 @@ def _allocate(s: Cluster, role: Role, r: int, match: Match) -> None:
     if match is not Match.ASYNC_HIT:
         role.connector.update_state_after_alloc(s, r)
     elif role.defers_loads and kv_cache_manager.fence(engine).has_tokens:
-        say(role.name, f"defers the load of {NAMES[r]} until the pass in flight has ended")
+        say(
+            role.name,
+            f"defers the load of {NAMES[r]} until the pass in flight has ended",
+            at=SCHEDULER.schedule,
+        )
         kv_cache_manager.fence(engine).deferred_loads[r] = True
     else:
         start_load(s, role, r)
@@ -162,15 +168,27 @@ def finish_request(s: Cluster, role: Role, r: int) -> None:
         return
     if request.status is Status.FINISHED:
         if ABORT_SKIPS_FINISHED:
-            say(role.name, f"ignores the abort: {NAMES[r]} has finished")
+            say(
+                role.name,
+                f"ignores the abort: {NAMES[r]} has finished",
+                at=SCHEDULER.finish_requests,
+            )
             return
         if ABORT_NEEDS_QUEUED:
-            say(role.name, f"raises: {NAMES[r]} has finished, and is in neither queue")
+            say(
+                role.name,
+                f"raises: {NAMES[r]} has finished, and is in neither queue",
+                at=SCHEDULER.finish_requests,
+            )
             s.history.crashed = True
             return
-        say(role.name, f"finishes {NAMES[r]} a second time")
+        say(role.name, f"finishes {NAMES[r]} a second time", at=SCHEDULER.finish_requests)
     if request.block is None and not FINISHES_UNALLOCATED:
-        say(role.name, f"asserts in get_block_ids: {NAMES[r]} has no blocks yet")
+        say(
+            role.name,
+            f"asserts in get_block_ids: {NAMES[r]} has no blocks yet",
+            at=SCHEDULER._connector_finished,
+        )
         s.history.crashed = True
         return
     request_queue.remove(engine.waiting, r)
@@ -197,7 +215,7 @@ def _free_request(s: Cluster, role: Role, r: int, normally: bool, delay_free_blo
 
 def _free_blocks(role: Role, engine: Engine, r: int, silently: bool = False) -> None:
     if engine.requests[r].block is not None and not silently:
-        say(role.name, f"frees {NAMES[r]}'s block")
+        say(role.name, f"frees {NAMES[r]}'s block", at=SCHEDULER._free_blocks)
     kv_cache_manager.free(role, engine, r)
     engine.requests[r] = Request()
 
@@ -228,7 +246,7 @@ def _handle_failed_recving(s: Cluster, role: Role, r: int) -> None:
         if role.recomputes_failed_loads:
             request.failed_recving = True
         else:
-            say(role.name, f"ends {NAMES[r]} with an error")
+            say(role.name, f"ends {NAMES[r]} with an error", at=SCHEDULER.update_from_output)
             signal(f"{role.rig} fails {NAMES[r]}")
             finish_request(s, role, r)
 
@@ -258,5 +276,9 @@ def _free_reported(s: Cluster, role: Role, r: int) -> None:
     if engine.requests[r].status is Status.FINISHED:
         _free_blocks(role, engine, r)
     else:
-        say(role.name, f"asserts: {NAMES[r]} is reported, but is not a finished request")
+        say(
+            role.name,
+            f"asserts: {NAMES[r]} is reported, but is not a finished request",
+            at=SCHEDULER._update_from_kv_xfer_finished,
+        )
         s.history.crashed = True

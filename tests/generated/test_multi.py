@@ -33,7 +33,7 @@ def test_read_lands_under_store(cluster):
     )
     cluster.router.submit("a")
     cluster.router.submit("b")
-    # prefills a; prefills b
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.router.hand_off("b")
@@ -45,7 +45,7 @@ def test_read_lands_under_store(cluster):
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
-    # makes a job to store a; decodes a
+    # makes a job to store a; decodes a; finishes a with no error
     cluster.decode.step()
     # posts the read of b
     cluster.decode.step()
@@ -85,7 +85,7 @@ def test_second_load_waits_for_itself(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.prefill.step()
@@ -98,7 +98,7 @@ def test_second_load_waits_for_itself(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -124,10 +124,11 @@ def test_unchosen_nixl_leaves_metadata(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.assert_window("OffloadingWinsOverNixl")
     cluster.router.abort("a")
@@ -136,6 +137,9 @@ def test_unchosen_nixl_leaves_metadata(cluster):
     cluster.network.complete_handshakes()
     # sends the release of a; reports a as received; frees a's block
     cluster.decode.step()
+    cluster.network.deliver_notifications()
+    # reads the release of a; frees a's block
+    cluster.prefill.step()
     cluster.settle()
 
 
@@ -171,18 +175,19 @@ def test_unchosen_release_unsent_when_idle(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.prefill.step()
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.assert_window("OffloadingWinsBeforeHandshake")
     # loads a
     cluster.copier.run("a")
     # reports a as received
     cluster.decode.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.complete_handshakes()

@@ -51,7 +51,7 @@ def test_step_begins_p(cluster):
     """Covers:
     - step_begins(P): `hold.to_process or not TRACKS_IDS` is false in
       prefill._add_delayed_request
-    - time_passes: `_is_held_up(s)` is true in actions.time_passes
+    - time_passes: `is_stall` is true in clock.time_passes
     - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
       history.record_stall
     """
@@ -77,7 +77,7 @@ def test_step_begins_p(cluster):
 
 def test_time_passes(cluster):
     """Covers:
-    - time_passes: `hold.ticks_left` is true in actions.time_passes
+    - time_passes: `hold.ticks_left` is true in protocol.tick
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)
     cluster.router.submit("a")

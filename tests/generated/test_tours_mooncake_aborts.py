@@ -129,7 +129,8 @@ def test_abort_on_p_prefilling(cluster):
     """Covers:
     - abort on P: PREFILLING
     - step_ends(P): `engine.aborts_queue[r]` is true in engine_core.process_aborts_queue
-    - step_begins(P): `s.holds[r].not_processed` is true in prefill._record_send_reqs
+    - step_begins(P): `s.holds[r].changes[0].not_processed` is true in
+      prefill._record_send_reqs
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.router.submit("a")

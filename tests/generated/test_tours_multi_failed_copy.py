@@ -15,7 +15,9 @@ def test_the_copy_fails_ended(cluster):
     """Covers:
     - the copy fails: ENDED
     - step_begins: `job.has_failed` is true in manager.complete
-    - the handshake fails: READING
+    - the lease expires: ENDED_BUT_PINNED
+    - NIXL's handshake fails: READING
+    - the handshake fails: AWAITING_THE_HANDSHAKE
     """
     cluster.start(
         prefill_blocks=1,
@@ -25,7 +27,7 @@ def test_the_copy_fails_ended(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -33,7 +35,7 @@ def test_the_copy_fails_ended(cluster):
     cluster.network.fail_handshakes()
     # reports a as failed
     cluster.decode.step()
-    # makes a job to store a; prefills a
+    # makes a job to store a; prefills a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     # fails the store of a
@@ -42,16 +44,17 @@ def test_the_copy_fails_ended(cluster):
     cluster.prefill.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_running(cluster):
+def test_the_handshake_fails_in_a_pass_on_d(cluster):
     """Covers:
-    - the handshake fails: RUNNING
+    - the handshake fails: IN_A_PASS_ON_D
     - abort: RUNNING
     - the copy ends: LOADING
+    - NIXL's handshake fails: RUNNING
     """
     cluster.start(
         prefill_blocks=1,
@@ -62,10 +65,11 @@ def test_the_handshake_fails_running(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -80,15 +84,16 @@ def test_the_handshake_fails_running(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_absent(cluster):
+def test_the_handshake_fails_ended_but_pinned(cluster):
     """Covers:
-    - the handshake fails: ABSENT
+    - the handshake fails: ENDED_BUT_PINNED
     - abort: LOADED
+    - NIXL's handshake fails: ABSENT
     """
     cluster.start(
         prefill_blocks=1,
@@ -99,10 +104,11 @@ def test_the_handshake_fails_absent(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -114,7 +120,7 @@ def test_the_handshake_fails_absent(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -122,6 +128,7 @@ def test_the_handshake_fails_absent(cluster):
 def test_the_handshake_fails_loaded(cluster):
     """Covers:
     - the handshake fails: LOADED
+    - NIXL's handshake fails: LOADED
     """
     cluster.start(
         prefill_blocks=1,
@@ -132,10 +139,11 @@ def test_the_handshake_fails_loaded(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -143,12 +151,12 @@ def test_the_handshake_fails_loaded(cluster):
     cluster.decode.step()
     cluster.network.fail_handshakes()
     cluster.prefill.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -168,10 +176,11 @@ def test_the_copy_fails_ended_while_loading(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.router.abort("a")
     # fails the load of a
@@ -180,17 +189,18 @@ def test_the_copy_fails_ended_while_loading(cluster):
     # sends the release of a; reports a as failed; frees a's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_loading_from_the_tier(cluster):
+def test_the_handshake_fails_read_but_unreported(cluster):
     """Covers:
-    - the handshake fails: LOADING_FROM_THE_TIER
+    - the handshake fails: READ_BUT_UNREPORTED
     - the copy fails: LOADING
     - step_begins: `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       connector.update_state_after_alloc
+    - NIXL's handshake fails: LOADING_FROM_THE_TIER
     """
     cluster.start(
         prefill_blocks=1,
@@ -201,10 +211,11 @@ def test_the_handshake_fails_loading_from_the_tier(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.network.fail_handshakes()
     # fails the load of a
@@ -214,10 +225,11 @@ def test_the_handshake_fails_loading_from_the_tier(cluster):
     # prefills a
     with cluster.decode.forward_pass():
         cluster.prefill.step()
+        # finishes a with no error
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -235,10 +247,11 @@ def test_failed_copy_the_handshake_ends_running(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -247,10 +260,11 @@ def test_failed_copy_the_handshake_ends_running(cluster):
     # decodes a
     with cluster.decode.forward_pass():
         cluster.network.complete_handshakes()
+        # finishes a with no error
     # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -268,10 +282,11 @@ def test_failed_copy_the_handshake_ends_absent(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -282,7 +297,7 @@ def test_failed_copy_the_handshake_ends_absent(cluster):
     # sends the release of a
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -300,7 +315,7 @@ def test_failed_copy_the_read_fails_ended_while_loading(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -315,7 +330,7 @@ def test_failed_copy_the_read_fails_ended_while_loading(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -333,21 +348,22 @@ def test_failed_copy_the_handshake_ends_loaded(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
     # reports a as received
     cluster.decode.step()
     cluster.network.complete_handshakes()
-    # decodes a; sends the release of a
+    # decodes a; sends the release of a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -366,7 +382,7 @@ def test_failed_copy_the_read_fails_reading(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -378,7 +394,7 @@ def test_failed_copy_the_read_fails_reading(cluster):
     cluster.prefill.step()
     # reports a as failed
     cluster.decode.step()
-    # makes a job to store a; prefills a
+    # makes a job to store a; prefills a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     # stores a
@@ -386,7 +402,7 @@ def test_failed_copy_the_read_fails_reading(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -394,6 +410,7 @@ def test_failed_copy_the_read_fails_reading(cluster):
 def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
     """Covers:
     - the copy ends: ENDED_WHILE_LOADING
+    - NIXL's handshake fails: ENDED_WHILE_LOADING
     - the handshake fails: ENDED_WHILE_LOADING
     """
     cluster.start(
@@ -405,10 +422,11 @@ def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.router.abort("a")
     # loads a
@@ -419,7 +437,7 @@ def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -437,20 +455,21 @@ def test_failed_copy_the_handshake_ends_loading_from_the_tier(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.network.complete_handshakes()
     # loads a
     cluster.copier.run("a")
     # sends the release of a; reports a as received
     cluster.decode.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()

@@ -11,12 +11,41 @@ connector = pytest.mark.connector(
 pytestmark = [connector, pytest.mark.tour]
 
 
+def test_the_lease_expires_ended_but_pinned(cluster):
+    """Covers:
+    - the lease expires: ENDED_BUT_PINNED
+    - abort: READING
+    - NIXL's handshake fails: ENDED_WHILE_LOADING
+    - the handshake fails: ENDED_WHILE_LOADING
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        first="nixl",
+        tier_chunks=1,
+        failure_policy="recompute",
+    )
+    cluster.router.submit("a")
+    # prefills a; pins a's block for 30 s
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.prefill.step()
+    # starts a handshake with P
+    cluster.decode.step()
+    cluster.router.abort("a")
+    cluster.network.fail_handshakes()
+    # reports a as failed; frees a's block
+    cluster.decode.step()
+    cluster.network.deliver_notifications()
+    cluster.wait(lease_sixths=6)
+    # waits out the lease; expires a's lease; frees a's block
+    cluster.prefill.step()
+    cluster.settle()
+
+
 def test_the_read_fails_ended_while_loading(cluster):
     """Covers:
     - the read fails: ENDED_WHILE_LOADING
-    - step_begins: `output[r].failed_recving` is true in scheduler.take_reports
-    - leases_end
-    - abort: READING
     - the handshake ends: ENDED_WHILE_LOADING
     """
     cluster.start(
@@ -27,7 +56,7 @@ def test_the_read_fails_ended_while_loading(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -37,12 +66,12 @@ def test_the_read_fails_ended_while_loading(cluster):
     # posts the read of a
     cluster.decode.step()
     cluster.network.fail_transfer("a")
+    cluster.prefill.step()
     # reports a as failed; frees a's block
     cluster.decode.step()
-    cluster.prefill.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -62,7 +91,7 @@ def test_the_read_fails_reading_what_the_tier_has(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -77,7 +106,7 @@ def test_the_read_fails_reading_what_the_tier_has(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -98,7 +127,7 @@ def test_the_read_fails_reading(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -114,47 +143,19 @@ def test_the_read_fails_reading(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_ended_while_loading(cluster):
+def test_nixl_handshake_fails_reading_what_the_tier_has(cluster):
     """Covers:
-    - the handshake fails: ENDED_WHILE_LOADING
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=2,
-        first="nixl",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )
-    cluster.router.submit("a")
-    # prefills a
-    cluster.prefill.step()
-    cluster.router.hand_off("a")
-    # starts a handshake with P
-    cluster.decode.step()
-    cluster.router.abort("a")
-    cluster.network.fail_handshakes()
-    cluster.prefill.step()
-    # reports a as failed; frees a's block
-    cluster.decode.step()
-    cluster.network.deliver_notifications()
-    cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
-    cluster.prefill.step()
-    cluster.settle()
-
-
-def test_the_handshake_fails_reading_what_the_tier_has(cluster):
-    """Covers:
-    - the handshake fails: READING_WHAT_THE_TIER_HAS
+    - NIXL's handshake fails: READING_WHAT_THE_TIER_HAS
     - step_begins: `request.finished_recving and (request.failed_recving or
       request.num_output_tokens)` is true in steps._order_queue
     - abort: LOADING_FROM_THE_TIER
     - the copy ends: ENDED_WHILE_LOADING
+    - the handshake fails: AWAITING_THE_HANDSHAKE
     """
     cluster.start(
         prefill_blocks=2,
@@ -165,7 +166,7 @@ def test_the_handshake_fails_reading_what_the_tier_has(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -183,14 +184,14 @@ def test_the_handshake_fails_reading_what_the_tier_has(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_reading(cluster):
+def test_nixl_handshake_fails_reading(cluster):
     """Covers:
-    - the handshake fails: READING
+    - NIXL's handshake fails: READING
     - step_begins: `match is Match.ASYNC_HIT` is false in scheduler._allocate
     - abort: RUNNING
     - the copy ends: ENDED
@@ -203,7 +204,7 @@ def test_the_handshake_fails_reading(cluster):
         failure_policy="recompute",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -222,12 +223,12 @@ def test_the_handshake_fails_reading(cluster):
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
 
-def test_the_handshake_fails_reading_what_the_tier_has_then_the_copy_ends_loading(cluster):
+def test_nixl_handshake_fails_reading_what_the_tier_has_then_the_copy_ends_loading(cluster):
     """Covers:
     - the copy ends: LOADING
     """
@@ -240,7 +241,7 @@ def test_the_handshake_fails_reading_what_the_tier_has_then_the_copy_ends_loadin
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -255,11 +256,11 @@ def test_the_handshake_fails_reading_what_the_tier_has_then_the_copy_ends_loadin
     cluster.prefill.step()
     # reports a as received
     cluster.decode.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
     cluster.wait(lease_sixths=6)
-    # waits out the lease; frees a's block
+    # waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()
     cluster.settle()

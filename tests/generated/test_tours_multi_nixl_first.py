@@ -14,14 +14,14 @@ pytestmark = [connector, pytest.mark.tour]
 def test_the_copy_ends_ended(cluster):
     """Covers:
     - the copy ends: ENDED
-    - prefill_steps: `engine.in_forward_pass` is false in engine_core.begin_step
+    - prefill_steps: `changes.need_send and tracking.to_process` is true in prefill._apply
     - step_begins: `tracker.is_finished and tracker.block is None and
       (s.offloading.jobs[r].stage is Stage.NONE)` is true in connector._remove_if_over
     - notifications_arrive
     - prefill_steps: `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
       scheduler.can_schedule
     - abort: QUEUED
-    - step_begins: `pull.queued is Recv.RELEASE` is true in nixl.start_load_kv
+    - step_begins: `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
     - the handshake ends: ABSENT
     - the handshake ends: READING
     """
@@ -33,7 +33,7 @@ def test_the_copy_ends_ended(cluster):
         failure_policy="fail",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -44,7 +44,7 @@ def test_the_copy_ends_ended(cluster):
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
-    # makes a job to store a; decodes a
+    # makes a job to store a; decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     # stores a
@@ -52,17 +52,17 @@ def test_the_copy_ends_ended(cluster):
     cluster.prefill.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.router.submit("b")
-    # prefills b
+    # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
     cluster.router.abort("b")
     # sends the release of b
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees b's block
+    # reads the release of b; frees b's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -75,6 +75,8 @@ def test_abort_running(cluster):
     - step_begins: `job.is_store` is true in copier.copy
     - abort: READING
     - step_begins: `role.is_async` is false in kv_cache_manager.free
+    - prefill_steps: `s.unread[r].heartbeat and tracking.lease is not None` is true in
+      prefill.get_transfer_results
     """
     cluster.start(
         prefill_blocks=2,
@@ -84,7 +86,7 @@ def test_abort_running(cluster):
         failure_policy="fail",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -100,7 +102,7 @@ def test_abort_running(cluster):
         cluster.router.abort("a")
         # frees a's block
     cluster.router.submit("b")
-    # prefills b
+    # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
     # waits for the store of a; stores a; posts the read of b
@@ -110,7 +112,8 @@ def test_abort_running(cluster):
     # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
+    # block
     cluster.prefill.step()
     cluster.settle()
 
@@ -127,7 +130,7 @@ def test_abort_loaded(cluster):
         failure_policy="fail",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -141,7 +144,7 @@ def test_abort_loaded(cluster):
     cluster.router.abort("a")
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -149,7 +152,7 @@ def test_abort_loaded(cluster):
 def test_the_handshake_ends_queued(cluster):
     """Covers:
     - the handshake ends: QUEUED
-    - step_ends: `s.pulls[r].do_remote_prefill` is true in nixl.allocated
+    - step_ends: `s.pulls[r].heartbeats` is true in decode._stop_heartbeat
     """
     cluster.start(
         prefill_blocks=2,
@@ -160,7 +163,7 @@ def test_the_handshake_ends_queued(cluster):
     )
     cluster.router.submit("a")
     cluster.router.submit("b")
-    # prefills a; prefills b
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.router.hand_off("b")
@@ -175,13 +178,14 @@ def test_the_handshake_ends_queued(cluster):
     # makes a job to store a; decodes a
     with cluster.decode.forward_pass():
         cluster.router.abort("b")
+        # finishes a with no error
     # sends the release of b
     cluster.decode.step()
     # stores a
     cluster.copier.run("a")
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -198,7 +202,7 @@ def test_the_handshake_ends_ended_while_loading(cluster):
         failure_policy="fail",
     )
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -211,7 +215,7 @@ def test_the_handshake_ends_ended_while_loading(cluster):
     # reports a as received; frees a's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -230,7 +234,7 @@ def test_the_handshake_ends_reading_what_the_tier_has(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -243,7 +247,7 @@ def test_the_handshake_ends_reading_what_the_tier_has(cluster):
     # reports a as received; frees a's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -262,7 +266,7 @@ def test_the_handshake_ends_absent(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     # starts a handshake with P
@@ -273,10 +277,10 @@ def test_the_handshake_ends_absent(cluster):
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()

@@ -28,10 +28,11 @@ def test_the_handshake_ends_running(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -42,7 +43,7 @@ def test_the_handshake_ends_running(cluster):
         cluster.network.complete_handshakes()
         cluster.router.abort("a")
         cluster.router.submit("b")
-        # prefills b
+        # prefills b; pins b's block for 30 s
         cluster.prefill.step()
         # frees a's block
     cluster.router.hand_off("b")
@@ -50,7 +51,7 @@ def test_the_handshake_ends_running(cluster):
     # sends the release of a; sends the release of b
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -70,10 +71,11 @@ def test_the_handshake_ends_loaded(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     # loads a
     cluster.copier.run("a")
@@ -82,7 +84,7 @@ def test_the_handshake_ends_loaded(cluster):
     cluster.network.complete_handshakes()
     cluster.router.abort("a")
     cluster.router.submit("b")
-    # prefills b
+    # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
     # sends the release of a; posts the read of b
@@ -92,7 +94,8 @@ def test_the_handshake_ends_loaded(cluster):
     # reports b as received; frees b's block
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
+    # block
     cluster.prefill.step()
     cluster.settle()
 
@@ -113,17 +116,18 @@ def test_the_copy_ends_ended_while_loading(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.router.abort("a")
     # loads a
     cluster.copier.run("a")
     cluster.network.complete_handshakes()
     cluster.router.submit("b")
-    # prefills b
+    # prefills b; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("b")
     # sends the release of a; reports a as received; frees a's block
@@ -133,14 +137,15 @@ def test_the_copy_ends_ended_while_loading(cluster):
     cluster.network.move_bytes("b")
     # reports b as received
     cluster.decode.step()
-    # makes a job to store b; decodes b
+    # makes a job to store b; decodes b; finishes b with no error
     cluster.decode.step()
     cluster.decode.step()
     # stores b
     cluster.copier.run("b")
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
+    # block
     cluster.prefill.step()
     cluster.settle()
 
@@ -158,21 +163,22 @@ def test_the_handshake_ends_loading_from_the_tier(cluster):
     )
     cluster.warm_up_tier("a")
     cluster.router.submit("a")
-    # prefills a
+    # prefills a; pins a's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
-    # starts to load a from the CPU tier; starts a handshake with P
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
     cluster.decode.step()
     cluster.network.complete_handshakes()
     # loads a
     cluster.copier.run("a")
     # sends the release of a; reports a as received
     cluster.decode.step()
-    # decodes a
+    # decodes a; finishes a with no error
     cluster.decode.step()
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block
+    # reads the release of a; frees a's block
     cluster.prefill.step()
     cluster.settle()
 
@@ -191,7 +197,7 @@ def test_offloading_first_the_handshake_ends_queued(cluster):
     )
     cluster.router.submit("a")
     cluster.router.submit("b")
-    # prefills a; prefills b
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
     cluster.prefill.step()
     cluster.router.hand_off("a")
     cluster.router.hand_off("b")
@@ -203,20 +209,20 @@ def test_offloading_first_the_handshake_ends_queued(cluster):
     cluster.network.move_bytes("a")
     # reports a as received
     cluster.decode.step()
-    # makes a job to store a; decodes a
+    # makes a job to store a; decodes a; finishes a with no error
     cluster.decode.step()
     # waits for the store of a; stores a; posts the read of b
     cluster.decode.step()
     cluster.network.move_bytes("b")
     # reports b as received
     cluster.decode.step()
-    # makes a job to store b; decodes b
+    # makes a job to store b; decodes b; finishes b with no error
     cluster.decode.step()
     cluster.decode.step()
     # stores b
     cluster.copier.run("b")
     cluster.decode.step()
     cluster.network.deliver_notifications()
-    # frees a's block; frees b's block
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
     cluster.prefill.step()
     cluster.settle()

@@ -119,7 +119,7 @@ def test_abort_in_its_last_pass_on_p(cluster):
 def test_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
-    - step_ends(D): `is_over` is false in common.forget
+    - step_ends(D): `is_over` is false in protocol.clear_dead_state
     - abort: BEING_READ
     - step_begins(D): `s.pulls[r].heartbeats` is false in decode._stop_heartbeat
     """
@@ -446,7 +446,7 @@ def test_the_lease_expires_queued_on_d(cluster):
 def test_abort_queued_on_d(cluster):
     """Covers:
     - step_ends(D): `block.kv == r and (not s.prefill.requests[r].is_live) and (not
-      has_stray_read)` is true in common.forget
+      has_stray_read)` is true in protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")
     cluster.warm_up()

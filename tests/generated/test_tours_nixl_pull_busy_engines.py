@@ -221,7 +221,7 @@ def test_busy_engines_abort_read_but_unreported(cluster):
 def test_busy_engines_abort_being_read(cluster):
     """Covers:
     - abort: BEING_READ
-    - other_traffic_arrives(D): `is_over` is false in common.forget
+    - other_traffic_arrives(D): `is_over` is false in protocol.clear_dead_state
     - step_ends(D): `engine.polls` is true in engine_core.finish_step
     - other_traffic_arrives(P): `engine.in_forward_pass or not has_work(s, role)` is false in
       engine_core.has_news

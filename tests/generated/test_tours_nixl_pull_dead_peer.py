@@ -319,7 +319,7 @@ def test_d_disappears_with_the_router(cluster):
     """Covers:
     - D disappears: WITH_THE_ROUTER
     - router_hands_off: `PEERS_DIE and s.peers is Peers.D_IS_GONE` is true in
-      clients.router_hands_off
+      actions.router_hands_off
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")

@@ -22,8 +22,8 @@ def test_abort_load_deferred(cluster):
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.warm_up()
     cluster.router.submit("a")
@@ -78,8 +78,8 @@ def test_deferred_load_abort_loaded(cluster):
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.warm_up()
     cluster.router.submit("a")
@@ -122,8 +122,8 @@ def test_deferred_load_abort_read_but_unreported(cluster):
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.warm_up()
     cluster.router.submit("a")
@@ -168,8 +168,8 @@ def test_deferred_load_abort_being_read(cluster):
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.warm_up()
     cluster.router.submit("a")
@@ -216,8 +216,8 @@ def test_deferred_load_abort_awaiting_the_handshake(cluster):
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.router.submit("a")
     # prefills a; pins a's block for 30 s
@@ -259,15 +259,15 @@ def test_deferred_load_abort_awaiting_the_handshake(cluster):
 
 def test_deferred_load_step_ends_d(cluster):
     """Covers:
-    - step_ends(D): `PREFIX_HIT == 'full'` is false in decode.update_state_after_alloc
+    - step_ends(D): `has_external_tokens` is true in decode.use_params
     """
     cluster.start(
         prefill_blocks=2,
         decode_blocks=2,
         chunks=1,
         failure_policy="fail",
-        async_scheduling="decode",
         defer_loads=True,
+        async_scheduling="decode",
     )
     cluster.warm_up()
     cluster.router.submit("a")

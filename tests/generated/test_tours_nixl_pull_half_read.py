@@ -42,7 +42,7 @@ def test_half_read_the_read_fails_partly_read(cluster):
 def test_half_read_abort_partly_read(cluster):
     """Covers:
     - abort: PARTLY_READ
-    - bytes_move: `HALF_READS and state is Transfer.HALF` is true in network.bytes_move
+    - bytes_move: `HALF_READS and state is Transfer.HALF` is true in network.move_bytes
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")
     cluster.warm_up()

@@ -216,7 +216,7 @@ def test_refused_post_abort_awaiting_the_handshake_2(cluster):
     - post_fails: `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       scheduler._handle_failed_recving
     - post_fails: `block.kv == r and (not s.prefill.requests[r].is_live) and (not
-      has_stray_read)` is false in common.forget
+      has_stray_read)` is false in protocol.clear_dead_state
     """
     cluster.start(
         prefill_blocks=1,

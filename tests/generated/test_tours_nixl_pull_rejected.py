@@ -173,7 +173,8 @@ def test_the_id_is_reused_being_read(cluster):
 def test_the_id_is_reused_awaiting_the_handshake(cluster):
     """Covers:
     - the id is reused: AWAITING_THE_HANDSHAKE
-    - decode_rejects: `TRACKS_IDS and (not s.holds[r].is_tracked)` is true in common.forget
+    - decode_rejects: `TRACKS_IDS and (not s.holds[r].is_tracked)` is true in
+      protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")
     cluster.router.submit("a")

@@ -76,7 +76,7 @@ def test_preemption_between_passes_on_p(cluster):
 def test_abort_between_passes_on_d_then_preemption_between_passes_on_p(cluster):
     """Covers:
     - abort: BETWEEN_PASSES_ON_D
-    - operator_preempts(P): `is_over` is true in common.forget
+    - operator_preempts(P): `is_over` is true in protocol.clear_dead_state
     - abort: IN_ITS_LAST_PASS_ON_P
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")

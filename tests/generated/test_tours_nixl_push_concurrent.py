@@ -20,7 +20,7 @@ def test_abort_awaiting_the_handshake_of_p(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE_OF_P
     - handshake_ends: `s.d_worker.handshake is Handshake.PENDING` is false in
-      network.handshake_ends
+      actions.handshake_ends
     - prefill_writer_runs: `push.queued is Queued.DEFERRED` is true in writer.run_on_prefill
     - abort before the hand-off: QUEUED_ON_P
     - P reads the registration: REGISTRATION_SENT
@@ -246,7 +246,7 @@ def test_concurrent_abort_loaded(cluster):
 def test_concurrent_abort_before_the_hand_off_queued_on_p(cluster):
     """Covers:
     - handshake_ends: `load.queued is Queued.BEHIND_HANDSHAKE` is true in
-      network.handshake_ends
+      actions.handshake_ends
     - step_ends(P): `behind` is true in request_queue.remove
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="concurrent")

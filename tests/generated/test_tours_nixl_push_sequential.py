@@ -108,8 +108,8 @@ def test_abort_written_but_unreported(cluster):
     - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       scheduler._update_from_kv_xfer_finished
     - abort: REGISTERING
-    - time_passes: `hold.lease` is true in clock.time_passes
-    - time_passes: `hold.lease == 1` is true in clock.time_passes
+    - time_passes: `hold.lease` is true in protocol.tick
+    - time_passes: `hold.lease == 1` is true in protocol.tick
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")
     cluster.warm_up()
@@ -169,7 +169,7 @@ def test_abort_being_written(cluster):
     """Covers:
     - abort: BEING_WRITTEN
     - client_leaves_prefill: `all((push.source is None for push in s.pushes))` is false in
-      common.forget
+      protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")
     cluster.warm_up()
@@ -203,14 +203,15 @@ def test_abort_registration_sent(cluster):
     """Covers:
     - abort: REGISTRATION_SENT
     - step_ends(P): `all((push.source is None for push in s.pushes))` is false in
-      common.forget
+      protocol.clear_dead_state
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
     - time_passes: `r is not None and (not role.connector.awaits_lookup(s, r))` is true in
       scheduler.can_schedule
     - step_begins(D): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
       scheduler.can_schedule
-    - bytes_move: `all((push.source is None for push in s.pushes))` is false in common.forget
+    - bytes_move: `all((push.source is None for push in s.pushes))` is false in
+      protocol.clear_dead_state
     - step_ends(D): `engine.requests[r].block is not None and (not silently)` is false in
       scheduler._free_blocks
     """
@@ -266,7 +267,7 @@ def test_p_reads_the_registration_registration_sent(cluster):
     """Covers:
     - step_ends(P): `hold.lease is None` is true in prefill._handle_heartbeat
     - step_ends(D): `all((push.source is None for push in s.pushes))` is false in
-      common.forget
+      protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")
     cluster.warm_up()
@@ -321,7 +322,7 @@ def test_p_reads_the_registration_registration_sent(cluster):
 def test_sequential_p_reads_the_registration_registration_sent(cluster):
     """Covers:
     - time_passes: `s.loads[r].do_remote_prefill and s.ignored_heartbeat[r]` is false in
-      clock._may_run_out
+      protocol._may_run_out
     - step_begins(P): `hold.lease is None` is true in prefill._handle_heartbeat
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")

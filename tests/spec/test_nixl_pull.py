@@ -146,7 +146,8 @@ def test_a_step_without_news_changes_nothing(run, edit):
     """The spec leaves such steps out, and lets time pass instead."""
     step = """
 from spec.vllm import engine_core
-from spec.connectors.nixl_pull.actions.common import forget
+from spec.connectors.nixl_pull.protocol import PROTOCOL
+from spec.vllm.engine import Role
 from model import action, require
 
 @action(role=(P, D))
@@ -156,13 +157,13 @@ def steps_anyway(s: State, role: Role) -> None:
     require(not engine_core.has_news(s, role))
     before = State(**FIELDS)
     engine_core.begin_step(s, role)
-    forget(s)
+    PROTOCOL.clear_dead_state(s)
     assert s == before
 
-@terminal"""
+# The windows"""
     fields = loader.load(loader.find("nixl-pull")).state.fields
     copy = ", ".join(f"{name}=s.{name}" for name in fields)
-    edit("connectors/nixl_pull/properties.py", "\n@terminal", step.replace("**FIELDS", copy))
+    edit("connectors/nixl_pull/witnesses.py", "\n# The windows", step.replace("**FIELDS", copy))
     status, _ = run("--scenario", "recompute", "--set", "NO_ABORT_BEFORE_HANDSHAKE=false")
     assert status == 0
 

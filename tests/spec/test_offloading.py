@@ -41,7 +41,7 @@ def test_a_broken_connector_is_caught(violated, tmp_path, monkeypatch, propertie
     copy = tmp_path / "spec"
     shutil.copytree(loader.spec_folder(), copy, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.syspath_prepend(tmp_path)
-    path = copy / "connectors" / "offloading" / "connector" / name
+    path = copy / "connectors" / "offloading" / name
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     assert properties <= violated("offloading", "failed-copies")

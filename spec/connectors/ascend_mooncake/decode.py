@@ -8,9 +8,10 @@ from spec.connectors.ascend_mooncake.settings import (
     TRACKS_IDS,
 )
 from spec.connectors.ascend_mooncake.state import State
+from spec.frame.pair import decode_of
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm.block_pool import Block
-from spec.vllm.engine import Connector, Engine, Match, Role
+from spec.vllm.engine import Connector, Match, Role
 
 
 class Consumer(Connector):
@@ -103,8 +104,4 @@ def _update_done_task_count(s: State, r: int) -> None:
         pull.finished, pull.to_process, pull.recorded = True, False, RECORDS_RECEIVED
 
 
-def _engine(s: State) -> Engine:
-    return s.decode
-
-
-D = Role("D", "decode", _engine, REQUESTS, Consumer())
+D = Role("D", "decode", decode_of, REQUESTS, Consumer())

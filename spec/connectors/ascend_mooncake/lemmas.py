@@ -1,9 +1,8 @@
 """What a proof needs to know of counts and ids. They are proved too, never assumed."""
 
 from model import lemma
-from spec.connectors.ascend_mooncake.actions import is_sending_done
-from spec.connectors.ascend_mooncake.settings import D_BLOCKS
 from spec.connectors.ascend_mooncake.state import State
+from spec.frame.pair import D_BLOCKS
 from spec.frame.sizes import BLOCKS, REQUESTS
 from spec.vllm.engine import Status
 from spec.vllm.lemmas import (
@@ -41,5 +40,5 @@ def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
 
 @lemma(r=REQUESTS)
 def JobsAreTheReads(s: State, r: int) -> bool:
-    is_job = (s.pulls[r].local_block is not None) + is_sending_done(s, r)
+    is_job = (s.pulls[r].local_block is not None) + s.receiver.is_sending_done_for(r)
     return is_compact(s.receiver.jobs) and s.receiver.jobs.count(r) == is_job

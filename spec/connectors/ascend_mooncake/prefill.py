@@ -9,8 +9,9 @@ from spec.connectors.ascend_mooncake.settings import (
     TRACKS_IDS,
 )
 from spec.connectors.ascend_mooncake.state import TICK_SECONDS, TIMEOUT, State
+from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm.engine import Connector, Engine, Role
+from spec.vllm.engine import Connector, Role
 
 
 class Producer(Connector):
@@ -75,8 +76,4 @@ def receive_done(s: State, r: int) -> None:
         hold.ticks_left, hold.to_process = None, False
 
 
-def _engine(s: State) -> Engine:
-    return s.prefill
-
-
-P = Role("P", "prefill", _engine, REQUESTS, Producer())
+P = Role("P", "prefill", prefill_of, REQUESTS, Producer())

@@ -2,11 +2,11 @@
 
 from model import param
 from spec.frame.releases import assumption, switch
-from spec.frame.sizes import BLOCKS
+from spec.frame.sizes import MAX_TOKENS, RETRIES, refuse
 
-D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
-ABORTS = param("ABORTS", True, meaning="clients may leave")
 OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="the engines serve other requests too")
+
+refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
 
 # Switches.
 TRACKS_IDS = switch(

@@ -49,6 +49,13 @@ class Receiver(Record):
     is_sending_done: bool = False
     outruns_step: bool = False  # within one action only
 
+    @property
+    def is_reading(self) -> bool:
+        return self.jobs[0] is not None and not self.is_sending_done
+
+    def is_sending_done_for(self, r: int) -> bool:
+        return self.is_sending_done and self.jobs[0] == r
+
 
 class Seen(Record):
     """For the witnesses. No component reads it."""

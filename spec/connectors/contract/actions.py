@@ -4,14 +4,17 @@ from model import WEAK, action, choose, cover, drive, initial, require, say
 from spec.connectors.contract import transfers
 from spec.connectors.contract.connector import CONSUMER, PRODUCER, ROLES
 from spec.connectors.contract.phases import phase_of, phases
+from spec.connectors.contract.protocol import PROTOCOL
 from spec.connectors.contract.settings import BLOCKING_SAVES, BREAKS, LOADS, PAIR, WARM
 from spec.connectors.contract.state import Copy, Hold, State
 from spec.frame import router
+from spec.frame.protocol import is_up
 from spec.frame.router import Stage
 from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, NAMES
+from spec.frame.steps import declare_steps
 from spec.vllm import engine_core, scheduler
-from spec.vllm.block_pool import Block
-from spec.vllm.engine import Role, Status
+from spec.vllm.components import ITS_WORKER
+from spec.vllm.engine import Status
 
 
 @initial
@@ -31,7 +34,7 @@ def start(s: State) -> None:
 
 def _from_outside(s: State) -> None:
     """A real connector may take more steps than this one to bring the requests as far."""
-    require(not s.history.crashed)
+    require(is_up(s))
     if s.routes[0].stage is not Stage.UNSENT:
         drive("catch_up", **phases(s))
 
@@ -45,12 +48,10 @@ def router_submits(s: State, r: int) -> None:
     if PAIR:
         router.submit(s, PRODUCER, r)
         return
-    require(s.routes[r].stage is Stage.UNSENT and not s.engines[0].in_forward_pass)
+    require(s.routes[r].stage is Stage.UNSENT)
     require(r == 0 or s.routes[r - 1].stage is not Stage.UNSENT)
-    drive("router.submit", NAMES[r])
-    say("router", f"sends {NAMES[r]}")
     s.routes[r].stage = Stage.AT_DECODE
-    scheduler.add_request(s, CONSUMER, r)
+    router.send(s, CONSUMER, r)
 
 
 @action(r=IDS, fairness=WEAK)
@@ -92,25 +93,7 @@ def all_are_preempted(s: State) -> None:
     scheduler.preempt_running(s, CONSUMER)
 
 
-# The engines. A busy loop turns while it has any request, so many steps change nothing.
-
-
-@action(role=ROLES, fairness=WEAK)
-def step_begins(s: State, role: Role) -> None:
-    engine = role.engine(s)
-    require(not s.history.crashed and not engine.in_forward_pass)
-    require(scheduler.has_requests(engine) or engine.has_other_traffic)
-    engine_core.begin_step(s, role)
-    for request in engine.requests:
-        for block in request.output_blocks:
-            if block is not None and request.status is Status.RUNNING:
-                engine.pool.blocks[block] = Block()  # Its second token's KV.
-
-
-@action(role=ROLES, fairness=WEAK)
-def step_ends(s: State, role: Role) -> None:
-    require(not s.history.crashed)
-    engine_core.end_step(s, role)
+declare_steps(PROTOCOL)
 
 
 # The transfers. Nothing bounds how long one takes.
@@ -156,7 +139,7 @@ def hold_expires(s: State, r: int) -> None:
         require(s.tasks[r].load is not Copy.UNDER_WAY)
         require(not any(_is_wanted(s, other) for other in IDS))  # Time passes for them all.
         drive("pass_timeouts")
-        say("P", f"gives up waiting for {NAMES[r]}'s reader")
+        say("P", f"gives up waiting for {NAMES[r]}'s reader", by=ITS_WORKER)
         s.holds[r] = Hold.RELEASED
 
 

@@ -1,13 +1,16 @@
 """Any connector that obeys the rules. Each `BREAKS[...]` is what one that drops a rule does."""
 
-from model import say
+from model import Component, say
 from spec.connectors.contract import transfers
 from spec.connectors.contract.settings import BREAKS, LOADS, PAIR
 from spec.connectors.contract.state import Answer, Copy, Hold, State, Task
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
+from spec.vllm.components import CONNECTORS, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role
 
 NAME = "D" if PAIR else "engine"
+SCHEDULER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_SCHEDULER)
+WORKER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_WORKER)
 
 
 class Consumer(Connector):
@@ -16,16 +19,28 @@ class Consumer(Connector):
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         task, entry = s.tasks[r], s.entries[r]
         if BREAKS["lookup-is-answered"] or (task.answer is Answer.NONE and s.traits.answers_late):
-            say(NAME, f"looks {NAMES[r]} up, and is told to ask again")
+            say(
+                NAME,
+                f"looks {NAMES[r]} up, and is told to ask again",
+                at=SCHEDULER_HALF.get_num_new_matched_tokens,
+            )
             task.answer = Answer.ASK_AGAIN
             return Match.ASK_AGAIN
         if not (PAIR or entry.is_stored or BREAKS["hit-is-loadable"]):
             task.answer = Answer.MISS
             if BREAKS["async-needs-tokens"]:
-                say(NAME, f"asserts: {NAMES[r]} is to wait for a load of no tokens")
+                say(
+                    NAME,
+                    f"asserts: {NAMES[r]} is to wait for a load of no tokens",
+                    at=SCHEDULER.schedule,
+                )
                 s.history.crashed = True
             return Match.MISS
-        say(NAME, f"looks {NAMES[r]} up" + (" again" if task.answer is Answer.HIT else ": a hit"))
+        say(
+            NAME,
+            f"looks {NAMES[r]} up" + (" again" if task.answer is Answer.HIT else ": a hit"),
+            at=SCHEDULER_HALF.get_num_new_matched_tokens,
+        )
         if not PAIR and (task.answer is not Answer.HIT or BREAKS["lookup-is-repeatable"]):
             entry.locks = min(entry.locks + 1, 2)
         task.answer = Answer.HIT
@@ -48,7 +63,11 @@ class Consumer(Connector):
         task = s.tasks[r]
         is_known = task.is_allocated or task.answer is not Answer.NONE
         if BREAKS["finish-needs-no-lookup"] and not is_known:
-            say(NAME, f"raises in request_finished: the connector has never seen {NAMES[r]}")
+            say(
+                NAME,
+                f"raises in request_finished: the connector has never seen {NAMES[r]}",
+                at=SCHEDULER_HALF.request_finished,
+            )
             s.history.crashed = True
         if PAIR and not task.is_allocated and not BREAKS["abort-releases-peer"]:
             transfers.let_go(s, r)
@@ -63,7 +82,11 @@ class Consumer(Connector):
             )
         task.is_aborted_load = s.engines[0].requests[r].awaits_recving
         if holds:
-            say(NAME, f"holds {NAMES[r]}'s block for the connector")
+            say(
+                NAME,
+                f"holds {NAMES[r]}'s block for the connector",
+                at=SCHEDULER_HALF.request_finished,
+            )
         task.owes_sent = BREAKS["sent-only-if-held"] or (
             holds and not BREAKS["held-blocks-are-reported"]
         )
@@ -92,13 +115,18 @@ class Consumer(Connector):
         """And wait_for_save."""
         for r, task in enumerate(s.tasks):
             if LOADS == "async" and task.plans_load and task.load is Copy.NONE:
-                say(NAME, f"starts to load {NAMES[r]}")
+                say(NAME, f"starts to load {NAMES[r]}", at=WORKER_HALF.start_load_kv, to="transfer")
                 task.load, task.owes_received = Copy.UNDER_WAY, True
                 task.plans_load = BREAKS["metadata-is-sent-once"]
             if not PAIR and task.plans_save:
                 task.plans_save, task.source = False, s.engines[0].requests[r].block
                 if s.traits.saves_in_background:
-                    say(NAME, f"starts to save {NAMES[r]}")
+                    say(
+                        NAME,
+                        f"starts to save {NAMES[r]}",
+                        at=WORKER_HALF.wait_for_save,
+                        to="transfer",
+                    )
                 else:
                     transfers.save(s, r)
 
@@ -112,12 +140,22 @@ class Consumer(Connector):
                 report.finished_recving = True
                 report.failed_recving = has_failed and not BREAKS["failure-is-flagged"]
                 outcome = "failed" if report.failed_recving else "received"
-                say(NAME, f"reports {NAMES[r]} as {outcome}")
+                say(
+                    NAME,
+                    f"reports {NAMES[r]} as {outcome}",
+                    at=WORKER_HALF.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 task.owes_received = BREAKS["load-is-reported-once"]
             if has_ended:
                 task.load = Copy.NONE
             if task.owes_sent and has_ended and task.source is None:
-                say(NAME, f"reports {NAMES[r]} as sent")
+                say(
+                    NAME,
+                    f"reports {NAMES[r]} as sent",
+                    at=WORKER_HALF.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 report.finished_sending, task.owes_sent = True, False
             _tidy(task)
 
@@ -135,16 +173,31 @@ class Producer(Connector):
             return False
         s.routes[r].receive_params(s.engines[-1].requests[r].block)
         if BREAKS["hand-off-keeps-blocks"]:
-            say("P", f"answers {NAMES[r]}, and frees its block")
+            say(
+                "P",
+                f"answers {NAMES[r]}, and frees its block",
+                at=SCHEDULER_HALF.request_finished,
+                to="router",
+            )
             return False
-        say("P", f"answers {NAMES[r]}, and holds its block")
+        say(
+            "P",
+            f"answers {NAMES[r]}, and holds its block",
+            at=SCHEDULER_HALF.request_finished,
+            to="router",
+        )
         s.holds[r] = Hold.HELD
         return True
 
     def get_transfer_results(self, s: State) -> None:
         for r in IDS:
             if s.holds[r] is Hold.RELEASED:
-                say("P", f"reports {NAMES[r]} as sent")
+                say(
+                    "P",
+                    f"reports {NAMES[r]} as sent",
+                    at=WORKER_HALF.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 s.engines[-1].output[r].finished_sending, s.holds[r] = True, Hold.NONE
 
 

@@ -1,12 +1,15 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
 from model import scenario, touring
-from spec.connectors.contract import properties
+from spec.connectors.contract import actions, witnesses
+from spec.connectors.contract.protocol import PROTOCOL
 from spec.connectors.contract.state import State
-from spec.frame import safety
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases, on_releases
 
-__all__ = ["State", "properties", "safety"]
+__all__ = ["State", "witnesses"]
+
+declare_properties(PROTOCOL, actions.hold_expires)
 
 on_releases(POLLS_AFTER_FORWARD=False)
 declare_releases("contract")

@@ -3,10 +3,9 @@
 from model import WEAK, action, choose, cover, drive, elapse, initial, require, say
 from spec.connectors.lmcache_mp import server
 from spec.connectors.lmcache_mp.connector import ENGINE
-from spec.connectors.lmcache_mp.outside import phase_of
+from spec.connectors.lmcache_mp.phases import phase_of
+from spec.connectors.lmcache_mp.protocol import PROTOCOL
 from spec.connectors.lmcache_mp.settings import (
-    ABORTS,
-    FAILURE_POLICY,
     FINISH_DROPS_LOOKUP,
     LOADS_BEFORE_EXPIRY,
     NO_ABORT_AFTER_ANSWER,
@@ -14,8 +13,11 @@ from spec.connectors.lmcache_mp.settings import (
     NO_ABORT_DURING_LOAD,
 )
 from spec.connectors.lmcache_mp.state import LOCK_TTL_SECONDS, Future, Kind, Lookup, State, Window
-from spec.frame.sizes import BLOCKS, IDS, NAMES, REQUESTS, prompt_of
-from spec.vllm import engine_core, scheduler
+from spec.frame import router
+from spec.frame.failure_policy import FAILURE_POLICY
+from spec.frame.protocol import is_up
+from spec.frame.sizes import BLOCKS, IDS, NAMES, REQUESTS
+from spec.frame.steps import declare_steps
 from spec.vllm.block_pool import Block
 from spec.vllm.engine import Status
 
@@ -32,11 +34,6 @@ def start(s: State) -> None:
             s.server.chunks[prompt].contents = Block(kv=prompt)
 
 
-def _is_up(s: State) -> bool:
-    """A crash ends the behaviour."""
-    return not s.history.crashed
-
-
 def _window(s: State, r: int) -> Window:
     request, answer = s.engine.requests[r], s.trackers[r].answer
     if request.status is Status.WAITING and answer is not Lookup.NONE:
@@ -50,20 +47,14 @@ def _window(s: State, r: int) -> Window:
 @action(r=IDS)
 def router_submits(s: State, r: int) -> None:
     """Requests are alike, so they come in the order of their names."""
-    require(_is_up(s) and s.submitted == r and not s.engine.in_forward_pass)
-    if prompt_of(r) == r:
-        drive("router.submit", NAMES[r])
-        say("router", f"sends {NAMES[r]}")
-    else:
-        drive("router.submit", NAMES[r], prompt=NAMES[prompt_of(r)])
-        say("router", f"sends {NAMES[r]}, with the prompt of {NAMES[prompt_of(r)]}")
+    require(is_up(s) and s.submitted == r)
     s.submitted += 1
-    scheduler.add_request(s, ENGINE, r)
+    router.send(s, ENGINE, r)
 
 
 @action(r=IDS)
 def client_leaves(s: State, r: int) -> None:
-    require(ABORTS and _is_up(s) and s.engine.requests[r].is_live)
+    require(is_up(s) and s.engine.requests[r].is_live)
     require(not s.engine.aborts_queue[r])
     window = _window(s, r)
     # The assumption need not forbid this: a miss locks nothing.
@@ -72,25 +63,11 @@ def client_leaves(s: State, r: int) -> None:
     require(not (NO_ABORT_AFTER_ANSWER and window is Window.AFTER_ANSWER) or is_harmless)
     require(not (NO_ABORT_DURING_LOAD and window is Window.DURING_LOAD))
     cover("abort", phase_of(s, r))
-    drive("router.abort", NAMES[r])
-    say("router", f"aborts {NAMES[r]}" + " during the forward pass" * s.engine.in_forward_pass)
     s.last_abort = Window.NONE if is_harmless else window
-    engine_core.abort(s, ENGINE, r)
+    router.abort(s, ENGINE, r, names_engine=False)
 
 
-# The engine. Its busy loop turns while it has any request, so many steps change nothing.
-
-
-@action(fairness=WEAK)
-def step_begins(s: State) -> None:
-    require(_is_up(s) and not s.engine.in_forward_pass and scheduler.has_requests(s.engine))
-    engine_core.begin_step(s, ENGINE)
-
-
-@action(fairness=WEAK)
-def step_ends(s: State) -> None:
-    require(_is_up(s))
-    engine_core.end_step(s, ENGINE)
+declare_steps(PROTOCOL, of=ENGINE)
 
 
 # The server. Handling several messages in one action adds no behaviour, and keeps traces short.
@@ -98,7 +75,7 @@ def step_ends(s: State) -> None:
 
 @action(fairness=WEAK)
 def server_answers_scheduler(s: State) -> None:
-    require(_is_up(s) and s.from_scheduler[0].kind is not Kind.NONE)
+    require(is_up(s) and s.from_scheduler[0].kind is not Kind.NONE)
     kind, r = Kind.NONE, 0
     for _ in range(choose((1, 2 * len(IDS)))):
         if s.from_scheduler[0].kind is not Kind.NONE:
@@ -110,7 +87,7 @@ def server_answers_scheduler(s: State) -> None:
 @action(fairness=WEAK)
 def server_answers_worker(s: State) -> None:
     message = s.from_worker[0]
-    require(_is_up(s) and message.kind is not Kind.NONE)
+    require(is_up(s) and message.kind is not Kind.NONE)
     drive("server.handle", message.kind.name, NAMES[message.request])
     server.handle_worker_message(s)
 
@@ -121,7 +98,7 @@ def server_answers_worker(s: State) -> None:
 @action(fairness=WEAK)
 def locks_expire(s: State) -> None:
     """A whole TTL passes with no lookup. That is a fault: failing a request is then allowed."""
-    require(_is_up(s) and any(chunk.readers for chunk in s.server.chunks))
+    require(is_up(s) and any(chunk.readers for chunk in s.server.chunks))
     is_needed = any(_needs_lock(s, r) for r in IDS)
     require(not (LOADS_BEFORE_EXPIRY and is_needed))
     for r in IDS:

@@ -5,7 +5,6 @@ from spec.connectors.lmcache_mp import server
 from spec.connectors.lmcache_mp.settings import (
     BLOCKING_LOOKUP,
     BLOCKING_TRANSFERS,
-    FAILURE_POLICY,
     FINISH_DROPS_LOOKUP,
     FINISH_FREES_LOCKS,
     LOAD_REPLACES_SENT,
@@ -13,6 +12,7 @@ from spec.connectors.lmcache_mp.settings import (
     SENT_IDS,
 )
 from spec.connectors.lmcache_mp.state import Future, Kind, Lookup, Stage, State, Tracker
+from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.sizes import IDS, NAMES
 from spec.vllm.engine import Connector, Engine, Match, Role, Status
 
@@ -124,4 +124,4 @@ def _engine(s: State) -> Engine:
     return s.engine
 
 
-ENGINE = Role(NAME, NAME, _engine, IDS, LMCacheMPConnector(), FAILURE_POLICY == "recompute")
+ENGINE = Role(NAME, NAME, _engine, IDS, LMCacheMPConnector(), RECOMPUTES)

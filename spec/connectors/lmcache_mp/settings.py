@@ -3,8 +3,6 @@
 from model import param
 from spec.frame.releases import assumption, switch
 
-ABORTS = param("ABORTS", True, meaning="clients may leave")
-FAILURE_POLICY = param("FAILURE_POLICY", "fail", ("fail", "recompute"), "kv_load_failure_policy")
 # Every release has this table, and every request stays in it. Left on, it would be the shortest
 # way to break CleanAtRest in each run, and hide all the others.
 SENT_IDS = param("SENT_IDS", False, meaning="the model includes the worker's _returned_finished")

@@ -1,12 +1,16 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import scenario, touring
-from spec.connectors.lmcache_mp import lemmas, outside, properties
+from model import scenario, touring, view
+from spec.connectors.lmcache_mp import actions, lemmas, witnesses
+from spec.connectors.lmcache_mp.protocol import PROTOCOL
 from spec.connectors.lmcache_mp.state import State
-from spec.frame import safety
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases, on_releases
 
-__all__ = ["State", "lemmas", "outside", "properties", "safety"]
+__all__ = ["State", "lemmas", "witnesses"]
+
+declare_properties(PROTOCOL, actions.locks_expire)
+view(PROTOCOL.view)
 
 on_releases(POLLS_AFTER_FORWARD=False)  # Neither class opts in to polling.
 RELEASES = declare_releases("lmcache-mp")

@@ -1,50 +1,25 @@
-"""What can happen next, besides the router's actions: the busy loops, P's sender and the clock."""
+"""What can happen next, after the router's actions: the busy loops, P's sender and the clock."""
 
-from model import STRONG, WEAK, action, drive, elapse, initial, require, say
-from spec.connectors.mooncake import decode, prefill, sender
-from spec.connectors.mooncake.decode import D
-from spec.connectors.mooncake.prefill import P
-from spec.connectors.mooncake.router import is_up
-from spec.connectors.mooncake.settings import (
-    ANSWERS_COME_IN_TIME,
-    D_BLOCKS,
-    PULLS_COME_IN_TIME,
-    PULLS_SUCCEED,
-    RECOMPUTES,
-    REMEMBERS_EXPIRED,
-    STALLS,
-    WRITES_FAIL,
-    transfer_of,
-)
+from model import WEAK, action, drive, initial, require, say
+from spec.connectors.mooncake import router, sender
+from spec.connectors.mooncake.protocol import PROTOCOL
+from spec.connectors.mooncake.settings import PULLS_SUCCEED, RECOMPUTES, WRITES_FAIL
 from spec.connectors.mooncake.state import TICK_SECONDS, Stage, State
-from spec.frame.sizes import BLOCKS, CHUNKS, NAMES, REQUESTS
-from spec.vllm import engine_core
-from spec.vllm.engine import Role, Status
+from spec.frame import pair
+from spec.frame.clock import declare_clock
+from spec.frame.protocol import is_up
+from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
+from spec.frame.steps import declare_steps
+
+__all__ = ["router", "time_passes"]
 
 
 @initial
 def start(s: State) -> None:
-    s.prefill.pool.fill(BLOCKS)
-    s.decode.pool.fill(D_BLOCKS)
-    policy = "recompute" if RECOMPUTES else "fail"
-    drive(
-        "start", prefill_blocks=BLOCKS, decode_blocks=D_BLOCKS, chunks=CHUNKS, failure_policy=policy
-    )
+    pair.start(s, chunks=CHUNKS, failure_policy="recompute" if RECOMPUTES else "fail")
 
 
-# The engines. A step that would change nothing is left out.
-
-
-@action(role=(P, D), fairness=WEAK)
-def step_begins(s: State, role: Role) -> None:
-    require(is_up(s) and engine_core.has_news(s, role))
-    engine_core.begin_step(s, role)
-
-
-@action(role=(P, D), fairness=WEAK)
-def step_ends(s: State, role: Role) -> None:
-    require(is_up(s))
-    engine_core.end_step(s, role)
+declare_steps(PROTOCOL)
 
 
 # P's sender loop, and the transfer engine
@@ -90,46 +65,4 @@ def write_fails(s: State, message: int) -> None:
     sender.serve(s)
 
 
-# The clock
-
-
-@action(fairness=STRONG)
-def time_passes(s: State) -> None:
-    """A busy loop turns in milliseconds, and Mooncake ends a write in less than a tick."""
-    require(is_up(s) and not engine_core.has_news(s, P) and not engine_core.has_news(s, D))
-    require(not any(pull.is_slow for pull in s.pulls))
-    drive("wait", lease_sixths=1)
-    elapse(TICK_SECONDS)
-    if _is_held_up(s):
-        require(STALLS and not any(_would_miss_deadline(s, r) for r in REQUESTS))
-        s.history.record_stall()
-    prefill.tick(s)
-    decode.tick(s)
-    sender.tick(s)
-
-
-def _is_held_up(s: State) -> bool:
-    """By the outside world. A write counts, since both sides put a deadline on it."""
-    return (
-        any(route.owes_prefill or route.owes_decode for route in s.routes)
-        or any(pull.stage in (Stage.QUEUED, Stage.WRITING) for pull in s.pulls)
-        or s.prefill.in_forward_pass
-        or s.decode.in_forward_pass
-    )
-
-
-def _would_miss_deadline(s: State, r: int) -> bool:
-    """One that an assumption keeps."""
-    send, pull = s.sends[transfer_of(r)], s.pulls[r]
-    will_pull = (
-        s.routes[r].owes_decode
-        or s.decode.requests[r].status is Status.WAITING
-        or pull.need_recv
-        or pull.stage is Stage.QUEUED
-    )
-    forgets = (send.expired_ticks_left if REMEMBERS_EXPIRED else send.ticks_left) == 1
-    return (
-        (PULLS_COME_IN_TIME and will_pull and forgets)
-        or (ANSWERS_COME_IN_TIME and pull.patience == 1 and pull.target is not None)
-        or (PULLS_SUCCEED and sender.is_waiting(s, r) and pull.ticks_left == 1)
-    )
+time_passes = declare_clock(PROTOCOL, TICK_SECONDS)

@@ -4,32 +4,40 @@ from model import cover, say, signal
 from spec.connectors.mooncake.phases import prefill_phase
 from spec.connectors.mooncake.settings import RECOMPUTES, REPORTS_EMPTY_PULL, REPORTS_FAILED_PULL
 from spec.connectors.mooncake.state import RECEIVE_TIMEOUT, Stage, State
+from spec.frame.pair import decode_of
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm.engine import Connector, Engine, Match, Role
+from spec.vllm import metadata
+from spec.vllm.engine import Connector, Match, Role
 
 
 class Consumer(Connector):
+    queues_metadata = True
+
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         return Match.ASYNC_HIT
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
-        s.pulls[r].need_recv = True
+        s.pulls[r].need_recv[-1] = True
         s.pulls[r].target = s.decode.requests[r].block
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         """A request that never had a block still pulls, so that P lets go of its own."""
-        s.pulls[r].need_recv |= s.decode.requests[r].block is None
+        s.pulls[r].need_recv[-1] |= s.decode.requests[r].block is None
         return False
 
+    def build_connector_meta(self, s: State, place: int) -> None:
+        for pull in s.pulls:
+            metadata.send(pull.need_recv, place, False)
+
     def start_load_kv(self, s: State) -> None:
-        first = next((r for r in REQUESTS if s.pulls[r].need_recv), 0)
+        first = next((r for r in REQUESTS if s.pulls[r].need_recv[0]), 0)
         for r, pull in enumerate(s.pulls):
-            if pull.need_recv:
+            if pull.need_recv[0]:
                 kind = "release" if pull.target is None else "pull"
                 say("D", f"sends P a {kind} for {NAMES[r]}")
                 signal(f"decode sends {kind} {NAMES[r]}")
-                pull.need_recv, pull.message = False, first
-                pull.stage, pull.patience = Stage.QUEUED, RECEIVE_TIMEOUT
+                pull.message, pull.stage, pull.patience = first, Stage.QUEUED, RECEIVE_TIMEOUT
+            metadata.consume(pull.need_recv, False)
 
     def get_transfer_results(self, s: State) -> None:
         for r, pull in enumerate(s.pulls):
@@ -68,8 +76,4 @@ def tick(s: State) -> None:
             pull.patience -= 1
 
 
-def _engine(s: State) -> Engine:
-    return s.decode
-
-
-D = Role("D", "decode", _engine, REQUESTS, Consumer(), recomputes_failed_loads=RECOMPUTES)
+D = Role("D", "decode", decode_of, REQUESTS, Consumer(), recomputes_failed_loads=RECOMPUTES)

@@ -9,14 +9,18 @@ from spec.connectors.mooncake.settings import (
     SWEEPS_ON_A_TIMER,
     transfer_of,
 )
-from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Hold, Stage, State
+from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Changes, Stage, State
+from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm.engine import Connector, Engine, Role
+from spec.vllm import metadata
+from spec.vllm.engine import Connector, Role
 
 
 class Producer(Connector):
+    queues_metadata = True
+
     def update_state_after_alloc(self, s: State, r: int) -> None:
-        s.holds[r].is_allocated = True
+        s.holds[r].changes[-1].is_allocated = True
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         is_length_capped = normally and not s.routes[r].stops
@@ -24,13 +28,18 @@ class Producer(Connector):
             say("P", f"keeps {NAMES[r]}'s block")
         elif normally:
             say("P", f"samples a stop token for {NAMES[r]}, and frees its block")
-        s.holds[r].need_send, s.holds[r].not_processed = is_length_capped, not is_length_capped
+        changes = s.holds[r].changes[-1]
+        changes.need_send, changes.not_processed = is_length_capped, not is_length_capped
         return is_length_capped
+
+    def build_connector_meta(self, s: State, place: int) -> None:
+        for hold in s.holds:
+            metadata.send(hold.changes, place, Changes())
 
     def start_load_kv(self, s: State) -> None:
         _record_send_reqs(s)
-        for r in REQUESTS:
-            s.holds[r] = Hold(finished=s.holds[r].finished)
+        for hold in s.holds:
+            metadata.consume(hold.changes, Changes())
         sender.serve(s)
 
     def get_transfer_results(self, s: State) -> None:
@@ -51,19 +60,19 @@ def _record_send_reqs(s: State) -> None:
     """Nobody reads this coroutine's result, so an exception only drops the rest of its work."""
     for r, hold in enumerate(s.holds):
         send = s.sends[transfer_of(r)]
-        if hold.need_send and not send.has_entry:
+        if hold.changes[0].need_send and not send.has_entry:
             say("P", f"finds no entry for {NAMES[r]}, and drops the rest of the step's metadata")
             return
-        if hold.need_send:
+        if hold.changes[0].need_send:
             if send.owner is not None:
                 say("P", f"overwrites the hold of {NAMES[send.owner]}")
             say("P", f"puts {NAMES[r]} on hold for {TIMEOUT * TICK_SECONDS} s")
             send.owner, send.ticks_left = r, TIMEOUT
     for r, hold in enumerate(s.holds):
-        s.sends[transfer_of(r)].has_entry |= hold.is_allocated
+        s.sends[transfer_of(r)].has_entry |= hold.changes[0].is_allocated
     # These are in a set. The rig's router picks transfer ids that come out in this order.
     for r in reversed(REQUESTS):
-        if s.holds[r].not_processed:
+        if s.holds[r].changes[0].not_processed:
             if ABORT_NEEDS_ENTRY and not s.sends[transfer_of(r)].has_entry:
                 say("P", f"finds no entry for {NAMES[r]}, and drops the step's other aborts")
                 return
@@ -102,8 +111,4 @@ def tick(s: State) -> None:
         _expire_sends(s)
 
 
-def _engine(s: State) -> Engine:
-    return s.prefill
-
-
-P = Role("P", "prefill", _engine, REQUESTS, Producer())
+P = Role("P", "prefill", prefill_of, REQUESTS, Producer())

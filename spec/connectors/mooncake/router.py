@@ -5,7 +5,6 @@ from spec.connectors.mooncake.decode import D
 from spec.connectors.mooncake.phases import decode_phase, prefill_phase
 from spec.connectors.mooncake.prefill import P
 from spec.connectors.mooncake.settings import (
-    ABORTS,
     NO_ABORT_AFTER_HOLD,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_IN_PREFILL_QUEUE,
@@ -16,14 +15,11 @@ from spec.connectors.mooncake.settings import (
     transfer_of,
 )
 from spec.connectors.mooncake.state import State
+from spec.frame.protocol import is_up
+from spec.frame.router import ABORTS
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import engine_core, scheduler
 from spec.vllm.engine import Role, Status
-
-
-def is_up(s: State) -> bool:
-    """A crash ends the behaviour."""
-    return not s.history.crashed
 
 
 def _send(s: State, role: Role, r: int, step: str) -> None:

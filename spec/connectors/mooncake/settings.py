@@ -2,13 +2,13 @@
 
 from model import param
 from spec.frame.releases import assumption, switch
-from spec.frame.sizes import BLOCKS
+from spec.frame.sizes import MAX_TOKENS, RETRIES, refuse
 
-D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
-ABORTS = param("ABORTS", False, meaning="clients may leave")
 WRITES_FAIL = param("WRITES_FAIL", True, meaning="the transfer engine may fail a write")
 STALLS = param("STALLS", False, meaning="time may pass while the outside world holds a request up")
 RECOMPUTES = param("RECOMPUTES", False, meaning="kv_load_failure_policy is recompute, not fail")
+
+refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
 
 # Switches.
 REPORTS_FAILED_PULL = switch(

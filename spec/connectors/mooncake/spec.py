@@ -1,23 +1,34 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import scenario, touring
-from spec.connectors.mooncake import outside, properties
+from model import scenario, touring, view
+from spec.connectors.mooncake import actions, witnesses
+from spec.connectors.mooncake.protocol import PROTOCOL
 from spec.connectors.mooncake.state import State
-from spec.frame import safety
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases
 
-__all__ = ["State", "outside", "properties", "safety"]
+__all__ = ["State", "witnesses"]
+
+declare_properties(PROTOCOL, actions.time_passes)
+view(PROTOCOL.view)
 
 declare_releases("mooncake")
 
-scenario("one-request", "one request, whose client stays, in a slow world", REQUESTS=1, STALLS=True)
-scenario("aborts", "one chunked request, whose client may leave", REQUESTS=1, CHUNKS=2, ABORTS=True)
-scenario("queueing", "two requests wait for one block on each side, and may leave", ABORTS=True)
+scenario(
+    "one-request",
+    "one request, whose client stays, in a slow world",
+    REQUESTS=1,
+    ABORTS=False,
+    STALLS=True,
+)
+scenario("aborts", "one chunked request, whose client may leave", REQUESTS=1, CHUNKS=2)
+scenario("queueing", "two requests wait for one block on each side, and may leave")
 scenario(
     "batching",
     "two requests may share a pull and a write; D recomputes after a failure",
     BLOCKS=2,
     D_BLOCKS=2,
+    ABORTS=False,
     RECOMPUTES=True,
 )
 

@@ -9,6 +9,7 @@ from typing import Annotated
 from model import Range, Record, Size
 from spec.frame.history import History
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
+from spec.vllm import metadata
 from spec.vllm.engine import Engine
 
 TICK_SECONDS = 80
@@ -37,15 +38,19 @@ class Route(Record):
         return self.to_prefill and not self.to_decode and not self.has_left
 
 
-class Hold(Record):
-    """What P's connector knows by request id."""
+class Changes(Record):
+    """What the metadata tells P's worker of one request."""
 
-    # The scheduler half, until the next step.
     is_allocated: bool = False
     need_send: bool = False
     not_processed: bool = False
-    # The worker.
-    finished: bool = False
+
+
+class Hold(Record):
+    """What P's connector knows by request id."""
+
+    changes: Annotated[list[Changes], metadata.ON_PREFILL]
+    finished: bool = False  # in the worker
 
 
 class Send(Record):
@@ -70,8 +75,8 @@ class Stage(Enum):
 class Pull(Record):
     """One request's part of a MooncakeXferMetadata."""
 
-    # D's scheduler half, until the next step.
-    need_recv: bool = False
+    # D's scheduler half, and its metadata.
+    need_recv: Annotated[list[bool], metadata.ON_DECODE]
     target: BlockId | None = None  # With none, the pull only releases P's block.
     # D's worker.
     message: RequestId = 0  # A step's pulls share one, named for the first of them.

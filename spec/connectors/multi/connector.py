@@ -1,23 +1,28 @@
 """multi_connector.py. Neither child holds D's blocks, so there are no extra saves to count off."""
 
-from spec.connectors.multi.nixl import Consumer, Producer
-from spec.connectors.multi.settings import COUNTS_OWN_RESERVATION, FIRST
-from spec.connectors.multi.state import Child, Recv, State
-from spec.connectors.offloading.connector.connector import OffloadingConnector
-from spec.connectors.offloading.connector.settings import FAILURE_POLICY
+from spec.connectors.multi.settings import COUNTS_OWN_RESERVATION, FIRST, UNCHOSEN_REPORTS
+from spec.connectors.multi.state import Child, State
+from spec.connectors.nixl_pull import state as nixl
+from spec.connectors.nixl_pull.decode import Consumer
+from spec.connectors.offloading.connector import OffloadingConnector
+from spec.frame.failure_policy import RECOMPUTES
+from spec.frame.pair import decode_of
 from spec.frame.sizes import REQUESTS
-from spec.vllm.engine import Connector, Engine, Match, Role, Status
+from spec.vllm.engine import Connector, Match, Role, Status
 
 
-def _prefill(s: State) -> Engine:
-    return s.prefill
+class NixlChild(Consumer):
+    def signal_heartbeat(self, r: int) -> None:
+        """This protocol's rig does not signal them."""
+
+    def _read_blocks_for_req(self, s: nixl.State, r: int) -> None:
+        is_known = s.decode.requests[r].status is not Status.UNKNOWN
+        if UNCHOSEN_REPORTS and is_known and s.pulls[r].ready is nixl.Recv.RELEASE:
+            s.pulls[r].transfers[0] = nixl.Transfer.DONE
+        Consumer._read_blocks_for_req(self, s, r)
 
 
-def _decode(s: State) -> Engine:
-    return s.decode
-
-
-NIXL, OFFLOADING = Consumer(), OffloadingConnector("D", _decode)
+NIXL, OFFLOADING = NixlChild(), OffloadingConnector("D", decode_of)
 _CHILDREN: list[tuple[Child, Connector]] = [(Child.NIXL, NIXL), (Child.OFFLOADING, OFFLOADING)]
 if FIRST == "offloading":
     _CHILDREN.reverse()
@@ -44,14 +49,14 @@ class MultiConnector(Connector):
 
     def update_connector_output(self, s: State, r: int) -> None:
         s.is_reserved[r] |= s.decode.requests[r].failed_recving
+        for _, child in _CHILDREN:
+            child.update_connector_output(s, r)
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
         """The others are told of an allocation with no external tokens."""
         s.offloading.admit(r)
         is_loading = s.decode.requests[r].status is Status.WAITING_FOR_REMOTE_KVS
-        NIXL.allocated(
-            s, r, Recv.READ if is_loading and s.chosen[r] is Child.NIXL else Recv.RELEASE
-        )
+        NIXL.use_params(s, r, has_external_tokens=is_loading and s.chosen[r] is Child.NIXL)
         if s.chosen[r] is Child.OFFLOADING:
             OFFLOADING.update_state_after_alloc(s, r)
 
@@ -66,15 +71,17 @@ class MultiConnector(Connector):
         for _, child in _CHILDREN:
             child.build_connector_meta(s, place)
 
+    def has_pending_push_work(self, s: State) -> bool:
+        return any(child.has_pending_push_work(s) for _, child in _CHILDREN)
+
     def start_load_kv(self, s: State) -> None:
         for _, child in _CHILDREN:
             child.start_load_kv(s)
 
     def get_transfer_results(self, s: State) -> None:
         """The union of the children's reports, whichever was chosen."""
-        OFFLOADING.poll(s, NIXL.has_results(s))
+        OFFLOADING.poll(s, any(pull.has_ended_handle for pull in s.pulls))
         NIXL.get_transfer_results(s)
 
 
-P = Role("P", "prefill", _prefill, REQUESTS, Producer())
-D = Role("D", "decode", _decode, REQUESTS, MultiConnector(), FAILURE_POLICY == "recompute")
+D = Role("D", "decode", decode_of, REQUESTS, MultiConnector(), RECOMPUTES)

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from spec.connectors.multi.state import Child, State
-from spec.connectors.offloading.connector.state import Presence
+from spec.connectors.offloading.state import Presence
 from spec.vllm.engine import Status
 
 

@@ -1,25 +1,25 @@
-"""The mechanisms, switches and assumptions that the Offloading child's do not include."""
+"""The mechanisms, switches and assumptions that the children's do not include."""
 
 from model import param
-from spec.connectors.offloading.connector.settings import COPIES_FAIL, SMALL_TIER
-from spec.frame.releases import assumption, switch
-from spec.frame.sizes import BLOCKS, MAX_TOKENS, REQUESTS, RETRIES
+from spec.connectors.nixl_pull import settings as nixl
+from spec.connectors.offloading.settings import COPIES_FAIL, SMALL_TIER
+from spec.frame.releases import assumption
+from spec.frame.sizes import MAX_TOKENS, REQUESTS, RETRIES, refuse
 
-D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 FIRST = param("FIRST", "nixl", ("nixl", "offloading"), "the child that is first in `connectors`")
 NIXL_FAILS = param("NIXL_FAILS", False, meaning="a handshake or a read may fail")
 
-for _is_mixed, _problem in (
-    (MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER"),
-    # Heartbeats are left out, and another request's would start the next handshake.
-    ((NIXL_FAILS or COPIES_FAIL) and len(REQUESTS) > 1, "failures with more than one request"),
-):
-    if _is_mixed:
-        raise ValueError(f"the model does not cover {_problem}")
-
-RELEASE_KEEPS_METADATA = switch(
-    "RELEASE_KEEPS_METADATA", "NIXL puts an id with no read in _recving_metadata", until="0.30.0"
+refuse(MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER")
+refuse((NIXL_FAILS or COPIES_FAIL) and len(REQUESTS) > 1, "failures with more than one request")
+refuse(
+    nixl.P_RANKS > 1 or nixl.D_RANKS > 1 or nixl.PREFIX_HIT != "none" or nixl.DEFERS_LOADS,
+    "P_RANKS, D_RANKS, PREFIX_HIT or DEFERS_LOADS",
 )
+refuse(
+    nixl.HALF_READS or nixl.HANDLES_STICK or nixl.POSTS_FAIL or nixl.PEERS_DIE,
+    "HALF_READS, HANDLES_STICK, POSTS_FAIL or PEERS_DIE",
+)
+
 COUNTS_OWN_RESERVATION = param(
     "COUNTS_OWN_RESERVATION",
     True,

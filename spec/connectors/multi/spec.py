@@ -1,12 +1,16 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import scenario, touring
-from spec.connectors.multi import actions, properties
+from model import scenario, touring, view
+from spec.connectors.multi import actions, witnesses
+from spec.connectors.multi.protocol import PROTOCOL
 from spec.connectors.multi.state import State
-from spec.frame import safety
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases
 
-__all__ = ["State", "actions", "properties", "safety"]
+__all__ = ["State", "witnesses"]
+
+declare_properties(PROTOCOL, actions.leases_end)
+view(PROTOCOL.view)
 
 RELEASES = declare_releases("multi")
 

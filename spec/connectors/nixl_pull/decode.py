@@ -4,6 +4,7 @@ D's ranks get the same metadata at the same moment, so only their handles tell t
 """
 
 from model import cover, say, signal
+from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_WORKER
 from spec.connectors.nixl_pull.phases import phase_of
 from spec.connectors.nixl_pull.settings import (
     ABORT_SENDS_RELEASE,
@@ -14,7 +15,6 @@ from spec.connectors.nixl_pull.settings import (
     D_RANKS,
     DEFERS_LOADS,
     FAILURE_AWAITS_HANDLES,
-    FAILURE_POLICY,
     FORGETS_DEAD_PEER,
     HANDLES_STICK,
     HEARTBEATS,
@@ -39,10 +39,12 @@ from spec.connectors.nixl_pull.state import (
     Transfer,
     handles_of,
 )
-from spec.frame.sizes import ASYNC, IDS, MAX_TOKENS, NAMES, prompt_of
+from spec.frame.failure_policy import RECOMPUTES
+from spec.frame.pair import decode_of
+from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, prompt_of
 from spec.vllm import metadata
-from spec.vllm.engine import Connector, Engine, Match, Report, Role
-from spec.vllm.switches import DEFERS_BLOCK_FREE
+from spec.vllm.components import ITS_SCHEDULER, SCHEDULER
+from spec.vllm.engine import Connector, Match, Report, Role
 
 _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
 
@@ -57,12 +59,18 @@ def send_release(s: State, r: int, handle: int) -> None:
 
 
 class Consumer(Connector):
+    queues_metadata = True
+
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
         lease = s.remote_leases[prompt_of(r)]
         if PARAMS_SERVE_ONCE and (lease.in_heartbeat or lease.served > 0):
-            say("D", f"has seen these parameters, and will prefill {NAMES[r]} itself")
+            say(
+                "D",
+                f"has seen these parameters, and will prefill {NAMES[r]} itself",
+                by=ITS_SCHEDULER,
+            )
             return
         s.pulls[r].do_remote_prefill = True
         s.pulls[r].heartbeats = lease.in_heartbeat = HEARTBEATS
@@ -83,14 +91,17 @@ class Consumer(Connector):
         return Match.CACHED if PREFIX_HIT == "full" else Match.ASYNC_HIT
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
+        self.use_params(s, r, has_external_tokens=PREFIX_HIT != "full")
+
+    def use_params(self, s: State, r: int, has_external_tokens: bool) -> None:
         if s.pulls[r].do_remote_prefill:
-            s.pulls[r].need_recv[-1] = Recv.RELEASE if PREFIX_HIT == "full" else Recv.READ
+            s.pulls[r].need_recv[-1] = Recv.READ if has_external_tokens else Recv.RELEASE
             s.pulls[r].do_remote_prefill = False
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         self._stop_heartbeat(s, r)
         if normally:
-            say("D", f"finishes {NAMES[r]} with no error")
+            say("D", f"finishes {NAMES[r]} with no error", at=SCHEDULER.update_from_output)
         if s.pulls[r].do_remote_prefill:
             s.pulls[r].need_recv[-1] = Recv.RELEASE if ABORT_SENDS_RELEASE else Recv.NONE
             s.pulls[r].do_remote_prefill = False
@@ -140,7 +151,11 @@ class Consumer(Connector):
                     cover("D needs the P that it has forgotten", phase_of(s, r))
                 self._ensure_handshake(s)
                 if recv is Recv.RELEASE and s.handshake is not Handshake.DONE:
-                    say("D", f"queues the release of {NAMES[r]} behind the handshake")
+                    say(
+                        "D",
+                        f"queues the release of {NAMES[r]} behind the handshake",
+                        at=BASE_WORKER._background_nixl_handshake,
+                    )
                 pull.ready = recv
             if s.handshake is Handshake.DONE:
                 self._read_blocks_for_req(s, r)
@@ -149,7 +164,7 @@ class Consumer(Connector):
 
     def _ensure_handshake(self, s: State) -> None:
         if s.handshake is Handshake.NONE:
-            say("D", "starts a handshake with P")
+            say("D", "starts a handshake with P", at=BASE_WORKER._ensure_handshake, to="nixl")
             s.handshake = Handshake.PENDING if BACKGROUND_HANDSHAKE else Handshake.DONE
 
     def _send_heartbeats(self, s: State) -> None:
@@ -157,15 +172,23 @@ class Consumer(Connector):
             if lease.beats[0]:
                 self._ensure_handshake(s)
                 if s.handshake is Handshake.DONE:
-                    signal(f"decode sends heartbeat {NAMES[r]}")
+                    self.signal_heartbeat(r)
                     s.in_flight[r].heartbeat = not p_is_gone(s)
                     self._record_heartbeat_sent(s, r)
             metadata.consume(lease.beats, False)
 
+    def signal_heartbeat(self, r: int) -> None:
+        signal(f"decode sends heartbeat {NAMES[r]}")
+
     def _record_heartbeat_sent(self, s: State, r: int) -> None:
         lease = s.remote_leases[r]
         if LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION:
-            say("D", f"sends a heartbeat, and counts {NAMES[r]}'s lease as renewed")
+            say(
+                "D",
+                f"sends a heartbeat, and counts {NAMES[r]}'s lease as renewed",
+                at=BASE_WORKER._send_heartbeats,
+                to="nixl",
+            )
             lease.deadline = LEASE_EXTENSION
 
     def _is_remote_read_expired(self, s: State, r: int) -> bool:
@@ -174,19 +197,29 @@ class Consumer(Connector):
     def _read_blocks_for_req(self, s: State, r: int) -> None:
         pull = s.pulls[r]
         if pull.ready is Recv.RELEASE:
-            say("D", f"sends the release of {NAMES[r]}")
+            say("D", f"sends the release of {NAMES[r]}", at=PULL_WORKER._read_blocks, to="nixl")
             for handle in HANDLES:
                 send_release(s, r, handle)
         elif pull.ready is Recv.READ and self._is_remote_read_expired(s, r):
             cover("D declines the read", phase_of(s, r))
-            say("D", f"declines to read {NAMES[r]}: the lease is nearly over")
+            say(
+                "D",
+                f"declines to read {NAMES[r]}: the lease is nearly over",
+                at=PULL_WORKER._is_remote_read_expired,
+            )
             pull.transfers = [Transfer.ERR for _ in HANDLES]
         elif pull.ready is Recv.READ:
-            say("D", f"posts the read of {NAMES[r]}")
+            say("D", f"posts the read of {NAMES[r]}", at=PULL_WORKER._read_blocks, to="nixl")
             posted = Transfer.DISCONNECTED if p_is_gone(s) else Transfer.PROC
             pull.transfers = [posted for _ in HANDLES]
             if POSTS_FAIL and s.refuses_post:
-                say("nixl", "refuses the first handle")
+                say(
+                    "nixl",
+                    "refuses the first handle",
+                    at=PULL_WORKER._read_blocks,
+                    by="nixl",
+                    to="D worker",
+                )
                 s.refuses_post, pull.transfers[0] = False, Transfer.ERR
                 for unposted in handles_of(0, D_RANKS)[1:] if FAILURE_AWAITS_HANDLES else []:
                     pull.transfers[unposted] = Transfer.NONE
@@ -195,7 +228,7 @@ class Consumer(Connector):
     def _cleanup_remote_engines(self, s: State) -> None:
         is_busy = any(Transfer.DISCONNECTED in pull.transfers for pull in s.pulls)
         if s.is_disconnected and not is_busy:
-            say("D", "forgets its handshake with P")
+            say("D", "forgets its handshake with P", at=BASE_WORKER._cleanup_remote_engines)
             s.handshake, s.is_disconnected, s.peers = Handshake.NONE, False, Peers.P_IS_FORGOTTEN
 
     def get_transfer_results(self, s: State) -> None:
@@ -214,28 +247,50 @@ class Consumer(Connector):
             if state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED):
                 pull.transfers[handle], has_ended = Transfer.NONE, True
             elif HANDLES_STICK and state is Transfer.STUCK:
-                say("D", f"cannot release the handle of {NAMES[r]}, and keeps it for the next poll")
+                say(
+                    "D",
+                    f"cannot release the handle of {NAMES[r]}, and keeps it for the next poll",
+                    at=BASE_WORKER._try_release_xfer_handle,
+                )
                 pull.transfers[handle] = Transfer.ERR
         is_over = all(pull.transfers[handle] is Transfer.NONE for handle in handles)
         if has_failed and not SURVIVES_FAILED_READ:
-            say("D", f"raises: the read of {NAMES[r]} has failed")
+            say(
+                "D",
+                f"raises: the read of {NAMES[r]} has failed",
+                at=BASE_WORKER._pop_done_transfers,
+            )
             s.history.crashed = True
         elif has_ended and pull.failures and not FAILURE_AWAITS_HANDLES:
-            say("D", "asserts: " * ASSERTS_METADATA + f"{NAMES[r]} is not in _recving_metadata")
+            say(
+                "D",
+                "asserts: " * ASSERTS_METADATA + f"{NAMES[r]} is not in _recving_metadata",
+                at=BASE_WORKER.get_transfer_results,
+            )
             s.history.crashed |= ASSERTS_METADATA
             pull.failures, pull.local_block, pull.right_parts = 0, None, 0
         elif has_ended and is_over:
             self._report_received(s, r, rank, has_failed or self._is_remote_read_expired(s, r))
         elif len(handles) > 1:
             if has_ended and has_failed and not FAILURE_AWAITS_HANDLES:
-                say("D", f"reports {NAMES[r]} as failed, with its other handle still live")
+                say(
+                    "D",
+                    f"reports {NAMES[r]} as failed, with its other handle still live",
+                    at=BASE_WORKER.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 s.decode.output[r] = Report(finished_recving=True, failed_recving=True)
             pull.failures = int(has_failed)
 
     def _report_received(self, s: State, r: int, rank: int, has_failed: bool) -> None:
         """The aggregator waits for every rank's report, but passes on invalid blocks at once."""
         pull, report = s.pulls[r], s.decode.output[r]
-        say(_RANKS[rank], f"reports {NAMES[r]} as {'failed' if has_failed else 'received'}")
+        say(
+            _RANKS[rank],
+            f"reports {NAMES[r]} as {'failed' if has_failed else 'received'}",
+            at=BASE_WORKER.get_transfer_results,
+            to=ITS_SCHEDULER,
+        )
         report.failed_recving |= has_failed
         pull.failures, pull.reports = 0, (pull.reports + 1) % D_RANKS
         if pull.reports == 0:
@@ -257,19 +312,13 @@ class Consumer(Connector):
         )
 
 
-def _engine(s: State) -> Engine:
-    return s.decode
-
-
 D = Role(
     "D",
     "decode",
-    _engine,
+    decode_of,
     IDS,
     Consumer(),
-    recomputes_failed_loads=FAILURE_POLICY == "recompute",
+    recomputes_failed_loads=RECOMPUTES,
     max_tokens=MAX_TOKENS,
-    is_async=ASYNC == "decode",
-    defers_frees=ASYNC == "decode" and DEFERS_BLOCK_FREE,
     defers_loads=DEFERS_LOADS,
 )

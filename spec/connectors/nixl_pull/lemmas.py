@@ -5,16 +5,10 @@ inference is slow at. A scenario in which some part of one is false does without
 """
 
 from model import lemma
-from spec.connectors.nixl_pull.actions.common import may_retry
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.prefill import P
-from spec.connectors.nixl_pull.settings import (
-    D_BLOCKS,
-    ONE_READER,
-    P_RANKS,
-    PROMPT_PREFILL_STEPS,
-    TIMELY_HEARTBEATS,
-)
+from spec.connectors.nixl_pull.protocol import may_retry
+from spec.connectors.nixl_pull.settings import P_RANKS
 from spec.connectors.nixl_pull.state import (
     LEASE,
     LEASE_EXTENSION,
@@ -28,6 +22,8 @@ from spec.connectors.nixl_pull.state import (
     Transfer,
     handles_of,
 )
+from spec.connectors.nixl_pull.world import ONE_READER, PROMPT_PREFILL_STEPS, TIMELY_HEARTBEATS
+from spec.frame.pair import D_BLOCKS
 from spec.frame.router import Stage
 from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, REQUESTS, RETRY, prompt_of
 from spec.vllm import scheduler

@@ -1,6 +1,7 @@
 """NixlConnector on P: nixl/pull_scheduler.py, pull_worker.py and base_worker.py."""
 
 from model import cover, say
+from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_SCHEDULER, PULL_WORKER
 from spec.connectors.nixl_pull.phases import phase_of
 from spec.connectors.nixl_pull.settings import (
     ABORT_WITHDRAWS_ID,
@@ -24,14 +25,18 @@ from spec.connectors.nixl_pull.state import (
     Tracking,
     handles_of,
 )
-from spec.frame.sizes import ASYNC, NAMES, REQUESTS
+from spec.frame.pair import prefill_of
+from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
-from spec.vllm.engine import Connector, Engine, Role
+from spec.vllm.components import ITS_SCHEDULER
+from spec.vllm.engine import Connector, Role
 
 _RANKS = [f"P rank {rank}" for rank in range(P_RANKS)] if P_RANKS > 1 else ["P"]
 
 
 class Producer(Connector):
+    queues_metadata = True
+
     def update_state_after_alloc(self, s: State, r: int) -> None:
         s.holds[r].changes[-1].in_batch = TRACKS_IDS
 
@@ -41,7 +46,12 @@ class Producer(Connector):
         elif not normally:
             s.holds[r].changes[-1].not_processed = ABORT_WITHDRAWS_ID
         else:
-            say("P", f"pins {NAMES[r]}'s block" + f" for {LEASE_SECONDS} s" * (EXPIRY != "never"))
+            say(
+                "P",
+                f"pins {NAMES[r]}'s block" + f" for {LEASE_SECONDS} s" * (EXPIRY != "never"),
+                at=PULL_SCHEDULER.request_finished,
+                to="router",
+            )
             s.holds[r].changes[-1].need_send = EXPIRY != "never"
             s.remote_leases[r].deadline = LEASE if CHECKS_LEASE else 0
             s.routes[r].receive_params(s.prefill.requests[r].block)
@@ -67,7 +77,11 @@ class Producer(Connector):
             tracking.to_process or changes.in_batch
         ) and not changes.not_processed
         if changes.not_processed and WITHDRAWN_LEASE == "asserts" and tracking.lease is not None:
-            say("P", f"asserts: {NAMES[r]} is aborted, but has a lease")
+            say(
+                "P",
+                f"asserts: {NAMES[r]} is aborted, but has a lease",
+                at=PULL_WORKER.start_load_kv,
+            )
             s.history.crashed = True
         if changes.not_processed and WITHDRAWN_LEASE == "goes":
             tracking.lease = None
@@ -91,6 +105,8 @@ class Producer(Connector):
                     say(
                         _RANKS[rank],
                         f"expires {NAMES[r]}'s lease" + " with a heartbeat unread" * unread,
+                        at=BASE_WORKER._reap_expired_send_leases,
+                        to=ITS_SCHEDULER,
                     )
                     self._report_sent(s, r, tracking)
 
@@ -99,7 +115,9 @@ class Producer(Connector):
         for r, hold in enumerate(s.holds):
             for rank, tracking in enumerate(hold.ranks):
                 if s.unread[r].heartbeat and tracking.lease is not None:
-                    say(_RANKS[rank], f"renews {NAMES[r]}'s lease")
+                    say(
+                        _RANKS[rank], f"renews {NAMES[r]}'s lease", at=BASE_WORKER._handle_heartbeat
+                    )
                     if MARKS_RENEWALS and tracking.lease < LEASE_EXTENSION:
                         tracking.renewals = 1
                     tracking.lease = max(tracking.lease, LEASE_EXTENSION)
@@ -111,15 +129,28 @@ class Producer(Connector):
     def _count_release(self, s: State, r: int, rank: int) -> None:
         tracking = s.holds[r].ranks[rank]
         if tracking.releases + 1 < len(handles_of(rank, P_RANKS)):
-            say(_RANKS[rank], f"reads the first of two releases of {NAMES[r]}")
+            say(
+                _RANKS[rank],
+                f"reads the first of two releases of {NAMES[r]}",
+                at=PULL_WORKER._get_new_notifs,
+            )
             tracking.releases += 1
         else:
-            say(_RANKS[rank], f"reads the release of {NAMES[r]}")
+            say(
+                _RANKS[rank],
+                f"reads the release of {NAMES[r]}",
+                at=PULL_WORKER._get_new_notifs,
+                to=ITS_SCHEDULER,
+            )
             self._report_sent(s, r, tracking)
 
     def _report_sent(self, s: State, r: int, tracking: Tracking) -> None:
         if TRACKS_IDS and not tracking.to_process:
-            say("P", f"raises KeyError: {NAMES[r]} is not in _reqs_to_process")
+            say(
+                "P",
+                f"raises KeyError: {NAMES[r]} is not in _reqs_to_process",
+                at=PULL_WORKER._get_new_notifs,
+            )
             s.history.crashed = True
             return
         tracking.to_process, tracking.lease = False, None
@@ -135,8 +166,4 @@ class Producer(Connector):
         )
 
 
-def _engine(s: State) -> Engine:
-    return s.prefill
-
-
-P = Role("P", "prefill", _engine, REQUESTS, Producer(), is_async=ASYNC == "prefill")
+P = Role("P", "prefill", prefill_of, REQUESTS, Producer())

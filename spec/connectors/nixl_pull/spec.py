@@ -1,12 +1,16 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import prove, scenario, touring
-from spec.connectors.nixl_pull import actions, lemmas, outside, properties
+from model import prove, scenario, touring, view
+from spec.connectors.nixl_pull import actions, lemmas, witnesses
+from spec.connectors.nixl_pull.protocol import PROTOCOL
 from spec.connectors.nixl_pull.state import State
-from spec.frame import safety
+from spec.frame.properties import ReportedOnce, declare_properties
 from spec.frame.releases import Settings, declare_releases
 
-__all__ = ["State", "actions", "lemmas", "outside", "properties", "safety"]
+__all__ = ["State", "lemmas", "witnesses"]
+
+declare_properties(PROTOCOL, actions.time_passes)
+view(PROTOCOL.view)
 
 RELEASES = declare_releases("nixl-pull")
 
@@ -185,7 +189,7 @@ touring(
 
 # With the mechanisms of the first seven scenarios and no assumption, far too large to explore.
 prove(
-    safety.ReportedOnce,
+    ReportedOnce,
     REQUESTS=3,
     RETRIES=1,
     BLOCKS=2,

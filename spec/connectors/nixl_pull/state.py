@@ -18,7 +18,7 @@ from spec.connectors.nixl_pull.settings import (
 )
 from spec.frame.history import History
 from spec.frame.router import Route
-from spec.frame.sizes import ASYNC, IDS, REQUESTS, BlockId
+from spec.frame.sizes import IDS, REQUESTS, BlockId
 from spec.vllm import metadata
 from spec.vllm.engine import Engine
 
@@ -32,7 +32,6 @@ HANDLES = range(max(P_RANKS, D_RANKS))
 PARTS = len(HANDLES) * (1 + HALF_READS)
 
 Ticks = Annotated[int, Range(0, LEASE)]
-_TO_P, _TO_D = Size(metadata.length(ASYNC == "prefill")), Size(metadata.length(ASYNC == "decode"))
 
 
 def handles_of(rank: int, ranks: int) -> list[int]:
@@ -63,7 +62,7 @@ class Tracking(Record):
 class Hold(Record):
     """What P's connector knows of one request."""
 
-    changes: Annotated[list[Changes], _TO_P]
+    changes: Annotated[list[Changes], metadata.ON_PREFILL]
     ranks: Annotated[list[Tracking], Size(P_RANKS)]
     reports: Annotated[int, Range(0, P_RANKS - 1)] = 0  # in KVOutputAggregator
 
@@ -99,7 +98,7 @@ class Pull(Record):
     # The scheduler half.
     do_remote_prefill: bool = False
     heartbeats: bool = False  # _heartbeat_req_engine
-    need_recv: Annotated[list[Recv], _TO_D]
+    need_recv: Annotated[list[Recv], metadata.ON_DECODE]
     # The worker halves.
     ready: Recv = Recv.NONE  # in _ready_requests, or will be once the handshake is done
     local_block: BlockId | None = None  # _recving_metadata
@@ -125,7 +124,9 @@ class RemoteLease(Record):
     """What D's connector knows of one of P's requests."""
 
     in_heartbeat: bool = False  # HeartbeatInfo.req_ids
-    beats: Annotated[list[bool], _TO_D]  # until a step takes it, in _new_heartbeat_reqs
+    beats: Annotated[
+        list[bool], metadata.ON_DECODE
+    ]  # until a step takes it, in _new_heartbeat_reqs
     deadline: Ticks = 0  # the later of remote_blocks_expiry_time and _remote_leases
     served: Annotated[int, Range(0, LEASE * PARAMS_SERVE_ONCE)] = 0  # ticks until D forgets it
 
@@ -167,3 +168,29 @@ class State(Record):
     has_preempted: bool = False
     b_took_over: bool = False  # P's tables have request b under the id that D knows a by
     history: History
+
+    @property
+    def is_clean(self) -> bool:
+        """_ready_requests, _remote_leases and leases are exempt: later traffic prunes them."""
+        return (
+            all(
+                hold == Hold() or any(each.lease is not None for each in hold.ranks)
+                for hold in self.holds
+            )
+            and not self.decode.keeps_stale_report
+            and all(pull == Pull(ready=pull.ready) for pull in self.pulls)
+            and all(
+                lease == RemoteLease(deadline=lease.deadline, served=lease.served)
+                for lease in self.remote_leases
+            )
+        )
+
+    def age_leases(self, r: int) -> None:
+        """Take a tick off what each engine knows of this request's lease."""
+        for tracking in self.holds[r].ranks:
+            if tracking.lease:
+                tracking.lease -= 1
+        lease = self.remote_leases[r]
+        lease.deadline = max(lease.deadline - 1, 0)
+        if PARAMS_SERVE_ONCE:
+            lease.served = max(lease.served - 1, 0)

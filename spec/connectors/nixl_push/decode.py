@@ -11,9 +11,18 @@ from spec.connectors.nixl_push.settings import (
     REFUSES,
     WATCHDOG,
 )
-from spec.connectors.nixl_push.state import REGISTRATION_TIMEOUT, Handshake, Queued, State, Worker
+from spec.connectors.nixl_push.state import (
+    REGISTRATION_TIMEOUT,
+    Handshake,
+    Orders,
+    Queued,
+    State,
+    Worker,
+)
+from spec.frame.pair import decode_of
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm.engine import Connector, Engine, Match, Report, Role
+from spec.vllm import metadata
+from spec.vllm.engine import Connector, Match, Report, Role
 
 
 def ensure_handshake(worker: Worker, actor: str) -> bool:
@@ -29,12 +38,14 @@ def has_unread(s: State) -> bool:
 
 
 class Consumer(Connector):
+    queues_metadata = True
+
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
         load = s.loads[r]
         load.do_remote_prefill = load.heartbeats = True
-        load.beats = BEATS_ON_ARRIVAL
+        load.orders[-1].beats = BEATS_ON_ARRIVAL
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         return Match.ASYNC_HIT if s.loads[r].do_remote_prefill else Match.MISS
@@ -44,51 +55,53 @@ class Consumer(Connector):
         if load.do_remote_prefill:
             say("D", f"gives {NAMES[r]} a block, to be registered with P")
             load.registration = s.decode.requests[r].block
-            load.do_remote_prefill, load.need_recv = False, True
+            load.do_remote_prefill, load.orders[-1].need_recv = False, True
             if WATCHDOG != "logs":
                 load.deadline = REGISTRATION_TIMEOUT
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         load = s.loads[r]
-        load.heartbeats = load.beats = False
+        load.heartbeats = load.orders[-1].beats = False
         load.deadline = None
         if normally:
             say("D", f"finishes {NAMES[r]} with no error")
         if ABORT_CANCELS and (load.do_remote_prefill or s.decode.requests[r].awaits_recving):
-            load.do_remote_prefill, load.need_cancel = False, True
+            load.do_remote_prefill, load.orders[-1].need_cancel = False, True
         if load.do_remote_prefill:
             say("D", f"queues an empty receive for {NAMES[r]}, of which P hears nothing")
-            load.do_remote_prefill, load.need_recv = False, True
+            load.do_remote_prefill, load.orders[-1].need_recv = False, True
         return False
 
     def update_connector_output(self, s: State, r: int) -> None:
-        s.loads[r].heartbeats = s.loads[r].beats = False
+        s.loads[r].heartbeats = s.loads[r].orders[-1].beats = False
         s.loads[r].deadline = None
 
     def build_connector_meta(self, s: State, place: int) -> None:
         is_round = s.heartbeat_is_due and any(load.heartbeats for load in s.loads)
         s.heartbeat_is_due &= not is_round
         for r, load in enumerate(s.loads):
-            load.beats |= is_round and load.heartbeats
+            load.orders[-1].beats |= is_round and load.heartbeats
             if WATCHDOG != "logs" and load.deadline == 0:
                 say("D", f"gives up on the registration of {NAMES[r]}")
                 load.deadline = None
-                load.need_cancel |= WATCHDOG == "cancels"
+                load.orders[-1].need_cancel |= WATCHDOG == "cancels"
                 load.has_failed |= WATCHDOG == "fails"
+            metadata.send(load.orders, place, Orders())
 
     # The worker half
 
     def start_load_kv(self, s: State) -> None:
         for r, load in enumerate(s.loads):
-            if load.need_recv and load.registration is not None:
+            orders = load.orders[0]
+            if orders.need_recv and load.registration is not None:
                 load.queued = Queued.IN_INBOX
-            if CANCELS and load.need_cancel:
-                load.need_cancel, load.cancel = False, Queued.IN_INBOX
-            load.is_recving |= load.need_recv
-            if load.beats and ensure_handshake(s.d_worker, "D"):
+            if CANCELS and orders.need_cancel:
+                load.cancel = Queued.IN_INBOX
+            load.is_recving |= orders.need_recv
+            if orders.beats and ensure_handshake(s.d_worker, "D"):
                 signal(f"decode sends heartbeat {NAMES[r]}")
                 s.in_flight[r].heartbeat = True
-            load.need_recv = load.beats = False
+            metadata.consume(load.orders, Orders())
 
     def get_transfer_results(self, s: State) -> None:
         s.d_worker.is_woken = True
@@ -101,7 +114,7 @@ class Consumer(Connector):
 
     def has_news(self, s: State) -> bool:
         return (has_unread(s) and not s.d_worker.is_woken) or any(
-            load.beats
+            load.orders[-1].beats
             or (load.heartbeats and s.heartbeat_is_due)
             or load.has_failed
             or (WATCHDOG != "logs" and load.deadline == 0)
@@ -110,8 +123,4 @@ class Consumer(Connector):
         )
 
 
-def _engine(s: State) -> Engine:
-    return s.decode
-
-
-D = Role("D", "decode", _engine, REQUESTS, Consumer())
+D = Role("D", "decode", decode_of, REQUESTS, Consumer())

@@ -18,13 +18,16 @@ from spec.connectors.nixl_push.state import (
     LEASE,
     LEASE_EXTENSION,
     TICK_SECONDS,
+    Changes,
     Push,
     Queued,
     State,
     Transfer,
 )
+from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm.engine import Connector, Engine, Role
+from spec.vllm import metadata
+from spec.vllm.engine import Connector, Role
 
 
 def writer_is_awake(s: State) -> bool:
@@ -42,25 +45,32 @@ def has_unread(s: State) -> bool:
 
 
 class Producer(Connector):
+    queues_metadata = True
+
     def update_state_after_alloc(self, s: State, r: int) -> None:
-        s.holds[r].in_batch = True
+        s.holds[r].changes[-1].in_batch = True
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         if normally:
             say("P", f"pins {NAMES[r]}'s block for {LEASE * TICK_SECONDS} s")
-            s.holds[r].need_send = True
+            s.holds[r].changes[-1].need_send = True
             s.routes[r].receive_params(None)  # D has no use for P's block ids.
         else:
-            s.holds[r].not_processed = True
+            s.holds[r].changes[-1].not_processed = True
         return normally
+
+    def build_connector_meta(self, s: State, place: int) -> None:
+        for hold in s.holds:
+            metadata.send(hold.changes, place, Changes())
 
     def start_load_kv(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
-            hold.to_process = (hold.to_process or hold.in_batch) and not hold.not_processed
-            if hold.need_send:
+            changes = hold.changes[0]
+            hold.to_process = (hold.to_process or changes.in_batch) and not changes.not_processed
+            if changes.need_send:
                 hold.lease = LEASE
                 s.pushes[r] = Push(queued=Queued.IN_INBOX, source=s.prefill.requests[r].block)
-            hold.in_batch = hold.not_processed = hold.need_send = False
+            metadata.consume(hold.changes, Changes())
         if not NOTIFS_BEFORE_EXPIRY:
             self._reap_expired_send_leases(s)
 
@@ -141,8 +151,4 @@ class Producer(Connector):
         )
 
 
-def _engine(s: State) -> Engine:
-    return s.prefill
-
-
-P = Role("P", "prefill", _engine, REQUESTS, Producer())
+P = Role("P", "prefill", prefill_of, REQUESTS, Producer())

@@ -2,9 +2,8 @@
 
 from model import param
 from spec.frame.releases import assumption, on_releases, switch
-from spec.frame.sizes import ASYNC, BLOCKS, MAX_TOKENS, RETRIES
+from spec.frame.sizes import ASYNC, MAX_TOKENS, RETRIES, refuse
 
-D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 ROUTING = param(
     "ROUTING",
     "sequential",
@@ -12,7 +11,6 @@ ROUTING = param(
     "whether D gets P's answer, or only P's address and the router's id, without waiting for P",
 )
 IS_CONCURRENT = ROUTING == "concurrent"
-ABORTS = param("ABORTS", True, meaning="clients may leave")
 WARM = param("WARM", False, meaning="P and D have always met already")
 OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="steps may serve other requests too")
 HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
@@ -24,10 +22,8 @@ SLOW_WORLD = param(
     "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
 )
 
-if ASYNC != "none" or MAX_TOKENS > 1 or RETRIES:
-    raise ValueError("the model does not cover ASYNC, MAX_TOKENS or RETRIES")
-if REUSES_ID and IS_CONCURRENT:
-    raise ValueError("the model does not cover REUSES_ID with ROUTING=concurrent")
+refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
+refuse(REUSES_ID and IS_CONCURRENT, "REUSES_ID with ROUTING=concurrent")
 
 # Switches.
 NOTIFS_BEFORE_EXPIRY = switch(
@@ -73,6 +69,7 @@ WATCHDOG = param(
 )
 CANCELS = ABORT_CANCELS or WATCHDOG == "cancels"
 REFUSES = REFUSES_FAILED_WRITES or CANCELS
+refuse(ASYNC == "decode" and WATCHDOG == "fails", "ASYNC=decode with WATCHDOG=fails")
 
 # Assumptions that every release needs.
 NO_ABORT_BEFORE_ANSWER = assumption(

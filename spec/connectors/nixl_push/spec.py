@@ -1,12 +1,16 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import scenario, touring
-from spec.connectors.nixl_push import actions, outside, properties
+from model import scenario, touring, view
+from spec.connectors.nixl_push import actions, witnesses
+from spec.connectors.nixl_push.protocol import PROTOCOL
 from spec.connectors.nixl_push.state import State
-from spec.frame import safety
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases
 
-__all__ = ["State", "actions", "outside", "properties", "safety"]
+__all__ = ["State", "witnesses"]
+
+declare_properties(PROTOCOL, actions.time_passes)
+view(PROTOCOL.view)
 
 declare_releases("nixl-push")
 

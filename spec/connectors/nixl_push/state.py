@@ -11,6 +11,7 @@ from spec.connectors.nixl_push.settings import WATCHDOG
 from spec.frame.history import History
 from spec.frame.router import Route
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
+from spec.vllm import metadata
 from spec.vllm.engine import Engine
 
 LEASE = 6
@@ -50,13 +51,18 @@ class Push(Record):
     transfer: Transfer = Transfer.NONE
 
 
-class Hold(Record):
-    """What else P's connector knows of one request."""
+class Changes(Record):
+    """What the metadata tells P's worker of one request."""
 
-    # The scheduler half.
     in_batch: bool = False
     not_processed: bool = False
     need_send: bool = False
+
+
+class Hold(Record):
+    """What else P's connector knows of one request."""
+
+    changes: Annotated[list[Changes], metadata.ON_PREFILL]
     # The worker half.
     to_process: bool = False
     lease: Annotated[int, Range(0, LEASE)] | None = None  # _reqs_to_send, in ticks left
@@ -65,15 +71,21 @@ class Hold(Record):
     refusal: Queued = Queued.NOWHERE  # of that registration
 
 
+class Orders(Record):
+    """What the metadata tells D's worker of one request."""
+
+    beats: bool = False
+    need_recv: bool = False
+    need_cancel: bool = False
+
+
 class Load(Record):
     """What D's connector knows of one request."""
 
     # The scheduler half.
     do_remote_prefill: bool = False
     heartbeats: bool = False
-    beats: bool = False  # in the next metadata
-    need_recv: bool = False
-    need_cancel: bool = False
+    orders: Annotated[list[Orders], metadata.ON_DECODE]
     deadline: Annotated[int, Range(0, REGISTRATION_TIMEOUT)] | None = None  # in ticks left
     # The worker half.
     is_recving: bool = False  # _recving_metadata

@@ -1,25 +1,45 @@
-"""What one engine's world adds to the connector's settings."""
+"""The connector's mechanisms, and its switches."""
 
 from model import param
-from spec.frame.releases import assumption
-from spec.frame.sizes import BLOCKS, MAX_TOKENS
+from spec.frame.releases import switch
+from spec.frame.sizes import CHUNKS, IDS, MAX_TOKENS, REQUESTS, refuse
 
-PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
+COPIES_FAIL = param("COPIES_FAIL", False, meaning="a store or a load may fail")
+SMALL_TIER = param("SMALL_TIER", False, meaning="the CPU tier has one chunk, not one a prompt")
+TIER_CHUNKS = 1 if SMALL_TIER else len(REQUESTS)
 
-if MAX_TOKENS > BLOCKS:
-    raise ValueError("the model does not cover MAX_TOKENS with one of BLOCKS")
+refuse(CHUNKS > 1, "CHUNKS")
+# Then the order of a set of ids would decide who gets the chunk.
+refuse(SMALL_TIER and len(IDS) > 2, "SMALL_TIER with more than two requests")
+refuse(MAX_TOKENS > 1 and len(IDS) > 2, "MAX_TOKENS with more than two requests")
 
-# Only older releases need these. The others turn them off.
-STORES_BEAT_PREEMPTION = assumption(
-    "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it", until="0.29.0"
+TRACKS_JOBS = switch(
+    "TRACKS_JOBS",
+    "the scheduler half hears of each job's end, and holds no finished request's blocks",
+    since="0.29.0",
 )
-NO_RESET_OF_OFFLOADED = assumption(
-    "NO_RESET_OF_OFFLOADED",
-    "no operator preempts a request whose prompt is in the CPU tier",
-    until="0.33.0",
+FLUSHES_PREEMPTED = switch(
+    "FLUSHES_PREEMPTED", "handle_preemptions waits for a preempted request's stores", since="0.29.0"
 )
-NO_HIT_BEHIND_A_REPEAT = assumption(
-    "NO_HIT_BEHIND_A_REPEAT",
-    "no offloaded prompt queues behind a request that repeats another's",
+FLUSH_SKIPS_NEW_LOADS = switch(
+    "FLUSH_SKIPS_NEW_LOADS", "a load of this same step is left out of that flush", since="0.33.0"
+)
+FENCES_EVERY_ALLOCATION = switch(
+    "FENCES_EVERY_ALLOCATION",
+    "update_state_after_alloc notes the blocks even if it has nothing to load",
+    since="0.33.0",
+)
+LOOKUP_RESTARTS_STORES = switch(
+    "LOOKUP_RESTARTS_STORES",
+    "a lookup forgets which chunks were offered to the tier",
+    since="0.33.0",
+)
+SURVIVES_FAILED_COPY = switch(
+    "SURVIVES_FAILED_COPY", "a worker can report a job as failed", since="0.34.0"
+)
+SKIPPED_GO_FIRST = switch(
+    "SKIPPED_GO_FIRST",
+    "put-off and loading requests share one queue, skipped_waiting",
+    since="0.29.0",
     until="0.31.0",
 )

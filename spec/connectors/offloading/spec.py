@@ -1,12 +1,15 @@
-"""The spec as the checker loads it: its state, releases and scenarios."""
+"""The spec as the checker loads it: its state, properties, releases and scenarios."""
 
-from model import scenario, touring
-from spec.connectors.offloading import actions, properties
-from spec.connectors.offloading.state import State
-from spec.frame import safety
+from model import scenario, touring, view
+from spec.connectors.offloading import actions, witnesses
+from spec.connectors.offloading.protocol import PROTOCOL, State
+from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases, on_releases
 
-__all__ = ["State", "actions", "properties", "safety"]
+__all__ = ["State", "actions", "witnesses"]
+
+declare_properties(PROTOCOL)
+view(PROTOCOL.view)
 
 # On 0.13.0 only preemption is modelled: what an abort does to a load there is nixl-pull's.
 on_releases(until="0.29.0", ABORTS=False)

@@ -1,29 +1,94 @@
-"""One engine and its CPU tier. Request a2, if there is one, has a's prompt."""
+"""The state of both halves and of the CPU tier. A prompt is one block, and one chunk."""
 
-from typing import Annotated
+from enum import Enum, auto
+from typing import Annotated, Protocol
 
-from model import Record, Size
-from spec.connectors.offloading.connector.settings import FAILURE_POLICY
-from spec.connectors.offloading.connector.state import Offloading
-from spec.connectors.offloading.connector.steps import Resuming
-from spec.frame.history import History
-from spec.frame.sizes import IDS, MAX_TOKENS
-from spec.vllm.engine import Engine, Role
+from model import Range, Record, Size
+from spec.frame.sizes import IDS, MAX_TOKENS, REQUESTS, BlockId, RequestId
+from spec.vllm import request_queue
+from spec.vllm.engine import Cluster
 
 
-class State(Record):
-    submitted: Annotated[list[bool], Size(len(IDS))]
-    engine: Engine
+class Presence(Enum):
+    ABSENT = auto()
+    WRITING = auto()
+    READY = auto()
+
+
+class Chunk(Record):
+    """CPUOffloadingManager's entry for one prompt."""
+
+    presence: Presence = Presence.ABSENT
+    readers: Annotated[int, Range(0, len(IDS))] = 0  # ref_cnt
+    is_right: bool = False  # it holds its prompt's KV; the manager does not know
+
+    @property
+    def is_busy(self) -> bool:
+        return self.presence is Presence.WRITING or self.readers > 0
+
+
+class Stage(Enum):
+    NONE = auto()
+    UNSUBMITTED = auto()  # a store waits for the worker's next step
+    SUBMITTED = auto()
+    ENDED = auto()
+    REPORTED = auto()  # in the worker's metadata, on its way to the scheduler half
+
+
+class Job(Record):
+    """A request has at most one, since it has one chunk."""
+
+    stage: Stage = Stage.NONE
+    is_store: bool = False
+    block: BlockId | None = None  # until the copy
+    has_failed: bool = False
+
+    @property
+    def is_pending_store(self) -> bool:
+        return self.is_store and self.stage in (Stage.UNSUBMITTED, Stage.SUBMITTED)
+
+    @property
+    def is_load(self) -> bool:
+        return self.stage is not Stage.NONE and not self.is_store
+
+
+class Tracker(Record):
+    """RequestOffloadState, and what the scheduler's output will say of the request."""
+
+    is_known: bool = False
+    block: BlockId | None = None  # as it was last scheduled
+    was_offered: bool = False  # the next chunk to store lies past the prompt
+    load_failed: bool = False
+    was_running: bool = False
+    is_preempted: bool = False  # in preempted_req_ids
+    is_finished: bool = False
+    was_skipped: bool = False  # its lookup was put off
+    has_overtaken: bool = False  # its load was admitted past such a request
+
+
+class Offloading(Record):
+    trackers: Annotated[list[Tracker], Size(len(IDS))]
+    jobs: Annotated[list[Job], Size(len(IDS))]
+    # The order of a batch, where Engine.admitted has none. It decides which block is reused first.
+    admitted: Annotated[list[RequestId | None], Size(len(IDS))]
+    tier: Annotated[list[Chunk], Size(len(REQUESTS))]
+    # What the newest step found, before any flush. Only witnesses and assumptions read these.
+    preempted_under_store: bool = False
+    load_under_store: bool = False
+
+    def admit(self, r: int) -> None:
+        if r not in self.admitted and MAX_TOKENS == 1:
+            request_queue.append(self.admitted, r)
+
+    @property
+    def has_jobs(self) -> bool:
+        return any(job.stage is not Stage.NONE for job in self.jobs)
+
+    @property
+    def is_clean(self) -> bool:
+        is_forgotten = all(tracker == Tracker() for tracker in self.trackers)
+        return is_forgotten and not self.has_jobs and not any(each.is_busy for each in self.tier)
+
+
+class Offloads(Cluster, Protocol):
     offloading: Offloading
-    has_preempted: bool = False
-    history: History
-
-
-def _engine(s: State) -> Engine:
-    return s.engine
-
-
-CONNECTOR = Resuming("engine", _engine)
-ENGINE = Role(
-    "engine", "engine", _engine, IDS, CONNECTOR, FAILURE_POLICY == "recompute", MAX_TOKENS
-)

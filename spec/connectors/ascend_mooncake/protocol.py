@@ -1,0 +1,59 @@
+"""The handlers of vllm-ascend's Mooncake connector for the frame."""
+
+from model import require
+from spec.connectors.ascend_mooncake.decode import D
+from spec.connectors.ascend_mooncake.prefill import P
+from spec.connectors.ascend_mooncake.settings import DONE_BEATS_THE_TIMEOUT, READS_BEAT_THE_TIMEOUT
+from spec.connectors.ascend_mooncake.state import Hold, Pull, State
+from spec.frame.protocol import Protocol, View
+from spec.frame.router import Stage
+from spec.frame.sizes import NAMES
+from spec.vllm.engine import Status
+
+
+class AscendMooncake(Protocol):
+    roles = (P, D)
+
+    def peers_are_idle(self, s: State) -> bool:
+        return s.receiver.jobs[0] is None and not _router_has_answer(s)
+
+    def is_clean(self, s: State) -> bool:
+        """A hold, and an id in finished_requests, are exempt: later steps drain them."""
+        return (
+            not s.decode.keeps_stale_report
+            and all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
+            and all(pull == Pull(finished=pull.finished) for pull in s.pulls)
+        )
+
+    def is_held_up(self, s: State) -> bool:
+        """A slow read does not count: nothing bounds how long a load takes."""
+        return _router_has_answer(s) or s.receiver.is_sending_done
+
+    def tick(self, s: State) -> None:
+        for r, hold in enumerate(s.holds):
+            if hold.ticks_left == 1:
+                require(not (READS_BEAT_THE_TIMEOUT and _will_be_read(s, r)))
+                require(not (DONE_BEATS_THE_TIMEOUT and s.receiver.is_sending_done_for(r)))
+            if hold.ticks_left:
+                hold.ticks_left -= 1
+
+    def view(self, s: State) -> View:
+        seen = super().view(s)
+        if (r := s.receiver.jobs[0]) is not None:
+            seen["network.done" if s.receiver.is_sending_done else "network.read"] = NAMES[r]
+        return seen
+
+
+PROTOCOL = AscendMooncake()
+
+
+def _router_has_answer(s: State) -> bool:
+    return any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+
+
+def _will_be_read(s: State, r: int) -> bool:
+    return (
+        s.routes[r].stage is Stage.HAS_PARAMS
+        or s.decode.requests[r].status is Status.WAITING
+        or s.pulls[r].local_block is not None
+    )

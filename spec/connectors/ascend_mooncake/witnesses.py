@@ -1,0 +1,98 @@
+"""The situations that a check must reach."""
+
+from model import sometimes
+from spec.connectors.ascend_mooncake.state import State
+from spec.frame.router import Stage
+from spec.frame.sizes import REQUESTS
+from spec.vllm.engine import Status
+
+
+@sometimes
+def DecodesFromLoadedKV(s: State) -> bool:
+    is_running = any(request.status is Status.RUNNING for request in s.decode.requests)
+    return is_running and s.decode.in_forward_pass and not s.history.fault
+
+
+@sometimes
+def ReadWaitsForDone(s: State) -> bool:
+    """The one thread serves the next read only after P's ACK."""
+    return s.receiver.is_sending_done and any(pull.local_block is not None for pull in s.pulls)
+
+
+@sometimes
+def DoneBeforeHold(s: State) -> bool:
+    return any(
+        s.holds[r].need_send
+        and s.routes[r].remote_block is None
+        and not s.receiver.is_sending_done_for(r)
+        for r in REQUESTS
+    )
+
+
+# The windows of findings. The rig's adapter tells the same ones from outside events.
+
+
+@sometimes
+def DoneAfterForceFree(s: State) -> bool:
+    return any(
+        s.receiver.is_sending_done_for(r) and s.prefill.requests[r].status is Status.UNKNOWN
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def ReadAfterForceFree(s: State) -> bool:
+    return s.seen.read_after_force_free
+
+
+@sometimes
+def ReadEnds(s: State) -> bool:
+    return s.receiver.is_sending_done
+
+
+@sometimes
+def ReadFails(s: State) -> bool:
+    return s.seen.failed_read
+
+
+@sometimes
+def ReadOutrunsStep(s: State) -> bool:
+    return s.seen.read_outran_step
+
+
+@sometimes
+def AbortWhilePrefilling(s: State) -> bool:
+    return any(
+        s.routes[r].stage is Stage.DROPPED and s.holds[r].to_process
+        for r in REQUESTS
+        if s.routes[r].remote_block is None
+    )
+
+
+@sometimes
+def AnswerDropped(s: State) -> bool:
+    return any(
+        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def AbortInDecodeQueue(s: State) -> bool:
+    return any(_is_gone_before_read(s, r) and s.pulls[r].local_block is None for r in REQUESTS)
+
+
+@sometimes
+def AbortWhileLoading(s: State) -> bool:
+    return any(_is_gone_before_read(s, r) and s.pulls[r].local_block is not None for r in REQUESTS)
+
+
+@sometimes
+def AbortAfterLoad(s: State) -> bool:
+    return s.decode.keeps_stale_report
+
+
+def _is_gone_before_read(s: State, r: int) -> bool:
+    route = s.routes[r]
+    is_unread = route.stage is Stage.AT_DECODE and route.remote_block is not None
+    return is_unread and not s.decode.requests[r].is_live

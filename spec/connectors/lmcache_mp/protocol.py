@@ -1,0 +1,39 @@
+"""LMCache MP's handlers for the frame."""
+
+from spec.connectors.lmcache_mp.connector import ENGINE
+from spec.connectors.lmcache_mp.state import Kind, Lookup, State, Tracker, Transfers
+from spec.frame.protocol import Protocol, View
+from spec.frame.sizes import NAMES
+
+
+class LMCacheMP(Protocol):
+    roles = (ENGINE,)
+    skips_idle_steps = False
+
+    def peers_are_idle(self, s: State) -> bool:
+        return s.from_scheduler[0].kind is Kind.NONE and s.from_worker[0].kind is Kind.NONE
+
+    def is_clean(self, s: State) -> bool:
+        """A session is neither a lock nor a job: it pins nothing, and the server sweeps old ones.
+
+        A retrieve that has ended is exempt: the next step, whenever it comes, reports it.
+        """
+        return (
+            all(tracker == Tracker() for tracker in s.trackers)
+            and all(each == Transfers(retrieve=each.retrieve) for each in s.transfers)
+            and all(job is Lookup.NONE for job in s.server.jobs)
+            and not any(chunk.readers for chunk in s.server.chunks)
+        )
+
+    def view(self, s: State) -> View:
+        messages = [m for m in [*s.from_scheduler, *s.from_worker] if m.kind is not Kind.NONE]
+        return super().view(s) | {
+            "network.in_flight": sorted(f"{m.kind.name} {NAMES[m.request]}" for m in messages),
+            "server.chunks": sum(chunk.is_stored for chunk in s.server.chunks),
+            "server.locked_chunks": sum(chunk.readers > 0 for chunk in s.server.chunks),
+            "server.prefetch_jobs": sum(job is not Lookup.NONE for job in s.server.jobs),
+            "server.sessions": sum(session is not Lookup.NONE for session in s.server.sessions),
+        }
+
+
+PROTOCOL = LMCacheMP()

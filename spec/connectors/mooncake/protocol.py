@@ -1,0 +1,80 @@
+"""Mooncake's handlers for the frame."""
+
+from spec.connectors.mooncake import decode, prefill, sender
+from spec.connectors.mooncake.settings import (
+    ANSWERS_COME_IN_TIME,
+    PULLS_COME_IN_TIME,
+    PULLS_SUCCEED,
+    REMEMBERS_EXPIRED,
+    STALLS,
+    transfer_of,
+)
+from spec.connectors.mooncake.state import Stage, State
+from spec.frame.protocol import Protocol, View
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Status
+
+
+class Mooncake(Protocol):
+    roles = (prefill.P, decode.D)
+
+    def peers_are_idle(self, s: State) -> bool:
+        return all(pull.stage is Stage.ABSENT for pull in s.pulls) and not _router_owes(s)
+
+    def is_clean(self, s: State) -> bool:
+        """A finished or an expired id is exempt: later steps drain them."""
+        return not any(send.has_entry for send in s.sends)
+
+    def is_held_up(self, s: State) -> bool:
+        """A write counts, since both sides put a deadline on it."""
+        return _router_owes(s) or any(p.stage in (Stage.QUEUED, Stage.WRITING) for p in s.pulls)
+
+    def lets_time_pass(self, s: State, is_stall: bool) -> bool:
+        """Mooncake ends a write in less than a tick."""
+        return not any(pull.is_slow for pull in s.pulls) and (
+            not is_stall or (STALLS and not any(_would_miss_deadline(s, r) for r in REQUESTS))
+        )
+
+    def tick(self, s: State) -> None:
+        prefill.tick(s)
+        decode.tick(s)
+        sender.tick(s)
+
+    def view(self, s: State) -> View:
+        seen = super().view(s)
+        seen["network.pulls"] = [NAMES[r] for r, p in enumerate(s.pulls) if p.stage is Stage.QUEUED]
+        seen["network.writes"] = sorted(
+            NAMES[pull.source]
+            for pull in s.pulls
+            if pull.source is not None and pull.target is not None
+        )
+        seen["prefill.transfers"] = [
+            NAMES[transfer]
+            for transfer, send in enumerate(s.sends)
+            if send.has_entry or send.expired_ticks_left is not None
+        ]
+        return seen
+
+
+PROTOCOL = Mooncake()
+
+
+def _router_owes(s: State) -> bool:
+    return any(route.owes_prefill or route.owes_decode for route in s.routes)
+
+
+def _would_miss_deadline(s: State, r: int) -> bool:
+    """One that an assumption keeps."""
+    send, pull = s.sends[transfer_of(r)], s.pulls[r]
+    will_pull = (
+        s.routes[r].owes_decode
+        or s.decode.requests[r].status is Status.WAITING
+        or any(pull.need_recv)
+        or pull.stage is Stage.QUEUED
+    )
+    forgets = (send.expired_ticks_left if REMEMBERS_EXPIRED else send.ticks_left) == 1
+    return (
+        (PULLS_COME_IN_TIME and will_pull and forgets)
+        or (ANSWERS_COME_IN_TIME and pull.patience == 1 and pull.target is not None)
+        or (PULLS_SUCCEED and sender.is_waiting(s, r) and pull.ticks_left == 1)
+    )

@@ -1,0 +1,103 @@
+"""The situations that a check must reach."""
+
+from model import sometimes
+from spec.connectors.mooncake import sender
+from spec.connectors.mooncake.settings import transfer_of
+from spec.connectors.mooncake.state import Stage, State
+from spec.frame.sizes import REQUESTS
+from spec.vllm.engine import Status
+
+
+@sometimes
+def DecodesFromLoadedKV(s: State) -> bool:
+    is_running = any(request.status is Status.RUNNING for request in s.decode.requests)
+    return is_running and s.decode.in_forward_pass and not s.history.fault
+
+
+@sometimes
+def PullBeforePrefill(s: State) -> bool:
+    return any(s.pulls[r].stage is Stage.WAITING and s.routes[r].owes_prefill for r in REQUESTS)
+
+
+@sometimes
+def SharedWrite(s: State) -> bool:
+    return sum(sender.is_in(s, r, 0, Stage.WRITING) for r in REQUESTS) > 1
+
+
+@sometimes
+def WriteOutlastsHold(s: State) -> bool:
+    return any(
+        s.pulls[r].stage is Stage.WRITING and s.sends[transfer_of(r)].ticks_left == 0
+        for r in REQUESTS
+    )
+
+
+# The windows of findings. The rig's adapter tells the same ones from outside events.
+
+
+@sometimes
+def PullRefused(s: State) -> bool:
+    return s.seen.refusal
+
+
+@sometimes
+def PullAfterExpiry(s: State) -> bool:
+    return s.seen.pull_after_expiry
+
+
+@sometimes
+def WriteAfterGivingUp(s: State) -> bool:
+    return s.seen.write_after_giving_up
+
+
+@sometimes
+def PrefillLost(s: State) -> bool:
+    return any(route.is_lost for route in s.routes)
+
+
+@sometimes
+def PrefillCancelled(s: State) -> bool:
+    return any(route.is_cancelled for route in s.routes)
+
+
+@sometimes
+def PrefillStopped(s: State) -> bool:
+    return any(s.routes[r].stops and s.holds[r].changes[-1].not_processed for r in REQUESTS)
+
+
+@sometimes
+def TransferIdReused(s: State) -> bool:
+    return any(s.routes[r].to_prefill and transfer_of(r) != r for r in REQUESTS)
+
+
+@sometimes
+def EachWaitsForTheOther(s: State) -> bool:
+    """P holds one request that D cannot admit, and D another that P cannot."""
+    on_p, on_d = s.prefill.requests, s.decode.requests
+    return any(
+        on_p[r].awaits_sending and on_d[r].status is Status.WAITING for r in REQUESTS
+    ) and any(on_d[r].awaits_recving and on_p[r].status is Status.WAITING for r in REQUESTS)
+
+
+@sometimes
+def AnswerDropped(s: State) -> bool:
+    return any(_is_dropped(s, r) and s.prefill.requests[r].awaits_sending for r in REQUESTS)
+
+
+@sometimes
+def AbortBeforeAllocation(s: State) -> bool:
+    return any(
+        _is_dropped(s, r)
+        and s.holds[r].changes[-1].not_processed
+        and not s.sends[transfer_of(r)].has_entry
+        for r in REQUESTS
+    )
+
+
+@sometimes
+def AbortInDecodeQueue(s: State) -> bool:
+    return any(pull.need_recv[-1] and pull.target is None for pull in s.pulls)
+
+
+def _is_dropped(s: State, r: int) -> bool:
+    return s.routes[r].has_left and not s.routes[r].to_decode

@@ -1,0 +1,39 @@
+"""MultiConnector's handlers for the frame, from those of its children."""
+
+from model import require
+from spec.connectors.multi.connector import OFFLOADING, D
+from spec.connectors.multi.settings import HANDSHAKE_BEATS_IDLENESS
+from spec.connectors.multi.state import Child, State
+from spec.connectors.nixl_pull import network
+from spec.connectors.nixl_pull.prefill import P
+from spec.connectors.nixl_pull.state import Recv
+from spec.connectors.offloading import copier, steps
+from spec.frame.protocol import Protocol, View
+from spec.vllm import engine_core
+from spec.vllm.engine import Role
+
+
+class Multi(Protocol):
+    roles = (P, D)
+    skips_idle_steps = False
+
+    def peers_are_idle(self, s: State) -> bool:
+        return not s.offloading.has_jobs
+
+    def is_clean(self, s: State) -> bool:
+        is_unchosen = all(child is Child.NONE for child in s.chosen)
+        return s.is_clean and s.offloading.is_clean and is_unchosen
+
+    def begin_step(self, s: State, role: Role) -> None:
+        steps.begin_step(s, role, OFFLOADING)
+        is_unsent = any(pull.ready is Recv.RELEASE for pull in s.pulls)
+        require(not (HANDSHAKE_BEATS_IDLENESS and is_unsent) or engine_core.has_work(s, role))
+
+    def end_step(self, s: State, role: Role) -> None:
+        steps.end_step(s, role, OFFLOADING)
+
+    def view(self, s: State) -> View:
+        return super().view(s) | network.view(s) | copier.view(s)
+
+
+PROTOCOL = Multi()

@@ -1,0 +1,121 @@
+"""NIXL pull's handlers for the frame."""
+
+from model import require
+from spec.connectors.nixl_pull import network
+from spec.connectors.nixl_pull.decode import D, p_is_gone
+from spec.connectors.nixl_pull.prefill import P
+from spec.connectors.nixl_pull.settings import PARAMS_SERVE_ONCE, PREFIX_HIT, TRACKS_IDS
+from spec.connectors.nixl_pull.state import Handshake, Notifs, Peers, Recv, State
+from spec.connectors.nixl_pull.world import (
+    ONE_READER,
+    OTHER_TRAFFIC,
+    PROMPT_PREFILL_STEPS,
+    READS_BEAT_THE_LEASE,
+    SLOW_WORLD,
+    TIMELY_HEARTBEATS,
+)
+from spec.frame.protocol import Protocol, View
+from spec.frame.router import Stage
+from spec.frame.sizes import RETRIES, RETRY, prompt_of
+from spec.vllm.engine import Role
+from spec.vllm.switches import ABORT_HOLDS_LOAD
+
+
+class NixlPull(Protocol):
+    roles = (P, D)
+
+    def peers_are_idle(self, s: State) -> bool:
+        return all(pull.local_block is None for pull in s.pulls)
+
+    def is_clean(self, s: State) -> bool:
+        return s.is_clean
+
+    def admits_other_traffic(self, s: State, role: Role) -> bool:
+        return OTHER_TRAFFIC == "any" or not role.engine(s).finished_req_ids
+
+    def clear_dead_state(self, s: State) -> None:
+        # It may copy r's own KV into the block that r has since been given.
+        has_stray_read = not ABORT_HOLDS_LOAD and any(
+            pull.local_block is not None for pull in s.pulls
+        )
+        for r, route in enumerate(s.routes):
+            is_wanted = any(
+                pull.do_remote_prefill
+                or Recv.READ in pull.need_recv
+                or pull.local_block is not None
+                for reader, pull in enumerate(s.pulls)
+                if prompt_of(reader) == r
+            )
+            is_over = route.stage is Stage.DROPPED or (
+                route.stage is Stage.AT_DECODE and not may_retry(s, r) and not is_wanted
+            )
+            if PARAMS_SERVE_ONCE and not may_retry(s, r):
+                s.remote_leases[r].served = 0
+            if is_over:
+                route.remote_block, s.remote_leases[r].deadline = None, 0
+                for block in s.prefill.pool.blocks:
+                    if block.kv == r and not s.prefill.requests[r].is_live and not has_stray_read:
+                        block.kv = None
+            if TRACKS_IDS and not s.holds[r].is_tracked:
+                s.unread[r] = Notifs()
+                route.aborted_after_answer &= not is_over
+        s.decode.pool.overwrite_free_blocks()
+
+    def is_held_up(self, s: State) -> bool:
+        """A slow read does not count: nothing bounds how long a load takes."""
+        return (
+            any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+            or s.handshake is Handshake.PENDING
+            or any(notifs != Notifs() for notifs in s.in_flight)
+        )
+
+    def lets_time_pass(self, s: State, is_stall: bool) -> bool:
+        return SLOW_WORLD or not (is_stall or any(pull.is_reading for pull in s.pulls))
+
+    def tick(self, s: State) -> None:
+        for r, hold in enumerate(s.holds):
+            if hold.has_lease_of(1):
+                require(not (TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
+                require(not (PROMPT_PREFILL_STEPS and s.unread[r].heartbeat))
+                require(not (READS_BEAT_THE_LEASE and _will_be_read(s, r)))
+            s.age_leases(r)
+        s.heartbeat_is_due = True
+
+    def view(self, s: State) -> View:
+        return network.view(s) | super().view(s)
+
+    def engine_view(self, s: State, role: Role) -> View:
+        if p_is_gone(s) if role is P else s.peers is Peers.D_IS_GONE:
+            return {}
+        seen = super().engine_view(s, role)
+        if role is P:
+            return _doubled(seen) if PREFIX_HIT == "partial" else seen
+        return seen if PREFIX_HIT == "none" else _with_prefix(seen)
+
+
+PROTOCOL = NixlPull()
+
+
+def may_retry(s: State, r: int) -> bool:
+    return bool(RETRIES) and not ONE_READER and r == prompt_of(RETRY) and not s.routes[r].retried
+
+
+def _will_be_read(s: State, r: int) -> bool:
+    return s.routes[r].stage is Stage.HAS_PARAMS or any(
+        pull.do_remote_prefill or Recv.READ in (pull.ready, *pull.need_recv) or pull.is_reading
+        for reader, pull in enumerate(s.pulls)
+        if prompt_of(reader) == r and s.decode.requests[reader].is_live
+    )
+
+
+def _doubled(seen: View) -> View:
+    """P caches nothing, so a block of the model is two there: the prefix and the rest."""
+    return {key: 2 * value if type(value) is int else value for key, value in seen.items()}
+
+
+def _with_prefix(seen: View) -> View:
+    """D's cached prefix is one more block, which all share. It is free while none uses it."""
+    users = [key for key, value in seen.items() if key.endswith(".blocks") and value]
+    free = seen["decode.free_blocks"]
+    assert isinstance(free, int)
+    return seen | dict.fromkeys(users, 2) | {"decode.free_blocks": free + (not users)}

@@ -1,0 +1,100 @@
+"""What the outside world may do in a scenario, and the assumptions that limit it."""
+
+from model import param
+from spec.connectors.nixl_pull.settings import (
+    D_RANKS,
+    DEFERS_LOADS,
+    P_RANKS,
+    POSTS_FAIL,
+    PREFIX_HIT,
+)
+from spec.frame.pair import D_BLOCKS
+from spec.frame.releases import assumption
+from spec.frame.sizes import ASYNC, CHUNKS, MAX_TOKENS, REQUESTS, RETRIES, refuse
+
+READS_FAIL = param("READS_FAIL", False, meaning="nixl may fail a read")
+OTHER_TRAFFIC = param(
+    "OTHER_TRAFFIC",
+    "none",
+    ("none", "later", "any"),
+    "which steps serve other requests too: with later, not the one that follows a finish",
+)
+PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
+HANDSHAKES_FAIL = param("HANDSHAKES_FAIL", False, meaning="a handshake may fail")
+NOTIFS_GET_LOST = param("NOTIFS_GET_LOST", False, meaning="the network may lose notifications")
+REJECTS = param("REJECTS", False, meaning="D's API server may reject a request")
+REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
+SLOW_WORLD = param(
+    "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
+)
+
+refuse(ASYNC != "none" and POSTS_FAIL, "ASYNC with POSTS_FAIL")
+refuse(ASYNC != "decode" and DEFERS_LOADS, "DEFERS_LOADS without ASYNC=decode")
+refuse(MAX_TOKENS > 1 and (CHUNKS > 1 or D_BLOCKS < 2), "MAX_TOKENS with CHUNKS, or one D_BLOCKS")
+refuse(MAX_TOKENS > 1 and OTHER_TRAFFIC != "none", "MAX_TOKENS with OTHER_TRAFFIC")
+refuse(
+    PREFIX_HIT != "none" and (CHUNKS > 1 or MAX_TOKENS > 1 or OTHER_TRAFFIC != "none" or PREEMPTS),
+    "PREFIX_HIT with CHUNKS, MAX_TOKENS, OTHER_TRAFFIC or PREEMPTS",
+)
+refuse(REUSES_ID and len(REQUESTS) < 2, "REUSES_ID with one request")
+refuse(RETRIES and D_RANKS > P_RANKS, "RETRIES with more ranks on D than on P")
+
+# Assumptions that every release needs.
+PROMPT_PREFILL_STEPS = assumption(
+    "PROMPT_PREFILL_STEPS", "no lease runs out while its heartbeat waits for P's step to end"
+)
+TIMELY_HEARTBEATS = assumption(
+    "TIMELY_HEARTBEATS", "no heartbeat is lost, or is in the network as its lease runs out"
+)
+ONE_READER = assumption("ONE_READER", "a hand-off goes to one request on D: no retry, and no n > 1")
+NO_ABORT_BEFORE_HANDSHAKE = assumption(
+    "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has read from P"
+)
+NO_ABORT_AFTER_PIN = assumption(
+    "NO_ABORT_AFTER_PIN", "no client leaves between the end of the prefill and the hand-off"
+)
+NO_ABORT_AFTER_DRAIN = assumption(
+    "NO_ABORT_AFTER_DRAIN", "no abort reaches P between its last look at the aborts and the output"
+)
+NO_ID_REUSE_WHEN_REJECTED = assumption(
+    "NO_ID_REUSE_WHEN_REJECTED", "no two requests with one id are rejected between two steps of D"
+)
+
+# Assumptions that only older releases need.
+NO_ABORT_BEFORE_ALLOCATION = assumption(
+    "NO_ABORT_BEFORE_ALLOCATION", "no request is aborted in P's queue", until="0.9.1"
+)
+NO_ABORT_WHILE_PREFILLING = assumption(
+    "NO_ABORT_WHILE_PREFILLING",
+    "none is aborted on P from its first forward pass to its last",
+    since="0.11.0",
+    until="0.11.1",
+)
+NO_ABORT_IN_LAST_PASS = assumption(
+    "NO_ABORT_IN_LAST_PASS", "none is aborted during its last forward pass on P", until="0.13.0"
+)
+NO_ABORT_ACROSS_ANSWER = assumption(
+    "NO_ABORT_ACROSS_ANSWER",
+    "no abort reaches P for a request whose hand-off goes on",
+    until="0.11.1",
+)
+NO_ABORT_IN_DECODE_QUEUE = assumption(
+    "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.30.0"
+)
+NO_ABORT_WHILE_LOADING = assumption(
+    "NO_ABORT_WHILE_LOADING", "none is aborted while D loads it", until="0.29.0"
+)
+READS_BEAT_THE_LEASE = assumption(
+    "READS_BEAT_THE_LEASE", "no lease ends before a live request's read does", until="0.35.0"
+)
+NO_ID_REUSE_WHILE_HELD = assumption(
+    "NO_ID_REUSE_WHILE_HELD",
+    "no client reuses the id of a request that an engine still has",
+    until="0.29.0",
+)
+ONLY_LAST_HANDLE_FAILS = assumption(
+    "ONLY_LAST_HANDLE_FAILS",
+    "no handle fails while its worker has another for the same request",
+    until="0.30.0",
+)
+READS_SUCCEED = assumption("READS_SUCCEED", "no read fails", until="0.29.0")

@@ -1,0 +1,258 @@
+"""What can happen next. Among equally short traces, the action that is declared first wins."""
+
+from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say, signal
+from spec.connectors.nixl_push import writer
+from spec.connectors.nixl_push.decode import D
+from spec.connectors.nixl_push.phases import phase_of
+from spec.connectors.nixl_push.prefill import P
+from spec.connectors.nixl_push.protocol import PROTOCOL
+from spec.connectors.nixl_push.settings import (
+    CANCELS,
+    HANDSHAKES_FAIL,
+    HANDSHAKES_RECOVER,
+    IS_CONCURRENT,
+    NO_ABORT_AFTER_PIN,
+    NO_ABORT_BEFORE_ANSWER,
+    NO_ABORT_IN_DECODE_QUEUE,
+    NO_ID_REUSE_WHILE_HELD,
+    OTHER_TRAFFIC,
+    POSTS_SUCCEED,
+    PREFILL_REACHES_DECODE,
+    REFUSES,
+    REFUSES_FAILED_WRITES,
+    RETRIES_HANDSHAKE,
+    REUSES_ID,
+    ROUTING,
+    SAME_ORDER,
+    WARM,
+    WRITES_SUCCEED,
+)
+from spec.connectors.nixl_push.state import (
+    TICK_SECONDS,
+    Handshake,
+    Notifs,
+    Push,
+    Queued,
+    State,
+    Transfer,
+)
+from spec.frame import pair, router
+from spec.frame.clock import declare_clock
+from spec.frame.protocol import is_up
+from spec.frame.router import Stage
+from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
+from spec.frame.steps import declare_other_traffic, declare_steps
+from spec.vllm import engine_core
+from spec.vllm.block_pool import Block
+from spec.vllm.engine import Status
+
+
+@initial
+def start(s: State) -> None:
+    """Both engines are idle, and may have met already."""
+    pair.start(s, chunks=CHUNKS, routing=ROUTING)
+    if WARM or choose((False, True)):
+        drive("warm_up")
+        s.p_worker.handshake = s.d_worker.handshake = Handshake.DONE
+
+
+# The router, and the clients behind it
+
+
+@action(r=REQUESTS)
+def router_submits(s: State, r: int) -> None:
+    require(is_up(s))
+    if REUSES_ID and r == 1:
+        is_gone = all(role.engine(s).requests[0].status is Status.UNKNOWN for role in (P, D))
+        require(is_gone or not NO_ID_REUSE_WHILE_HELD)
+        router.submit(s, P, r, id_of=0)
+    else:
+        router.submit(s, P, r)
+    if IS_CONCURRENT:
+        s.routes[r].receive_params(None)  # It makes them itself.
+
+
+@action(r=REQUESTS, fairness=STRONG)
+def router_hands_off(s: State, r: int) -> None:
+    require(is_up(s))
+    if IS_CONCURRENT and SAME_ORDER:
+        require(all(s.routes[older].stage is not Stage.HAS_PARAMS for older in range(r)))
+    router.hand_off(s, D, r)
+    if REUSES_ID and r == 1:
+        s.b_is_ahead = s.routes[0].stage is not Stage.AT_DECODE
+
+
+@action(r=REQUESTS)
+def client_leaves_prefill(s: State, r: int) -> None:
+    require(is_up(s))
+    require(s.prefill.requests[r].is_live or not NO_ABORT_AFTER_PIN)
+    cover("abort before the hand-off", phase_of(s, r))
+    router.abort_on_prefill(s, P, r)
+    PROTOCOL.clear_dead_state(s)
+
+
+@action(r=REQUESTS)
+def client_leaves_decode(s: State, r: int) -> None:
+    """A concurrent router may have two connections open, and closes both."""
+    require(is_up(s))
+    is_on_prefill = s.prefill.requests[r].is_live
+    if s.loads[r].do_remote_prefill:
+        require(not NO_ABORT_IN_DECODE_QUEUE)
+    else:
+        require(not (is_on_prefill and NO_ABORT_BEFORE_ANSWER))
+    cover("abort", phase_of(s, r))
+    router.abort_on_decode(s, D, r)
+    if is_on_prefill:
+        say("router", f"aborts {NAMES[r]} on P too")
+        engine_core.abort(s, P, r)
+    PROTOCOL.clear_dead_state(s)
+
+
+# The busy loops, and their writer threads
+
+
+declare_steps(PROTOCOL)
+
+
+@action(fairness=WEAK)
+def prefill_writer_runs(s: State) -> None:
+    require(is_up(s) and writer.has_work_on_prefill(s))
+    drive("network.run_writer", P.rig)
+    writer.run_on_prefill(s)
+    PROTOCOL.clear_dead_state(s)
+
+
+@action(fairness=WEAK)
+def decode_writer_runs(s: State) -> None:
+    require(is_up(s) and writer.has_work_on_decode(s))
+    drive("network.run_writer", D.rig)
+    writer.run_on_decode(s)
+
+
+@action
+def post_fails(s: State) -> None:
+    """A pass of P's writer in which nixl raises as a write is posted."""
+    require(not POSTS_SUCCEED and is_up(s) and writer.has_work_on_prefill(s))
+    drive("network.fail_next_post")
+    drive("network.run_writer", P.rig)
+    s.refuses_post = True
+    s.history.record_fault()
+    writer.run_on_prefill(s)
+    require(not s.refuses_post)
+    PROTOCOL.clear_dead_state(s)
+
+
+declare_other_traffic(PROTOCOL, OTHER_TRAFFIC)
+
+
+# nixl, and the handshakes' side channel
+
+
+@action(fairness=STRONG if HANDSHAKES_RECOVER else WEAK)
+def handshake_ends(s: State) -> None:
+    """P starts its own only for a registration, so the two are never pending together."""
+    require(is_up(s) and Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake))
+    drive("network.complete_handshakes")
+    if s.d_worker.handshake is Handshake.PENDING:
+        say("nixl", "completes D's handshake with P")
+        s.d_worker.handshake = Handshake.DONE
+        for load in s.loads:
+            if load.queued is Queued.BEHIND_HANDSHAKE:
+                load.queued, s.d_worker.is_woken = Queued.IN_INBOX, True
+            if CANCELS and load.cancel is Queued.BEHIND_HANDSHAKE:
+                load.cancel, s.d_worker.is_woken = Queued.IN_INBOX, True
+    else:
+        say("nixl", "completes P's handshake with D")
+        s.p_worker.handshake = Handshake.DONE
+        _requeue(s)
+
+
+def _requeue(s: State) -> None:
+    for push in s.pushes:
+        if push.queued is Queued.BEHIND_HANDSHAKE:
+            push.queued, s.p_worker.is_woken = Queued.DEFERRED, True
+    for hold in s.holds:
+        if REFUSES and hold.refusal is Queued.BEHIND_HANDSHAKE:
+            hold.refusal, s.p_worker.is_woken = Queued.DEFERRED, True
+
+
+@action
+def decode_handshake_fails(s: State) -> None:
+    require(HANDSHAKES_FAIL and is_up(s) and s.d_worker.handshake is Handshake.PENDING)
+    drive("network.fail_handshakes")
+    say("nixl", "fails D's handshake with P")
+    s.d_worker.handshake = Handshake.NONE
+    s.history.record_fault()
+    for r, load in enumerate(s.loads):
+        cover("D's handshake fails", phase_of(s, r))
+        if load.queued is Queued.BEHIND_HANDSHAKE:
+            load.queued, load.registration, load.has_failed = Queued.NOWHERE, None, True
+        if CANCELS and load.cancel is Queued.BEHIND_HANDSHAKE:
+            load.cancel = Queued.NOWHERE
+
+
+@action
+def prefill_handshake_fails(s: State) -> None:
+    require(HANDSHAKES_FAIL and not PREFILL_REACHES_DECODE and is_up(s))
+    require(s.p_worker.handshake is Handshake.PENDING)
+    drive("network.fail_handshakes")
+    verb = "requeues" if RETRIES_HANDSHAKE else "drops"
+    say("nixl", f"fails P's handshake with D, and P {verb} the writes that wait for it")
+    s.p_worker.handshake = Handshake.NONE
+    s.history.record_fault()
+    if RETRIES_HANDSHAKE:
+        _requeue(s)
+    for r in REQUESTS:
+        if s.pushes[r].queued is Queued.BEHIND_HANDSHAKE:
+            s.pushes[r] = Push()
+        if REFUSES and s.holds[r].refusal is Queued.BEHIND_HANDSHAKE:
+            s.holds[r].refusal = Queued.NOWHERE
+
+
+@action(r=REQUESTS, fairness=WEAK)
+def bytes_move(s: State, r: int) -> None:
+    """A write copies whatever the block holds by now, and sends the completion."""
+    push = s.pushes[r]
+    require(is_up(s) and push.transfer is Transfer.PROC)
+    reader, source, target = push.reader, push.source, push.target
+    assert reader is not None and source is not None and target is not None
+    drive("network.move_bytes", NAMES[reader])
+    is_freed = s.prefill.requests[r].block != source
+    say("nixl", f"copies {NAMES[r]}'s block to D" + ", though P has freed it" * is_freed)
+    signal(f"prefill sends completion {NAMES[reader]}")
+    kv = s.prefill.pool.blocks[source].kv
+    s.decode.pool.blocks[target] = Block(kv=kv, dangling=s.prefill.requests[reader].block != source)
+    s.history.use_after_free |= s.decode.requests[reader].block != target
+    s.in_flight[reader].completion = True
+    s.pushes[r] = Push(transfer=Transfer.DONE)
+    PROTOCOL.clear_dead_state(s)
+
+
+@action(r=REQUESTS)
+def write_fails(s: State, r: int) -> None:
+    push = s.pushes[r]
+    require(not WRITES_SUCCEED and is_up(s) and push.transfer is Transfer.PROC)
+    assert push.reader is not None
+    drive("network.fail_transfer", NAMES[push.reader])
+    say("nixl", f"fails the write of {NAMES[r]}")
+    s.pushes[r] = Push(reader=push.reader if REFUSES_FAILED_WRITES else None, transfer=Transfer.ERR)
+    s.history.record_fault()
+
+
+@action(fairness=WEAK)
+def notifications_arrive(s: State) -> None:
+    """All that are in flight come together. They wake no writer."""
+    require(is_up(s) and any(notifs != Notifs() for notifs in s.in_flight))
+    drive("network.deliver_notifications")
+    say("nixl", "delivers the notifications in flight")
+    for r, unread in enumerate(s.unread):
+        unread.heartbeat |= s.in_flight[r].heartbeat
+        unread.completion |= s.in_flight[r].completion
+        unread.cancel |= s.in_flight[r].cancel
+        unread.refusal |= s.in_flight[r].refusal
+        if s.in_flight[r].registration is not None:
+            unread.registration = s.in_flight[r].registration
+        s.in_flight[r] = Notifs()
+
+
+time_passes = declare_clock(PROTOCOL, TICK_SECONDS)

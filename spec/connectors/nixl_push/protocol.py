@@ -1,0 +1,97 @@
+"""NIXL push's handlers for the frame."""
+
+from model import require
+from spec.connectors.nixl_push import writer
+from spec.connectors.nixl_push.decode import D
+from spec.connectors.nixl_push.phases import is_registration_sent
+from spec.connectors.nixl_push.prefill import P
+from spec.connectors.nixl_push.settings import (
+    REFUSES,
+    SHORT_DECODE_QUEUE,
+    SLOW_WORLD,
+    TIMELY_REGISTRATION,
+    WATCHDOG,
+    WRITES_BEAT_THE_LEASE,
+)
+from spec.connectors.nixl_push.state import Handshake, Hold, Load, Notifs, Queued, State, Transfer
+from spec.frame.protocol import Protocol, View
+from spec.frame.router import Stage
+from spec.frame.sizes import NAMES, REQUESTS
+from spec.vllm.engine import Role
+
+
+class NixlPush(Protocol):
+    roles = (P, D)
+
+    def peers_are_idle(self, s: State) -> bool:
+        return not (writer.has_work(s) or (REFUSES and writer.has_word_to_send(s)))
+
+    def is_clean(self, s: State) -> bool:
+        """Notifications and ended writes are exempt: later traffic prunes them."""
+        return all(
+            s.holds[r] == Hold()
+            and s.loads[r] == Load()
+            and s.pushes[r].queued is not Queued.UNMATCHED
+            for r in REQUESTS
+        )
+
+    def admits_other_traffic(self, s: State, role: Role) -> bool:
+        return not (role.engine(s).finished_req_ids or writer.has_work(s))
+
+    def clear_dead_state(self, s: State) -> None:
+        s.decode.pool.overwrite_free_blocks()
+        if all(push.source is None for push in s.pushes):
+            s.prefill.pool.overwrite_free_blocks()
+
+    def is_held_up(self, s: State) -> bool:
+        """A slow write does not count: nothing bounds how long a load takes."""
+        return (
+            any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+            or Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake)
+            or any(notifs != Notifs() for notifs in s.in_flight)
+        )
+
+    def lets_time_pass(self, s: State, is_stall: bool) -> bool:
+        """A writer turns in milliseconds, like a busy loop."""
+        is_writing = any(push.transfer is Transfer.PROC for push in s.pushes)
+        return not writer.has_work(s) and (SLOW_WORLD or not (is_stall or is_writing))
+
+    def tick(self, s: State) -> None:
+        for r, hold in enumerate(s.holds):
+            if hold.lease == 1:
+                require(_may_run_out(s, r))
+            if hold.lease:
+                hold.lease -= 1
+        for load in s.loads:
+            if WATCHDOG != "logs" and load.deadline:
+                load.deadline -= 1
+        s.ignored_heartbeat = [False for _ in REQUESTS]
+        s.heartbeat_is_due = True
+        s.p_worker.is_woken = s.d_worker.is_woken = False
+
+    def view(self, s: State) -> View:
+        readers = [push.reader for push in s.pushes if push.transfer is Transfer.PROC]
+        handshakes = s.p_worker.handshake, s.d_worker.handshake
+        network: View = {
+            "network.handshaking": Handshake.PENDING in handshakes,
+            "network.writes": sorted(NAMES[r] for r in readers if r is not None),
+        }
+        return network | super().view(s)
+
+
+PROTOCOL = NixlPush()
+
+
+def _may_run_out(s: State, r: int) -> bool:
+    if s.pushes[r].transfer is Transfer.PROC:
+        return not WRITES_BEAT_THE_LEASE
+    if s.loads[r].do_remote_prefill and s.ignored_heartbeat[r]:
+        return not SHORT_DECODE_QUEUE
+    is_awaited = (
+        s.routes[r].stage is Stage.HAS_PARAMS
+        or s.loads[r].do_remote_prefill
+        or s.loads[r].registration is not None
+        or is_registration_sent(s, r)
+        or s.pushes[r].queued is Queued.BEHIND_HANDSHAKE
+    )
+    return not (is_awaited and TIMELY_REGISTRATION)

@@ -1,0 +1,175 @@
+"""offloading/scheduler.py and offloading/worker.py: both halves of the connector."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from model import say
+from spec.connectors.offloading import copier, manager
+from spec.connectors.offloading.settings import (
+    FENCES_EVERY_ALLOCATION,
+    FLUSH_SKIPS_NEW_LOADS,
+    FLUSHES_PREEMPTED,
+    LOOKUP_RESTARTS_STORES,
+    TRACKS_JOBS,
+)
+from spec.connectors.offloading.state import Job, Offloads, Presence, Stage, Tracker
+from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, prompt_of
+from spec.vllm import request_queue
+from spec.vllm.engine import Connector, Engine, Match, Status
+
+
+@dataclass(frozen=True)
+class OffloadingConnector(Connector):
+    name: str  # of its engine, in traces
+    engine: Callable[[Any], Engine]
+
+    # The scheduler half
+
+    def on_new_request(self, s: Offloads, r: int) -> None:
+        s.offloading.trackers[r].is_known = True
+
+    def get_num_new_matched_tokens(self, s: Offloads, r: int) -> Match:
+        """A lookup pins nothing. It is put off while the request or its chunk has a job."""
+        tracker, presence = s.offloading.trackers[r], s.offloading.tier[prompt_of(r)].presence
+        tracker.block = None
+        tracker.was_offered &= not LOOKUP_RESTARTS_STORES
+        if self.awaits_lookup(s, r):
+            return Match.ASK_AGAIN
+        is_hit = presence is Presence.READY and not tracker.load_failed
+        return Match.ASYNC_HIT if is_hit else Match.MISS
+
+    def awaits_lookup(self, s: Offloads, r: int) -> bool:
+        state = s.offloading
+        is_written = state.tier[prompt_of(r)].presence is Presence.WRITING
+        has_job = state.jobs[r].stage is not Stage.NONE
+        return TRACKS_JOBS and (has_job or (is_written and not state.trackers[r].load_failed))
+
+    def update_state_after_alloc(self, s: Offloads, r: int) -> None:
+        request = self.engine(s).requests[r]
+        if request.status is Status.WAITING_FOR_REMOTE_KVS:
+            say(self.name, f"starts to load {NAMES[r]} from the CPU tier")
+            s.offloading.tier[prompt_of(r)].readers += 1
+            s.offloading.trackers[r].was_offered = True
+            s.offloading.jobs[r] = Job(stage=Stage.UNSUBMITTED, block=request.block)
+
+    def request_finished(self, s: Offloads, r: int, normally: bool) -> bool:
+        tracker = s.offloading.trackers[r]
+        tracker.is_finished, tracker.was_running = True, False
+        request_queue.remove(s.offloading.admitted, r)
+        if not (TRACKS_JOBS and self.engine(s).requests[r].computed_chunks):
+            tracker.block = None
+        return not TRACKS_JOBS and s.offloading.jobs[r].is_store
+
+    def build_connector_meta(self, s: Offloads, place: int) -> None:
+        """And handle_preemptions, which the worker calls before the forward pass."""
+        engine, state = self.engine(s), s.offloading
+        for job in state.jobs:
+            if job.is_pending_store:
+                job.stage = Stage.SUBMITTED
+        state.preempted_under_store = state.load_under_store = False
+        for r in IDS:
+            self._flush_if_preempted(s, r)
+        if s.history.crashed:
+            return
+        for scheduled in list(engine.admitted if MAX_TOKENS > 1 else state.admitted):
+            if scheduled is not None and engine.requests[scheduled].status is Status.RUNNING:
+                state.trackers[scheduled].block = engine.requests[scheduled].block
+                self._build_store_job(s, scheduled)
+        for r in IDS:
+            if state.trackers[r].is_finished:
+                self._build_store_job(s, r)
+                self._flush_if_reused(s, r)
+                state.trackers[r].block = None
+                _remove_if_over(s, r)
+
+    def _flush_if_preempted(self, s: Offloads, r: int) -> None:
+        tracker, job = s.offloading.trackers[r], s.offloading.jobs[r]
+        is_running = self.engine(s).requests[r].status is Status.RUNNING
+        if tracker.is_preempted or (tracker.was_running and not is_running):
+            s.offloading.preempted_under_store |= job.is_pending_store
+            if FLUSHES_PREEMPTED and job.is_pending_store:
+                self._flush(s, r)
+            elif FLUSHES_PREEMPTED and job.is_load and not FLUSH_SKIPS_NEW_LOADS:
+                say(self.name, f"asserts: the job of the preempted {NAMES[r]} is not a store")
+                s.history.crashed = True
+        tracker.is_preempted, tracker.was_running = False, is_running
+
+    def _flush_if_reused(self, s: Offloads, r: int) -> None:
+        """_block_id_to_pending_jobs: a finished request's block is fenced, not held."""
+        job = s.offloading.jobs[r]
+        for other, request in enumerate(self.engine(s).requests):
+            has_block = job.block in [request.block, *request.output_blocks]
+            if TRACKS_JOBS and job.is_pending_store and has_block:
+                is_running = request.status is Status.RUNNING
+                s.offloading.load_under_store |= not is_running
+                if FENCES_EVERY_ALLOCATION or is_running or s.offloading.jobs[other].is_load:
+                    self._flush(s, r)
+
+    def _flush(self, s: Offloads, r: int) -> None:
+        say(self.name, f"waits for the store of {NAMES[r]}")
+        copier.copy(s, self.engine(s), r)
+
+    def _build_store_job(self, s: Offloads, r: int) -> None:
+        """If the tier has no room, the next step tries again, even if the request has finished."""
+        tracker, chunk = s.offloading.trackers[r], s.offloading.tier[prompt_of(r)]
+        if tracker.was_offered or tracker.block is None:
+            return
+        if chunk.presence is not Presence.ABSENT:
+            tracker.was_offered = True
+        elif manager.make_room(s.offloading.tier):
+            say(self.name, f"makes a job to store {NAMES[r]}")
+            chunk.presence, tracker.was_offered = Presence.WRITING, True
+            stage = Stage.UNSUBMITTED if TRACKS_JOBS else Stage.SUBMITTED
+            s.offloading.jobs[r] = Job(stage=stage, is_store=True, block=tracker.block)
+
+    def has_pending_push_work(self, s: Offloads) -> bool:
+        """It keeps the loop turning for a job whose request has gone."""
+        return s.offloading.has_jobs
+
+    def take_worker_meta(self, s: Offloads) -> None:
+        """update_connector_output."""
+        for r, job in enumerate(s.offloading.jobs):
+            if job.stage is Stage.REPORTED:
+                manager.complete(s.offloading.tier[prompt_of(r)], job)
+                s.offloading.trackers[r].load_failed |= job.has_failed and job.is_load
+                s.offloading.jobs[r] = Job()
+                _remove_if_over(s, r)
+
+    # The worker half
+
+    def start_load_kv(self, s: Offloads) -> None:
+        for job in s.offloading.jobs:
+            if job.is_load and job.stage is Stage.UNSUBMITTED:
+                job.stage = Stage.SUBMITTED
+
+    def get_transfer_results(self, s: Offloads) -> None:
+        self.poll(s, has_other_results=False)
+
+    def poll(self, s: Offloads, has_other_results: bool) -> None:
+        """A poll at the end of a pass sends the ended stores only along with some other result."""
+        engine, jobs = self.engine(s), s.offloading.jobs
+        has_results = any(job.is_load and job.stage is Stage.ENDED for job in jobs)
+        if engine.polls and not (has_results or has_other_results):
+            return
+        for r, job in enumerate(jobs):
+            if job.stage is not Stage.ENDED:
+                continue
+            if job.is_load:
+                say(
+                    self.name, f"reports {NAMES[r]} as {'failed' if job.has_failed else 'received'}"
+                )
+                engine.output[r].finished_recving = True
+                engine.output[r].failed_recving = job.has_failed
+            elif not TRACKS_JOBS:
+                if not engine.requests[r].awaits_sending:
+                    continue
+                engine.output[r].finished_sending = True
+            job.stage = Stage.REPORTED
+
+
+def _remove_if_over(s: Offloads, r: int) -> None:
+    """With a block it has yet to be offered to the tier a last time."""
+    tracker = s.offloading.trackers[r]
+    if tracker.is_finished and tracker.block is None and s.offloading.jobs[r].stage is Stage.NONE:
+        s.offloading.trackers[r] = Tracker()

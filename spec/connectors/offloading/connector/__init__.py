@@ -1,1 +1,0 @@
-"""OffloadingConnector, for any spec to put in an engine. It declares no action and no release."""

@@ -1,0 +1,74 @@
+"""The situations that a check must reach."""
+
+from model import sometimes
+from spec.connectors.offloading.protocol import State
+from spec.connectors.offloading.state import Presence, Stage
+from spec.frame.sizes import IDS, prompt_of
+from spec.vllm.engine import Status
+
+
+@sometimes
+def LoadIsReported(s: State) -> bool:
+    return any(each.finished_recving and not each.failed_recving for each in s.engine.requests)
+
+
+@sometimes
+def StoreOutlivesItsRequest(s: State) -> bool:
+    return any(
+        job.is_pending_store and s.engine.requests[r].status is Status.UNKNOWN
+        for r, job in enumerate(s.offloading.jobs)
+    )
+
+
+@sometimes
+def StoreBeginsAfterTheFinish(s: State) -> bool:
+    """The tier had no room while the request ran."""
+    return any(
+        job.stage is Stage.UNSUBMITTED and tracker.is_finished and tracker.block is None
+        for job, tracker in zip(s.offloading.jobs, s.offloading.trackers, strict=True)
+    )
+
+
+@sometimes
+def LoadTakesTheBlockOfAStore(s: State) -> bool:
+    return s.offloading.load_under_store
+
+
+@sometimes
+def TwoLoadsPinOneChunk(s: State) -> bool:
+    return any(chunk.readers > 1 for chunk in s.offloading.tier)
+
+
+@sometimes
+def PreemptedRequestLoads(s: State) -> bool:
+    return any(each.awaits_recving and each.num_output_tokens > 0 for each in s.engine.requests)
+
+
+@sometimes
+def RecomputesFailedLoad(s: State) -> bool:
+    return any(
+        s.offloading.trackers[r].load_failed and s.engine.requests[r].status is Status.RUNNING
+        for r in IDS
+    )
+
+
+# The windows of findings. The rig tells the same ones from outside events.
+
+
+@sometimes
+def PreemptedUnderStore(s: State) -> bool:
+    return s.offloading.preempted_under_store
+
+
+@sometimes
+def ResetOfOffloaded(s: State) -> bool:
+    return any(
+        s.offloading.trackers[r].is_preempted
+        and s.offloading.tier[prompt_of(r)].presence is Presence.READY
+        for r in IDS
+    )
+
+
+@sometimes
+def LoadOvertakesALookup(s: State) -> bool:
+    return any(tracker.has_overtaken for tracker in s.offloading.trackers)

@@ -1,0 +1,24 @@
+"""What the outside world may do to one engine, and the assumptions that limit it."""
+
+from model import param
+from spec.frame.releases import assumption
+from spec.frame.sizes import BLOCKS, MAX_TOKENS, refuse
+
+PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
+
+refuse(MAX_TOKENS > BLOCKS, "MAX_TOKENS with one of BLOCKS")
+
+# Only older releases need these. The others turn them off.
+STORES_BEAT_PREEMPTION = assumption(
+    "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it", until="0.29.0"
+)
+NO_RESET_OF_OFFLOADED = assumption(
+    "NO_RESET_OF_OFFLOADED",
+    "no operator preempts a request whose prompt is in the CPU tier",
+    until="0.33.0",
+)
+NO_HIT_BEHIND_A_REPEAT = assumption(
+    "NO_HIT_BEHIND_A_REPEAT",
+    "no offloaded prompt queues behind a request that repeats another's",
+    until="0.31.0",
+)

@@ -1,0 +1,36 @@
+"""Time, which moves in ticks of a sixth of the protocol's lease or timeout."""
+
+from collections.abc import Callable
+from typing import Any
+
+from model import STRONG, action, drive, elapse, require
+from spec.frame.protocol import Protocol, is_up
+from spec.vllm import batch_queue, engine_core
+from spec.vllm.engine import Cluster, Role
+
+
+def declare_clock(protocol: Protocol, tick_seconds: int) -> Callable[..., None]:
+    """Declare the action time_passes, and return it."""
+
+    @action(fairness=STRONG)
+    def time_passes(s: Any) -> None:
+        require(is_up(s) and all(_lets_time_pass(s, role) for role in protocol.roles))
+        in_pass = any(role.engine(s).in_forward_pass for role in protocol.roles)
+        is_stall = in_pass or protocol.is_held_up(s)
+        require(protocol.lets_time_pass(s, is_stall))
+        drive("wait", lease_sixths=1)
+        elapse(tick_seconds)
+        if is_stall:
+            s.history.record_stall()
+        protocol.tick(s)
+        for role in protocol.roles:
+            role.engine(s).polls = False  # _POLL_ACTIVE_WINDOW_S is less than a tick.
+
+    return time_passes
+
+
+def _lets_time_pass(s: Cluster, role: Role) -> bool:
+    """A busy loop turns in milliseconds: only a forward pass keeps an engine from its news."""
+    if role.is_async:
+        return batch_queue.lets_time_pass(s, role)
+    return not engine_core.has_news(s, role)

@@ -1,0 +1,31 @@
+"""What the protocols with a P and a D share."""
+
+from typing import Protocol
+
+from model import drive, param
+from spec.frame.sizes import ASYNC, BLOCKS
+from spec.vllm.engine import Engine
+
+D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
+
+
+class Pair(Protocol):
+    prefill: Engine
+    decode: Engine
+
+
+def prefill_of(s: Pair) -> Engine:
+    return s.prefill
+
+
+def decode_of(s: Pair) -> Engine:
+    return s.decode
+
+
+def start(s: Pair, **settings: bool | int | str) -> None:
+    """Start both engines, idle. `settings` go to the rig's `start`."""
+    s.prefill.pool.fill(BLOCKS)
+    s.decode.pool.fill(D_BLOCKS)
+    if ASYNC != "none":
+        settings["async_scheduling"] = ASYNC
+    drive("start", prefill_blocks=BLOCKS, decode_blocks=D_BLOCKS, **settings)
