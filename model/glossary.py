@@ -1,4 +1,4 @@
-"""What a spec's sentences and states mean in the real system. docs/citing.md shows one in use."""
+"""What a spec's sentences and states mean in the real system."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from model.traces.itf import Trace
 
 @dataclass(frozen=True)
 class Phrase:
-    """Explains the sentences whose "actor text" begins with the pattern."""
+    """Gives a function and participants to each sentence whose "actor text" matches the pattern."""
 
     pattern: str
     by: str  # a participant. Here and in `to`, {name} is a group of the pattern.

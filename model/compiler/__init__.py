@@ -24,18 +24,19 @@ MAX_CHOICES = 10_000  # for one action; a `choose` in a loop soon has more than 
 
 
 def compile_spec(spec: Spec, with_goals: bool = False, with_lemmas: bool = True) -> ir.Program:
-    return _with_room(lambda: _compile(spec, with_goals, with_lemmas))
+    """Translate a loaded spec to the IR, with the tours' goals and the lemmas if asked."""
+    return _with_large_frame(lambda: _compile(spec, with_goals, with_lemmas))
 
 
-def _with_room(work: Callable[[], ir.Program]) -> ir.Program:
-    """CPython keeps frames in blocks of 16 KiB, which deep recursion maps and unmaps all the time.
+def _with_large_frame(work: Callable[[], ir.Program]) -> ir.Program:
+    """Call `work` under a frame of 1 MiB, whose unused half its callees' frames fill.
 
-    This frame claims to need just over 512 KiB, so it gets 1 MiB, and its callees have the rest.
+    Otherwise deep recursion has CPython map and unmap blocks of 16 KiB all the time.
     """
     return work()
 
 
-_with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**16)
+_with_large_frame.__code__ = _with_large_frame.__code__.replace(co_stacksize=2**16)
 
 
 def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:

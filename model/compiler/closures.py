@@ -24,7 +24,7 @@ _PLAIN = frozenset({Ref, Symbol, bool, int})
 
 @functools.cache
 def value_of(node: ast.expr) -> Value:
-    """What cannot be translated is refused only if it is reached."""
+    """The closure for an expression's value. What it cannot translate fails only if reached."""
     match node:
         case ast.Constant(value=constant):
             return lambda run, scope: constant
@@ -86,7 +86,7 @@ def _compound(node: ast.expr) -> Value:
 
 @functools.cache
 def test_of(node: ast.expr) -> Test:
-    """Only the truth matters here, so `and` and `or` may mix kinds."""
+    """The closure for an expression's truth, in which `and` and `or` may mix types."""
     match node:
         case ast.BoolOp():
             return _tests(isinstance(node.op, ast.And), node.values)
@@ -100,7 +100,7 @@ def test_of(node: ast.expr) -> Test:
 
 
 def fork_of(node: ast.expr) -> Test:
-    """The test of an `if`, whose arms are goals of the tours."""
+    """The closure for the test of an `if`, which also marks its branches as goals of the tours."""
     test = test_of(node)
 
     def fork(run: Expressions, scope: Scope) -> ir.Expr:

@@ -81,7 +81,7 @@ class Expressions(Iteration, abc.ABC):
 
     @abc.abstractmethod
     def _aside(self) -> "Expressions":
-        """A copy that may read the state, and leaves no mark on this one."""
+        """A copy of this interpreter that may read the state, but not change it."""
 
     @abc.abstractmethod
     def value(self, node: ast.expr, scope: Scope) -> Any: ...
@@ -193,7 +193,7 @@ class Expressions(Iteration, abc.ABC):
         return self.stop_if(ir.not_(self.test(node.args[0], scope)), is_fault=False)
 
     def _narration(self, node: ast.Call, scope: Scope) -> None:
-        """The arguments may be any Python and are left out, so they had better do nothing."""
+        """Refuse side effects in the arguments of `say` and its like, which are not compiled."""
         for call in inner_calls(node):
             try:
                 self._aside().value(call, scope)

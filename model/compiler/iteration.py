@@ -38,7 +38,7 @@ class Iteration(Operators):
                 visit(fetch())
 
     def _fetchers(self, items: Any) -> list[Callable[[], Any]]:
-        """An item is read when its turn comes: the loop may have changed the array by then."""
+        """A reader for each item, to be called in its turn: the loop may change the array."""
         if isinstance(items, Ref) and isinstance(items.shape, ArrayShape):
             return [functools.partial(self.read, items, i) for i in range(items.shape.length)]
         if not isinstance(usable(items), Iterable):

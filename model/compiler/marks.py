@@ -1,4 +1,4 @@
-"""Notes the states in which an action comes to each goal of the tours."""
+"""Records the condition under which an action reaches each goal of the tours."""
 
 import ast
 import functools

@@ -21,7 +21,7 @@ from model.lang.records import ArrayShape, Codes, Record, RecordShape, Scalar, S
 
 
 class Effect(SpecError):
-    """Code that may only read the state changes it, guards or chooses."""
+    """Raised when code that may only read the state changes it, guards or chooses."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -60,7 +60,7 @@ class Memory(Branching):
         return tuple(option for option in options if option[0] is not ir.FALSE) or self.fault()
 
     def index(self, key: Any) -> Any:
-        """`locate` would take a string in brackets for a field's name."""
+        """Like `locate`, but refuses a string, which that would take for a field's name."""
         if isinstance(key, str):
             raise SpecError(f"an index is a number; write a field as .{key}")
         return key

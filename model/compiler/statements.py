@@ -22,7 +22,7 @@ _EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name
 
 @dataclass(slots=True)
 class _Frame:
-    """The worlds that have jumped, until control comes to where they land."""
+    """The paths that have jumped (return, break, continue), kept until control rejoins them."""
 
     function: Function
     returned: list[World]

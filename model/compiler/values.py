@@ -155,7 +155,7 @@ def is_none(value: Any) -> ir.Expr:
 
 
 def as_bool(value: Any) -> ir.Expr | None:
-    """The commonest values by far are bools that cannot be None."""
+    """The value as a condition, if it is a bool that cannot be None. This is the fast path."""
     if type(value) is Symbol:
         return value.value if value.kind is bool and value.none is ir.FALSE else None
     return ir.TRUE if value is True else ir.FALSE if value is False else None

@@ -15,7 +15,7 @@ class Unreachable(BaseException):
 
 @dataclass(slots=True)
 class World:
-    """Worlds share their dicts, so a change makes a new one. Most branches change neither."""
+    """The state and the locals on one path. Its dicts are shared, so a change makes a new one."""
 
     store: dict[int, ir.Expr]  # the code in each slot that has been written
     names: dict[str, Any]  # the locals of the running function
@@ -53,7 +53,7 @@ class Branching:
             raise Unreachable
 
     def fault(self) -> NoReturn:
-        """CPython raises here. If a search gets here, running the reference gives the message."""
+        """Record that CPython raises here. If a search gets here, CPython supplies the message."""
         self.stop_if(ir.TRUE, is_fault=True)
         raise Unreachable
 

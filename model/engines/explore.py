@@ -19,7 +19,7 @@ from model.lang.errors import UsageError
 from model.lang.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
 from model.traces import replay
 
-OPTIMIZE_AT = 500_000  # states; fewer are charted for tours sooner than LLVM optimizes
+OPTIMIZE_AT = 500_000  # states; with fewer, optimizing takes longer than it saves
 MAX_ACTIONS = 2**16  # An edge's label has 16 bits.
 _FAIRNESS = {None: cycles.UNFAIR, Fairness.WEAK: cycles.WEAK, Fairness.STRONG: cycles.STRONG}
 
@@ -51,7 +51,7 @@ class Explorer:
 
     @functools.cached_property
     def code(self) -> NativeCode:
-        """For tours, which go over the states again and ask for the goals on each edge."""
+        """The successor function with each edge's goals, for the tours."""
         code = NativeCode(self._program, [], ir.FALSE)
         if self.search.found >= OPTIMIZE_AT:
             code.optimize()
@@ -97,9 +97,9 @@ class Explorer:
     def _judge_safety(self, firsts: Iterable[int]) -> Judgement:
         if bad := [first for first in firsts if first >= 0]:
             return Judgement(Verdict.VIOLATED, Behaviour(self.search.path_to(min(bad))))
-        return self._unrefuted()
+        return self._no_counterexample()
 
-    def _unrefuted(self) -> Judgement:
+    def _no_counterexample(self) -> Judgement:
         if self.search.stopped_by:
             return Judgement(Verdict.INCONCLUSIVE, reason=f"reached {self.search.stopped_by}")
         return Judgement(Verdict.HOLDS)
@@ -107,7 +107,7 @@ class Explorer:
     def _judge_liveness(self, name: str) -> Judgement:
         search = self.search
         if not search.has_room_for(cycles.BYTES_PER_STATE * search.found):
-            return self._unrefuted()
+            return self._no_counterexample()
         offsets = search.arrays.offsets[: search.found + 1]
         edges = slice(offsets[-1])
         graph = cycles.Graph(offsets, search.arrays.targets[edges], search.arrays.actions[edges])

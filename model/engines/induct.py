@@ -1,4 +1,4 @@
-"""Proves invariants by induction, with the spec's lemmas and inferred ones: see docs/proofs.md."""
+"""Proves invariants by induction, with the spec's lemmas and inferred ones."""
 
 from collections.abc import Iterable
 

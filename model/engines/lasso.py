@@ -8,30 +8,31 @@ from model.engines.native.cycles import Graph, Mask
 
 
 class Lasso:
-    """A shortest walk into a fair component, and then a loop in it that keeps every promise."""
+    """A shortest walk into a fair component, and then a fair loop inside it."""
 
     def __init__(self, graph: Graph, fairness: NDArray[np.int8], stem: list[int], inside: Mask):
         self._graph, self._fairness, self._inside = graph, fairness, inside
         self.states = stem
         self.loop = len(stem) - 1
         self.actions: dict[int, int] = {}  # by the position of the state that it leads to
-        while (action := self._neglected()) is not None:
-            self._honour(action)
-            if self._neglected() is None:
+        while (action := self._unsatisfied()) is not None:
+            self._satisfy(action)
+            if self._unsatisfied() is None:
                 self._walk_to(np.arange(len(inside)) == self.states[self.loop])
 
     def _enabled(self, state: int) -> set[int]:
         offsets, _, actions = self._graph
         return set(actions[offsets[state] : offsets[state + 1]].tolist())
 
-    def _neglected(self) -> int | None:
+    def _unsatisfied(self) -> int | None:
+        """An action whose fairness the loop so far breaks, or None."""
         enabled = [self._enabled(state) for state in self.states[self.loop :]]
-        owed = [a for a in set.intersection(*enabled) if self._fairness[a] == cycles.WEAK]
-        owed += [a for a in set.union(*enabled) if self._fairness[a] == cycles.STRONG]
-        return min(set(owed) - set(self.actions.values()), default=None)
+        required = [a for a in set.intersection(*enabled) if self._fairness[a] == cycles.WEAK]
+        required += [a for a in set.union(*enabled) if self._fairness[a] == cycles.STRONG]
+        return min(set(required) - set(self.actions.values()), default=None)
 
-    def _honour(self, action: int) -> None:
-        """Go and take the action or, if it only leads out, to a state where it is disabled."""
+    def _satisfy(self, action: int) -> None:
+        """Extend the loop to take the action or, if it only leads out, to where it is disabled."""
         offsets, targets, actions = self._graph
         edges = np.flatnonzero(actions == action)
         sources = np.searchsorted(offsets, edges, side="right") - 1
@@ -60,14 +61,22 @@ def recurrent(graph: Graph, fairness: NDArray[np.int8]) -> Mask:
 
 
 def find_lasso(
-    graph: Graph, initial: int, trigger: Mask, goal: Mask, fairness: NDArray[np.int8], lasting: Mask
+    graph: Graph,
+    initial: int,
+    trigger: Mask,
+    goal: Mask,
+    fairness: NDArray[np.int8],
+    recurring: Mask,
 ) -> Lasso | None:
-    """The first `initial` states of the graph are the initial ones. `lasting` is `recurrent`'s."""
-    if not (lasting & ~goal).any():
+    """A counterexample to `trigger ~> goal`, or None. `recurring` comes from `recurrent`.
+
+    The first `initial` states of the graph are the initial ones.
+    """
+    if not (recurring & ~goal).any():
         return None
     waiting = trigger & ~goal
     cycles.extend(graph, waiting, ~goal)
-    components = cycles.fair_components(graph, waiting & lasting, fairness)
+    components = cycles.fair_components(graph, waiting & recurring, fairness)
     if components.max() < 0:
         return None
     stem = cycles.shortest_walk(graph, np.arange(initial), trigger, ~goal, components >= 0)

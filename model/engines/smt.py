@@ -53,7 +53,7 @@ def apply(op: str, *terms: Term) -> Term:
 
 
 def guards(transition: ir.Transition) -> tuple[ir.Expr, ir.Expr]:
-    """Where it is enabled, and where it is an error in the spec."""
+    """The conditions under which a transition is enabled, and under which it is an error."""
     enabled, fault = ir.TRUE, ir.FALSE
     for check in transition.checks:
         if check.is_fault:

@@ -1,1 +1,1 @@
-"""Writes a spec as TLA+, from the IR, with a config for TLC. docs/trust.md describes the result."""
+"""Writes a spec as TLA+, from the IR, with a config for TLC."""

@@ -10,7 +10,7 @@ from model.export.terms import Printed, Rank
 from model.export.text import Names, comment, wrapped
 from model.export.variables import Variables
 from model.lang import reference
-from model.lang.declarations import Fairness, Instance, names, spell
+from model.lang.declarations import Fairness, Instance, format_value, names
 from model.lang.outcome import NO_DEADLOCK
 
 HEADER = "\\* Exported by kvspec."
@@ -35,7 +35,7 @@ class Module:
         self.text = self._write()
 
     def config(self, checked: Collection[str]) -> str:
-        """`checked` holds names of properties, and NO_DEADLOCK if that is wanted."""
+        """TLC's config. `checked` holds names of properties, and NO_DEADLOCK if that is wanted."""
 
         def section(keyword: str, instances: list[Instance]) -> list[str]:
             return [f"{keyword} {self._properties[n]}" for n in names(instances) if n in checked]
@@ -54,7 +54,9 @@ class Module:
         self._write_actions()
         self._write_properties()
         body = [line for block in self._blocks for line in ["", *block]]
-        settings = ", ".join(f"{name}={spell(value)}" for name, value in self._spec.values.items())
+        settings = ", ".join(
+            f"{name}={format_value(value)}" for name, value in self._spec.values.items()
+        )
         lines = [
             f"---- MODULE {self._name} ----",
             "EXTENDS Integers, TLC",

@@ -33,7 +33,7 @@ class Term:
 
 
 def bottom_up(root: T, known: Container[T], parts: Callable[[T], Sequence[T]]) -> Iterator[T]:
-    """Parts first, with no recursion: chains run to thousands. The caller adds each to `known`."""
+    """Yield a term's parts first, without recursion. The caller adds each one to `known`."""
     stack = [root]
     while stack:
         if stack[-1] in known:

@@ -51,7 +51,7 @@ def _ascii(text: str) -> str:
 
 
 def string(text: str) -> str:
-    """It has no space either, so that a line may be broken at any."""
+    """The text as a TLA+ string with no space in it, so that a line may be broken at any."""
     escaped = _ascii(text).replace(" ", r"\x20").replace("\\", "\\\\").replace('"', r"\"")
     return f'"{escaped}"'
 
@@ -63,7 +63,7 @@ def comment(text: str) -> list[str]:
 
 
 def wrapped(line: str) -> list[str]:
-    """TLA+ ends an item of a list at the first token that is not to the right of its bullet."""
+    """Wrap long lines, indented so that TLA+ does not take a continuation for the item's end."""
     indent = " " * (len(line) - len(line.lstrip(" /\\(:")) + 4)
     return textwrap.wrap(
         line, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False

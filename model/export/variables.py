@@ -26,7 +26,7 @@ def literal(value: Any) -> str:
 
 
 class Variables:
-    """A field with no scalar in it is left out: TLA+ has no empty record."""
+    """The TLA+ variables. A field with no scalar in it has none: TLA+ has no empty record."""
 
     def __init__(self, state: RecordShape, names: Names) -> None:
         self.shapes = {names.new(name): shape for name, shape in state.fields.items() if shape.size}

@@ -12,7 +12,7 @@ Settings = Mapping[str, Value]
 View = Mapping[str, Value | list[str]]
 
 
-def spell(value: Value) -> str:
+def format_value(value: Value) -> str:
     """A parameter's value as `--set` takes it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -32,7 +32,7 @@ class Parameter:
     def describe_choices(self) -> str:
         if isinstance(self.choices, range) and self.choices.step == 1:
             return f"{self.choices.start}..{self.choices.stop - 1}"
-        return ", ".join(map(spell, self.choices))
+        return ", ".join(map(format_value, self.choices))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Instance:
 
     @property
     def family(self) -> str:
-        """The label without its numbers: requests are alike, and engines are not."""
+        """The label without its integer arguments, so that all requests share one family."""
         return self._with([value for value in self.arguments.values() if type(value) is not int])
 
     def _with(self, arguments: list[Any]) -> str:
@@ -116,6 +116,17 @@ class Spec:
     def properties(self) -> list[str]:
         return names(self.invariants + self.liveness)
 
+    def settings_for(self, release: str | None, scenario: str | None) -> dict[str, Value]:
+        """What a release and a scenario set. One that the spec does not have sets nothing."""
+        sizes = self.scenarios[scenario].settings if scenario in self.scenarios else {}
+        return {**self.releases.get(release or "", {}), **sizes}
+
+    def overrides(self, values: Settings, release: str | None, scenario: str | None) -> Settings:
+        """The values that only `--set` gives on this release and in this scenario."""
+        usual = {name: parameter.default for name, parameter in self.parameters.items()}
+        usual |= self.settings_for(release, scenario)
+        return {name: value for name, value in values.items() if usual.get(name) != value}
+
     def toured_on(self, scenario: str | None) -> list[str]:
         return [
             release
@@ -125,7 +136,7 @@ class Spec:
         ]
 
     def as_released(self, release: str, scenario: str | None, more: Settings) -> Settings:
-        """A scenario may borrow another release's switch. Real code cannot, so here it does not."""
+        """A scenario's settings on a release, less any switch that differs from that release's."""
         wanted = {**(self.scenarios[scenario].settings if scenario else {}), **more}
         switches = {name for each in self.releases.values() for name in each}
         return dict(self.releases[release]) | {

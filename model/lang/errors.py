@@ -26,7 +26,7 @@ class SpecError(UsageError):
 
 @functools.cache
 def is_spec_file(filename: str) -> bool:
-    """An error is placed in the spec's own code, not in the checker's or in Python's."""
+    """Whether the file is a spec's own code, and not the checker's or Python's."""
     path = Path(filename)
     folder = next((each for each in _LIBRARIES if path.is_relative_to(each)), None)
     if folder is None:
@@ -46,8 +46,8 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
 
 
 @contextlib.contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Say where a bad name or value came from."""
+def prefix_errors(place: str) -> Iterator[None]:
+    """Put `place` before the message of any UsageError that the block raises."""
     try:
         yield
     except SpecError:

@@ -1,4 +1,4 @@
-"""The words of a spec. docs/writing-a-spec.md shows them in use."""
+"""The functions and decorators that a spec is written with."""
 
 import inspect
 import itertools
@@ -14,7 +14,7 @@ from model.lang.declarations import (
     Spec,
     Touring,
     Value,
-    spell,
+    format_value,
 )
 from model.lang.errors import SpecError, UsageError
 from model.lang.outcome import NO_DEAD_ACTION, NO_DEADLOCK
@@ -58,7 +58,7 @@ def _resolve(name: str, parameter: Parameter) -> Value:
     spec = _spec()
     if name in spec.parameters:
         raise SpecError(f"parameter {name} is declared twice")
-    text = spell(spec.settings.get(name, parameter.default))
+    text = format_value(spec.settings.get(name, parameter.default))
     value: Value | None = text
     if isinstance(parameter.default, bool):
         value = {"true": True, "1": True, "false": False, "0": False}.get(text.lower())
@@ -93,7 +93,7 @@ def touring(
     also_on: Iterable[str] = (),
     incidental: Iterable[str] = (),
 ) -> None:
-    """Say how the tours are chosen: see docs/tours.md."""
+    """Set how the tours are chosen."""
     if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
         raise SpecError("steps and at_least are whole numbers")
     _spec().touring = Touring(steps, at_least, tuple(not_on), tuple(also_on), tuple(incidental))
@@ -111,7 +111,7 @@ def prove(proved: Callable[..., bool], /, **settings: Value) -> None:
 
 
 class Decorator(Protocol):
-    """Used bare, or with the values of each argument: `@invariant(r=REQUESTS)`."""
+    """A decorator that is used bare, or with each argument's values: `@invariant(r=REQUESTS)`."""
 
     @overload
     def __call__(self, function: F, /) -> F: ...

@@ -70,6 +70,7 @@ def find(name: str) -> Source:
 
 
 def load(source: Source, settings: Settings | None = None) -> Spec:
+    """Run a spec's source with these settings, and return what it declares."""
     spec = Spec(source.name, settings or {})
     sources[spec] = source
     token = loading.set(spec)
@@ -108,7 +109,7 @@ def _execute(target: str | Path) -> types.ModuleType:
 
 
 class _Loader(SourceFileLoader):
-    """Every load runs the same files. Each is read anew, and compiled only if its text is new."""
+    """Reads each file anew at every load, and compiles it only if its text has changed."""
 
     def get_code(self, fullname: str) -> types.CodeType:
         return _compiled(self.path, self.get_data(self.path))
@@ -132,7 +133,7 @@ class _Finder:
 
 @contextlib.contextmanager
 def _fresh_modules(source: Source) -> Iterator[None]:
-    """Parameters are read at import, so each load imports the spec's own modules anew."""
+    """Import the spec's own modules anew, since they read their parameters at import."""
 
     def take_out() -> dict[str, types.ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if belongs(name)}

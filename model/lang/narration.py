@@ -119,7 +119,7 @@ def signal(text: str) -> None:
 
 
 def cover(event: str, phase: enum.Enum) -> None:
-    """Have the tours take this action in each phase in which it can happen."""
+    """Make it a goal of the tours to take this action in each phase in which it can happen."""
     _expect((str,), event)
     _expect((enum.Enum,), phase)
     narrating.get(Narration()).covered.add((event, phase.name))

@@ -105,7 +105,7 @@ class RecordShape:
 
     @cached_property
     def compound_fields(self) -> list[str]:
-        """Less those with no scalar in them, which nothing can change."""
+        """The fields that are records or arrays, less those with no scalar in them."""
         fields = self.fields.items()
         return [name for name, field in fields if field.size and not isinstance(field, Scalar)]
 
@@ -161,7 +161,7 @@ def _shape_of(hint: Any, name: str) -> Shape:
 
 
 def is_plain_enum(kind: Any) -> bool:
-    """IntEnum, StrEnum and Flag compare and combine in ways that a code does not capture."""
+    """Whether it is an Enum, but no IntEnum, StrEnum or Flag, whose operators codes lack."""
     return (
         isinstance(kind, type)
         and issubclass(kind, enum.Enum)
@@ -170,7 +170,7 @@ def is_plain_enum(kind: Any) -> bool:
 
 
 class _RecordType(type):
-    """The compiler gives every record the same construction, truth and equality."""
+    """Keeps construction, truth and equality the same for every record, as the compiler assumes."""
 
     def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> None:
         super().__init__(name, bases, members)

@@ -77,7 +77,7 @@ def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
 
 
 def evaluate_all(spec: Spec, predicates: list[Instance], state: Codes) -> dict[Instance, Any]:
-    """On one copy of the state: the compiler refuses a predicate that would change it."""
+    """Evaluate predicates on one copy of the state, which the compiler lets none change."""
     s, values = clone(_decoded(spec.state, state)), {}
     for predicate in predicates:
         with located(predicate.place):

@@ -10,7 +10,7 @@ import pydantic
 
 from model.lang import loader
 from model.lang.declarations import Settings, Value
-from model.lang.errors import UsageError, blaming, unknown
+from model.lang.errors import UsageError, prefix_errors, unknown
 from model.run.files import check_version, explain, read_text
 
 FORMAT = 2
@@ -157,7 +157,7 @@ def read_findings(source: loader.Source) -> list[Finding]:
     releases = functools.cache(lambda: list(loader.load(source).releases))
     findings = []
     for entry in entries:
-        with blaming(f"{path}: {entry.name}"):
+        with prefix_errors(f"{path}: {entry.name}"):
             if entry.spec not in (source.name, *neighbours):
                 raise UsageError(unknown("spec", entry.spec, neighbours))
             if entry.spec == source.name:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 
 def run(main: Callable[[], int]) -> NoReturn:
+    """Run a command's `main`, and exit with its status or with that of its error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
@@ -48,7 +49,7 @@ def count(text: str) -> int:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Python sees a signal only between bytecodes, so native code gets a thread of its own."""
+    """Run native code on a thread of its own, so that Ctrl-C is noticed at once."""
     future: Future[T] = Future()
 
     def call() -> None:

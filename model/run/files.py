@@ -23,19 +23,20 @@ def read_text(path: Path) -> str:
 
 
 def check_version(path: Path, what: str, found: object, known: int) -> None:
-    """To be called before all else, since a newer format may differ in anything."""
+    """Refuse an unknown format. Call it first, since a newer one may differ in anything."""
     if found != known:
         advice = ", so upgrade it" if isinstance(found, int) and found > known else ""
         raise UsageError(f"{path}: {what} format {found!r}; this kvspec reads {known}{advice}")
 
 
 def explain(error: pydantic.ValidationError) -> str:
+    """The first validation error, on one line."""
     first = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
 
 
 def write_all(folder: Path, files: Mapping[str, str]) -> None:
-    """No file is replaced until all of them have been written."""
+    """Write the files, and replace none until all of them have been written."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from model.lang import loader
 from model.lang.declarations import Settings, Spec, names
-from model.lang.errors import UsageError, blaming, unknown
+from model.lang.errors import UsageError, prefix_errors, unknown
 from model.lang.outcome import NO_DEADLOCK
 from model.run.catalogue import Finding, catalogue_path, read_findings
 
@@ -43,7 +43,7 @@ class Job:
     expects: Sequence[str] = ()
     variant: str | None = None  # its fix, or one of its variants
     trace_id: str | None = None  # for the traces that are kept in the catalogue's name
-    excuses: Sequence[Finding] = ()  # other findings, whose violations are not new
+    other_findings: Sequence[Finding] = ()  # also exposed here, so their violations are not new
     only: str | None = None  # the one property to report
     older: Callable[[], list[Spec]] = list  # loads the models of `also_on`, newest first
 
@@ -64,6 +64,7 @@ class Plan:
 
 
 def plans(selection: Selection) -> list[Plan]:
+    """A plan for each spec that has the selected release, scenario and parameters."""
     sources = [loader.find(selection.spec)] if selection.spec else loader.bundled()
     specs = {source: loader.load(source) for source in sources}
     wanted = [
@@ -88,15 +89,13 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     findings = _findings(source, declared)
 
     def job(title: str, release: str | None, scenario: str | None, settings: Settings) -> Job:
-        switches = declared.releases[release] if release else {}
-        sizes = declared.scenarios[scenario].settings if scenario else {}
         place = " ".join(filter(None, [source.name, release, scenario and f"scenario {scenario}"]))
-        with blaming(place):
-            spec = loader.load(source, {**switches, **sizes, **settings})
+        with prefix_errors(place):
+            spec = loader.load(source, {**declared.settings_for(release, scenario), **settings})
         return Job(title, spec, release, scenario, engine)
 
     def scenario_job(scenario: str | None) -> Job:
-        """Only --set may open a finding's window here, unless the finding has no assumption."""
+        """Check a scenario. Findings that --set exposes, or that assume nothing, are known."""
         on = release
         if scenario and not declared.scenarios[scenario].runs_on(on):
             having = list(filter(declared.scenarios[scenario].runs_on, declared.releases))
@@ -105,7 +104,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             on = having[-1]
         changed = job(scenario or source.name, on, scenario, selection.settings)
         plain = job("", on, scenario, {}) if selection.settings else changed
-        excuses = [
+        other_findings = [
             each
             for each in findings
             if each.is_exposed_by(changed.spec.values)
@@ -116,36 +115,41 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             for each in reversed(declared.toured_on(scenario))
             if each in declared.touring.also_on and each != on
         ]
-        return replace(changed, excuses=excuses, older=functools.partial(_load_all, source, older))
+        return replace(
+            changed,
+            other_findings=other_findings,
+            older=functools.partial(_load_all, source, older),
+        )
 
     def finding_jobs(finding: Finding) -> Iterator[Job]:
-        home = finding.release or newest
-        on = selection.release or home
+        """Check a finding with its assumption off, then with its fix and each variant."""
+        discovered_on = finding.release or newest
+        on = selection.release or discovered_on
         if on in finding.not_applicable:
             return
 
-        def opened(title: str, settings: Settings, expects: Sequence[str]) -> Job:
+        def finding_job(title: str, settings: Settings, expects: Sequence[str]) -> Job:
             plain = job(title, on, finding.scenario, {**finding.set, **settings})
             return replace(plain, finding=finding, expects=expects)
 
-        shown = opened(finding.name, {}, finding.breaks_on(on))
-        if on != home:
+        shown = finding_job(finding.name, {}, finding.breaks_on(on))
+        if on != discovered_on:
             # Its window may lie inside another's, which it then has to open too.
             others = [
                 each
                 for each in findings
                 if each.set and each.set.items() < finding.set.items() and each.breaks_on(on)
             ]
-            shown = replace(shown, excuses=others)
+            shown = replace(shown, other_findings=others)
             # Where the release does without the assumption, its scenario has covered this.
             if shown.expects or all(each.spec.values != shown.spec.values for each in jobs):
                 yield shown
             return
         yield replace(shown, trace_id=finding.name)
         if finding.fix:
-            yield replace(opened("  with its fix", finding.fix, ()), variant="fix")
+            yield replace(finding_job("  with its fix", finding.fix, ()), variant="fix")
         for each in finding.variant:
-            varied = opened(f"  {each.name}", each.set, each.breaks)
+            varied = finding_job(f"  {each.name}", each.set, each.breaks)
             yield replace(varied, variant=each.name, trace_id=f"{finding.name}.{each.name}")
 
     scenarios: list[str | None] = [selection.scenario]
@@ -175,7 +179,7 @@ def _load_all(source: loader.Source, settings: list[Settings]) -> list[Spec]:
 def _findings(source: loader.Source, spec: Spec) -> list[Finding]:
     listed = read_findings(source)
     for finding in listed:
-        with blaming(f"{catalogue_path(source)}: {finding.name}"):
+        with prefix_errors(f"{catalogue_path(source)}: {finding.name}"):
             _validate(finding, spec)
     return listed
 

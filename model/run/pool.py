@@ -29,12 +29,12 @@ class Task(Generic[T]):
 
 
 def cores() -> int:
-    """Those that this process may use, where the system tells."""
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def default_size() -> int:
-    """Each worker may take all the memory that one search is allowed."""
+    """The number of workers. It is capped, since each may take all of --max-memory."""
     return min(cores(), 4)
 
 
@@ -47,7 +47,7 @@ def run_tasks(tasks: Sequence[Task[T]], workers: int) -> list[T]:
 
 
 def attempt(run: Callable[[list[T]], T], needed: list[T]) -> T | Exception:
-    """In a worker. An error comes back in a form that can cross between processes."""
+    """Run a task in a worker, and return any error in a form that can be pickled."""
     try:
         return run(needed)
     except UsageError as error:
@@ -96,32 +96,32 @@ class _Forks(Pool[T]):
         try:
             return super().run()
         finally:
-            for line in list(self._workers):
-                self._dismiss(line)
+            for pipe in list(self._workers):
+                self._stop_worker(pipe)
 
     def start(self, number: int, needed: list[T]) -> None:
-        for line, worker in list(self._workers.items()):
-            if line not in self._busy and not worker.is_alive():
-                self._dismiss(line)  # It was killed between tasks, which is no task's loss.
-        idle = [line for line in self._workers if line not in self._busy]
-        line = idle[0] if idle else self._hire()
-        self._busy[line] = number
+        for pipe, worker in list(self._workers.items()):
+            if pipe not in self._busy and not worker.is_alive():
+                self._stop_worker(pipe)  # It was killed between tasks, so no task is lost.
+        idle = [pipe for pipe in self._workers if pipe not in self._busy]
+        pipe = idle[0] if idle else self._start_worker()
+        self._busy[pipe] = number
         with contextlib.suppress(ConnectionError):  # It has been killed, which `finish` will find.
-            line.send((number, needed))
+            pipe.send((number, needed))
 
     def finish(self) -> Iterator[tuple[int, T | Exception]]:
         ready = wait(list(self._busy))
-        for line in [each for each in self._busy if each in ready]:
-            number = self._busy.pop(line)
+        for pipe in [each for each in self._busy if each in ready]:
+            number = self._busy.pop(pipe)
             try:
-                result = line.recv()
+                result = pipe.recv()
             except (EOFError, OSError):
-                status = self._dismiss(line)
+                status = self._stop_worker(pipe)
                 ending = f"signal {-status}" if status < 0 else f"status {status}"
                 result = self.tasks[number].if_killed(f"its worker got {ending}")
             yield number, result
 
-    def _hire(self) -> Connection:
+    def _start_worker(self) -> Connection:
         ours, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
         self._workers[ours] = context.Process(target=self._serve, args=(theirs,), daemon=True)
@@ -129,15 +129,15 @@ class _Forks(Pool[T]):
         theirs.close()
         return ours
 
-    def _dismiss(self, line: Connection) -> int:
-        worker = self._workers.pop(line)
+    def _stop_worker(self, pipe: Connection) -> int:
+        worker = self._workers.pop(pipe)
         if worker.pid:
             worker.kill()
             worker.join()
-        line.close()
+        pipe.close()
         return worker.exitcode or 0
 
-    def _serve(self, line: Connection) -> None:
+    def _serve(self, pipe: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
         threading.Thread(target=_end_with_parent, daemon=True).start()
         gc.freeze()  # Collecting would walk, and so copy, all the specs that the parent has loaded.
@@ -146,14 +146,14 @@ class _Forks(Pool[T]):
             inherited.close()  # Else no worker would notice that the parent has gone.
         try:
             while True:
-                number, needed = line.recv()
-                line.send(attempt(self.tasks[number].run, needed))
+                number, needed = pipe.recv()
+                pipe.send(attempt(self.tasks[number].run, needed))
         except (EOFError, ConnectionError):
             return
 
 
 def _end_with_parent() -> None:
-    """A parent that is killed cannot dismiss its workers, and z3 might never finish."""
+    """Exit when the parent does. One that is killed cannot stop its workers itself."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

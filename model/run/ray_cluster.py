@@ -51,12 +51,12 @@ def run_tasks(tasks: Sequence[pool.Task[T]], address: str, at_once: int | None) 
 
 @contextlib.contextmanager
 def _connected(ray: Any, address: str, files: str) -> Iterator[None]:
-    # Ray takes any other word as leave to start a cluster.
+    # Given anything else, Ray would start a cluster.
     match = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)
     if not match or int(match[2]) >= 2**16:
         raise UsageError(f"--ray takes the HOST:PORT of a cluster's head, not {address!r}")
     try:
-        _knock(match[1], int(match[2]))
+        _check_port(match[1], int(match[2]))
         ray.init(
             address,
             runtime_env={"working_dir": files},
@@ -72,12 +72,13 @@ def _connected(ray: Any, address: str, files: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _knock(host: str, port: int) -> None:
-    """Ray would wait for ever at a port that is closed, or is some other service's."""
-    with socket.create_connection((host, port), CONNECT_SECONDS) as line:
+def _check_port(host: str, port: int) -> None:
+    """Fail unless Ray answers there. Its client would wait for ever at any other port."""
+    with socket.create_connection((host, port), CONNECT_SECONDS) as connection:
         if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-            line.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-            if line.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":  # gRPC begins with its settings.
+            connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            # gRPC begins with its settings.
+            if connection.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":
                 raise ConnectionError("that is not the port of `ray start --head`")
 
 
@@ -92,8 +93,8 @@ class _Cluster(pool.Pool[T]):
         self._running: dict[Any, int] = {}
 
     def start(self, number: int, needed: list[T]) -> None:
-        order = _dumps((self.tasks[number].run, needed), self._folders)
-        self._running[self._remote.remote(order, list(self._folders))] = number
+        payload = _dumps((self.tasks[number].run, needed), self._folders)
+        self._running[self._remote.remote(payload, list(self._folders))] = number
 
     def finish(self) -> Iterator[tuple[int, T | Exception]]:
         errors = self._ray.exceptions
@@ -109,14 +110,14 @@ class _Cluster(pool.Pool[T]):
         yield number, result
 
 
-def _work(order: bytes, names: list[str]) -> bytes:
+def _work(payload: bytes, names: list[str]) -> bytes:
     folders = {name: Path(__file__).parents[2] / name for name in names}
-    run, needed = _loads(order, folders)
+    run, needed = _loads(payload, folders)
     return _dumps(pool.attempt(run, needed), folders)
 
 
 def _dumps(value: object, folders: Folders) -> bytes:
-    """Goals and messages name files, which are somewhere else on the other side."""
+    """Pickle specs by their source, and paths by their folder, which differs on each machine."""
     innermost_first = sorted(folders.items(), key=lambda item: -len(item[1].parts))
 
     class Pickler(pickle.Pickler):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from model.lang import loader
-from model.lang.declarations import names, spell
+from model.lang.declarations import format_value, names
 from model.lang.outcome import NO_DEADLOCK, FailedStep, Verdict
 from model.run.plan import Engine
 from model.run.results import Checked, Result, Run, exit_status
@@ -77,7 +77,7 @@ def _overview(everything: list[Checked]) -> list[str]:
 def _table(checked: Checked) -> list[str]:
     plan, spec = checked.plan, checked.runs[0].job.spec
     assumed = [n for n, p in spec.parameters.items() if p.is_assumption and spec.values[n]]
-    changed = [f"{name}={spell(spec.values[name])}" for name in plan.settings]
+    changed = [f"{name}={format_value(spec.values[name])}" for name in plan.settings]
     listings = {"Properties": spec.properties, "Assumptions": assumed, "Set": changed}
     lines = [plan.spec.name + (f", release {plan.release}" if plan.release else "")]
     lines += [line for k, v in listings.items() if v for line in _wrap(f"{k}: {', '.join(v)}")]
@@ -221,14 +221,8 @@ def _failed_proof(run: Run, step: FailedStep, properties: list[str]) -> str:
 
 def _where(trace: Trace, checked: Checked) -> str:
     """The options that show it again."""
-    spec = checked.plan.spec
-    usual = {name: parameter.default for name, parameter in spec.parameters.items()}
-    options = []
-    if trace.release:
-        usual |= spec.releases[trace.release]
-        options.append(f"--release {trace.release}")
-    if trace.scenario:
-        usual |= spec.scenarios[trace.scenario].settings
-        options.append(f"--scenario {trace.scenario}")
-    options += [f"--set {n}={spell(v)}" for n, v in trace.config.items() if usual.get(n) != v]
+    options = [f"--release {trace.release}"] if trace.release else []
+    options += [f"--scenario {trace.scenario}"] if trace.scenario else []
+    changed = checked.plan.spec.overrides(trace.config, trace.release, trace.scenario)
+    options += [f"--set {name}={format_value(value)}" for name, value in changed.items()]
     return f"with {' '.join(options)}" if options else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from model.lang.declarations import Settings, names
 from model.lang.outcome import NO_DEAD_ACTION, Behaviour, Outcome, Verdict
 from model.run.plan import Engine, Job, Plan
-from model.tours.coverage import Coverage, Toured, measure
+from model.tours.coverage import Coverage, ScenarioTours, measure
 from model.tours.saved import Tours
 from model.traces import replay
 from model.traces.itf import Trace, derive_id
@@ -34,6 +34,7 @@ class Result:
         return self.verdict is Verdict.VIOLATED and not self.finding
 
     def has_vanished(self) -> bool:
+        """Whether a known finding no longer breaks this property."""
         return bool(self.finding) and self.verdict in (Verdict.HOLDS, Verdict.PROVED)
 
 
@@ -44,7 +45,7 @@ class Run:
     seconds: float
     results: list[Result] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
-    toured: Toured | None = None
+    toured: ScenarioTours | None = None
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,11 @@ class Checked:
 
 
 def judge(job: Job, outcome: Outcome, seconds: float) -> Run:
+    """Confirm each counterexample, and match it with a known finding if one applies."""
     run = Run(job, outcome, round(seconds, 3))
     results = {}
     # A finding's headline property goes first: its trace often shows the others too.
-    headlines = [*job.expects, *(prop for each in job.excuses for prop in each.breaks)]
+    headlines = [*job.expects, *(prop for each in job.other_findings for prop in each.breaks)]
     for prop in dict.fromkeys([*headlines, *outcome.judgements]):
         if prop not in outcome.judgements or job.only not in (None, prop):
             continue
@@ -115,11 +117,11 @@ def judge(job: Job, outcome: Outcome, seconds: float) -> Run:
 
 
 def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
-    windows = [each.window for each in (job.finding, *job.excuses) if each]
+    windows = [each.window for each in (job.finding, *job.other_findings) if each]
     behaviour = shrink(job.spec, prop, behaviour, windows)
     steps = replay.confirm(job.spec, prop, behaviour)
     reached = {None, *(name for step in steps for name in step.reaches)}
-    known = [each for each in job.excuses if prop in each.breaks and each.window in reached]
+    known = [each for each in job.other_findings if prop in each.breaks and each.window in reached]
     # A variant may break things outside the window: that is what it is checked for.
     if job.finding and prop in job.expects and (job.variant or job.finding.window in reached):
         known = [job.finding]
@@ -138,7 +140,7 @@ def _trace(job: Job, prop: str, behaviour: Behaviour) -> Trace:
 
 
 def _keep(run: Run, trace: Trace) -> Trace:
-    """A finding gets one more trace only for a property that its others do not break."""
+    """Add the trace to the run, unless an earlier one of its finding breaks that property too."""
     siblings = [each for each in run.traces if trace.finding and each.finding == trace.finding]
     for sibling in siblings:
         if trace.property in sibling.broken():

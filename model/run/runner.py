@@ -13,7 +13,7 @@ from model.run import pool, results
 from model.run import ray_cluster as cluster
 from model.run.plan import Engine, Job, Plan
 from model.tours.choice import choose_tours
-from model.tours.coverage import Toured
+from model.tours.coverage import ScenarioTours
 from model.traces.itf import Trace
 
 
@@ -27,7 +27,7 @@ class Options:
 
 
 # A Run less its job, which cannot cross between processes.
-_Done = tuple[Outcome, float, list[results.Result], list[Trace], Toured | None]
+_Done = tuple[Outcome, float, list[results.Result], list[Trace], ScenarioTours | None]
 
 
 def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
@@ -91,6 +91,6 @@ def _undecided(job: Job, reason: str) -> Outcome:
     return Outcome(dict.fromkeys(properties, Judgement(Verdict.INCONCLUSIVE, reason=reason)))
 
 
-def _judged(job: Job, outcome: Outcome, seconds: float, toured: Toured | None) -> _Done:
+def _judged(job: Job, outcome: Outcome, seconds: float, toured: ScenarioTours | None) -> _Done:
     run = results.judge(job, outcome, seconds)
     return outcome, run.seconds, run.results, run.traces, toured

@@ -1,1 +1,1 @@
-"""Paths through a scenario's graph that between them cover its goals. See docs/tours.md."""
+"""Paths through a scenario's graph that between them cover its goals."""

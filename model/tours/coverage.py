@@ -8,11 +8,11 @@ from model.tours.saved import Tour
 
 
 @dataclass(frozen=True)
-class Toured:
-    """One scenario."""
+class ScenarioTours:
+    """The tours of one scenario, and the goals that they cover."""
 
     tours: list[Tour]
-    bodies: list[str]  # what each tour does and shows
+    signatures: list[str]  # what each tour does and shows
     reachable: frozenset[Goal]
     covered: frozenset[Goal]
     open_arms: frozenset[Arm]
@@ -20,7 +20,7 @@ class Toured:
 
 @dataclass(frozen=True)
 class Coverage:
-    """One spec. It is a row of `--json`."""
+    """What the tours of one spec cover. It is a row of `--json`."""
 
     spec: str
     tours: int
@@ -31,9 +31,9 @@ class Coverage:
     unreached: list[str]  # arms that no scenario takes
 
 
-def measure(spec: str, scenarios: list[Toured]) -> Coverage:
+def measure(spec: str, scenarios: list[ScenarioTours]) -> Coverage:
     def counted(number: int, goals: frozenset[Goal]) -> set[tuple[int, Goal]]:
-        """An event is a goal anew in each scenario."""
+        """An event counts once for each scenario, and any other goal once for the spec."""
         return {(number if goal.kind is Kind.EVENT else 0, goal) for goal in goals}
 
     def by_kind(goals: set[tuple[int, Goal]]) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Takes a tour's steps in CPython, on any release's model."""
+"""Replays a tour's steps in CPython, on any release's model."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ from model.tours.saved import parse_step
 
 @dataclass(frozen=True)
 class StepResult:
+    """The state after a step, and what its action said and called."""
+
     state: Any  # a State, not its codes: converting would take longer than the action
     narration: Narration
 
@@ -21,17 +23,18 @@ class StepResult:
 def follow(
     spec: Spec, steps: Sequence[str], calls: Sequence[list[Call]] | None = None
 ) -> Iterator[StepResult]:
-    """It ends early at a step that this model cannot take, or not with these calls of the rig."""
-    stop = None
+    """Take the steps in turn, until one is disabled or makes other calls than those given."""
+    result = None
     for position, step in enumerate(steps):
-        if not (stop := take(spec, stop, step, None if calls is None else calls[position])):
+        if not (result := take(spec, result, step, None if calls is None else calls[position])):
             return
-        yield stop
+        yield result
 
 
 def take(
     spec: Spec, before: StepResult | None, step: str, calls: list[Call] | None = None
 ) -> StepResult | None:
+    """Take one step, or return None. With `calls`, take the outcome that makes those calls."""
     label, outcome = parse_step(step)
     if before is None:
         options = _starts(spec)

@@ -1,11 +1,11 @@
-"""What the tours set out to cover."""
+"""The goals that tours cover: events in their phases, actions and branches."""
 
 import enum
 from dataclasses import dataclass, field
 
 
 class Kind(enum.IntEnum):
-    """A tour sets out for a goal of the first kind here."""
+    """The kinds of goal, in the order in which tours aim for them."""
 
     EVENT = enum.auto()
     ACTION = enum.auto()
@@ -14,7 +14,7 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True, order=True)
 class Arm:
-    """One way out of an `if` or a conditional expression."""
+    """One branch of an `if` or a conditional expression."""
 
     file: str
     line: int
@@ -32,7 +32,7 @@ class Goal:
     arm: Arm | None = None
 
     def __str__(self) -> str:
-        """With no line number, so that saved tours do not change when a line moves."""
+        """Its description, which has no line number so that moving a line changes no saved tour."""
         if self.arm:
             truth = str(self.arm.is_true).lower()
             return f"{self.subject}: `{self.arm.condition}` is {truth} in {self.arm.function}"

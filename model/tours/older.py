@@ -4,35 +4,35 @@ from collections.abc import Sequence
 
 from model.lang import reference
 from model.lang.declarations import Spec
-from model.tours.atlas import Atlas, Route
 from model.tours.following import StepResult, take
+from model.tours.graph import GoalGraph, Route
 
 
-class Older:
-    def __init__(self, atlas: Atlas, home: Spec, models: Sequence[Spec]) -> None:
-        self._atlas, self._home, self._models = atlas, home, models
+class OlderReleases:
+    def __init__(self, graph: GoalGraph, spec: Spec, models: Sequence[Spec]) -> None:
+        self._graph, self._spec, self._models = graph, spec, models
         # Routes share their beginnings. None is where that model has been left behind.
-        self._stops: dict[tuple[Spec, tuple[str, ...]], StepResult | None] = {}
+        self._results: dict[tuple[Spec, tuple[str, ...]], StepResult | None] = {}
 
     def follows(self, route: Route, count: int) -> bool:
         """Whether the first `count` models all take the route, and keep their invariants."""
-        steps = tuple(self._atlas.spell(route))
-        return all(self._stop(model, steps) for model in self._models[:count])
+        steps = tuple(self._graph.steps_of(route))
+        return all(self._result(model, steps) for model in self._models[:count])
 
-    def _stop(self, model: Spec, steps: tuple[str, ...]) -> StepResult | None:
-        stop = None
+    def _result(self, model: Spec, steps: tuple[str, ...]) -> StepResult | None:
+        result = None
         for length in range(1, len(steps) + 1):
-            if (key := (model, steps[:length])) not in self._stops:
-                self._stops[key] = self._after(model, stop, steps[:length])
-            if not (stop := self._stops[key]):
+            if (key := (model, steps[:length])) not in self._results:
+                self._results[key] = self._after(model, result, steps[:length])
+            if not (result := self._results[key]):
                 break
-        return stop
+        return result
 
     def _after(
         self, model: Spec, before: StepResult | None, steps: tuple[str, ...]
     ) -> StepResult | None:
-        if model is self._home:
+        if model is self._spec:
             return take(model, before, steps[-1])
-        at_home = self._stop(self._home, steps)
-        stop = at_home and take(model, before, steps[-1], at_home.narration.calls)
-        return None if not stop or reference.breaks_an_invariant(model, stop.state) else stop
+        wanted = self._result(self._spec, steps)
+        result = wanted and take(model, before, steps[-1], wanted.narration.calls)
+        return None if not result or reference.breaks_an_invariant(model, result.state) else result

@@ -8,7 +8,7 @@ import pydantic
 
 from model.lang.declarations import Value
 from model.lang.errors import UsageError
-from model.run.files import explain, read_text
+from model.run.files import check_version, explain, read_text
 
 FORMAT = 1
 SUFFIX = ".tours.json"
@@ -38,8 +38,8 @@ class Tours(_Part):
         return ".".join("".join(c if c.isalnum() else "-" for c in word) for word in words)
 
 
-def spell_step(label: str, outcome: int) -> str:
-    """An action, and which of its outcomes if not the first. The initial state has no label."""
+def format_step(label: str, outcome: int) -> str:
+    """A step as it is saved: `action`, `action#outcome`, or `#outcome` for an initial state."""
     return f"{label}#{outcome}" if outcome or not label or "#" in label else label
 
 
@@ -59,8 +59,8 @@ def saved_in(folder: Path) -> list[Path]:
 def read(path: Path) -> Tours:
     try:
         document = json.loads(read_text(path))
-        if isinstance(document, dict) and (found := document.get("format_version")) != FORMAT:
-            raise UsageError(f"{path}: tour format {found!r}; this kvspec reads format {FORMAT}")
+        if isinstance(document, dict):
+            check_version(path, "tour", document.get("format_version"), FORMAT)
         saved = Tours.model_validate(document)
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None

@@ -62,20 +62,20 @@ class Trace(_Part):
         return self
 
     def broken(self) -> list[str]:
-        """Its own property, and every other that it breaks on the way."""
+        """The trace's own property, and every other that it breaks on the way."""
         others = (name for step in self.steps for name in step.breaks)
         return list(dict.fromkeys([self.property, *others]))
 
 
 def derive_id(spec: str, prop: str, steps: list[Step], scenario: str | None = None) -> str:
-    """A hash that leaves out states, sentences and the order of actions, which edits change."""
+    """An id from a hash of the property, the scenario and the actions, in any order."""
     actions = sorted(step.action or "" for step in steps[1:])
     digest = hashlib.sha256(json.dumps([prop, scenario, actions]).encode())
     return f"{''.join(c if c.isalnum() else '-' for c in spec)}-{digest.hexdigest()[:8]}"
 
 
 def dumps(trace: Trace) -> str:
-    """One line for each state, so that a diff shows which steps changed."""
+    """The text of a trace's file, with one line for each state so that diffs are readable."""
     states = [
         itf_py.State({"index": index, **step.model_dump(mode="json", by_alias=True)}, step.state)
         for index, step in enumerate(trace.steps)
@@ -117,7 +117,7 @@ def read(path: Path) -> Trace:
 
 
 def _from_itf(value: Any) -> Any:
-    """itf-py would make each record a named tuple: slowly, and equal only in one order of keys."""
+    """Read a value. itf-py's own records are slow, and equal only in one order of keys."""
     if isinstance(value, list):
         return [_from_itf(item) for item in value]
     if isinstance(value, dict) and not any(key.startswith("#") for key in value):

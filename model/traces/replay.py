@@ -21,6 +21,7 @@ class Disagreement(SpecError):
 
 
 def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
+    """The steps of a counterexample. Raises Disagreement unless CPython finds it one too."""
     moves = moves_of(spec, behaviour)
     steps, broken, reached = [], set[str](), set[str]()
     for move in moves:
@@ -51,7 +52,7 @@ def confirm(spec: Spec, prop: str, behaviour: Behaviour) -> list[Step]:
 
 
 def raise_fault(spec: Spec, behaviour: Behaviour) -> NoReturn:
-    """An engine met an error in the last state. CPython has its message and its line."""
+    """Raise the error that an engine met in the last state, with CPython's message and line."""
     labels = [move.action.label for move in moves_of(spec, behaviour)[1:] if move.action]
     state = behaviour.states[-1]
     for each in spec.actions + spec.invariants + spec.liveness + spec.witnesses + spec.terminals:
@@ -68,6 +69,7 @@ def raise_fault(spec: Spec, behaviour: Behaviour) -> NoReturn:
 
 
 def moves_of(spec: Spec, behaviour: Behaviour) -> list[Move]:
+    """The action that leads to each state of a behaviour."""
     moves: list[Move] = []
     for position, state in enumerate(behaviour.states):
         if position == 0:

@@ -22,10 +22,10 @@ MAX_TRIES = 20_000
 
 @dataclass(frozen=True)
 class _Walk:
-    """A loop so far, as much of it as decides how it may go on."""
+    """The part of an unfinished loop that decides how it may go on."""
 
     state: Codes
-    owed: frozenset[Instance]  # the fair actions that it would neglect if it closed here
+    unsatisfied: frozenset[Instance]  # the fair actions that it would neglect if it closed here
     taken: frozenset[Instance]  # of the strongly fair ones
     missing: frozenset[str]  # the witnesses that it has yet to pass through
 
@@ -36,7 +36,7 @@ _Steps = tuple[Move, "_Steps"] | None  # last first
 def shrink(
     spec: Spec, prop: str, behaviour: Behaviour, windows: Collection[str | None] = ()
 ) -> Behaviour:
-    """The loop stays fair, and the whole still passes through the windows that it did."""
+    """Shorten a lasso's loop. It stays fair, and the trace passes through the same windows."""
     if behaviour.loop is None or behaviour.loop == len(behaviour.states) - 1:
         return behaviour
     moves = replay.moves_of(spec, behaviour)
@@ -53,7 +53,7 @@ def shrink(
 
 
 class _Search:
-    """Breadth first, among the subsequences of a loop's actions."""
+    """A breadth-first search among the subsequences of a loop's actions."""
 
     def __init__(self, spec: Spec, actions: list[Instance], windows: Collection[str | None]):
         self._spec = spec
@@ -86,9 +86,11 @@ class _Search:
 
         def after(walk: _Walk, move: Move) -> _Walk:
             taken = walk.taken | (strong & {move.action})
-            owed = enabled(walk.owed | strong, move.state) | (walk.owed & strong)
-            owed -= taken | {move.action}
-            return _Walk(move.state, owed, taken, walk.missing - self.witnessed([move]))
+            unsatisfied = enabled(walk.unsatisfied | strong, move.state) | (
+                walk.unsatisfied & strong
+            )
+            unsatisfied -= taken | {move.action}
+            return _Walk(move.state, unsatisfied, taken, walk.missing - self.witnessed([move]))
 
         first = _Walk(start, enabled(fair, start), frozenset(), missing)
         queue: deque[tuple[_Walk, int, _Steps]] = deque([(first, 0, None)])
@@ -97,7 +99,7 @@ class _Search:
             if not queue:
                 break
             walk, position, steps = queue.popleft()
-            if walk.state == start and not (walk.owed or walk.missing):
+            if walk.state == start and not (walk.unsatisfied or walk.missing):
                 return _in_order(steps)
             for action, later in self._next[position].items():
                 for move in self._changes(action, walk.state):

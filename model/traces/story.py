@@ -1,4 +1,4 @@
-"""Tells a trace in numbered lines, in the spec's own words."""
+"""Formats a trace as numbered lines, in the spec's own words."""
 
 import textwrap
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ def _sentences(step: Step, has_sentences: bool) -> list[Sentence]:
 
 
 def lines_of(trace: Trace) -> list[Line]:
-    """What one actor does in a row, with no time passing, is one line."""
+    """Group the sentences into lines: one for what an actor does in a row, with no time passing."""
     lines: list[Line] = []
     second, has_sentences = 0, any(step.sentences for step in trace.steps)
     for index, step in enumerate(trace.steps):
@@ -50,7 +50,7 @@ def lines_of(trace: Trace) -> list[Line]:
 
 
 def ending(trace: Trace, lines: list[Line]) -> str | None:
-    """How a liveness trace goes on."""
+    """The sentence that says how a liveness trace goes on for ever."""
     if trace.loop is None:
         return None
     numbers = [number for number, line in enumerate(lines, 1) if line.repeats]

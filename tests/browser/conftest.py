@@ -1,4 +1,4 @@
-"""Headless Chromium, with no network. docs/citing.md says what to install."""
+"""Headless Chromium, with no network."""
 
 import shutil
 from pathlib import Path
@@ -12,7 +12,7 @@ MERMAID = Path(__file__).parents[2] / "build/mermaid/mermaid.min.js"
 @pytest.fixture(scope="session")
 def browser():
     if not (chromium := shutil.which("chromium")):
-        pytest.fail("chromium is not on the PATH: see docs/citing.md")
+        pytest.fail("chromium is not on the PATH: install it")
     with sync_playwright() as playwright:
         arguments = ["--host-resolver-rules=MAP * ~NOTFOUND"]
         yield playwright.chromium.launch(executable_path=chromium, args=arguments)
@@ -34,5 +34,5 @@ def page(browser):
 @pytest.fixture
 def mermaid():
     if not MERMAID.is_file():
-        pytest.fail(f"{MERMAID} is missing: see docs/citing.md")
+        pytest.fail(f"{MERMAID} is missing: run `make test-browser`")
     return MERMAID

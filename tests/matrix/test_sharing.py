@@ -37,7 +37,10 @@ breaks = { Down = "flag" }
 def work(path, release):
     (plan,) = plans(Selection(str(path), release))
     return repr(
-        [(j.title, j.spec.values, j.engine, j.expects, j.excuses, j.trace_id) for j in plan.jobs]
+        [
+            (j.title, j.spec.values, j.engine, j.expects, j.other_findings, j.trace_id)
+            for j in plan.jobs
+        ]
     )
 
 

@@ -111,7 +111,7 @@ class Comparison:
         search = Search(gates, packing, [state], Limits(), False)
         batch = search._new_batch()
         batch.ends[0] = 0
-        call("search.scout", gates, search.arrays.states, search.arrays.table, batch, 0, 1)
+        call("search.look_up", gates, search.arrays.states, search.arrays.table, batch, 0, 1)
         return batch
 
     def _check_code(self, code, predicates, states):

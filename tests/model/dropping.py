@@ -1,4 +1,4 @@
-"""Judges a saved trace by trying every step's absence. It shares nothing with model.shrink."""
+"""Judges a saved trace by trying every step's absence. It shares nothing with the shrinker."""
 
 import functools
 

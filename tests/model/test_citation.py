@@ -54,7 +54,7 @@ def post(check, write_spec, tmp_path):
     return spec, path
 
 
-def test_a_trace_file_alone_is_told_plainly(post, run):
+def test_a_trace_file_alone_is_shown_plainly(post, run):
     text = run(model.trace, post[1], "--format", "markdown").out
     assert "This order of events breaks Whole in example." in text
     assert "1. **shop** sends the parcel.\n2. At 60 s, **courier** drops it. **Breaks `Wh" in text

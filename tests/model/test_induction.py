@@ -1,4 +1,4 @@
-"""Inferred lemmas, the check that they must pass, and how a failed proof is told."""
+"""Inferred lemmas, the check that they must pass, and how a failed proof is reported."""
 
 import pytest
 

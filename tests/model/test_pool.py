@@ -59,7 +59,7 @@ def test_a_worker_that_is_killed_while_idle_costs_no_task():
     assert pool.run_tasks(tasks, 2)[3:] == ["ran", "ran"]
 
 
-def test_a_mistake_is_told_as_it_is_with_one_worker(write_spec, check):
+def test_a_mistake_is_shown_as_it_is_with_one_worker(write_spec, check):
     path = write_spec(SHOP.replace("min(s.day + 1, 5)", "s.day + 1"))
     assert check(path, "--jobs", 2).refusal() == check(path, "--jobs", 1).refusal()
 

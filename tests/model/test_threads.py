@@ -37,7 +37,7 @@ def Ends(s):
 
 
 @pytest.fixture(autouse=True)
-def scouts(monkeypatch):
+def lookups(monkeypatch):
     """Small batches, on threads from the start. Lists the batches that went to a thread."""
     sent = []
 
@@ -78,27 +78,27 @@ def everything(explorer):
 
 
 @pytest.mark.parametrize("limit", [{}, {"states": 7000}, {"memory": 400_000}])
-def test_nothing_depends_on_the_number_of_threads(write_spec, scouts, limit):
+def test_nothing_depends_on_the_number_of_threads(write_spec, lookups, limit):
     path = write_spec(GRID)
     arrays, outcome = everything(searched(path, **limit))
-    assert not scouts and outcome.is_exhaustive != bool(limit)
+    assert not lookups and outcome.is_exhaustive != bool(limit)
     assert limit or outcome.states == 10**4
     for threads in (2, 7):
         assert everything(searched(path, threads=threads, **limit)) == (arrays, outcome)
-    assert len(scouts) > 50
+    assert len(lookups) > 50
 
 
-def test_threads_find_the_published_count_in_the_same_order(scouts):
+def test_threads_find_the_published_count_in_the_same_order(lookups):
     path = ROOT / "tests/classics/two_phase.py"
     one, five = (searched(path, {"N": 6}, threads=n).search for n in (1, 5))
-    assert one.found == five.found == 50_816 and len(scouts) > 1000
+    assert one.found == five.found == 50_816 and len(lookups) > 1000
     assert np.array_equal(one.arrays.states[: one.found], five.arrays.states[: one.found])
 
 
-def test_the_first_mistake_is_the_one_that_is_told(write_spec, scouts):
+def test_the_first_mistake_is_the_one_that_is_shown(write_spec, lookups):
     path, messages = write_spec(GRID, "@action\ndef fall(s): assert sum(s.wide) < 18"), []
     for threads in (1, 7):
         with pytest.raises(SpecError) as error:
             searched(path, threads=threads)
         messages.append(str(error.value))
-    assert messages[0] == messages[1] and scouts
+    assert messages[0] == messages[1] and lookups

@@ -15,7 +15,7 @@ from model.compiler import compile_spec
 from model.engines.explore import explore
 from model.engines.native.search import Limits
 from model.lang import loader
-from model.lang.declarations import names, spell
+from model.lang.declarations import format_value, names
 from model.lang.errors import SpecError
 from model.lang.outcome import NO_DEADLOCK, Verdict
 from model.run.catalogue import bundled_findings
@@ -68,7 +68,9 @@ def ask_tlc(run, tmp_path_factory):
 
     def ask_tlc(selection, properties):
         out = tmp_path_factory.mktemp("tlc")
-        options = [f"--set={name}={spell(value)}" for name, value in selection.settings.items()]
+        options = [
+            f"--set={name}={format_value(value)}" for name, value in selection.settings.items()
+        ]
         options += [f"--property={name}" for name in properties]
         options += [f"--scenario={selection.scenario}"] * bool(selection.scenario)
         options += [f"--release={selection.release}"] * bool(selection.release)

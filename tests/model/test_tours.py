@@ -183,11 +183,11 @@ def test_tours_are_few_short_and_distinct(shop):
         assert not any(a <= b for a, b in itertools.permutations(covers, 2))
 
 
-def test_names_are_unique_and_tell_of_events_or_actions(shop):
+def test_names_are_unique_and_come_from_events_or_actions(shop):
     names = [tour.name for each in shop.tour() for tour in each.tours]
-    story = r"(cancel_by_post_(shelf|packed|sent|gone)|handle_(van|bike)|cancel|night)"
+    event = r"(cancel_by_post_(shelf|packed|sent|gone)|handle_(van|bike)|cancel|night)"
     assert len(set(names)) == len(names)
-    assert all(re.fullmatch(rf"((plain|returns)_)?{story}(_then_{story})?(_\d)?", n) for n in names)
+    assert all(re.fullmatch(rf"((plain|returns)_)?{event}(_then_{event})?(_\d)?", n) for n in names)
 
 
 QUEUE = """

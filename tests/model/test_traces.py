@@ -105,9 +105,9 @@ def test_a_whole_number_with_a_point_is_no_truth_value(tmp_path):
     assert itf.dumps(itf.read(other)) == path.read_text()
 
 
-def test_a_trace_is_told_in_the_words_of_its_spec(save, run):
-    told = run(model.trace, save(PARCEL)).out
-    assert "courier" in told and "leaves parcel 1 at the door" in told and "breaks Rings" in told
+def test_a_trace_is_shown_in_the_words_of_its_spec(save, run):
+    shown = run(model.trace, save(PARCEL)).out
+    assert "courier" in shown and "leaves parcel 1 at the door" in shown and "breaks Rings" in shown
 
 
 @pytest.mark.parametrize(

@@ -53,14 +53,14 @@ def test_functions_are_named_for_the_newest_vllm():
 
 
 def test_the_owners_follow_a_block_from_one_request_to_the_next():
-    told = [
+    shown = [
         [(block.pool, block.owner, block.contents) for block in blocks if block.number == 0]
         for blocks in cited("lease-expires-with-heartbeats-unread").blocks
     ]
-    owners_on_p = list(dict.fromkeys(blocks[0][1] for blocks in told))
+    owners_on_p = list(dict.fromkeys(blocks[0][1] for blocks in shown))
     assert owners_on_p == [None, "a, running", "a, finished", "other requests"]
     assert ("D", "a, loading", "other KV, copied from a block that had been freed") in [
-        b for each in told for b in each
+        b for each in shown for b in each
     ]
 
 

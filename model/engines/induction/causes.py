@@ -1,4 +1,4 @@
-"""Evaluates the IR on one state, and tells which of the state's slots decide each result."""
+"""Evaluates the IR on one state, and finds which of the state's slots decide each result."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence

@@ -2,7 +2,7 @@
 
 Many such guesses are true by accident, such as how the timers of two requests relate, and each of
 those takes dozens more to prove. So plain guesses come first. They are short, are about one index
-of the arrays, and are rough: of a number they tell only whether it is None, or else its lowest.
+of the arrays, and are rough: of a number they say only whether it is None, or else its lowest.
 """
 
 from collections import defaultdict
@@ -32,7 +32,7 @@ class Guesser:
         return None
 
     def any(self, state: Codes, cause: Sequence[int]) -> Cube | None:
-        """The same over `cause`, however long. There is one unless a sample agrees on all of it."""
+        """Like `plain`, over `cause` and of any size. None only if a sample agrees on all of it."""
         rough = {slot: self._like(slot, state[slot]) for slot in cause}
         if cube := self._shortest(self._by_index(rough), MAX_SHORTEST):
             return self._widened(cube, is_rough=True)
@@ -61,7 +61,7 @@ class Guesser:
         ]
 
     def _widened(self, cube: _Values, is_rough: bool) -> Cube:
-        """Each slot in turn takes every code that brings no sample in."""
+        """Widen each slot in turn to every code that brings no sample into the cube."""
         for slot in cube:
             others = tuple(each for each in cube.items() if each[0] != slot)
             codes = tuple(range(self._samples.sizes[slot]))

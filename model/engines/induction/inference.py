@@ -47,7 +47,7 @@ class Inferred:
 def infer(
     encoding: obligations.Encoding, goals: Sequence[Goal], stated: Sequence[ir.Expr]
 ) -> Inferred:
-    """It stops early once every goal has lost a claim, or a fault cannot be ruled out."""
+    """Infer lemmas. It stops early once every goal has lost a claim, or a fault is possible."""
     inference = _Inference(encoding, goals, stated)
     inference.run()
     return inference.result
@@ -67,15 +67,15 @@ class _Inference:
         self._supposed: list[tuple[Codes, list[int]]] = []
         self._walk(reference.initial_states(encoding.program.spec), FIRST_SAMPLES, REACHABLE)
 
-    def _is_hopeless(self) -> bool:
+    def _has_failed(self) -> bool:
         is_lost = (any(each not in self._claims for each in goal) for goal in self._goals)
         return bool(self.result.fault) or all(is_lost)
 
     def run(self) -> None:
-        """A solver keeps what it has assumed, so all start over if a claim was dropped."""
+        """Settle every step. Solvers keep their assumptions, so a dropped claim restarts all."""
         transitions = obligations.transitions(self._encoding.program)
         effects = [Effect(each, *smt.guards(each)) for each in transitions]
-        while not self._is_hopeless():
+        while not self._has_failed():
             steps = [Step(self._encoding, each) for each in transitions]
             kept: list[set[ir.Expr]] = [set() for _ in steps]
             drops, turns_left = self._drops, None
@@ -88,7 +88,7 @@ class _Inference:
 
     def _settle(self, step: Step, effect: Effect, done: set[ir.Expr]) -> None:
         """Go on until this step keeps every claim, and cannot fault."""
-        while not self._is_hopeless():
+        while not self._has_failed():
             step.assume(self._claims)
             if ir.TRUE not in done:  # which stands for the absence of faults
                 if (state := step.faulting()) is None:
@@ -125,7 +125,7 @@ class _Inference:
         if alike := self._samples.agreeing(state, slots):
             sample, origin = alike
             if not self._walk([sample], MORE_SAMPLES, origin):
-                self._disown(origin)
+                self._reject(origin)
                 return True
             return claim is not None and claim not in self._claims
         if cube := self._guesser.plain(state, slots):
@@ -136,8 +136,8 @@ class _Inference:
                 return True
         return self._add(self._guesser.any(state, slots))
 
-    def _disown(self, origin: int) -> None:
-        """That supposed state leads to harm after all, so it takes a lemma."""
+    def _reject(self, origin: int) -> None:
+        """Drop the samples from a supposed state that breaks a claim after all, and rule it out."""
         self._samples.remove(origin)
         self._add(self._guesser.any(*self._supposed[origin - 1]))
 
@@ -151,7 +151,7 @@ class _Inference:
         return True
 
     def _walk(self, starts: Sequence[Codes], count: int, origin: int) -> bool:
-        """Add samples and drop what they break, unless they are only supposed and do harm."""
+        """Add samples, and drop the claims they break. False if a supposed start breaks one."""
         walked = self._samples.walk(starts, count)
         broken = {claim: state for claim, state in walked.broken.items() if claim in self._claims}
         if origin != REACHABLE and (broken or walked.faults_in is not None):

@@ -14,13 +14,13 @@ MAX_NAMED = 16
 
 
 def transitions(program: ir.Program) -> list[ir.Transition]:
-    """The spec's own, after one that stands for evaluating the invariants, which can fail too."""
+    """The spec's transitions, after one for evaluating the invariants, which can fail too."""
     checks = tuple(ir.Check(each.fault, is_fault=True) for each in program.invariants)
     return [ir.Transition(-1, checks, {}), *program.transitions]
 
 
 class Encoding(smt.Encoding):
-    """With a name for each "this slot has that code".
+    """An encoding with a variable for each "this slot has that code".
 
     z3 gives a term new variables each time that it is added, and lemmas come one at a time.
     """
@@ -65,7 +65,7 @@ class Step:
             self._goals[key] = self._named(smt.apply("not", kept))
         state = self._state(self._is_enabled, self._goals[key])
         if state is None:
-            self._solver.add(smt.apply("not", self._goals.pop(key)))  # So z3 can forget it.
+            self._solver.add(smt.apply("not", self._goals.pop(key)))  # So z3 can drop it.
         return state
 
     def faulting(self) -> Codes | None:

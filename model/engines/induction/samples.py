@@ -66,7 +66,7 @@ class Samples:
         self.batches: list[Batch] = []
 
     def walk(self, starts: Sequence[Codes], count: int) -> Walked:
-        """These states, and about `count` more. A single state's successors are all among them."""
+        """Walk from these states to about `count` more, with all successors of a single start."""
         code = self._code
         room = len(starts) + code.max_successors + count
         states = np.empty((room, code.packing.words), np.uint64)

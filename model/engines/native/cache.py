@@ -27,12 +27,12 @@ def sources() -> str:
 
 
 def cached(inputs: str, make: Callable[[], bytes], folder: str = "native") -> bytes:
-    """What `make` gave for these inputs. A cache that cannot be used only costs time."""
+    """Return `make()`, from the cache if it has these inputs. An unusable cache only costs time."""
     key = hashlib.sha256(inputs.encode()).digest()
     path = caches.home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
-        if entry[:_DIGEST] == _seal(key, entry[_DIGEST:]):
+        if entry[:_DIGEST] == _checksum(key, entry[_DIGEST:]):
             with contextlib.suppress(OSError):
                 os.utime(path)
             return entry[_DIGEST:]
@@ -40,18 +40,18 @@ def cached(inputs: str, make: Callable[[], bytes], folder: str = "native") -> by
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         staged = path.with_name(uuid.uuid4().hex)
-        staged.write_bytes(_seal(key, content) + content)
+        staged.write_bytes(_checksum(key, content) + content)
         staged.replace(path)
-        _make_room(path.parent)
+        _evict(path.parent)
     return content
 
 
-def _seal(key: bytes, content: bytes) -> bytes:
+def _checksum(key: bytes, content: bytes) -> bytes:
     return hashlib.sha256(key + content).digest()
 
 
-def _make_room(shard: Path) -> None:
-    """What has gone unused the longest goes first, and so does what a killed writer has left."""
+def _evict(shard: Path) -> None:
+    """Delete the least recently used files until the shard fits its share."""
     files, room = [], MAX_BYTES // SHARDS
     for path in shard.iterdir():
         with contextlib.suppress(FileNotFoundError):

@@ -22,7 +22,7 @@ _loaded: dict[tuple[object, ...], tuple[Callable[[int], int], Any]] = {}  # each
 
 
 def call(name: str, *arguments: Any) -> int:
-    """`name` is MODULE.FUNCTION. Other threads run meanwhile."""
+    """Call the kernel `MODULE.FUNCTION`. Other threads run meanwhile."""
     words = array.array("q")
     key = name, _flatten(arguments, words)
     with _loading:

@@ -23,7 +23,7 @@ _INSTRUCTIONS = {"div": "udiv", "mod": "urem", "eq": "icmp eq", "lt": "icmp slt"
 
 
 class NativeCode:
-    """The addresses stay valid until `optimize`, for as long as this object lives."""
+    """The compiled functions. Their addresses are valid while this lives, until `optimize`."""
 
     def __init__(self, program: ir.Program, observed: Sequence[ir.Expr], fault: ir.Expr) -> None:
         self.packing = Packing(program.slots)

@@ -1,8 +1,8 @@
 """What the breadth-first search in `kernels/search.py` works on.
 
-The array of states is also the queue, and is taken a batch at a time. `scout` expands a batch and
+The array of states is also the queue, and is taken a batch at a time. `look_up` expands a batch and
 looks up its successors; it changes nothing else, so any number of threads may do so at once.
-`commit` numbers the successors that are new, one batch after another. Whatever a scout does not
+`commit` numbers the successors that are new, one batch after another. What a lookup does not
 find, the commit looks up again, so each state gets the number that a single thread would give it.
 """
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 EXPANDED, FOUND, EDGES, DEADLOCK = range(4)  # positions in Arrays.counters
 SIZE, ROWS, STUCK, FAULT = range(4)  # positions in Batch.counters; the last two are states, or -1
 DONE, NEEDS_STATES, NEEDS_EDGES, FAULTED = range(4)
-TERMINAL = 0  # the predicate that excuses a state with no successor
+TERMINAL = 0  # the predicate under which a state with no successor is no deadlock
 NO_PARENT = 2**32 - 1
 RECENT = 2**15  # entries in Batch.recent, which fit in a core's own cache
 
@@ -35,7 +35,7 @@ class Arrays(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What a scout has found out."""
+    """Some states' successors, and what the lookup found of them."""
 
     counters: NDArray[np.int64]
     fired: NDArray[np.uint64]

@@ -20,7 +20,7 @@ def emit(assembly: str, level: int) -> bytes:
 
 
 def load(code: bytes) -> Any:
-    """An engine. The addresses of its functions are valid for as long as it lives."""
+    """Load machine code. Its functions' addresses are valid while the returned engine lives."""
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(0))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

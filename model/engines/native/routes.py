@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 UNSEEN, START = -1, -2  # in place of the edge that led to a state
 
 
-class Map(NamedTuple):
+class Edges(NamedTuple):
     """State i has the edges offsets[i] to offsets[i + 1], those that change nothing included."""
 
     offsets: NDArray[np.int64]
@@ -17,13 +17,13 @@ class Map(NamedTuple):
     meanings: NDArray[np.uint64]  # for each label, a bit for each goal, and last its action
 
 
-def chart(*arguments: Any) -> Any:
+def label_edges(*arguments: Any) -> Any:
     from model.engines.native.kernels import routes
 
-    return routes.chart(*arguments)
+    return routes.label_edges(*arguments)
 
 
-def spread(*arguments: Any) -> Any:
+def search(*arguments: Any) -> Any:
     from model.engines.native.kernels import routes
 
-    return routes.spread(*arguments)
+    return routes.search(*arguments)

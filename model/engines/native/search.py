@@ -60,7 +60,7 @@ class Search:
         call("table.index", self.arrays.table, self.arrays.states, count)
         self._batch_size = max(1, BATCH_WORDS // max(1, circuit.successors.size))
         self._spare = [self._new_batch()]
-        self._scouting: deque[tuple[kernel.Batch, Future[int]]] = deque()
+        self._lookups: deque[tuple[kernel.Batch, Future[int]]] = deque()
 
     @property
     def found(self) -> int:
@@ -88,10 +88,10 @@ class Search:
         ):
             while self.expanded < self.found and self._may_go_on:
                 if self._limits.threads > 1 and self.found >= THREADS_AT:
-                    self._send_scouts(threads)
-                if self._scouting:
-                    batch, scouted = self._scouting.popleft()
-                    scouted.result()
+                    self._submit_lookups(threads)
+                if self._lookups:
+                    batch, lookup = self._lookups.popleft()
+                    lookup.result()
                     self._settle(call("search.commit", self.arrays, batch), batch)
                     self._spare.append(batch)
                 else:
@@ -106,23 +106,23 @@ class Search:
     def _may_go_on(self) -> bool:
         return not self.stopped_by and self.faulted_at is None
 
-    def _send_scouts(self, threads: ThreadPoolExecutor) -> None:
-        """Only with full batches, which begin and end where a single thread's would."""
+    def _submit_lookups(self, threads: ThreadPoolExecutor) -> None:
+        """Start lookups of full batches, which begin and end where a single thread's would."""
         states, size = self.arrays.states, self._batch_size
-        while len(self._scouting) < self._limits.threads + 2:
-            first = self.expanded + size * len(self._scouting)
+        while len(self._lookups) < self._limits.threads + 2:
+            first = self.expanded + size * len(self._lookups)
             if first + size > self.found:
                 return
             batch = self._spare.pop() if self._spare else self._new_batch()
             arguments = self._circuit, states, self.arrays.table, batch, first, size
-            self._scouting.append((batch, threads.submit(call, "search.scout", *arguments)))
+            self._lookups.append((batch, threads.submit(call, "search.look_up", *arguments)))
 
-    def _wait_for_scouts(self) -> None:
-        wait([scouted for _, scouted in self._scouting])
+    def _wait_for_lookups(self) -> None:
+        wait([lookup for _, lookup in self._lookups])
 
     def _settle(self, status: int, batch: kernel.Batch) -> None:
         while status != kernel.DONE:
-            self._wait_for_scouts()  # They would keep the old arrays in memory.
+            self._wait_for_lookups()  # They would keep the old arrays in memory.
             if status == kernel.FAULTED:
                 self.faulted_at = self.expanded
             elif status == kernel.NEEDS_STATES:
@@ -193,7 +193,7 @@ class Search:
 
 
 def _aligned(rows: int, words: int) -> NDArray[np.uint64]:
-    """It starts a cache line, so that no wire straddles two."""
+    """A zeroed array that starts on a cache line, so that no wire straddles two."""
     room = np.zeros(rows * words + 8, np.uint64)
     start = -room.ctypes.data % 64 // 8
     return room[start : start + rows * words].reshape(rows, words)

@@ -11,7 +11,7 @@ from numba import njit
 from model.engines.native.kernels.table import address, call, hash_of
 
 NO_FAULT = -1
-WALKS_PER_LIKING = 16
+WALKS_PER_WEIGHTING = 16
 
 
 @njit(cache=True, nogil=True)
@@ -22,14 +22,14 @@ def walk(
 
     Returns how many states there are, and the one in which the spec has an error, if any.
     A walk keeps every successor that it passes. Once none is new, the next walk starts from a
-    state that was passed. The liking for each action changes now and then, so that some go deep.
+    state that was passed. The weight for each action changes now and then, so that some go deep.
     """
     np.random.seed(starts)
     rows, labels = np.empty((width + 1, states.shape[1]), np.uint64), np.empty(width + 1, np.uint16)
     # Two states with one hash lose us a sample, and nothing else.
     seen = np.zeros(4 * len(states), np.uint32)
     passed, waiting = np.arange(len(states)), starts
-    likings = np.ones(64)
+    weights = np.ones(64)
     for start in range(starts):
         _is_new(seen, hash_of(states, start, states.shape[1]))
         call(observe, (address(states, start), address(flags, start)))
@@ -38,8 +38,8 @@ def walk(
         if current < 0:
             place, waiting = np.random.randint(waiting), waiting - 1
             current, passed[place] = passed[place], passed[waiting]
-            if walks % WALKS_PER_LIKING == 0:
-                likings = np.random.random(len(likings)) ** 3
+            if walks % WALKS_PER_WEIGHTING == 0:
+                weights = np.random.random(len(weights)) ** 3
             walks += 1
         count = call(
             expand, (address(states, current), address(rows, 0), address(labels, 0), np.int64(0))
@@ -54,9 +54,9 @@ def walk(
                 states[found, word] = rows[row, word]
             parents[found], other = current, found
             call(observe, (address(states, found), address(flags, found)))
-            liking = likings[labels[row] % len(likings)]
-            total += liking
-            if chosen < 0 or np.random.random() * total < liking:
+            weight = weights[labels[row] % len(weights)]
+            total += weight
+            if chosen < 0 or np.random.random() * total < weight:
                 chosen, other = found, chosen
             if other >= 0:
                 passed[waiting], waiting = other, waiting + 1

@@ -13,9 +13,7 @@ def annotated(trace: Trace, spec: Spec) -> Trace:
     if any(each.is_annotated for step in trace.steps for each in step.sentences):
         return trace
     # A parameter that the spec has gained since then follows the trace's release and scenario.
-    scenario = spec.scenarios.get(trace.scenario or "")
-    settings = dict(spec.releases.get(trace.release or "", {}))
-    settings |= scenario.settings if scenario else {}
+    settings = spec.settings_for(trace.release, trace.scenario)
     settings |= {name: value for name, value in trace.config.items() if name in spec.parameters}
     try:
         replayed = _replay(trace, loader.load(loader.sources[spec], settings))

@@ -49,10 +49,10 @@ def html(citation: Citation) -> str:
 
 def _frames(citation: Citation) -> Iterator[Frame]:
     steps, loop = citation.trace.steps, citation.trace.loop
-    told = {i: list(each) for i, each in itertools.groupby(citation.events, lambda e: e.step)}
+    events = {i: list(each) for i, each in itertools.groupby(citation.events, lambda e: e.step)}
 
     def only_waits(index: int) -> bool:
-        return index < len(steps) and bool(steps[index].seconds) and index not in told
+        return index < len(steps) and bool(steps[index].seconds) and index not in events
 
     state: dict[str, str] = {}
     blocks: Sequence[Block] = citation.blocks[0] if citation.blocks else ()
@@ -65,7 +65,7 @@ def _frames(citation: Citation) -> Iterator[Frame]:
         old_blocks, blocks = blocks, citation.blocks[index] if citation.blocks else ()
         yield Frame(
             step=step,
-            events=told.get(index, []),
+            events=events.get(index, []),
             seconds=clock - shown,
             clock=clock,
             changes=[(k, old.get(k, ""), v) for k, v in state.items() if old.get(k) != v],
@@ -76,7 +76,7 @@ def _frames(citation: Citation) -> Iterator[Frame]:
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Fields go by name, so that the order of a file's keys does not show."""
+    """The state's scalars, sorted by field so that the order of a file's keys does not show."""
     if isinstance(value, SimpleNamespace):
         value = vars(value)
     if isinstance(value, dict):

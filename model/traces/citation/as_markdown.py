@@ -13,7 +13,7 @@ _NOTE_WIDTH, _ARROW_WIDTH = 24, 30
 
 
 def markdown(citation: Citation, heading: str | None = "###") -> str:
-    """With no heading it goes under the caller's own."""
+    """The citation as Markdown. Without a heading, it can go under the caller's own."""
     named_for = citation.named_for and f"Functions are named as in {prose(citation.named_for)}."
     parts = [
         heading and f"{heading} {code(citation.trace.id)}",

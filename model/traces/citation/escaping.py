@@ -10,7 +10,7 @@ _WORD = re.compile(r"(\(*)(.*?)([,.;:)]*)")
 
 
 def visible(text: str) -> str:
-    """On one line, with control characters and the like spelled out."""
+    """The text on one line, with control characters and the like spelled out."""
     line = " ".join(text.split())
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
 
@@ -26,7 +26,7 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A word that could be taken for markup is set as code."""
+    """Escape text for Markdown: a word that could be taken for markup is set as code."""
 
     def word(each: str) -> str:
         parts = _WORD.fullmatch(each) if _MARKUP.search(each) else None
@@ -44,6 +44,6 @@ def fenced(language: str, lines: list[str]) -> str:
 
 
 def mermaid(text: str, width: int) -> str:
-    """Any character can be written as #code;."""
+    """Escape text for mermaid, which takes any character as #code;."""
     lines = textwrap.wrap(visible(text), width, break_long_words=False, break_on_hyphens=False)
     return "<br>".join(re.sub(r"[^\w ,.'-]", lambda c: f"#{ord(c[0])};", each) for each in lines)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from model.glossary import Block, Glossary
 from model.lang import loader
-from model.lang.declarations import spell
+from model.lang.declarations import format_value
 from model.lang.outcome import NO_DEADLOCK
 from model.run.catalogue import Finding
 from model.traces import story
@@ -36,7 +36,7 @@ class Event:
 
     @property
     def label(self) -> str:
-        """In a diagram, the actor goes without saying unless it is drawn as another."""
+        """Its text in a diagram, with the actor in front if the participant does not show who."""
         is_clear = self.by.startswith(self.actor) or self.by in self.text.split()
         return self.text if is_clear else f"{self.actor} {self.text}"
 
@@ -72,7 +72,7 @@ class Citation:
 
 
 def cite(trace: Trace, spec_file: str | None = None) -> Citation:
-    """A trace of a user's own spec is told more fully with that spec's FILE.py."""
+    """Gather what a citation says. A user's own spec needs `spec_file` to add its meanings."""
     context = context_of(trace, spec_file)
     glossary, finding = context.glossary, context.findings.get(trace.finding or "")
     lines = story.lines_of(annotated(trace, context.spec) if context.spec else trace)
@@ -122,14 +122,10 @@ def _summary(trace: Trace, finding: Finding | None) -> str:
 
 
 def _settings(trace: Trace, context: Context) -> dict[str, str]:
-    """What `--set` has to change. Without the spec there is no telling, so that is everything."""
-    usual = {}
-    if spec := context.spec:
-        usual = {name: parameter.default for name, parameter in spec.parameters.items()}
-        usual |= spec.releases.get(trace.release or "", {})
-        if trace.scenario in spec.scenarios:
-            usual |= spec.scenarios[trace.scenario].settings
-    return {name: spell(v) for name, v in sorted(trace.config.items()) if usual.get(name) != v}
+    """The values that `--set` must give to get this trace. Without the spec, all of them."""
+    spec, config = context.spec, trace.config
+    changed = spec.overrides(config, trace.release, trace.scenario) if spec else config
+    return {name: format_value(value) for name, value in sorted(changed.items())}
 
 
 def _faults(faults: list[str | None], events: list[Event]) -> list[Item]:
@@ -156,7 +152,7 @@ def _facts(
             dropped.append(Item(name, meaning))
         else:  # A switch's meaning says what it does when it is on.
             meaning = f"off: {meaning}" if value is False and meaning else meaning
-            configuration.append(Item(f"{name}={spell(value)}", meaning))
+            configuration.append(Item(f"{name}={format_value(value)}", meaning))
     proposal = f"changed by {trace.variant}, which no release has" if trace.variant else ""
     facts = {
         "Breaks": [Item(name, _statement(name, context)) for name in trace.broken()],

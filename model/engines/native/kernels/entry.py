@@ -14,7 +14,7 @@ from model.engines.native.kernels.table import OPTIONS
 
 
 def assembly(name: str, arguments: tuple[Any, ...], symbol: str) -> str:
-    """A module that needs nothing from numba or Python. `arguments` give the types."""
+    """LLVM assembly for a kernel that needs nothing from numba or Python."""
     module_name, function = name.split(".")
     kernel = getattr(importlib.import_module(f"{__package__}.{module_name}"), function)
     unpack = _unpacker(numba.typeof(arguments))
@@ -31,7 +31,7 @@ def assembly(name: str, arguments: tuple[Any, ...], symbol: str) -> str:
 
 
 def _keep_only(module: Any, symbol: str) -> None:
-    """Once the other functions are private LLVM sees that none fails, and drops the handlers."""
+    """Make the other functions private, so that LLVM drops their error handlers."""
     for each in module.functions:
         if not each.is_declaration and each.name != symbol:
             each.linkage = "internal"

@@ -14,7 +14,7 @@ from model.engines.native.kernels.table import (
     index,
     probe,
 )
-from model.engines.native.routes import START, UNSEEN, Map
+from model.engines.native.routes import START, UNSEEN, Edges
 
 
 @njit(cache=True, nogil=True)
@@ -23,7 +23,7 @@ def _doubled(array: Any) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def chart(expand: int, width: int, goal_words: int, states: Any, moves: Any) -> Any:
+def label_edges(expand: int, width: int, goal_words: int, states: Any, moves: Any) -> Any:
     """Expand each state again, with its goals. `moves` has the search's targets, in their order."""
     rows, actions = (
         np.empty((width + 1, states.shape[1]), np.uint64),
@@ -61,8 +61,8 @@ def chart(expand: int, width: int, goal_words: int, states: Any, moves: Any) -> 
 
 
 @njit(cache=True, nogil=True)
-def spread(
-    graph: Map, starts: Any, safe: Any, usable: Any, wanted: Any, ends: Any, limit: int
+def search(
+    graph: Edges, starts: Any, safe: Any, usable: Any, wanted: Any, ends: Any, limit: int
 ) -> Any:
     """Search through `safe` states and `usable` labels, to a `wanted` label or one of `ends`.
 

@@ -41,7 +41,7 @@ AHEAD = 24  # rows between a prefetch and its probe, so that their cache misses 
 
 
 @apart
-def scout(circuit: Circuit, states: Any, table: Any, batch: Batch, first: int, size: int) -> int:
+def look_up(circuit: Circuit, states: Any, table: Any, batch: Batch, first: int, size: int) -> int:
     edges = _expand(circuit, states, batch, first, size)
     rows, tags = batch.rows, batch.tags
     kept = _drop_repeats(batch.recent, rows, tags, batch.parents, batch.targets, edges)
@@ -161,11 +161,11 @@ def commit(arrays: Arrays, batch: Batch) -> int:
 
 @apart
 def search(circuit: Circuit, arrays: Arrays, batch: Batch, until: int) -> int:
-    """On one thread. A long and thin graph has too many batches to come back to Python for each."""
+    """Run many batches on one thread. A long, thin graph has too many to return for each."""
     counters = arrays.counters
     while counters[EXPANDED] < min(counters[FOUND], until):
         size = min(len(batch.ends), counters[FOUND] - counters[EXPANDED])
-        scout(circuit, arrays.states, arrays.table, batch, counters[EXPANDED], size)
+        look_up(circuit, arrays.states, arrays.table, batch, counters[EXPANDED], size)
         status: int = commit(arrays, batch)
         if status != DONE:
             return status
@@ -174,7 +174,7 @@ def search(circuit: Circuit, arrays: Arrays, batch: Batch, until: int) -> int:
 
 @inlined
 def _note(arrays: Arrays, batch: Batch) -> None:
-    """The transitions and predicates that show for the first time, and the first deadlock."""
+    """Record the first time that each transition fires or predicate holds, and any deadlock."""
     seen = arrays.seen
     for group in range(len(arrays.fired)):
         arrays.fired[group] |= batch.fired[group]

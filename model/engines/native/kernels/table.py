@@ -91,7 +91,7 @@ def home(table: Any, tag: Any) -> Any:
 
 @inlined
 def prefetch_slots(table: Any, tag: Any) -> None:
-    """A probe often runs on into the next cache line."""
+    """Prefetch a tag's slot and the next cache line, which a probe often runs into."""
     first = address(table, home(table, tag))
     prefetch(first)
     prefetch(first + 56)
@@ -120,7 +120,7 @@ def probe(table: Any, known: Any, rows: Any, row: int, tag: Any) -> Any:
 
 @inlined
 def enter(table: Any, slot: int, tag: Any, number: int) -> None:
-    """The row must be in its place by now: another thread may look at it at once."""
+    """Add a row to the table. It must be written by now: another thread may read it at once."""
     _release(address(table, slot), tag << _HALF | np.uint64(number + 1))
 
 
