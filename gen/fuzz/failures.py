@@ -23,7 +23,9 @@ def write_test(folder: Path, name: str, failure: Failure) -> Path:
     broken, component = failure.kind
     summary = f"A random run that breaks {broken} in the {component}."
     path = folder / f"test_{identifier(f'{broken} {name}')}.py"
-    texts = {path.name: render_test(failure.world.spec, name, summary, failure.world.calls)}
+    world = failure.world
+    source = render_test(world.spec, name, summary, world.calls, world.cluster.lease_seconds)
+    texts = {path.name: source}
     if not (folder / "conftest.py").exists():
         texts["conftest.py"] = conftest()
     files.write_all(folder, texts)

@@ -1,37 +1,31 @@
 """python -m gen.matrix: tests each release in its own environment, and checks its model."""
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from gen.matrix import judge, report, system
+from gen.matrix import agreement, report, system
 from gen.matrix.environments import Environments, default_cache, recipe
-from gen.matrix.errors import RunError
-from gen.matrix.outcomes import Outcome, Problem
+from gen.matrix.outcomes import Problem
 from gen.matrix.runner import Runner
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release, table
+from gen.run.verdicts import Outcome
 from model.lang.errors import UsageError, unknown
-from model.run import command
+from model.run import caches, command, pool
+from model.run.command import count
 
 _EPILOG = """Arguments after -- go to pytest. exit status: 0 all agree; 1 the model, the catalogue
 and the real code disagree; 2 bad usage; 3 a rig error. With one release, pytest's unless it is 0"""
-MAX_DEFAULT_JOBS = 4  # Each takes a gigabyte or two.
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m gen.matrix", description=__doc__, epilog=_EPILOG)
     add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
+    jobs = pool.default_size()
     which = parser.add_mutually_exclusive_group().add_argument
     which("--release", action="append", metavar="R", help="may be repeated (default: all)")
     which("--sample", action="store_true", help="only the releases that CI runs")
@@ -55,11 +49,9 @@ def _releases(names: list[str] | None, *, sample: bool) -> list[Release]:
 
 
 def _new_log_folder(cache: Path) -> Path:
-    try:
+    with caches.writing_to(cache):
         (cache / "logs").mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(dir=cache / "logs", prefix=""))
-    except OSError as error:
-        raise UsageError(f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME") from None
 
 
 def _build(runner: Runner, releases: list[Release]) -> int:
@@ -75,9 +67,9 @@ def _build(runner: Runner, releases: list[Release]) -> int:
 
 def _test(runner: Runner, releases: list[Release], options: argparse.Namespace) -> int:
     runs = runner.run(releases, options.jobs)
-    cells = [cell for run in runs for cell in judge.cells(run)]
-    problems = [problem for run in runs for problem in judge.problems(run)]
-    tours = [tally for run in runs for tally in judge.tours(run)]
+    cells = [cell for run in runs for cell in agreement.cells(run)]
+    problems = [problem for run in runs for problem in agreement.problems(run)]
+    tours = [tally for run in runs for tally in agreement.tours(run)]
     unshown = problems
     if len(runs) == 1 and (tested := runs[0].tested):
         output = sys.stderr if options.json else sys.stdout
@@ -85,7 +77,7 @@ def _test(runner: Runner, releases: list[Release], options: argparse.Namespace) 
         unshown = [problem for problem in problems if problem.log != str(tested.log)]
     sys.stderr.write(report.error_logs(unshown))
     print((report.as_json if options.json else report.as_text)(cells, tours, problems))
-    return judge.exit_status(runs)
+    return agreement.exit_status(runs)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gen.matrix.errors import RunError
+from gen.run.errors import RunError
 from gen.run.processes import CHECKOUT, Processes
 from gen.run.releases import Release, Table
 from model.lang.errors import UsageError

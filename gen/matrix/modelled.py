@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from gen.matrix.errors import RunError
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 
 AGREES, DISAGREES, INCONCLUSIVE = 0, 1, 3

@@ -1,29 +1,8 @@
-"""What became of a test, and of a finding on a release."""
+"""What the matrix reports."""
 
-import enum
 from dataclasses import dataclass
 
-
-class Outcome(enum.StrEnum):
-    """Of a finding's tests, the one that comes first here speaks for the finding."""
-
-    ERROR = "error"
-    DISAGREES = "disagrees"
-    REPRODUCED = "reproduced"
-    PASSES = "passes"
-    NOT_APPLICABLE = "not applicable"
-    NOT_RUN = "not run"
-
-
-@dataclass(frozen=True)
-class Record:
-    """One test."""
-
-    test: str
-    finding: str | None
-    outcome: Outcome
-    detail: str | None = None
-    tour_of: str | None = None  # the spec, if it is a tour
+from gen.run.verdicts import Outcome
 
 
 @dataclass(frozen=True)

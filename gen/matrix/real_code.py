@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix.errors import RunError
-from gen.matrix.outcomes import Outcome, Record
 from gen.run import loopback
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release
+from gen.run.verdicts import Outcome, Result
 
 ALL_PASSED, SOME_FAILED, NONE_COLLECTED = 0, 1, 5
 
@@ -18,7 +18,7 @@ ALL_PASSED, SOME_FAILED, NONE_COLLECTED = 0, 1, 5
 @dataclass(frozen=True)
 class Tested:
     status: int  # pytest's, or minus the signal that killed it
-    records: list[Record]
+    results: list[Result]
     log: Path
     is_complete: bool  # pytest neither gave up nor died
 
@@ -26,11 +26,11 @@ class Tested:
 def run_tests(
     processes: Processes, release: Release, python: Path, arguments: list[str], log: Path
 ) -> Tested:
-    records = Path(f"{log}.jsonl")
-    records.touch()
+    results = Path(f"{log}.jsonl")
+    results.touch()
     command: list[str | Path] = [
-        *(python, "-m", "pytest", "-p", "gen.rig.plugin", "-p", "gen.matrix.recorder"),
-        *(f"--kv-release={release.name}", "--kv-strict", f"--kv-record={records}"),
+        *(python, "-m", "pytest", "-p", "gen.rig.plugin"),
+        *(f"--kv-release={release.name}", "--kv-strict", f"--kv-results={results}"),
         *("-o", "testpaths=tests/generated tests/releases"),  # Paths in the arguments win.
         *("-o", f"cache_dir={log.parent / release.name}"),
         *arguments,
@@ -40,10 +40,10 @@ def run_tests(
             raise RunError(_without_namespace(release), log)
         command = loopback.isolated(python, command)
     status = processes.run("pytest", command, log, variables=_variables(python))
-    rows = [json.loads(line) for line in records.read_text().splitlines()]
+    rows = [json.loads(line) for line in results.read_text().splitlines()]
     # The status alone could come from a library that called exit().
     is_complete = status in (ALL_PASSED, SOME_FAILED, NONE_COLLECTED) and rows[-1:] == [None]
-    tests = [Record(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
+    tests = [Result(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
     return Tested(status, tests, log, is_complete)
 
 

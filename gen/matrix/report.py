@@ -8,7 +8,10 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from gen.matrix.outcomes import Cell, Outcome, Problem, Tours
+from tabulate import tabulate
+
+from gen.matrix.outcomes import Cell, Problem, Tours
+from gen.run.verdicts import Outcome
 
 LOG_LINES = 40
 PROBLEMS_SHOWN = 10  # for each release: one mistake can fail hundreds of tours
@@ -84,5 +87,4 @@ def _table(names: _Column, columns: list[_Column]) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

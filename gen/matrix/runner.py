@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gen.matrix import modelled, real_code, sharing
+from gen.matrix.agreement import Run
 from gen.matrix.environments import Environments, recipe
-from gen.matrix.errors import RunError
-from gen.matrix.judge import Run
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release, table
 from model.lang import loader

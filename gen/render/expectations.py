@@ -1,19 +1,21 @@
-"""What each release's model expects after each statement of a tour, for gen/rig/lockstep.py."""
+"""Works out what each release's model expects of a test, for gen/run/expectations.py to read."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gen.render.script import Script
-from gen.rig.lockstep import FORMAT
+from gen.render.source_text import WIDTH
+from gen.run.expectations import FORMAT
 from model.lang import loader, reference
 from model.lang.declarations import Spec, View
 from model.lang.narration import Call
 from model.tours.following import follow
 from model.tours.saved import Tour, Tours
 
-Row = tuple[str, dict[str, Any] | None, list[str] | None]  # as lockstep.Expected
+HEADER = '{"generated": "by `python -m gen`"'
+Row = tuple[str, dict[str, Any] | None, list[str] | None]  # a call, its changes and its signals
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,40 @@ def models(source: loader.Source, declared: Spec, saved: Tours) -> dict[str, Spe
     return found
 
 
-def dumps(releases: Mapping[str, Spec], played: list[Played]) -> str:
-    """One line for each step, with what it changes."""
+def dumps(
+    connector: str,
+    releases: Sequence[str],
+    unavoidable: Mapping[str, object],
+    tests: Mapping[str, Mapping[str, object]],
+) -> str:
+    entries = {name: {k: v for k, v in entry.items() if v} for name, entry in tests.items()}
+    fields = {"connector": connector, "releases": releases, "unavoidable": unavoidable}
+    text = _laid_out({"format_version": FORMAT, **fields, "tests": entries}, "")
+    return f"{HEADER},{text.removeprefix('{')}\n"
+
+
+def _laid_out(value: Any, margin: str) -> str:
+    """JSON with a line for each step of a tour, and for each entry of a long table."""
+    line, inner = json.dumps(value), f"{margin} "
+    if isinstance(value, dict) and len(margin + line) > WIDTH:
+        items = [f"{json.dumps(key)}: {_laid_out(each, inner)}" for key, each in value.items()]
+    elif isinstance(value, list) and value and not isinstance(value[0], str):
+        items = [_laid_out(each, inner) for each in value]
+    else:
+        return line
+    return f"{line[0]}\n" + ",\n".join(inner + item for item in items) + f"\n{margin}{line[-1]}"
+
+
+def in_lockstep(releases: Mapping[str, Spec], played: list[Played]) -> list[dict[str, object]]:
+    """For each tour, what each release's model expects after each of its statements."""
     results = {spec: _on_one_model(spec, played) for spec in dict.fromkeys(releases.values())}
-    tours = []
-    for number, each in enumerate(played):
-        ways = _ways({release: results[spec][number] for release, spec in releases.items()})
-        texts = [
-            f'  {{"releases": {json.dumps(lengths)}, "steps": [\n'
-            + ",\n".join(f"   {json.dumps(row, sort_keys=True)}" for row in rows)
-            + "\n  ]}"
-            for rows, lengths in ways
-        ]
-        head = f' "test_{each.tour.name}": {{"length": {len(each.script.steps)}, "ways": [\n'
-        tours.append(head + ",\n".join(texts) + "\n ]}")
-    head = f'{{"generated": "by `python -m gen`", "format_version": {FORMAT}, "tours": {{\n'
-    return head + ",\n".join(tours) + "\n}}\n"
+    return [
+        {
+            "length": len(each.script.steps),
+            "ways": _ways({release: results[spec][number] for release, spec in releases.items()}),
+        }
+        for number, each in enumerate(played)
+    ]
 
 
 def _on_one_model(spec: Spec, played: list[Played]) -> list[list[Row]]:
@@ -73,11 +93,11 @@ def _on_one_model(spec: Spec, played: list[Played]) -> list[list[Row]]:
 
 def _rows(spec: Spec, played: Played) -> Iterator[Row]:
     """Up to the last statement that this model can take without breaking an invariant."""
-    stops = []
-    for stop in follow(spec, played.tour.steps, played.calls):
-        if reference.breaks_an_invariant(spec, stop.state):
+    results = []
+    for result in follow(spec, played.tour.steps, played.calls):
+        if reference.breaks_an_invariant(spec, result.state):
             break
-        stops.append(stop)
+        results.append(result)
     pending: list[Row] = []
     before: View = {}
     taken = 0
@@ -85,19 +105,20 @@ def _rows(spec: Spec, played: Played) -> Iterator[Row]:
         if statement.upto is None:
             pending.append((statement.call.step, None, None))
             continue
-        if statement.upto >= len(stops):
+        if statement.upto >= len(results):
             return
-        view = reference.view_of(spec, stops[statement.upto].state)
-        changes = {
-            key: view.get(key) for key in {*before, *view} if before.get(key) != view.get(key)
+        view = reference.view_of(spec, results[statement.upto].state)
+        keys = sorted({*before, *view})
+        changes = {key: view.get(key) for key in keys if before.get(key) != view.get(key)}
+        signals = {
+            s for result in results[taken : statement.upto + 1] for s in result.narration.signals
         }
-        signals = {s for stop in stops[taken : statement.upto + 1] for s in stop.narration.signals}
         yield from pending
         yield statement.call.step, changes, sorted(signals) if taken else None
         pending, before, taken = [], view, statement.upto + 1
 
 
-def _ways(by_release: Mapping[str, list[Row]]) -> list[tuple[list[Row], dict[str, int]]]:
+def _ways(by_release: Mapping[str, list[Row]]) -> list[dict[str, object]]:
     """Releases share their rows as far as each goes, if they expect the same up to there."""
     ways: list[tuple[list[Row], dict[str, int]]] = []
     for release, rows in sorted(by_release.items(), key=lambda item: -len(item[1])):
@@ -106,4 +127,4 @@ def _ways(by_release: Mapping[str, list[Row]]) -> list[tuple[list[Row], dict[str
             if shared is None:
                 ways.append((rows, shared := {}))
             shared[release] = len(rows)
-    return ways
+    return [{"releases": lengths, "steps": rows} for rows, lengths in ways]

@@ -18,6 +18,8 @@ class Statement:
     comments: list[str] = field(default_factory=list)
     breaks: list[str] = field(default_factory=list)
     upto: int | None = None  # the last action that is complete after it, unless one is under way
+    seconds: float = 0  # that pass in it
+    numbers: list[int] = field(default_factory=list)  # in the rig's journal; in a loop, each turn's
     # For `with engine.forward_pass():`, what happens inside it and the step that ends it.
     body: list["Statement"] = field(default_factory=list)
     end: "Statement | None" = None
@@ -31,8 +33,13 @@ class Statement:
 class Script:
     statements: list[Statement]
     loop: list[Statement]
-    broken_at: dict[str, int]  # the number that the rig gives the step
-    steps: list[Statement]  # as the rig takes them
+    settle: Statement
+    steps: list[Statement]  # as the rig takes them, with one turn of the loop
+
+    @property
+    def broken_at(self) -> dict[str, int]:
+        """For each property that the model breaks, the number of that step."""
+        return {prop: each.numbers[0] for each in self.steps for prop in each.breaks}
 
 
 def script(trace: Trace, window: str | None) -> Script:
@@ -43,12 +50,25 @@ def script_of(
     what: str, actions: Sequence[Step], loop_start: int | None = None, window: str | None = None
 ) -> Script:
     cut = len(actions) if loop_start is None else loop_start + 1
-    stem, loop = (_merge(_flat(what, part, window)) for part in (actions[:cut], actions[cut:]))
+    stem, loop = (_flat(what, part, window) for part in (actions[:cut], actions[cut:]))
     if not stem:
         raise UsageError(f"{what} has no rig steps: its spec's actions must call drive()")
-    steps = [statement for statement in stem + loop if statement.is_step]
-    broken_at = {prop: number for number, each in enumerate(steps, 1) for prop in each.breaks}
-    return Script(_nest(stem), _nest(loop), broken_at, steps)
+    return arrange(stem, loop)
+
+
+def arrange(stem: Sequence[Statement], loop: Sequence[Statement] = ()) -> Script:
+    """Joins, numbers and nests statements that each have one call."""
+    stem, loop, settle = _merge(stem), _merge(loop), Statement(Call("settle"))
+    once, repeated = ([each for each in part if each.is_step] for part in (stem, loop))
+    for number, each in enumerate([*once, *repeated * LOOP_TURNS, settle], 1):
+        each.numbers.append(number)
+    clock = 0.0
+    for each in (each for each in once + repeated if each.seconds):
+        is_later = clock and len(each.numbers) == 1
+        clock += each.seconds
+        in_all = f", {clock:.12g} s in all" if is_later else ""
+        each.comments.insert(0, f"{each.seconds:.12g} s go by{in_all}")
+    return Script(_nest(stem), _nest(loop), settle, once + repeated)
 
 
 def _flat(what: str, actions: Sequence[Step], window: str | None) -> list[Statement]:
@@ -63,6 +83,7 @@ def _flat(what: str, actions: Sequence[Step], window: str | None) -> list[Statem
         if last := next((each for each in reversed(statements) if each.is_step), None):
             last.breaks += step.breaks
             last.upto = position
+            last.seconds += step.seconds
             if not last.call.step.startswith(("router.", "network.")):
                 last.comments += [
                     sentence.text for sentence in step.sentences if sentence.actor != "router"
@@ -72,13 +93,13 @@ def _flat(what: str, actions: Sequence[Step], window: str | None) -> list[Statem
     return statements
 
 
-def _merge(statements: list[Statement]) -> list[Statement]:
+def _merge(statements: Sequence[Statement]) -> list[Statement]:
     merged: list[Statement] = []
     for each in statements:
         if merged and (call := _both(merged[-1].call, each.call)):
             last = merged.pop()
             comments, breaks = last.comments + each.comments, last.breaks + each.breaks
-            each = Statement(call, comments, breaks, each.upto)
+            each = Statement(call, comments, breaks, each.upto, last.seconds + each.seconds)
         merged.append(each)
     return merged
 

@@ -6,64 +6,60 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from model.lang.narration import Call
+from gen.render.script import Statement
 
 WIDTH = 100
 
 
 def literal(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(literal, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
     if not isinstance(value, str):
         return repr(value)
     quoted = json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in quoted)
 
 
-def _bracketed(head: str, items: Sequence[str], tail: str, indent: int) -> str:
-    """On one line if it fits, and else with a line for each item."""
-    margin = " " * indent
-    line = f"{margin}{head}{', '.join(items)}{tail}"
-    if len(line) <= WIDTH:
-        return line
-    return "\n".join([margin + head, *(f"{margin}    {item}," for item in items), margin + tail])
+def statements(block: Sequence[Statement], indent: int) -> str:
+    """Each step has a comment that begins with its number in the rig's journal."""
+    return "\n".join(line for each in block for line in _lines(each, indent))
 
 
-def argument(name: str, values: Sequence[Any]) -> str:
-    """A marker's keyword that takes a list."""
-    return _bracketed(f"{name}=[", list(map(literal, values)), "],", 4)
+def _lines(statement: Statement, indent: int) -> list[str]:
+    call, margin = statement.call, " " * indent
+    head, tail = f"cluster.{call.step}(", ")"
+    if statement.end:
+        head, tail = f"with {head}", "):"
+    items = [*map(literal, call.arguments)]
+    items += [f"{name}={literal(value)}" for name, value in call.keywords.items()]
+    line, number = f"{margin}{head}{', '.join(items)}{tail}", _number(statement)
+    bare = f"  # {number}" if number else ""
+    whole = f"{bare}. {_printable('; '.join(statement.comments))}" if statement.comments else bare
+    if len(line + whole) <= WIDTH:
+        lines = [line + whole]
+    else:
+        lines = comment(statement.comments, indent)
+        if len(line + bare) <= WIDTH or not items:
+            lines.append(line + bare)
+        else:
+            lines += [margin + head, *(f"{margin}    {each}," for each in items)]
+            lines.append(margin + tail + bare)
+    if end := statement.end:
+        lines += [line for each in statement.body for line in _lines(each, indent + 4)]
+        lines += comment([f"{_number(end)}. the step ends", *end.comments], indent + 4)
+    return lines
 
 
-def entry(key: str, value: Any) -> str:
-    """An item of a marker's dict. A long text is split over lines."""
-    if isinstance(value, list):
-        return _bracketed(f"{literal(key)}: [", list(map(literal, value)), "],", 8)
-    head, inside = f"{' ' * 8}{literal(key)}: ", " " * 12
-    line = f"{head}{literal(value)},"
-    if len(line) <= WIDTH or not isinstance(value, str):
-        return line
-    parts = textwrap.wrap(
-        value,
-        WIDTH - len(inside) - 8,
-        drop_whitespace=False,
-        expand_tabs=False,
-        replace_whitespace=False,
-    )
-    return "\n".join([f"{head}(", *(inside + literal(part) for part in parts), f"{' ' * 8}),"])
-
-
-def call(step: Call, indent: int = 0) -> str:
-    named = [f"{name}={literal(value)}" for name, value in step.keywords.items()]
-    return _bracketed(f"cluster.{step.step}(", [*map(literal, step.arguments), *named], ")", indent)
+def _number(statement: Statement) -> str:
+    return ", ".join(map(str, statement.numbers))
 
 
 def _printable(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
-def comment(texts: list[str], indent: int) -> list[str]:
-    return textwrap.wrap(_printable("; ".join(texts)), WIDTH - indent - len("# "))
+def comment(texts: Sequence[str], indent: int) -> list[str]:
+    margin = " " * indent + "# "
+    words = _printable("; ".join(texts))
+    return textwrap.wrap(words, WIDTH, initial_indent=margin, subsequent_indent=margin)
 
 
 def without_encoding(text: str) -> str:

@@ -5,22 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gen.render import source_text
-from gen.render.script import LOOP_TURNS, Script, script, script_of
+from gen.render import expectations, source_text
+from gen.render.script import LOOP_TURNS, Script, Statement, arrange, script
 from gen.render.subjects import Subject, named
 from gen.render.templating import templates
 from gen.rig import contract
 from gen.rig.journal import JUDGED_AT_REST
+from gen.run.expectations import SUFFIX
 from model.lang import loader
 from model.lang.errors import UsageError, unknown
 from model.lang.naming import identifier
 from model.lang.narration import Call
 from model.run.catalogue import Finding, read_findings
 from model.traces import itf
-from model.traces.itf import Step, Trace
+from model.traces.itf import Trace
 
-_FROM_TRACES = "The comments tell what happens in the model, on a release that has the finding."
-_FROM_RULES = "The comments tell what happens in the model, with a connector that breaks the rule."
+_FROM_TRACES = "The comments describe the model of a release that has the finding."
+_FROM_RULES = "The comments describe the model of a connector that breaks the rule."
 
 
 @dataclass(frozen=True)
@@ -29,63 +30,76 @@ class Test:
     summary: str
     script: Script
     finding: Finding | None = None
-    breaks: dict[str, tuple[str, int | None]] = field(default_factory=dict)  # component and step
-    may_break: dict[str, str] = field(default_factory=dict)  # at any step, in this component
-    releases: dict[str, list[str]] = field(default_factory=dict)
-    not_applicable: dict[str, str] = field(default_factory=dict)
-    goals: Sequence[str] = ()  # of a tour
+    expected: Mapping[str, object] = field(default_factory=dict)  # as gen.run.expectations reads it
+    goals: Sequence[str] | None = None  # if it is a tour
 
 
 def conftest() -> str:
     return templates().get_template("conftest.py.j2").render()
 
 
-def render_file(
-    spec: str,
+def render_files(
+    stem: str,
+    connector: str,
     releases: Sequence[str],
     tests: Sequence[Test],
+    origin: str,
     header: Sequence[str] = (),
     unavoidable: Mapping[str, object] | None = None,
-    origin: str = "`python -m gen` from the checker's tours",
-) -> str:
-    """With `unavoidable`, the tests are tours: it goes in their marker."""
-    filters = ("argument", "call", "comment", "docstring", "entry", "literal")
+) -> dict[str, str]:
+    """A file of tests, and beside it the file of what each release expects of them."""
+    entries = {
+        test.name: {"finding": test.finding and test.finding.name, **test.expected}
+        for test in tests
+    }
+    header = [*header, f"What each release expects is in {stem}{SUFFIX}."]
+    return {
+        f"{stem}.py": _source(connector, tests, origin, header),
+        stem + SUFFIX: expectations.dumps(connector, releases, unavoidable or {}, entries),
+    }
+
+
+def _source(connector: str, tests: Sequence[Test], origin: str, header: Sequence[str] = ()) -> str:
+    filters = ("comment", "docstring", "literal", "statements")
     pages = templates(**{name: getattr(source_text, name) for name in filters})
     return pages.get_template("tests.py.j2").render(
         origin=origin,
         header=map(source_text.without_encoding, header),
-        spec=spec,
-        releases=releases,
-        unavoidable=unavoidable,
+        connector=connector,
+        are_tours=any(test.goals is not None for test in tests),
         tests=tests,
         turns=LOOP_TURNS,
     )
 
 
-def render_test(spec: str, name: str, summary: str, calls: Sequence[Call]) -> str:
+def render_test(
+    spec: str, name: str, summary: str, calls: Sequence[Call], lease_seconds: float
+) -> str:
     """A file with one ordinary test, which makes these calls and settles."""
-    steps = [Step(action=None, calls=[call], state={}) for call in calls]
-    test = Test(f"test_{identifier(name)}", summary, script_of(f"test {name}", steps))
-    releases = list(loader.load(loader.find(spec)).releases)
-    return render_file(spec, releases, [test], origin="kvspec from steps that it took")
+    statements = [
+        Statement(call, seconds=int(call.keywords.get("lease_sixths", 0)) * lease_seconds / 6)
+        for call in calls
+    ]
+    test = Test(f"test_{identifier(name)}", summary, arrange(statements))
+    return _source(spec, [test], "kvspec from steps that it took")
 
 
 def render(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
     saved = [itf.read(path) for path in itf.saved_in(folder).values()]
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     saved.sort(key=lambda trace: (trace.spec, trace.id))
-    files = {}
+    files: dict[str, str] = {}
     for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
-        subject = named(name, subjects, folder)
-        files[f"test_{identifier(name)}.py"] = render_traces(subject, list(group))
+        files |= render_traces(f"test_{identifier(name)}", named(name, subjects, folder), [*group])
     return files
 
 
 def render_traces(
+    stem: str,
     subject: Subject,
     saved: Sequence[Trace],
     origin: str = "`python -m gen` from the checker's traces",
-) -> str:
+) -> dict[str, str]:
     findings = {each.name: each for each in read_findings(subject.source)}
     releases = subject.releases(loader.load(subject.source))
     tests = [_test(subject, trace, findings, releases) for trace in saved]
@@ -93,7 +107,7 @@ def render_traces(
         raise UsageError(f"{subject.source.name} has two traces that would both be {twice[0]}")
     has_rules = subject.is_bundled and subject.connector == contract.NAME
     header = [_FROM_RULES if has_rules else _FROM_TRACES]
-    return render_file(subject.connector, releases, tests, header, origin=origin)
+    return render_files(stem, subject.connector, releases, tests, origin, header)
 
 
 def _test(
@@ -110,8 +124,8 @@ def _test(
     if window and not subject.can_confirm(window):
         summary, window = f"{summary} The rig has no window {window} to confirm.", None
     body = script(trace, window)
-    if finding.status == "rule" and not subject.is_bundled:  # The rig knows only the contract's.
-        return Test(name, summary, body)
+    if finding.status == "rule":  # The rig knows only the contract's rules.
+        return Test(name, summary, body, finding if subject.is_bundled else None)
     breaks = {
         prop: (component, None if prop in JUDGED_AT_REST else body.broken_at.get(prop))
         for prop, component in finding.breaks.items()
@@ -122,7 +136,7 @@ def _test(
             f"trace {trace.id} breaks {trace.property}, which its finding does not list"
         )
     having = finding.releases
-    if not having and finding.status not in ("rule", "fixed"):  # As the checker reads it.
+    if not having and finding.status != "fixed":  # As the checker reads it.
         having = {r: list(finding.breaks) for r in all_releases if r not in finding.not_applicable}
     # Where it breaks only properties that have no trace, its first trace has to show those.
     traced = set(having.get(trace.release or "", ())) if trace.id == finding.name else None
@@ -137,4 +151,10 @@ def _test(
     others = {
         p: component for p, component in (finding.breaks | finding.also).items() if p in listed
     }
-    return Test(name, summary, body, finding, breaks, others, releases, skipped)
+    expected = {
+        "breaks": breaks,
+        "may_break": others,
+        "shows_on": releases,
+        "not_applicable": skipped,
+    }
+    return Test(name, summary, body, finding, expected)

@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import pydantic
 
-from gen.render.script import script_of
-from gen.render.tests import Test, render_file
+from gen.render.script import Statement, arrange
+from gen.render.tests import Test, render_files
 from model.lang.errors import UsageError
 from model.lang.naming import identifier
-from model.lang.narration import Call, Sentence
+from model.lang.narration import Call
 from model.run.catalogue import Finding, bundled_findings
 from model.run.files import explain, read_text
-from model.traces.itf import Step
 
 SUFFIX = ".timing.json"
 GRID = 64  # Times are whole 64ths of a second, which the rig's clock adds up without rounding.
@@ -58,7 +57,7 @@ def render_timing(folder: Path) -> dict[str, str]:
         return {}
     releases = sorted({each.release for each in saved.values()})
     origin = "`python -m gen` from the solver's runs"
-    return {"test_lease_timing.py": render_file(_SPEC, releases, tests, origin=origin)}
+    return render_files("test_lease_timing", _SPEC, releases, tests, origin)
 
 
 def _read(path: Path) -> Timing:
@@ -76,18 +75,17 @@ def _tests(name: str, timing: Timing, findings: dict[str, Finding]) -> Iterator[
         summary = f"{timing.summary} Here the longest takes {_seconds(run.longest_step)} s."
         steps = [*_until_the_read(timing.kv_lease_duration, run), *_read_and_decode()]
         if side == "within":
-            yield Test(title, summary, script_of(title, steps))
+            yield Test(title, summary, arrange(steps))
             continue
         is_delivered = _is_delivered_in_time(run)
         finding = findings[
             "lease-expires-with-heartbeats-unread" if is_delivered else "late-heartbeat"
         ]
-        steps[-1] = steps[-1].model_copy(update={"breaks": list(finding.breaks)})
-        body = script_of(title, steps)
-        breaks: dict[str, tuple[str, int | None]] = {
-            prop: (component, body.broken_at[prop]) for prop, component in finding.breaks.items()
-        }
-        yield Test(title, summary, body, finding, breaks, releases={timing.release: [*breaks]})
+        body = arrange(steps)
+        last = body.steps[-1].numbers[0]
+        breaks = {prop: (component, last) for prop, component in finding.breaks.items()}
+        expected = {"breaks": breaks, "shows_on": {timing.release: [*breaks]}}
+        yield Test(title, summary, body, finding, expected)
 
 
 def _is_delivered_in_time(run: Run) -> bool:
@@ -101,12 +99,11 @@ def _seconds(grid_points: int) -> str:
     return f"{grid_points / GRID:.12g}"
 
 
-def _step(name: str, *arguments: str, says: str = "", **keywords: Any) -> Step:
-    sentences = [Sentence("P", says)] if says else []
-    return Step(action=None, calls=[Call(name, arguments, keywords)], sentences=sentences, state={})
+def _step(name: str, *arguments: str, says: str = "", **keywords: Any) -> Statement:
+    return Statement(Call(name, arguments, keywords), [says] if says else [])
 
 
-def _until_the_read(lease: int, run: Run) -> Iterator[Step]:
+def _until_the_read(lease: int, run: Run) -> Iterator[Statement]:
     yield _step("start", prefill_blocks=2, kv_lease_duration=lease)
     yield _step("warm_up")
     yield _step("router.submit", "a")
@@ -115,9 +112,8 @@ def _until_the_read(lease: int, run: Run) -> Iterator[Step]:
     yield from _begin_step(run.moments)
     for position, moment in enumerate(run.moments, 1):
         if moment.at > now:
-            yield _step(
-                "advance", says=f"to {_seconds(moment.at)} s", sixty_fourths=moment.at - now
-            )
+            call = Call("advance", (), {"sixty_fourths": moment.at - now})
+            yield Statement(call, seconds=(moment.at - now) / GRID)
             now = moment.at
         if moment.sends and not is_at_decode:
             is_at_decode = True
@@ -132,7 +128,7 @@ def _until_the_read(lease: int, run: Run) -> Iterator[Step]:
             yield from _begin_step(run.moments[position:])
 
 
-def _begin_step(rest: list[Moment]) -> Iterator[Step]:
+def _begin_step(rest: list[Moment]) -> Iterator[Statement]:
     if next((each.was_idle for each in rest if each.turns), True):
         yield _step("prefill.step")
     else:
@@ -140,7 +136,7 @@ def _begin_step(rest: list[Moment]) -> Iterator[Step]:
         yield _step("prefill.begin_step")
 
 
-def _read_and_decode() -> Iterator[Step]:
+def _read_and_decode() -> Iterator[Statement]:
     yield _step("prefill.submit_other_traffic")
     yield _step("prefill.begin_step", says="overwrites every block that is free")
     yield _step("network.move_bytes", "a")

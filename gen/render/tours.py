@@ -8,8 +8,8 @@ from gen.render import expectations
 from gen.render.expectations import Played
 from gen.render.script import script_of
 from gen.render.subjects import Subject, named
-from gen.render.tests import Test, render_file
-from gen.rig import contract, lockstep
+from gen.render.tests import Test, render_files
+from gen.rig import contract
 from model.lang import loader
 from model.lang.declarations import Spec
 from model.lang.errors import UsageError
@@ -20,6 +20,10 @@ from model.tours import saved
 from model.tours.following import follow
 from model.traces.itf import Step
 
+_IN_LOCKSTEP = (
+    "After each step the code is compared with its release's model."
+    " The comments describe the release that the tours were chosen on."
+)
 _NO_VIEW = "The spec has no @view, so only the monitors judge these tours."
 
 
@@ -56,30 +60,25 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
     settings = {**switches, **(scenario.settings if scenario else {})}
     home = loader.load(source, settings | tours.settings)
     played = [_play(path, home, tour) for tour in tours.tours]
-    tests = [Test(f"test_{p.tour.name}", "Covers:", p.script, goals=p.tour.goals) for p in played]
-    stem = f"test_tours_{identifier(tours.id)}"
-    about = f"Scenario {tours.scenario}: {scenario.meaning}." if scenario else ""
-    if not (is_compared and declared.views):
-        header = [about, _NO_VIEW] if is_compared else [about]
-        on = declared.toured_on(tours.scenario) if tours.release else all_releases
-        return {f"{stem}.py": render_file(connector, on, tests, header)}
-    releases = dict.fromkeys(all_releases, home)
-    if tours.release:
-        releases = expectations.models(source, declared, tours)
-    return {
-        f"{stem}.py": render_file(
-            connector,
-            list(releases),
-            tests,
-            header=[
-                about,
-                f"The comments tell what happens in the model of {tours.release or tours.spec}.",
-                f"After each step the rig compares with {stem}{lockstep.SUFFIX}.",
-            ],
-            unavoidable=_unavoidable(source, declared, list(releases)),
-        ),
-        stem + lockstep.SUFFIX: expectations.dumps(releases, played),
-    }
+    header = [f"Scenario {tours.scenario}: {scenario.meaning}."] if scenario else []
+    releases = declared.toured_on(tours.scenario) if tours.release else all_releases
+    expected: list[dict[str, object]] = [{} for _ in played]
+    unavoidable = {}
+    if is_compared and declared.views:
+        models = dict.fromkeys(releases, home)
+        if tours.release:
+            models = expectations.models(source, declared, tours)
+        expected = expectations.in_lockstep(models, played)
+        unavoidable = _unavoidable(source, declared, releases)
+        header.append(_IN_LOCKSTEP)
+    elif is_compared:
+        header.append(_NO_VIEW)
+    tests = [
+        Test(f"test_{each.tour.name}", "Covers:", each.script, None, entry, each.tour.goals)
+        for each, entry in zip(played, expected, strict=True)
+    ]
+    stem, origin = f"test_tours_{identifier(tours.id)}", "`python -m gen` from the checker's tours"
+    return render_files(stem, connector, releases, tests, origin, header, unavoidable)
 
 
 def _stale(path: Path, why: str) -> UsageError:
@@ -87,13 +86,16 @@ def _stale(path: Path, why: str) -> UsageError:
 
 
 def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
-    told = [stop.narration for stop in follow(spec, tour.steps)]
-    if len(told) < len(tour.steps):
-        raise _stale(path, f"{tour.name} cannot take {tour.steps[len(told)]}")
+    said = [result.narration for result in follow(spec, tour.steps)]
+    if len(said) < len(tour.steps):
+        raise _stale(path, f"{tour.name} cannot take {tour.steps[len(said)]}")
     steps = [
-        Step(action=None, sentences=each.sentences, calls=each.calls, state={}) for each in told
+        Step(
+            action=None, sentences=each.sentences, calls=each.calls, seconds=each.seconds, state={}
+        )
+        for each in said
     ]
-    return Played(tour, [each.calls for each in told], script_of(f"tour {tour.name}", steps))
+    return Played(tour, [each.calls for each in said], script_of(f"tour {tour.name}", steps))
 
 
 def _unavoidable(

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gen.matrix.__main__ import count
 from gen.review import interpreter, report, trees
 from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
@@ -15,7 +14,8 @@ from gen.review.runner import Runner
 from gen.run.processes import Processes
 from gen.run.releases import table
 from model.lang.errors import UsageError
-from model.run import command, pool
+from model.run import caches, command, pool
+from model.run.command import count
 
 _EPILOG = """exit status: 0 nothing is newly broken; 1 something is; 2 bad usage, a tree that will
 not import, an API that has moved, or a change to a connector that cannot be tested here"""
@@ -49,12 +49,8 @@ def _review(options: argparse.Namespace, processes: Processes, scratch: Path) ->
     if not (base := options.base or python.vllm):
         raise UsageError(f"{found} has no vLLM to compare with: give --base DIR")
     tests, folder = processes.folder / "tests" / "generated", default_folder()
-    try:
+    with caches.writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(
-            f"cannot write to {folder}: {error.strerror}; set XDG_CACHE_HOME"
-        ) from None
     cache = Cache(folder, setup_digest(python, tests))
     runner = Runner(
         processes, python, cache, tests, scratch, options.jobs, options.timeout, options.only

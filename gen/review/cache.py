@@ -17,7 +17,7 @@ from model.run import caches, files
 
 KEPT = 20  # runs of each connector, of up to 2 MB each
 _GEN = Path(__file__).parents[1]
-_DRIVERS = ("rig/**/*.py", "tutorial/*.py", "review/observ*.py")
+_DRIVERS = ("rig/**/*.py", "tutorial/*.py", "run/record*.py", "review/observ*.py")
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.
 
 
@@ -52,7 +52,7 @@ class Cache:
         return None
 
     def keep(self, tree: Tree, run: Run) -> None:
-        self.forget(tree, run.connector)  # An older run may have imported other modules.
+        self.discard(tree, run.connector)  # An older run may have imported other modules.
         sources = json.dumps(tree.sources(run.imported))
         name = f"{self._setup}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}.jsonl"
         folder = self._folder / run.connector
@@ -61,7 +61,7 @@ class Cache:
             for old in sorted(folder.glob("*.jsonl"), key=lambda p: -p.stat().st_mtime)[KEPT:]:
                 old.unlink()
 
-    def forget(self, tree: Tree, connector: str) -> None:
+    def discard(self, tree: Tree, connector: str) -> None:
         for path in list(self._holding_for(tree, connector)):
             path.unlink(missing_ok=True)
 

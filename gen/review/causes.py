@@ -91,7 +91,7 @@ def _all_symptoms(group: list[Difference]) -> set[Symptom]:
 
 
 def _symptoms(difference: Difference) -> list[Symptom]:
-    rows = difference.parting.rows if difference.parting else ()
+    rows = difference.mismatch.rows if difference.mismatch else ()
     found = [_of_violation(each) for each in difference.violations]
     found += [tuple(map(_general, (row.key, row.model, row.code))) for row in rows]
     return found or [(difference.side.seen.missed or "",)]

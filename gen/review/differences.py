@@ -1,12 +1,13 @@
 """Compares what the base and the head did, one test at a time."""
 
 import enum
-import math
+import functools
 from dataclasses import dataclass, field
 
-from gen.review.expected import Expectations, Parting, between
 from gen.review.observations import Observation
 from gen.rig.journal import Violation
+from gen.rig.lockstep import Mismatch, differences
+from gen.run.verdicts import Outcome, Verdict
 
 
 class Kind(enum.StrEnum):
@@ -17,8 +18,28 @@ class Kind(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Side:
+    """One test on one tree, and the release that the tree is judged as."""
+
     seen: Observation
     release: str
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return self.seen.verdict_on(self.release)
+
+    @property
+    def applies(self) -> bool:
+        test = self.seen.test
+        return self.release in test.releases and self.release not in test.not_applicable
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.applies and self.seen.is_complete
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the rig could not take a step that the release's model can."""
+        return bool(self.seen.error) and self.verdict.outcome is Outcome.ERROR
 
 
 @dataclass(frozen=True)
@@ -26,99 +47,88 @@ class Difference:
     kind: Kind
     side: Side  # where it fails: the base if it is fixed, and else the head
     violations: list[Violation] = field(default_factory=list)  # that the other side does not have
-    parting: Parting | None = None
+    mismatch: Mismatch | None = None
 
     @property
     def step(self) -> int:
         """The rig's step at which it shows."""
         if self.violations:
             return self.violations[0].step or len(self.side.seen.steps)
-        return self.parting.step if self.parting else len(self.side.seen.steps)
+        return self.mismatch.step if self.mismatch else len(self.side.seen.steps)
 
 
 @dataclass
 class Comparison:
-    expectations: Expectations
     compared: int = 0
     differences: list[Difference] = field(default_factory=list)
     known: dict[str, None] = field(default_factory=dict)  # findings that show on both
     as_modelled: list[str] = field(default_factory=list)  # tests that changed as the models do
-    failed_before: list[str] = field(default_factory=list)  # tests that fail on both, unforeseen
+    failed_before: list[str] = field(default_factory=list)  # tests that fail on both, unexpectedly
     left_out: dict[str, list[Observation]] = field(default_factory=dict)  # by reason
     errors: dict[tuple[str, str], list[Observation]] = field(default_factory=dict)  # side, cause
 
     def add(self, base: Side, head: Side) -> None:
         test, seen = head.seen.test, head.seen
-        parting = self.expectations.parting(seen, head.release)
-        if self._is_stopped(base):
-            self.errors.setdefault(("base", base.seen.error or ""), []).append(base.seen)
-            if self._is_stopped(head):
-                self.errors.setdefault(("head", seen.error or ""), []).append(seen)
+        if base.is_stopped:
+            self._add_error("base", base)
+            if head.is_stopped:
+                self._add_error("head", head)
             return
         if head.release not in test.releases:
-            return self._leave_out(head, "head")
-        # Where the base says nothing, the head is held against its own release.
-        is_paired = self._speaks(base)
-        new = self._beyond(seen, base.seen) if is_paired else self._unforeseen(head)
-        is_stopped = self._is_stopped(head)
-        if parting and is_paired and self.expectations.parting(base.seen, head.release) == parting:
+            return self._leave_out("head", head)
+        # Where the base says nothing, the head is judged by its own release.
+        new = _only_in(seen, base.seen) if base.is_comparable else head.verdict.unexpected
+        mismatch, is_stopped = head.verdict.mismatch, head.is_stopped
+        is_shared = mismatch and mismatch == base.seen.verdict_on(head.release).mismatch
+        if is_shared and base.is_comparable:
             # The model says no more of either, but the base has shown that the steps can be taken.
-            parting, is_stopped = between(base.seen, seen), bool(seen.error)
+            mismatch, is_stopped = _first_mismatch(base.seen, seen), bool(seen.error)
         if is_stopped and not new:
-            self.errors.setdefault(("head", seen.error or ""), []).append(seen)
-            return
-        if is_paired and seen.shows_finding and base.seen.shows_finding and self._speaks(head):
+            return self._add_error("head", head)
+        if all(side.is_comparable and side.seen.shows_finding for side in (base, head)):
             self.known[test.finding or ""] = None
+        is_missed = seen.missed and not base.seen.missed and head.verdict.outcome is Outcome.ERROR
         if new:
-            self.differences.append(Difference(Kind.BROKEN, head, new, parting))
-        elif parting or (seen.missed and self._is_vouched(head) and not base.seen.missed):
-            self.differences.append(Difference(Kind.OUT_OF_DATE, head, parting=parting))
+            self.differences.append(Difference(Kind.BROKEN, head, new, mismatch))
+        elif mismatch or is_missed:
+            self.differences.append(Difference(Kind.OUT_OF_DATE, head, mismatch=mismatch))
         elif base.release == head.release and base.release in test.not_applicable:
             return
-        elif not is_paired:
-            return self._leave_out(base, "base")
-        elif not self._speaks(head):
-            return self._leave_out(head, "head")
+        elif not base.is_comparable:
+            return self._leave_out("base", base)
+        elif not head.is_comparable:
+            return self._leave_out("head", head)
         else:
             self._add_harmless(base, head)
         self.compared += 1
 
+    def add_unstarted(self, head: Side) -> None:
+        """A test of a connector that did not start on the head, and so was not run on the base."""
+        (self._add_error if head.is_stopped else self._leave_out)("head", head)
+
     def _add_harmless(self, base: Side, head: Side) -> None:
-        test, parting = head.seen.test, self.expectations.parting
-        if gone := self._beyond(base.seen, head.seen):
+        if gone := _only_in(base.seen, head.seen):
             self.differences.append(Difference(Kind.FIXED, base, gone))
-        elif parting(head.seen, base.release) != parting(base.seen, base.release):
-            self.as_modelled.append(test.id)
-        if parting(head.seen, head.release) or self._unforeseen(head):
-            self.failed_before.append(test.id)
+        elif head.seen.verdict_on(base.release).mismatch != base.verdict.mismatch:
+            self.as_modelled.append(head.seen.test.id)
+        if head.verdict.mismatch or head.verdict.unexpected:
+            self.failed_before.append(head.seen.test.id)
 
-    def _leave_out(self, side: Side, name: str) -> None:
-        seen, release = side.seen, side.release
-        reason = f"whose steps the {name} cannot take"
-        if release not in seen.test.releases or release in seen.test.not_applicable:
-            reason = f"not applicable to {release}"
-        self.left_out.setdefault(reason, []).append(seen)
+    def _add_error(self, name: str, side: Side) -> None:
+        self.errors.setdefault((name, side.seen.error or ""), []).append(side.seen)
 
-    def _speaks(self, side: Side) -> bool:
-        """Whether the test ran to its end there, and its outcome means what it should."""
-        test, has_ended = side.seen.test, not (side.seen.error or side.seen.missed)
-        return has_ended and side.release in {*test.releases} - test.not_applicable.keys()
+    def _leave_out(self, name: str, side: Side) -> None:
+        why = f"whose steps the {name} cannot take"
+        why = why if side.applies else f"not applicable to {side.release}"
+        self.left_out.setdefault(why, []).append(side.seen)
 
-    def _is_vouched(self, side: Side) -> bool:
-        """Whether its release can take the last step that began."""
-        return self.expectations.reach(side.seen.test, side.release) >= max(len(side.seen.steps), 1)
 
-    def _is_stopped(self, side: Side) -> bool:
-        """After the code has parted from the model, a later step may well make no sense."""
-        has_parted = self.expectations.parting(side.seen, side.release)
-        return bool(side.seen.error) and self._is_vouched(side) and not has_parted
+def _only_in(seen: Observation, other: Observation) -> list[Violation]:
+    return [v for v in seen.violations if (v.property, v.component) not in other.breaches]
 
-    def _beyond(self, seen: Observation, other: Observation) -> list[Violation]:
-        return [v for v in seen.violations if (v.property, v.component) not in other.breaches]
 
-    def _unforeseen(self, side: Side) -> list[Violation]:
-        test = side.seen.test
-        reach = self.expectations.reach(test, side.release)
-        allowed = [*test.shows_on.get(side.release, ()), *test.unavoidable.get(side.release, ())]
-        within = (each for each in side.seen.violations if (each.step or math.inf) <= reach)
-        return [each for each in within if each.property not in allowed]
+def _first_mismatch(base: Observation, head: Observation) -> Mismatch | None:
+    """Where the head first differs from the base, in the steps that both have taken."""
+    steps = zip(base.views, base.signals, head.views, head.signals, strict=False)
+    found = (Mismatch(n, differences(*each), "base") for n, each in enumerate(steps, 1))
+    return next((each for each in found if each.rows), None)

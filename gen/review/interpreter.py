@@ -1,10 +1,11 @@
 """The Python that runs the trees: what it has installed, and so which connectors it can test."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from gen.run import loopback
 from gen.run.processes import Processes
@@ -30,8 +31,7 @@ class Interpreter:
 
     def lacks(self, connector: Connector) -> str | None:
         """Why this connector cannot be tested."""
-        needed = [connector.distribution, *connector.install]
-        for name in (_normal(re.split(r"[^\w.-]", each)[0]) for each in needed):
+        for name in map(canonicalize_name, connector.packages):
             if name != "vllm" and name not in self.packages:
                 return f"needs {name}, which is not installed"
         if connector.loopback_only and not self.has_namespace:
@@ -48,7 +48,7 @@ def probe(python: Path, processes: Processes, scratch: Path) -> Interpreter:
         raise UsageError(f"cannot run {python}: {error.strerror}") from None
     except (IndexError, ValueError):
         raise UsageError(f"{python} is not Python 3.11 or later") from None
-    packages = {_normal(name): version for name, version in found.items()}
+    packages = {str(canonicalize_name(name)): version for name, version in found.items()}
     if missing := [name for name in _RIG_NEEDS if name not in packages]:
         raise UsageError(
             f'{python} has no {" or ".join(missing)}: run `make test`, or install "kvspec[vllm]"'
@@ -59,7 +59,3 @@ def probe(python: Path, processes: Processes, scratch: Path) -> Interpreter:
     except FileNotFoundError:
         has_namespace = False
     return Interpreter(python, version, origin and Path(origin).parent, packages, has_namespace)
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

@@ -1,59 +1,23 @@
 """What a tree did in each test, with no verdict: the release to judge it by is chosen later."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import pydantic
 
-from gen.rig.journal import Violation
-
-Breach = tuple[str, str]  # a property, and the component that broke it
-
-
-class Test(pydantic.BaseModel):
-    """A generated test, and what its markers say."""
-
-    file: str
-    name: str
-    connector: str
-    releases: list[str]
-    summary: str = ""  # its docstring
-    has_lockstep: bool = False
-    unavoidable: dict[str, list[str]] = {}  # release: the properties that any tour may break there
-    finding: str | None = None
-    shows_on: dict[str, list[str]] = {}  # release: the properties that it may break there
-    not_applicable: dict[str, str] = {}
-    breaks: dict[str, tuple[str, int | None]] = {}  # property: component and step
-
-    @property
-    def id(self) -> str:
-        return f"{self.file}::{self.name}"
-
-    @property
-    def has_trace(self) -> bool:
-        """Whether it was made from a saved trace or tour. A solver's timed run is neither."""
-        stem = self.connector.replace("-", "_")
-        return self.file == f"test_{stem}.py" or self.file.startswith("test_tours_")
+from gen.run.expectations import GeneratedTest
+from gen.run.record import Record
+from gen.run.verdicts import Verdict, judge
 
 
-def selected(tests: Iterable[Test], only: str) -> set[str]:
-    """One test's id may be the start of another's."""
-    ids = {test.id for test in tests if only in test.id}
-    return {only} if only in ids else ids
+@dataclass(kw_only=True)
+class Observation(Record):
+    """A record, with the test that it is of."""
 
+    test: GeneratedTest
 
-class Observation(pydantic.BaseModel):
-    test: Test
-    steps: list[str] = []  # those that began
-    views: list[dict[str, Any]] = []  # after each step that ended, if it has lockstep
-    signals: list[list[str]] = []
-    violations: list[Violation] = []
-    missed: str | None = None  # It ended early, as the events came in another order.
-    error: str | None = None  # It ended early, as the rig could not go on.
-
-    @property
-    def breaches(self) -> set[Breach]:
-        return {(each.property, each.component) for each in self.violations}
+    def verdict_on(self, release: str) -> Verdict:
+        return judge(self, self.test.on(release))
 
     @property
     def shows_finding(self) -> bool:
@@ -66,11 +30,25 @@ class Run(pydantic.BaseModel):
 
     connector: str
     imported: list[str]  # the modules of vLLM that they looked for, whether found or not
-    observations: list[Observation]
+    records: dict[str, Record] = {}  # by the test's id
+    failure: str | None = None  # why the connector did not start
+
+    def observations(self, tests: Iterable[GeneratedTest]) -> list[Observation]:
+        """Of those tests that are this connector's."""
+        own = [test for test in tests if test.connector == self.connector]
+        if self.failure:
+            return [Observation(test=test, error=self.failure) for test in own]
+        return [Observation(test=test, **vars(self.records[test.id])) for test in own]
 
 
 class Answer(pydantic.BaseModel):
     """What gen.review.observer writes."""
 
     runs: list[Run] = []
-    failure: str | None = None  # why no test could run
+    failure: str | None = None  # why vLLM could not be imported
+
+
+def selected(tests: Iterable[GeneratedTest], only: str) -> list[GeneratedTest]:
+    """One test's id may be the start of another's."""
+    found = [test for test in tests if only in test.id]
+    return [test for test in found if test.id == only] or found

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from gen.review import telling
+from gen.review import citing
 from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.review.review import Judged, Review
@@ -14,7 +14,7 @@ from model.traces import citation
 from model.traces.citation.escaping import code, fenced, prose
 
 LISTED = 5  # names or symptoms in one list
-TOLD = 10  # entries with a trace: GitHub takes 65,536 characters in a comment
+CITED = 10  # entries with a trace: GitHub takes 65,536 characters in a comment
 _CONNECTORS = "vllm.distributed.kv_transfer."
 _NEAREST = (_CONNECTORS, "vllm.v1.")  # A long list of modules starts with these.
 
@@ -41,7 +41,7 @@ def as_markdown(review: Review, again: str) -> str:
         parts += ["### Could not run", fenced("text", lines)]
     for number, cause in enumerate(review.causes):
         parts += [f"### {cause.shown.kind.capitalize()}: {_title(cause)}", _evidence(cause)]
-        if number < TOLD:
+        if number < CITED:
             parts.append(_trace(cause, again))
     return "\n\n".join(parts)
 
@@ -84,7 +84,7 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
         "connectors": _connectors(cause),
         "findings": cause.findings,
         "violations": [dataclasses.asdict(v) | {"test": test} for v, test in cause.violations],
-        "disagreement": shown.parting,
+        "disagreement": shown.mismatch,
         "missed": shown.side.seen.missed,
         "tests": [each.side.seen.test.id for each in cause.differences],
         "steps": shown.side.seen.steps[: shown.step],
@@ -146,7 +146,9 @@ def _judged_as(alike: list[str]) -> str:
 
 def _title(cause: Cause) -> str:
     shown = cause.shown
-    what = _names(row.key for row in shown.parting.rows) if shown.parting else "the order of events"
+    what = (
+        _names(row.key for row in shown.mismatch.rows) if shown.mismatch else "the order of events"
+    )
     if shown.violations:
         what = f"{code(shown.violations[0].property)} in the {prose(shown.violations[0].component)}"
     return what + (f" ({_names(cause.findings, None)})" if cause.findings else "")
@@ -156,10 +158,10 @@ def _evidence(cause: Cause) -> str:
     """What the real code did."""
     shown, seen = cause.shown, cause.shown.side.seen
     lines = [str(each) for each in shown.violations]
-    if shown.parting:
-        step, rows = shown.parting.step, shown.parting.rows
+    if shown.mismatch:
+        step, rows = shown.mismatch.step, shown.mismatch.rows
         lines.append(f"After the test's step {step}, {seen.steps[step - 1]}:")
-        old, new = ("base", "head") if shown.parting.against == "base" else ("model", "code")
+        old, new = ("base", "head") if shown.mismatch.against == "base" else ("model", "code")
         lines += [f"  {row.key}: {row.model} in the {old}, {row.code} in the {new}" for row in rows]
     if seen.error:
         lines.append(f"The rig could not go on at step {len(seen.steps)}: {seen.error}")
@@ -173,10 +175,10 @@ def _evidence(cause: Cause) -> str:
 def _trace(cause: Cause, again: str) -> str:
     shown, seen = cause.shown, cause.shown.side.seen
     commands = [f"{again} --connector {seen.test.connector} --only {shlex.quote(seen.test.id)}"]
-    if cited := telling.tell(shown):
+    if cited := citing.cite(shown):
         return citation.markdown(dataclasses.replace(cited, commands=commands), None).rstrip()
     steps = [f"{number}. {code(step)}" for number, step in enumerate(seen.steps[: shown.step], 1)]
-    parts = [prose(seen.test.summary), "\n".join(steps), fenced("sh", commands)]
+    parts = [prose(citing.summary(seen.test)), "\n".join(steps), fenced("sh", commands)]
     return "\n\n".join(filter(None, parts))
 
 

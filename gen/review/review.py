@@ -1,15 +1,16 @@
 """One review: runs what the diff can touch, and says how the head differs from the base."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gen.review import causes, edits
 from gen.review.closest import closest
 from gen.review.differences import Comparison, Kind, Side
-from gen.review.expected import Expectations
-from gen.review.observations import Run, selected
+from gen.review.observations import Observation, Run, selected
 from gen.review.runner import Runner
 from gen.review.trees import Tree
+from gen.run import expectations, versions
+from gen.run.expectations import GeneratedTest, StaleTests
 from gen.run.releases import Connector, table
 from model.lang.errors import UsageError
 
@@ -52,41 +53,39 @@ def review(
 ) -> Review:
     changed = head.changes_from(base)
     able, untested = _connectors(runner, wanted)
-    # The head first, since it is the one that may not import.
-    on_head = runner.runs("head", head, able, afresh=everything)
-    on_head = {name: run for name, run in on_head.items() if run.observations}
-    ids = selected((seen.test for r in on_head.values() for seen in r.observations), runner.only)
-    chosen = [
-        each
-        for each in able
-        if each.name in on_head and any(s.test.id in ids for s in on_head[each.name].observations)
-    ]
-    if not chosen:
-        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
-    touched = [c for c in chosen if everything or {*changed} & {*on_head[c.name].imported}]
-    on_base = on_head | runner.runs("base", base, touched, afresh=everything)
+    tests = _tests(runner, able)
+    chosen = [each for each in able if any(test.connector == each.name for test in tests)]
+    # The head first, since it is the one that may not start.
+    on_head = runner.runs("head", head, chosen, afresh=everything)
+    if not (started := [each for each in chosen if not on_head[each.name].failure]):
+        failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
+        raise UsageError(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
+    touched = [c for c in started if everything or {*changed} & {*on_head[c.name].imported}]
+    on_base = {each.name: on_head[each.name] for each in started}
+    on_base |= runner.runs("base", base, touched, afresh=everything)
 
-    expectations = Expectations(runner.tests)
-    before = Judged(base, _releases(on_base, expectations, {}))
-    after = Judged(head, _releases(on_head, expectations, before.releases))
-    comparison = Comparison(expectations)
-    for connector in chosen:
-        earlier = {seen.test.id: seen for seen in on_base[connector.name].observations}
-        for seen in on_head[connector.name].observations:
-            # An untouched connector has nothing to tell, unless the rig can drive it on neither.
-            if seen.test.id in ids and (connector in touched or seen.error):
-                comparison.add(
-                    Side(earlier[seen.test.id], before.release_for(connector)),
-                    Side(seen, after.release_for(connector)),
-                )
+    earlier, later = (_observations(runs, tests) for runs in (on_base, on_head))
+    packages = runner.interpreter.packages
+    before = Judged(base, _releases(earlier, packages, base.version, {}))
+    # A version that only the head has may be left from an old build of it.
+    version = base.version and head.version
+    after = Judged(head, _releases(later, packages, version, before.releases))
+    comparison = Comparison()
+    for name, seen in later.items():
+        connector = table().connectors[seen.test.connector]
+        side = Side(seen, after.release_for(connector))
+        if connector not in started:
+            comparison.add_unstarted(side)
+        elif connector in touched or seen.error:  # An untouched one can only have errors to report.
+            comparison.add(Side(earlier[name], before.release_for(connector)), side)
     if touched and not (comparison.compared or comparison.errors):
         reasons = {seen.error or why for why, left in comparison.left_out.items() for seen in left}
         why = "; ".join(sorted(reasons)) or "none applies to these releases"
         raise UsageError(f"no test could be compared: {why}")
-    for (side, _), stopped in comparison.errors.items():  # The machine may have been at fault.
+    for (where, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
-            runner.cache.forget(head if side == "head" else base, name)
-    imported = {name for runs in (on_base, on_head) for r in runs.values() for name in r.imported}
+            runner.cache.discard(head if where == "head" else base, name)
+    imported = {name for c in started for r in (on_base, on_head) for name in r[c.name].imported}
     edit = edits.only_edit(base, head, [name for name in changed if name in imported])
     return Review(
         before,
@@ -96,12 +95,26 @@ def review(
         edit=edit,
         only=runner.only,
         tested=[each.name for each in touched],
-        untouched=[each.name for each in chosen if each not in touched],
+        untouched=[each.name for each in started if each not in touched],
         untested=untested,
         needed=[name for name in untested if any(map(table().connectors[name].owns, changed))],
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
     )
+
+
+def _tests(runner: Runner, connectors: Sequence[Connector]) -> list[GeneratedTest]:
+    try:
+        found = selected(expectations.read_folder(runner.tests), runner.only)
+    except StaleTests as error:
+        raise UsageError(str(error)) from None
+    if not (tests := [test for c in connectors for test in found if test.connector == c.name]):
+        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
+    return tests
+
+
+def _observations(runs: dict[str, Run], tests: list[GeneratedTest]) -> dict[str, Observation]:
+    return {seen.test.id: seen for run in runs.values() for seen in run.observations(tests)}
 
 
 def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector], dict[str, str]]:
@@ -119,16 +132,28 @@ def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector],
     return able, untested
 
 
-def _releases(runs: dict[str, Run], expectations: Expectations, usual: Releases) -> Releases:
-    """A connector that is not in vLLM's tree has releases of its own."""
-    groups: dict[str, list[str]] = {}
-    for name in runs:
-        groups.setdefault(table().connectors[name].distribution, []).append(name)
+def _releases(
+    observations: dict[str, Observation],
+    packages: Mapping[str, str],
+    vllm_version: str | None,
+    of_base: Releases,
+) -> Releases:
+    """A connector that is not in vLLM's tree has releases of its own.
+
+    Among releases that fit equally well, the tree's version chooses, or else the base's release.
+    """
+    groups: dict[str, list[Observation]] = {}
+    for seen in observations.values():
+        groups.setdefault(table().connectors[seen.test.connector].distribution, []).append(seen)
     found = {}
-    for distribution, names in groups.items():
-        known = [r for r in table().releases if any(r in table().releases_of(n) for n in names)]
-        observations = [seen for name in names for seen in runs[name].observations]
-        found[distribution] = closest(
-            observations, known, expectations, usual.get(distribution, [])[-1:]
-        )
+    for package, group in groups.items():
+        connectors = [table().connectors[name] for name in {seen.test.connector for seen in group}]
+        known = [
+            r.name for r in table().releases.values() if any(c in r.connectors for c in connectors)
+        ]
+        likely = []
+        if vllm_version:
+            installed = {**packages, "vllm": vllm_version}
+            likely = [r.name for c in connectors if (r := versions.nearest_earlier(c, installed))]
+        found[package] = closest(group, known, likely + of_base.get(package, [])[-1:])
     return found

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gen.matrix.errors import RunError
 from gen.review.cache import Cache
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Answer, Run
 from gen.review.trees import Tree
 from gen.run import loopback
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Connector
 from model.lang.errors import UsageError
@@ -41,9 +41,7 @@ class Runner:
             names, start = ", ".join(each.name for each in missing), time.monotonic()
             print(f"{side}: testing {names}", file=sys.stderr, flush=True)
             for run in self._observe(side, tree, missing):
-                if not any(each.steps for each in run.observations):
-                    run.imported = sorted({*run.imported, *tree.modules})  # It may have died first.
-                if not self.only:
+                if not (self.only or run.failure):
                     self.cache.keep(tree, run)
                 found[run.connector] = run
             print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)

@@ -1,6 +1,7 @@
 """A vLLM source tree, known by the content of its modules. Nothing here writes to one."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,14 @@ from model.lang.errors import UsageError
 
 Sources = dict[str, str | None]  # module: its digest, or None if the tree has no such module
 _BUILT = "vllm._version"  # An installed copy has it and a clone does not.
+_VERSION = re.compile(r"""^__version__ = .*['"](.+)['"]""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Tree:
     folder: Path  # has the package `vllm`
     modules: Mapping[str, str]
+    version: str | None = None  # if it has been built
 
     def sources(self, modules: Iterable[str]) -> Sources:
         return {name: self.modules.get(name) for name in sorted(modules)}
@@ -40,10 +43,11 @@ def read(given: Path) -> Tree:
             folder = folder.parent
         files = (path for path in (folder / "vllm").rglob("*.py") if path.is_file())
         modules = {_module(path.relative_to(folder)): _digest(path) for path in files}
+        built = (folder / "vllm" / "_version.py").read_bytes() if modules.pop(_BUILT, None) else b""
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}") from None
-    modules.pop(_BUILT, None)
-    return Tree(folder, modules)
+    version = _VERSION.search(built.decode(errors="replace"))
+    return Tree(folder, modules, version[1] if version else None)
 
 
 def _module(path: Path) -> str:

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gen.matrix.errors import RunError
 from gen.run import workspace
+from gen.run.errors import RunError
 
 CHECKOUT = Path(__file__).parents[2]
 # After SIGINT, pytest stops its servers and removes their files.

@@ -5,6 +5,7 @@ It reads them as files: under pytest, `spec` may be the name of a user's own mod
 
 import functools
 import importlib.metadata
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,15 @@ class Connector:
     libraries: dict[str, str] = field(default_factory=dict)  # file name: Debian package
     loopback_only: bool = False
     modules: list[str] = field(default_factory=list)  # its own modules and packages in vLLM
+
+    @property
+    def is_in_tree(self) -> bool:
+        return self.distribution == "vllm"
+
+    @property
+    def packages(self) -> list[str]:
+        """The names of all that must be installed for it."""
+        return [self.distribution, *(re.split(r"[^\w.-]", each)[0] for each in self.install)]
 
     def owns(self, module: str) -> bool:
         return any(f"{module}.".startswith(f"{each}.") for each in self.modules)

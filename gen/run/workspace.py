@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from model.lang.errors import UsageError
 from model.run import caches
 
 ROOT = Path(__file__).parents[2]  # a checkout, or site-packages
@@ -27,13 +26,13 @@ def folder() -> Path:
     files = [each.read_text("RECORD") for each in importlib.metadata.distributions(name="kvspec")]
     digest = hashlib.sha256(repr((ROOT, files)).encode()).hexdigest()[:8]
     wanted = caches.home() / f"workspace-{digest}"
-    try:
-        if not wanted.is_dir():
-            _build(wanted)
-    except OSError as error:
-        if not wanted.is_dir():  # Else another run has built it meanwhile.
-            problem = f"cannot write to {wanted.parent}: {error.strerror}"
-            raise UsageError(f"{problem}; set XDG_CACHE_HOME") from None
+    with caches.writing_to(wanted.parent):
+        try:
+            if not wanted.is_dir():
+                _build(wanted)
+        except OSError:
+            if not wanted.is_dir():  # Else another run has built it meanwhile.
+                raise
     return wanted
 
 

@@ -32,8 +32,9 @@ def contents(finding: Finding) -> dict[Path, str]:
     subject = subjects.named(finding.spec, subjects.bundled(), folder)
     connector, test = table().connectors[finding.spec], f"test_{identifier(finding.name)}.py"
     rig = _rig(connector)
+    tests = render_traces(Path(test).stem, subject, own, _ORIGIN)
     return rig | {
-        Path(test): render_traces(subject, own, _ORIGIN),
+        **{Path(name): text for name, text in tests.items()},
         Path("conftest.py"): templates().get_template("upstream/conftest.py.j2").render(),
         Path("README.md"): _report(finding, own, connector, test, _libraries(rig)),
     }

@@ -10,7 +10,7 @@ import pytest
 
 from gen.rig.errors import WindowMissed
 from gen.rig.journal import PropertyViolation, Violation
-from gen.rig.plugin import KnownFinding
+from gen.run.verdicts import KnownFinding
 from tests.bench.mutation import mutants, operators, overlay, results, verdicts
 
 

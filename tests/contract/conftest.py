@@ -17,7 +17,12 @@ GENERATED = Path(__file__).parents[1] / "generated"
 def run(pytester, monkeypatch):
     # pytester would forget what a run imports, and vLLM cannot be imported twice.
     monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda _: None)
-    for name in ("conftest.py", "test_contract.py", "test_nixl_pull.py"):
+    for name in (
+        "conftest.py",
+        "test_contract.py",
+        "test_contract.expected.json",
+        "test_nixl_pull.py",
+    ):
         pytester.path.joinpath(name).write_text((GENERATED / name).read_text())
 
     def run_on(config, *arguments):

@@ -1,5 +1,6 @@
 import ast
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -133,7 +134,7 @@ def test_waits_are_joined_only_if_they_are_whole_numbers(folders):
             calls = [{"step": "wait", "keywords": {"lease_sixths": n}} for n in amounts]
             document["states"][1]["#meta"]["calls"] = calls
 
-        return [line.strip() for line in rendered(folders, change).splitlines() if ".wait(" in line]
+        return re.findall(r"cluster\.wait\(.*\)", rendered(folders, change))
 
     assert waits(1, 2) == ["cluster.wait(lease_sixths=3)"]
     assert len(waits("one", 2)) == 2

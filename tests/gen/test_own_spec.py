@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from gen.__main__ import main
+from gen.run import expectations
+from gen.run.releases import table
 from model import check
 from model.lang import loader
 from model.lang.errors import UsageError
@@ -34,20 +36,16 @@ def generate(spec=SPEC, findings=FINDINGS, *, name="abort", connector="nixl-pull
     return {path.name: path.read_bytes() for path in Path("out").iterdir()}
 
 
-def marks(source, test=None):
-    namespace = {}
-    exec(source, namespace)
-    found = getattr(namespace[test], "pytestmark", []) if test else [namespace["pytestmark"]]
-    return {mark.name: mark for mark in found}
+def expected(name, test="test_cold_abort"):
+    return expectations.read(Path("out", name))[test]
 
 
 def test_a_finding_without_releases_is_expected_on_all_of_the_connectors():
-    source = generate(connector="multi")["test_abort.py"]
-    connector = marks(source)["connector"]
-    assert connector.args == ("multi",) and "0.35.0" in connector.kwargs["releases"]
-    finding = marks(source, "test_cold_abort")["finding"].kwargs
-    assert list(finding["releases"]) == connector.kwargs["releases"]
-    assert finding["breaks"] == {"FreedWithoutTimeout": ("prefill scheduler", None)}
+    generate(connector="multi")
+    test = expected("test_abort.py")
+    assert (test.connector, test.releases) == ("multi", list(table().releases_of("multi")))
+    assert list(test.shows_on) == test.releases
+    assert test.on("0.35.0").must_break == {"FreedWithoutTimeout": ("prefill scheduler", None)}
 
 
 def test_without_a_catalogue_a_violation_is_an_ordinary_test():
@@ -57,21 +55,21 @@ def test_without_a_catalogue_a_violation_is_an_ordinary_test():
 
 def test_a_spec_that_holds_has_only_tours():
     files = generate(findings=None)
-    assert files.keys() == {"conftest.py", "test_tours_abort.py"}
+    assert files.keys() == {"conftest.py", "test_tours_abort.py", "test_tours_abort.expected.json"}
     assert b"no @view" in files["test_tours_abort.py"]
 
 
 def test_a_view_is_compared_though_the_spec_has_no_releases():
     spec = SPEC + "from model import view\nview(lambda s: {'pinned': s.pinned})\n"
-    tours = json.loads(generate(spec)["test_tours_abort.lockstep.json"])["tours"]
-    assert tours and all("0.35.0" in tour["ways"][0]["releases"] for tour in tours.values())
+    generate(spec)
+    tours = expectations.read(Path("out/test_tours_abort.py")).values()
+    assert tours and all(tour.on("0.35.0").steps for tour in tours)
 
 
 def test_a_rule_of_ones_own_is_an_ordinary_test():
     findings = FINDINGS.replace('"open"', '"rule"')
-    assert not marks(
-        generate(SPEC, findings, connector="contract")["test_abort.py"], "test_cold_abort"
-    )
+    source = generate(SPEC, findings, connector="contract")["test_abort.py"]
+    assert b"@pytest.mark" not in source and not expected("test_abort.py").finding
 
 
 @pytest.mark.parametrize(("window", "is_known"), [("AbortBeforeHandshake", True), ("Mine", False)])
@@ -97,16 +95,18 @@ def test_awkward_text_stays_text():
     findings = re.sub("summary = .*", lambda _: f"summary = {toml(AWKWARD)}", findings)
     findings += f'not_applicable = {{ "0.34.0" = {toml(long)} }}\n'
     files = generate(spec, findings, name=name)
-    del files["conftest.py"]
-    assert len(files) == 2
-    for source in files.values():
+    sources = [text for name, text in files.items() if re.fullmatch(r"test_.*\.py", name)]
+    assert len(sources) == 2
+    for source in sources:
         nodes = list(ast.walk(ast.parse(source)))
         assert AWKWARD in [node.value for node in nodes if isinstance(node, ast.Constant)]
         assert not any(isinstance(node, ast.Raise) for node in nodes)
         assert source.decode().replace("\n", "").isprintable()
-    finding = marks(files["test_my_spec_.py"], "test_cold_abort")["finding"].kwargs
-    assert finding["not_applicable"] == {"0.34.0": long}
-    assert finding["breaks"] == {"FreedWithoutTimeout": (AWKWARD, None)}
+    test = expected("test_my_spec_.py")
+    assert (test.not_applicable, test.breaks) == (
+        {"0.34.0": long},
+        {"FreedWithoutTimeout": [AWKWARD, None]},
+    )
 
 
 def test_a_release_that_the_rig_does_not_know_is_refused():

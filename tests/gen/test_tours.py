@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import subprocess
 import sys
 
@@ -70,6 +71,7 @@ def abort(s):
 def tick(s):
     require(s.phase is Phase.held)
     drive("wait", lease_sixths=1)
+    elapse(5)
     s.age += 1
     if s.age == TTL:
         cover("expiry", s.phase)
@@ -219,6 +221,7 @@ def test_right_code_agrees_with_its_own_release_through_merged_statements(run, t
     result.stdout.no_fnmatch_line("kvspec:*")
     source = render(toy)[f"{FILE}.py"]
     assert all(each in source for each in (".step()", ".forward_pass():", "lease_sixths=2"))
+    assert re.search(r"lease_sixths=2\)  # \d+\. 10 s go by\n", source)
 
 
 def test_wrong_code_is_a_disagreement_with_a_diff(run):
@@ -290,9 +293,7 @@ def test_only_an_unavoidable_finding_is_an_xfail(run, release, component, code, 
     run(release, code=[leak, *code]).assert_outcomes(**outcomes)
 
 
-@pytest.mark.parametrize(
-    "test", [("    cluster.submit()\n", ""), ("    cluster.start()\n", "    return\n")]
-)
+@pytest.mark.parametrize("test", [("cluster.submit()", "pass"), ("cluster.start()", "return")])
 def test_a_test_that_leaves_its_tour_fails(run, test):
     result = run(test=test)
     result.assert_outcomes(failed=3)
@@ -304,7 +305,7 @@ def test_a_test_without_expectations_is_a_usage_error(run):
 
 
 def test_releases_share_what_they_both_expect(toy):
-    tour = json.loads(render(toy)[f"{FILE}.lockstep.json"])["tours"]["test_abort_running"]
+    tour = json.loads(render(toy)[f"{FILE}.expected.json"])["tests"]["test_abort_running"]
     assert [way["releases"] for way in tour["ways"]] == [{"0.13.0": 7}, {"0.35.0": 7, "0.12.0": 4}]
 
 
@@ -335,7 +336,7 @@ def test_long_and_odd_text_is_lint_clean_and_stays_text(toy, tmp_path):
     keywords = {f"keyword_{n}": "value" for n in range(8)}
     sources = [
         render(toy)[f"{FILE}.py"],
-        render_test("nixl-pull", "odd name", odd, [Call("start", (), keywords)]),
+        render_test("nixl-pull", "odd name", odd, [Call("start", (), keywords)], 30),
     ]
     config = ["--config", str(loader.spec_folder().parent / "pyproject.toml")]
     for source in sources:
@@ -345,3 +346,14 @@ def test_long_and_odd_text_is_lint_clean_and_stays_text(toy, tmp_path):
         for command in (["check"], ["format", "--diff"]):
             ruff = [sys.executable, "-m", "ruff", *command, *config, tmp_path / "test_it.py"]
             assert subprocess.run(ruff).returncode == 0
+
+
+def test_a_random_runs_test_has_numbers_and_seconds():
+    calls = [Call("start"), *(Call(n, (), {"lease_sixths": 2}) for n in ("wait", "wait"))]
+    source = render_test("nixl-pull", "it", "", [*calls, Call("warm_up"), calls[-1]], 45)
+    assert source.splitlines()[-4:] == [
+        "    cluster.wait(lease_sixths=4)  # 2. 30 s go by",
+        "    cluster.warm_up()  # 3",
+        "    cluster.wait(lease_sixths=2)  # 4. 15 s go by, 45 s in all",
+        "    cluster.settle()  # 5",
+    ]

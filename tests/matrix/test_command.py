@@ -1,6 +1,7 @@
 """The command with the real pytest and plugin, on a catalogue, tests and a model written here."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import pytest
 
 from gen.matrix import modelled
 from gen.matrix.__main__ import main
-from gen.matrix.errors import RunError
+from gen.run.errors import RunError
 from gen.run.processes import CHECKOUT, Processes
-from gen.run.releases import Connector, Release, Table
+from gen.run.releases import Connector, Release, Table, table
 from model.lang.errors import UsageError
 from model.run.catalogue import Finding
+from tests.gen.faking import write_generated
 
 FINDING = Finding(
     name="bug",
@@ -24,27 +26,22 @@ FINDING = Finding(
     not_applicable={"0.9.1": "it has no worker"},
 )
 TESTS = """
-import os, time, pytest
-from gen.rig.errors import RigError
-from gen.rig.journal import PropertyViolation, Violation
-
-pytestmark = pytest.mark.connector("nixl-pull")
-
 def crash(component="worker"):
     raise PropertyViolation([Violation("NoCrash", component, 1, "boom")], [])
 
-@pytest.mark.finding(
-    "bug",
-    releases={{"0.11.0": ["NoCrash"]}},
-    not_applicable={{"0.9.1": "it has no worker"}},
-    breaks={{"NoCrash": ("worker", 1)}},
-)
-def test_bug(request):
-    if request.config.getoption("--kv-release") == "0.11.0":
+@pytest.mark.finding("bug")
+def test_bug(cluster, kv_release):
+    if kv_release == "0.11.0":
         {buggy}
     else:
         {fixed}
 """
+EXPECTED = {
+    "finding": "bug",
+    "shows_on": {"0.11.0": ["NoCrash"]},
+    "not_applicable": {"0.9.1": "it has no worker"},
+    "breaks": {"NoCrash": ("worker", 1)},
+}
 ADAPTER_TESTS = """
 import pytest
 
@@ -53,39 +50,38 @@ def test_adapter():
     {adapter}
 """
 TOURS = """
-import pytest
 from gen.rig.contract.verdicts import NotExercised
 
-class Disagreement(AssertionError): pass
-
-pytestmark = pytest.mark.connector("nixl-pull")
-later = pytest.mark.connector("nixl-pull", releases=["0.12.0"])
+pytestmark = [pytestmark, pytest.mark.tour]
 
 @pytest.fixture
 def mess():
     yield
     raise OSError("still open")
 
-def test_agrees(): pass
+def take(cluster, view):
+    cluster.view = lambda: view
+    cluster.journal.steps.append("cluster.start()")
+    for observe in cluster.journal.after_step:
+        observe()
 
-@later
-def test_parts(): raise Disagreement("they part\\n- model\\n+ code")
+def test_agrees(cluster): take(cluster, {"a": 1})
+def test_differs(cluster): take(cluster, {"a": 2})
+def test_trips_the_rig(cluster): 1 / 0
+def test_leaves_a_mess(cluster, mess): take(cluster, {"a": 1})
+def test_skips(cluster): pytest.skip("for no reason")
 
-@later
-def test_trips_the_rig(): 1 / 0
-
-@later
-def test_leaves_a_mess(mess): pass
-
-def test_lacks_its_phase():
+def test_lacks_its_phase(cluster):
     try:
         raise NotExercised
     except NotExercised:
         pytest.skip("not exercised")
-
-@later
-def test_skips(): pytest.skip("for no reason")
 """
+
+
+def one_step(*releases):
+    way = {"releases": dict.fromkeys(releases, 1), "steps": [["start", {"a": 1}, None]]}
+    return {"length": 1, "ways": [way]}
 
 
 @pytest.fixture
@@ -101,10 +97,10 @@ def matrix(tmp_path, monkeypatch, capsys):
 
     def run(releases, *arguments, buggy="crash()", fixed="pass", adapter="pass"):
         (tmp_path / "pytest.ini").touch()
-        for folder, text in [("generated", TESTS), ("releases", ADAPTER_TESTS)]:
-            (tmp_path / "tests" / folder).mkdir(parents=True, exist_ok=True)
-            source = text.format(buggy=buggy, fixed=fixed, adapter=adapter)
-            (tmp_path / "tests" / folder / f"test_{folder}.py").write_text(source)
+        source = TESTS.format(buggy=buggy, fixed=fixed)
+        write_generated(tmp_path / "tests/generated/test_it.py", source, {"test_bug": EXPECTED})
+        (tmp_path / "tests/releases").mkdir(exist_ok=True)
+        (tmp_path / "tests/releases/test_own.py").write_text(ADAPTER_TESTS.format(adapter=adapter))
         status = main([*(f"--release={each}" for each in releases.split()), *arguments])
         return status, *capsys.readouterr()
 
@@ -135,7 +131,7 @@ def test_it_prints_findings_against_releases(matrix, tmp_path):
         ({"buggy": "pass"}, 1, ["disagrees", "passes"], "it passed"),
         ({"buggy": "crash('scheduler')"}, 1, ["disagrees", "passes"], "in the scheduler"),
         ({"fixed": "crash()"}, 1, ["reproduced", "disagrees"], "NoCrash is broken"),
-        ({"fixed": "pytest.skip()"}, 1, ["reproduced", "disagrees"], 'catalogue says "passes"'),
+        ({"fixed": "pytest.skip('why')"}, 3, ["reproduced", "error"], "test_bug: why"),
         ({"adapter": "assert 1 == 2"}, 1, ["reproduced", "passes"], "test_adapter: Assertion"),
         ({"buggy": "raise RigError('no server')"}, 3, ["error", "passes"], "RigError: no server"),
         ({"fixed": "1 / 0"}, 3, ["reproduced", "error"], "ZeroDivisionError"),
@@ -153,9 +149,10 @@ def test_what_goes_wrong_is_told_apart(matrix, change, status, cells, problem):
     assert ("test session starts" in errors or "short test summary" in errors) == (status == 3)
 
 
-def test_tours_are_counted_and_a_parting_is_a_disagreement(matrix, tmp_path):
-    (tmp_path / "tests/generated").mkdir(parents=True)
-    (tmp_path / "tests/generated/test_tours_x.py").write_text(TOURS)
+def test_tours_are_counted_and_a_mismatch_is_a_disagreement(matrix, tmp_path):
+    entries = dict.fromkeys(re.findall(r"test_\w+", TOURS), one_step("0.12.0"))
+    entries |= dict.fromkeys(["test_agrees", "test_lacks_its_phase"], one_step("0.11.0", "0.12.0"))
+    write_generated(tmp_path / "tests/generated/test_tours_x.py", TOURS, entries)
     status, output, _ = matrix("0.11.0 0.12.0", "--json")
     assert status == 1
     assert json.loads(output)["tours"] == [
@@ -165,7 +162,10 @@ def test_tours_are_counted_and_a_parting_is_a_disagreement(matrix, tmp_path):
     assert [
         each.partition(": tests/generated/test_tours_x.py::")[::2] for each in outcomes(output)[1]
     ] == [
-        ("disagrees", "test_parts: they part"),
+        (
+            "disagrees",
+            "test_differs: the model and the code disagree at step 1, cluster.start(), on: a",
+        ),
         ("error", "test_trips_the_rig: ZeroDivisionError: division by zero"),
         ("error", "test_leaves_a_mess: OSError: still open"),
         ("error", "test_skips: for no reason"),
@@ -189,7 +189,11 @@ def test_alike_releases_share_a_model_check_and_its_verdict(matrix, monkeypatch)
 def test_the_sample_leaves_out_only_some_recent_releases(matrix, monkeypatch):
     monkeypatch.setattr("gen.matrix.runner.Environments.python", lambda _, each, log: each.name)
     every, sample = (matrix("", "--build", *flag)[1].split() for flag in ([], ["--sample"]))
-    assert set(every) - set(sample) == {"0.30.0", "0.31.0", "0.32.0", "0.33.0"}
+    assert (
+        set(every) - set(sample)
+        == {r.name for r in table().releases.values() if not r.in_sample}
+        != set()
+    )
 
 
 def test_a_hung_pytest_is_an_error(matrix):
@@ -264,8 +268,8 @@ def test_the_models_answer_is_read_from_the_real_checker(tmp_path):
 def test_a_missing_system_package_is_named(monkeypatch, capsys):
     libraries = {"libc.so.6": "libc6", "libabsent.so.1": "libabsent1"}
     connector = Connector("c", "c", libraries=libraries, loopback_only=True)
-    table = Table([], [], [], [], {}, {"r": Release("r", [connector], {})})
-    monkeypatch.setattr("gen.matrix.__main__.table", lambda: table)
+    own = Table([], [], [], [], {}, {"r": Release("r", [connector], {})})
+    monkeypatch.setattr("gen.matrix.__main__.table", lambda: own)
     monkeypatch.setenv("PATH", "")
     assert main(["--missing-packages"]) == 0
     assert capsys.readouterr().out == "libabsent1\nutil-linux\n"

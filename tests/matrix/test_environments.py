@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gen.matrix.environments import Environments, recipe
-from gen.matrix.errors import RunError
+from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release, Table, table
 from model.lang import loader

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gen.matrix.errors import RunError
 from gen.matrix.real_code import run_tests
+from gen.run.errors import RunError
 from gen.run.releases import Connector, Release
 
 RELEASE = Release("r", [Connector("plain", "a"), Connector("open", "b", loopback_only=True)], {})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gen.matrix.errors import RunError
+from gen.run.errors import RunError
 from gen.run.loopback import isolated
 from gen.run.processes import Processes
 

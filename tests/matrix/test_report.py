@@ -3,7 +3,8 @@
 import pytest
 
 from gen.matrix import report
-from gen.matrix.outcomes import Cell, Outcome, Problem, Tours
+from gen.matrix.outcomes import Cell, Problem, Tours
+from gen.run.verdicts import Outcome
 
 
 def cells(outcomes, reason=None):

@@ -2,23 +2,16 @@
 
 import functools
 
-from gen.review import observer
 from gen.review.observations import Observation
-from gen.rig import lockstep
 from gen.rig.journal import Violation
-from gen.run import workspace
+from gen.run import expectations, workspace
 
 TESTS = workspace.folder() / "tests" / "generated"
 
 
 @functools.cache
 def described(connector):
-    return [test for test, _ in observer.collect(TESTS, connector)]
-
-
-@functools.cache
-def _itineraries(file, name):
-    return lockstep.itineraries(TESTS / file, name)
+    return [test for test in expectations.read_folder(TESTS) if test.connector == connector]
 
 
 def behave(connector, release):
@@ -30,14 +23,13 @@ def _observation(test, release):
     if release not in test.releases:
         seen.error = "this release has no such call"
     elif test.has_lockstep:
-        ways = _itineraries(test.file, test.name)
-        own = ways[release].steps if release in ways else []
+        own = test.on(release).steps
         # Past its own model's end it does as another does, the worst case for telling them apart.
-        longest = max((way.steps for way in ways.values()), key=len, default=[])
+        longest = max((test.on(each).steps for each in reversed(test.releases)), key=len)
         view, seen.steps = {}, []
         for step in [*own, *longest[len(own) :]]:
-            view = {key: value for key, value in (view | (step.changes or {})).items() if value}
-            seen.steps.append(f"{step.step}()")
+            view = view if step.view is None else step.view
+            seen.steps.append(f"{step.call}()")
             seen.views.append(view)
             seen.signals.append(step.signals or [])
         seen.steps.append("cluster.settle()")

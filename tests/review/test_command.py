@@ -10,9 +10,12 @@ from gen.review import interpreter
 from gen.review.__main__ import main
 from gen.review.observations import Run
 from gen.rig.journal import Violation
+from gen.run.record import Record
+from gen.run.releases import table
 from model.lang.errors import UsageError
 from tests.review.simulated import behave, predicted
 
+NEWEST = table().newest
 IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}
 TWO_EDITS = "def poll(): ...\ndef post(): ...\n"
 V1 = "distributed.kv_transfer.kv_connector.v1"
@@ -28,12 +31,17 @@ def tree(folder, **modules):
     return folder
 
 
+def as_record(seen):
+    return Record(**{key: value for key, value in vars(seen).items() if key != "test"})
+
+
 class World:
     def __init__(self, folder, capsys):
         self.base, self.head = tree(folder / "base"), tree(folder / "head", nixl=TWO_EDITS)
-        self.releases = {"base": "0.35.0", "head": "0.35.0"}
+        self.releases = {"base": NEWEST, "head": NEWEST}
         self.edits = {"base": [], "head": []}
         self.imports = dict(IMPORTS)
+        self.failures = {}
         self.ran = []
         self._capsys = capsys
 
@@ -41,10 +49,12 @@ class World:
         self.ran.append((side, *(each.name for each in connectors)))
         runs = []
         for name in (each.name for each in connectors):
-            seen = behave(name, self.releases[side]) if name in self.imports else []
-            for edit in self.edits[side] if name in ("multi", "nixl-pull") and seen else ():
+            seen = behave(name, self.releases[side])
+            for edit in self.edits[side] if name in ("multi", "nixl-pull") else ():
                 edit(seen)
-            runs.append(Run(connector=name, imported=self.imports.get(name, []), observations=seen))
+            records = {each.test.id: as_record(each) for each in seen}
+            imported, failure = self.imports.get(name, []), self.failures.get((side, name))
+            runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
         return runs
 
     def markdown(self, *options):
@@ -95,7 +105,7 @@ def test_a_harmless_change_is_one_line_of_known_findings(world):
     assert "###" not in text
     (line,) = (each for each in text.splitlines() if "second-load-waits-for-itself" in each)
     assert line.startswith("- **Known findings, unchanged:**")
-    assert text.count("judged as `0.35.0`") == 2
+    assert text.count(f"judged as `{NEWEST}`") == 2
 
 
 def test_a_fix_that_is_undone_is_told_by_its_findings_trace(world):
@@ -117,7 +127,7 @@ def test_one_cause_is_one_entry_told_by_the_shortest_tour_up_to_its_failure(worl
     world.edits["head"].append(crash)
     (entry,) = world.json()["differences"]
     assert (len(entry["tests"]), len(entry["steps"])) == (4, 4)
-    assert entry["tests"][0] == tours(behave("multi", "0.35.0"))[3].test.id
+    assert entry["tests"][0] == tours(behave("multi", NEWEST))[3].test.id
     numbered = [line for line in entry["markdown"].splitlines() if line[:1].isdigit()]
     assert len(numbered) <= 4 and numbered[-1].endswith("**Breaks `NoCrash`.**")
     assert "sequenceDiagram" in entry["markdown"]
@@ -226,12 +236,48 @@ def test_a_moved_api_is_an_error_and_is_not_cached(world, sides):
     assert sorted(world.ran) == [(side, "multi") for side in sides]
 
 
+def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world):
+    tree(world.head, nixl=TWO_EDITS, tier="new", unrelated="new")
+    world.failures["head", "offloading"] = "RigError: the rig is out of date"
+    result = world.json()
+    assert (world.status, result["tested"], result["differences"]) == (2, ["multi"], [])
+    assert [(each["side"], each["cause"]) for each in result["errors"]] == [
+        ("head", "RigError: the rig is out of date")
+    ]
+    assert result["unimported"] == ["vllm.unrelated"] and not result["untouched"]
+    assert world.ran == [("head", "multi", "offloading"), ("base", "multi")]
+
+
+def test_a_head_on_which_nothing_starts_ends_the_review(world):
+    world.failures = {("head", name): "it has moved" for name in IMPORTS}
+    with pytest.raises(
+        UsageError, match=r"cannot start a connector on the head, .*: it has moved$"
+    ):
+        world.json()
+    assert world.ran == [("head", "multi", "offloading")]
+
+
+def test_a_version_chooses_only_among_the_releases_that_fit(world):
+    def judged(base, head, *options):
+        for folder, version in ((world.base, base), (world.head, head)):
+            tree(folder, nixl=str(folder), _version=f"__version__ = version = '{version}'\n")
+        result = world.json(*options)
+        return [result[side]["releases"]["vllm"] for side in ("base", "head")]
+
+    tour = next(s.test for s in tours(behave("multi", NEWEST)) if len(s.test.ways) == 1)
+    fitting = [release for release in tour.releases if tour.on(release).reach > tour.length]
+    base, head = fitting[:2]
+    assert judged(f"{base}.post1", f"{head}+cpu", f"--only={tour.id}") == [base, head]
+    assert judged("0.29.0", "0.29.0") == [NEWEST, NEWEST]
+
+
 def test_comparing_nothing_is_an_error(world):
-    tree(world.head, tier="older")
-    lacking = next(s for s in behave("offloading", "0.35.0") if "0.13.0" in s.test.not_applicable)
-    world.releases["head"] = "0.13.0"
-    with pytest.raises(UsageError, match=r"no test could be compared: not applicable to 0\.13"):
-        world.markdown("--connector=offloading", f"--only={lacking.test.id}")
+    def miss(seen):
+        seen[0].missed = "its window was not reached"
+
+    world.edits = {"base": [miss], "head": [miss]}
+    with pytest.raises(UsageError, match="no test could be compared: whose steps the base cannot"):
+        world.markdown(f"--only={behave('multi', NEWEST)[0].test.id}")
 
 
 def test_only_what_the_diff_can_touch_runs_again(world):
@@ -336,7 +382,7 @@ def test_a_connector_without_tests_for_this_release_qualifies_the_headline(world
 
 def test_a_full_id_is_one_test(world):
     world.imports["nixl-pull"] = ["vllm.nixl"]
-    ids = [each.test.id for each in behave("nixl-pull", "0.35.0")]
+    ids = [each.test.id for each in behave("nixl-pull", NEWEST)]
     short = next(each for each in ids if sum(each in other for other in ids) > 1)
     assert json.loads(world.markdown("--json", f"--only={short}"))["tests"] == 1
     assert json.loads(world.markdown("--json", f"--only={short[:-1]}"))["tests"] > 1

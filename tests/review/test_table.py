@@ -1,4 +1,4 @@
-"""What must keep in step with gen/releases.toml."""
+"""What must keep in step with each connector.toml."""
 
 import importlib.util
 from pathlib import Path
@@ -16,7 +16,9 @@ def test_the_workflow_has_what_mooncake_needs():
     assert [each for each in needed if each not in text] == []
 
 
-@pytest.mark.parametrize("connector", table().releases["0.35.0"].connectors, ids=lambda c: c.name)
+@pytest.mark.parametrize(
+    "connector", table().releases[table().newest].connectors, ids=lambda c: c.name
+)
 def test_a_connectors_modules_are_in_vllm(connector):
     root = Path(importlib.util.find_spec("vllm").origin).parents[1]
     paths = [root.joinpath(*name.split(".")) for name in connector.modules]

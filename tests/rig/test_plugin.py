@@ -1,29 +1,36 @@
 """How a generated test is chosen and judged. The runs share this process and its imports."""
 
 import contextlib
-import functools
+import json
 import re
-import sys
-import types
 from pathlib import Path
 
 import pytest
 
-from gen.rig import plugin
-from gen.rig.journal import Journal
+from gen.render.subjects import Subject
+from gen.render.tests import render_traces
+from gen.rig.journal import PropertyViolation
+from gen.run.releases import table
+from model.lang import loader
+from model.traces import itf
+from tests.gen.faking import write_generated
 
 GENERATED = Path(__file__).parents[1] / "generated"
 CONFTEST = (GENERATED / "conftest.py").read_text()
+TRACES = loader.spec_folder() / "traces"
 
 
 @pytest.fixture
 def run(vllm_is_loaded, pytester):  # In this order: pytester forgets the imports that follow it.
-    def run_edited(*arguments, old="", new=""):
+    def run_edited(*arguments, old="", new="", edit=lambda entry: None):
         source = (GENERATED / "test_nixl_pull.py").read_text()
         assert old in source
+        document = json.loads((GENERATED / "test_nixl_pull.expected.json").read_text())
+        edit(document["tests"]["test_second_reader"])
         pytester.makeconftest(CONFTEST)
         pytester.makepyfile(test_copy=source.replace(old, new))
-        return pytester.runpytest_inprocess("-k", "second_reader", *arguments)
+        (pytester.path / "test_copy.expected.json").write_text(json.dumps(document))
+        return pytester.runpytest_inprocess("test_copy.py::test_second_reader", *arguments)
 
     return run_edited
 
@@ -35,35 +42,47 @@ def test_a_known_finding_is_an_xfail(run):
 def test_runxfail_shows_it_raw(run):
     result = run("--runxfail")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*RightKV is broken in the decode worker at step*"])
+    step = re.search(r"RightKV is broken in the decode worker at step (\d+)", result.stdout.str())
+    result.stdout.fnmatch_lines([f"*cluster.decode.begin_step()  # {step[1]}. decodes a2*"])
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        pytest.param('"RightKV": ("decode worker"', '"RightKV": ("prefill worker"', id="component"),
-        pytest.param('KV": ("decode worker", ', 'KV": ("decode worker", 1 + ', id="step"),
-        pytest.param('["RightKV", "NoUseAfterFree"]', '["RightKV"]', id="one more property"),
-        pytest.param('"0.35.0": [', '"0.34.0": [', id="another release"),
-        pytest.param("    cluster.settle()", "    cluster.journal.violations.clear()", id="passes"),
-        pytest.param('window("SecondReader")', 'window("AnswerDropped")', id="window missed"),
-    ],
-)
-def test_anything_but_the_prediction_fails(run, old, new):
-    run(old=old, new=new).assert_outcomes(failed=1)
+def move(entry, component=None, steps=0):
+    before, step = entry["breaks"]["RightKV"]
+    entry["breaks"]["RightKV"] = [component or before, step + steps]
+
+
+CHANGES = {
+    "component": {"edit": lambda entry: move(entry, "prefill worker")},
+    "step": {"edit": lambda entry: move(entry, steps=1)},
+    "one more property": {"edit": lambda e: e["shows_on"][table().newest].remove("NoUseAfterFree")},
+    "another release": {"edit": lambda entry: entry["shows_on"].pop(table().newest)},
+    "passes": {"old": "    cluster.settle()", "new": "    cluster.journal.violations.clear()"},
+    "window missed": {"old": 'window("SecondReader")', "new": 'window("AnswerDropped")'},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_anything_but_the_prediction_fails(run, change):
+    run(**CHANGES[change]).assert_outcomes(failed=1)
+
+
+def test_with_runxfail_a_finding_that_is_gone_passes(run):
+    run("--runxfail", **CHANGES["passes"]).assert_outcomes(passed=1)
 
 
 @pytest.mark.parametrize(("half", "outcome"), [("decode", "xfailed"), ("prefill", "failed")])
 def test_a_further_property_counts_only_in_its_own_component(run, half, outcome):
-    source = (GENERATED / "test_nixl_pull.py").read_text()
-    mark = re.search(r'(?s)"second-reader",.*?(        "NoUseAfterFree": \(.*?)\ndef ', source)
-    moved = f'    }},\n    may_break={{"NoUseAfterFree": "{half} worker"}},\n)'
-    run(old=mark[1], new=moved).assert_outcomes(**{outcome: 1})
+    def edit(entry):
+        del entry["breaks"]["NoUseAfterFree"]
+        entry["may_break"] = {"NoUseAfterFree": f"{half} worker"}
+
+    run(edit=edit).assert_outcomes(**{outcome: 1})
 
 
-def test_a_misspelt_release_in_a_mark_is_a_usage_error(run):
-    result = run(old='"0.9.0.1",', new='"0.9.0.l",')
-    assert result.ret == pytest.ExitCode.USAGE_ERROR
+def test_a_misspelt_release_in_a_mark_is_a_usage_error(pytester, installed):
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile(CHOICES.replace("0.12.0", "0.l2.0"))
+    assert pytester.runpytest_inprocess().ret == pytest.ExitCode.USAGE_ERROR
 
 
 @pytest.fixture
@@ -74,21 +93,17 @@ def installed(monkeypatch):
 
 
 FINDING = """
-import pytest
-from gen.rig.journal import PropertyViolation, Violation
-
-@pytest.mark.connector("nixl-pull")
-@pytest.mark.finding(
-    "bug",
-    releases={"0.11.0": ["NoCrash", "RightKV"], "0.12.0": ["RightKV", "CleanAtRest"]},
-    not_applicable={"0.9.1": "it has no worker"},
-    breaks={"NoCrash": ("worker", 3), "RightKV": ("worker", 3)},
-    may_break={"CleanAtRest": "worker"},
-)
-def test_bug():
+def test_bug(cluster):
     if broken := BROKEN:
         raise PropertyViolation([Violation(each, "worker", 3, "") for each in broken], [])
 """
+EXPECTED = {
+    "finding": "bug",
+    "shows_on": {"0.11.0": ["NoCrash", "RightKV"], "0.12.0": ["RightKV", "CleanAtRest"]},
+    "not_applicable": {"0.9.1": "it has no worker"},
+    "breaks": {"NoCrash": ("worker", 3), "RightKV": ("worker", 3)},
+    "may_break": {"CleanAtRest": "worker"},
+}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +124,8 @@ def test_bug():
 def test_each_release_has_its_own_prediction(pytester, installed, release, broken, outcome):
     installed["vllm"] = release
     pytester.makeconftest(CONFTEST)
-    pytester.makepyfile(FINDING.replace("BROKEN", repr(broken)))
+    source = FINDING.replace("BROKEN", repr(broken))
+    write_generated(pytester.path / "test_it.py", source, {"test_bug": EXPECTED})
     result = pytester.runpytest_inprocess("-rs")
     result.assert_outcomes(**{outcome: 1})
     assert ("on 0.9.1: it has no worker" in result.stdout.str()) == (outcome == "skipped")
@@ -172,22 +188,32 @@ def test_an_absent_connector_is_left_to_the_matrix_and_says_so(choose):
     )
 
 
-def test_an_unknown_version_is_judged_as_the_newest_and_says_so(choose, installed):
-    installed.update(vllm="0.99.0", lmcache="9.0")
+def test_an_unknown_version_is_judged_as_the_nearest_earlier_and_says_so(choose, installed):
+    installed.update(vllm="0.12.1", lmcache="0.5.7.post2")
     result = choose()
-    assert passed(result) == {"nixl", "own_class"}
+    assert passed(result) == {"nixl", "nixl_12", "own_class"}
     result.stdout.fnmatch_lines(
         [
-            "*vLLM 0.99.0 is not a known release: judged as 0.35.0*",
-            "*vLLM 0.99.0 with lmcache 9.0 is not a known release: judged as lmcache-0.5.7.post1*",
+            "*vLLM 0.12.1 is not a known release: judged as 0.12.0*",
+            "* with lmcache 0.5.7.post2 is not a known release: judged as lmcache-0.5.7.post1*",
         ]
     )
+
+
+def test_a_version_before_all_runs_only_what_is_asked_for(choose, installed):
+    installed["vllm"] = "0.8.5"
+    result, note = choose(), "*vLLM 0.8.5 is older than any release that nixl-pull is known on: "
+    assert result.ret == pytest.ExitCode.NO_TESTS_COLLECTED
+    result.stdout.fnmatch_lines([f"{note}its tests are left out"])
+    result = choose("--kv-connector=nixl-pull")
+    assert passed(result) == {"nixl"}
+    result.stdout.fnmatch_lines([f"{note}judged as 0.9.0.1*"])
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--kv-release=nonsense"], "'nonsense'; choose from: *0.35.0"),
+        (["--kv-release=nonsense"], "'nonsense'; choose from: *0.35.0*"),
         (["--kv-connector=nonsense"], "'nonsense'; choose from: *nixl-pull"),
         (["--kv-connector=lmcache-mp", "--kv-release=0.12.0"], "unknown lmcache-mp release"),
         (["--kv-connector=lmcache-mp"], "needs lmcache, which is not installed"),
@@ -209,22 +235,74 @@ def test_a_missing_vllm_is_an_error_and_no_skip(choose, installed, arguments):
     result.stderr.fnmatch_lines(["*vLLM is not installed*"])
 
 
-def test_two_folders_share_one_warm_up_of_their_connector(pytester, installed, monkeypatch):
-    started = []
+def test_a_hand_written_test_without_a_marker_has_a_release(pytester, installed):
+    installed["vllm"] = "0.34.1"
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile("def test(kv_release): assert kv_release == '0.34.0'")
+    pytester.runpytest_inprocess().assert_outcomes(passed=1)
 
-    class Cluster(contextlib.ExitStack):
-        journal = Journal()
 
-        def start(self):
-            started.append(self)
+OLDER = """# Generated by `python -m gen` from the checker's traces. Do not edit.
+import pytest
 
-    installed["lmcache"] = "0.4.6"
-    adapter = types.SimpleNamespace(CLUSTER=Cluster)
-    monkeypatch.setitem(sys.modules, "gen.rig.adapters.lmcache_mp", adapter)
-    monkeypatch.setattr("gen.rig.environment.prepare", lambda: None)
-    monkeypatch.setattr(plugin, "_load", functools.cache(plugin._load.__wrapped__))
-    test = "import pytest\n@pytest.mark.connector('lmcache-mp')\ndef test(cluster): cluster.start()"
-    for folder in ("a", "b"):
-        pytester.makepyfile(**{f"{folder}/conftest": CONFTEST, f"{folder}/test_{folder}": test})
-    pytester.runpytest_inprocess("--import-mode=importlib", "a", "b").assert_outcomes(passed=2)
-    assert len(set(started)) == 3
+pytestmark = pytest.mark.connector("nixl-pull", releases=["0.12.0"])
+
+@pytest.mark.finding("bug", releases={"0.12.0": ["NoCrash"]}, not_applicable={}, breaks={})
+def test_bug(cluster): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "beside"),
+    [
+        pytest.param(OLDER, None, id="expectations in its markers"),
+        pytest.param(OLDER.partition("\n")[2], None, id="a copy of such a test"),
+        pytest.param(OLDER, '{"format_version": 99}', id="another format"),
+        pytest.param(OLDER, '{"format_version": 1, "te', id="cut short"),
+        pytest.param(OLDER, "[]", id="other JSON"),
+    ],
+)
+def test_a_generated_test_without_expectations_gets_one_message(
+    pytester, installed, source, beside
+):
+    pytester.makeconftest(CONFTEST)
+    (pytester.path / "test_it.py").write_text(source)
+    if beside:
+        (pytester.path / "test_it.expected.json").write_text(beside)
+    result = pytester.runpytest_inprocess()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    (line,) = filter(None, result.errlines)
+    assert "test_it.py is out of date" in line and "regenerate it with `python -m gen`" in line
+
+
+@pytest.mark.parametrize("shape", ["    with ", "    for ", "assert_window", "wait("])
+def test_a_steps_comment_has_its_number_in_the_journal(vllm_is_loaded, shape):
+    """Loops are rare, so a trace's last steps are made one."""
+    traces = (t for t in map(itf.read, itf.saved_in(TRACES).values()) if t.spec == "nixl-pull")
+    for trace in (each for each in traces if each.release == table().newest and not each.variant):
+        if shape == "    for ":
+            trace = trace.model_copy(update={"loop": len(trace.steps) - 3})
+        source = render_traces("it", Subject(loader.find(trace.spec), trace.spec), [trace])["it.py"]
+        if shape in source:
+            break
+    assert shape in source
+    exec(compile(source, "it.py", "exec"), namespace := {})
+    (test,) = (value for name, value in namespace.items() if name.startswith("test_"))
+    with vllm_is_loaded() as cluster, contextlib.suppress(PropertyViolation):
+        test(cluster)
+    assert numbered_in(source) == [step.partition("(")[0] for step in cluster.journal.steps]
+
+
+def numbered_in(source):
+    """The steps that the comments name, in the order of their numbers."""
+    steps, passes = {}, []
+    for line in re.sub(r"(?<=[(,])\n +", "", source).splitlines():  # A call on one line.
+        if found := re.search(r"cluster\.([\w.]+)\(.*  # ([\d, ]+)", line):
+            name = found[1] if "." in found[1] else f"cluster.{found[1]}"
+            if name.endswith(".forward_pass"):
+                passes.append(name.replace("forward_pass", "end_step"))
+            name = name.replace("forward_pass", "begin_step")
+            steps |= {int(number): name for number in found[2].split(",")}
+        elif found := re.search(r"# ([\d, ]+)\. the step ends", line):
+            steps |= dict.fromkeys(map(int, found[1].split(",")), passes.pop())
+    return [steps[number] for number in range(1, len(steps) + 1)]

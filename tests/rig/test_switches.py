@@ -1,8 +1,11 @@
 """The generated tests, on real code with a fix put in or taken out, as the model's switches say."""
 
+from pathlib import Path
+
 import pytest
 
 from gen.rig.journal import PropertyViolation
+from gen.run import expectations
 from tests.generated import test_nixl_pull as generated
 from tests.rig.sabotage import rewrite
 
@@ -31,7 +34,8 @@ def test_a_regression_test_fails_as_predicted_without_its_fix(cluster, monkeypat
     with pytest.raises(PropertyViolation) as raised:
         test(cluster)
     broken = {each.property: (each.component, each.step) for each in raised.value.violations}
-    assert broken == test.pytestmark[0].kwargs["breaks"]
+    predicted = expectations.read(Path(generated.__file__))[name].breaks
+    assert broken == {prop: tuple(where) for prop, where in predicted.items()}
 
 
 def test_reading_notifications_first_cures_the_unread_heartbeat(cluster, notifs_before_expiry):

@@ -37,7 +37,7 @@ def test_an_operator_gets_json_and_tests_for_their_lease(capsys, tmp_path):
     (result,) = json.loads(capsys.readouterr().out)["results"]
     assert (result["bound"], result["bound_is_safe"], result["extension"]) == (1, True, 4)
     assert result["counterexample"][-1]["at"] >= 6
-    (text,) = render_timing(tmp_path).values()
+    text = render_timing(tmp_path)["test_lease_timing.py"]
     compile(text, "generated", "exec")
     assert text.count("kv_lease_duration=6") == 2
     assert text.count("@pytest.mark.finding") == 1

@@ -19,12 +19,13 @@ from typing import Any
 import pytest
 
 from gen.rig import environment
+from gen.run.releases import table
 from model.lang.errors import UsageError
 from tests.bench.mutation import forks, mutants, results, verdicts
 from tests.bench.mutation.mutants import Mutant
 
 ROOT = Path(__file__).parents[3]
-RELEASE = "0.35.0"
+RELEASE = table().newest
 # What vLLM imports only as it builds its first engine, which every fork would pay for.
 _LAZY = ("vllm.model_executor.layers.quantization.online.base",)
 # A test hangs if it takes this much longer than it did with no mutant. The rig gives up sooner.
@@ -90,7 +91,7 @@ class Suite:
 
         def rank(test: str) -> tuple[bool, bool, float]:
             item = self._items[test]
-            is_known = bool(verdicts.expected_of(item, RELEASE))
+            is_known = bool(verdicts.expected_of(item))
             return item.path.parent.name == "fuzz", is_known, baseline[test][0] / (1 + kills[test])
 
         def jobs() -> Iterator[Any]:
@@ -110,7 +111,7 @@ class Suite:
             print(f"{number}/{len(self.mutants)} {mutant.id}: {kind}, {seconds} s", file=sys.stderr)
 
     def _digest(self) -> str:
-        files = {*(ROOT / "gen/rig").rglob("*.py"), *(ROOT / "gen/fuzz").rglob("*.py")}
+        files = {p for each in ("rig", "run", "fuzz") for p in (ROOT / "gen" / each).rglob("*.py")}
         for test in {item.path for item in self._items.values()}:
             files.update(test.parent.glob(f"{test.stem}.*"))  # With what lockstep expects.
         digest = hashlib.sha256(repr([*self._items, *(m.id for m in self.everything)]).encode())
@@ -167,7 +168,7 @@ class Suite:
         item = self._items[test]
         self._errors.clear()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-        return verdicts.judge(self._errors, verdicts.expected_of(item, RELEASE))
+        return verdicts.judge(self._errors, verdicts.expected_of(item))
 
 
 def _outcome(fork: forks.Fork) -> tuple[str | None, str, str]:

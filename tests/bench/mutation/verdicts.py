@@ -9,7 +9,8 @@ import pytest
 import gen
 from gen.rig.journal import PropertyViolation
 from gen.rig.lockstep import Disagreement
-from gen.rig.plugin import KnownFinding
+from gen.run.hooks.running import EXPECTED
+from gen.run.verdicts import KnownFinding
 
 CAUGHT = ("crash", "monitor", "lockstep")
 # A test fails, but does not say that the code is wrong.
@@ -41,6 +42,6 @@ def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
     return "crash" if is_vllm and isinstance(error, Exception) else "rig error", detail
 
 
-def expected_of(item: pytest.Item, release: str) -> list[str]:
-    finding = item.get_closest_marker("finding")
-    return finding.kwargs["releases"].get(release, []) if finding else []
+def expected_of(item: pytest.Item) -> list[str]:
+    expected = item.stash.get(EXPECTED, None)
+    return [prop for prop, _ in expected.may_break] if expected and expected.finding else []

@@ -1,0 +1,165 @@
+"""Chooses each connector's release, the tests that run on it, and what is expected of them."""
+
+import functools
+import math
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from gen.rig import contract
+from gen.run import expectations, releases, versions
+from gen.run.expectations import Expectation, GeneratedTest, StaleTests
+from gen.run.hooks.running import expect
+from gen.run.releases import Connector, table
+
+DEFAULT_CONNECTOR = "nixl-pull"
+
+
+def connector_of(item: pytest.Item) -> str:
+    mark = item.get_closest_marker("connector")
+    return str(mark.args[0]) if mark else DEFAULT_CONNECTOR
+
+
+class Selection:
+    def __init__(self, config: pytest.Config) -> None:
+        self._notes: set[str] = set()
+        self._is_strict: bool = config.getoption("--kv-strict")
+        self._release: str | None = config.getoption("--kv-release")
+        self._connector: str | None = config.getoption("--kv-connector")
+        if config.getoption("--kv-transfer-config") is not None:
+            if self._connector not in (None, contract.NAME):
+                raise pytest.UsageError(
+                    f"--kv-transfer-config runs the contract's tests, not {self._connector}'s"
+                )
+            self._connector = contract.NAME
+        _check_choice("connector", self._connector, [*table().connectors])
+        known = table().releases_of(self._connector) if self._connector else table().releases
+        _check_choice(f"{self._connector or ''} release".strip(), self._release, [*known])
+
+    @pytest.hookimpl(trylast=True)  # After -k, so that the notes are about tests that were wanted.
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        marks = {item: mark for item in items if (mark := item.get_closest_marker("connector"))}
+        names = sorted(set(map(connector_of, marks)))
+        judged = {name: self.release_of(name) for name in names if self._is_selected(name)}
+        generated = _generated([item for item in marks if connector_of(item) in judged])
+        left_out, tours = set(), []
+        for item, mark in marks.items():
+            test, known = generated.get(item), [*table().releases_of(mark.args[0])]
+            listed = test.releases if test else mark.kwargs.get("releases", known)
+            for name in listed:  # A misspelt one would hide the test.
+                _check_choice("release", name, known)
+            if (release := judged.get(mark.args[0], "")) not in listed:
+                left_out.add(item)
+            elif test:
+                expect(item, expected := test.on(release))
+                if test.has_lockstep:
+                    tours.append(expected)
+                    if not expected.steps:
+                        left_out.add(item)
+        self._note_short_tours(tours)
+        config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+        items[:] = [item for item in items if item not in left_out]
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for note in sorted(self._notes):
+            terminalreporter.write_line(f"kvspec: {note}", yellow=True)
+
+    def release_of(self, name: str) -> str:
+        """The release that this connector's tests are judged as."""
+        if self._release:
+            return self._release
+        connector = table().connectors[name]
+        found = _installed(connector)
+        if release := versions.nearest_earlier(connector, found):
+            if versions.is_exactly(release, found):
+                return release.name
+            why = f"{_described(found)} is not a known release"
+        else:
+            release, why = next(iter(table().releases_of(name).values())), _too_old(name, found)
+        self._notes.add(f"{why}: judged as {release.name}; --kv-release chooses another")
+        return release.name
+
+    def _is_selected(self, name: str) -> bool:
+        _check_choice("connector", name, [*table().connectors])
+        connector, known = table().connectors[name], table().releases_of(name)
+        if self._connector not in (None, name) or self._release not in (None, *known):
+            return False
+        found = _installed(connector)
+        is_asked_for = self._connector or self._release
+        if connector.distribution in found and not (
+            is_asked_for or versions.nearest_earlier(connector, found)
+        ):
+            if found[connector.distribution] not in table().releases or not connector.is_in_tree:
+                self._notes.add(f"{_too_old(name, found)}: its tests are left out")
+            return False
+        if missing := _what_is_missing(connector):
+            is_only_one = self._release and known[self._release].connectors == [connector]
+            if self._connector or is_only_one or self._is_strict:
+                raise pytest.UsageError(f"{missing}: `python -m gen.matrix` sets that up")
+            self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
+        return not missing
+
+    def _note_short_tours(self, tours: list[Expectation]) -> None:
+        for release, count in Counter(each.release for each in tours).items():
+            reaches = [each.reach for each in tours if each.release == release]
+            cut, out = sum(0 < each < math.inf for each in reaches), reaches.count(0)
+            if cut or out:
+                self._notes.add(
+                    f"of {count} tours, {cut} end early and {out} are left out on {release}, "
+                    "whose model cannot take all their steps"
+                )
+
+
+def _generated(items: list[pytest.Item]) -> dict[pytest.Item, GeneratedTest]:
+    @functools.cache
+    def tests_in(path: Path) -> dict[str, GeneratedTest] | None:
+        return expectations.read(path) if expectations.is_generated(path) else None
+
+    found = {}
+    try:
+        for item in items:
+            name, tests = getattr(item, "originalname", item.name), tests_in(item.path)
+            if tests and name in tests:
+                found[item] = tests[name]
+            elif tests is not None or any(map(item.get_closest_marker, ("finding", "tour"))):
+                raise StaleTests(item.path, f"nothing says what to expect of {name}")
+    except StaleTests as error:
+        raise pytest.UsageError(str(error)) from None
+    return found
+
+
+def _installed(connector: Connector) -> dict[str, str]:
+    """The versions of vLLM and, if it is there, of the connector's own package."""
+    found = {name: releases.installed(name) for name in ("vllm", connector.distribution)}
+    if not found["vllm"]:
+        raise pytest.UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+    return {name: version for name, version in found.items() if version}
+
+
+def _described(found: dict[str, str]) -> str:
+    return " with ".join(f"{'vLLM' if n == 'vllm' else n} {text}" for n, text in found.items())
+
+
+def _too_old(name: str, found: dict[str, str]) -> str:
+    return f"{_described(found)} is older than any release that {name} is known on"
+
+
+def _what_is_missing(connector: Connector) -> str | None:
+    """Whoever installs a connector of its own means to run it. One in vLLM's tree just came."""
+    for package in connector.packages if connector.is_in_tree else [connector.distribution]:
+        if not releases.installed(package):
+            return f"{connector.name} needs {package}, which is not installed"
+    if connector.is_in_tree and connector.loopback_only:
+        from gen.rig import isolation  # Its psutil comes with vLLM.
+
+        if isolation.other_interfaces():
+            return f"{connector.name} needs a network namespace that has only loopback"
+    return None
+
+
+def _check_choice(what: str, name: str | None, choices: list[str]) -> None:
+    if name not in (None, *choices):
+        raise pytest.UsageError(f"unknown {what} {name!r}; choose from: {', '.join(choices)}")

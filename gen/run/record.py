@@ -1,0 +1,38 @@
+"""What the code did in one test, with no verdict."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gen.rig.journal import Violation
+from gen.rig.lockstep import Mismatch, differences
+from gen.run.expectations import Breach, ExpectedStep
+
+
+@dataclass
+class Record:
+    steps: list[str] = field(default_factory=list)  # those that began
+    views: list[dict[str, Any]] = field(default_factory=list)  # after each step, in a tour
+    signals: list[list[str]] = field(default_factory=list)  # of each step, in a tour
+    violations: list[Violation] = field(default_factory=list)
+    cut_at: int | None = None  # The run left out the steps after this one, and settled.
+    missed: str | None = None  # It ended early, as the events came in another order.
+    error: str | None = None  # It ended early, as the rig could not go on.
+
+    @property
+    def breaches(self) -> set[Breach]:
+        return {(each.property, each.component) for each in self.violations}
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.error or self.missed)
+
+    def mismatch_at(self, number: int, steps: list[ExpectedStep]) -> Mismatch | None:
+        """Compares the view after this step, and the signals since the model's last state."""
+        expected, first = steps[number - 1], number - 1
+        if expected.view is None:
+            return None
+        while first and steps[first - 1].view is None:
+            first -= 1
+        heard = {text for signals in self.signals[first:number] for text in signals}
+        rows = differences(expected.view, expected.signals, self.views[number - 1], heard)
+        return Mismatch(number, rows) if rows else None

@@ -1,0 +1,94 @@
+"""Runs a test on a cluster and records what happens. gen/run/verdicts.py judges the record."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gen.rig.contract.verdicts import NotExercised
+from gen.rig.errors import RigError, WindowMissed
+from gen.rig.journal import PropertyViolation
+from gen.run.expectations import Expectation
+from gen.run.record import Record
+
+_ROOT = Path(__file__).parents[2]  # In a review, the tree under test is here too.
+
+
+class _Stop(BaseException):
+    """Leaves the body of a test."""
+
+
+class Recorder:
+    """Give it an expectation to follow, and it stops a tour where the model or the agreement ends.
+
+    Without one the test takes all its steps, so that two runs can be compared with each other.
+    """
+
+    def __init__(self, cluster: Any, *, is_tour: bool, follow: Expectation | None = None) -> None:
+        self.record = Record(steps=cluster.journal.steps)
+        self.raised: BaseException | None = None  # what ended the test's body
+        self._cluster, self._follow = cluster, follow if is_tour else None
+        if is_tour:
+            cluster.journal.after_step.append(self._look)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Goes around the test's body. Whatever that raises is recorded, and goes no further."""
+        __tracebackhide__ = True
+        record = self.record
+        try:
+            try:
+                yield
+                if self._follow and len(record.views) < len(self._follow.steps):
+                    raise RigError("the test has fewer steps than its tour: run `python -m gen`")
+            except _Stop as stop:
+                self.raised = stop
+            if record.cut_at:
+                self._cluster.settle()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.raised = error
+            if isinstance(error, PropertyViolation):
+                record.violations += error.violations
+            elif isinstance(error, WindowMissed | NotExercised):
+                record.missed = str(error).partition(" by: ")[0]
+            else:
+                record.error = explain(error)
+        record.violations += self._cluster.journal.violations.values()
+
+    def _look(self) -> None:
+        __tracebackhide__ = True
+        record, journal = self.record, self._cluster.journal
+        record.views.append({key: value for key, value in self._cluster.view().items() if value})
+        record.signals.append(sorted(journal.take_signals()))
+        number = len(record.views)
+        if not self._follow or number > len(steps := self._follow.steps):
+            return
+        wanted, taken = steps[number - 1].call, record.steps[-1]
+        if wanted.split(".")[-1] != taken.partition("(")[0].split(".")[-1]:
+            del record.views[-1], record.signals[-1]  # They say nothing about the model's step.
+            raise RigError(f"expected {wanted}, not {taken}: run `python -m gen`")
+        if not record.mismatch_at(number, steps):
+            if number < self._follow.reach:
+                return
+            record.cut_at = number
+        for monitor in journal.after_step[journal.after_step.index(self._look) + 1 :]:
+            monitor()
+        raise _Stop
+
+
+def explain(error: BaseException) -> str:
+    """The error on one line, with the last place in vLLM or in the rig that it passed through."""
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    places = [(Path(each.filename), each.lineno) for each in frames]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((Path(error.filename), error.lineno))
+    known = [
+        f" ({path.relative_to(_ROOT)}:{line})"
+        for path, line in places
+        if path.is_relative_to(_ROOT / "vllm") or path.is_relative_to(_ROOT / "gen" / "rig")
+    ]
+    text = f"{type(error).__name__}: {error}".replace(f"{_ROOT}/", "")
+    return " ".join(text.split()) + "".join(known[-1:])

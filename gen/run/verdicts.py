@@ -1,0 +1,75 @@
+"""Judges the record of a test against what one release expects of it."""
+
+import enum
+import math
+from dataclasses import dataclass, field
+
+from gen.rig.journal import PropertyViolation, Violation
+from gen.rig.lockstep import Mismatch
+from gen.run.expectations import Expectation
+from gen.run.record import Record
+
+
+class KnownFinding(PropertyViolation):
+    """The code broke what the model said that it would, where and when it said."""
+
+
+class Outcome(enum.StrEnum):
+    """Of a finding's tests, the one that comes first here speaks for the finding."""
+
+    ERROR = "error"
+    DISAGREES = "disagrees"
+    REPRODUCED = "reproduced"
+    PASSES = "passes"
+    NOT_APPLICABLE = "not applicable"
+    NOT_RUN = "not run"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Outcome.ERROR, Outcome.DISAGREES)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    detail: str | None = None
+    findings: list[str] = field(default_factory=list)  # that were reproduced
+    unexpected: list[Violation] = field(default_factory=list)  # that no finding explains
+    mismatch: Mismatch | None = None  # the first, in a tour
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a pytest run reports of one test, hand-written ones included."""
+
+    test: str
+    finding: str | None
+    outcome: Outcome
+    detail: str | None = None
+    tour_of: str | None = None  # the connector, if it is a tour
+
+
+def judge(record: Record, expected: Expectation) -> Verdict:
+    """Steps that this release's model cannot take count for nothing."""
+    if not expected.reach:
+        return Verdict(Outcome.NOT_APPLICABLE, expected.not_applicable)
+    reach = math.inf if record.cut_at else expected.reach
+    broken = [each for each in record.violations if (each.step or math.inf) <= reach]
+    unexpected = [v for v in broken if (v.property, v.component) not in expected.may_break]
+    numbers = range(1, min(len(expected.steps), len(record.views)) + 1)
+    mismatch = next(filter(None, (record.mismatch_at(n, expected.steps) for n in numbers)), None)
+    listed = "; ".join(map(str, broken))
+
+    # After a mismatch a later step may well make no sense, so an error there is only a symptom.
+    if mismatch:
+        headline = str(mismatch.as_error(record.steps)).partition("\n")[0]
+        return Verdict(Outcome.DISAGREES, listed or headline, [], unexpected, mismatch)
+    if not record.is_complete and len(record.steps) <= reach:
+        return Verdict(Outcome.ERROR, record.error or record.missed, [], unexpected)
+    if expected.finding and not broken:
+        return Verdict(Outcome.DISAGREES, "it passed, and was expected to fail")
+    where = {each.property: (each.component, each.step) for each in broken}
+    if unexpected or not expected.must_break.items() <= where.items():
+        return Verdict(Outcome.DISAGREES, listed, [], unexpected)
+    findings = sorted({expected.may_break[each.property, each.component] for each in broken})
+    return Verdict(Outcome.REPRODUCED if findings else Outcome.PASSES, None, findings)
