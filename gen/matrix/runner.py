@@ -17,7 +17,7 @@ from gen.run.releases import Release, table
 from model.lang import loader
 from model.run.catalogue import Finding, bundled_findings
 
-_Job = tuple[list[Run], str, Callable[[], None]]  # whom it speaks for, its title, and the work
+_Job = tuple[list[Run], str, Callable[[], None]]  # the runs that it is for, its title, and the work
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from model.traces.itf import Trace
 class _Variant:
     name: str
     summary: str
-    effects: dict[str, list[str]]  # "Cures", and so on: properties
+    effects: dict[str, list[str]]  # "Fixes", and so on: properties
     traces: list[Trace]  # of what it breaks that the finding does not
 
 
@@ -56,7 +56,7 @@ def _on_release(finding: Finding, release: str) -> str:
 def _variant(variant: Variant, before: list[str], saved: list[Trace]) -> _Variant:
     new = [prop for prop in variant.breaks if prop not in before]
     effects = {
-        "Cures": [prop for prop in before if prop not in variant.breaks],
+        "Fixes": [prop for prop in before if prop not in variant.breaks],
         "Still breaks": [prop for prop in before if prop in variant.breaks],
         "Newly breaks": new,
     }

@@ -22,7 +22,7 @@ class Subject:
         return self.source.is_bundled
 
     def releases(self, declared: Spec) -> list[str]:
-        """A spec that declares none speaks of all that its connector has."""
+        """A spec that declares none is tested on all that its connector has."""
         known = list(table().releases_of(self.connector))
         for name in declared.releases:
             if name not in known:

@@ -1,4 +1,4 @@
-"""Gathers the differences that seem to have one cause. It goes by their symptoms."""
+"""Groups the differences that have the same symptoms, and so probably one cause."""
 
 import re
 from collections.abc import Sequence
@@ -72,10 +72,7 @@ def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
 
 
 def _rank(difference: Difference) -> tuple[bool, bool, bool, bool, int]:
-    """No step can be dropped from a finding's trace, while a tour has other business on its way.
-
-    But the trace of a finding that is not the matter would tell the wrong story.
-    """
+    """A finding's trace is minimal, so it goes before a tour, unless that finding does not show."""
     is_named, test = bool(finding_of(difference)), difference.side.seen.test
     is_stray = bool(test.finding) and not is_named
     is_harmless = difference.kind is Kind.OUT_OF_DATE

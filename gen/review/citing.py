@@ -51,7 +51,7 @@ def summary(test: GeneratedTest) -> str:
 
 
 def _up_to_failure(whole: Trace, difference: Difference) -> Trace:
-    """What the model breaks on the way gives place to what the code broke."""
+    """Cuts the trace at the failure, and marks what the code broke, not what the model does."""
     statements = script_of(whole.id, whole.steps).steps
 
     def action_at(step: int | None) -> int:

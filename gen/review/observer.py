@@ -53,7 +53,7 @@ class _Worker:
     def __init__(self, connector: str, imports: _Imports, timeout: int) -> None:
         self._connector, self._imports, self._timeout = connector, imports, timeout
         self._new_cluster: Callable[[], Any] | None = None
-        self._gave_up: str | None = None  # The same would befall hundreds of tests, slowly.
+        self._gave_up: str | None = None  # Else each later test would wait to fail alike.
 
     def start(self, _: object) -> _Result:
         self._guarded(self._load)

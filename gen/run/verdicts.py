@@ -15,7 +15,7 @@ class KnownFinding(PropertyViolation):
 
 
 class Outcome(enum.StrEnum):
-    """Of a finding's tests, the one that comes first here speaks for the finding."""
+    """A finding's outcome is that of its test which comes first here."""
 
     ERROR = "error"
     DISAGREES = "disagrees"

@@ -4,6 +4,9 @@ import os
 import time
 from collections import deque
 
+from tabulate import tabulate
+
+from gen.run.releases import table
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
 from model.engines.native.search import Limits
@@ -42,20 +45,19 @@ def main():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     source = loader.find("nixl-pull")
     declared = loader.load(source)
-    scenarios, switches = declared.scenarios, declared.releases["0.35.0"]
+    scenarios, switches = declared.scenarios, declared.releases[table().newest]
     configurations = {name: scenarios[name].settings for name in ("aborts", "queueing")}
     configurations["aborts, 3 requests"] = {**scenarios["aborts"].settings, "REQUESTS": 3}
     headings = ("states", "search/s", "+ liveness", "CPython/s", "ratio")
-    print(" " * 20 + "".join(f"{heading:>12}" for heading in headings))
-    slowest = float("inf")
+    rows = []
     for name, settings in configurations.items():
         spec = loader.load(source, {**switches, **settings})
         program = compile_spec(spec)
         search, whole, states = min(native_seconds(program) for _ in range(REPEATS))
         rate, slow = states / search, reference_rate(spec)
-        slowest = min(slowest, rate)
-        figures = (states, rate, states / whole, slow, rate / slow)
-        print(f"{name:20}" + "".join(f"{figure:12,.0f}" for figure in figures))
+        rows.append((name, states, rate, states / whole, slow, rate / slow))
+    print(tabulate(rows, headings, tablefmt="plain", floatfmt=",.0f", intfmt=","))
+    slowest = min(rate for _, _, rate, *_ in rows)
     print(f"The slowest search runs at {slowest / TARGET:.1f} times the target of {TARGET:,}.")
 
 

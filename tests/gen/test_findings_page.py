@@ -52,7 +52,7 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
         "| 0.11.0 | breaks `RightKV`, `ReportedOnce` |",
         "| 0.11.1 | breaks `NoCrash` |",
         f"| {', '.join(releases[releases.index('0.12.0') :])} | passes |",
-        "| draft | Half. | Cures `ReportedOnce`. Still breaks `RightKV`. Newly breaks `NoCrash`. |",
+        "| draft | Half. | Fixes `ReportedOnce`. Still breaks `RightKV`. Newly breaks `NoCrash`. |",
     }
 
 

@@ -39,7 +39,7 @@ def mutants() -> list[Mutant]:
         methods = methods_of(path.read_text("utf-8") if path.exists() else "", owner)
         for name in names.split():
             if name not in methods:
-                raise UsageError(f"the benchmark is for vLLM 0.35.0; this has no {owner}.{name}")
+                raise UsageError(f"scope.py lists {owner}.{name}, which this vLLM does not have")
             found += [
                 Mutant(module, owner, methods[name], s) for s in operators.sites(methods[name])
             ]
