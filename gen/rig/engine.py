@@ -42,6 +42,7 @@ class Engine:
         self.answered_at: dict[str, float] = {}  # by name
         self.pass_began_at = 0.0
         self.is_killed = False
+        self.waits_for_shutdown = False
         self.on_kill: list[Callable[[], None]] = []
         self._ids: dict[str, str] = {}
         self._inputs: deque[Callable[[], None]] = deque()
@@ -65,6 +66,11 @@ class Engine:
         return self._is_up and (bool(self._turn) or self._has_work() or self._needs_traffic)
 
     @property
+    def is_in_step(self) -> bool:
+        """Whether the busy loop is waiting for a batch's output."""
+        return bool(self._turn)
+
+    @property
     def is_held(self) -> bool:
         """Whether the test has stopped it in a step, or with tokens in flight."""
         return bool(self._turn or self.batch)
@@ -72,6 +78,16 @@ class Engine:
     @property
     def live(self) -> set[str]:
         return self.prompts.keys() - self.answers.keys() - self.aborted
+
+    @property
+    def held(self) -> set[str]:
+        """The requests that are over, and whose blocks have not been freed."""
+        return self.block_tables.keys() - self.live
+
+    @property
+    def adds_id_suffix(self) -> bool:
+        """Whether it adds a random suffix to the id that a client gives."""
+        return frontend.ADDS_ID_SUFFIX and not self.settings.shares_request_ids
 
     @property
     def received(self) -> set[str]:
@@ -97,7 +113,7 @@ class Engine:
         return engine_core.free_blocks(self.core)
 
     def view(self) -> View:
-        view: View = {"free_blocks": self.free_blocks, "in_step": bool(self._turn)}
+        view: View = {"free_blocks": self.free_blocks, "in_step": self.is_in_step}
         tables = self.block_tables
         for request_id, status in engine_core.statuses(self.core).items():
             if not is_the_rigs_own(name := self.names[request_id]):
@@ -106,7 +122,15 @@ class Engine:
 
     def request_id(self, name: str) -> str:
         """The id that the engine knows it by, once it has been added."""
-        return self._ids.get(name) or self._external_id(name)
+        return self._ids.get(name) or self.external_id(name)
+
+    def external_id(self, name: str) -> str:
+        """The id that this client gives. A search for one client's id finds no other's.
+
+        Where the engine adds no suffix, its name keeps P's id apart from D's.
+        """
+        is_plain = self.adds_id_suffix or self.settings.shares_request_ids
+        return f"<{name}>" if is_plain else f"<{name}@{self.name}>"
 
     def add(
         self,
@@ -119,19 +143,18 @@ class Engine:
     ) -> None:
         if len(prompt) > self.settings.blocks * self.worker.block_size:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
-        external_id = self._external_id(client_id or name)
+        external_id = self.external_id(client_id or name)
         request = frontend.new_request(
             external_id, prompt, params, max_tokens, self._clock.now, stops
         )
-        if not self.settings.shares_request_ids:
+        if self.adds_id_suffix:
             frontend.assign_request_id(request)
-        if request.request_id != external_id:
-            self.journal.stable_ids[request.request_id] = self._external_id(name)
+            self.journal.stable_ids[request.request_id] = f"<{name}@{self.name}>"
         self._add(name, request, params)
 
     def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:
-        """The API server turns the request down, and tells the engine if it knows how."""
-        for request in frontend.rejection(self._external_id(client_id or name), params):
+        """The API server turns the request down, and notifies the engine if the release can."""
+        for request in frontend.rejection(self.external_id(client_id or name), params):
             self._add(name, request, params)
             self.aborted.add(request.request_id)
 
@@ -153,8 +176,8 @@ class Engine:
     @step
     def kill(self) -> None:
         self.is_killed = self.journal.has_fault = True
-        for tell in self.on_kill:
-            tell()
+        for callback in self.on_kill:
+            callback()
 
     @step
     def submit_other_traffic(self, count: int | None = None, max_tokens: int = 1) -> None:
@@ -242,8 +265,10 @@ class Engine:
         if self._turn:
             self._turn.throw()
         self.core.model_executor.shutdown()
-        # The scheduler half waits up to a second for its listener, which a test need not do.
-        threading.Thread(target=self.core.scheduler.shutdown).start()
+        if self.waits_for_shutdown:
+            self.core.scheduler.shutdown()
+        else:  # NIXL's scheduler half waits up to a second for its listener.
+            threading.Thread(target=self.core.scheduler.shutdown).start()
 
     @property
     def _is_up(self) -> bool:
@@ -258,10 +283,6 @@ class Engine:
         with self._crashes.watching():
             return engine_core.has_work(self.core)
         return False
-
-    def _external_id(self, name: str) -> str:
-        """No id is part of another, so a search for one finds only that one."""
-        return f"<{name}>" if self.settings.shares_request_ids else f"<{name}@{self.name}>"
 
     def _add(self, name: str, request: Any, params: dict[str, Any] | None) -> None:
         request_id = request.request_id

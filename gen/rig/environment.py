@@ -53,6 +53,8 @@ def prepare() -> None:
         _VARIABLES[_device],
         DO_NOT_TRACK="1",
         HF_HUB_OFFLINE="1",
+        MC_FORCE_TCP="1",  # This and the next are Mooncake's.
+        MC_TCP_BIND_ADDRESS=LOOPBACK,
         OMP_NUM_THREADS="1",
         UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
@@ -64,6 +66,7 @@ def prepare() -> None:
         VLLM_PLUGINS="",
         VLLM_TARGET_DEVICE=_device,
     )
+    os.environ.setdefault("GLOG_minloglevel", "1")
     os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
 

@@ -7,3 +7,8 @@ class RigError(BaseException):
 
 class WindowMissed(RigError):
     """The events of a test did not come in the order that it is about."""
+
+
+def check_choice(setting: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        raise RigError(f"{setting} is one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -11,16 +11,16 @@ from gen.rig.errors import RigError
 
 
 def package_of(connector: str) -> str:
-    """The package that has the connector's part of the rig."""
+    """The module whose TRANSPORT is the connector's part of the rig."""
     if connector == contract.NAME:
-        return contract.__name__
+        return "gen.rig.contract.transport"
     return f"gen.rig.adapters.{connector.replace('-', '_')}"
 
 
 def import_vllm() -> None:
     """Import what every cluster needs. It starts no thread, so the process can still fork."""
     environment.prepare()
-    importlib.import_module("gen.rig.vllm.engine_core")._model_config()
+    importlib.import_module("gen.rig.vllm.engine_core").shared_model_config()
 
 
 def load(connector: str, target: Target | None = None) -> Callable[[], Any]:
@@ -32,15 +32,15 @@ def load(connector: str, target: Target | None = None) -> Callable[[], Any]:
     """
     environment.prepare()
     try:
-        if connector == contract.NAME:
-            target = target or Target(TUTORIAL, TUTORIAL_ADAPTER)
-            importlib.import_module("gen.rig.contract.startup").check(target)
-            kind = importlib.import_module("gen.rig.contract.cluster").AnyConnector
-            return functools.partial(kind, target)
-        new_cluster: Callable[[], Any] = importlib.import_module(package_of(connector)).CLUSTER
+        cluster = importlib.import_module("gen.rig.cluster").Cluster
+        transport = importlib.import_module(package_of(connector)).TRANSPORT
     except ImportError as error:
         vllm = environment.installed_release()
         raise RigError(f"the rig cannot drive {connector} on vLLM {vllm}: {error}") from error
-    with new_cluster() as first:
+    if connector == contract.NAME:
+        target = target or Target(TUTORIAL, TUTORIAL_ADAPTER)
+        importlib.import_module("gen.rig.contract.startup").check(target)
+        return functools.partial(cluster, transport, target)
+    with cluster(transport) as first:
         first.start()
-    return new_cluster
+    return functools.partial(cluster, transport)

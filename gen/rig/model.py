@@ -103,6 +103,10 @@ class KVCache:
         """Without the owners, which are not known until the pass ends."""
         return [each for work in batch for each in self._writes(self.tensors, work, slice(-1))]
 
+    def erase_kv(self) -> None:
+        for tensor in self.tensors:
+            tensor[..., :-1] = 0
+
     def tag(self, block: int, owner: int) -> None:
         for array in self._arrays():
             array[block, :, :, -1] = owner

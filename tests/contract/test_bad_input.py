@@ -77,7 +77,7 @@ def test_an_answer_of_the_wrong_shape_is_the_connectors_crash(run, name, unpacke
 def test_mooncake_does_not_start_beside_a_real_interface(run, monkeypatch):
     monkeypatch.setattr("gen.rig.isolation.other_interfaces", lambda: ["eth0"])
     # Should the guard fail, this keeps the engine from starting.
-    monkeypatch.setattr("gen.rig.contract.cluster.AnyConnector.start", None)
+    monkeypatch.setattr("gen.rig.cluster.Cluster.start", None)
     run({"kv_connector": "MooncakeConnector"}).stderr.fnmatch_lines(["*would listen on eth0*"])
 
 

@@ -55,7 +55,7 @@ def test_a_cluster_leaves_no_thread_or_socket_behind(vllm_is_loaded):
         cluster.router.submit("b")
         cluster.prefill.step()
         cluster.router.hand_off("b")
-        cluster.decode.step()  # The receiving thread is now held at a valve.
+        cluster.decode.step()  # The receiving thread has now stopped.
         port = cluster.router.params_of("b")["remote_port"]
         assert sum("KVCache" in thread.name for thread in threading.enumerate()) == 2
     assert not any("KVCache" in thread.name for thread in threading.enumerate())

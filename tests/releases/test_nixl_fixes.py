@@ -100,7 +100,10 @@ def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster, is_reused)
     """What remains of second-reader. The spec has one D, so it has no trace of this."""
     apply(cluster, "nixl-pull", "PARAMS_SERVE_ONCE")
     cluster.start()
-    first, second = cluster.decode, cluster._start("second", "kv_consumer", cluster.decode.settings)
+    first, second = (
+        cluster.decode,
+        cluster.add_engine("second", cluster.deployment.engines["decode"]),
+    )
     cluster.router.submit("a")
     cluster.run_to_rest()
     cluster.router.hand_off("a")

@@ -349,7 +349,7 @@ def test_no_window_is_open_for_an_ordinary_request(cluster):
     assert [name for name, window in cluster.windows.items() if window(cluster)] == []
 
 
-def test_a_seam_that_has_moved_is_a_rig_error(cluster, monkeypatch):
+def test_a_name_that_has_moved_is_a_rig_error(cluster, monkeypatch):
     monkeypatch.delattr(f"{NIXL}.base_worker.ThreadPoolExecutor")
     with pytest.raises(RigError, match=r"API has moved.*ThreadPoolExecutor"):
         cluster.start()

@@ -19,7 +19,7 @@ class LayerMonitor(ContentMonitor):
         super().__init__(engine, journal, [worker.cache], prompts)
         self._worker, self._cache = worker, worker.cache
         self._when_freed: dict[int, Any] = {}
-        self.wronged: set[str] = set()
+        self.with_wrong_kv: set[str] = set()
 
     def observe_owners(self, tables: dict[str, list[int]]) -> None:
         owned = {block for blocks in tables.values() for block in blocks}
@@ -45,6 +45,6 @@ class LayerMonitor(ContentMonitor):
             blocks, slots = torch.tensor(work.blocks)[positions // size], positions % size
             tensor[blocks[new:], :, slots[new:]] = values[new:]
             if not torch.equal(tensor[blocks, :, slots][..., :-1], values[..., :-1]):
-                self.wronged.add(work.request_id)
+                self.with_wrong_kv.add(work.request_id)
                 detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
                 self._report("RightKV", detail)

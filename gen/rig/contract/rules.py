@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from gen.rig.contract.calls import Calls
+from gen.rig.monitors.calls import Calls
 
 _CONTENTS = ("RightKV", "NoUseAfterFree")
 _STUCK = ("BlocksFreed", "FreedWithoutTimeout", "RequestEnds")

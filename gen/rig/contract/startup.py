@@ -11,8 +11,9 @@ from vllm.config import KVTransferConfig
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
 from gen.rig import isolation
-from gen.rig.contract.cluster import AnyConnector
+from gen.rig.cluster import Cluster
 from gen.rig.contract.target import Target
+from gen.rig.contract.transport import AnyConnector
 from gen.rig.contract.watchdog import Hang
 from gen.rig.errors import RigError
 
@@ -32,7 +33,10 @@ def check(target: Target) -> None:
         isolation.require_only_loopback()
     with _explained(f"{target.name} cannot be loaded"):
         KVConnectorFactory.get_connector_class(config)
-    with _explained(f"{target.name} cannot start", place=True), AnyConnector(target) as cluster:
+    with (
+        _explained(f"{target.name} cannot start", place=True),
+        Cluster(AnyConnector, target) as cluster,
+    ):
         cluster.start(pair=config.kv_role != "kv_both")
 
 

@@ -8,35 +8,30 @@ from gen.rig.contract.adapter import Adapter
 from gen.rig.journal import step
 
 if TYPE_CHECKING:
-    from gen.rig.contract.cluster import AnyConnector
+    from gen.rig.contract.transport import AnyConnector
 
 
 class Transfers:
     name = "transfers"
 
-    def __init__(self, cluster: AnyConnector) -> None:
-        self.journal, self._cluster = cluster.journal, cluster
+    def __init__(self, transport: AnyConnector) -> None:
+        self.journal, self._transport = transport.journal, transport
+        self._engines = transport.cluster.engines
 
     @property
     def are_held(self) -> bool:
-        return type(self._cluster.adapter).release is not Adapter.release
+        return type(self._transport.adapter).release is not Adapter.release
 
     @step
     def finish(self, name: str) -> None:
-        for engine in self._cluster.engines:
+        for engine in self._engines:
             if (request_id := engine.request_id(name)) in engine.prompts:
-                self._cluster.adapter.release(request_id)
+                self._transport.adapter.release(request_id)
 
     @step
     def fail(self, name: str) -> None:
-        cluster = self._cluster
-        calls, request_id = cluster.router.calls_of(name), cluster.engines[-1].request_id(name)
-        if calls.is_loading and cluster.adapter.fail(request_id):
+        calls = self._transport.calls_of(name)
+        if calls.is_loading and self._transport.adapter.fail(self._engines[-1].request_id(name)):
             calls.was_made_to_fail = self.journal.has_fault = True
         else:
-            cluster.missed.append(f"no adapter failed the load of {name}")
-
-    def finish_all(self) -> None:
-        for engine in self._cluster.engines:
-            for request_id in list(engine.prompts):
-                self._cluster.adapter.release(request_id)
+            self._transport.missed.append(f"no adapter failed the load of {name}")

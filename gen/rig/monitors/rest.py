@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from gen.rig.monitors.leaks import find_ids
@@ -32,16 +32,16 @@ def _check_freed(engine: Engine, prop: str, how_long: str) -> None:
     tables = engine.block_tables
     in_use = {block for owner in engine.live for block in tables.get(owner, ())}
     if held := engine.settings.blocks - engine.free_blocks - len(in_use):
-        holders = ", ".join(sorted(tables.keys() - engine.live)) or "no request"
+        holders = ", ".join(sorted(engine.held)) or "no request"
         detail = f"{held} of its blocks, held for {holders}, stay out of the pool {how_long}"
         engine.journal.report(prop, f"{engine.name} scheduler", detail)
 
 
-def leaks(engines: list[Engine], request_ids: Collection[str]) -> list[tuple[str, str]]:
-    """Each component that still names one of the requests in a table with no known bound."""
+def leaks(ids: Mapping[Engine, Collection[str]]) -> list[tuple[str, str]]:
+    """Each component that still names one of its engine's ids in a table with no known bound."""
     return [
         (component, f"{path} still names {request_id}")
-        for component, path, request_id in _holders(engines, request_ids)
+        for component, path, request_id in _holders(ids)
     ]
 
 
@@ -53,7 +53,7 @@ def measure_tables(engine: Engine, request_ids: Collection[str], run: Callable[[
     """
 
     def tables(ids: Collection[str]) -> set[str]:
-        return {path for _, path, _ in _holders([engine], ids)}
+        return {path for _, path, _ in _holders({engine: ids})}
 
     def send(count: int) -> list[str]:
         ids = [engine.submit_and_abort() for _ in range(count)]
@@ -73,23 +73,22 @@ def measure_tables(engine: Engine, request_ids: Collection[str], run: Callable[[
     engine.journal.violations = violations
 
 
-def _holders(engines: list[Engine], request_ids: Collection[str]) -> list[tuple[str, str, str]]:
+def _holders(ids: Mapping[Engine, Collection[str]]) -> list[tuple[str, str, str]]:
     """As components, paths and ids.
 
     vLLM's own come first, so that a leak which a connector always has does not hide theirs.
     """
-    parts: list[tuple[str, object]] = []
-    halves: list[tuple[str, object]] = []
-    for engine in engines:
+    parts: list[tuple[Engine, str, object]] = []
+    halves: list[tuple[Engine, str, object]] = []
+    for engine in ids:
         aggregator = getattr(engine.core.model_executor, "kv_output_aggregator", None)
-        parts.append((f"{engine.name} scheduler", engine.core.scheduler))
-        parts.append((f"{engine.name} worker", aggregator))
-        halves.append((f"{engine.name} scheduler", engine.core.scheduler.connector))
-        halves += [(f"{engine.name} worker", worker.connector) for worker in engine.workers]
-    connectors = [connector for _, connector in halves]
+        parts += [(engine, "scheduler", engine.core.scheduler), (engine, "worker", aggregator)]
+        halves.append((engine, "scheduler", engine.core.scheduler.connector))
+        halves += [(engine, "worker", worker.connector) for worker in engine.workers]
+    connectors = [connector for *_, connector in halves]
     bounded = {path for path, has_bound in is_bounded.items() if has_bound}
     return [
-        (component, path, request_id)
-        for component, part in parts + halves
-        for request_id, path in sorted(find_ids(part, request_ids, connectors, bounded).items())
+        (f"{engine.name} {half}", path, request_id)
+        for engine, half, part in parts + halves
+        for request_id, path in sorted(find_ids(part, ids[engine], connectors, bounded).items())
     ]

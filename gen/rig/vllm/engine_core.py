@@ -10,7 +10,7 @@ import json
 import queue
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -67,6 +67,10 @@ class EngineSettings:
     shares_request_ids: bool = False  # with the other engines
     worker: type[BaseWorker] = Worker
 
+    def with_config(self, **entries: Any) -> "EngineSettings":
+        """A copy whose kv_transfer_config has these entries as well."""
+        return replace(self, kv_transfer_config=self.kv_transfer_config | entries)
+
     @property
     def token_budget(self) -> int:
         return model.PROMPT_TOKENS // self.chunks if self.chunks > 1 else self.max_batched_tokens
@@ -95,7 +99,7 @@ def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
 
 
 @functools.cache
-def _model_config() -> tuple[Any, object]:
+def shared_model_config() -> tuple[Any, object]:
     folder = tempfile.TemporaryDirectory(prefix="kvspec-")  # The cache keeps it until exit.
     Path(folder.name, "config.json").write_text(json.dumps(model.HUGGING_FACE_CONFIG))
     model_config = config.ModelConfig(
@@ -110,7 +114,7 @@ def _model_config() -> tuple[Any, object]:
 
 def build_core(settings: EngineSettings) -> Any:
     block_size = settings.worker.block_size
-    model_config = copy.copy(_model_config()[0])
+    model_config = copy.copy(shared_model_config()[0])
     model_config.max_model_len = settings.blocks * block_size  # vLLM starts with no more.
     parallel = {"distributed_executor_backend": "mp"} if settings.ranks > 1 else {}
     vllm_config = config.VllmConfig(

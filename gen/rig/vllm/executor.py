@@ -6,11 +6,9 @@ import copy
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from vllm.distributed import parallel_state
 from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.v1 import kv_cache_interface
 from vllm.v1.executor.abstract import Executor
@@ -19,6 +17,7 @@ from gen.rig import environment, gpu, model
 from gen.rig.device import Device
 from gen.rig.errors import RigError
 from gen.rig.model import KVCache, Work
+from gen.rig.vllm import process_groups
 from gen.rig.vllm.internals import call_with_known
 
 LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
@@ -59,14 +58,14 @@ class BaseWorker(abc.ABC):
     @contextlib.contextmanager
     def as_this_process(self) -> Iterator[None]:
         """A worker's connector, rank and stream are globals, and here workers share them."""
-        before = parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT
-        parallel_state._TP = SimpleNamespace(rank_in_group=self.rank, world_size=self.ranks)
+        before = kv_transfer_state._KV_CONNECTOR_AGENT
         kv_transfer_state._KV_CONNECTOR_AGENT = self.connector
+        stream = self.stream.current() if self.stream else contextlib.nullcontext()
         try:
-            with self.stream.current() if self.stream else contextlib.nullcontext():
+            with process_groups.as_rank(self.rank, self.ranks), stream:
                 yield
         finally:
-            parallel_state._TP, kv_transfer_state._KV_CONNECTOR_AGENT = before
+            kv_transfer_state._KV_CONNECTOR_AGENT = before
 
     def queue_pass(self, batch: list[Work]) -> Callable[[], None]:
         """Put the KV writes on the stream, if there is one. What it returns waits for them."""

@@ -14,6 +14,10 @@ from gen.rig.model import SAMPLED_TOKEN
 from gen.rig.vllm.internals import call_with_known
 
 _INPUT_PROCESSOR = "vllm.v1.engine.input_processor"
+_processor: Any = importlib.util.find_spec(_INPUT_PROCESSOR) and (
+    importlib.import_module(_INPUT_PROCESSOR).InputProcessor
+)
+ADDS_ID_SUFFIX = hasattr(_processor, "assign_request_id")  # Older releases keep the client's id.
 
 
 def new_request(
@@ -45,11 +49,7 @@ def new_request(
 
 
 def assign_request_id(request: Any) -> None:
-    """Older releases keep the client's id."""
-    if importlib.util.find_spec(_INPUT_PROCESSOR):
-        processor = importlib.import_module(_INPUT_PROCESSOR).InputProcessor
-        if hasattr(processor, "assign_request_id"):
-            processor.assign_request_id(request)
+    _processor.assign_request_id(request)
 
 
 def rejection(request_id: str, params: Any) -> list[Any]:

@@ -1,5 +1,5 @@
 """vllm-ascend's MooncakeConnector, over the real transfer engine."""
 
-from gen.rig.adapters.ascend_mooncake.cluster import AscendMooncake
+from gen.rig.adapters.ascend_mooncake.transport import AscendMooncake
 
-CLUSTER = AscendMooncake
+TRANSPORT = AscendMooncake

@@ -6,7 +6,6 @@ one rank on each side, the connector calls no NPU kernel.
 
 import functools
 import importlib
-import os
 import sys
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -21,7 +20,6 @@ CONNECTOR_MODULE = "vllm_ascend.distributed.mooncake_connector"
 
 @functools.cache
 def connector_module() -> ModuleType:
-    os.environ.setdefault("GLOG_minloglevel", "1")  # Mooncake reads it as it loads.
     importlib.import_module("vllm.v1.engine.core")  # It must not take this for an NPU machine.
     names = ("torch_npu", "torch_npu.npu", "torch_npu.npu.streams")
     sys.modules.update({name: ModuleType(name) for name in names})

@@ -1,4 +1,4 @@
-"""Holds D's receiving thread at its valves, so that it moves only when the test says so."""
+"""Stops D's receiving thread at two points, so that it moves only when the test says so."""
 
 import enum
 import threading
@@ -10,24 +10,24 @@ from gen.rig.adapters.ascend_mooncake.teardown import PATIENCE_SECONDS, Stopped
 from gen.rig.errors import RigError
 
 
-class Valve(enum.Enum):
+class StopPoint(enum.Enum):
     READ = enum.auto()  # before the bytes move
     DONE = enum.auto()  # before "done" leaves
 
 
 class Receiver:
-    """The thread serves one job at a time, so at most one valve holds anything."""
+    """The thread serves one job at a time, so it is stopped at one point at most."""
 
     def __init__(self, on_job: Callable[[str], None]) -> None:
         self._on_job = on_job
         self._changed = threading.Condition()
         self._jobs: deque[Any] = deque()
         self._request_id = ""  # of the job in hand
-        self._valve: Valve | None = None
+        self._point: StopPoint | None = None
         self._is_idle = True
         self._is_closed = False
 
-    # The connector's side: its queue of jobs, and the valves.
+    # The connector's side: its queue of jobs, and the points where it stops.
 
     def put(self, job: Any) -> None:
         if "request_id" not in job:
@@ -48,10 +48,10 @@ class Receiver:
     def task_done(self) -> None:
         pass
 
-    def stop_at(self, valve: Valve) -> str:
+    def stop_at(self, point: StopPoint) -> str:
         with self._changed:
-            self._valve = valve
-            self._pause(until=lambda: self._valve is None)
+            self._point = point
+            self._pause(until=lambda: self._point is None)
             return self._request_id
 
     def _pause(self, until: Callable[[], bool]) -> None:
@@ -62,22 +62,22 @@ class Receiver:
 
     # The test's side.
 
-    def wait(self) -> Valve | None:
-        """Let the thread run until it is at a valve, or has nothing to do."""
+    def wait(self) -> StopPoint | None:
+        """Let the thread run until it has stopped, or has nothing to do."""
         with self._changed:
             if not self._changed.wait_for(
-                lambda: self._valve or (self._is_idle and not self._jobs), PATIENCE_SECONDS
+                lambda: self._point or (self._is_idle and not self._jobs), PATIENCE_SECONDS
             ):
                 raise RigError(f"D's receiving thread made no progress in {PATIENCE_SECONDS} s")
-            return self._valve
+            return self._point
 
-    def held_at(self, valve: Valve) -> str | None:
-        return self._request_id if self.wait() is valve else None
+    def held_at(self, point: StopPoint) -> str | None:
+        return self._request_id if self.wait() is point else None
 
     def open(self) -> str:
-        """Open the valve that holds the thread, and say whose job went through."""
+        """Let the stopped thread go on, and return whose job went through."""
         with self._changed:
-            request_id, self._valve = self._request_id, None
+            request_id, self._point = self._request_id, None
             self._changed.notify_all()
         self.wait()
         return request_id

@@ -8,7 +8,7 @@ from typing import Any
 _SPARE: list[Any] = []
 
 
-class _ValvedEngine:
+class _HeldEngine:
     def __init__(self, real: Any, may_read: Callable[[], bool], failures: list[int]) -> None:
         self._real, self._may_read, self._failures = real, may_read, failures
 
@@ -31,12 +31,12 @@ class TransferEngines(contextlib.ExitStack):
         self._new, self._may_read = type(global_te), may_read
         self.failures: list[int] = []  # that no test asked for
 
-    def get_transfer_engine(self, hostname: str, device_name: str | None) -> _ValvedEngine:
+    def get_transfer_engine(self, hostname: str, device_name: str | None) -> _HeldEngine:
         self._current = self._new()
         self._current.transfer_engine = _SPARE.pop() if _SPARE else None
         self._real = self._current.get_transfer_engine(hostname, device_name)
         self.callback(_SPARE.append, self._real)
-        return _ValvedEngine(self._real, self._may_read, self.failures)
+        return _HeldEngine(self._real, self._may_read, self.failures)
 
     def register_buffer(self, pointers: list[int], sizes: list[int]) -> None:
         self._current.register_buffer(pointers, sizes)

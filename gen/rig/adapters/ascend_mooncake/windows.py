@@ -1,17 +1,12 @@
-"""The windows of this connector's findings, told from outside events alone."""
+"""The windows of this connector's findings, seen from outside events alone."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
 
 from gen.rig import windows
-
-if TYPE_CHECKING:
-    from gen.rig.adapters.ascend_mooncake.cluster import AscendMooncake
+from gen.rig.cluster import Cluster
 
 
-def _has_timed_out(cluster: AscendMooncake, request_ids: Iterable[str | None]) -> bool:
+def _has_timed_out(cluster: Cluster, request_ids: Iterable[str | None]) -> bool:
     """Whether P has taken a step since one of these holds ran out."""
     worker, timeout = cluster.prefill.worker, cluster.network.timeout_seconds
     return any(
@@ -21,43 +16,40 @@ def _has_timed_out(cluster: AscendMooncake, request_ids: Iterable[str | None]) -
     )
 
 
-def DoneAfterForceFree(cluster: AscendMooncake) -> bool:
+def DoneAfterForceFree(cluster: Cluster) -> bool:
     return _has_timed_out(cluster, [cluster.network.done_in_flight])
 
 
-def ReadAfterForceFree(cluster: AscendMooncake) -> bool:
+def ReadAfterForceFree(cluster: Cluster) -> bool:
     return _has_timed_out(cluster, cluster.network.reads[-1:])
 
 
-def DoneBeforeHold(cluster: AscendMooncake) -> bool:
+def DoneBeforeHold(cluster: Cluster) -> bool:
     return bool(cluster.network.delivered - cluster.prefill.worker.told_at.keys())
 
 
-def ReadEnds(cluster: AscendMooncake) -> bool:
+def ReadEnds(cluster: Cluster) -> bool:
     return cluster.network.done_in_flight is not None
 
 
-def ReadFails(cluster: AscendMooncake) -> bool:
+def ReadFails(cluster: Cluster) -> bool:
     return bool(cluster.network.failed)
 
 
-def ReadOutrunsStep(cluster: AscendMooncake) -> bool:
+def ReadOutrunsStep(cluster: Cluster) -> bool:
     return bool(cluster.network.rushed)
 
 
-def AbortWhileLoading(cluster: AscendMooncake) -> bool:
+def AbortWhileLoading(cluster: Cluster) -> bool:
     return bool(cluster.decode.aborted & cluster.network.queued - set(cluster.network.reads))
 
 
-WINDOWS: dict[str, Callable[[Any], bool]] = windows.WINDOWS | {
-    window.__name__: window
-    for window in (
-        AbortWhileLoading,
-        DoneAfterForceFree,
-        DoneBeforeHold,
-        ReadAfterForceFree,
-        ReadEnds,
-        ReadFails,
-        ReadOutrunsStep,
-    )
-}
+WINDOWS = windows.WINDOWS | windows.by_name(
+    AbortWhileLoading,
+    DoneAfterForceFree,
+    DoneBeforeHold,
+    ReadAfterForceFree,
+    ReadEnds,
+    ReadFails,
+    ReadOutrunsStep,
+)

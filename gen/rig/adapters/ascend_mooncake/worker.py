@@ -1,13 +1,9 @@
-"""The worker, with the KV layout and the process groups that vllm-ascend's connector expects."""
+"""The worker, with the KV layout that vllm-ascend's connector expects."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from vllm.distributed import parallel_state
 
 from gen.rig import model
 from gen.rig.adapters.ascend_mooncake import npu
@@ -26,15 +22,6 @@ class AscendWorker(Worker):
         # For the windows: when the last step began, and each one that told of a finished request.
         self.stepped_at = 0.0
         self.told_at: dict[str, float] = {}
-
-    @contextlib.contextmanager
-    def as_this_process(self) -> Iterator[None]:
-        group = SimpleNamespace(rank_in_group=0, world_size=1)
-        with (
-            super().as_this_process(),
-            mock.patch.multiple(parallel_state, _PP=group, _PCP=group, _DCP=group),
-        ):
-            yield
 
     def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
         shape = (blocks, self.block_size, model.HEADS, model.HEAD_SIZE)

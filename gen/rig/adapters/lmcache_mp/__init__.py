@@ -9,6 +9,6 @@ for name in [each for each in os.environ if each.startswith("LMCACHE_")]:
 os.environ["LMCACHE_TRACK_USAGE"] = "false"
 os.environ.setdefault("LMCACHE_LOG_LEVEL", "WARNING")
 
-from gen.rig.adapters.lmcache_mp.cluster import LMCacheMP  # noqa: E402
+from gen.rig.adapters.lmcache_mp.transport import LMCacheMP  # noqa: E402
 
-CLUSTER = LMCacheMP
+TRANSPORT = LMCacheMP

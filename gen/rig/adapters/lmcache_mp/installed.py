@@ -47,10 +47,6 @@ def connector_options() -> dict[str, str]:
 def patch(stack: contextlib.ExitStack) -> None:
     if drives_cpu_transfers():
         return
-    if environment.device() == "cpu":
-        # vLLM's class records a CUDA event for each transfer, which a CPU transfer never looks at.
-        for name in ("Event", "current_stream", "stream"):
-            stack.enter_context(mock.patch.object(torch.cuda, name))
     adapter = importlib.import_module(_ADAPTERS).LMCacheMPWorkerAdapter
     register = adapter.register_kv_caches
 

@@ -1,4 +1,4 @@
-"""A valve on the connector's messages to the server. It delays them, and makes up none.
+"""Holds back the connector's messages to the server. It makes up none.
 
 Each half has a connection of its own, whose messages keep their order. One is sent when the test
 says so or when its sender blocks on it, and its reply comes back in the same step.
@@ -66,8 +66,8 @@ class Network:
         self._is_closing = False
         client = installed.client_class()
         self._submit = client.submit_request
-        valve = lambda *args, **kwargs: self._hold(*args, **kwargs)  # noqa: E731
-        stack.enter_context(mock.patch.object(client, "submit_request", valve))
+        hold = lambda *args, **kwargs: self._hold(*args, **kwargs)  # noqa: E731
+        stack.enter_context(mock.patch.object(client, "submit_request", hold))
 
     @property
     def in_flight(self) -> list[Message]:

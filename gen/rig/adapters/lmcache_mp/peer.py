@@ -1,8 +1,8 @@
 """What a test can have the server do."""
 
 from gen.rig.adapters.lmcache_mp.network import Network
-from gen.rig.adapters.lmcache_mp.router import Router
 from gen.rig.adapters.lmcache_mp.server import Server
+from gen.rig.adapters.lmcache_mp.windows import Lookups
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import step
@@ -15,8 +15,8 @@ SHORT_TTL_SECONDS = 5
 class Peer:
     name = "server"
 
-    def __init__(self, process: Server, network: Network, engine: Engine, router: Router) -> None:
-        self.process, self._network, self._engine, self._router = process, network, engine, router
+    def __init__(self, process: Server, network: Network, engine: Engine, lookups: Lookups) -> None:
+        self.process, self._network, self._engine, self._lookups = process, network, engine, lookups
         self.journal = engine.journal
         self.expired_before_load = False
 
@@ -29,7 +29,7 @@ class Peer:
     def let_locks_expire(self) -> None:
         if self.process.lock_ttl_seconds != SHORT_TTL_SECONDS:
             raise RigError("locks expire only after cluster.start(short_ttl=True)")
-        self.expired_before_load |= self._router.awaits_load and self._is_locked()
+        self.expired_before_load |= self._lookups.awaits_load and self._is_locked()
         self.journal.has_fault = True
         self.process.wait_until(lambda: not self._is_locked(), "let its locks expire")
 

@@ -1,5 +1,5 @@
 """vLLM's MooncakeConnector, over the real transfer engine."""
 
-from gen.rig.adapters.mooncake.cluster import Mooncake
+from gen.rig.adapters.mooncake.transport import Mooncake
 
-CLUSTER = Mooncake
+TRANSPORT = Mooncake

@@ -1,4 +1,4 @@
-"""Mooncake's network: real sockets and the real transfer engine, behind two valves.
+"""Mooncake's network: real sockets and the real transfer engine. Pulls and writes are held back.
 
 Nothing is made up but a failed write. A step returns once both event loops have stopped again.
 """
@@ -6,21 +6,17 @@ Nothing is made up but a failed write. A step returns once both event loops have
 import contextlib
 import importlib
 import os
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
-
-import torch
-from vllm.distributed import parallel_state
 
 from gen.rig import environment
 from gen.rig.adapters.mooncake import bootstrap
 from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.side_channel import SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
+from gen.rig.cluster import Cluster
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import is_the_rigs_own, step
-from gen.rig.prefill_decode import PrefillDecode
 from gen.rig.vllm.internals import rebind
 
 _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
@@ -32,7 +28,7 @@ class MooncakeNetwork:
     receive_timeout_seconds = timeout_seconds + 60
     lease_seconds = timeout_seconds + 1  # A hold runs out only once it is older than the timeout.
 
-    def __init__(self, cluster: PrefillDecode) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         require_only_loopback()
         self.journal, self._cluster = cluster.journal, cluster
         self.bootstrap_port = environment.free_port()
@@ -47,30 +43,16 @@ class MooncakeNetwork:
 
     def _install(self, stack: contextlib.ExitStack) -> None:
         settings = {
-            "GLOG_minloglevel": "1",  # Mooncake reads it as it loads.
-            "MC_FORCE_TCP": "1",
-            "MC_TCP_BIND_ADDRESS": environment.LOOPBACK,
             "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds),
             "VLLM_MOONCAKE_BOOTSTRAP_PORT": str(self.bootstrap_port),
         }
         stack.enter_context(mock.patch.dict(os.environ, settings))
-        stack.enter_context(mock.patch.object(torch.accelerator, "current_device_index", lambda: 0))
-        group = SimpleNamespace(rank_in_group=0, world_size=1)
-        stack.enter_context(mock.patch.object(parallel_state, "_PP", group))
         module = importlib.import_module(_MODULE)
         rebind(stack, _MODULE, "time", self._cluster.clock)
         rebind(stack, _MODULE, "asyncio", self.loops)
         bootstrap.install(stack, module, self.loops)
         self._channel.install(stack, module)
         self._transfers = Transfers(stack, module)
-
-    def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
-        return {
-            "kv_connector": "MooncakeConnector",
-            "kv_role": role,
-            "kv_load_failure_policy": failure_policy,
-            "kv_connector_extra_config": {"mooncake_protocol": "tcp"},
-        }
 
     @property
     def pulls(self) -> list[str]:

@@ -50,7 +50,7 @@ class Transfers:
 
 
 class _Engine:
-    """Only the calls that the connector makes, so that no write can go round the valve."""
+    """Only the calls that the connector makes, so that every write is held back."""
 
     def __init__(self, transfers: Transfers) -> None:
         self._transfers = transfers

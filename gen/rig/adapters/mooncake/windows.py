@@ -1,21 +1,14 @@
-"""The windows of this connector's findings, told from outside events alone."""
-
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+"""The windows of this connector's findings, seen from outside events alone."""
 
 from gen.rig import windows
-
-if TYPE_CHECKING:
-    from gen.rig.adapters.mooncake.cluster import Mooncake
+from gen.rig.cluster import Cluster
 
 
-def PullRefused(cluster: Mooncake) -> bool:
+def PullRefused(cluster: Cluster) -> bool:
     return bool(cluster.network.refused)
 
 
-def PullAfterExpiry(cluster: Mooncake) -> bool:
+def PullAfterExpiry(cluster: Cluster) -> bool:
     network = cluster.network
     return any(
         network.delivered_at.get(name, held_at) - held_at > network.timeout_seconds
@@ -23,7 +16,7 @@ def PullAfterExpiry(cluster: Mooncake) -> bool:
     )
 
 
-def WriteAfterGivingUp(cluster: Mooncake) -> bool:
+def WriteAfterGivingUp(cluster: Cluster) -> bool:
     network = cluster.network
     return any(
         network.written_at.get(name, pulled_at) - pulled_at > network.receive_timeout_seconds
@@ -31,40 +24,38 @@ def WriteAfterGivingUp(cluster: Mooncake) -> bool:
     )
 
 
-def PrefillLost(cluster: Mooncake) -> bool:
-    return bool(cluster.router.lost)
+def PrefillLost(cluster: Cluster) -> bool:
+    return any(route.is_lost for route in cluster.router.routes.values())
 
 
-def PrefillCancelled(cluster: Mooncake) -> bool:
+def PrefillCancelled(cluster: Cluster) -> bool:
     prefill = cluster.prefill
     return any(cluster.router.routes[prefill.names[each]].is_at_decode for each in prefill.aborted)
 
 
-def PrefillStopped(cluster: Mooncake) -> bool:
+def PrefillStopped(cluster: Cluster) -> bool:
     return bool(cluster.router.stopping & cluster.prefill.answers_by_name.keys())
 
 
-def TransferIdReused(cluster: Mooncake) -> bool:
-    sources = [cluster.router.routes[name].source for name in cluster.router.submitted]
+def TransferIdReused(cluster: Cluster) -> bool:
+    routes = cluster.router.routes.values()
+    sources = [route.source for route in routes if not (route.is_unsent or route.is_lost)]
     return len(set(sources)) < len(sources)
 
 
-def EachWaitsForTheOther(cluster: Mooncake) -> bool:
+def EachWaitsForTheOther(cluster: Cluster) -> bool:
     prefill, decode = cluster.prefill, cluster.decode
     on_p, on_d = ({engine.names[each] for each in engine.allocated} for engine in (prefill, decode))
     return bool(on_p - on_d and on_d - on_p) and prefill.free_blocks == decode.free_blocks == 0
 
 
-WINDOWS: dict[str, Callable[[Any], bool]] = windows.WINDOWS | {
-    window.__name__: window
-    for window in (
-        EachWaitsForTheOther,
-        PrefillCancelled,
-        PrefillLost,
-        PrefillStopped,
-        PullAfterExpiry,
-        PullRefused,
-        TransferIdReused,
-        WriteAfterGivingUp,
-    )
-}
+WINDOWS = windows.WINDOWS | windows.by_name(
+    EachWaitsForTheOther,
+    PrefillCancelled,
+    PrefillLost,
+    PrefillStopped,
+    PullAfterExpiry,
+    PullRefused,
+    TransferIdReused,
+    WriteAfterGivingUp,
+)

@@ -1,10 +1,9 @@
-"""NixlConnector's network: real nixl agents, with valves on what they send.
+"""NixlConnector's network: real nixl agents, whose messages and transfers are held back.
 
 Nothing is made up but the faults. A transfer is posted, and a notification is handed over, only
 when the test says so; handshakes run on the test's thread in the same way.
 """
 
-import contextlib
 import importlib
 import importlib.util
 import os
@@ -20,9 +19,9 @@ from zmq.error import Again
 
 from gen.rig import environment
 from gen.rig.adapters.nixl_pull.agent import Agent, Notification, Read, State
-from gen.rig.clock import Clock
+from gen.rig.cluster import Cluster
 from gen.rig.errors import RigError
-from gen.rig.journal import Journal, View, is_the_rigs_own, step
+from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.monitors.crashes import injected
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.internals import rebind
@@ -44,10 +43,8 @@ class Observer(Protocol):
 class NixlNetwork:
     name = "network"
 
-    def __init__(
-        self, stack: contextlib.ExitStack, clock: Clock, journal: Journal, observer: Observer
-    ) -> None:
-        self.journal, self._clock, self._stack, self.observer = journal, clock, stack, observer
+    def __init__(self, cluster: Cluster, observer: Observer) -> None:
+        self.journal, self._clock, self.observer = cluster.journal, cluster.clock, observer
         self.handshakes_done = 0
         self.fails_next_post = False
         # By request: some of its bytes have moved; one of its handles has failed.
@@ -57,7 +54,7 @@ class NixlNetwork:
         self.newest_engine: list[Agent] = []  # by rank
         self._dead_ports: set[int] = set()
         self._handshakes: list[_Handshake] = []
-        stack.callback(self._close)
+        cluster.callback(self._close)
         is_package = importlib.util.find_spec(f"{_CONNECTORS}.nixl") is not None
         package = f"{_CONNECTORS}.{'nixl' if is_package else 'nixl_connector'}"
         worker = importlib.import_module(f"{package}.base_worker" if is_package else package)
@@ -79,25 +76,21 @@ class NixlNetwork:
         if not is_package and environment.device() not in worker._NIXL_SUPPORTED_DEVICE:
             # It knows no CPU. "cuda" makes it register the tensors as they are, here as DRAM.
             self._buffer_device = "cuda"
-            stack.enter_context(mock.patch.dict(worker._NIXL_SUPPORTED_DEVICE, cpu=("cuda",)))
+            cluster.enter_context(mock.patch.dict(worker._NIXL_SUPPORTED_DEVICE, cpu=("cuda",)))
             platform = type(worker.current_platform)
-            stack.enter_context(
+            cluster.enter_context(
                 mock.patch.object(platform, "get_nixl_memory_type", lambda _: "DRAM")
             )
-        rebind(stack, package, "time", clock)
-        rebind(stack, package, "NixlWrapper", self._new_agent)
-        rebind(stack, package, "ThreadPoolExecutor", self._new_pool)
+        rebind(cluster, package, "time", cluster.clock)
+        rebind(cluster, package, "NixlWrapper", self._new_agent)
+        rebind(cluster, package, "ThreadPoolExecutor", self._new_pool)
 
-    def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
-        """For the next engine to be built, which takes its port from the environment."""
-        self.newest_engine, self._newest_port = [], environment.free_port()
-        port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(self._newest_port)}
-        self._stack.enter_context(mock.patch.dict(os.environ, port))
+    def kv_transfer_config(self) -> dict[str, Any]:
+        """For the next engine to be built."""
+        self.newest_engine, self._newest_port = [], int(os.environ["VLLM_NIXL_SIDE_CHANNEL_PORT"])
         return {
             "kv_connector": "NixlConnector",
-            "kv_role": role,
             "kv_buffer_device": self._buffer_device,
-            "kv_load_failure_policy": failure_policy,
             "kv_connector_extra_config": {"kv_lease_duration": self.lease_seconds},
         }
 

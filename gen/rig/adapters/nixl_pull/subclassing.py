@@ -3,10 +3,7 @@
 import sys
 import types
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
-
-from gen.rig.vllm.engine_core import EngineSettings
 
 # vLLM must be able to import it, and the leak check skips the objects of the rig's own modules.
 _MODULE = "kvspec_fixed"
@@ -32,10 +29,3 @@ def combined(connector: Any, scheduler: type, worker: type, parts: Iterable[type
     fixed.__init__ = __init__
     setattr(sys.modules.setdefault(_MODULE, types.ModuleType(_MODULE)), fixed.__name__, fixed)
     return fixed  # type: ignore[no-any-return]
-
-
-def with_connector(settings: EngineSettings, connector: type | None) -> EngineSettings:
-    if connector is None:
-        return settings
-    named = {"kv_connector": connector.__name__, "kv_connector_module_path": connector.__module__}
-    return replace(settings, kv_transfer_config=settings.kv_transfer_config | named)

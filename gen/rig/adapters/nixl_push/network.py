@@ -1,6 +1,5 @@
-"""The pull connector's valves on real nixl agents, and one more on each writer thread."""
+"""The pull connector's network, which here also holds back each worker's writer thread."""
 
-import contextlib
 from typing import Any
 
 import msgspec
@@ -8,9 +7,9 @@ from vllm.distributed.kv_transfer.kv_connector.v1.nixl import metadata, push_wor
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork, Observer
 from gen.rig.adapters.nixl_push.writer import Threading, Writer
-from gen.rig.clock import Clock
+from gen.rig.cluster import Cluster
 from gen.rig.errors import RigError
-from gen.rig.journal import Journal, View, step
+from gen.rig.journal import View, step
 from gen.rig.vllm.internals import rebind
 
 _HEARTBEAT = b"HB:"
@@ -30,17 +29,15 @@ def decode_notification(payload: bytes) -> tuple[str, list[str]]:
 
 
 class PushNetwork(NixlNetwork):
-    def __init__(
-        self, stack: contextlib.ExitStack, clock: Clock, journal: Journal, observer: Observer
-    ) -> None:
-        super().__init__(stack, clock, journal, observer)
+    def __init__(self, cluster: Cluster, observer: Observer) -> None:
+        super().__init__(cluster, observer)
         self.writers: dict[str, Writer] = {}  # by engine
         self._threading = Threading()
-        rebind(stack, push_worker.__name__, "threading", self._threading)
-        rebind(stack, push_worker.__name__, "logger", _LoudLogger(push_worker.logger))
+        rebind(cluster, push_worker.__name__, "threading", self._threading)
+        rebind(cluster, push_worker.__name__, "logger", _LoudLogger(push_worker.logger))
 
-    def kv_transfer_config(self, role: str, failure_policy: str) -> dict[str, Any]:
-        config = super().kv_transfer_config(role, failure_policy)
+    def kv_transfer_config(self) -> dict[str, Any]:
+        config = super().kv_transfer_config()
         # Short enough that settle() goes past it before it calls a request stranded.
         config["kv_connector_extra_config"]["push_registration_timeout"] = 2 * self.lease_seconds
         return config | {"kv_connector": "NixlPushConnector"}

@@ -1,5 +1,5 @@
 """OffloadingConnector, on one engine, with vLLM's own manager of the CPU tier."""
 
-from gen.rig.adapters.offloading.cluster import Offloading
+from gen.rig.adapters.offloading.transport import Offloading
 
-CLUSTER = Offloading
+TRANSPORT = Offloading

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gen.rig.adapters.offloading import installed
-from gen.rig.adapters.offloading.valve import HandlerValve, Job, Valve
+from gen.rig.adapters.offloading.held_worker import HeldHandlers, HeldWorker, Job
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import Work
 from gen.rig.vllm import engine_core
+from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS
 
 
 class Copier:
@@ -18,8 +19,8 @@ class Copier:
         """`halves` are the scheduler's OffloadingConnector and the worker's."""
         self.journal, self._engine, self._tier_chunks = engine.journal, engine, tier_chunks
         self._scheduler_half = halves[0]
-        kind = Valve if installed.HAS_JOBS else HandlerValve
-        self._valve = kind(halves[1].connector_worker, self._observe_owners, self._copy)
+        kind = HeldWorker if OFFLOADING_HAS_JOBS else HeldHandlers
+        self._worker = kind(halves[1].connector_worker, self._observe_owners, self._copy)
         self.stored_prompts: list[list[int]] = []
         self.preempted_under_store = self.load_under_store = False
 
@@ -29,11 +30,11 @@ class Copier:
 
     @property
     def submitted(self) -> dict[int, Job]:
-        return {job_id: job for job_id, job in self._valve.jobs.items() if job.submit}
+        return {job_id: job for job_id, job in self._worker.jobs.items() if job.submit}
 
     def view(self) -> View:
         jobs = [(job.is_store, self._name(job)) for job in self.submitted.values()]
-        seen: View = {
+        return {
             "copier.jobs": sorted(
                 f"{'store' if is_store else 'load'} {name}"
                 for is_store, name in jobs
@@ -41,7 +42,6 @@ class Copier:
             ),
             "tier.busy_chunks": self.busy_chunks,
         }
-        return {key: value for key, value in seen.items() if value}
 
     def leaks(self) -> list[tuple[str, str]]:
         detail = f"{self.busy_chunks} chunks of the CPU tier can never be evicted"
@@ -52,18 +52,13 @@ class Copier:
         """Let the jobs that are submitted for a request, or for all, copy now."""
         for job_id in self._jobs_of(name):
             with self._engine.worker.as_this_process():
-                self._valve.run(job_id)
+                self._worker.run(job_id)
 
     @step
     def fail(self, name: str) -> None:
         for job_id in self._jobs_of(name):
             self.journal.has_fault = True
-            self._valve.fail(job_id)
-
-    def wipe_blocks(self) -> None:
-        """Else what an earlier request left in a block could pass for a load."""
-        for tensor in self._engine.worker.cache.tensors:
-            tensor[..., :-1] = 0
+            self._worker.fail(job_id)
 
     def _name(self, job: Job) -> str:
         return self._engine.names[job.request_id]
@@ -102,7 +97,7 @@ class Copier:
 
     def _observe_owners(self) -> None:
         statuses, owners = engine_core.statuses(self._engine.core), self._engine.block_owners
-        for job in self._valve.jobs.values():
+        for job in self._worker.jobs.values():
             if job.is_store:
                 self.preempted_under_store |= statuses.get(job.request_id) == "waiting"
                 self.load_under_store |= statuses.get(owners.get(job.blocks[0], "")) == "loading"

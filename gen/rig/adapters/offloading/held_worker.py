@@ -14,7 +14,7 @@ class Job:
     submit: Callable[[], bool] | None = None  # once the connector has submitted it
 
 
-class Valve:
+class HeldWorker:
     """`on_jobs` is called as each step's metadata arrives, and `around_copy` makes each copy."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Valve:
         half.handle_preemptions = observed
 
 
-class HandlerValve(Valve):
+class HeldHandlers(HeldWorker):
     """For a release whose worker half numbers the jobs itself."""
 
     def transfer_async(self, job_id: int, spec: tuple[Any, Any]) -> bool:

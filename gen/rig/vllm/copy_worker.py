@@ -1,4 +1,4 @@
-"""The stock spec with a worker that needs no GPU. `spec_module_path` names this module."""
+"""Offloading's stock spec with a worker that needs no GPU. `spec_module_path` names this module."""
 
 import ctypes
 from collections import defaultdict

@@ -1,0 +1,105 @@
+"""One P and one D, with NIXL between them."""
+
+from dataclasses import replace
+from typing import Any
+
+from gen.rig.adapters.nixl_pull.network import NixlNetwork
+from gen.rig.adapters.nixl_pull.windows import WINDOWS
+from gen.rig.deployment import Deployment
+from gen.rig.engine import Engine
+from gen.rig.errors import RigError
+from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.model import KVCache
+from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.vllm.engine_core import EngineSettings
+
+
+class Nixl(PrefillDecode):
+    """What the pull and push modes share. A subclass is also its network's Observer."""
+
+    network: NixlNetwork
+    poster: str  # the component that makes transfer handles
+
+    def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        return settings.with_config(**self.network.kv_transfer_config())
+
+    def attach(self, engine: Engine) -> None:
+        engine.on_kill.append(self.network.kill_switch())
+
+    def release_everything(self) -> None:
+        self.network.release_everything()
+
+    def is_holding_up(self) -> bool:
+        return self.network.is_holding_up
+
+    def view(self) -> View:
+        return self.network.view()
+
+    def leaks(self) -> list[tuple[str, str]]:
+        return [
+            (self.poster, f"a transfer handle of {each.request} is never released")
+            for each in self.network.unreleased
+        ]
+
+    def block_of(self, descriptor: int) -> int:
+        """D's descriptors are numbered by region, and then by block."""
+        return descriptor % int(self.cluster.decode.worker.cache.blocks)
+
+
+class NixlPull(Nixl):
+    windows = WINDOWS
+    poster = "decode worker"
+
+    def deploy(self, *, kv_lease_duration: int | None = None, **settings: Any) -> Deployment:
+        deployment = super().deploy(**settings)
+        self.network = NixlNetwork(self.cluster, self)
+        self.network.lease_seconds = kv_lease_duration or self.network.lease_seconds
+        self.lease_seconds = self.network.lease_seconds
+        return deployment
+
+    def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        settings = super().configure(name, settings)
+        if self.network.wants_slots_first:
+            settings = replace(settings, worker=_slots_first(settings.worker))
+        return replace(settings, shares_request_ids=not self.network.names_remote_request)
+
+    @step
+    def advance(self, *, sixty_fourths: int) -> None:
+        """Move the clock by these parts of a second. Unlike in `wait`, no engine turns."""
+        if sixty_fourths < 0:
+            raise RigError(f"time cannot go back: sixty_fourths is {sixty_fourths}")
+        self.move_clock(sixty_fourths / 64)
+
+    def reader_of(self, release: bytes, descriptor: int) -> str | None:
+        """A read's release names P's request. Between its readers, the target block decides."""
+        prefill, decode = self.cluster.prefill, self.cluster.decode
+        readers = [
+            name
+            for name, route in self.cluster.router.routes.items()
+            if prefill.request_id(route.source).encode() in release
+        ]
+        if len(readers) == 1:
+            return readers[0]
+        return decode.names.get(decode.block_owners.get(self.block_of(descriptor), ""))
+
+    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None:
+        request_id = name and self.cluster.decode.request_id(name)
+        self.cluster.decode.contents.observe_load(request_id, rank, map(self.block_of, descriptors))
+
+    def on_send(self, payload: bytes) -> None:
+        """A release begins with its request's id. A heartbeat lists some after a prefix."""
+        for request_id, name in self.cluster.prefill.names.items():
+            if (at := payload.find(request_id.encode())) >= 0 and not is_the_rigs_own(name):
+                self.journal.signal(f"decode sends {'heartbeat' if at else 'release'} {name}")
+
+
+def _slots_first(worker: Any) -> Any:
+    class SlotsFirst(worker):
+        def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
+            layers = {
+                name: tensor.transpose(2, 3).contiguous()
+                for name, tensor in super().allocate(blocks)[0].items()
+            }
+            return layers, KVCache([half.transpose(1, 2) for t in layers.values() for half in t])
+
+    return SlotsFirst

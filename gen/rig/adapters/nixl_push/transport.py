@@ -1,0 +1,69 @@
+"""One P and one D, with NIXL between them and a writer thread in each worker."""
+
+from dataclasses import replace
+from typing import Any
+
+from gen.rig.adapters.nixl_pull.transport import Nixl
+from gen.rig.adapters.nixl_push.network import PushNetwork, decode_notification
+from gen.rig.adapters.nixl_push.windows import WINDOWS
+from gen.rig.deployment import Deployment, Routing
+from gen.rig.engine import Engine
+from gen.rig.errors import RigError, check_choice
+from gen.rig.journal import is_the_rigs_own
+from gen.rig.prefill_decode import require_one_rank
+
+
+class NixlPush(Nixl):
+    network: PushNetwork
+    windows = WINDOWS
+    poster = "prefill worker"
+
+    def deploy(self, *, routing: str = "sequential", **settings: Any) -> Deployment:
+        """The concurrent router is like vLLM's example proxy for push mode."""
+        check_choice("routing", routing, "sequential", "concurrent")
+        deployment = super().deploy(**settings)
+        require_one_rank(deployment, "nixl-push")
+        self.network = PushNetwork(self.cluster, self)
+        self.lease_seconds = self.network.lease_seconds
+        if routing == "sequential":
+            return deployment
+        return replace(deployment, routing=Routing(self._prefill_address, aborts_on_both=True))
+
+    def attach(self, engine: Engine) -> None:
+        super().attach(engine)
+        self.network.adopt_writer(engine.name)
+        engine.on_kill.append(self.network.writers[engine.name].kill)
+
+    def move_clock(self, seconds: float) -> None:
+        self.network.run_writers()
+        super().move_clock(seconds)
+
+    def reader_of(self, release: bytes, descriptor: int) -> str | None:
+        """A write's completion names the request on D."""
+        return self.cluster.decode.names[decode_notification(release)[1][0]]
+
+    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None:
+        """These descriptors are P's, so D's are taken from the write."""
+        decode = self.cluster.decode
+        targets = [each for write in self.network.under_way(name) for each in write.descriptors[1]]
+        request_id = name and decode.request_id(name)
+        decode.contents.observe_load(request_id, rank, map(self.block_of, targets))
+
+    def on_send(self, payload: bytes) -> None:
+        decode, (event, ids) = self.cluster.decode, decode_notification(payload)
+        for request_id, name in decode.names.items():
+            remote_id = (decode.params[request_id] or {}).get("remote_request_id")
+            if (request_id in ids or remote_id in ids) and not is_the_rigs_own(name):
+                self.journal.signal(f"{event} {name}")
+
+    def _prefill_address(self, client_id: str) -> dict[str, Any]:
+        """A router that does not wait for P cannot know the suffix that P adds to the id."""
+        prefill = self.cluster.prefill
+        scheduler_half = prefill.core.scheduler.connector.connector_scheduler
+        return {
+            "remote_request_id": client_id,
+            "remote_engine_id": scheduler_half.engine_id,
+            "remote_host": scheduler_half.side_channel_host,
+            "remote_port": scheduler_half.side_channel_port,
+            "tp_size": prefill.settings.ranks,
+        }

@@ -1,0 +1,73 @@
+"""One engine and its CPU tier."""
+
+import itertools
+
+from gen.rig.adapters.offloading import installed
+from gen.rig.adapters.offloading.copier import Copier
+from gen.rig.cluster import Cluster
+from gen.rig.deployment import Deployment, one_engine
+from gen.rig.engine import Engine
+from gen.rig.errors import RigError
+from gen.rig.journal import View, step
+from gen.rig.transport import Transport
+from gen.rig.vllm import engine_core
+from gen.rig.vllm.engine_core import EngineSettings
+from gen.rig.windows import by_name
+
+
+def ResetOfOffloaded(cluster: Cluster) -> bool:
+    engine = cluster.engine
+    return any(
+        status == "waiting" and engine.prompts[each] in cluster.copier.stored_prompts
+        for each, status in engine_core.statuses(engine.core).items()
+        if each in engine.computed
+    )
+
+
+def LoadOvertakesALookup(cluster: Cluster) -> bool:
+    """The scheduler keeps its requests in the order in which they came."""
+    statuses = engine_core.statuses(cluster.engine.core).values()
+    return ("waiting", "loading") in itertools.combinations(statuses, 2)
+
+
+def PreemptedUnderStore(cluster: Cluster) -> bool:
+    return bool(cluster.copier.preempted_under_store)
+
+
+class Offloading(Transport):
+    copier: Copier
+    windows = by_name(LoadOvertakesALookup, PreemptedUnderStore, ResetOfOffloaded)
+
+    def deploy(
+        self,
+        *,
+        blocks: int = 1,
+        tier_chunks: int = 2,
+        decode_tokens: int = 1,
+        failure_policy: str = "fail",
+    ) -> Deployment:
+        if tier_chunks < 1 or decode_tokens not in range(1, min(blocks, 2) + 1):
+            raise RigError("the tier needs a chunk, and decode_tokens is 1, or 2 with two blocks")
+        self._tier_chunks = tier_chunks
+        return one_engine(blocks, failure_policy, decode_tokens)
+
+    def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        return settings.with_config(**installed.kv_transfer_config(self._tier_chunks))
+
+    def attach(self, engine: Engine) -> None:
+        halves = engine.core.scheduler.connector, engine.worker.connector
+        self.copier = Copier(engine, halves, self._tier_chunks)
+
+    @step
+    def warm_up(self, name: str) -> None:
+        """An earlier client sent this request's prompt, so the tier has its chunk."""
+        self.cluster.store_prompt(name, self.cluster.engine)
+
+    def release_everything(self) -> None:
+        self.copier.run()
+
+    def view(self) -> View:
+        return self.copier.view()
+
+    def leaks(self) -> list[tuple[str, str]]:
+        return self.copier.leaks()

@@ -1,0 +1,196 @@
+"""The transport of a connector that the rig knows only by its config, and by an adapter."""
+
+import copy
+import uuid
+from dataclasses import replace
+
+from gen.rig.cluster import Cluster
+from gen.rig.contract import watchdog
+from gen.rig.contract.contents import LayerMonitor
+from gen.rig.contract.settling import ThreadedSettler, repeat
+from gen.rig.contract.target import Target
+from gen.rig.contract.transfers import Transfers
+from gen.rig.contract.verdicts import NotExercised
+from gen.rig.contract.worker import LayeredWorker
+from gen.rig.deployment import Deployment, Routing, Shape
+from gen.rig.engine import Engine
+from gen.rig.errors import check_choice
+from gen.rig.journal import step
+from gen.rig.monitors.calls import Calls, Recorder
+from gen.rig.transport import Transport
+from gen.rig.vllm import engine_core
+from gen.rig.vllm.engine_core import EngineSettings
+
+PHASES = ("queued", "looked_up", "loading", "loaded", "computing", "decoding", "finished")
+# A cache keeps whole blocks and a last token is always computed, so one of the model's is two here.
+BLOCKS_A_PROMPT = 2
+_BLOCK = LayeredWorker.block_size
+_SHORT_PROMPT = _BLOCK + _BLOCK // 4
+
+
+class AnyConnector(Transport):
+    engine_names = ("engine", "prefill", "decode")
+    settler = ThreadedSettler
+    transfers: Transfers
+
+    def __init__(self, cluster: Cluster, target: Target) -> None:
+        super().__init__(cluster)
+        self.target, self.adapter, self.transfers = target, target.new_adapter(), Transfers(self)
+        self.missed: list[str] = []  # where the test meant to act, and could not
+        self.calls: dict[Engine, dict[str, Calls]] = {}  # by request id
+        self._monitors: dict[Engine, LayerMonitor] = {}
+        self._wanted_phases: dict[str, str] = {}
+        self._warmed: set[str] = set()
+        cluster.callback(self.adapter.close)
+        cluster.enter_context(watchdog.watching(target.timeout))
+
+    def deploy(
+        self, *, pair: bool = False, loads: str = "async", room: int = 1, decode_tokens: int = 1
+    ) -> Deployment:
+        """`room` is in prompts. With two tokens to decode, the second needs another block."""
+        if not pair and self.target.config["kv_role"] != "kv_both":
+            raise NotExercised("one engine stores and loads only with the kv_role kv_both")
+        self._loads = loads
+        common = EngineSettings({}, room * BLOCKS_A_PROMPT, worker=LayeredWorker)
+        roles = (
+            {"prefill": "kv_producer", "decode": "kv_consumer"} if pair else {"engine": "kv_both"}
+        )
+        shape = Shape(
+            own_tokens=BLOCKS_A_PROMPT * _BLOCK if decode_tokens > 1 else _SHORT_PROMPT,
+            decode_tokens=decode_tokens,
+            seed=uuid.uuid4().hex,  # A store may outlive the test, and the run.
+        )
+        engines = {name: common.with_config(kv_role=role) for name, role in roles.items()}
+        return Deployment(engines, shape, Routing(needs_params=False))
+
+    def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        ours = settings.kv_transfer_config
+        config = ours | copy.deepcopy(self.target.config)
+        if config["kv_role"] != "kv_both":
+            config["kv_role"] = ours["kv_role"]
+        if self.cluster.engines:  # The user's port is P's.
+            config["kv_port"] = ours["kv_port"]
+        if config.get("engine_id"):
+            config["engine_id"] += f"-{name}"
+        self.adapter.configure(config, self._loads)
+        return replace(settings, kv_transfer_config=config)
+
+    def attach(self, engine: Engine) -> None:
+        monitor = LayerMonitor(engine.name, self.journal, engine.worker, engine.prompts)
+        engine.contents = engine.device.contents = self._monitors[engine] = monitor
+        engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
+        self.calls[engine] = Recorder(engine.core.scheduler.connector).calls
+        self.adapter.attach(engine.core.scheduler.connector, engine.worker.connector)
+
+    @step
+    def warm_up(self, name: str) -> None:
+        """An earlier client sent the beginning of this request's prompt."""
+        self._warmed.add(name)
+        self.serve_again(name, f"earlier-{name}", _SHORT_PROMPT)
+        self.cluster.run_to_rest()
+        self.overwrite_free_blocks()
+
+    @step
+    def catch_up(self, /, **phases: str) -> None:
+        """Step until each request has come at least that far. It may never, so not for long."""
+        for name, phase in phases.items():
+            check_choice(f"the phase of {name}", phase, *PHASES)
+        self._wanted_phases = phases
+
+        def behind() -> list[str]:
+            return [n for n, p in phases.items() if PHASES.index(self._phase(n)) < PHASES.index(p)]
+
+        def half_step() -> None:
+            for name in behind():
+                if PHASES.index(phases[name]) > PHASES.index("loading"):
+                    self.transfers.finish(name)
+            for engine in self.cluster.engines:
+                if behind():
+                    (engine.end_step if engine.is_in_step else engine.schedule)()
+
+        repeat(self.cluster, half_step, lambda: not behind(), self.target.timeout / 10)
+
+    @step
+    def pass_timeouts(self) -> None:
+        """Only if no request still needs a hold: how long those last is not the contract's."""
+        if any(engine.live for engine in self.cluster.engines) or self.cluster.router.in_hand:
+            return
+        if not self.try_to_pass_timeouts():
+            self.missed.append("no adapter moved the clock")
+
+    def release_everything(self) -> None:
+        for engine in self.cluster.engines:
+            for request_id in list(engine.prompts):
+                self.adapter.release(request_id)
+
+    def leaks(self) -> list[tuple[str, str]]:
+        locks = self.adapter.count_locks()
+        return [("peer", f"it still has {locks} locks or jobs")] if locks else []
+
+    def before_abort(self, name: str) -> None:
+        if (wanted := self._wanted_phases.get(name)) not in (None, phase := self._phase(name)):
+            self.missed.append(f"{name} was to be aborted when {wanted}, and was {phase}")
+
+    @property
+    def requests(self) -> list[Calls]:
+        """Each request on each engine, with what the rig knows of it, for the rules to judge."""
+        first, router = self.cluster.engines[0], self.cluster.router
+        computed_by: dict[str, Calls] = {}
+        for name, route in router.routes.items():
+            on_first = self.calls[first][first.request_id(name)]
+            if computed_by.setdefault(route.prompt_of, on_first) is not on_first:
+                on_first.source = computed_by[route.prompt_of]
+            if router.engine_of(name) is not first:
+                self.calls_of(name).source = on_first
+                self.calls_of(name).is_handed_off = bool(router.params_of(name))
+        for engine, monitor in self._monitors.items():
+            for request_id in monitor.with_wrong_kv:
+                self.calls[engine][request_id].has_wrong_kv = True
+        return [calls for by_id in self.calls.values() for calls in by_id.values()]
+
+    @property
+    def abandoned(self) -> set[str]:
+        """By their ids on P, the answers that were dropped. No connector can know of these."""
+        return self.cluster.router.dropped & self.cluster.engines[0].answers.keys()
+
+    def calls_of(self, name: str) -> Calls:
+        engine = self.cluster.router.engine_of(name)
+        return self.calls[engine][engine.request_id(name)]
+
+    def try_to_pass_timeouts(self) -> bool:
+        has_passed, first = self.adapter.pass_timeouts(), self.cluster.engines[0]
+        for request_id in self.abandoned & first.held:
+            self.calls[first][request_id].has_outlived_timeouts |= has_passed
+        return has_passed
+
+    def check_load_happened(self, name: str) -> None:
+        """Note it if a request that should have hit had no load of the kind that the test wants."""
+        calls, router = self.calls_of(name), self.cluster.router
+        is_handed_off = router.routes[name].is_at_decode and router.params_of(name)
+        is_hit = calls.first_block is not None and (name in self._warmed or is_handed_off)
+        if is_hit and not (calls.sync_loads if self._loads == "sync" else calls.async_loads):
+            self.missed.append(f"{name} was to have a load that is {self._loads}")
+
+    def serve_again(self, name: str, sender: str, tokens: int) -> None:
+        """Another client sends so many tokens of this request's prompt."""
+        self.cluster.router.submit(sender, own_tokens=tokens, decode_tokens=1, prompt=name)
+
+    def overwrite_free_blocks(self) -> None:
+        """Else what a request left in its blocks could pass for a load."""
+        self.cluster.engines[0].submit_other_traffic()
+        self.cluster.run_to_rest()
+
+    def _phase(self, name: str) -> str:
+        engine, calls = self.cluster.router.engine_of(name), self.calls_of(name)
+        status = engine_core.statuses(engine.core).get(engine.request_id(name))
+        if status == "waiting":
+            return "looked_up" if calls.unallocated else "queued"
+        if status == "loading":
+            return "loading" if calls.is_loading else "loaded"
+        if status == "running":
+            return "computing" if engine.is_in_step else "decoding"
+        # One that is live with no status is still in the input queue.
+        return "queued" if engine.request_id(name) in engine.live else "finished"
+
+
+TRANSPORT = AnyConnector

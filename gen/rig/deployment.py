@@ -1,0 +1,48 @@
+"""What a test runs on: the engines, the requests that clients send, and how those are routed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gen.rig.model import PROMPT_TOKENS, prompt_for
+from gen.rig.vllm.engine_core import EngineSettings, Worker
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Of a request."""
+
+    shared_blocks: int = 0  # of a prefix that all prompts have in common
+    own_tokens: int = PROMPT_TOKENS
+    decode_tokens: int = 1
+    adds_first_token: bool = False  # whether D's prompt ends in the token that P sampled
+    seed: str = ""  # Prompts differ with it.
+
+    def prompt(self, name: str) -> list[int]:
+        """The tokens of the request with this name."""
+        shared = prompt_for(f"{self.seed}the shared prefix", self.shared_blocks * Worker.block_size)
+        return shared + prompt_for(self.seed + name, self.own_tokens)
+
+
+@dataclass(frozen=True)
+class Routing:
+    """How the router sends a request on to D. By default it waits for P's kv_transfer_params."""
+
+    # A router with this does not wait. Given the client's id, it returns where D can find P.
+    prefill_address: Callable[[str], dict[str, Any]] | None = None
+    aborts_on_both: bool = False  # Else an abort reaches only D, once D has the request.
+    needs_params: bool = True  # Engines that share a store do not.
+
+
+@dataclass(frozen=True)
+class Deployment:
+    engines: dict[str, EngineSettings]  # by name: one engine, or P and then D
+    shape: Shape = field(default_factory=Shape)
+    routing: Routing = field(default_factory=Routing)
+
+
+def one_engine(blocks: int, failure_policy: str, decode_tokens: int = 1) -> Deployment:
+    """An engine that stores and loads. A prompt is one whole block, which is what a cache keeps."""
+    config = {"kv_role": "kv_both", "kv_load_failure_policy": failure_policy}
+    shape = Shape(own_tokens=Worker.block_size, decode_tokens=decode_tokens)
+    return Deployment({"engine": EngineSettings(config, blocks)}, shape)

@@ -1,0 +1,126 @@
+"""Brings a cluster to rest, and judges the properties that can be judged only then."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from gen.rig.engine import Engine
+from gen.rig.monitors import rest
+
+if TYPE_CHECKING:
+    from gen.rig.cluster import Cluster
+
+# A round leaves nothing under way, so a cluster that shows no change for this many is at rest.
+QUIET_ROUNDS = 5
+QUIET_ROUNDS_ASYNC = 10  # There a worker hears of a step, and is heard, one round later.
+MAX_ROUNDS = 1000
+TIMEOUT_LEASES = 3
+
+
+class Settler:
+    """For a transport that holds back all that its connector does: no thread is waited for."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.journal = cluster, cluster.journal
+
+    def judge(self) -> None:
+        self.judge_liveness()
+        if not self.journal.violations.keys() & {"BlocksFreed", "RequestEnds"}:
+            self.judge_leaks(self.ids_so_far())
+
+    def judge_liveness(self) -> bool:
+        """Returns whether the timeouts could be made to pass, without which some is not judged."""
+        self.run_to_rest()
+        if not self.may_wait_for_timeout():
+            for engine in self._judged():
+                rest.check_freed_without_timeout(engine)
+        if not self.pass_timeouts():
+            return False
+        for engine in self._judged():
+            rest.check_everything_ended(engine)
+        if self.cluster.engines[0] in self._judged() and (stranded := self.cluster.router.stranded):
+            detail = f"{', '.join(stranded)} never gets kv_transfer_params to take to D"
+            self.journal.report("RequestEnds", "prefill scheduler", detail)
+        return True
+
+    def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
+        """`ids` are those that each engine must no longer hold."""
+        cluster = self.cluster
+
+        def on_engines() -> list[tuple[str, str]]:
+            return rest.leaks({engine: ids[engine] for engine in self._judged() if engine in ids})
+
+        def on_peers() -> list[tuple[str, str]]:
+            return cluster.transport.leaks() if self._judged() else []
+
+        if not (on_peers() or on_engines()):
+            return
+        cluster.submit_another_request()  # A table that later traffic prunes stays bounded.
+        self.run_to_rest()
+        for engine in filter(ids.__contains__, self._judged()):
+            rest.measure_tables(engine, ids[engine], self.run_to_rest)
+        self.wait_for(lambda: not (on_peers() or on_engines()))
+        # The journal keeps one leak, and a worker that always has one must not hide a peer's.
+        for component, detail in on_peers() + on_engines():
+            self.journal.report("CleanAtRest", component, detail)
+
+    def ids_so_far(self) -> dict[Engine, list[str]]:
+        """For each engine, the ids of the requests on any engine, and of their transfers."""
+        engines = self.cluster.engines
+        ids = [request_id for engine in engines for request_id in engine.prompts]
+        ids += self.cluster.router.transfer_ids.values()
+        return dict.fromkeys(engines, ids)
+
+    def run_to_rest(self) -> None:
+        self._step_until_quiet()
+        self.cluster.transport.check_alive()
+
+    def may_wait_for_timeout(self) -> bool:
+        """Whether blocks that are still held, now that the cluster is at rest, are excused."""
+        return False
+
+    def pass_timeouts(self) -> bool:
+        """Move the clock past every timeout, and come to rest. Returns whether it could."""
+        self.wait_out_leases(TIMEOUT_LEASES)
+        return True
+
+    def wait_for(self, condition: Callable[[], bool]) -> None:
+        """Give the connector's threads time to make it true. Here none runs by itself."""
+
+    def wait_out_leases(self, leases: int) -> None:
+        """Counted from the last answer, since a request that had to queue gets a whole lease."""
+        engines, sixths = self.cluster.engines, 0
+        while sixths < 6 * leases:
+            answers = [len(engine.answers_by_name) for engine in engines]
+            self.cluster.tick()
+            self.run_to_rest()
+            is_quiet = answers == [len(engine.answers_by_name) for engine in engines]
+            sixths = sixths + 1 if is_quiet else 0
+
+    def _step_until_quiet(self) -> None:
+        engines = self.cluster.engines
+
+        def outside_view() -> object:
+            return [(e.free_blocks, len(e.answers), e.device.passes) for e in engines]
+
+        is_async = any(engine.settings.is_async for engine in engines)
+        quiet, enough = 0, QUIET_ROUNDS_ASYNC if is_async else QUIET_ROUNDS
+        for _ in range(MAX_ROUNDS):
+            if quiet == enough or not self._judged():
+                return
+            before = outside_view()
+            self.cluster.router.release_everything()
+            self.cluster.transport.release_everything()
+            if not any(engine.is_busy for engine in engines):
+                return
+            for engine in engines:
+                engine.step()
+            quiet = quiet + 1 if outside_view() == before else 0
+        # Still busy: a request may preempt itself until a lease ends, and is judged then.
+
+    def _judged(self) -> list[Engine]:
+        """After a crash, nothing else is expected to end."""
+        if any(engine.is_dead for engine in self.cluster.engines):
+            return []
+        return [engine for engine in self.cluster.engines if not engine.is_killed]

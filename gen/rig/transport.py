@@ -1,0 +1,76 @@
+"""What a connector adds to the cluster."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from gen.rig.deployment import Deployment
+from gen.rig.engine import Engine
+from gen.rig.journal import View
+from gen.rig.settling import Settler
+from gen.rig.vllm.engine_core import EngineSettings
+
+if TYPE_CHECKING:
+    from gen.rig.cluster import Cluster
+
+
+class Transport(abc.ABC):
+    """Configures one connector, and holds back what it sends until a test lets that go.
+
+    A connector's package names its subclass TRANSPORT. The cluster offers the subclass's `@step`
+    methods and attributes as its own. An attribute that has steps, such as `network`, must be
+    annotated in the class, since gen/rig/steps.py finds them in the source.
+    """
+
+    name = "cluster"  # as its steps appear in the journal
+    engine_names: ClassVar[tuple[str, ...]] = ("engine",)  # those that `deploy` may give
+    windows: ClassVar[Mapping[str, Callable[[Cluster], bool]]] = {}
+    settler: ClassVar[type[Settler]] = Settler
+    lease_seconds: float = 0  # the protocol's timeout, if it has one
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.journal = cluster, cluster.journal
+
+    # Starting. These are called in this order, the last two for each engine.
+
+    @abc.abstractmethod
+    def deploy(self) -> Deployment:
+        """Set up what the engines will connect to. Its keywords are those of `cluster.start`."""
+
+    @abc.abstractmethod
+    def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        """Add the connector to the settings of the next engine, which has a role and ports."""
+
+    def attach(self, engine: Engine) -> None:  # noqa: B027
+        """Called once the engine has been built."""
+
+    # Running.
+
+    @abc.abstractmethod
+    def release_everything(self) -> None:
+        """Let all that is held back happen, and return once it has."""
+
+    def is_holding_up(self) -> bool:
+        """Whether it holds back something that a request with a deadline is waiting for."""
+        return False
+
+    def before_abort(self, name: str) -> None:  # noqa: B027
+        """Called as a client leaves, before any engine has heard of it."""
+
+    def move_clock(self, seconds: float) -> None:
+        self.cluster.clock.now += seconds
+
+    def view(self) -> View:
+        """Its entries of `cluster.view()`."""
+        return {}
+
+    # Judging.
+
+    def check_alive(self) -> None:  # noqa: B027
+        """Raise RigError if a server has died: what follows from that is no finding."""
+
+    def leaks(self) -> list[tuple[str, str]]:
+        """What it still holds for the test's requests, as components and details."""
+        return []

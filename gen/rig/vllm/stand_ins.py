@@ -1,0 +1,72 @@
+"""Stands in, for every connector, for what a server has and the rig's one process lacks."""
+
+import contextlib
+import importlib.util
+import os
+from collections import defaultdict
+from typing import Any
+from unittest import mock
+
+import torch
+
+from gen.rig import environment
+from gen.rig.clock import Clock
+from gen.rig.vllm import engine_core
+from gen.rig.vllm.engine_core import EngineSettings
+
+# Before this module, Offloading's worker half numbered the jobs and gave them to handlers.
+OFFLOADING_HAS_JOBS = importlib.util.find_spec("vllm.v1.kv_offload.base") is not None
+_OFFLOADING = "vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector"
+
+
+class _Finished:
+    """A CUDA stream or event on a CPU, where all work is over by the time that its call returns."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    record = wait = wait_event = wait_stream = synchronize = __init__
+
+    def query(self) -> bool:
+        return True
+
+    def record_event(self, event: Any = None) -> Any:
+        return event or self
+
+
+def install(stack: contextlib.ExitStack, clock: Clock) -> None:
+    """For the life of a cluster."""
+    engine_core.patch(stack, clock)
+    if environment.device() == "cpu":
+        streams: dict[str, Any] = dict.fromkeys(("Event", "Stream", "current_stream"), _Finished)
+        stack.enter_context(
+            mock.patch.multiple(torch.cuda, stream=contextlib.nullcontext, **streams)
+        )
+        stack.enter_context(mock.patch.object(torch, "Event", _Finished))
+        devices: dict[str, Any] = dict.fromkeys(("set_device_index", "synchronize"), _Finished)
+        devices |= {"current_device_index": lambda: 0, "current_stream": _Finished}
+        stack.enter_context(mock.patch.multiple(torch.accelerator, **devices))
+
+
+def with_free_ports(stack: contextlib.ExitStack, settings: EngineSettings) -> EngineSettings:
+    """The engines are on one host. NIXL reads its port from the environment as it is built."""
+    port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(environment.free_port())}
+    stack.enter_context(mock.patch.dict(os.environ, port))
+    return settings.with_config(kv_port=environment.free_port())
+
+
+def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
+    """On a CPU, OffloadingConnector's stock spec gets a worker that copies without CUDA."""
+    extra = dict(config.get("kv_connector_extra_config") or {})
+    if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
+        extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]
+    elif config["kv_connector"] == "OffloadingConnector":
+        if not OFFLOADING_HAS_JOBS:  # It asks each layer for its backend, and there is no model.
+            layers: dict[str, Any] = defaultdict(mock.Mock)
+            finder = f"{_OFFLOADING}.get_layers_from_vllm_config"
+            stack.enter_context(mock.patch(finder, return_value=layers))
+        is_stock = extra.get("spec_name", "CPUOffloadingSpec") == "CPUOffloadingSpec"
+        if is_stock and environment.device() == "cpu":
+            module = f"{__package__}.{'copy_worker' if OFFLOADING_HAS_JOBS else 'copy_handler'}"
+            extra |= {"spec_name": "CopySpec", "spec_module_path": module}
+    return config | {"kv_connector_extra_config": extra}
