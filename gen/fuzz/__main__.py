@@ -1,7 +1,6 @@
 """python -m gen.fuzz: drives the real engines at random, and writes each failure as a test."""
 
 import argparse
-import importlib
 import logging
 import math
 import random
@@ -15,7 +14,7 @@ from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import shrink
-from gen.rig import environment
+from gen.rig import loading
 from gen.rig.errors import RigError
 from gen.run import releases
 from model.lang.errors import UsageError, unknown
@@ -54,9 +53,7 @@ def main(arguments: list[str] | None = None) -> int:
     if installed != world.release:
         print(f"These are the assumptions of {world.release}: {installed} may show known findings.")
     logging.disable(logging.ERROR)  # vLLM logs every injected fault.
-    environment.prepare()
-    adapter = importlib.import_module(f"gen.rig.adapters.{world.spec.replace('-', '_')}")
-    campaign = Campaign(world, adapter.CLUSTER, frozenset(options.without))
+    campaign = Campaign(world, loading.load(world.spec), frozenset(options.without))
     first = seed = random.randrange(10**6) if options.seed is None else options.seed
     deadline, failures, errors = time.monotonic() + 60 * options.minutes, 0, 0
     while seed == first or time.monotonic() < deadline:

@@ -57,7 +57,7 @@ def test_the_same_table_without_its_bound_is_one(cluster):
 def test_a_bounded_table_hides_no_leak(cluster):
     cluster.start()
     remember_finished(cluster, "recent", bound=300)
-    remember_finished(cluster, "stuck", bound=math.inf, only="<a@")
+    remember_finished(cluster, "stuck", bound=math.inf, only="<a>")
     assert ".stuck still names <a@decode>" in leak(cluster)
 
 

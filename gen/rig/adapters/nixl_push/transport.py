@@ -8,7 +8,7 @@ from gen.rig.adapters.nixl_push.network import PushNetwork, decode_notification
 from gen.rig.adapters.nixl_push.windows import WINDOWS
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
-from gen.rig.errors import RigError, check_choice
+from gen.rig.errors import check_choice
 from gen.rig.journal import is_the_rigs_own
 from gen.rig.prefill_decode import require_one_rank
 
