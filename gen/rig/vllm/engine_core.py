@@ -21,7 +21,7 @@ from vllm.platforms.cpu import CpuPlatform
 from gen.rig import environment, model
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
-from gen.rig.vllm.internals import call_with_known, rebind
+from gen.rig.vllm.internals import call_with_known, has_file, rebind
 
 # Older releases ignore VLLM_TARGET_DEVICE.
 if environment.device() == "cpu" and not vllm.platforms.current_platform.is_cpu():
@@ -46,11 +46,7 @@ _WORKERS = {  # by the first of these files that the release has
     "kv_connector_model_runner_mixin.py": "mixin_worker",
     "gpu_model_runner.py": "bare_worker",
 }
-_FOUND = next(
-    module
-    for file, module in _WORKERS.items()
-    if (Path(vllm.__file__).parent / "v1/worker" / file).exists()
-)
+_FOUND = next(module for file, module in _WORKERS.items() if has_file(f"v1/worker/{file}"))
 Worker: type[BaseWorker] = importlib.import_module(f"{__package__}.{_FOUND}").Worker
 
 

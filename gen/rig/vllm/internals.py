@@ -5,11 +5,19 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
 
+import vllm
+
 from gen.rig.errors import RigError
+
+
+def has_file(path: str) -> bool:
+    """Whether the installed vLLM has this file. Nothing is imported to find out."""
+    return (Path(vllm.__file__).parent / path).exists()
 
 
 @functools.cache

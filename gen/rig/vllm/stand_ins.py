@@ -1,7 +1,6 @@
 """Stands in, for every connector, for what a server has and the rig's one process lacks."""
 
 import contextlib
-import importlib.util
 import os
 from collections import defaultdict
 from typing import Any
@@ -13,9 +12,10 @@ from gen.rig import environment
 from gen.rig.clock import Clock
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
+from gen.rig.vllm.internals import has_file
 
 # Before this module, Offloading's worker half numbered the jobs and gave them to handlers.
-OFFLOADING_HAS_JOBS = importlib.util.find_spec("vllm.v1.kv_offload.base") is not None
+OFFLOADING_HAS_JOBS = has_file("v1/kv_offload/base.py")
 _OFFLOADING = "vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector"
 
 
