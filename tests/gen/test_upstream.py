@@ -38,14 +38,15 @@ def test_a_folder_imports_only_itself_and_what_its_report_installs(spec):
 
 @pytest.mark.parametrize(
     ("spec", "named"),
-    [("offloading", "offloading/copy_handler.py"), ("lmcache-mp", "lmcache_mp/launcher.py")],
+    [("offloading", "vllm/copy_handler.py"), ("lmcache-mp", "adapters/lmcache_mp/launcher.py")],
 )
 def test_it_has_the_files_that_are_loaded_by_name_and_no_other_connectors(spec, named):
     files = contents(next(each for each in FINDINGS.values() if each.spec == spec))
-    adapters = Path("gen/rig/adapters")
-    wanted = {adapters / named, Path("gen/rig/vllm/mixin_worker.py"), Path("spec/releases.toml")}
+    rig = Path("gen/rig")
+    wanted = {rig / named, rig / "vllm/mixin_worker.py", Path("spec/releases.toml")}
     assert wanted <= files.keys()
-    assert {p.parent for p in files if p.parent.parent == adapters} == {(adapters / named).parent}
+    adapters = {path.parent.name for path in files if path.parent.parent == rig / "adapters"}
+    assert adapters == {spec.replace("-", "_")}
 
 
 def test_the_report_follows_the_catalogue():

@@ -38,6 +38,14 @@ def test_every_trace_is_explained_in_full(name):
         assert f"def {test}(" in (ROOT / "tests/generated" / file).read_text()
 
 
+@pytest.mark.parametrize("name", ["abort-before-allocation", "second-load-waits-for-itself"])
+def test_a_trace_that_was_saved_without_functions_is_cited_with_them(name):
+    stored = itf.read(ROOT / f"tests/stored/version_1/bundled/traces/{name}{itf.SUFFIX}")
+    assert not any(each.is_annotated for step in stored.steps for each in step.sentences)
+    by_engines = [each for each in cite(stored).events if each.actor in ("P", "D")]
+    assert by_engines and all(each.function for each in by_engines)
+
+
 def test_the_properties_are_those_of_the_manual():
     rows = re.findall(
         r"\| `(\w+)` \| (?:safety|liveness) \| (.*) \|", (ROOT / "docs/properties.md").read_text()

@@ -5,7 +5,7 @@ from model.lang.declarations import Spec
 from model.lang.errors import UsageError
 from model.lang.narration import Sentence
 from model.lang.records import Codes
-from model.traces.itf import Trace
+from model.traces.itf import Step, Trace
 
 
 def annotated(trace: Trace, spec: Spec) -> Trace:
@@ -27,26 +27,28 @@ def annotated(trace: Trace, spec: Spec) -> Trace:
 
 
 def _replay(trace: Trace, spec: Spec) -> list[list[Sentence]] | None:
-    """The sentences of a behaviour that takes the trace's actions and says the same words."""
+    """The trace's sentences, from a behaviour that takes its actions and has its words."""
     actions = {action.label: action for action in spec.actions}
     first, *rest = trace.steps
     # Several outcomes of an action may say the same, so each is followed.
     reached: dict[Codes, list[list[Sentence]]] = {
-        move.state: [move.narration.sentences]
+        move.state: [sentences]
         for move in reference.initial_moves(spec)
-        if _words(move.narration.sentences) == _words(first.sentences)
+        if (sentences := _matching(first, move)) is not None
     }
     for step in rest:
         if not (action := actions.get(step.action or "")):
             return None
         reached = {
-            move.state: [*before, move.narration.sentences]
+            move.state: [*before, sentences]
             for state, before in reached.items()
             for move in reference.outcomes(spec, action, state)
-            if _words(move.narration.sentences) == _words(step.sentences)
+            if (sentences := _matching(step, move)) is not None
         }
     return next(iter(reached.values()), None)
 
 
-def _words(sentences: list[Sentence]) -> list[tuple[str, str]]:
-    return [(each.actor, each.text) for each in sentences]
+def _matching(step: Step, move: reference.Move) -> list[Sentence] | None:
+    """The step's sentences as the move annotates them, or None if it lacks one."""
+    said = {Sentence(each.actor, each.text): each for each in move.narration.sentences}
+    return [said[each] for each in step.sentences] if said.keys() >= {*step.sentences} else None
