@@ -9,7 +9,7 @@ from gen.render import expectations, source_text
 from gen.render.script import LOOP_TURNS, Script, Statement, arrange, script
 from gen.render.subjects import Subject, named
 from gen.render.templating import templates
-from gen.rig import contract
+from gen.rig import contract, steps
 from gen.rig.journal import JUDGED_AT_REST
 from gen.run.expectations import SUFFIX
 from model.lang import loader
@@ -48,6 +48,10 @@ def render_files(
     unavoidable: Mapping[str, object] | None = None,
 ) -> dict[str, str]:
     """A file of tests, and beside it the file of what each release expects of them."""
+    for test in tests:
+        for call in (statement.call for statement in test.script.steps):
+            if problem := steps.check(connector, call.step, call.arguments, call.keywords):
+                raise UsageError(f"{stem}.py, {test.name}: {problem}")
     entries = {
         test.name: {"finding": test.finding and test.finding.name, **test.expected}
         for test in tests

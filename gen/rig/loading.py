@@ -6,15 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gen.rig import contract, environment
+from gen.rig.adapters import transport_module
 from gen.rig.contract.target import TUTORIAL, TUTORIAL_ADAPTER, Target
 from gen.rig.errors import RigError
-
-
-def package_of(connector: str) -> str:
-    """The module whose TRANSPORT is the connector's part of the rig."""
-    if connector == contract.NAME:
-        return "gen.rig.contract.transport"
-    return f"gen.rig.adapters.{connector.replace('-', '_')}"
 
 
 def import_vllm() -> None:
@@ -33,7 +27,7 @@ def load(connector: str, target: Target | None = None) -> Callable[[], Any]:
     environment.prepare()
     try:
         cluster = importlib.import_module("gen.rig.cluster").Cluster
-        transport = importlib.import_module(package_of(connector)).TRANSPORT
+        transport = importlib.import_module(transport_module(connector)).TRANSPORT
     except ImportError as error:
         vllm = environment.installed_release()
         raise RigError(f"the rig cannot drive {connector} on vLLM {vllm}: {error}") from error

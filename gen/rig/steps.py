@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from inspect import Parameter, Signature
 from pathlib import Path
 
-from gen.rig.loading import package_of
+from gen.rig.adapters import transport_module
 
 _ROOT = Path(__file__).parents[2]
 
@@ -38,7 +38,7 @@ def check(
 def signatures(connector: str) -> dict[str, Signature]:
     """Each `@step` of the cluster, its transport and their parts, as a spec names it."""
     cluster = _lineage("gen.rig.cluster", "Cluster")
-    transport = _lineage(package_of(connector), "TRANSPORT")
+    transport = _lineage(transport_module(connector), "TRANSPORT")
     found = _steps(transport) | _steps(cluster)
     found["start"] = _signature(transport, "deploy")
     found["assert_window"] = _signature(cluster, "assert_window")  # It is not numbered.

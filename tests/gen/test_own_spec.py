@@ -68,7 +68,8 @@ def test_a_view_is_compared_though_the_spec_has_no_releases():
 
 def test_a_rule_of_ones_own_is_an_ordinary_test():
     findings = FINDINGS.replace('"open"', '"rule"')
-    source = generate(SPEC, findings, connector="contract")["test_abort.py"]
+    spec = SPEC.replace('drive("warm_up")', "pass")
+    source = generate(spec, findings, connector="contract")["test_abort.py"]
     assert b"@pytest.mark" not in source and not expected("test_abort.py").finding
 
 
@@ -107,6 +108,20 @@ def test_awkward_text_stays_text():
         {"0.34.0": long},
         {"FreedWithoutTimeout": [AWKWARD, None]},
     )
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ('"prefill.step"', '"prefil.step"', "test_cold_abort: .*did you mean 'prefill.step'"),
+        # Only the tours warm up.
+        ('"warm_up"', '"warm_up", name="a"', "test_tours_abort.*takes no keyword 'name'"),
+    ],
+)
+def test_a_misspelt_step_is_refused_and_nothing_is_written(right, wrong, message):
+    with pytest.raises(UsageError, match=message):
+        generate(SPEC.replace(right, wrong))
+    assert not Path("out").exists()
 
 
 def test_a_release_that_the_rig_does_not_know_is_refused():

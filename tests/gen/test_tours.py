@@ -183,7 +183,8 @@ KEEPS = ('self.phase = ""', "pass")
 
 
 @pytest.fixture
-def toy(tmp_path, capsys):
+def toy(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("gen.rig.steps.check", lambda *_: None)  # The toy is its own rig.
     path = tmp_path / "nixl-pull.py"
     path.write_text(SPEC)
     assert check.main([str(path), "--tours", str(tmp_path / "tours")]) == 0
