@@ -9,7 +9,6 @@ from spec.frame.sizes import NAMES
 from spec.vllm import engine_core, forward_pass, kv_cache_manager, scheduler
 from spec.vllm.components import ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Batch, Cluster, Engine, Progress, Report, Role
-from spec.vllm.switches import POLLS_AFTER_FORWARD
 
 
 def is_empty(engine: Engine) -> bool:
@@ -65,17 +64,20 @@ def launch(s: Cluster, role: Role) -> None:
     require(batch.progress is Progress.SCHEDULED)
     drive(f"{role.rig}.launch")
     role.connector.pre_forward(s)
+    if s.history.crashed:
+        return
     for r in role.ids:
         if batch.work[r].block is not None:
             signal(f"{role.rig} runs {NAMES[r]}")
     role.connector.start_load_kv(s)
+    role.connector.wait_for_save(s)
     if not s.history.crashed:
         role.connector.get_transfer_results(s)
     batch.progress = Progress.LAUNCHED
-    engine.polls = POLLS_AFTER_FORWARD and batch.has_pending_kv_transfers
+    engine.polls = role.polls_after_forward and batch.has_pending_kv_transfers
     batch.has_pending_kv_transfers = False
     # ActiveKVConnector holds results for the first pass to end, even one that was launched before.
-    if not (POLLS_AFTER_FORWARD and (oldest.has_tokens or batch.has_tokens)):
+    if not (role.polls_after_forward and (oldest.has_tokens or batch.has_tokens)):
         _take_transfer_results(engine, batch)
     engine.polls &= oldest.has_tokens or batch.has_tokens
 
@@ -94,7 +96,7 @@ def end_step(s: Cluster, role: Role) -> None:
     for r in role.ids:
         if batch.work[r].block is not None:
             forward_pass.compute(s, role, r, batch.work[r])
-    if batch.has_tokens and POLLS_AFTER_FORWARD:
+    if batch.has_tokens and role.polls_after_forward:
         if engine.polls:
             role.connector.get_transfer_results(s)
         engine.polls = False  # _polls_paused, until the next launch

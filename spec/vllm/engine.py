@@ -18,7 +18,7 @@ from spec.frame.sizes import (
     RequestId,
 )
 from spec.vllm.block_pool import BlockPool
-from spec.vllm.switches import DEFERS_BLOCK_FREE
+from spec.vllm.switches import DEFERS_BLOCK_FREE, POLLS_AFTER_FORWARD
 
 
 class Status(Enum):
@@ -37,6 +37,7 @@ class Request(Record):
     output_blocks: Annotated[list[BlockId | None], Size(MAX_TOKENS - 1)]
     finished_recving: bool = False  # in Scheduler.finished_recving_kv_req_ids
     failed_recving: bool = False  # in Scheduler.failed_recving_kv_req_ids
+    has_failed_kv_load: bool = False
     awaits_sending: bool = False
     awaits_recving: bool = False
 
@@ -51,6 +52,7 @@ class Report(Record):
     finished_sending: bool = False
     finished_recving: bool = False
     failed_recving: bool = False  # or its blocks are in invalid_block_ids
+    failed_sync_load: bool = False  # invalid_block_ids; to be set in pre_forward
 
 
 class Work(Record):
@@ -120,6 +122,7 @@ class Connector:
 
     # Whether the worker half reads only what spec/vllm/metadata.py brings it, as ASYNC needs.
     queues_metadata = False
+    supports_transfer_polling = True
 
     def on_new_request(self, s: Any, r: int) -> None:
         pass
@@ -161,6 +164,9 @@ class Connector:
     def start_load_kv(self, s: Any) -> None:
         pass
 
+    def wait_for_save(self, s: Any) -> None:
+        """After start_load_kv. With async scheduling, the device has yet to run the pass."""
+
     def get_transfer_results(self, s: Any) -> None:
         """Adds to Engine.output. Older releases call it get_finished."""
 
@@ -190,6 +196,10 @@ class Role:
     @property
     def is_async(self) -> bool:
         return self.rig == ASYNC
+
+    @property
+    def polls_after_forward(self) -> bool:
+        return POLLS_AFTER_FORWARD and self.connector.supports_transfer_polling
 
     @property
     def defers_frees(self) -> bool:

@@ -10,7 +10,7 @@ from spec.frame.sizes import CHUNKS, NAMES
 from spec.vllm import forward_pass, scheduler
 from spec.vllm.components import CORE, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Cluster, Engine, Role, Status
-from spec.vllm.switches import ABORTS_BEFORE_OUTPUT, POLLS_AFTER_FORWARD
+from spec.vllm.switches import ABORTS_BEFORE_OUTPUT
 
 
 def has_work(s: Cluster, role: Role) -> bool:
@@ -63,6 +63,9 @@ def begin_step(s: Cluster, role: Role) -> None:
     scheduler.schedule(s, role)
     role.connector.build_connector_meta(s, 0)
     role.connector.pre_forward(s)
+    if s.history.crashed:
+        drive(f"{role.rig}.step")
+        return
     for r in role.ids:
         if engine.requests[r].status is Status.RUNNING:
             signal(f"{role.rig} runs {NAMES[r]}")
@@ -78,13 +81,14 @@ def begin_step(s: Cluster, role: Role) -> None:
         engine.pool.overwrite_free_blocks()
         engine.in_forward_pass = True
     role.connector.start_load_kv(s)
+    role.connector.wait_for_save(s)
     drive(f"{role.rig}.{'begin_step' if engine.in_forward_pass else 'step'}")
     if not s.history.crashed:
         role.connector.get_transfer_results(s)
     if s.history.crashed:
         return
     if engine.in_forward_pass:
-        engine.polls = POLLS_AFTER_FORWARD and has_pending_kv_transfers(engine)
+        engine.polls = role.polls_after_forward and has_pending_kv_transfers(engine)
     else:
         scheduler.take_reports(s, role, engine.output)
 
@@ -105,7 +109,7 @@ def finish_step(s: Cluster, role: Role) -> None:
     if ABORTS_BEFORE_OUTPUT:
         process_aborts_queue(s, role)
     for r in role.ids:
-        if is_in_last_pass(s, role, r):
+        if is_in_last_pass(s, role, r) and not engine.output[r].failed_sync_load:
             scheduler.take_token(s, role, r)
     scheduler.take_reports(s, role, engine.output)
     if not ABORTS_BEFORE_OUTPUT:

@@ -18,7 +18,8 @@ def compute(s: Cluster, role: Role, r: int, work: Work) -> None:
     assert work.block is not None
     pool = role.engine(s).pool
     is_right = pool.blocks[work.block].kv == prompt_of(r)
-    if work.is_stale:
+    is_dropped = work.is_stale or role.engine(s).output[r].failed_sync_load
+    if is_dropped:
         say(
             role.name,
             f"writes {NAMES[r]}'s block, though the result will be dropped",
@@ -36,7 +37,7 @@ def compute(s: Cluster, role: Role, r: int, work: Work) -> None:
         )
     else:
         say(role.name, f"prefills {NAMES[r]}", at=GPU_WORKER.execute_model)
-    if work.start and not work.is_stale:
+    if work.start and not is_dropped:
         s.history.wrong_kv |= not is_right
         s.history.use_after_free |= pool.blocks[work.block].dangling
     pool.blocks[work.block] = Block(kv=prompt_of(r))

@@ -13,6 +13,8 @@ from spec.vllm.switches import (
     ABORT_NEEDS_QUEUED,
     ABORT_SKIPS_FINISHED,
     ASSERTS_SENT_IS_KNOWN,
+    FAILED_LOAD_IGNORES_HITS,
+    FAILED_SYNC_LOAD_PREEMPTS,
     FINISHES_UNALLOCATED,
     HELD_BLOCKS_KEEP_STEPPING,
     STEADY_TRAFFIC,
@@ -37,10 +39,14 @@ def is_deferred(engine: Engine, r: int) -> bool:
     return any(batch.deferred_loads[r] for batch in engine.batch_queue)
 
 
+def awaits_lookup(s: Cluster, role: Role, r: int) -> bool:
+    return role.connector.awaits_lookup(s, r) and not role.engine(s).requests[r].has_failed_kv_load
+
+
 def can_schedule(s: Cluster, role: Role) -> bool:
     engine = role.engine(s)
     for r in engine.waiting[: len(role.ids)]:
-        if r is not None and not role.connector.awaits_lookup(s, r):
+        if r is not None and not awaits_lookup(s, role, r):
             if kv_cache_manager.can_allocate(engine, engine.requests[r]):
                 return True
             break
@@ -70,6 +76,8 @@ def schedule(s: Cluster, role: Role) -> None:
         if head is None:
             break
         match = role.connector.get_num_new_matched_tokens(s, head)
+        if engine.requests[head].has_failed_kv_load:
+            match = Match.MISS
         if match is Match.ASK_AGAIN:
             continue
         if not kv_cache_manager.can_allocate(engine, engine.requests[head]):
@@ -235,6 +243,8 @@ def take_reports(s: Cluster, role: Role, output: list[Report]) -> None:
     for r in role.ids:
         if output[r].failed_recving:
             _handle_failed_recving(s, role, r)
+        if output[r].failed_sync_load:
+            _handle_invalid_blocks(s, role, r)
         _update_from_kv_xfer_finished(s, role, r, output[r])
         output[r] = Report()
 
@@ -242,13 +252,30 @@ def take_reports(s: Cluster, role: Role, output: list[Report]) -> None:
 def _handle_failed_recving(s: Cluster, role: Role, r: int) -> None:
     request = role.engine(s).requests[r]
     if request.status is Status.WAITING_FOR_REMOTE_KVS:
-        s.history.record_failure()
-        if role.recomputes_failed_loads:
-            request.failed_recving = True
-        else:
-            say(role.name, f"ends {NAMES[r]} with an error", at=SCHEDULER.update_from_output)
-            signal(f"{role.rig} fails {NAMES[r]}")
-            finish_request(s, role, r)
+        _fail_load(s, role, r)
+        request.failed_recving = request.is_live
+
+
+def _handle_invalid_blocks(s: Cluster, role: Role, r: int) -> None:
+    """A synchronous load has failed, and the token that its step sampled is dropped."""
+    request = role.engine(s).requests[r]
+    if request.status is Status.RUNNING:
+        _fail_load(s, role, r)
+        if request.is_live and FAILED_SYNC_LOAD_PREEMPTS:
+            _preempt_request(s, role, r)
+        elif request.is_live:
+            say(role.name, f"recomputes {NAMES[r]} in place", at=SCHEDULER._handle_invalid_blocks)
+            request.computed_chunks = 0
+
+
+def _fail_load(s: Cluster, role: Role, r: int) -> None:
+    s.history.record_failure()
+    if role.recomputes_failed_loads:
+        role.engine(s).requests[r].has_failed_kv_load = FAILED_LOAD_IGNORES_HITS
+    else:
+        say(role.name, f"ends {NAMES[r]} with an error", at=SCHEDULER.update_from_output)
+        signal(f"{role.rig} fails {NAMES[r]}")
+        finish_request(s, role, r)
 
 
 def _update_from_kv_xfer_finished(s: Cluster, role: Role, r: int, report: Report) -> None:

@@ -40,6 +40,14 @@ POLLS_AFTER_FORWARD = switch(
 FREED_BLOCKS_FIRST = switch(
     "FREED_BLOCKS_FIRST", "BlockPool.free_blocks puts uncached blocks at the front", since="0.29.0"
 )
+FAILED_LOAD_IGNORES_HITS = switch(
+    "FAILED_LOAD_IGNORES_HITS",
+    "has_failed_kv_load turns each later lookup to a miss",
+    since="0.36.0",
+)
+FAILED_SYNC_LOAD_PREEMPTS = switch(
+    "FAILED_SYNC_LOAD_PREEMPTS", "_handle_invalid_blocks preempts a running request", since="0.36.0"
+)
 STEADY_TRAFFIC = assumption(
     "STEADY_TRAFFIC",
     "other requests keep an engine stepping while it holds finished blocks",

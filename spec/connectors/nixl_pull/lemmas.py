@@ -57,7 +57,9 @@ def RequestsMatchTheirStatus(s: State, role: Role, r: int) -> bool:
         return request == Request()
     if request.status is Status.WAITING:
         return request == Request(
-            status=Status.WAITING, num_output_tokens=request.num_output_tokens
+            status=Status.WAITING,
+            num_output_tokens=request.num_output_tokens,
+            has_failed_kv_load=request.has_failed_kv_load,
         )
     return request.block is not None and implies(
         request.finished_recving, request.status is Status.WAITING_FOR_REMOTE_KVS
@@ -68,7 +70,7 @@ def RequestsMatchTheirStatus(s: State, role: Role, r: int) -> bool:
 def OutputBelongsToAForwardPass(s: State, role: Role, r: int) -> bool:
     engine = role.engine(s)
     may_report = r in role.ids and (engine.in_forward_pass or s.history.crashed)
-    return may_report or engine.output[r] == Report()
+    return not engine.output[r].failed_sync_load and (may_report or engine.output[r] == Report())
 
 
 @lemma(r=REQUESTS)
@@ -115,6 +117,7 @@ def DecodeReportsWhatIsLoading(s: State, r: int) -> bool:
         and (D.is_async or Recv.READ not in pull.need_recv)
         and implies(not is_sent, pull == Pull() and request.status is Status.UNKNOWN)
         and pull.do_remote_prefill == (request.status is Status.WAITING or is_deferred)
+        and not (pull.do_remote_prefill and request.has_failed_kv_load)
         and implies(Recv.RELEASE in (*pull.need_recv, pull.ready), request.status is Status.UNKNOWN)
         and is_queued + is_posted + on_the_way == request.awaits_recving
         and (is_queued or is_posted) == (pull.local_block is not None)
