@@ -32,6 +32,7 @@ class Routing:
     prefill_address: Callable[[str], dict[str, Any]] | None = None
     aborts_on_both: bool = False  # Else an abort reaches only D, once D has the request.
     needs_params: bool = True  # Engines that share a store do not.
+    transfer_ids: str = "unique"  # or "client" to make them from the client's id, or "none"
 
 
 @dataclass(frozen=True)

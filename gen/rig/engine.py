@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -140,7 +140,9 @@ class Engine:
         max_tokens: int = 1,
         client_id: str | None = None,
         stops: bool = False,
+        children: Sequence[str] = (),
     ) -> None:
+        """`children` names the requests that the API server makes of one with n > 1."""
         if len(prompt) > self.settings.blocks * self.worker.block_size:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
         external_id = self.external_id(client_id or name)
@@ -149,8 +151,11 @@ class Engine:
         )
         if self.adds_id_suffix:
             frontend.assign_request_id(request)
-            self.journal.stable_ids[request.request_id] = f"<{name}@{self.name}>"
-        self._add(name, request, params)
+        requests = frontend.children_of(request, len(children)) if children else [request]
+        for known_as, each in zip(children or [name], requests, strict=True):
+            if self.adds_id_suffix:
+                self.journal.stable_ids[each.request_id] = f"<{known_as}@{self.name}>"
+            self._add(known_as, each, params)
 
     def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:
         """The API server turns the request down, and notifies the engine if the release can."""

@@ -52,6 +52,16 @@ def assign_request_id(request: Any) -> None:
     _processor.assign_request_id(request)
 
 
+def children_of(request: Any, n: int) -> list[Any]:
+    """Fan a request out as AsyncLLM.add_request does. The engine decodes its own copy of each."""
+    request.sampling_params.n = n
+    parent = importlib.import_module("vllm.v1.engine.parallel_sampling").ParentRequest(request)
+    children = [copy.copy(request) for _ in range(n)]
+    for index, child in enumerate(children):
+        child.request_id, child.sampling_params = copy.deepcopy(parent.get_child_info(index))
+    return children
+
+
 def rejection(request_id: str, params: Any) -> list[Any]:
     """What the engine is sent when the API server rejects a request: nothing, on older releases."""
     client = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM
