@@ -54,7 +54,8 @@ def _libraries(rig: Mapping[Path, str]) -> list[str]:
     used = imports.packages_in(text for path, text in rig.items() if path.suffix == ".py")
     if any(path.parent.name.startswith("nixl") for path in rig):
         used.add("nixl")  # vLLM imports it, but does not require it.
-    wanted = [*(each for each in table().shared if each.startswith("nixl==")), *table().rig]
+    nixl = [each for each in table().shared if each.startswith("nixl==")]
+    wanted = [*nixl, *table().rig, "packaging>=22"]
     return [each for each in wanted if re.split("[<>=]", each)[0].replace("-", "_") in used]
 
 
