@@ -7,6 +7,7 @@ from gen.rig.contract import rules
 from model.lang.naming import identifier
 from model.run.catalogue import bundled_findings
 from model.traces import itf, story
+from spec.frame.releases import releases_of
 
 
 def render_page(folder: Path) -> str:
@@ -18,4 +19,6 @@ def render_page(folder: Path) -> str:
         if each.name in saved
     ]
     pages = templates(as_text=story.as_text, identifier=identifier)
-    return pages.get_template("contract.md.j2").render(entries=entries)
+    return pages.get_template("contract.md.j2").render(
+        entries=entries, release=releases_of("contract")[-1]
+    )

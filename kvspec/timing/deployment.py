@@ -1,9 +1,12 @@
-"""The times that NixlConnector derives on vLLM 0.35.0, and those that an operator knows."""
+"""The times that NixlConnector derives on the newest vLLM, and those that an operator knows."""
 
 from dataclasses import dataclass
 from fractions import Fraction
 
-RELEASE = "0.35.0"
+from spec.frame.releases import releases_of
+
+# tests/generated/test_lease_timing.py holds these facts against that release.
+RELEASE = releases_of("nixl-pull")[-1]
 DEFAULT_LEASE = 30
 MAX_MARGIN = Fraction(5)  # _KV_BLOCKS_EXPIRY_SAFETY_MARGIN
 POLLING_WINDOW = Fraction(1)  # _POLL_ACTIVE_WINDOW_S

@@ -22,6 +22,10 @@ _ranges: list[tuple[str | None, str | None, Settings]] = []
 
 def on_releases(*, since: str | None = None, until: str | None = None, **values: Any) -> None:
     """Give parameters other values than their defaults on a range of releases."""
+    _add_range(since, until, values)
+
+
+def _add_range(since: str | None, until: str | None, values: Settings) -> None:
     for bound in filter(None, (since, until)):
         _position(bound)
     _ranges.append((since, until, values))
@@ -30,9 +34,9 @@ def on_releases(*, since: str | None = None, until: str | None = None, **values:
 def switch(name: str, meaning: str, *, since: str | None = None, until: str | None = None) -> bool:
     """Declare a behaviour that only a range of releases has. The default is the newest's."""
     if until:
-        on_releases(since=since, until=until, **{name: True})
+        _add_range(since, until, {name: True})
     else:
-        on_releases(until=since, **{name: False})
+        _add_range(None, since, {name: False})
     return model.param(name, until is None, meaning=meaning)
 
 
@@ -41,9 +45,9 @@ def assumption(
 ) -> bool:
     """Declare a limit on the outside world that a range of releases needs, by default all."""
     if since:
-        on_releases(until=since, **{name: False})
+        _add_range(None, since, {name: False})
     if until:
-        on_releases(since=until, **{name: False})
+        _add_range(until, None, {name: False})
     return model.assumption(name, meaning)
 
 
