@@ -121,7 +121,7 @@ def test_the_lease_expires_in_a_pass_on_d(cluster):
 def test_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
     - D declines the read: ENDED_WHILE_LOADING
-    - time_passes: `r is not None and (not role.connector.awaits_lookup(s, r))` is true in
+    - time_passes: `r is not None and (not awaits_lookup(s, role, r))` is true in
       scheduler.can_schedule
     - step_begins(P): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
       scheduler.can_schedule

@@ -13,11 +13,11 @@ def test_preemption_in_its_last_pass_on_p(cluster):
     - preemption: IN_ITS_LAST_PASS_ON_P
     - abort: QUEUED_ON_P
     - worker_launches(P): `is_over` is true in protocol.clear_dead_state
-    - step_ends(P): `work.is_stale` is true in forward_pass.compute
+    - step_ends(P): `is_dropped` is true in forward_pass.compute
     - step_begins(P): `engine_core.has_work(s, role)` is false in batch_queue.schedule
-    - worker_launches(P): `not (POLLS_AFTER_FORWARD and (oldest.has_tokens or
+    - worker_launches(P): `not (role.polls_after_forward and (oldest.has_tokens or
       batch.has_tokens))` is true in batch_queue.launch
-    - step_ends(P): `batch.has_tokens and POLLS_AFTER_FORWARD` is false in
+    - step_ends(P): `batch.has_tokens and role.polls_after_forward` is false in
       batch_queue.end_step
     - time_passes: `role.is_async` is true in clock._lets_time_pass
     - abort: IN_A_PASS_ON_P

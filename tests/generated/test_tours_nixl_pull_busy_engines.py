@@ -245,8 +245,7 @@ def test_busy_engines_abort_awaiting_the_handshake(cluster):
 
 def test_busy_engines_d_declines_the_read_awaiting_the_handshake(cluster):
     """Covers:
-    - step_ends(D): `role.recomputes_failed_loads` is false in
-      scheduler._handle_failed_recving
+    - step_ends(D): `role.recomputes_failed_loads` is false in scheduler._fail_load
     - D declines the read: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1

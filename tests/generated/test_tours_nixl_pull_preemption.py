@@ -191,7 +191,7 @@ def test_preemption_abort_awaiting_the_handshake(cluster):
 
 def test_preemption_the_read_fails_being_read(cluster):
     """Covers:
-    - step_ends(D): `role.recomputes_failed_loads` is true in scheduler._handle_failed_recving
+    - step_ends(D): `role.recomputes_failed_loads` is true in scheduler._fail_load
     """
     cluster.start(
         prefill_blocks=2,

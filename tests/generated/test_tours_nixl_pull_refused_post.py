@@ -225,7 +225,7 @@ def test_refused_post_abort_awaiting_the_handshake_2(cluster):
 
 def test_refused_post_the_lease_expires_ended_but_pinned_2(cluster):
     """Covers:
-    - post_fails: `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
+    - post_fails: `r is not None and (not awaits_lookup(s, role, r))` is false in
       scheduler.can_schedule
     """
     cluster.start(

@@ -1,7 +1,7 @@
 """What can happen next. Among equally short traces, the action that is declared first wins."""
 
 from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say
-from spec.connectors.nixl_pull import network
+from spec.connectors.nixl_pull import network, world
 from spec.connectors.nixl_pull.components import PULL_SCHEDULER
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.phases import Phase, phase_of
@@ -32,29 +32,6 @@ from spec.connectors.nixl_pull.state import (
     State,
     Transfer,
     handles_of,
-)
-from spec.connectors.nixl_pull.world import (
-    HANDSHAKES_FAIL,
-    NO_ABORT_ACROSS_ANSWER,
-    NO_ABORT_AFTER_DRAIN,
-    NO_ABORT_AFTER_PIN,
-    NO_ABORT_BEFORE_ALLOCATION,
-    NO_ABORT_BEFORE_HANDSHAKE,
-    NO_ABORT_IN_DECODE_QUEUE,
-    NO_ABORT_IN_LAST_PASS,
-    NO_ABORT_WHILE_LOADING,
-    NO_ABORT_WHILE_PREFILLING,
-    NO_ID_REUSE_WHEN_REJECTED,
-    NO_ID_REUSE_WHILE_HELD,
-    NOTIFS_GET_LOST,
-    ONLY_LAST_HANDLE_FAILS,
-    OTHER_TRAFFIC,
-    PREEMPTS,
-    READS_FAIL,
-    READS_SUCCEED,
-    REJECTS,
-    REUSES_ID,
-    TIMELY_HEARTBEATS,
 )
 from spec.frame import pair, router
 from spec.frame.clock import declare_clock
@@ -96,17 +73,17 @@ def start(s: State) -> None:
 
 @action(r=REQUESTS)
 def router_submits(s: State, r: int) -> None:
-    require(is_up(s) and s.peers is Peers.BOTH_UP and not (REUSES_ID and r == 1))
+    require(is_up(s) and s.peers is Peers.BOTH_UP and not (world.REUSES_ID and r == 1))
     router.submit(s, P, r)
 
 
 @action(r=REQUESTS[1:2])
 def client_reuses_id(s: State, r: int) -> None:
     """Without UNIQUE_IDS, only the reuse of a pinned request's id is modelled."""
-    require(REUSES_ID and is_up(s) and s.peers is Peers.BOTH_UP)
+    require(world.REUSES_ID and is_up(s) and s.peers is Peers.BOTH_UP)
     phase = phase_of(s, 0)
     cover("the id is reused", phase)
-    require(phase is Phase.ENDED or not NO_ID_REUSE_WHILE_HELD)
+    require(phase is Phase.ENDED or not world.NO_ID_REUSE_WHILE_HELD)
     require(UNIQUE_IDS or phase in (Phase.WITH_THE_ROUTER, Phase.ENDED))
     router.submit(s, P, r, id_of=0)
     if not UNIQUE_IDS and s.prefill.requests[0].status is Status.FINISHED:
@@ -156,13 +133,13 @@ def router_retries(s: State) -> None:
 def client_leaves_prefill(s: State, r: int) -> None:
     require(is_up(s) and not p_is_gone(s))
     if s.routes[r].stage is Stage.HAS_PARAMS:
-        require(not NO_ABORT_AFTER_PIN)
+        require(not world.NO_ABORT_AFTER_PIN)
     elif s.prefill.requests[r].status is Status.WAITING:
-        require(not NO_ABORT_BEFORE_ALLOCATION)
+        require(not world.NO_ABORT_BEFORE_ALLOCATION)
     elif engine_core.is_in_last_pass(s, P, r):
-        require(not NO_ABORT_IN_LAST_PASS)
+        require(not world.NO_ABORT_IN_LAST_PASS)
     else:
-        require(not NO_ABORT_WHILE_PREFILLING)
+        require(not world.NO_ABORT_WHILE_PREFILLING)
     cover("abort", phase_of(s, r))
     router.abort_on_prefill(s, P, r)
     PROTOCOL.clear_dead_state(s)
@@ -171,7 +148,7 @@ def client_leaves_prefill(s: State, r: int) -> None:
 @action(r=REQUESTS)
 def client_leaves_as_step_ends(s: State, r: int) -> None:
     """Its abort comes just after _process_aborts_queue, and waits in the input queue."""
-    require(ABORTS and ABORTS_BEFORE_OUTPUT and not NO_ABORT_AFTER_DRAIN and not P.is_async)
+    require(ABORTS and ABORTS_BEFORE_OUTPUT and not world.NO_ABORT_AFTER_DRAIN and not P.is_async)
     require(is_up(s) and s.routes[r].stage is Stage.AT_PREFILL)
     require(engine_core.is_in_last_pass(s, P, r))
     drive("router.abort_as_step_ends", NAMES[r])
@@ -191,7 +168,9 @@ def client_leaves_as_step_ends(s: State, r: int) -> None:
 def abort_crosses_answer(s: State, r: int) -> None:
     """P is told to abort a request whose hand-off goes on: upstream assumes that it may."""
     route = s.routes[r]
-    require(ABORTS and not NO_ABORT_ACROSS_ANSWER and is_up(s) and route.stage is Stage.HAS_PARAMS)
+    require(
+        ABORTS and not world.NO_ABORT_ACROSS_ANSWER and is_up(s) and route.stage is Stage.HAS_PARAMS
+    )
     require(s.prefill.requests[r].status is Status.FINISHED and not route.aborted_after_answer)
     cover("abort", phase_of(s, r))
     drive("prefill.abort", NAMES[r])
@@ -211,9 +190,11 @@ def client_leaves_decode(s: State, r: int) -> None:
     if s.pulls[r].do_remote_prefill:
         _require_release_is_allowed(s)
     elif s.decode.requests[r].awaits_recving:
-        require(not NO_ABORT_WHILE_LOADING)
+        require(not world.NO_ABORT_WHILE_LOADING)
         # If D does not wait for the load, it goes idle with that queued behind the handshake.
-        require(ABORT_HOLDS_LOAD or s.handshake is Handshake.DONE or not NO_ABORT_BEFORE_HANDSHAKE)
+        require(
+            ABORT_HOLDS_LOAD or s.handshake is Handshake.DONE or not world.NO_ABORT_BEFORE_HANDSHAKE
+        )
     cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)
     PROTOCOL.clear_dead_state(s)
@@ -222,7 +203,7 @@ def client_leaves_decode(s: State, r: int) -> None:
 @action(r=REQUESTS)
 def decode_rejects(s: State, r: int) -> None:
     """notify_kv_transfer_request_rejected adds a request that is aborted at once."""
-    require(REJECTS and is_up(s) and s.peers is not Peers.D_IS_GONE)
+    require(world.REJECTS and is_up(s) and s.peers is not Peers.D_IS_GONE)
     require(s.routes[r].stage is Stage.HAS_PARAMS and not s.decode.in_forward_pass)
     _require_release_is_allowed(s)
     cover("D rejects it", phase_of(s, r))
@@ -234,9 +215,9 @@ def decode_rejects(s: State, r: int) -> None:
         to=D.scheduler,
     )
     s.routes[r].stage = Stage.AT_DECODE
-    if REUSES_ID and r < 2:  # assign_request_id is not called on this path.
+    if world.REUSES_ID and r < 2:  # assign_request_id is not called on this path.
         if s.pulls[1 - r].was_rejected:
-            require(not NO_ID_REUSE_WHEN_REJECTED)
+            require(not world.NO_ID_REUSE_WHEN_REJECTED)
             if not RELEASE_HAS_OWN_KEY:
                 say(
                     "D",
@@ -251,8 +232,8 @@ def decode_rejects(s: State, r: int) -> None:
 
 
 def _require_release_is_allowed(s: State) -> None:
-    require(not NO_ABORT_IN_DECODE_QUEUE)
-    require(s.handshake is Handshake.DONE or not NO_ABORT_BEFORE_HANDSHAKE)
+    require(not world.NO_ABORT_IN_DECODE_QUEUE)
+    require(s.handshake is Handshake.DONE or not world.NO_ABORT_BEFORE_HANDSHAKE)
 
 
 # The engines
@@ -275,7 +256,7 @@ def handshake_ends(s: State) -> None:
 
 @action
 def handshake_fails(s: State) -> None:
-    require(HANDSHAKES_FAIL and is_up(s) and s.handshake is Handshake.PENDING)
+    require(world.HANDSHAKES_FAIL and is_up(s) and s.handshake is Handshake.PENDING)
     drive("network.fail_handshakes")
     network.fail_handshake(s)
 
@@ -294,9 +275,9 @@ def half_the_bytes_move(s: State, r: int, handle: int) -> None:
 
 @action(r=IDS, handle=HANDLES)
 def read_fails(s: State, r: int, handle: int) -> None:
-    require(READS_FAIL and not READS_SUCCEED and is_up(s))
+    require(world.READS_FAIL and not world.READS_SUCCEED and is_up(s))
     require(s.pulls[r].transfers[handle] in (Transfer.PROC, Transfer.HALF))
-    for other in handles_of(handle % D_RANKS, D_RANKS) if ONLY_LAST_HANDLE_FAILS else []:
+    for other in handles_of(handle % D_RANKS, D_RANKS) if world.ONLY_LAST_HANDLE_FAILS else []:
         require(other == handle or s.pulls[r].transfers[other] is not Transfer.PROC)
     cover("the read fails", phase_of(s, r))
     sticks = HANDLES_STICK and choose((False, True))
@@ -308,8 +289,8 @@ def read_fails(s: State, r: int, handle: int) -> None:
 @action
 def post_fails(s: State) -> None:
     """A step of D in which nixl raises as a read is posted."""
-    require(POSTS_FAIL and not READS_SUCCEED and is_up(s) and engine_core.has_news(s, D))
-    require(len(handles_of(0, D_RANKS)) == 1 or not ONLY_LAST_HANDLE_FAILS)
+    require(POSTS_FAIL and not world.READS_SUCCEED and is_up(s) and engine_core.has_news(s, D))
+    require(len(handles_of(0, D_RANKS)) == 1 or not world.ONLY_LAST_HANDLE_FAILS)
     drive("network.fail_next_post")
     s.refuses_post = True
     s.history.record_fault()
@@ -327,12 +308,14 @@ def notifications_arrive(s: State) -> None:
 
 @action
 def notifications_get_lost(s: State) -> None:
-    require(NOTIFS_GET_LOST and is_up(s) and any(notifs != Notifs() for notifs in s.in_flight))
+    require(
+        world.NOTIFS_GET_LOST and is_up(s) and any(notifs != Notifs() for notifs in s.in_flight)
+    )
     drive("network.lose_notifications")
     say("nixl", "loses the notifications in flight")
     s.history.record_fault()
     for r in REQUESTS:
-        require(not (TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
+        require(not (world.TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
         cover("notifications are lost", phase_of(s, r))
         s.in_flight[r] = Notifs()
 
@@ -342,14 +325,14 @@ time_passes = declare_clock(PROTOCOL, TICK_SECONDS)
 
 # What else happens to an engine: other clients, an operator, and its own end
 
-declare_other_traffic(PROTOCOL, OTHER_TRAFFIC != "none")
+declare_other_traffic(PROTOCOL, world.OTHER_TRAFFIC != "none")
 
 
 @action(role=(P, D))
 def operator_preempts(s: State, role: Role) -> None:
     """POST /reset_prefix_cache?reset_running_requests=true"""
     engine = role.engine(s)
-    require(PREEMPTS and is_up(s) and not s.has_preempted and not engine.in_forward_pass)
+    require(world.PREEMPTS and is_up(s) and not s.has_preempted and not engine.in_forward_pass)
     require(any(request.status is Status.RUNNING for request in engine.requests))
     for r in role.ids:
         if engine.requests[r].status is Status.RUNNING:
@@ -362,7 +345,7 @@ def operator_preempts(s: State, role: Role) -> None:
 
 @action
 def prefill_disappears(s: State) -> None:
-    require(not READS_SUCCEED)
+    require(not world.READS_SUCCEED)
     _disappear(s, P, Peers.P_IS_GONE)
     s.prefill = Engine()
     for r in REQUESTS:

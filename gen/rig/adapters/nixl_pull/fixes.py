@@ -1,4 +1,4 @@
-"""Fixes that no release has, as subclasses of 0.35.0's classes. docs/fixes.md explains them."""
+"""Fixes that no release has, as subclasses. spec/connectors/nixl_pull/README.md lists them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +71,7 @@ class CountsQueuedReleases(Worker):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._queued_releases: set[str] = set()
-        self._told = 0
+        self._reported = 0
 
     def _background_nixl_handshake(self, req_id: str, engine_id: str, meta: Any) -> None:
         if req_id not in self._recving_metadata:
@@ -87,7 +87,8 @@ class CountsQueuedReleases(Worker):
         return super()._handle_failed_transfer(req_id, *args, **keywords)
 
     def take_change(self) -> QueuedReleases | None:
-        change, self._told = len(self._queued_releases) - self._told, len(self._queued_releases)
+        change = len(self._queued_releases) - self._reported
+        self._reported += change
         return QueuedReleases(change) if change else None
 
 
