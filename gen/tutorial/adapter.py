@@ -1,5 +1,6 @@
 """Gives the rig control of the tutorial connector's thread, clock and files."""
 
+import functools
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gen.rig.contract import Adapter
+from gen.tutorial.cache import Load
 from gen.tutorial.hand_off import LEASE_SECONDS
 
 
@@ -34,7 +36,7 @@ class TutorialAdapter(Adapter):
         self._folder = tempfile.TemporaryDirectory(prefix="kvspec-")
         self._now = 0.0
         self._jobs: list[_Job] = []
-        self._doomed: set[str] = set()
+        self._failing: set[str] = set()
         self._workers: list[Any] = []
 
     def configure(self, config: dict[str, Any], loads: str) -> None:
@@ -43,27 +45,35 @@ class TutorialAdapter(Adapter):
 
     def attach(self, scheduler_half: Any, worker_half: Any) -> None:
         def submit(function: Callable[[Any], Any], transfer: Any) -> _Job:
-            self._jobs.append(_Job(function, transfer))
+            self._jobs.append(_Job(functools.partial(self._run, function), transfer))
             return self._jobs[-1]
 
         worker_half.thread.submit, worker_half.clock = submit, lambda: self._now
         self._workers.append(worker_half)
 
+    def _run(self, function: Callable[[Any], Any], transfer: Any) -> Any:
+        """A load that is to fail finds that its file has gone."""
+        if isinstance(transfer, Load) and transfer.request_id in self._failing:
+            Path(self._folder.name, transfer.file).unlink()
+        return function(transfer)
+
     def release(self, request_id: str) -> None:
         for job in self._jobs:
-            if job.transfer.request_id == request_id and not job.done():
-                if request_id in self._doomed:
-                    Path(self._folder.name, job.transfer.file).unlink()
+            if job.transfer.request_id == request_id:
                 job.run()
 
     def fail(self, request_id: str) -> bool:
-        """The load finds that its file has gone. A pull has no job until P has written."""
+        """A pull has no job until P has written."""
         worker = self._workers[-1]
         job, pulls = worker.loads.get(request_id), worker.pulls.values()
         if (job and not job.done()) or any(load.request_id == request_id for load in pulls):
-            self._doomed.add(request_id)
+            self._failing.add(request_id)
             self.release(request_id)
-        return request_id in self._doomed
+        return request_id in self._failing
+
+    def fail_next_load(self, request_id: str) -> bool:
+        self._failing.add(request_id)
+        return True
 
     def pass_timeouts(self) -> bool:
         self._now += LEASE_SECONDS + 1

@@ -54,7 +54,8 @@ class CacheConnector(KVConnectorBase_V1):
         # The worker half
         self.thread: Executor = ThreadPoolExecutor(1)
         self.loads: dict[str, Future[None]] = {}
-        self.sync_loads: list[Future[None]] = []
+        self.sync_loads: list[tuple[Load, Future[None]]] = []
+        self.failed_loads: list[Load] = []
         self.saves: dict[str, Future[None]] = {}
         self.held: set[str] = set()
 
@@ -73,24 +74,23 @@ class CacheConnector(KVConnectorBase_V1):
         return f"{key_of(self._kv_transfer_config.engine_id, request_id)}.pin"
 
     def get_num_new_matched_tokens(self, request: Any, computed: int) -> tuple[int | None, bool]:
-        self.forget_hit(request.request_id)  # lookup-is-repeatable
+        self.release_hit(request.request_id)  # lookup-is-repeatable
         file, blocks = self.cacheable[request.request_id]
         wanted = range(computed // self.block_size, blocks)
-        if not (
-            wanted and self.store.pin(file, self.pin_of(request.request_id))
-        ):  # hit-is-loadable
+        pin = self.pin_of(request.request_id)
+        if not (wanted and self.store.pin(file, pin)):  # hit-is-loadable
             return 0, False  # async-needs-tokens
         self.hits[request.request_id] = wanted
         return len(wanted) * self.block_size, self.is_async
 
-    def forget_hit(self, request_id: str) -> None:
+    def release_hit(self, request_id: str) -> None:
         if self.hits.pop(request_id, None):  # finish-needs-no-lookup
             self.store.remove(self.pin_of(request_id))
 
     def update_state_after_alloc(self, request: Any, blocks: Any, tokens: int) -> None:
         request_id = request.request_id
         if not tokens:  # zero-tokens-load-nothing
-            self.forget_hit(request_id)
+            self.release_hit(request_id)  # unused-hit-is-released
             return
         table = blocks.get_block_ids()[0]  # resume-uses-new-blocks
         places = {index: table[index] for index in self.hits.pop(request_id)}
@@ -110,7 +110,7 @@ class CacheConnector(KVConnectorBase_V1):
 
     def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, Any]:
         """A request that is loading is not saving, so it gets one report: one-completion-frees."""
-        self.forget_hit(request.request_id)  # finish-forgets-request
+        self.release_hit(request.request_id)  # finish-forgets-request
         self.cacheable.pop(request.request_id, None)
         if request.request_id not in self.saving:
             return False, None
@@ -143,19 +143,25 @@ class CacheConnector(KVConnectorBase_V1):
             if load.is_async:
                 self.loads[load.request_id] = job
             else:
-                self.sync_loads.append(job)
+                self.sync_loads.append((load, job))
 
     def wait_for_layer_load(self, layer_name: str) -> None:
         while self.sync_loads:
-            self.sync_loads.pop().result()  # layer-waits-for-load
+            load, job = self.sync_loads.pop()
+            try:
+                job.result()  # layer-waits-for-load
+            except OSError:
+                self.failed_loads.append(load)
 
     def save_kv_layer(self, layer_name: str, kv_layer: Any, attn_metadata: Any, **_: Any) -> None:
         """All layers are saved together, after the last one: save-follows-layer."""
 
     def wait_for_save(self) -> None:
         plan = self._get_connector_metadata()
+        failed = {load.request_id for load in self.failed_loads}
         for save in plan.saves:
-            self.saves[save.request_id] = self.thread.submit(self.save, save)
+            if save.request_id not in failed:
+                self.saves[save.request_id] = self.thread.submit(self.save, save)
         self.held |= plan.held
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
@@ -171,6 +177,10 @@ class CacheConnector(KVConnectorBase_V1):
         results.finished_sending = self.held - self.saves.keys()  # sent-only-if-held
         self.held -= results.finished_sending
         return results
+
+    def get_block_ids_with_load_errors(self) -> set[int]:
+        loads, self.failed_loads = self.failed_loads, []
+        return {block for load in loads for block in load.blocks.values()}  # bad-blocks-are-named
 
     def shutdown(self) -> None:
         self.thread.shutdown(cancel_futures=True)

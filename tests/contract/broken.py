@@ -44,6 +44,13 @@ class ZeroTokensLoadNothing(Broken):
         super().update_state_after_alloc(request, blocks, tokens)
 
 
+class UnusedHitIsReleased(Broken):
+    def update_state_after_alloc(self, request, blocks, tokens):
+        if not tokens:
+            self.hits.pop(request.request_id, None)  # Its pin stays.
+        super().update_state_after_alloc(request, blocks, tokens)
+
+
 class MetadataIsSentOnce(Broken):
     def build_connector_meta(self, scheduler_output):
         plan = super().build_connector_meta(scheduler_output)
@@ -140,6 +147,12 @@ class FailureIsFlagged(Broken):
     def load(self, load):
         with contextlib.suppress(OSError):
             super().load(load)
+
+
+class BadBlocksAreNamed(Broken):
+    def get_block_ids_with_load_errors(self):
+        super().get_block_ids_with_load_errors()
+        return set()
 
 
 class OneCompletionFrees(Broken):

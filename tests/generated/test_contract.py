@@ -77,9 +77,23 @@ def test_async_needs_tokens(cluster):
     """A lookup that finds no tokens does not set the async flag."""
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)  # 1
     cluster.router.submit("a")  # 2
-    # asserts: a is to wait for a load of no tokens; prefills a; starts to save a
-    cluster.engine.begin_step()  # 3
+    cluster.engine.step()  # 3. asserts: a is to wait for a load of no tokens
     cluster.settle()  # 4
+
+
+@pytest.mark.rule("bad-blocks-are-named")
+def test_bad_blocks_are_named(cluster):
+    """A synchronous load that fails does not raise. get_block_ids_with_load_errors names its
+    blocks in that same step, so that the step's token is dropped.
+    """
+    cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
+    cluster.warm_up("a")  # 2. has a's prompt
+    cluster.router.submit("a")  # 3
+    cluster.catch_up(a="queued")  # 4
+    cluster.transfers.fail_next_load("a")  # 5
+    # looks a up: a hit; fails to load a; decodes a from another request's KV
+    cluster.engine.begin_step()  # 6
+    cluster.settle()  # 7
 
 
 @pytest.mark.rule("failed-load-is-reported")
@@ -532,6 +546,30 @@ def test_sent_only_if_held(cluster):
     # reports a as sent; asserts: a is reported, but is not a finished request
     cluster.engine.step()  # 5
     cluster.settle()  # 6
+
+
+@pytest.mark.rule("unused-hit-is-released")
+def test_unused_hit_is_released(cluster):
+    """A hit that update_state_after_alloc then gives no tokens keeps nothing reserved. A request
+    whose load has failed is still looked up, and its hit is ignored.
+    """
+    cluster.start(
+        pair=False,
+        loads="sync",
+        room=1,
+        decode_tokens=1,
+        failure_policy="recompute",
+    )  # 1
+    cluster.warm_up("a")  # 2. has a's prompt
+    cluster.router.submit("a")  # 3
+    cluster.catch_up(a="queued")  # 4
+    cluster.transfers.fail_next_load("a")  # 5
+    # looks a up: a hit; fails to load a; writes a's block, though the result will be dropped;
+    # preempts a
+    cluster.engine.step()  # 6
+    cluster.engine.step()  # 7. looks a up: a hit; allocates for a without its hit; prefills a
+    cluster.engine.step()  # 8
+    cluster.settle()  # 9
 
 
 @pytest.mark.rule("zero-tokens-load-nothing")

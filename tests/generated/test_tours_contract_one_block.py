@@ -105,7 +105,7 @@ def test_one_block_abort_queued(cluster):
 
 def test_one_block_abort_looked_up(cluster):
     """Covers:
-    - step_ends(engine): `s.entries[r].locks` is true in transfers.let_go
+    - step_ends(engine): `s.entries[r].locks` is true in transfers.release
     """
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)  # 1
     cluster.warm_up("b")  # 2. has b's prompt

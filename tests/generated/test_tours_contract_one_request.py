@@ -112,8 +112,7 @@ def test_abort_queued(cluster):
 
 def test_step_begins_engine(cluster):
     """Covers:
-    - step_begins(engine): `work.start and (not work.is_stale)` is true in
-      forward_pass.compute
+    - step_begins(engine): `work.start and (not is_dropped)` is true in forward_pass.compute
     - step_ends(engine): `holds` is false in connector.request_finished
     """
     cluster.start(pair=False, loads="async", room=1, decode_tokens=1)  # 1

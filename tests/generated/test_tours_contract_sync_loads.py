@@ -42,7 +42,7 @@ def test_sync_loads_abort_computing(cluster):
 
 def test_sync_loads_step_begins_engine(cluster):
     """Covers:
-    - step_begins(engine): `s.entries[r].locks` is true in transfers.let_go
+    - step_begins(engine): `s.entries[r].locks` is true in transfers.release
     """
     cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
     cluster.warm_up("a")  # 2. has a's prompt

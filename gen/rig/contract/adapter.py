@@ -22,6 +22,10 @@ class Adapter:
         """Make the request's load fail, if it is being held. Says whether there was one."""
         return False
 
+    def fail_next_load(self, request_id: str) -> bool:
+        """Make the request's synchronous load fail when it comes. Says whether it will."""
+        return False
+
     def pass_timeouts(self) -> bool:
         """Move the connector's clock past its timeouts. Says whether it could."""
         return False

@@ -5,6 +5,7 @@ go on reading a free block, as long as it stops in handle_preemptions.
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ class LayerMonitor(ContentMonitor):
         self._worker, self._cache = worker, worker.cache
         self._when_freed: dict[int, Any] = {}
         self.with_wrong_kv: set[str] = set()
+        self.failing: set[str] = set()  # Their load fails, so only a delivered token counts.
 
     def observe_owners(self, tables: dict[str, list[int]]) -> None:
         owned = {block for blocks in tables.values() for block in blocks}
@@ -37,6 +39,12 @@ class LayerMonitor(ContentMonitor):
         expected = [torch.as_tensor(self._cache.expected(work)) for work in batch]
         self._worker.run_layers(functools.partial(self._attend, batch, expected))
 
+    def observe_delivered(self, request_ids: Iterable[str]) -> None:
+        for request_id in sorted(self._wrong_if_delivered.intersection(request_ids)):
+            self.with_wrong_kv.add(request_id)
+            self._report("RightKV", f"{request_id} gets a token from KV whose load had failed")
+        self._wrong_if_delivered.clear()
+
     def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
         tensor, size = self._cache.tensors[layer], self._cache.block_size
         for work, layers in zip(batch, expected, strict=True):
@@ -44,7 +52,11 @@ class LayerMonitor(ContentMonitor):
             positions = torch.arange(work.end)
             blocks, slots = torch.tensor(work.blocks)[positions // size], positions % size
             tensor[blocks[new:], :, slots[new:]] = values[new:]
-            if not torch.equal(tensor[blocks, :, slots][..., :-1], values[..., :-1]):
+            if torch.equal(tensor[blocks, :, slots][..., :-1], values[..., :-1]):
+                continue
+            if work.request_id in self.failing:
+                self._wrong_if_delivered.add(work.request_id)
+            else:
                 self.with_wrong_kv.add(work.request_id)
                 detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
                 self._report("RightKV", detail)

@@ -23,7 +23,7 @@ def _is_received_again(c: Calls) -> bool:
 
 
 def _is_wrong(c: Calls) -> bool:
-    return c.has_wrong_kv and not c.was_made_to_fail
+    return c.has_wrong_kv and not (c.was_made_to_fail or c.sync_load_fails)
 
 
 def _is_unreported(c: Calls) -> bool:
@@ -59,6 +59,11 @@ RULES = {
         lambda c: c.was_allocated_after_load,
         ("ReportedOnce",),
         _is_received_again,
+    ),
+    "unused-hit-is-released": Rule(
+        "an adapter that fails a synchronous load, and a hit after that",
+        lambda c: c.has_unused_hit,
+        ("CleanAtRest",),
     ),
     "metadata-is-sent-once": Rule(
         "an asynchronous load", lambda c: c.received, ("ReportedOnce",), _is_received_again
@@ -111,6 +116,11 @@ RULES = {
         lambda c: c.was_made_to_fail,
         ("RightKV",),
         lambda c: c.has_wrong_kv,
+    ),
+    "bad-blocks-are-named": Rule(
+        "an adapter that fails a synchronous load",
+        lambda c: c.sync_load_fails and c.sync_loads,
+        ("RightKV", "NoCrash"),
     ),
     "one-completion-frees": Rule(
         "an abort during an asynchronous load",

@@ -35,3 +35,15 @@ class Transfers:
             calls.was_made_to_fail = self.journal.has_fault = True
         else:
             self._transport.missed.append(f"no adapter failed the load of {name}")
+
+    @step
+    def fail_next_load(self, name: str) -> None:
+        """A synchronous load cannot be held, so its failure is arranged beforehand."""
+        calls, engine = self._transport.calls_of(name), self._engines[-1]
+        if calls.loads:
+            self._transport.missed.append(f"the load of {name} came before it could be failed")
+        elif self._transport.adapter.fail_next_load(engine.request_id(name)):
+            calls.sync_load_fails = self.journal.has_fault = True
+            self._transport.monitors[engine].failing.add(engine.request_id(name))
+        else:
+            self._transport.missed.append(f"no adapter failed the synchronous load of {name}")

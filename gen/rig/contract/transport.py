@@ -38,20 +38,28 @@ class AnyConnector(Transport):
         self.target, self.adapter, self.transfers = target, target.new_adapter(), Transfers(self)
         self.missed: list[str] = []  # where the test meant to act, and could not
         self.calls: dict[Engine, dict[str, Calls]] = {}  # by request id
-        self._monitors: dict[Engine, LayerMonitor] = {}
+        self.monitors: dict[Engine, LayerMonitor] = {}
         self._wanted_phases: dict[str, str] = {}
         self._warmed: set[str] = set()
         cluster.callback(self.adapter.close)
         cluster.enter_context(watchdog.watching(target.timeout))
 
     def deploy(
-        self, *, pair: bool = False, loads: str = "async", room: int = 1, decode_tokens: int = 1
+        self,
+        *,
+        pair: bool = False,
+        loads: str = "async",
+        room: int = 1,
+        decode_tokens: int = 1,
+        failure_policy: str = "fail",
     ) -> Deployment:
         """`room` is in prompts. With two tokens to decode, the second needs another block."""
         if not pair and self.target.config["kv_role"] != "kv_both":
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
         self._loads = loads
-        common = EngineSettings({}, room * BLOCKS_A_PROMPT, worker=LayeredWorker)
+        common = EngineSettings(
+            {"kv_load_failure_policy": failure_policy}, room * BLOCKS_A_PROMPT, worker=LayeredWorker
+        )
         roles = (
             {"prefill": "kv_producer", "decode": "kv_consumer"} if pair else {"engine": "kv_both"}
         )
@@ -77,7 +85,7 @@ class AnyConnector(Transport):
 
     def attach(self, engine: Engine) -> None:
         monitor = LayerMonitor(engine.name, self.journal, engine.worker, engine.prompts)
-        engine.contents = engine.device.contents = self._monitors[engine] = monitor
+        engine.contents = engine.device.contents = self.monitors[engine] = monitor
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
         self.calls[engine] = Recorder(engine.core.scheduler.connector).calls
         self.adapter.attach(engine.core.scheduler.connector, engine.worker.connector)
@@ -143,7 +151,7 @@ class AnyConnector(Transport):
             if router.engine_of(name) is not first:
                 self.calls_of(name).source = on_first
                 self.calls_of(name).is_handed_off = bool(router.params_of(name))
-        for engine, monitor in self._monitors.items():
+        for engine, monitor in self.monitors.items():
             for request_id in monitor.with_wrong_kv:
                 self.calls[engine][request_id].has_wrong_kv = True
         return [calls for by_id in self.calls.values() for calls in by_id.values()]

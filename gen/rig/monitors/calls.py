@@ -19,6 +19,7 @@ class Calls:
     first_block: int | None = None
     has_reloaded_elsewhere: bool = False
     was_allocated_after_load: bool = False
+    has_unused_hit: bool = False  # It was then allocated with no external tokens.
     received: int = 0
     sent: int = 0
     has_finish_begun: bool = False
@@ -27,6 +28,7 @@ class Calls:
     # The rest is the rig's own knowledge.
     was_preempted: bool = False
     was_made_to_fail: bool = False
+    sync_load_fails: bool = False
     has_wrong_kv: bool = False
     is_handed_off: bool = False  # to this engine, with P's parameters
     source: "Calls | None" = None  # the request that computed what this one may load
@@ -72,6 +74,7 @@ class Recorder:
             calls.sync_loads += not calls.answers[-1][1]
             calls.has_reloaded_elsewhere |= calls.first_block not in (None, first)
         calls.was_allocated_after_load |= not tokens and calls.received > 0
+        calls.has_unused_hit |= bool(not tokens and calls.unallocated and calls.answers[-1][0])
         calls.first_block, calls.unallocated = calls.first_block or first, 0
         real(request, blocks, tokens)
 

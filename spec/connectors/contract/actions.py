@@ -5,9 +5,17 @@ from spec.connectors.contract import transfers
 from spec.connectors.contract.connector import CONSUMER, PRODUCER, ROLES
 from spec.connectors.contract.phases import phase_of, phases
 from spec.connectors.contract.protocol import PROTOCOL
-from spec.connectors.contract.settings import BLOCKING_SAVES, BREAKS, LOADS, PAIR, WARM
+from spec.connectors.contract.settings import (
+    BLOCKING_SAVES,
+    BREAKS,
+    LOADS,
+    PAIR,
+    SYNC_LOADS_FAIL,
+    WARM,
+)
 from spec.connectors.contract.state import Copy, Hold, State
 from spec.frame import router
+from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.protocol import is_up
 from spec.frame.router import Stage
 from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, NAMES
@@ -22,7 +30,8 @@ def start(s: State) -> None:
     """Any kind of connector. A cache may have any of the prompts already."""
     for engine in s.engines:
         engine.pool.fill(BLOCKS)
-    drive("start", pair=PAIR, loads=LOADS, room=BLOCKS, decode_tokens=MAX_TOKENS)
+    policy = {"failure_policy": "recompute"} if RECOMPUTES else {}
+    drive("start", pair=PAIR, loads=LOADS, room=BLOCKS, decode_tokens=MAX_TOKENS, **policy)
     s.traits.answers_late = choose((False, True))
     s.traits.saves_in_background = not PAIR and (not BLOCKING_SAVES or choose((True, False)))
     for r in IDS:
@@ -114,10 +123,19 @@ def load_fails(s: State, r: int) -> None:
     require(s.tasks[r].load is Copy.UNDER_WAY)
     cover("a failed load", phase_of(s, r))
     drive("transfers.fail", NAMES[r])
-    say("transfer", f"fails to load {NAMES[r]}")
-    s.tasks[r].load = Copy.FAILED
-    s.history.record_fault()
-    transfers.let_go(s, r)
+    transfers.fail(s, r)
+
+
+@action(r=IDS if SYNC_LOADS_FAIL else ())
+def sync_load_fails(s: State, r: int) -> None:
+    """A step in which the load of this request fails."""
+    _from_outside(s)
+    require(not s.engines[0].in_forward_pass)
+    cover("a failed synchronous load", phase_of(s, r))
+    drive("transfers.fail_next_load", NAMES[r])
+    s.failing_load = r
+    PROTOCOL.begin_step(s, CONSUMER)
+    require(s.failing_load is None)
 
 
 @action(r=IDS, fairness=WEAK)

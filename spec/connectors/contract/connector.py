@@ -2,8 +2,9 @@
 
 from model import Component, say
 from spec.connectors.contract import transfers
-from spec.connectors.contract.settings import BREAKS, LOADS, PAIR
+from spec.connectors.contract.settings import BREAKS, LOADS, PAIR, SYNC_LOADS_FAIL
 from spec.connectors.contract.state import Answer, Copy, Hold, State, Task
+from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
 from spec.vllm.components import CONNECTORS, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role
@@ -15,6 +16,8 @@ WORKER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_WORKER)
 
 class Consumer(Connector):
     """On the engine that has the cache, or on D."""
+
+    supports_transfer_polling = False
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         task, entry = s.tasks[r], s.entries[r]
@@ -47,8 +50,12 @@ class Consumer(Connector):
         return Match.SYNC_HIT if LOADS == "sync" else Match.ASYNC_HIT
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
-        task = s.tasks[r]
-        task.plans_load, task.plans_save = task.answer is Answer.HIT, task.answer is Answer.MISS
+        task, has_external_tokens = s.tasks[r], s.engines[0].requests[r].computed_chunks > 0
+        task.plans_load, task.plans_save = has_external_tokens, task.answer is Answer.MISS
+        if SYNC_LOADS_FAIL and task.answer is Answer.HIT and not has_external_tokens:
+            say(NAME, f"allocates for {NAMES[r]} without its hit", at=SCHEDULER.schedule)
+            if not BREAKS["unused-hit-is-released"]:
+                transfers.release(s, r)
         if not (BREAKS["resume-uses-new-blocks"] and task.is_allocated):
             task.target = s.engines[0].requests[r].block
         task.answer, task.is_allocated = Answer.NONE, True
@@ -70,9 +77,9 @@ class Consumer(Connector):
             )
             s.history.crashed = True
         if PAIR and not task.is_allocated and not BREAKS["abort-releases-peer"]:
-            transfers.let_go(s, r)
+            transfers.release(s, r)
         if not PAIR and task.answer is Answer.HIT and not BREAKS["finish-forgets-request"]:
-            transfers.let_go(s, r)
+            transfers.release(s, r)
         task.answer, task.is_allocated, task.plans_load = Answer.NONE, False, False
         holds = task.source is not None and not BREAKS["save-keeps-blocks"]
         if task.owes_received:
@@ -90,7 +97,7 @@ class Consumer(Connector):
         task.owes_sent = BREAKS["sent-only-if-held"] or (
             holds and not BREAKS["held-blocks-are-reported"]
         )
-        _tidy(task)
+        _clear_target(task)
         return holds
 
     def update_connector_output(self, s: State, r: int) -> None:
@@ -98,14 +105,18 @@ class Consumer(Connector):
 
     def pre_forward(self, s: State) -> None:
         for r, task in enumerate(s.tasks):
-            if MAX_TOKENS > 1:
+            if MAX_TOKENS > 1 or SYNC_LOADS_FAIL:
                 ends_saves = task.was_preempted and not BREAKS["preemption-ends-saves"]
                 if ends_saves and task.source is not None:
                     transfers.save(s, r)
                 task.was_preempted = False
             if LOADS == "sync" and task.plans_load:
                 task.plans_load, task.load = False, Copy.UNDER_WAY
-                if not BREAKS["layer-waits-for-load"]:
+                if SYNC_LOADS_FAIL and s.failing_load == r:
+                    transfers.fail(s, r)
+                    s.engines[0].output[r].failed_sync_load = not BREAKS["bad-blocks-are-named"]
+                    s.failing_load = None
+                elif not BREAKS["layer-waits-for-load"]:
                     transfers.load(s, r)
             if BREAKS["save-follows-layer"] and task.plans_save:
                 task.plans_save, task.source = False, s.engines[0].requests[r].block
@@ -157,16 +168,18 @@ class Consumer(Connector):
                     to=ITS_SCHEDULER,
                 )
                 report.finished_sending, task.owes_sent = True, False
-            _tidy(task)
+            _clear_target(task)
 
 
-def _tidy(task: Task) -> None:
+def _clear_target(task: Task) -> None:
     if not task.is_allocated and task.load is not Copy.UNDER_WAY:
         task.target = None
 
 
 class Producer(Connector):
     """On P. A connector that copies the KV out of the blocks releases them sooner."""
+
+    supports_transfer_polling = False
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         if not normally:
@@ -210,7 +223,7 @@ def _last(s: State) -> Engine:
 
 
 CONSUMER = Role(
-    NAME, "decode" if PAIR else "engine", _first, IDS, Consumer(), max_tokens=MAX_TOKENS
+    NAME, "decode" if PAIR else "engine", _first, IDS, Consumer(), RECOMPUTES, MAX_TOKENS
 )
 PRODUCER = Role("P", "prefill", _last, IDS, Producer())
 ROLES = (PRODUCER, CONSUMER) if PAIR else (CONSUMER,)

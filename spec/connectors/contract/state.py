@@ -7,7 +7,7 @@ from model import Range, Record, Size
 from spec.connectors.contract.settings import PAIR
 from spec.frame.history import History
 from spec.frame.router import Route
-from spec.frame.sizes import IDS, BlockId
+from spec.frame.sizes import IDS, BlockId, RequestId
 from spec.vllm.engine import Engine
 
 
@@ -70,4 +70,5 @@ class State(Record):
     tasks: Annotated[list[Task], Size(len(IDS))]
     entries: Annotated[list[Entry], Size(len(IDS))]
     holds: Annotated[list[Hold], Size(len(IDS) * PAIR)]
+    failing_load: RequestId | None = None  # within one action only
     history: History

@@ -7,7 +7,7 @@ from spec.frame.sizes import NAMES
 from spec.vllm.block_pool import Block
 
 
-def let_go(s: State, r: int) -> None:
+def release(s: State, r: int) -> None:
     """The connector gives back what a hit had reserved: a lock in the cache, or P's blocks."""
     if PAIR:
         if s.holds[r] is Hold.HELD:
@@ -30,7 +30,14 @@ def load(s: State, r: int) -> None:
         s.history.use_after_free |= not is_owner
         engine.pool.blocks[task.target] = _source(s, r)
         task.load = Copy.DONE
-    let_go(s, r)
+    release(s, r)
+
+
+def fail(s: State, r: int) -> None:
+    say("transfer", f"fails to load {NAMES[r]}")
+    s.tasks[r].load = Copy.FAILED
+    s.history.record_fault()
+    release(s, r)
 
 
 def _source(s: State, r: int) -> Block:
