@@ -1,4 +1,4 @@
-"""Two messages that no release has: D's cancel and P's refusal. docs/fixes.md explains them.
+"""Two messages that no release has: D's cancel and P's refusal.
 
 Both travel as a registration with a `kind`, so that the shipped writer loop carries them.
 """
@@ -10,11 +10,10 @@ from typing import Any
 import msgspec
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl import push_scheduler
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl.metadata import PUSH_REG_NOTIF_PREFIX
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl.utils import get_base_request_id
 
-from gen.rig.adapters.nixl_push.shipped import Scheduler, Worker
+from gen.rig.adapters.nixl_push.pairing import KnowsPairingKeys, Message, prefill_id
+from gen.rig.adapters.nixl_push.shipped import Scheduler
 
-Message = dict[str, Any]
 _NOBODY = ""  # P holds no request with this id, so a write of it is refused.
 _IDLE_POLL_SECONDS = 0.05
 
@@ -27,22 +26,11 @@ def decode(notif: bytes) -> Message:
 
 
 def decoder_of(registration: Message) -> list[Any]:
-    """As _ensure_handshake takes it."""
+    """Return the address of the D that has registered, as the arguments of _ensure_handshake."""
     return [registration[f"decode_{key}"] for key in ("engine_id", "host", "port", "tp_size")]
 
 
-def prefill_id(params: dict[str, Any]) -> str | None:
-    """Only P's answer has P's own id. A concurrent router makes the parameters up."""
-    return params["remote_request_id"] if "remote_num_tokens" in params else None
-
-
-def is_about(message: Message, id_on_prefill: str) -> bool:
-    if exact := message.get("prefill_id"):
-        return bool(exact == id_on_prefill)
-    return bool(get_base_request_id(message["request_id"]) == get_base_request_id(id_on_prefill))
-
-
-class Refuses(Worker):
+class Refuses(KnowsPairingKeys):
     """A refusal promises that nothing will be written, so D may fail the load."""
 
     def __init__(self, *args: Any) -> None:
@@ -73,7 +61,7 @@ class Refuses(Worker):
         self._do_send_reg_notif(refusal["request_id"], refusal | {"remote_engine_id": peer[0]})
 
     def _refuse_soon(self, registration: Message) -> None:
-        """From any thread."""
+        """Have the writer send a refusal. Any thread may call this."""
         self._deferred_push_inbox.put((_NOBODY, (), registration))
         self._push_writer_wake.set()
 
@@ -87,14 +75,10 @@ class Refuses(Worker):
         self._reqs_to_send.pop(request_id, None)
         self._reqs_to_process.discard(request_id)
 
-    def get_transfer_results(self) -> Any:
-        results = super().get_transfer_results()
-        self._after_poll(results.finished_sending)
-        return results
-
     def _after_poll(self, sent: set[str]) -> None:
         for request_id in sent:
             self._readers.pop(request_id, None)
+        super()._after_poll(sent)
 
 
 class RefusesFailedWrites(Refuses):
@@ -154,8 +138,10 @@ class CarriesCancels(Refuses):
             super()._handle_push_reg_notif(notif)
             return
         self._cancels.put(message)
-        if registration := self._pending_d_registrations.pop(message["request_id"], None):
-            self._refuse(registration)
+        for key, registration in list(self._pending_d_registrations.items()):
+            if registration["request_id"] == message["request_id"]:
+                del self._pending_d_registrations[key]
+                self._refuse(registration)
 
     def _get_new_notifs(self) -> set[str]:
         sent: set[str] = super()._get_new_notifs()
@@ -163,7 +149,7 @@ class CarriesCancels(Refuses):
             cancel = self._cancels.get()
             with self._sending_transfers_lock:
                 for request_id in self._reqs_to_send.keys() - self._inflight_pushes.keys():
-                    if is_about(cancel, request_id):
+                    if self._is_about(cancel, request_id):
                         self._end_lease(request_id)
                         sent.add(request_id)
         return sent
@@ -181,6 +167,7 @@ class Cancels(Scheduler):
                 "kind": "cancel",
                 "request_id": request.request_id,
                 "prefill_id": prefill_id(params),
+                "transfer_id": params.get("transfer_id"),
                 **{key: params[key] for key in ("remote_engine_id", "remote_host", "remote_port")},
                 "remote_tp_size": params["tp_size"],
                 "remote_pp_size": params.get("pp_size", 1),
@@ -206,7 +193,7 @@ class AbortCancels(Cancels):
 
 
 def timed_out(scheduler: Any) -> list[str]:
-    """Takes them from the shipped watchdog, which would only log."""
+    """Take the overdue requests from the shipped watchdog, which would only log them."""
     now, deadlines = push_scheduler.time.perf_counter(), scheduler._push_registration_deadlines
     overdue = [request_id for request_id, deadline in deadlines.items() if deadline <= now]
     for request_id in overdue:

@@ -1,19 +1,36 @@
-"""Fixes that no release has, as subclasses of 0.35.0's classes. docs/fixes.md explains them."""
+"""Fixes that no release has, as subclasses of the classes of vLLM 0.35.0 or later.
+
+spec/connectors/nixl_push/README.md explains them.
+"""
 
 from typing import Any
 
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl.utils import get_base_request_id
-
 from gen.rig.adapters.nixl_pull.subclassing import combined
 from gen.rig.adapters.nixl_push import cancels
-from gen.rig.adapters.nixl_push.cancels import Message, is_about
-from gen.rig.adapters.nixl_push.shipped import Connector, Scheduler, Worker
+from gen.rig.adapters.nixl_push.pairing import KnowsPairingKeys, Message, prefill_id
+from gen.rig.adapters.nixl_push.shipped import PAIRS_BY_TRANSFER_ID, Connector, Scheduler, Worker
 
 
-class MatchesBeatsByBaseId(Worker):
+class GivesChildrenOwnIds(Scheduler):
+    def on_new_request(self, request: Any) -> None:
+        index = request.request_id.partition("_")[0]  # as ParentRequest names a child
+        if index.isdigit() and (request.kv_transfer_params or {}).get("transfer_id"):
+            request.kv_transfer_params["transfer_id"] += f"_{index}"
+        super().on_new_request(request)
+
+
+class BeatsWithTransferId(Scheduler):
+    def on_new_request(self, request: Any) -> None:
+        params = request.kv_transfer_params or {}
+        if PAIRS_BY_TRANSFER_ID and params.get("transfer_id") and not prefill_id(params):
+            params["remote_request_id"] = params["transfer_id"]  # Only heartbeats use it.
+        super().on_new_request(request)
+
+
+class PairsHeartbeats(KnowsPairingKeys):
     def _handle_heartbeat(self, payload: str) -> None:
         named = set(payload.split(","))
-        held = [each for each in self._reqs_to_send if get_base_request_id(each) in named]
+        held = [each for each in self._reqs_to_send if self._key_of(each) in named]
         super()._handle_heartbeat(",".join([payload, *held]))
 
 
@@ -21,13 +38,13 @@ class RegistersPrefillId(Scheduler):
     def update_state_after_alloc(self, request: Any, blocks: Any, external_tokens: int) -> None:
         super().update_state_after_alloc(request, blocks, external_tokens)
         if registration := self._push_pending_registrations.get(request.request_id):
-            registration["prefill_id"] = cancels.prefill_id(request.kv_transfer_params)
+            registration["prefill_id"] = prefill_id(request.kv_transfer_params)
 
 
-class PairsByPrefillId(Worker):
+class PairsByPrefillId(KnowsPairingKeys):
     def _pop_matching_registration(self, request_id: str) -> Any:
         pending = self._pending_d_registrations
-        key = next((key for key, each in pending.items() if is_about(each, request_id)), None)
+        key = next((key for key, each in pending.items() if self._is_about(each, request_id)), None)
         return pending.pop(key, None)
 
     def _handle_push_reg_notif(self, notif: bytes) -> None:
@@ -36,7 +53,7 @@ class PairsByPrefillId(Worker):
 
     def _pop_matching_finished_blocks(self, request_id: str) -> Any:
         finished = self._push_finished_blocks
-        key = next((key for key in finished if is_about(self._arriving, key)), None)
+        key = next((key for key in finished if self._is_about(self._arriving, key)), None)
         return key and (key, finished.pop(key))
 
 
@@ -73,13 +90,14 @@ class FailsTimedOutLoads(Worker):
 
 # By the spec's switch, in the order of their overrides.
 FIXES: dict[str, list[type]] = {
+    "CHILDREN_HAVE_OWN_IDS": [GivesChildrenOwnIds],
     "ABORT_CANCELS": [cancels.AbortCancels, cancels.CarriesCancels],
     "WATCHDOG=cancels": [cancels.WatchdogCancels, cancels.CarriesCancels],
     "WATCHDOG=fails": [WatchdogGivesUp, FailsTimedOutLoads],
     "REFUSES_FAILED_WRITES": [cancels.RefusesFailedWrites],
     "RETRIES_HANDSHAKE": [RetriesHandshake],
-    "BEATS_MATCH_BASE_ID": [MatchesBeatsByBaseId],
-    "PAIRS_BY_PREFILL_ID": [RegistersPrefillId, PairsByPrefillId],
+    "BEATS_MATCH_BASE_ID": [BeatsWithTransferId, PairsHeartbeats],
+    "PAIRS_BY_PREFILL_ID": [] if PAIRS_BY_TRANSFER_ID else [RegistersPrefillId, PairsByPrefillId],
 }
 
 
