@@ -7,12 +7,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from spec.glossary import contract, lmcache, mooncake, nixl, offloading
+from spec.glossary import contract, lmcache, mooncake, offloading
 from spec.glossary.vllm_core import glossary, test
 
 _SPEC = Path(__file__).parents[1]
 _PHRASES = {
-    "nixl-push": nixl.PUSH,
     "lmcache-mp": lmcache.PHRASES,
     "ascend-mooncake": mooncake.ASCEND,
     "mooncake": mooncake.VLLM,

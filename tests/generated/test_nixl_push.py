@@ -43,6 +43,75 @@ def test_aborted_prefill_strands_blocks_freed_without_timeout(cluster):
     cluster.settle()  # 12
 
 
+@pytest.mark.finding("children-share-a-transfer-id")
+def test_children_share_a_transfer_id(cluster):
+    """The children of a request with n > 1 share one transfer_id, so on P one's registration
+    overwrites another's, and that child waits on D for ever.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, routing="concurrent")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", sibling="b")  # 3
+    cluster.router.hand_off("a")  # 4
+    cluster.assert_window("ChildrenReachDecodeFirst")
+    with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
+        # gives a a block, to be registered with P; gives b a block, to be registered with P
+        cluster.decode.step()  # 6
+        # 7. the step ends; pins a's block for 30 s; pins b's block for 30 s
+    cluster.network.run_writer("decode")  # 8
+    cluster.network.deliver_notifications()  # 9
+    cluster.network.run_writer("prefill")  # 10
+    # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
+    # router's id for b
+    cluster.prefill.step()  # 11
+    cluster.network.run_writer("prefill")  # 12
+    cluster.network.move_bytes("b")  # 13
+    cluster.prefill.step()  # 14. sees that the write of a has ended; frees a's block
+    cluster.network.run_writer("prefill")  # 15
+    cluster.network.deliver_notifications()  # 16
+    cluster.decode.step()  # 17
+    cluster.network.run_writer("decode")  # 18
+    cluster.decode.step()  # 19. reports b as received
+    cluster.decode.step()  # 20. decodes b; finishes b with no error
+    cluster.decode.step()  # 21
+    cluster.wait(lease_sixths=6)  # 22. 30 s go by
+    cluster.prefill.step()  # 23. expires b's lease, and does not tell D; frees b's block
+    cluster.network.run_writer("prefill")  # 24
+    cluster.settle()  # 25
+
+
+@pytest.mark.finding("children-share-a-transfer-id")
+def test_children_share_a_transfer_id_freed_without_timeout(cluster):
+    """The children of a request with n > 1 share one transfer_id, so on P one's registration
+    overwrites another's, and that child waits on D for ever.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, routing="concurrent")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", sibling="b")  # 3
+    cluster.router.hand_off("a")  # 4
+    cluster.assert_window("ChildrenReachDecodeFirst")
+    with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
+        # gives a a block, to be registered with P; gives b a block, to be registered with P
+        cluster.decode.step()  # 6
+        # 7. the step ends; pins a's block for 30 s; pins b's block for 30 s
+    cluster.network.run_writer("decode")  # 8
+    cluster.network.deliver_notifications()  # 9
+    cluster.network.run_writer("prefill")  # 10
+    # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
+    # router's id for b
+    cluster.prefill.step()  # 11
+    cluster.network.run_writer("prefill")  # 12
+    cluster.network.move_bytes("b")  # 13
+    cluster.prefill.step()  # 14. sees that the write of a has ended; frees a's block
+    cluster.network.run_writer("prefill")  # 15
+    cluster.network.deliver_notifications()  # 16
+    cluster.decode.step()  # 17
+    cluster.network.run_writer("decode")  # 18
+    cluster.decode.step()  # 19. reports b as received
+    cluster.decode.step()  # 20. decodes b; finishes b with no error
+    cluster.decode.step()  # 21
+    cluster.settle()  # 22
+
+
 @pytest.mark.finding("crossed-orders-wait-for-each-other")
 def test_crossed_orders_wait_for_each_other(cluster):
     """P and D give their last blocks to different requests. Only the lease breaks the tie, and
@@ -413,6 +482,25 @@ def test_lease_ends_under_write(cluster):
     cluster.settle()  # 31
 
 
+@pytest.mark.finding("no-transfer-id-prefills-twice")
+def test_no_transfer_id_prefills_twice(cluster):
+    """Behind a router that sends no transfer_id, P drops its KV and D prefills every request
+    again. Each logs one warning.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        routing="concurrent",
+        transfer_ids="none",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.assert_window("NoTransferId")
+    cluster.decode.begin_step()  # 4. will not load a, which has no transfer_id; prefills a
+    cluster.settle()  # 5
+
+
 @pytest.mark.finding("queued-abort-tells-nobody")
 def test_queued_abort_tells_nobody(cluster):
     """For a request aborted in D's queue P waits out the lease, and D's worker keeps an entry
@@ -524,7 +612,7 @@ def test_refused_write_strands_request_blocks_freed(cluster):
 
 @pytest.mark.finding("registration-matches-another-request")
 def test_registration_matches_another_request(cluster):
-    """P pairs requests by the client's id alone, so of two with one id, one decodes from the
+    """P must not pair requests by the client's id, or of two with one id, one decodes from the
     other's KV.
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")  # 1

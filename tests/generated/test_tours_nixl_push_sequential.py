@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.connector("nixl-push"), pytest.mark.tour]
 def test_abort_running_on_d(cluster):
     """Covers:
     - abort: RUNNING_ON_D
-    - step_begins(P): `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
+    - step_begins(P): `r is not None and (not awaits_lookup(s, role, r))` is false in
       scheduler.can_schedule
     - step_ends(D)
     - prefill_writer_runs: `block in self.free_queue` is true in
@@ -90,8 +90,8 @@ def test_abort_written_but_unreported(cluster):
       engine_core.has_news
     - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
       history.record_stall
-    - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
-      scheduler._update_from_kv_xfer_finished
+    - step_begins(D): `engine.requests[r].block is not None and (not silently)` is true in
+      scheduler._free_blocks
     - abort: REGISTERING
     - time_passes: `hold.lease` is true in protocol.tick
     - time_passes: `hold.lease == 1` is true in protocol.tick
@@ -180,7 +180,7 @@ def test_abort_registration_sent(cluster):
       protocol.clear_dead_state
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
-    - time_passes: `r is not None and (not role.connector.awaits_lookup(s, r))` is true in
+    - time_passes: `r is not None and (not awaits_lookup(s, role, r))` is true in
       scheduler.can_schedule
     - step_begins(D): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
       scheduler.can_schedule

@@ -6,11 +6,15 @@ import pytest
 
 from gen.rig.journal import PropertyViolation
 from model.run.catalogue import bundled_findings
+from spec.frame.releases import Releases, releases_of
 from tests.generated import test_nixl_pull, test_nixl_push
 from tests.releases.replaying import replay
 
 GENERATED = {"nixl-pull": test_nixl_pull, "nixl-push": test_nixl_push}
-PULL, PUSH = (pytest.mark.connector(spec, releases=["0.35.0"]) for spec in GENERATED)
+PULL, PUSH = (
+    pytest.mark.connector(spec, releases=Releases(releases_of(spec)).since("0.35.0"))
+    for spec in GENERATED
+)
 OPEN = [
     finding
     for finding in bundled_findings()
@@ -85,6 +89,29 @@ def test_a_second_handshake_saves_the_request(cluster, suffix):
     apply(cluster, "nixl-push", "RETRIES_HANDSHAKE")
     getattr(test_nixl_push, f"test_failed_handshake_strands_request{suffix}")(cluster)
     assert str(cluster.decode.answers_by_name["a"].finish_reason) == "length"
+
+
+@PUSH
+def test_two_requests_with_one_client_id_are_told_apart(cluster):
+    """On a release that pairs by transfer id, the switch changes nothing."""
+    apply(cluster, "nixl-push", "PAIRS_BY_PREFILL_ID")
+    test_nixl_push.test_registration_matches_another_request(cluster)
+    assert cluster.decode.answers_by_name.keys() >= {"a", "b"}
+
+
+@PUSH
+def test_a_cancel_from_a_concurrent_router_ends_the_lease(cluster):
+    """D does not know P's own id, and P's writer has no registration to pair the cancel with."""
+    apply(cluster, "nixl-push", *fixes_of("nixl-push").FIXES.keys() - {"WATCHDOG=fails"})
+    cluster.start(routing="concurrent")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.router.abort("a")
+    cluster.run_to_rest()
+    assert cluster.prefill.free_blocks == 1
+    cluster.settle()
 
 
 @PUSH

@@ -5,8 +5,26 @@ import threading
 import pytest
 
 from gen.rig.errors import RigError
+from gen.rig.journal import PropertyViolation
+from model.lang import loader
+from spec.frame.releases import Releases, releases_of
+from tests.releases.replaying import replay
+from tests.releases.test_walks import WALKS, walk_in_lockstep
 
 pytestmark = pytest.mark.connector("nixl-push")
+WITH_TRANSFER_IDS = pytest.mark.connector(
+    "nixl-push", releases=Releases(releases_of("nixl-push")).since("0.36.0")
+)
+CONCURRENT = {"ROUTING": "concurrent"}
+# What no scenario has, and so no tour.
+UNTOURED = {
+    "children": CONCURRENT
+    | {"PARALLEL_SAMPLING": True, "CHILDREN_WAIT_FOR_PREFILL": False, "ABORTS": False},
+    "reused-transfer-id": {"REUSES_ID": True, "REUSES_TRANSFER_ID": True},
+    "reused-client-id": {"REUSES_ID": True},
+    "no-transfer-id": {"SENDS_TRANSFER_ID": False},
+    "no-transfer-id-concurrent": CONCURRENT | {"SENDS_TRANSFER_ID": False, "D_BLOCKS": 1},
+}
 
 
 def test_a_writer_runs_only_when_told(cluster):
@@ -39,7 +57,11 @@ def test_a_partial_hit_gets_the_end_of_the_prompt(cluster):
 def test_bad_input_is_named(cluster):
     with pytest.raises(RigError, match="routing is one of"):
         cluster.start(routing="both")
+    with pytest.raises(RigError, match="transfer_ids is one of"):
+        cluster.start(transfer_ids="same")
     cluster.start()
+    with pytest.raises(RigError, match="a router that does not wait for P"):
+        cluster.router.submit("a", sibling="b")
     with pytest.raises(RigError, match="there is no engine 'P'"):
         cluster.network.run_writer("P")
 
@@ -57,3 +79,28 @@ def test_heartbeats_keep_a_queued_request_past_its_lease(cluster):
         cluster.network.deliver_notifications()
     assert cluster.view()["decode.b"] == "waiting"
     assert cluster.view().get("prefill.b") == "finished"
+
+
+def test_a_client_that_leaves_aborts_both_children_on_both_engines(cluster):
+    cluster.start(routing="concurrent")
+    cluster.router.submit("a", sibling="b")
+    cluster.router.hand_off("b")
+    assert len(cluster.prefill.live) == len(cluster.decode.live) == 2
+    cluster.router.abort("a")
+    assert not cluster.prefill.live | cluster.decode.live
+
+
+@WITH_TRANSFER_IDS
+def test_a_reused_transfer_id_gives_another_requests_kv(cluster):
+    with pytest.raises(PropertyViolation, match="RightKV"):
+        replay(cluster, "registration-matches-another-request.reused-transfer-id")
+
+
+@WITH_TRANSFER_IDS
+@pytest.mark.parametrize("seed", range(int(WALKS or 2)))
+@pytest.mark.parametrize("name", UNTOURED)
+def test_model_and_code_agree_on_transfer_ids(cluster, kv_release, name, seed):
+    source = loader.find("nixl-push")
+    settings = {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2} | UNTOURED[name]
+    spec = loader.load(source, loader.load(source).as_released(kv_release, None, settings))
+    walk_in_lockstep(cluster, spec, f"{name}-{seed}")

@@ -42,8 +42,9 @@ LARGER = {
     "multi": {"REQUESTS": 4, "BLOCKS": 3, "D_BLOCKS": 2, "FIRST": "offloading"},
 }
 # The rig supplies the traffic, and real locks expire by themselves in the middle of a long walk.
-# Without UNIQUE_TRANSFER_IDS, no two of Mooncake's requests would have ids of their own.
-KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY", "UNIQUE_TRANSFER_IDS"}
+# Without UNIQUE_TRANSFER_IDS, no two of Mooncake's requests would have ids of their own,
+# and without SENDS_TRANSFER_ID, NIXL push would transfer nothing.
+KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY", "UNIQUE_TRANSFER_IDS", "SENDS_TRANSFER_ID"}
 ONE_ID = ("0.11.0", "0.11.1", "0.12.0")  # for P and D, so a retry cannot have its own
 RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects", "misses")
 
@@ -82,7 +83,12 @@ def test_model_and_code_agree(cluster, kv_release, source, declared, scenario, s
     off = {n: False for n, p in declared.parameters.items() if p.is_assumption and n not in KEPT}
     sizes = {} if scenario else LARGER[source.name]
     spec = loader.load(source, declared.as_released(kv_release, scenario, sizes | off))
-    never = ["locks_expire", *["router_retries"] * (kv_release in ONE_ID)]
+    walk_in_lockstep(
+        cluster, spec, seed, ["locks_expire", *["router_retries"] * (kv_release in ONE_ID)]
+    )
+
+
+def walk_in_lockstep(cluster, spec, seed, never=()):
     safety = [each for each in spec.invariants if each.name not in JUDGED_AT_REST]
     journal = cluster.journal
     for number, (s, narration) in enumerate(walk(spec, random.Random(seed), never)):

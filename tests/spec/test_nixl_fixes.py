@@ -32,6 +32,7 @@ PUSH = [
         ("nixl-pull", "rejected", PULL),
         ("nixl-push", "concurrent", PUSH),
         ("nixl-push", "busy-engines", PUSH),
+        ("nixl-push", "async-decode", PUSH),
     ],
 )
 def test_the_fixes_hold_together_without_their_assumptions(capsys, spec, scenario, changes):

@@ -1,27 +1,33 @@
 """What can happen next. Among equally short traces, the action that is declared first wins."""
 
 from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say, signal
+from spec.connectors.nixl_pull.components import BASE_WORKER
 from spec.connectors.nixl_push import writer
+from spec.connectors.nixl_push.components import PUSH_WORKER
 from spec.connectors.nixl_push.decode import D
 from spec.connectors.nixl_push.phases import phase_of
 from spec.connectors.nixl_push.prefill import P
 from spec.connectors.nixl_push.protocol import PROTOCOL
 from spec.connectors.nixl_push.settings import (
     CANCELS,
+    CHILDREN_WAIT_FOR_PREFILL,
     HANDSHAKES_FAIL,
     HANDSHAKES_RECOVER,
     IS_CONCURRENT,
+    LACKS_TRANSFER_ID,
     NO_ABORT_AFTER_PIN,
     NO_ABORT_BEFORE_ANSWER,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ID_REUSE_WHILE_HELD,
     OTHER_TRAFFIC,
+    PARALLEL_SAMPLING,
     POSTS_SUCCEED,
     PREFILL_REACHES_DECODE,
     REFUSES,
     REFUSES_FAILED_WRITES,
     RETRIES_HANDSHAKE,
     REUSES_ID,
+    REUSES_TRANSFER_ID,
     ROUTING,
     SAME_ORDER,
     WARM,
@@ -35,6 +41,7 @@ from spec.connectors.nixl_push.state import (
     Queued,
     State,
     Transfer,
+    are_siblings,
 )
 from spec.frame import pair, router
 from spec.frame.clock import declare_clock
@@ -42,16 +49,24 @@ from spec.frame.protocol import is_up
 from spec.frame.router import Stage
 from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
 from spec.frame.steps import declare_other_traffic, declare_steps
-from spec.vllm import engine_core
+from spec.vllm import engine_core, scheduler
 from spec.vllm.block_pool import Block
+from spec.vllm.components import CORE
 from spec.vllm.engine import Status
+
+_HANDSHAKE = BASE_WORKER._nixl_handshake
 
 
 @initial
 def start(s: State) -> None:
     """Both engines are idle, and may have met already."""
-    pair.start(s, chunks=CHUNKS, routing=ROUTING)
-    if WARM or choose((False, True)):
+    if LACKS_TRANSFER_ID or REUSES_TRANSFER_ID:
+        transfer_ids = "none" if LACKS_TRANSFER_ID else "client"
+        pair.start(s, chunks=CHUNKS, routing=ROUTING, transfer_ids=transfer_ids)
+    else:
+        pair.start(s, chunks=CHUNKS, routing=ROUTING)
+    # Engines that transfer nothing do not meet by serving a request.
+    if not LACKS_TRANSFER_ID and (WARM or choose((False, True))):
         drive("warm_up")
         s.p_worker.handshake = s.d_worker.handshake = Handshake.DONE
 
@@ -66,10 +81,27 @@ def router_submits(s: State, r: int) -> None:
         is_gone = all(role.engine(s).requests[0].status is Status.UNKNOWN for role in (P, D))
         require(is_gone or not NO_ID_REUSE_WHILE_HELD)
         router.submit(s, P, r, id_of=0)
+    elif PARALLEL_SAMPLING and r == 0:
+        _submit_siblings(s)
     else:
         router.submit(s, P, r)
     if IS_CONCURRENT:
         s.routes[r].receive_params(None)  # It makes them itself.
+
+
+def _submit_siblings(s: State) -> None:
+    """The API server sends an engine one child right after the other."""
+    require(s.routes[0].stage is Stage.UNSENT and not s.prefill.in_forward_pass)
+    drive("router.submit", "a", sibling="b")
+    say(
+        "router",
+        "sends P a request with n = 2, whose children are a and b",
+        at=CORE.add_request,
+        to=P.scheduler,
+    )
+    for r in (0, 1):
+        s.routes[r].stage = Stage.HAS_PARAMS
+        scheduler.add_request(s, P, r)
 
 
 @action(r=REQUESTS, fairness=STRONG)
@@ -78,6 +110,11 @@ def router_hands_off(s: State, r: int) -> None:
     if IS_CONCURRENT and SAME_ORDER:
         require(all(s.routes[older].stage is not Stage.HAS_PARAMS for older in range(r)))
     router.hand_off(s, D, r)
+    if PARALLEL_SAMPLING and r < 2:
+        require(r == 0 and (s.holds[0].lease is not None or not CHILDREN_WAIT_FOR_PREFILL))
+        say("router", "hands its sibling b to D with it", at=CORE.add_request, to=D.scheduler)
+        s.routes[1].stage = Stage.AT_DECODE
+        scheduler.add_request(s, D, 1)
     if REUSES_ID and r == 1:
         s.b_is_ahead = s.routes[0].stage is not Stage.AT_DECODE
 
@@ -103,7 +140,7 @@ def client_leaves_decode(s: State, r: int) -> None:
     cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)
     if is_on_prefill:
-        say("router", f"aborts {NAMES[r]} on P too")
+        say("router", f"aborts {NAMES[r]} on P too", at=CORE.abort_requests, to=P.scheduler)
         engine_core.abort(s, P, r)
     PROTOCOL.clear_dead_state(s)
 
@@ -154,7 +191,7 @@ def handshake_ends(s: State) -> None:
     require(is_up(s) and Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake))
     drive("network.complete_handshakes")
     if s.d_worker.handshake is Handshake.PENDING:
-        say("nixl", "completes D's handshake with P")
+        say("nixl", "completes D's handshake with P", at=_HANDSHAKE, by="nixl", to="D worker")
         s.d_worker.handshake = Handshake.DONE
         for load in s.loads:
             if load.queued is Queued.BEHIND_HANDSHAKE:
@@ -162,7 +199,7 @@ def handshake_ends(s: State) -> None:
             if CANCELS and load.cancel is Queued.BEHIND_HANDSHAKE:
                 load.cancel, s.d_worker.is_woken = Queued.IN_INBOX, True
     else:
-        say("nixl", "completes P's handshake with D")
+        say("nixl", "completes P's handshake with D", at=_HANDSHAKE, by="nixl", to="P worker")
         s.p_worker.handshake = Handshake.DONE
         _requeue(s)
 
@@ -180,7 +217,7 @@ def _requeue(s: State) -> None:
 def decode_handshake_fails(s: State) -> None:
     require(HANDSHAKES_FAIL and is_up(s) and s.d_worker.handshake is Handshake.PENDING)
     drive("network.fail_handshakes")
-    say("nixl", "fails D's handshake with P")
+    say("nixl", "fails D's handshake with P", at=_HANDSHAKE, by="nixl", to="D worker")
     s.d_worker.handshake = Handshake.NONE
     s.history.record_fault()
     for r, load in enumerate(s.loads):
@@ -197,7 +234,13 @@ def prefill_handshake_fails(s: State) -> None:
     require(s.p_worker.handshake is Handshake.PENDING)
     drive("network.fail_handshakes")
     verb = "requeues" if RETRIES_HANDSHAKE else "drops"
-    say("nixl", f"fails P's handshake with D, and P {verb} the writes that wait for it")
+    say(
+        "nixl",
+        f"fails P's handshake with D, and P {verb} the writes that wait for it",
+        at=_HANDSHAKE,
+        by="nixl",
+        to="P worker",
+    )
     s.p_worker.handshake = Handshake.NONE
     s.history.record_fault()
     if RETRIES_HANDSHAKE:
@@ -218,10 +261,19 @@ def bytes_move(s: State, r: int) -> None:
     assert reader is not None and source is not None and target is not None
     drive("network.move_bytes", NAMES[reader])
     is_freed = s.prefill.requests[r].block != source
-    say("nixl", f"copies {NAMES[r]}'s block to D" + ", though P has freed it" * is_freed)
+    say(
+        "nixl",
+        f"copies {NAMES[r]}'s block to D" + ", though P has freed it" * is_freed,
+        at=PUSH_WORKER._xfer_blocks,
+        by="P worker",
+        to="D worker",
+    )
     signal(f"prefill sends completion {NAMES[reader]}")
     kv = s.prefill.pool.blocks[source].kv
-    s.decode.pool.blocks[target] = Block(kv=kv, dangling=s.prefill.requests[reader].block != source)
+    owner = r if are_siblings(r, reader) else reader
+    if kv is not None and are_siblings(kv, reader):
+        kv = reader
+    s.decode.pool.blocks[target] = Block(kv=kv, dangling=s.prefill.requests[owner].block != source)
     s.history.use_after_free |= s.decode.requests[reader].block != target
     s.in_flight[reader].completion = True
     s.pushes[r] = Push(transfer=Transfer.DONE)
@@ -234,7 +286,13 @@ def write_fails(s: State, r: int) -> None:
     require(not WRITES_SUCCEED and is_up(s) and push.transfer is Transfer.PROC)
     assert push.reader is not None
     drive("network.fail_transfer", NAMES[push.reader])
-    say("nixl", f"fails the write of {NAMES[r]}")
+    say(
+        "nixl",
+        f"fails the write of {NAMES[r]}",
+        at=PUSH_WORKER._xfer_blocks,
+        by="nixl",
+        to="P worker",
+    )
     s.pushes[r] = Push(reader=push.reader if REFUSES_FAILED_WRITES else None, transfer=Transfer.ERR)
     s.history.record_fault()
 

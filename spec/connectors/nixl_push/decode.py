@@ -4,10 +4,14 @@ As shipped, the watchdog of push_registration_timeout only logs, so it has no de
 """
 
 from model import say, signal
+from spec.connectors.nixl_pull.components import BASE_WORKER
+from spec.connectors.nixl_push.components import PUSH_SCHEDULER
 from spec.connectors.nixl_push.settings import (
     ABORT_CANCELS,
     BEATS_ON_ARRIVAL,
     CANCELS,
+    IS_CONCURRENT,
+    LACKS_TRANSFER_ID,
     REFUSES,
     WATCHDOG,
 )
@@ -18,17 +22,19 @@ from spec.connectors.nixl_push.state import (
     Queued,
     State,
     Worker,
+    are_siblings,
 )
 from spec.frame.pair import decode_of
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
+from spec.vllm.components import ITS_SCHEDULER, SCHEDULER
 from spec.vllm.engine import Connector, Match, Report, Role
 
 
 def ensure_handshake(worker: Worker, actor: str) -> bool:
-    """Whether it is done."""
+    """Start a handshake unless there is one, and return whether it is done."""
     if worker.handshake is Handshake.NONE:
-        say(actor, "starts a handshake")
+        say(actor, "starts a handshake", at=BASE_WORKER._ensure_handshake, to="nixl")
         worker.handshake = Handshake.PENDING
     return worker.handshake is Handshake.DONE
 
@@ -43,38 +49,64 @@ class Consumer(Connector):
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
+        if LACKS_TRANSFER_ID and not IS_CONCURRENT:
+            return  # P's answer had no kv_transfer_params to pass on.
         load = s.loads[r]
         load.do_remote_prefill = load.heartbeats = True
         load.orders[-1].beats = BEATS_ON_ARRIVAL
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
+        if LACKS_TRANSFER_ID and s.loads[r].do_remote_prefill:
+            say(
+                "D",
+                f"will not load {NAMES[r]}, which has no transfer_id",
+                at=PUSH_SCHEDULER.get_num_new_matched_tokens,
+            )
+            s.loads[r].do_remote_prefill = False
+            self._stop_heartbeat(s, r)
         return Match.ASYNC_HIT if s.loads[r].do_remote_prefill else Match.MISS
 
     def update_state_after_alloc(self, s: State, r: int) -> None:
         load = s.loads[r]
         if load.do_remote_prefill:
-            say("D", f"gives {NAMES[r]} a block, to be registered with P")
+            say(
+                "D",
+                f"gives {NAMES[r]} a block, to be registered with P",
+                at=PUSH_SCHEDULER.update_state_after_alloc,
+            )
             load.registration = s.decode.requests[r].block
             load.do_remote_prefill, load.orders[-1].need_recv = False, True
             if WATCHDOG != "logs":
                 load.deadline = REGISTRATION_TIMEOUT
+        elif LACKS_TRANSFER_ID and IS_CONCURRENT:
+            s.history.record_failure()  # The router asked for a load.
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         load = s.loads[r]
-        load.heartbeats = load.orders[-1].beats = False
+        self._stop_heartbeat(s, r)
         load.deadline = None
         if normally:
-            say("D", f"finishes {NAMES[r]} with no error")
+            say("D", f"finishes {NAMES[r]} with no error", at=SCHEDULER.update_from_output)
         if ABORT_CANCELS and (load.do_remote_prefill or s.decode.requests[r].awaits_recving):
             load.do_remote_prefill, load.orders[-1].need_cancel = False, True
         if load.do_remote_prefill:
-            say("D", f"queues an empty receive for {NAMES[r]}, of which P hears nothing")
+            say(
+                "D",
+                f"queues an empty receive for {NAMES[r]}, of which P hears nothing",
+                at=PUSH_SCHEDULER.request_finished,
+            )
             load.do_remote_prefill, load.orders[-1].need_recv = False, True
         return False
 
     def update_connector_output(self, s: State, r: int) -> None:
-        s.loads[r].heartbeats = s.loads[r].orders[-1].beats = False
+        self._stop_heartbeat(s, r)
         s.loads[r].deadline = None
+
+    def _stop_heartbeat(self, s: State, r: int) -> None:
+        """Siblings have one remote_request_id, so they have one heartbeat."""
+        for other, load in enumerate(s.loads):
+            if other == r or are_siblings(other, r):
+                load.heartbeats = load.orders[-1].beats = False
 
     def build_connector_meta(self, s: State, place: int) -> None:
         is_round = s.heartbeat_is_due and any(load.heartbeats for load in s.loads)
@@ -82,10 +114,14 @@ class Consumer(Connector):
         for r, load in enumerate(s.loads):
             load.orders[-1].beats |= is_round and load.heartbeats
             if WATCHDOG != "logs" and load.deadline == 0:
-                say("D", f"gives up on the registration of {NAMES[r]}")
+                say(
+                    "D",
+                    f"gives up on the registration of {NAMES[r]}",
+                    at=PUSH_SCHEDULER.build_connector_meta,
+                )
                 load.deadline = None
                 load.orders[-1].need_cancel |= WATCHDOG == "cancels"
-                load.has_failed |= WATCHDOG == "fails"
+                load.orders[-1].timed_out |= WATCHDOG == "fails"
             metadata.send(load.orders, place, Orders())
 
     # The worker half
@@ -98,6 +134,7 @@ class Consumer(Connector):
             if CANCELS and orders.need_cancel:
                 load.cancel = Queued.IN_INBOX
             load.is_recving |= orders.need_recv
+            load.has_failed |= orders.timed_out
             if orders.beats and ensure_handshake(s.d_worker, "D"):
                 signal(f"decode sends heartbeat {NAMES[r]}")
                 s.in_flight[r].heartbeat = True
@@ -107,7 +144,12 @@ class Consumer(Connector):
         s.d_worker.is_woken = True
         for r, load in enumerate(s.loads):
             if load.is_recving and (s.forwarded[r].completion or load.has_failed):
-                say("D", f"reports {NAMES[r]} as {'failed' if load.has_failed else 'received'}")
+                say(
+                    "D",
+                    f"reports {NAMES[r]} as {'failed' if load.has_failed else 'received'}",
+                    at=BASE_WORKER.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 s.decode.output[r] = Report(finished_recving=True, failed_recving=load.has_failed)
                 load.is_recving = False
             s.forwarded[r].completion = load.has_failed = False

@@ -49,6 +49,6 @@ def _phase_of_load(s: State, r: int) -> Phase:
 
 
 def is_registration_sent(s: State, r: int) -> bool:
-    """And not yet paired."""
+    """Whether D has sent the registration and P has yet to pair it."""
     places = s.in_flight[r].registration, s.unread[r].registration, s.holds[r].registration
     return any(block is not None for block in places)

@@ -1,6 +1,8 @@
 """P's scheduler half, and its worker's main thread: push_scheduler.py and push_worker.py."""
 
 from model import cover, say
+from spec.connectors.nixl_pull.components import BASE_WORKER
+from spec.connectors.nixl_push.components import PUSH_SCHEDULER, PUSH_WORKER
 from spec.connectors.nixl_push.phases import phase_of
 from spec.connectors.nixl_push.settings import (
     BEATS_MATCH_BASE_ID,
@@ -8,6 +10,7 @@ from spec.connectors.nixl_push.settings import (
     EXPIRY_SCANS_ALL,
     FAILED_WRITE_IS_A_RECV,
     IS_CONCURRENT,
+    LACKS_TRANSFER_ID,
     NOTIFS_BEFORE_EXPIRY,
     REFUSES_FAILED_WRITES,
     REPORTS_EVERY_WRITE,
@@ -27,11 +30,12 @@ from spec.connectors.nixl_push.state import (
 from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
+from spec.vllm.components import ITS_SCHEDULER, ITS_WORKER
 from spec.vllm.engine import Connector, Role
 
 
 def writer_is_awake(s: State) -> bool:
-    """It polls for as long as it has blocks that await a registration, and always for cancels."""
+    """P's writer polls while it has blocks that await a registration, and always for cancels."""
     return (
         CANCELS or s.p_worker.is_woken or any(push.queued is Queued.UNMATCHED for push in s.pushes)
     )
@@ -51,13 +55,27 @@ class Producer(Connector):
         s.holds[r].changes[-1].in_batch = True
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
-        if normally:
-            say("P", f"pins {NAMES[r]}'s block for {LEASE * TICK_SECONDS} s")
+        pins = normally and not LACKS_TRANSFER_ID
+        if pins:
+            say(
+                "P",
+                f"pins {NAMES[r]}'s block for {LEASE * TICK_SECONDS} s",
+                at=PUSH_SCHEDULER.request_finished,
+                to="router",
+            )
             s.holds[r].changes[-1].need_send = True
-            s.routes[r].receive_params(None)  # D has no use for P's block ids.
         else:
             s.holds[r].changes[-1].not_processed = True
-        return normally
+        if normally and not pins:
+            say(
+                "P",
+                f"drops the KV of {NAMES[r]}, which has no transfer_id",
+                at=PUSH_SCHEDULER.request_finished,
+                to="router",
+            )
+        if normally:
+            s.routes[r].receive_params(None)  # D has no use for P's block ids.
+        return pins
 
     def build_connector_meta(self, s: State, place: int) -> None:
         for hold in s.holds:
@@ -83,10 +101,14 @@ class Producer(Connector):
             if CANCELS and s.forwarded[r].cancel:
                 s.forwarded[r].cancel = False
                 if s.holds[r].lease is not None and s.pushes[r].transfer is Transfer.NONE:
-                    say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it")
+                    say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it", by=ITS_WORKER)
                     self._report_sent(s, r)
         if FAILED_WRITE_IS_A_RECV and s.has_failed_recv:
-            say("P", "asserts: the request whose write failed is not in _recving_metadata")
+            say(
+                "P",
+                "asserts: the request whose write failed is not in _recving_metadata",
+                at=BASE_WORKER.get_transfer_results,
+            )
             s.history.crashed = True
             return
         if NOTIFS_BEFORE_EXPIRY:
@@ -100,14 +122,18 @@ class Producer(Connector):
         if hold.lease is None:
             return
         if IS_CONCURRENT and not BEATS_MATCH_BASE_ID:
-            say("P", f"ignores a heartbeat, which has the router's id for {NAMES[r]}")
+            say(
+                "P",
+                f"ignores a heartbeat, which has the router's id for {NAMES[r]}",
+                at=BASE_WORKER._handle_heartbeat,
+            )
             s.ignored_heartbeat[r] = hold.lease == 1
         else:
-            say("P", f"renews {NAMES[r]}'s lease")
+            say("P", f"renews {NAMES[r]}'s lease", at=BASE_WORKER._handle_heartbeat)
             hold.lease = max(hold.lease, LEASE_EXTENSION)
 
     def _has_expired(self, s: State, r: int) -> bool:
-        """Requests finish in the order of their names, which is so that of _reqs_to_send."""
+        """Requests finish, and so enter _reqs_to_send, in the order of their names."""
         is_behind = not EXPIRY_SCANS_ALL and any(s.holds[older].lease for older in range(r))
         is_held = TRACKS_PUSHES and s.pushes[r].transfer is not Transfer.NONE
         return s.holds[r].lease == 0 and not (is_behind or is_held)
@@ -116,12 +142,21 @@ class Producer(Connector):
         for r in REQUESTS:
             if self._has_expired(s, r):
                 cover("the lease expires", phase_of(s, r))
-                say("P", f"expires {NAMES[r]}'s lease, and does not tell D")
+                say(
+                    "P",
+                    f"expires {NAMES[r]}'s lease, and does not tell D",
+                    at=PUSH_WORKER._reap_expired_send_leases,
+                    to=ITS_SCHEDULER,
+                )
                 self._report_sent(s, r)
 
     def _end_write(self, s: State, r: int) -> None:
         has_failed = s.pushes[r].transfer is Transfer.ERR
-        say("P", f"sees that the write of {NAMES[r]} has {'failed' if has_failed else 'ended'}")
+        say(
+            "P",
+            f"sees that the write of {NAMES[r]} has {'failed' if has_failed else 'ended'}",
+            at=PUSH_WORKER.get_transfer_results,
+        )
         reader = s.pushes[r].reader
         if REFUSES_FAILED_WRITES and has_failed and reader is not None:
             s.holds[reader].refusal = Queued.DEFERRED

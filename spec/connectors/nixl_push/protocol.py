@@ -24,7 +24,7 @@ class NixlPush(Protocol):
     roles = (P, D)
 
     def peers_are_idle(self, s: State) -> bool:
-        return not (writer.has_work(s) or (REFUSES and writer.has_word_to_send(s)))
+        return not (writer.has_work(s) or (REFUSES and writer.has_message_behind_handshake(s)))
 
     def is_clean(self, s: State) -> bool:
         """Notifications and ended writes are exempt: later traffic prunes them."""

@@ -2,7 +2,8 @@
 
 from model import param
 from spec.frame.releases import assumption, on_releases, switch
-from spec.frame.sizes import ASYNC, MAX_TOKENS, RETRIES, refuse
+from spec.frame.router import ABORTS
+from spec.frame.sizes import MAX_TOKENS, REQUESTS, RETRIES, refuse
 
 ROUTING = param(
     "ROUTING",
@@ -18,6 +19,12 @@ HANDSHAKES_RECOVER = param(
     "HANDSHAKES_RECOVER", False, meaning="one that is tried again and again succeeds in the end"
 )
 REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it the id of a")
+REUSES_TRANSFER_ID = param(
+    "REUSES_TRANSFER_ID", False, meaning="the router makes the transfer_id from the client's id"
+)
+PARALLEL_SAMPLING = param(
+    "PARALLEL_SAMPLING", False, meaning="a and b are the children of one request with n = 2"
+)
 SLOW_WORLD = param(
     "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
 )
@@ -38,6 +45,11 @@ EXPIRY_SCANS_ALL = switch(
 TRACKS_PUSHES = switch(
     "TRACKS_PUSHES", "a write needs its lease, and _inflight_pushes holds that open", since="0.35.0"
 )
+PAIRS_BY_TRANSFER_ID = switch(
+    "PAIRS_BY_TRANSFER_ID",
+    "P pairs by the router's transfer_id, not the client's id",
+    since="0.36.0",
+)
 REPORTS_WRITES = param("REPORTS_WRITES", True, meaning="P reports a write's end as sent")
 on_releases(since="0.30.0", until="0.31.0", REPORTS_WRITES=False)
 REPORTS_EVERY_WRITE = switch(
@@ -52,7 +64,12 @@ BEATS_MATCH_BASE_ID = param(
     "BEATS_MATCH_BASE_ID", False, meaning="P pairs a heartbeat as it does a registration"
 )
 PAIRS_BY_PREFILL_ID = param(
-    "PAIRS_BY_PREFILL_ID", False, meaning="a registration names P's own id, if D has P's answer"
+    "PAIRS_BY_PREFILL_ID",
+    False,
+    meaning="P's own id, if D has it, replaces the client's in pairing",
+)
+CHILDREN_HAVE_OWN_IDS = param(
+    "CHILDREN_HAVE_OWN_IDS", False, meaning="a child of n > 1 adds its index to the transfer_id"
 )
 REFUSES_FAILED_WRITES = param(
     "REFUSES_FAILED_WRITES", False, meaning="P tells D of a failed write, and frees its blocks"
@@ -69,7 +86,6 @@ WATCHDOG = param(
 )
 CANCELS = ABORT_CANCELS or WATCHDOG == "cancels"
 REFUSES = REFUSES_FAILED_WRITES or CANCELS
-refuse(ASYNC == "decode" and WATCHDOG == "fails", "ASYNC=decode with WATCHDOG=fails")
 
 # Assumptions that every release needs.
 NO_ABORT_BEFORE_ANSWER = assumption(
@@ -89,11 +105,38 @@ TIMELY_REGISTRATION = assumption(
     "TIMELY_REGISTRATION", "no router, step or network is so slow that a lease ends unwritten"
 )
 SAME_ORDER = assumption("SAME_ORDER", "a concurrent router's requests reach P and D in one order")
-NO_ID_REUSE_WHILE_HELD = assumption(
-    "NO_ID_REUSE_WHILE_HELD", "no client reuses the id of a request that an engine still has"
-)
 
-# One that only older releases need.
+# Assumptions that only some releases need.
+SENDS_TRANSFER_ID = assumption(
+    "SENDS_TRANSFER_ID", "the router gives P and D a transfer_id", since="0.36.0"
+)
+CHILDREN_WAIT_FOR_PREFILL = assumption(
+    "CHILDREN_WAIT_FOR_PREFILL",
+    "D gets no request with n > 1 before P has pinned its first child",
+    since="0.36.0",
+)
+NO_ID_REUSE_WHILE_HELD = assumption(
+    "NO_ID_REUSE_WHILE_HELD",
+    "no client reuses the id of a request that an engine still has",
+    until="0.36.0",
+)
 WRITES_BEAT_THE_LEASE = assumption(
     "WRITES_BEAT_THE_LEASE", "no lease ends under a posted write", until="0.35.0"
+)
+
+LACKS_TRANSFER_ID = PAIRS_BY_TRANSFER_ID and not SENDS_TRANSFER_ID
+# Whether a and b have the same value of whatever P pairs by.
+SHARE_A_KEY = (
+    (REUSES_ID and REUSES_TRANSFER_ID) or (PARALLEL_SAMPLING and not CHILDREN_HAVE_OWN_IDS)
+    if PAIRS_BY_TRANSFER_ID
+    else REUSES_ID and not PAIRS_BY_PREFILL_ID
+)
+
+refuse(
+    PARALLEL_SAMPLING and (len(REQUESTS) < 2 or not IS_CONCURRENT),
+    "PARALLEL_SAMPLING with one request, or with ROUTING=sequential",
+)
+refuse(
+    PARALLEL_SAMPLING and (ABORTS or CANCELS or BEATS_MATCH_BASE_ID),
+    "PARALLEL_SAMPLING with ABORTS, with cancels or with BEATS_MATCH_BASE_ID",
 )

@@ -5,7 +5,7 @@ from spec.connectors.nixl_push import actions, witnesses
 from spec.connectors.nixl_push.protocol import PROTOCOL
 from spec.connectors.nixl_push.state import State
 from spec.frame.properties import declare_properties
-from spec.frame.releases import declare_releases
+from spec.frame.releases import Settings, declare_releases
 
 __all__ = ["State", "witnesses"]
 
@@ -13,6 +13,8 @@ declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
 
 declare_releases("nixl-push")
+
+_SMALL: Settings = {"ROUTING": "concurrent", "WARM": True, "SLOW_WORLD": False}
 
 scenario(
     "sequential",
@@ -33,5 +35,13 @@ scenario(
     OTHER_TRAFFIC=True,
     HANDSHAKES_FAIL=True,
 )
+
+scenario(
+    "async-prefill",
+    "P schedules ahead of its worker, and D has the request meanwhile",
+    ASYNC="prefill",
+    **_SMALL,
+)
+scenario("async-decode", "the same for D", ASYNC="decode", **_SMALL)
 
 touring(steps=60)

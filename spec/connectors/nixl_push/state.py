@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
-from spec.connectors.nixl_push.settings import WATCHDOG
+from spec.connectors.nixl_push.settings import PARALLEL_SAMPLING, WATCHDOG
 from spec.frame.history import History
 from spec.frame.router import Route
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
@@ -20,6 +20,11 @@ TICK_SECONDS = 5
 REGISTRATION_TIMEOUT = 0 if WATCHDOG == "logs" else 2 * LEASE  # as the rig sets it
 
 _EACH = Size(len(REQUESTS))
+
+
+def are_siblings(one: int, other: int) -> bool:
+    """Whether they are the two children of a request, which share its prompt and parameters."""
+    return PARALLEL_SAMPLING and one + other == 1
 
 
 class Queued(Enum):
@@ -67,7 +72,7 @@ class Hold(Record):
     to_process: bool = False
     lease: Annotated[int, Range(0, LEASE)] | None = None  # _reqs_to_send, in ticks left
     evicts: bool = False  # _evict_finished_inbox
-    registration: BlockId | None = None  # _pending_d_registrations, under D's id
+    registration: BlockId | None = None  # _pending_d_registrations, by its request on D
     refusal: Queued = Queued.NOWHERE  # of that registration
 
 
@@ -77,6 +82,7 @@ class Orders(Record):
     beats: bool = False
     need_recv: bool = False
     need_cancel: bool = False
+    timed_out: bool = False
 
 
 class Load(Record):

@@ -2,7 +2,7 @@
 
 from model import sometimes
 from spec.connectors.nixl_push.phases import is_registration_sent
-from spec.connectors.nixl_push.settings import IS_CONCURRENT
+from spec.connectors.nixl_push.settings import IS_CONCURRENT, LACKS_TRANSFER_ID, PARALLEL_SAMPLING
 from spec.connectors.nixl_push.state import LEASE, Queued, State, Transfer
 from spec.frame.router import Stage
 from spec.frame.sizes import REQUESTS
@@ -45,7 +45,7 @@ def RegistrationFails(s: State) -> bool:
     return any(load.has_failed for load in s.loads)
 
 
-# The windows of findings. The adapter tells the same ones from outside events.
+# The windows of findings. The rig detects the same ones from outside events.
 
 
 @sometimes
@@ -121,3 +121,13 @@ def LeaseEndsUnderAWrite(s: State) -> bool:
 def OrdersCross(s: State) -> bool:
     first, last = s.routes[0].stage, s.routes[-1].stage
     return IS_CONCURRENT and first is Stage.HAS_PARAMS and last is Stage.AT_DECODE
+
+
+@sometimes
+def ChildrenReachDecodeFirst(s: State) -> bool:
+    return PARALLEL_SAMPLING and s.decode.requests[0].is_live and s.prefill.requests[0].is_live
+
+
+@sometimes
+def NoTransferId(s: State) -> bool:
+    return LACKS_TRANSFER_ID and any(route.stage is Stage.AT_DECODE for route in s.routes)

@@ -18,16 +18,21 @@ class NixlPush(Nixl):
     windows = WINDOWS
     poster = "prefill worker"
 
-    def deploy(self, *, routing: str = "sequential", **settings: Any) -> Deployment:
+    def deploy(
+        self, *, routing: str = "sequential", transfer_ids: str = "unique", **settings: Any
+    ) -> Deployment:
         """The concurrent router is like vLLM's example proxy for push mode."""
         check_choice("routing", routing, "sequential", "concurrent")
+        check_choice("transfer_ids", transfer_ids, "unique", "client", "none")
         deployment = super().deploy(**settings)
         require_one_rank(deployment, "nixl-push")
         self.network = PushNetwork(self.cluster, self)
         self.lease_seconds = self.network.lease_seconds
-        if routing == "sequential":
-            return deployment
-        return replace(deployment, routing=Routing(self._prefill_address, aborts_on_both=True))
+        # Without a transfer id P may answer with no parameters, and a router then goes on to D.
+        routes = Routing(needs_params=transfer_ids != "none", transfer_ids=transfer_ids)
+        if routing == "concurrent":
+            routes = replace(routes, prefill_address=self._prefill_address, aborts_on_both=True)
+        return replace(deployment, routing=routes)
 
     def attach(self, engine: Engine) -> None:
         super().attach(engine)

@@ -20,6 +20,13 @@ def AbortOnBothEngines(cluster: Cluster) -> bool:
     return any(decode.names[each] in unanswered for each in decode.aborted & decode.allocated)
 
 
+def ChildrenReachDecodeFirst(cluster: Cluster) -> bool:
+    return any(
+        route.children and route.is_at_decode and name not in cluster.prefill.answers_by_name
+        for name, route in cluster.router.routes.items()
+    )
+
+
 def LeaseEndsInDecodeQueue(cluster: Cluster) -> bool:
     queued = cluster.decode.live - cluster.decode.allocated
     return any(cluster.decode.names[each] in _overdue(cluster) for each in queued)
@@ -31,6 +38,12 @@ def LeaseEndsUnderAWrite(cluster: Cluster) -> bool:
 
 def LeaseEndsUnwritten(cluster: Cluster) -> bool:
     return any(not cluster.network.under_way(name) for name in _overdue(cluster))
+
+
+def NoTransferId(cluster: Cluster) -> bool:
+    decode = cluster.decode
+    routed = [each for each, name in decode.names.items() if name in cluster.router.routes]
+    return any("transfer_id" not in (decode.params[each] or {}) for each in routed)
 
 
 def OrdersCross(cluster: Cluster) -> bool:
@@ -56,9 +69,11 @@ def WriteIsNeverPosted(cluster: Cluster) -> bool:
 
 WINDOWS = windows.by_name(
     AbortOnBothEngines,
+    ChildrenReachDecodeFirst,
     LeaseEndsInDecodeQueue,
     LeaseEndsUnderAWrite,
     LeaseEndsUnwritten,
+    NoTransferId,
     OrdersCross,
     WriteEnds,
     WriteFails,
