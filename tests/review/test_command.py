@@ -103,7 +103,7 @@ def test_a_harmless_change_is_one_line_of_known_findings(world):
     text = world.markdown(*BOTH)
     assert (world.status, text.splitlines()[0]) == (0, "## KV connectors: no change in behaviour")
     assert "###" not in text
-    (line,) = (each for each in text.splitlines() if "second-load-waits-for-itself" in each)
+    (line,) = (each for each in text.splitlines() if "unchosen-release-unsent" in each)
     assert line.startswith("- **Known findings, unchanged:**")
     assert text.count(f"judged as `{NEWEST}`") == 2
 
@@ -213,7 +213,7 @@ def test_an_old_releases_bugs_are_not_excused(world):
     result = world.json()
     assert (world.status, result["head"]["releases"]) == (1, {"vllm": "0.29.0"})
     assert {each["kind"] for each in result["differences"]} == {"newly broken"}
-    assert "read-lands-under-store" in {f for e in result["differences"] for f in e["findings"]}
+    assert any("unchosen-nixl-leaves-metadata" in e["findings"] for e in result["differences"])
 
 
 def test_a_message_from_the_tree_stays_text(world):
@@ -273,11 +273,11 @@ def test_a_version_chooses_only_among_the_releases_that_fit(world):
 
 def test_comparing_nothing_is_an_error(world):
     def miss(seen):
-        seen[0].missed = "its window was not reached"
+        tours(seen)[0].missed = "its window was not reached"
 
     world.edits = {"base": [miss], "head": [miss]}
     with pytest.raises(UsageError, match="no test could be compared: whose steps the base cannot"):
-        world.markdown(f"--only={behave('multi', NEWEST)[0].test.id}")
+        world.markdown(f"--only={tours(behave('multi', NEWEST))[0].test.id}")
 
 
 def test_only_what_the_diff_can_touch_runs_again(world):
