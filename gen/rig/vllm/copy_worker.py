@@ -35,9 +35,6 @@ class CopyWorker(OffloadingWorker):
     def wait(self, job_ids: set[int]) -> None:
         pass
 
-    def make_compute_wait(self, job_ids: set[int]) -> None:
-        pass
-
     def _pair(self, device: Any, tier: Any) -> list[tuple[tuple[int, int], int, int]]:
         """Each page of the tier, with the address and size of its page of the KV cache."""
         if hasattr(device, "ptrs"):

@@ -1,6 +1,7 @@
 """Stands in, for every connector, for what a server has and the rig's one process lacks."""
 
 import contextlib
+import importlib
 import os
 from collections import defaultdict
 from typing import Any
@@ -16,6 +17,7 @@ from gen.rig.vllm.internals import has_file
 
 # Before this module, Offloading's worker half numbered the jobs and gave them to handlers.
 OFFLOADING_HAS_JOBS = has_file("v1/kv_offload/base.py")
+OFFLOADING_HAS_RUNTIMES = has_file("v1/kv_offload/cpu/platforms/factory.py")
 _OFFLOADING = "vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector"
 
 
@@ -56,7 +58,7 @@ def with_free_ports(stack: contextlib.ExitStack, settings: EngineSettings) -> En
 
 
 def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
-    """On a CPU, OffloadingConnector's stock spec gets a worker that copies without CUDA."""
+    """On a CPU, OffloadingConnector's worker copies without CUDA: vLLM's own, where it can."""
     extra = dict(config.get("kv_connector_extra_config") or {})
     if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
         extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]
@@ -66,7 +68,9 @@ def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict
             finder = f"{_OFFLOADING}.get_layers_from_vllm_config"
             stack.enter_context(mock.patch(finder, return_value=layers))
         is_stock = extra.get("spec_name", "CPUOffloadingSpec") == "CPUOffloadingSpec"
-        if is_stock and environment.device() == "cpu":
+        if OFFLOADING_HAS_RUNTIMES:
+            importlib.import_module(f"{__package__}.host_runtime")
+        elif is_stock and environment.device() == "cpu":
             module = f"{__package__}.{'copy_worker' if OFFLOADING_HAS_JOBS else 'copy_handler'}"
             extra |= {"spec_name": "CopySpec", "spec_module_path": module}
     return config | {"kv_connector_extra_config": extra}

@@ -8,7 +8,7 @@ from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
 from gen.rig.deployment import Deployment, Shape
 from gen.rig.engine import Engine
-from gen.rig.errors import check_choice
+from gen.rig.errors import RigError, check_choice
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 from gen.rig.windows import by_name
@@ -50,9 +50,11 @@ class Multi(NixlPull):
         prefill_blocks: int = 1,
         decode_blocks: int = 1,
         failure_policy: str = "fail",
+        load_policy: str | None = None,
     ) -> Deployment:
         check_choice("first", first, "nixl", "offloading")
         self._offloading_index, self._tier_chunks = int(first == "nixl"), tier_chunks
+        self._load_policy = load_policy
         deployment = super().deploy(
             prefill_blocks=prefill_blocks,
             decode_blocks=decode_blocks,
@@ -69,12 +71,14 @@ class Multi(NixlPull):
         return settings.with_config(
             kv_connector="MultiConnector",
             kv_role="kv_both",
-            kv_connector_extra_config={"connectors": children},
+            kv_connector_extra_config={"connectors": children, "load_policy": self._load_policy},
         )
 
     def attach(self, engine: Engine) -> None:
         super().attach(engine)
         if engine.name == "decode":
+            if self._load_policy and not hasattr(engine.worker.connector, "_range_load"):
+                raise RigError("this release has no load_policy")
             scheduler, worker = (
                 half._connectors[self._offloading_index]
                 for half in (engine.core.scheduler.connector, engine.worker.connector)

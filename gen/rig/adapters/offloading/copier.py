@@ -6,10 +6,11 @@ from typing import Any
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.held_worker import HeldHandlers, HeldWorker, Job
 from gen.rig.engine import Engine
+from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.model import Work
 from gen.rig.vllm import engine_core
-from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS
+from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS, OFFLOADING_HAS_RUNTIMES
 
 
 class Copier:
@@ -23,6 +24,14 @@ class Copier:
         self._worker = kind(halves[1].connector_worker, self._observe_owners, self._copy)
         self.stored_prompts: list[list[int]] = []
         self.preempted_under_store = self.load_under_store = False
+        self._quarantined = 0
+        launch = engine.worker.launch
+
+        def launch_after_flushed_stores() -> None:
+            self._worker.drain_compute_stream()
+            launch()
+
+        engine.worker.launch = launch_after_flushed_stores
 
     @property
     def busy_chunks(self) -> int:
@@ -44,21 +53,39 @@ class Copier:
         }
 
     def leaks(self) -> list[tuple[str, str]]:
-        detail = f"{self.busy_chunks} chunks of the CPU tier can never be evicted"
-        return [(f"{self._engine.name} scheduler", detail)] if self.busy_chunks else []
+        stuck = self.busy_chunks - self._quarantined
+        detail = f"{stuck} chunks of the CPU tier can never be evicted"
+        return [(f"{self._engine.name} scheduler", detail)] if stuck > 0 else []
 
     @step
     def run(self, name: str | None = None) -> None:
         """Let the jobs that are submitted for a request, or for all, copy now."""
         for job_id in self._jobs_of(name):
             with self._engine.worker.as_this_process():
-                self._worker.run(job_id)
+                self._worker.wait({job_id})
 
     @step
     def fail(self, name: str) -> None:
         for job_id in self._jobs_of(name):
             self.journal.has_fault = True
             self._worker.fail(job_id)
+
+    @step
+    def refuse(self, name: str) -> None:
+        """The worker will not accept the next job that is submitted for a request."""
+        self.journal.has_fault = True
+        self._worker.to_refuse.add(self._engine.request_id(name))
+
+    @step
+    def time_out_stores(self) -> None:
+        """The copy engine gives up on the submitted stores, which may still land."""
+        stores = [job_id for job_id, job in self.submitted.items() if job.is_store]
+        if not (OFFLOADING_HAS_RUNTIMES and stores):
+            raise RigError("a timeout needs a submitted store, and a release with copy engines")
+        self.journal.has_fault = True
+        self._quarantined += len(stores)  # Each is of one chunk.
+        with self._engine.worker.as_this_process():
+            self._worker.time_out(stores)
 
     def _name(self, job: Job) -> str:
         return self._engine.names[job.request_id]

@@ -1,9 +1,11 @@
 """Stands between the connector's worker half and the worker that copies, and holds jobs back."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 
 @dataclass(eq=False)
@@ -12,6 +14,7 @@ class Job:
     is_store: bool
     blocks: list[int]
     submit: Callable[[], bool] | None = None  # once the connector has submitted it
+    blocks_compute: bool = False  # the compute stream waits for it
 
 
 class HeldWorker:
@@ -24,37 +27,52 @@ class HeldWorker:
         around_copy: Callable[[Job, Callable[[], None]], None],
     ) -> None:
         self.jobs: dict[int, Job] = {}  # that have yet to copy, by number
+        self.to_refuse: set[str] = set()  # requests whose next job is not accepted
         self._on_jobs, self._around_copy = on_jobs, around_copy
-        self._failed: list[Any] = []
+        self._results: list[Any] = []
+        self._holds_stores = True
         self._real, half.worker = half.worker, self
         self._listen(half)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
+    # What the connector calls
+
     def submit_store(self, job_id: int, *specs: Any) -> bool:
-        self.jobs[job_id].submit = functools.partial(self._real.submit_store, job_id, *specs)
-        return True
+        return self._hold(job_id, functools.partial(self._real.submit_store, job_id, *specs))
 
     def submit_load(self, job_id: int, *specs: Any) -> bool:
-        self.jobs[job_id].submit = functools.partial(self._real.submit_load, job_id, *specs)
-        return True
+        return self._hold(job_id, functools.partial(self._real.submit_load, job_id, *specs))
 
     def wait(self, job_ids: set[int]) -> None:
-        for job_id in sorted(job_ids & self.jobs.keys()):
-            if self.jobs[job_id].submit:  # No worker can wait for a job that it was never given.
-                self.run(job_id)
+        for job_id in self._submitted(job_ids):
+            self.run(job_id)
 
     def make_compute_wait(self, job_ids: set[int]) -> None:
-        """The rig's forward pass is on no stream, so the jobs copy before this returns."""
-        self.wait(job_ids)
+        """This does not block the host. See `drain_compute_stream`."""
+        for job_id in self._submitted(job_ids):
+            self.jobs[job_id].blocks_compute = True
 
     def get_finished(self) -> list[Any]:
-        failed, self._failed = self._failed, []
-        return [*failed, *self._real.get_finished()]
+        results, self._results = self._results, []
+        return [*results, *self._real.get_finished()]
+
+    def shutdown(self) -> None:
+        """The real worker raises a fatal error again, since it cannot release that memory."""
+        with contextlib.nullcontext() if self._holds_stores else contextlib.suppress(TimeoutError):
+            self._real.shutdown()
+
+    # What the copier calls
+
+    def drain_compute_stream(self) -> None:
+        """Run the jobs that it waits for. A forward pass comes after them, and so does a load."""
+        self.wait({job_id for job_id, job in self.jobs.items() if job.blocks_compute})
 
     def run(self, job_id: int) -> None:
         job = self.jobs.pop(job_id)
+        if not job.is_store:
+            self.drain_compute_stream()
 
         def copy() -> None:
             assert job.submit and job.submit()
@@ -66,10 +84,38 @@ class HeldWorker:
         from vllm.v1.kv_offload.base import TransferResult  # Older releases have no such module.
 
         del self.jobs[job_id]
-        self._failed.append(TransferResult(job_id, False))
+        self._results.append(TransferResult(job_id, False))
+
+    def time_out(self, job_ids: list[int]) -> None:
+        """The real worker takes these stores and fails to poll them. It gets later ones at once."""
+        from vllm.v1.kv_offload.cpu.engines.base import CopyStream  # Likewise.
+
+        for job_id in job_ids:
+            submit = self.jobs.pop(job_id).submit
+            assert submit and submit()
+        with contextlib.ExitStack() as stack:
+            for kind in CopyStream.__subclasses__():
+                stack.enter_context(mock.patch.object(kind, "done", side_effect=TimeoutError))
+            self._results += self._real.get_finished()
+        self._holds_stores = False
+
+    def _submitted(self, job_ids: set[int]) -> list[int]:
+        """No worker can wait for a job that it was never given."""
+        return [each for each in sorted(job_ids & self.jobs.keys()) if self.jobs[each].submit]
+
+    def _hold(self, job_id: int, submit: Callable[[], bool]) -> bool:
+        job = self.jobs.pop(job_id)
+        if job.request_id in self.to_refuse:
+            self.to_refuse.remove(job.request_id)
+            return False
+        if job.is_store and not self._holds_stores:
+            return submit()
+        job.submit, self.jobs[job_id] = submit, job
+        return True
 
     def _wait_for(self, job_id: int) -> None:
         self._real.wait({job_id})
+        self._results += self._real.get_finished()
 
     def _listen(self, half: Any) -> None:
         """Only the metadata says whose job a number is. This hook is the first to get it."""

@@ -45,14 +45,16 @@ class Offloading(Transport):
         tier_chunks: int = 2,
         decode_tokens: int = 1,
         failure_policy: str = "fail",
+        store_trigger: str | None = None,
     ) -> Deployment:
         if tier_chunks < 1 or decode_tokens not in range(1, min(blocks, 2) + 1):
             raise RigError("the tier needs a chunk, and decode_tokens is 1, or 2 with two blocks")
-        self._tier_chunks = tier_chunks
+        self._tier_chunks, self._store_trigger = tier_chunks, store_trigger
         return one_engine(blocks, failure_policy, decode_tokens)
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
-        return settings.with_config(**installed.kv_transfer_config(self._tier_chunks))
+        config = installed.kv_transfer_config(self._tier_chunks, self._store_trigger)
+        return settings.with_config(**config)
 
     def attach(self, engine: Engine) -> None:
         halves = engine.core.scheduler.connector, engine.worker.connector
@@ -61,6 +63,8 @@ class Offloading(Transport):
     @step
     def warm_up(self, name: str) -> None:
         """An earlier client sent this request's prompt, so the tier has its chunk."""
+        if self._store_trigger == "on_preemption":
+            raise RigError("with this store_trigger only a preemption puts a prompt in the tier")
         self.cluster.store_prompt(name, self.cluster.engine)
 
     def release_everything(self) -> None:
