@@ -35,6 +35,37 @@ def test_read_lands_under_store(cluster):
     cluster.settle()  # 16
 
 
+@pytest.mark.finding("read-overtakes-flush")
+def test_read_overtakes_flush(cluster):
+    """NIXL must not read into a freed block while only the compute stream waits for Offloading's
+    store of it.
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        first="nixl",
+        tier_chunks=2,
+        failure_policy="fail",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.decode.step()  # 7. starts a handshake with P
+    cluster.network.complete_handshakes()  # 8
+    cluster.decode.step()  # 9. posts the read of a
+    cluster.network.move_bytes("a")  # 10
+    cluster.decode.step()  # 11. reports a as received
+    cluster.decode.step()  # 12. makes a job to store a; decodes a; finishes a with no error
+    cluster.decode.step()  # 13. has its compute stream wait for the store of a; posts the read of b
+    cluster.assert_window("ReadTakesTheBlockOfAStore")
+    cluster.network.move_bytes("b")  # 14
+    cluster.copier.run("a")  # 15. stores another request's KV as a
+    cluster.settle()  # 16
+
+
 @pytest.mark.finding("second-load-waits-for-itself")
 def test_second_load_waits_for_itself(cluster):
     """After a failed read, a request that the CPU tier has must not wait for ever for its own

@@ -175,8 +175,6 @@ def test_the_handshake_fails_read_but_unreported(cluster):
     """Covers:
     - the handshake fails: READ_BUT_UNREPORTED
     - the copy fails: LOADING
-    - step_begins: `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
-      connector.update_state_after_alloc
     - NIXL's handshake fails: LOADING_FROM_THE_TIER
     """
     cluster.start(
@@ -195,16 +193,15 @@ def test_the_handshake_fails_read_but_unreported(cluster):
     cluster.decode.step()  # 6
     cluster.network.fail_handshakes()  # 7
     cluster.copier.fail("a")  # 8. fails the load of a
-    cluster.decode.step()  # 9. reports a as failed
-    with cluster.decode.forward_pass():  # 10. prefills a
-        cluster.prefill.step()  # 11
-        # 12. the step ends; finishes a with no error
-    cluster.decode.step()  # 13
-    cluster.network.deliver_notifications()  # 14
-    cluster.wait(lease_sixths=6)  # 15
+    cluster.prefill.step()  # 9
+    cluster.decode.step()  # 10. reports a as failed
+    cluster.decode.step()  # 11. prefills a; finishes a with no error
+    cluster.decode.step()  # 12
+    cluster.network.deliver_notifications()  # 13
+    cluster.wait(lease_sixths=6)  # 14
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 16
-    cluster.settle()  # 17
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16
 
 
 def test_failed_copy_the_handshake_ends_running(cluster):

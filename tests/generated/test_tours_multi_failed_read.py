@@ -135,8 +135,7 @@ def test_nixl_handshake_fails_reading_what_the_tier_has(cluster):
     - NIXL's handshake fails: READING_WHAT_THE_TIER_HAS
     - step_begins: `request.finished_recving and (request.failed_recving or
       request.num_output_tokens)` is true in steps._order_queue
-    - abort: LOADING_FROM_THE_TIER
-    - the copy ends: ENDED_WHILE_LOADING
+    - abort: RUNNING
     - the handshake fails: AWAITING_THE_HANDSHAKE
     """
     cluster.start(
@@ -153,11 +152,11 @@ def test_nixl_handshake_fails_reading_what_the_tier_has(cluster):
     cluster.decode.step()  # 6. starts a handshake with P
     cluster.network.fail_handshakes()  # 7
     cluster.decode.step()  # 8. reports a as failed
-    cluster.decode.step()  # 9. starts to load a from the CPU tier
-    cluster.router.abort("a")  # 10
-    cluster.copier.run("a")  # 11. loads a
-    cluster.prefill.step()  # 12
-    cluster.decode.step()  # 13. reports a as received; frees a's block
+    with cluster.decode.forward_pass():  # 9. prefills a
+        cluster.router.abort("a")  # 10
+        cluster.prefill.step()  # 11
+        # 12. the step ends; frees a's block
+    cluster.decode.step()  # 13
     cluster.network.deliver_notifications()  # 14
     cluster.wait(lease_sixths=6)  # 15
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
@@ -168,8 +167,6 @@ def test_nixl_handshake_fails_reading_what_the_tier_has(cluster):
 def test_nixl_handshake_fails_reading(cluster):
     """Covers:
     - NIXL's handshake fails: READING
-    - step_begins: `match is Match.ASYNC_HIT` is false in scheduler._allocate
-    - abort: RUNNING
     - the copy ends: ENDED
     """
     cluster.start(
@@ -185,46 +182,13 @@ def test_nixl_handshake_fails_reading(cluster):
     cluster.decode.step()  # 5. starts a handshake with P
     cluster.network.fail_handshakes()  # 6
     cluster.decode.step()  # 7. reports a as failed
-    with cluster.decode.forward_pass():  # 8. makes a job to store a; prefills a
-        cluster.router.abort("a")  # 9
-        # 10. the step ends; frees a's block
-    cluster.decode.step()  # 11
-    cluster.copier.run("a")  # 12. stores a
-    cluster.prefill.step()  # 13
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.wait(lease_sixths=6)  # 16
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 17
-    cluster.settle()  # 18
-
-
-def test_nixl_handshake_fails_reading_what_the_tier_has_then_the_copy_ends_loading(cluster):
-    """Covers:
-    - the copy ends: LOADING
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=2,
-        first="nixl",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. starts a handshake with P
-    cluster.network.fail_handshakes()  # 7
-    cluster.decode.step()  # 8. reports a as failed
-    cluster.decode.step()  # 9. starts to load a from the CPU tier
-    cluster.copier.run("a")  # 10. loads a
+    cluster.decode.step()  # 8. makes a job to store a; prefills a; finishes a with no error
+    cluster.decode.step()  # 9
+    cluster.copier.run("a")  # 10. stores a
     cluster.prefill.step()  # 11
-    cluster.decode.step()  # 12. reports a as received
-    cluster.decode.step()  # 13. decodes a; finishes a with no error
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.wait(lease_sixths=6)  # 16
+    cluster.decode.step()  # 12
+    cluster.network.deliver_notifications()  # 13
+    cluster.wait(lease_sixths=6)  # 14
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 17
-    cluster.settle()  # 18
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16

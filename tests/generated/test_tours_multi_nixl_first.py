@@ -15,10 +15,11 @@ def test_the_copy_ends_ended(cluster):
     - step_begins: `tracker.is_finished and tracker.block is None and
       (s.offloading.jobs[r].stage is Stage.NONE)` is true in connector._remove_if_over
     - notifications_arrive
-    - prefill_steps: `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
+    - prefill_steps: `r is not None and (not awaits_lookup(s, role, r))` is false in
       scheduler.can_schedule
     - abort: QUEUED
-    - step_begins: `pull.ready is Recv.RELEASE` is true in decode._read_blocks_for_req
+    - step_begins: `tracker.was_offered or not DRAINS_FINISHED` is false in
+      connector._offer_finished
     - the handshake ends: ABSENT
     - the handshake ends: READING
     """
@@ -59,11 +60,14 @@ def test_abort_running(cluster):
     - abort: RUNNING
     - step_ends: `engine.aborts_queue[r]` is true in engine_core.process_aborts_queue
     - prefill_steps: `engine.polls` is true in engine_core.finish_step
-    - step_begins: `job.is_store` is true in copier.copy
+    - step_begins: `any((_has_block(request, tracker.block) for request in
+      self.engine(s).requests))` is true in connector._drop_if_reused
     - abort: READING
-    - step_begins: `role.is_async` is false in kv_cache_manager.free
+    - step_begins: `job.stage is not Stage.SUBMITTED or job.blocks_compute` is true in
+      connector._flush
     - prefill_steps: `s.unread[r].heartbeat and tracking.lease is not None` is true in
       prefill.get_transfer_results
+    - step_begins: `role.is_async` is false in kv_cache_manager.free
     """
     cluster.start(
         prefill_blocks=2,
@@ -86,15 +90,17 @@ def test_abort_running(cluster):
     cluster.router.submit("b")  # 13
     cluster.prefill.step()  # 14. prefills b; pins b's block for 30 s
     cluster.router.hand_off("b")  # 15
-    cluster.decode.step()  # 16. waits for the store of a; stores a; posts the read of b
+    cluster.decode.step()  # 16. has its compute stream wait for the store of a; posts the read of b
     cluster.router.abort("b")  # 17
-    cluster.network.move_bytes("b")  # 18
-    cluster.decode.step()  # 19. reports b as received; frees b's block
-    cluster.network.deliver_notifications()  # 20
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()  # 21
-    cluster.settle()  # 22
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.prefill.step()  # 20. reads the release of a; renews b's lease; frees a's block
+    cluster.copier.run("a")  # 21. stores a
+    cluster.network.move_bytes("b")  # 22
+    cluster.decode.step()  # 23. reports b as received; frees b's block
+    cluster.network.deliver_notifications()  # 24
+    cluster.prefill.step()  # 25. reads the release of b; frees b's block
+    cluster.settle()  # 26
 
 
 def test_abort_loaded(cluster):

@@ -155,8 +155,9 @@ def test_the_handshake_ends_loading_from_the_tier(cluster):
     cluster.settle()  # 14
 
 
-def test_offloading_first_the_handshake_ends_queued(cluster):
+def test_the_copy_ends_loading(cluster):
     """Covers:
+    - copy_ends: `s.offloading.jobs[r].blocks_compute` is true in copier.drain_compute_stream
     - the handshake ends: QUEUED
     - the handshake ends: READING
     """
@@ -167,26 +168,27 @@ def test_offloading_first_the_handshake_ends_queued(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
+    cluster.warm_up_tier("b")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
     # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
-    cluster.prefill.step()  # 4
-    cluster.router.hand_off("a")  # 5
-    cluster.router.hand_off("b")  # 6
-    cluster.decode.step()  # 7. starts a handshake with P
-    cluster.network.complete_handshakes()  # 8
-    cluster.decode.step()  # 9. posts the read of a
-    cluster.network.move_bytes("a")  # 10
-    cluster.decode.step()  # 11. reports a as received
-    cluster.decode.step()  # 12. makes a job to store a; decodes a; finishes a with no error
-    cluster.decode.step()  # 13. waits for the store of a; stores a; posts the read of b
-    cluster.network.move_bytes("b")  # 14
-    cluster.decode.step()  # 15. reports b as received
-    cluster.decode.step()  # 16. makes a job to store b; decodes b; finishes b with no error
-    cluster.decode.step()  # 17
-    cluster.copier.run("b")  # 18. stores b
-    cluster.decode.step()  # 19
-    cluster.network.deliver_notifications()  # 20
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.router.hand_off("b")  # 7
+    cluster.decode.step()  # 8. starts a handshake with P
+    cluster.network.complete_handshakes()  # 9
+    cluster.decode.step()  # 10. posts the read of a
+    cluster.network.move_bytes("a")  # 11
+    cluster.decode.step()  # 12. reports a as received
+    cluster.decode.step()  # 13. makes a job to store a; decodes a; finishes a with no error
+    # starts to load b from the CPU tier; has its compute stream wait for the store of a; sends the
+    # release of b
+    cluster.decode.step()  # 14
+    cluster.copier.run("b")  # 15. stores a; loads b
+    cluster.decode.step()  # 16. reports b as received
+    cluster.decode.step()  # 17. decodes b; finishes b with no error
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
     # reads the release of a; reads the release of b; frees a's block; frees b's block
-    cluster.prefill.step()  # 21
-    cluster.settle()  # 22
+    cluster.prefill.step()  # 20
+    cluster.settle()  # 21

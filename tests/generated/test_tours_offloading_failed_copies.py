@@ -145,7 +145,7 @@ def test_abort_loading_then_the_copy_fails_loading(cluster):
 
 def test_the_copy_fails_loading_then_the_copy_ends_ended(cluster):
     """Covers:
-    - step_ends: `role.recomputes_failed_loads` is false in scheduler._handle_failed_recving
+    - step_ends: `role.recomputes_failed_loads` is false in scheduler._fail_load
     """
     cluster.start(blocks=2, tier_chunks=1, decode_tokens=1, failure_policy="fail")  # 1
     cluster.warm_up("b")  # 2

@@ -8,13 +8,38 @@ import pytest
 pytestmark = [pytest.mark.connector("offloading"), pytest.mark.tour]
 
 
+def test_the_copy_ends_preempted(cluster):
+    """Covers:
+    - the copy ends: PREEMPTED
+    - abort: PREEMPTED
+    - abort: LOADING
+    - step_begins: `head is None` is true in scheduler.schedule
+    - the copy ends: ENDED_WHILE_LOADING
+    - step_begins: `job.is_load` is true in connector.poll
+    """
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("b")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
+    # starts to load b from the CPU tier; makes a job to store a; prefills a
+    cluster.engine.step()  # 5
+    cluster.engine.step()  # 6. preempts a; has its compute stream wait for the store of a
+    cluster.copier.run("a")  # 7. stores a
+    cluster.router.abort("a")  # 8
+    cluster.router.abort("b")  # 9
+    cluster.engine.step()  # 10
+    cluster.copier.run("b")  # 11. loads b
+    cluster.engine.step()  # 12. reports b as received; frees b's block
+    cluster.settle()  # 13
+
+
 def test_abort_running(cluster):
     """Covers:
     - abort: RUNNING
     - step_ends: `engine.aborts_queue[r]` is true in engine_core.process_aborts_queue
-    - router_submits: `prompt_of(r) == r` is true in actions.router_submits
     - abort: QUEUED
-    - step_begins: `state.trackers[r].is_finished` is true in connector.build_connector_meta
+    - step_begins: `tracker.was_offered or not DRAINS_FINISHED` is false in
+      connector._offer_finished
     - the copy ends: STORING
     """
     cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
@@ -30,54 +55,13 @@ def test_abort_running(cluster):
     cluster.settle()  # 11
 
 
-def test_the_copy_ends_ended(cluster):
-    """Covers:
-    - the copy ends: ENDED
-    - step_ends: `job.stage is Stage.REPORTED` is true in connector.take_worker_meta
-    - client_leaves: `not (TRACKS_JOBS and self.engine(s).requests[r].computed_chunks)` is
-      false in connector.request_finished
-    - abort: STORING
-    """
-    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    with cluster.engine.forward_pass():  # 3. makes a job to store a; prefills a
-        cluster.router.abort("a")  # 4
-        # 5. the step ends; frees a's block
-    cluster.engine.step()  # 6
-    cluster.copier.run("a")  # 7. stores a
-    cluster.router.submit("b")  # 8
-    cluster.engine.step()  # 9. makes a job to store b; prefills b
-    cluster.router.abort("b")  # 10
-    cluster.engine.step()  # 11
-    cluster.copier.run("b")  # 12. stores b
-    cluster.engine.step()  # 13
-    cluster.settle()  # 14
-
-
-def test_abort_preempted(cluster):
-    """Covers:
-    - abort: PREEMPTED
-    - step_ends: `not (TRACKS_JOBS and self.engine(s).requests[r].computed_chunks)` is true in
-      connector.request_finished
-    """
-    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
-    # makes a job to store a; makes a job to store b; prefills a; prefills b
-    cluster.engine.step()  # 4
-    # preempts b; waits for the store of b; stores b; decodes a
-    with cluster.engine.forward_pass():  # 5
-        cluster.router.abort("b")  # 6
-        # 7. the step ends
-    cluster.copier.run("a")  # 8. stores a
-    cluster.engine.step()  # 9
-    cluster.settle()  # 10
-
-
 def test_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
+    - step_ends: `engine.requests[r].block is not None and (not silently)` is false in
+      scheduler._free_blocks
     - the copy ends: LOADING
+    - the copy ends: ENDED
     """
     cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
     cluster.warm_up("a")  # 2
@@ -86,52 +70,22 @@ def test_abort_loaded(cluster):
     cluster.copier.run("a")  # 5. loads a
     cluster.engine.step()  # 6. reports a as received
     cluster.router.abort("a")  # 7
-    cluster.engine.step()  # 8
-    cluster.settle()  # 9
-
-
-def test_the_copy_ends_ended_while_loading(cluster):
-    """Covers:
-    - the copy ends: ENDED_WHILE_LOADING
-    - step_begins: `engine.requests[r].block is not None and (not silently)` is true in
-      scheduler._free_blocks
-    - abort: LOADING
-    """
-    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
-    cluster.warm_up("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.engine.step()  # 4. starts to load a from the CPU tier
-    cluster.router.abort("a")  # 5
-    cluster.copier.run("a")  # 6. loads a
-    cluster.engine.step()  # 7. reports a as received; frees a's block
-    cluster.settle()  # 8
+    cluster.router.submit("b")  # 8
+    cluster.engine.step()  # 9. makes a job to store b; prefills b
+    cluster.engine.step()  # 10. decodes b
+    cluster.copier.run("b")  # 11. stores b
+    cluster.engine.step()  # 12
+    cluster.settle()  # 13
 
 
 def test_the_copy_ends_loading(cluster):
     """Covers:
-    - step_begins: `engine.requests[r].block is not None` is true in
-      steps.get_num_new_matched_tokens
-    """
-    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
-    # makes a job to store a; makes a job to store b; prefills a; prefills b
-    cluster.engine.step()  # 4
-    cluster.engine.step()  # 5. preempts b; waits for the store of b; stores b; decodes a
-    cluster.engine.step()  # 6. starts to load b from the CPU tier
-    cluster.copier.run("b")  # 7. loads b
-    cluster.engine.step()  # 8. reports b as received
-    cluster.engine.step()  # 9. waits for the store of a; stores a; decodes b
-    cluster.engine.step()  # 10
-    cluster.settle()  # 11
-
-
-def test_preemption_the_copy_ends_loading(cluster):
-    """Covers:
     - step_begins: `FLUSHES_PREEMPTED and job.is_load and (not FLUSH_SKIPS_NEW_LOADS)` is
-      false in connector._flush_if_preempted
+      false in connector._handle_preempted
     - step_begins: `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is true
       in scheduler.schedule
+    - step_ends: `not (tracker.is_preempted if STORES_ON_PREEMPTION else is_computed)` is true
+      in connector.request_finished
     """
     cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
     cluster.warm_up("a")  # 2
@@ -147,14 +101,37 @@ def test_preemption_the_copy_ends_loading(cluster):
     cluster.engine.step()  # 11
     cluster.copier.run("b")  # 12. loads b
     cluster.engine.step()  # 13. reports b as received
-    cluster.engine.step()  # 14. decodes b
-    cluster.engine.step()  # 15. decodes b
-    cluster.engine.step()  # 16. starts to load a from the CPU tier
-    cluster.copier.run("a")  # 17. loads a
-    cluster.engine.step()  # 18. reports a as received
-    cluster.engine.step()  # 19. decodes a
-    cluster.engine.step()  # 20
-    cluster.settle()  # 21
+    with cluster.engine.forward_pass():  # 14. decodes b
+        cluster.router.abort("a")  # 15
+        # 16. the step ends
+    cluster.engine.step()  # 17. decodes b
+    cluster.engine.step()  # 18
+    cluster.settle()  # 19
+
+
+def test_abort_storing(cluster):
+    """Covers:
+    - step_begins: `job.stage is not Stage.SUBMITTED or job.blocks_compute` is true in
+      connector._flush
+    - copy_ends: `s.offloading.jobs[r].blocks_compute` is true in copier.drain_compute_stream
+    - abort: STORING
+    """
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("b")  # 2
+    cluster.router.submit("a")  # 3
+    with cluster.engine.forward_pass():  # 4. makes a job to store a; prefills a
+        cluster.router.abort("a")  # 5
+        # 6. the step ends; frees a's block
+    cluster.router.submit("b")  # 7
+    # starts to load b from the CPU tier; has its compute stream wait for the store of a
+    cluster.engine.step()  # 8
+    cluster.engine.step()  # 9
+    cluster.copier.run("b")  # 10. stores a; loads b
+    cluster.engine.step()  # 11. reports b as received
+    cluster.engine.step()  # 12. decodes b
+    cluster.engine.step()  # 13. decodes b
+    cluster.engine.step()  # 14
+    cluster.settle()  # 15
 
 
 def test_abort_loading(cluster):
@@ -177,7 +154,7 @@ def test_abort_loading(cluster):
     cluster.settle()  # 12
 
 
-def test_preemption_the_copy_ends_loading_2(cluster):
+def test_preemption_the_copy_ends_loading(cluster):
     """Covers:
     - step_ends: `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished
@@ -190,8 +167,8 @@ def test_preemption_the_copy_ends_loading_2(cluster):
     with cluster.engine.forward_pass():  # 5
         cluster.copier.run("b")  # 6. loads b
         # 7. the step ends; reports b as received
-    cluster.engine.step()  # 8. preempts a; waits for the store of a; stores a
-    cluster.engine.step()  # 9. decodes b
+    cluster.engine.step()  # 8. preempts a; has its compute stream wait for the store of a
+    cluster.engine.step()  # 9. stores a; decodes b
     cluster.engine.step()  # 10. decodes b
     cluster.engine.step()  # 11. starts to load a from the CPU tier
     cluster.copier.run("a")  # 12. loads a

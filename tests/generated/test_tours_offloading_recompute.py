@@ -76,7 +76,7 @@ def test_recompute_the_copy_fails_ended_while_loading(cluster):
     """Covers:
     - the copy fails: ENDED_WHILE_LOADING
     - the copy fails: LOADING
-    - step_begins: `role.recomputes_failed_loads` is true in scheduler._handle_failed_recving
+    - step_begins: `role.recomputes_failed_loads` is true in scheduler._fail_load
     - step_begins: `request.failed_recving` is true in steps._order_queue
     """
     cluster.start(blocks=1, tier_chunks=1, decode_tokens=1, failure_policy="recompute")  # 1

@@ -24,7 +24,8 @@ def test_an_operator_preempts_running(cluster):
     cluster.engine.step()  # 4. makes a job to store a; prefills a; prefills b
     cluster.engine.preempt()  # 5. resets the prefix cache; preempts b; preempts a
     cluster.router.abort("a")  # 6
-    with cluster.engine.forward_pass():  # 7. waits for the store of a; stores a; prefills b
+    # has its compute stream wait for the store of a; stores a; prefills b
+    with cluster.engine.forward_pass():  # 7
         cluster.router.abort("b")  # 8
         # 9. the step ends; frees b's block
     cluster.engine.step()  # 10. makes a job to store b
@@ -34,10 +35,33 @@ def test_an_operator_preempts_running(cluster):
     cluster.settle()  # 14
 
 
+def test_an_operator_preempts_storing_then_the_copy_ends_preempted(cluster):
+    """Covers:
+    - the copy ends: PREEMPTED
+    - abort: QUEUED
+    - abort: LOADING
+    - the copy ends: ENDED_WHILE_LOADING
+    """
+    cluster.start(blocks=3, tier_chunks=1, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.engine.step()  # 3. makes a job to store a; prefills a
+    cluster.engine.preempt()  # 4. resets the prefix cache; preempts a
+    cluster.engine.step()  # 5. has its compute stream wait for the store of a
+    cluster.copier.run("a")  # 6. stores a
+    cluster.router.submit("b")  # 7
+    cluster.router.abort("b")  # 8
+    cluster.engine.step()  # 9
+    cluster.engine.step()  # 10. starts to load a from the CPU tier
+    cluster.router.abort("a")  # 11
+    cluster.copier.run("a")  # 12. loads a
+    cluster.engine.step()  # 13. reports a as received; frees a's block
+    cluster.settle()  # 14
+
+
 def test_reset_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - abort: QUEUED
+    - abort: STORING
     - the copy ends: LOADING
     """
     cluster.start(blocks=3, tier_chunks=1, decode_tokens=2, failure_policy="fail")  # 1
@@ -48,17 +72,18 @@ def test_reset_abort_loaded(cluster):
     cluster.engine.step()  # 6. reports a as received
     cluster.router.abort("a")  # 7
     cluster.router.submit("b")  # 8
-    cluster.router.abort("b")  # 9
-    cluster.engine.step()  # 10
-    cluster.settle()  # 11
+    with cluster.engine.forward_pass():  # 9. makes a job to store b; prefills b
+        cluster.router.abort("b")  # 10
+        # 11. the step ends; frees b's block
+    cluster.engine.step()  # 12
+    cluster.copier.run("b")  # 13. stores b
+    cluster.engine.step()  # 14
+    cluster.settle()  # 15
 
 
-def test_the_copy_ends_storing_then_an_operator_preempts_running(cluster):
+def test_reset_the_copy_ends_storing(cluster):
     """Covers:
     - the copy ends: STORING
-    - operator_preempts: `s.engine.requests[r].status is Status.RUNNING` is false in
-      actions.operator_preempts
-    - abort: STORING
     """
     cluster.start(blocks=3, tier_chunks=1, decode_tokens=2, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -66,30 +91,7 @@ def test_the_copy_ends_storing_then_an_operator_preempts_running(cluster):
     with cluster.engine.forward_pass():  # 4. decodes a
         cluster.copier.run("a")  # 5. stores a
         # 6. the step ends
-    cluster.router.submit("b")  # 7
-    cluster.engine.step()  # 8. prefills b
-    cluster.engine.preempt()  # 9. resets the prefix cache; preempts b
-    with cluster.engine.forward_pass():  # 10. makes a job to store b; prefills b
-        cluster.router.abort("b")  # 11
-        # 12. the step ends; frees b's block
-    cluster.engine.step()  # 13
-    cluster.copier.run("b")  # 14. stores b
-    cluster.engine.step()  # 15
-    cluster.settle()  # 16
-
-
-def test_reset_the_copy_ends_ended_while_loading(cluster):
-    """Covers:
-    - the copy ends: ENDED_WHILE_LOADING
-    - abort: LOADING
-    """
-    cluster.start(blocks=3, tier_chunks=1, decode_tokens=2, failure_policy="fail")  # 1
-    cluster.warm_up("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.engine.step()  # 4. starts to load a from the CPU tier
-    cluster.router.abort("a")  # 5
-    cluster.copier.run("a")  # 6. loads a
-    cluster.engine.step()  # 7. reports a as received; frees a's block
+    cluster.engine.step()  # 7
     cluster.settle()  # 8
 
 
@@ -102,13 +104,31 @@ def test_an_operator_preempts_storing(cluster):
     cluster.router.submit("a")  # 2
     cluster.engine.step()  # 3. makes a job to store a; prefills a
     cluster.engine.preempt()  # 4. resets the prefix cache; preempts a
-    cluster.engine.step()  # 5. waits for the store of a; stores a
-    cluster.router.submit("b")  # 6
-    with cluster.engine.forward_pass():  # 7. starts to load a from the CPU tier; prefills b
-        cluster.copier.run("a")  # 8. loads a
-        # 9. the step ends; reports a as received
-    cluster.engine.step()  # 10. makes a job to store b; decodes b
-    cluster.engine.step()  # 11. decodes a
-    cluster.copier.run("b")  # 12. stores b
-    cluster.engine.step()  # 13
-    cluster.settle()  # 14
+    cluster.engine.step()  # 5. has its compute stream wait for the store of a
+    cluster.copier.run("a")  # 6. stores a
+    cluster.engine.step()  # 7
+    cluster.router.submit("b")  # 8
+    with cluster.engine.forward_pass():  # 9. starts to load a from the CPU tier; prefills b
+        cluster.copier.run("a")  # 10. loads a
+        # 11. the step ends; reports a as received
+    cluster.engine.step()  # 12. makes a job to store b; decodes b
+    cluster.engine.step()  # 13. decodes a
+    cluster.copier.run("b")  # 14. stores b
+    cluster.engine.step()  # 15
+    cluster.settle()  # 16
+
+
+def test_reset_abort_running(cluster):
+    """Covers:
+    - step_begins: `not tracker.was_offered` is true in connector._drop_if_reused
+    """
+    cluster.start(blocks=3, tier_chunks=1, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    with cluster.engine.forward_pass():  # 4. makes a job to store a; prefills a; prefills b
+        cluster.router.abort("b")  # 5
+        # 6. the step ends; frees b's block
+    cluster.engine.step()  # 7. leaves b unstored: its block is reused; decodes a
+    cluster.copier.run("a")  # 8. stores a
+    cluster.engine.step()  # 9
+    cluster.settle()  # 10

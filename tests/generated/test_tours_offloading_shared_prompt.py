@@ -90,25 +90,6 @@ def test_shared_prompt_abort_queued(cluster):
 
 def test_shared_prompt_the_copy_ends_ended(cluster):
     """Covers:
-    - step_begins: `match is Match.ASK_AGAIN` is true in scheduler.schedule
-    """
-    cluster.start(blocks=2, tier_chunks=2, decode_tokens=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.engine.step()  # 3. makes a job to store a; prefills a
-    cluster.router.submit("a2", prompt="a")  # 4
-    cluster.engine.step()  # 5
-    cluster.copier.run("a")  # 6. stores a
-    cluster.engine.step()  # 7
-    cluster.engine.step()  # 8. starts to load a2 from the CPU tier
-    cluster.copier.run("a2")  # 9. loads a2
-    cluster.engine.step()  # 10. reports a2 as received
-    cluster.engine.step()  # 11. decodes a2
-    cluster.engine.step()  # 12
-    cluster.settle()  # 13
-
-
-def test_shared_prompt_the_copy_ends_ended_2(cluster):
-    """Covers:
     - step_begins: `chunk.presence is not Presence.ABSENT` is true in
       connector._build_store_job
     """

@@ -24,6 +24,10 @@ def test_a_report_from_the_child_that_was_not_chosen_would_crash_the_scheduler(v
     assert {"ReportedOnce", "NoCrash"} <= broken
 
 
+def test_the_assumption_about_flushes_does_not_hide_a_missing_fence(violated):
+    assert "RightKV" in violated("multi", "nixl-first", "FENCES_EVERY_ALLOCATION=false")
+
+
 @pytest.mark.parametrize(
     ("properties", "name", "old", "new"),
     [

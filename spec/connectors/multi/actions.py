@@ -6,9 +6,11 @@ from spec.connectors.multi.phases import phase_of
 from spec.connectors.multi.protocol import PROTOCOL
 from spec.connectors.multi.settings import (
     FIRST,
+    FLUSHES_BEAT_READS,
     NIXL_FAILS,
     NIXL_READS_EVERY_HAND_OFF,
     NO_ABORT_BEFORE_HANDSHAKE,
+    RANGE_AWARE,
     ROOM_FOR_A_SECOND_LOAD,
     STORES_BEAT_READS,
 )
@@ -32,11 +34,15 @@ from spec.vllm import engine_core
 from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Status
 
+_LOAD_POLICY = {"load_policy": "range_aware"} if RANGE_AWARE else {}
+
 
 @initial
 def start(s: State) -> None:
     """D may have any of the prompts in its tier, from another P, and may not have met this one."""
-    pair.start(s, first=FIRST, tier_chunks=TIER_CHUNKS, failure_policy=FAILURE_POLICY)
+    pair.start(
+        s, first=FIRST, tier_chunks=TIER_CHUNKS, failure_policy=FAILURE_POLICY, **_LOAD_POLICY
+    )
     for r in REQUESTS:
         if choose((False, True)):
             drive("warm_up_tier", NAMES[r])
@@ -126,9 +132,11 @@ def handshake_fails(s: State) -> None:
 
 @action(r=REQUESTS, fairness=WEAK)
 def bytes_move(s: State, r: int) -> None:
-    target = s.pulls[r].local_block
-    is_being_stored = any(j.is_pending_store and j.block == target for j in s.offloading.jobs)
-    require(is_up(s) and not (STORES_BEAT_READS and is_being_stored))
+    """A read is on no CUDA stream, so it does not wait for what the compute stream waits for."""
+    require(is_up(s))
+    for job in s.offloading.jobs:
+        if job.is_pending_store and job.block == s.pulls[r].local_block:
+            require(not (FLUSHES_BEAT_READS if job.blocks_compute else STORES_BEAT_READS))
     network.move_bytes(s, r, handle=0)
 
 

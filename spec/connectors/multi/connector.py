@@ -34,7 +34,10 @@ class MultiConnector(Connector):
             child.on_new_request(s, r)
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
-        """Every child is asked, and the first hit wins."""
+        """Every child is asked, and the first hit wins.
+
+        So it does with range_aware: neither child takes a load range, and their hits are as long.
+        """
         answer = Match.MISS
         for kind, child in _CHILDREN:
             match = child.get_num_new_matched_tokens(s, r)

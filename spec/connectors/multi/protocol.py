@@ -18,7 +18,7 @@ class Multi(Protocol):
     skips_idle_steps = False
 
     def peers_are_idle(self, s: State) -> bool:
-        return not s.offloading.has_jobs
+        return not OFFLOADING.has_pending_push_work(s)
 
     def is_clean(self, s: State) -> bool:
         is_unchosen = all(child is Child.NONE for child in s.chosen)

@@ -2,24 +2,20 @@
 
 from model import param
 from spec.connectors.nixl_pull import settings as nixl
-from spec.connectors.offloading.settings import COPIES_FAIL, SMALL_TIER
-from spec.frame.releases import assumption
+from spec.connectors.offloading.settings import (
+    COPIES_FAIL,
+    SMALL_TIER,
+    STORES_ON_PREEMPTION,
+    STORES_TIME_OUT,
+    SUBMITS_FAIL,
+)
+from spec.frame.releases import assumption, switch
 from spec.frame.sizes import MAX_TOKENS, REQUESTS, RETRIES, refuse
 
 FIRST = param("FIRST", "nixl", ("nixl", "offloading"), "the child that is first in `connectors`")
 NIXL_FAILS = param("NIXL_FAILS", False, meaning="a handshake or a read may fail")
-
-refuse(MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER")
-refuse((NIXL_FAILS or COPIES_FAIL) and len(REQUESTS) > 1, "failures with more than one request")
-refuse(
-    nixl.P_RANKS > 1 or nixl.D_RANKS > 1 or nixl.PREFIX_HIT != "none" or nixl.DEFERS_LOADS,
-    "P_RANKS, D_RANKS, PREFIX_HIT or DEFERS_LOADS",
-)
-refuse(
-    nixl.HALF_READS or nixl.HANDLES_STICK or nixl.POSTS_FAIL or nixl.PEERS_DIE,
-    "HALF_READS, HANDLES_STICK, POSTS_FAIL or PEERS_DIE",
-)
-
+RANGE_AWARE = param("RANGE_AWARE", False, meaning="load_policy is range_aware")
+HAS_LOAD_POLICY = switch("HAS_LOAD_POLICY", "load_policy can be set", since="0.36.0")
 COUNTS_OWN_RESERVATION = param(
     "COUNTS_OWN_RESERVATION",
     True,
@@ -32,18 +28,43 @@ UNCHOSEN_REPORTS = param(
     meaning="NIXL reports a request that it was given nothing to load for",
 )
 
+refuse(MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER")
+refuse(
+    SUBMITS_FAIL or STORES_TIME_OUT or STORES_ON_PREEMPTION,
+    "SUBMITS_FAIL, STORES_TIME_OUT or STORE_TRIGGER",
+)
+# There MultiConnector drops such a report while the chosen child loads.
+refuse(RANGE_AWARE and UNCHOSEN_REPORTS, "RANGE_AWARE with UNCHOSEN_REPORTS")
+refuse(RANGE_AWARE and not HAS_LOAD_POLICY, "RANGE_AWARE on this release")
+refuse((NIXL_FAILS or COPIES_FAIL) and len(REQUESTS) > 1, "failures with more than one request")
+refuse(
+    nixl.P_RANKS > 1 or nixl.D_RANKS > 1 or nixl.PREFIX_HIT != "none" or nixl.DEFERS_LOADS,
+    "P_RANKS, D_RANKS, PREFIX_HIT or DEFERS_LOADS",
+)
+refuse(
+    nixl.HALF_READS or nixl.HANDLES_STICK or nixl.POSTS_FAIL or nixl.PEERS_DIE,
+    "HALF_READS, HANDLES_STICK, POSTS_FAIL or PEERS_DIE",
+)
+
 # Assumptions that every release needs.
 HANDSHAKE_BEATS_IDLENESS = assumption(
     "HANDSHAKE_BEATS_IDLENESS", "a handshake that a release waits for ends before D's last step"
-)
-ROOM_FOR_A_SECOND_LOAD = assumption(
-    "ROOM_FOR_A_SECOND_LOAD", "NIXL fails no prompt that the tier has and that fills half the pool"
 )
 NO_ABORT_BEFORE_HANDSHAKE = assumption(
     "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has met P"
 )
 
-# Assumptions that only older releases need. The others turn them off.
+# Assumptions that only some releases need. The others turn them off.
+FLUSHES_BEAT_READS = assumption(
+    "FLUSHES_BEAT_READS",
+    "a store that only the compute stream waits for ends before a read into its block does",
+    since="0.36.0",
+)
+ROOM_FOR_A_SECOND_LOAD = assumption(
+    "ROOM_FOR_A_SECOND_LOAD",
+    "NIXL fails no prompt that the tier has and that fills half the pool",
+    until="0.36.0",
+)
 STORES_BEAT_READS = assumption(
     "STORES_BEAT_READS",
     "a store out of a block ends before a later read into that block does",

@@ -35,5 +35,15 @@ scenario(
     COPIES_FAIL=True,
     FAILURE_POLICY="recompute",
 )
+scenario(
+    "range-aware",
+    "the same under load_policy range_aware, where a failed load ends its request",
+    RELEASES.since("0.36.0"),
+    REQUESTS=1,
+    FIRST="offloading",
+    RANGE_AWARE=True,
+    NIXL_FAILS=True,
+    COPIES_FAIL=True,
+)
 
 touring(steps=50)

@@ -18,7 +18,7 @@ def TierServesAFailedRead(s: State) -> bool:
     return s.history.fault and any(job.is_load for job in s.offloading.jobs)
 
 
-# The windows of findings. The rig tells the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes

@@ -4,7 +4,7 @@ from model import WEAK, action, choose, cover, drive, initial, require, say
 from spec.connectors.offloading import copier
 from spec.connectors.offloading.phases import phase_of
 from spec.connectors.offloading.protocol import ENGINE, PROTOCOL, State
-from spec.connectors.offloading.settings import TIER_CHUNKS
+from spec.connectors.offloading.settings import STORE_TRIGGER, STORES_ON_PREEMPTION, TIER_CHUNKS
 from spec.connectors.offloading.state import Chunk, Presence
 from spec.connectors.offloading.world import NO_HIT_BEHIND_A_REPEAT, NO_RESET_OF_OFFLOADED, PREEMPTS
 from spec.frame import router
@@ -13,6 +13,7 @@ from spec.frame.protocol import is_up
 from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, NAMES, REQUESTS, prompt_of
 from spec.frame.steps import declare_steps
 from spec.vllm import scheduler
+from spec.vllm.components import CORE
 from spec.vllm.engine import Status
 
 
@@ -26,9 +27,10 @@ def start(s: State) -> None:
         tier_chunks=TIER_CHUNKS,
         decode_tokens=MAX_TOKENS,
         failure_policy=FAILURE_POLICY,
+        **({"store_trigger": STORE_TRIGGER} if STORES_ON_PREEMPTION else {}),
     )
     for prompt in REQUESTS:
-        if choose((False, True)):
+        if not STORES_ON_PREEMPTION and choose((False, True)):
             drive("warm_up", NAMES[prompt])
             s.offloading.tier[prompt] = Chunk(presence=Presence.READY, is_right=True)
     require(sum(chunk.is_right for chunk in s.offloading.tier) <= TIER_CHUNKS)
@@ -73,6 +75,18 @@ def copy_fails(s: State, r: int) -> None:
     copier.fail(s, s.engine, r)
 
 
+@action(r=IDS)
+def submit_fails(s: State, r: int) -> None:
+    require(is_up(s))
+    copier.refuse(s, s.engine, r)
+
+
+@action
+def stores_time_out(s: State) -> None:
+    require(is_up(s))
+    copier.time_out_stores(s, s.engine)
+
+
 @action
 def operator_preempts(s: State) -> None:
     """Unlike a step's own preemption, this lets the very next step resume the request."""
@@ -85,6 +99,6 @@ def operator_preempts(s: State) -> None:
             cover("an operator preempts", phase_of(s, s.engine, r))
             s.offloading.trackers[r].is_preempted = True
     drive("engine.preempt")
-    say("operator", "resets the prefix cache")
+    say("operator", "resets the prefix cache", at=CORE.reset_prefix_cache, to=ENGINE.scheduler)
     s.has_preempted = True
     scheduler.preempt_running(s, ENGINE)

@@ -34,7 +34,7 @@ class OffloadingProtocol(Protocol):
     skips_idle_steps = False
 
     def peers_are_idle(self, s: State) -> bool:
-        return not s.offloading.has_jobs
+        return not CONNECTOR.has_pending_push_work(s)
 
     def is_clean(self, s: State) -> bool:
         return s.offloading.is_clean

@@ -51,5 +51,29 @@ scenario(
     COPIES_FAIL=True,
     FAILURE_POLICY="recompute",
 )
+scenario(
+    "refused-submits",
+    "the worker refuses jobs, and a refused load is recomputed",
+    RELEASES.since("0.36.0"),
+    SUBMITS_FAIL=True,
+    FAILURE_POLICY="recompute",
+)
+scenario(
+    "quarantine",
+    "stores time out, and the worker takes no more",
+    RELEASES.since("0.36.0"),
+    STORES_TIME_OUT=True,
+    BLOCKS=2,
+)
+scenario(
+    "store-on-preemption",
+    "only a request that is preempted is stored",
+    RELEASES.since("0.36.0"),
+    STORE_TRIGGER="on_preemption",
+    MAX_TOKENS=2,
+    BLOCKS=2,
+    PREEMPTS=True,
+    COPIES_FAIL=True,
+)
 
 touring(not_on=["0.13.0"])  # Its manager shows nothing of the tier.

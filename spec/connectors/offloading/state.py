@@ -41,7 +41,9 @@ class Job(Record):
     stage: Stage = Stage.NONE
     is_store: bool = False
     block: BlockId | None = None  # until the copy
+    blocks_compute: bool = False  # the compute stream waits for it
     has_failed: bool = False
+    is_fatal: bool = False  # it failed, and may still land
 
     @property
     def is_pending_store(self) -> bool:
@@ -72,6 +74,10 @@ class Offloading(Record):
     # The order of a batch, where Engine.admitted has none. It decides which block is reused first.
     admitted: Annotated[list[RequestId | None], Size(len(IDS))]
     tier: Annotated[list[Chunk], Size(len(REQUESTS))]
+    quarantined: Annotated[int, Range(0, len(REQUESTS))] = 0  # chunks that are lost to the tier
+    retries_drains: bool = False  # a job has ended since a finished request found no room
+    refuses_stores: bool = False
+    refuses_next: Annotated[list[bool], Size(len(IDS))]  # the next job of each request
     # What the newest step found, before any flush. Only witnesses and assumptions read these.
     preempted_under_store: bool = False
     load_under_store: bool = False
@@ -86,8 +92,8 @@ class Offloading(Record):
 
     @property
     def is_clean(self) -> bool:
-        is_forgotten = all(tracker == Tracker() for tracker in self.trackers)
-        return is_forgotten and not self.has_jobs and not any(each.is_busy for each in self.tier)
+        is_untracked = all(tracker == Tracker() for tracker in self.trackers)
+        return is_untracked and not self.has_jobs and not any(each.is_busy for each in self.tier)
 
 
 class Offloads(Cluster, Protocol):

@@ -4,6 +4,7 @@ from model import sometimes
 from spec.connectors.offloading.protocol import State
 from spec.connectors.offloading.state import Presence, Stage
 from spec.frame.sizes import IDS, prompt_of
+from spec.vllm import scheduler
 from spec.vllm.engine import Status
 
 
@@ -52,7 +53,17 @@ def RecomputesFailedLoad(s: State) -> bool:
     )
 
 
-# The windows of findings. The rig tells the same ones from outside events.
+@sometimes
+def ChunkIsQuarantined(s: State) -> bool:
+    return s.offloading.quarantined > 0
+
+
+@sometimes
+def DrainWakesTheEngine(s: State) -> bool:
+    return s.offloading.retries_drains and not scheduler.has_requests(s.engine)
+
+
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes

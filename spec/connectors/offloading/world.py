@@ -1,12 +1,15 @@
 """What the outside world may do to one engine, and the assumptions that limit it."""
 
 from model import param
+from spec.connectors.offloading.settings import SMALL_TIER, STORES_ON_PREEMPTION
 from spec.frame.releases import assumption
 from spec.frame.sizes import BLOCKS, MAX_TOKENS, refuse
 
 PREEMPTS = param("PREEMPTS", False, meaning="an operator may preempt the running requests, once")
 
 refuse(MAX_TOKENS > BLOCKS, "MAX_TOKENS with one of BLOCKS")
+# Then the order of a set of ids would decide who gets the chunk.
+refuse(STORES_ON_PREEMPTION and SMALL_TIER and PREEMPTS, "on_preemption, SMALL_TIER and PREEMPTS")
 
 # Only older releases need these. The others turn them off.
 STORES_BEAT_PREEMPTION = assumption(
