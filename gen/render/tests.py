@@ -160,5 +160,6 @@ def _test(
         "may_break": others,
         "shows_on": releases,
         "not_applicable": skipped,
+        "steps_are_of": trace.release if finding.step_varies else None,
     }
     return Test(name, summary, body, finding, expected)

@@ -45,6 +45,7 @@ class _Entry(pydantic.BaseModel):
     window: str | None = None
     breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
     also: dict[str, str] = {}  # the same, for what another finding breaks in its tests
+    step_varies: bool = False  # Other releases than its trace's may break it at another step.
     upstream: str | None = None
     ran_on_real_code: bool = False
     variant: list[Variant] = []
