@@ -18,27 +18,9 @@ def test_cancelled_prefill_strands_pull(cluster):
     cluster.router.abort("a")  # 5
     cluster.prefill.abort("a")  # 6
     cluster.assert_window("PrefillCancelled")
-    cluster.prefill.step()  # 7. forgets a
-    cluster.decode.step()  # 8
-    cluster.network.deliver_pulls()  # 9
-    cluster.settle()  # 10
-
-
-@pytest.mark.finding("cancelled-prefill-strands-pull")
-def test_cancelled_prefill_strands_pull_clean_at_rest(cluster):
-    """P does not answer the pull of a request that it has aborted, so D's blocks wait out the
-    timeout.
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.hand_off("a")  # 3
-    cluster.router.abort("a")  # 4
-    cluster.prefill.abort("a")  # 5
-    cluster.assert_window("PrefillCancelled")
-    cluster.prefill.step()  # 6. forgets a
-    cluster.decode.step()  # 7. sends P a release for a
+    cluster.decode.step()  # 7
     cluster.network.deliver_pulls()  # 8
-    cluster.wait(lease_sixths=6)  # 9. 480 s go by; refuses the pull of a, which has waited too long
+    cluster.prefill.step()  # 9. drops the transfer of a
     cluster.settle()  # 10
 
 
@@ -120,6 +102,33 @@ def test_failed_pull_stays_parked(cluster):
     cluster.settle()  # 12
 
 
+@pytest.mark.finding("failed-write-kills-prefill")
+def test_failed_write_kills_prefill(cluster):
+    """In layerwise mode one failed write kills P's engine, since P cannot tell that the write
+    has stopped.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills chunk 1 of a
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends
+    cluster.network.deliver_pulls()  # 7
+    # notes where a is to go; prefills chunk 2 of a; starts to write layer 0 of a; starts to write
+    # layer 1 of a; keeps a's block
+    cluster.prefill.step()  # 8
+    cluster.network.fail_transfer("a", layer=0)  # 9
+    cluster.assert_window("WriteFailed")
+    cluster.prefill.step()  # 10. raises: a write has failed
+    cluster.settle()  # 11
+
+
 @pytest.mark.finding("hold-without-decode")
 def test_hold_without_decode(cluster):
     """If the client leaves after the prefill and D never gets the request, P's blocks wait out
@@ -189,31 +198,65 @@ def test_queued_abort_drops_other_aborts(cluster):
     cluster.settle()  # 9
 
 
-@pytest.mark.finding("stopped-prefill-strands-pull")
-def test_stopped_prefill_strands_pull(cluster):
-    """P takes a prefill whose one token is a stop token for an abort, so D waits out the timeout
-    and fails the request.
+@pytest.mark.finding("release-fails-other-pulls")
+def test_release_fails_other_pulls(cluster):
+    """In layerwise mode D raises at the ack of a release, fails the other pulls of its message,
+    and P writes into their freed blocks.
     """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.stop_at_once("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.router.hand_off("a")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills a
-        cluster.decode.step()  # 6. sends P a pull for a
-        # 7. the step ends; samples a stop token for a, and frees its block
-    cluster.assert_window("PrefillStopped")
-    cluster.prefill.step()  # 8. forgets a
-    cluster.network.deliver_pulls()  # 9
-    # 480 s go by; refuses the pull of a, which has waited too long
-    cluster.wait(lease_sixths=6)  # 10
-    cluster.decode.step()  # 11. reports a as failed; ends a with an error; frees a's block
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.router.hand_off("b")  # 4
+    cluster.router.abort("a")  # 5
+    cluster.decode.step()  # 6. sends P a release for a; sends P a pull for b
+    cluster.assert_window("ReleaseBesidePull")
+    cluster.network.deliver_pulls()  # 7
+    # notes where a is to go; notes where b is to go; prefills a; sends D an ack for a; reports a as
+    # sent
+    cluster.prefill.begin_step()  # 8
+    cluster.network.deliver_acks()  # 9
+    cluster.decode.step()  # 10. reports b as failed; ends b with an error; frees b's block
+    cluster.settle()  # 11
+
+
+@pytest.mark.finding("release-fails-other-pulls")
+def test_release_fails_other_pulls_no_use_after_free(cluster):
+    """In layerwise mode D raises at the ack of a release, fails the other pulls of its message,
+    and P writes into their freed blocks.
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.router.hand_off("b")  # 4
+    cluster.router.abort("b")  # 5
+    cluster.decode.step()  # 6. sends P a pull for a; sends P a release for b
+    cluster.assert_window("ReleaseBesidePull")
+    cluster.network.deliver_pulls()  # 7
+    # notes where a is to go; notes where b is to go; prefills a; starts to write layer 0 of a;
+    # sends D an ack for b; starts to write layer 1 of a
+    cluster.prefill.begin_step()  # 8
+    cluster.network.deliver_acks()  # 9
+    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
+    cluster.network.move_bytes("a", layer=0)  # 11
     cluster.settle()  # 12
 
 
 @pytest.mark.finding("stopped-prefill-strands-pull")
-def test_stopped_prefill_strands_pull_clean_at_rest(cluster):
-    """P takes a prefill whose one token is a stop token for an abort, so D waits out the timeout
-    and fails the request.
+def test_stopped_prefill_strands_pull(cluster):
+    """P takes a prefill whose one token is a stop token for an abort, so D fails the request,
+    often only at the timeout.
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.stop_at_once("a")  # 2
@@ -223,13 +266,10 @@ def test_stopped_prefill_strands_pull_clean_at_rest(cluster):
         cluster.decode.step()  # 6. sends P a pull for a
         # 7. the step ends; samples a stop token for a, and frees its block
     cluster.assert_window("PrefillStopped")
-    cluster.prefill.step()  # 8. forgets a
+    cluster.prefill.step()  # 8. drops the transfer of a
     cluster.network.deliver_pulls()  # 9
-    # 480 s go by; refuses the pull of a, which has waited too long
-    cluster.wait(lease_sixths=6)  # 10
-    cluster.decode.step()  # 11. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 12
-    cluster.settle()  # 13
+    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
+    cluster.settle()  # 11
 
 
 @pytest.mark.finding("transfer-id-used-twice")
@@ -308,3 +348,23 @@ def test_write_after_decode_gives_up(cluster):
     cluster.network.move_bytes("a")  # 13
     cluster.assert_window("WriteAfterGivingUp")
     cluster.settle()  # 14
+
+
+@pytest.mark.finding("write-after-lost-connection")
+def test_write_after_lost_connection(cluster):
+    """D fails a pull and frees its blocks as soon as the connection is lost, and P still writes
+    into them.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends; keeps a's block
+    cluster.prefill.step()  # 7. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.lose_connection("a")  # 9
+    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
+    cluster.network.move_bytes("a")  # 11
+    cluster.assert_window("WriteAfterGivingUp")
+    cluster.settle()  # 12

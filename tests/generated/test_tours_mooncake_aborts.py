@@ -110,8 +110,9 @@ def test_abort_on_p_prefilling(cluster):
     with cluster.prefill.forward_pass():  # 3. prefills chunk 1 of a
         cluster.router.abort("a")  # 4
         # 5. the step ends; frees a's block
-    cluster.prefill.step()  # 6. forgets a
-    cluster.settle()  # 7
+    cluster.prefill.step()  # 6. drops the transfer of a
+    cluster.wait(lease_sixths=6)  # 7. 480 s go by
+    cluster.settle()  # 8
 
 
 def test_abort_on_d_queued_on_d(cluster):
@@ -141,8 +142,9 @@ def test_abort_on_p_queued_on_p(cluster):
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
     cluster.router.abort("a")  # 3
-    cluster.prefill.step()  # 4. forgets a
-    cluster.settle()  # 5
+    cluster.prefill.step()  # 4. drops the transfer of a
+    cluster.wait(lease_sixths=6)  # 5. 480 s go by
+    cluster.settle()  # 6
 
 
 def test_abort_on_d_answered(cluster):
@@ -196,5 +198,6 @@ def test_aborts_abort_on_p_prefilling(cluster):
     cluster.router.submit("a")  # 2
     cluster.prefill.step()  # 3. prefills chunk 1 of a
     cluster.router.abort("a")  # 4
-    cluster.prefill.step()  # 5. forgets a
-    cluster.settle()  # 6
+    cluster.prefill.step()  # 5. drops the transfer of a
+    cluster.wait(lease_sixths=6)  # 6. 480 s go by
+    cluster.settle()  # 7

@@ -73,7 +73,7 @@ def test_batching_the_pull_arrives_queued_on_p(cluster):
 
 def test_batching_the_pull_arrives_held_on_p(cluster):
     """Covers:
-    - step_ends(D): `role.recomputes_failed_loads` is true in scheduler._handle_failed_recving
+    - step_ends(D): `role.recomputes_failed_loads` is true in scheduler._fail_load
     - the hold runs out: GONE_FROM_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.connector("mooncake"), pytest.mark.tour]
 def test_the_hold_runs_out_gone_from_d(cluster):
     """Covers:
     - the hold runs out: GONE_FROM_D
-    - step_begins(P): `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
+    - step_begins(P): `r is not None and (not awaits_lookup(s, role, r))` is false in
       scheduler.can_schedule
     - time_passes: `send.expired_ticks_left` is true in prefill.tick
     - time_passes: `send.expired_ticks_left == 0` is true in prefill._expire_sends

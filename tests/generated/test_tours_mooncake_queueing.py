@@ -63,10 +63,11 @@ def test_queueing_abort_on_d_decoding(cluster):
         cluster.router.abort("a")  # 12
         cluster.router.submit("b")  # 13
         cluster.router.abort("b")  # 14
-        cluster.prefill.step()  # 15. forgets b; reports a as sent; frees a's block
+        cluster.prefill.step()  # 15. drops the transfer of b; reports a as sent; frees a's block
         # 16. the step ends; frees a's block
     cluster.decode.step()  # 17
-    cluster.settle()  # 18
+    cluster.wait(lease_sixths=6)  # 18. 480 s go by
+    cluster.settle()  # 19
 
 
 def test_queueing_abort_on_d_answered(cluster):
@@ -147,13 +148,14 @@ def test_queueing_the_pull_arrives_prefilling(cluster):
     cluster.router.submit("b")  # 8
     cluster.prefill.step()  # 9. puts a on hold for 480 s
     cluster.router.abort("b")  # 10
-    cluster.prefill.step()  # 11. forgets b
+    cluster.prefill.step()  # 11. drops the transfer of b
     cluster.network.move_bytes("a")  # 12
     cluster.prefill.step()  # 13. reports a as sent; frees a's block
     cluster.decode.step()  # 14. reports a as received
     cluster.decode.step()  # 15. decodes a
     cluster.decode.step()  # 16
-    cluster.settle()  # 17
+    cluster.wait(lease_sixths=6)  # 17. 480 s go by
+    cluster.settle()  # 18
 
 
 def test_queueing_abort_on_p_prefilling(cluster):
@@ -170,11 +172,12 @@ def test_queueing_abort_on_p_prefilling(cluster):
         cluster.decode.step()  # 7. sends P a release for b
         # 8. the step ends; frees a's block
     cluster.router.submit("b")  # 9
-    cluster.prefill.step()  # 10. prefills b; forgets a; keeps b's block
+    cluster.prefill.step()  # 10. prefills b; drops the transfer of a; keeps b's block
     cluster.prefill.step()  # 11. puts b on hold for 480 s
     cluster.network.deliver_pulls()  # 12
     cluster.prefill.step()  # 13. reports b as sent; frees b's block
-    cluster.settle()  # 14
+    cluster.wait(lease_sixths=6)  # 14. 480 s go by
+    cluster.settle()  # 15
 
 
 def test_queueing_the_pull_arrives_held_on_p(cluster):
@@ -324,7 +327,7 @@ def test_queueing_abort_on_p_queued_on_p(cluster):
         cluster.router.abort("b")  # 5
         # 6. the step ends; keeps a's block
     cluster.router.hand_off("a")  # 7
-    cluster.prefill.step()  # 8. puts a on hold for 480 s; forgets b
+    cluster.prefill.step()  # 8. puts a on hold for 480 s; drops the transfer of b
     cluster.decode.step()  # 9. sends P a pull for a
     cluster.network.deliver_pulls()  # 10
     cluster.network.move_bytes("a")  # 11
@@ -332,4 +335,5 @@ def test_queueing_abort_on_p_queued_on_p(cluster):
     cluster.decode.step()  # 13. reports a as received
     cluster.decode.step()  # 14. decodes a
     cluster.decode.step()  # 15
-    cluster.settle()  # 16
+    cluster.wait(lease_sixths=6)  # 16. 480 s go by
+    cluster.settle()  # 17

@@ -1,10 +1,20 @@
 """What can happen next, after the router's actions: the busy loops, P's sender and the clock."""
 
-from model import WEAK, action, drive, initial, require, say
-from spec.connectors.mooncake import router, sender
+from model import WEAK, action, cover, drive, initial, require, say
+from spec.connectors.mooncake import decode, layerwise, router, sender
+from spec.connectors.mooncake.components import WORKER
+from spec.connectors.mooncake.phases import decode_phase
 from spec.connectors.mooncake.protocol import PROTOCOL
-from spec.connectors.mooncake.settings import PULLS_SUCCEED, RECOMPUTES, WRITES_FAIL
-from spec.connectors.mooncake.state import TICK_SECONDS, Stage, State
+from spec.connectors.mooncake.settings import (
+    CONNECTIONS_LOST,
+    CONNECTIONS_OUTLAST_WRITES,
+    LAYER_WRITES_SUCCEED,
+    LAYERWISE,
+    PULLS_SUCCEED,
+    RECOMPUTES,
+    WRITES_FAIL,
+)
+from spec.connectors.mooncake.state import LAYERS, TICK_SECONDS, WRITES, Stage, State
 from spec.frame import pair
 from spec.frame.clock import declare_clock
 from spec.frame.protocol import is_up
@@ -16,7 +26,8 @@ __all__ = ["router", "time_passes"]
 
 @initial
 def start(s: State) -> None:
-    pair.start(s, chunks=CHUNKS, failure_policy="recompute" if RECOMPUTES else "fail")
+    mode = {"transfer_mode": "layerwise"} if LAYERWISE else {}
+    pair.start(s, chunks=CHUNKS, failure_policy="recompute" if RECOMPUTES else "fail", **mode)
 
 
 declare_steps(PROTOCOL)
@@ -31,8 +42,9 @@ def pulls_arrive(s: State) -> None:
     drive("network.deliver_pulls")
     for r in REQUESTS:
         if s.pulls[r].stage is Stage.QUEUED:
-            sender.take_pull(s, r)
-    sender.serve(s)
+            (layerwise.receive_decode_ready if LAYERWISE else sender.take_pull)(s, r)
+    if not LAYERWISE:
+        sender.serve(s)
 
 
 def _source(s: State, message: int) -> int:
@@ -46,7 +58,7 @@ def _source(s: State, message: int) -> int:
 
 @action(message=REQUESTS, fairness=WEAK)
 def bytes_move(s: State, message: int) -> None:
-    require(is_up(s) and sender.is_writing(s, message))
+    require(not LAYERWISE and is_up(s) and sender.is_writing(s, message))
     drive("network.move_bytes", NAMES[_source(s, message)])
     for r in REQUESTS:
         if sender.is_in(s, r, message, Stage.WRITING) and s.pulls[r].target is not None:
@@ -57,12 +69,72 @@ def bytes_move(s: State, message: int) -> None:
 
 @action(message=REQUESTS)
 def write_fails(s: State, message: int) -> None:
-    require(WRITES_FAIL and not PULLS_SUCCEED and is_up(s) and sender.is_writing(s, message))
+    require(WRITES_FAIL and not PULLS_SUCCEED and not LAYERWISE)
+    require(is_up(s) and sender.is_writing(s, message))
     drive("network.fail_transfer", NAMES[_source(s, message)])
-    say("mooncake", f"fails the write of {NAMES[_source(s, message)]}")
+    say(
+        "mooncake",
+        f"fails the write of {NAMES[_source(s, message)]}",
+        at=WORKER._send_blocks,
+        by="mooncake",
+        to="P worker",
+    )
     s.history.record_fault()
     sender.end_write(s, message, is_ok=False)
     sender.serve(s)
+
+
+@action(r=REQUESTS)
+def connection_is_lost(s: State, r: int) -> None:
+    """The one that carries the request's message. Any ack on its way is lost with it."""
+    message = s.pulls[r].message
+    awaited = [decode.is_awaited(s, each, message) for each in REQUESTS]
+    require(CONNECTIONS_LOST and is_up(s) and awaited[r] and not any(awaited[:r]))
+    for each, pull in enumerate(s.pulls):
+        is_written = pull.stage is Stage.ABSENT or pull.target is None
+        require(is_written or not (awaited[each] and CONNECTIONS_OUTLAST_WRITES))
+    cover("the connection is lost", decode_phase(s, r))
+    drive("network.lose_connection", NAMES[r])
+    say("zmq", f"loses the connection of {NAMES[r]}'s pull", to="D worker")
+    s.history.record_fault()
+    decode.fail_message(s, message)
+
+
+# Layerwise mode
+
+
+def _end_layer_write(s: State, write: int, step: str, is_ok: bool) -> None:
+    r, layer = divmod(write, len(LAYERS))
+    require(LAYERWISE and is_up(s) and layerwise.is_in(s.layerwise[r].layers[layer], write))
+    drive(step, NAMES[r], layer=layer)
+    if not is_ok:
+        say(
+            "mooncake",
+            f"fails the write of layer {layer} of {NAMES[r]}",
+            at=WORKER._send_batch,
+            by="mooncake",
+            to="P worker",
+        )
+        s.history.record_fault()
+    layerwise.end_write(s, write, is_ok)
+
+
+@action(write=WRITES, fairness=WEAK)
+def layers_move(s: State, write: int) -> None:
+    _end_layer_write(s, write, "network.move_bytes", is_ok=True)
+
+
+@action(write=WRITES)
+def layer_write_fails(s: State, write: int) -> None:
+    require(WRITES_FAIL and not LAYER_WRITES_SUCCEED)
+    _end_layer_write(s, write, "network.fail_transfer", is_ok=False)
+
+
+@action(fairness=WEAK)
+def acks_arrive(s: State) -> None:
+    require(is_up(s) and any(pull.ack is not None for pull in s.pulls))
+    drive("network.deliver_acks")
+    decode.receive_acks(s)
 
 
 time_passes = declare_clock(PROTOCOL, TICK_SECONDS)

@@ -20,6 +20,7 @@ class Phase(Enum):
     ANSWERED = auto()
     DECODING = auto()
     GONE_FROM_D = auto()
+    AWAITING_ACK = auto()
 
 
 def prefill_phase(s: State, r: int) -> Phase:
@@ -41,6 +42,8 @@ def decode_phase(s: State, r: int) -> Phase:
         return Phase.ASKING
     if stage is not Stage.ABSENT:
         return Phase.WRITING if stage is Stage.WRITING else Phase.WAITING_FOR_P
+    if s.pulls[r].ack is not None:
+        return Phase.AWAITING_ACK
     if status is Status.WAITING_FOR_REMOTE_KVS:
         return Phase.ANSWERED
     if status is Status.RUNNING:

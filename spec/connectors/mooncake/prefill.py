@@ -1,10 +1,15 @@
-"""MooncakeConnector on P: its scheduler half, and the worker's table of transfers."""
+"""MooncakeConnector on P in request mode: its scheduler half, and the worker's transfers."""
 
 from model import cover, say
 from spec.connectors.mooncake import sender
+from spec.connectors.mooncake.components import SCHEDULER_HALF, WORKER
+from spec.connectors.mooncake.layerwise import LayerwiseProducer
 from spec.connectors.mooncake.phases import decode_phase
 from spec.connectors.mooncake.settings import (
     ABORT_NEEDS_ENTRY,
+    HOLD_NEEDS_ENTRY,
+    LAYERWISE,
+    REMEMBERS_ABORTED,
     REMEMBERS_EXPIRED,
     SWEEPS_ON_A_TIMER,
     transfer_of,
@@ -13,6 +18,7 @@ from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Changes, Stage
 from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
+from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Role
 
 
@@ -25,9 +31,13 @@ class Producer(Connector):
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         is_length_capped = normally and not s.routes[r].stops
         if is_length_capped:
-            say("P", f"keeps {NAMES[r]}'s block")
+            say("P", f"keeps {NAMES[r]}'s block", at=SCHEDULER_HALF.request_finished)
         elif normally:
-            say("P", f"samples a stop token for {NAMES[r]}, and frees its block")
+            say(
+                "P",
+                f"samples a stop token for {NAMES[r]}, and frees its block",
+                at=SCHEDULER_HALF.request_finished,
+            )
         changes = s.holds[r].changes[-1]
         changes.need_send, changes.not_processed = is_length_capped, not is_length_capped
         return is_length_capped
@@ -47,7 +57,12 @@ class Producer(Connector):
             _expire_sends(s)
         for r, hold in enumerate(s.holds):
             if hold.finished:
-                say("P", f"reports {NAMES[r]} as sent")
+                say(
+                    "P",
+                    f"reports {NAMES[r]} as sent",
+                    at=WORKER.get_transfer_results,
+                    to=ITS_SCHEDULER,
+                )
                 hold.finished = False
                 s.prefill.output[r].finished_sending = True
 
@@ -60,24 +75,39 @@ def _record_send_reqs(s: State) -> None:
     """Nobody reads this coroutine's result, so an exception only drops the rest of its work."""
     for r, hold in enumerate(s.holds):
         send = s.sends[transfer_of(r)]
-        if hold.changes[0].need_send and not send.has_entry:
-            say("P", f"finds no entry for {NAMES[r]}, and drops the rest of the step's metadata")
+        if HOLD_NEEDS_ENTRY and hold.changes[0].need_send and not send.has_entry:
+            say(
+                "P",
+                f"finds no entry for {NAMES[r]}, and drops the rest of the step's metadata",
+                at=WORKER.record_send_reqs,
+            )
             return
         if hold.changes[0].need_send:
             if send.owner is not None:
-                say("P", f"overwrites the hold of {NAMES[send.owner]}")
-            say("P", f"puts {NAMES[r]} on hold for {TIMEOUT * TICK_SECONDS} s")
-            send.owner, send.ticks_left = r, TIMEOUT
+                say("P", f"overwrites the hold of {NAMES[send.owner]}", at=WORKER.record_send_reqs)
+            say(
+                "P",
+                f"puts {NAMES[r]} on hold for {TIMEOUT * TICK_SECONDS} s",
+                at=WORKER.record_send_reqs,
+            )
+            send.has_entry, send.owner, send.ticks_left = True, r, TIMEOUT
     for r, hold in enumerate(s.holds):
         s.sends[transfer_of(r)].has_entry |= hold.changes[0].is_allocated
     # These are in a set. The rig's router picks transfer ids that come out in this order.
     for r in reversed(REQUESTS):
         if s.holds[r].changes[0].not_processed:
             if ABORT_NEEDS_ENTRY and not s.sends[transfer_of(r)].has_entry:
-                say("P", f"finds no entry for {NAMES[r]}, and drops the step's other aborts")
+                say(
+                    "P",
+                    f"finds no entry for {NAMES[r]}, and drops the step's other aborts",
+                    at=WORKER.record_send_reqs,
+                )
                 return
-            say("P", f"forgets {NAMES[r]}")
+            verb = "drops the transfer of" if REMEMBERS_ABORTED else "forgets"
+            say("P", f"{verb} {NAMES[r]}", at=WORKER.record_send_reqs)
             sender.remove_entry(s, transfer_of(r))
+            if REMEMBERS_ABORTED:
+                s.sends[transfer_of(r)].expired_ticks_left = TIMEOUT
 
 
 def _is_overdue(s: State, transfer: int) -> bool:
@@ -96,7 +126,7 @@ def _expire_sends(s: State) -> None:
         owner = send.owner
         if owner is not None and _is_overdue(s, transfer):
             cover("the hold runs out", decode_phase(s, transfer))
-            say("P", f"lets the hold of {NAMES[owner]} run out")
+            say("P", f"lets the hold of {NAMES[owner]} run out", at=WORKER._expire_sends)
             s.holds[owner].finished = True
             sender.remove_entry(s, transfer)
             send.expired_ticks_left = TIMEOUT if REMEMBERS_EXPIRED else None
@@ -107,8 +137,8 @@ def tick(s: State) -> None:
         send.ticks_left = max(send.ticks_left - 1, 0)
         if send.expired_ticks_left:
             send.expired_ticks_left -= 1
-    if SWEEPS_ON_A_TIMER:
+    if SWEEPS_ON_A_TIMER and not LAYERWISE:
         _expire_sends(s)
 
 
-P = Role("P", "prefill", prefill_of, REQUESTS, Producer())
+P = Role("P", "prefill", prefill_of, REQUESTS, LayerwiseProducer() if LAYERWISE else Producer())

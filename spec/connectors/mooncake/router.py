@@ -5,12 +5,14 @@ from spec.connectors.mooncake.decode import D
 from spec.connectors.mooncake.phases import decode_phase, prefill_phase
 from spec.connectors.mooncake.prefill import P
 from spec.connectors.mooncake.settings import (
+    LAYERWISE,
     NO_ABORT_AFTER_HOLD,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_IN_PREFILL_QUEUE,
     NO_CANCELLED_PREFILL,
     PREFILL_ENDS_BY_LENGTH,
     PREFILL_GETS_REQUEST,
+    RELEASES_GO_ALONE,
     SAME_ORDER,
     transfer_of,
 )
@@ -19,6 +21,7 @@ from spec.frame.protocol import is_up
 from spec.frame.router import ABORTS
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import engine_core, scheduler
+from spec.vllm.components import CORE
 from spec.vllm.engine import Role, Status
 
 
@@ -26,10 +29,15 @@ def _send(s: State, role: Role, r: int, step: str) -> None:
     require(is_up(s) and not role.engine(s).in_forward_pass)
     if transfer_of(r) == r:
         drive(step, NAMES[r])
-        say("router", f"sends {NAMES[r]} to {role.name}")
+        say("router", f"sends {NAMES[r]} to {role.name}", at=CORE.add_request, to=role.scheduler)
     else:
         drive(step, NAMES[r], transfer_of=NAMES[transfer_of(r)])
-        say("router", f"sends {NAMES[r]} to {role.name}, with the transfer id of {NAMES[0]}")
+        say(
+            "router",
+            f"sends {NAMES[r]} to {role.name}, with the transfer id of {NAMES[0]}",
+            at=CORE.add_request,
+            to=role.scheduler,
+        )
     scheduler.add_request(s, role, r)
 
 
@@ -48,6 +56,7 @@ def router_sends_to_prefill(s: State, r: int) -> None:
 def router_sends_to_decode(s: State, r: int) -> None:
     require(not s.routes[r].to_decode and not s.routes[r].has_left)
     require(not SAME_ORDER or all(each.to_decode or each.has_left for each in s.routes[:r]))
+    require(not (LAYERWISE and RELEASES_GO_ALONE and any(pull.need_recv[-1] for pull in s.pulls)))
     s.routes[r].to_decode = True
     _send(s, D, r, "router.hand_off")
 
@@ -67,7 +76,7 @@ def _abort(s: State, role: Role, r: int, step: str) -> None:
     spares_queue = NO_ABORT_IN_PREFILL_QUEUE if role is P else NO_ABORT_IN_DECODE_QUEUE
     require(ABORTS and is_up(s) and not (is_queued and spares_queue))
     drive(step, NAMES[r])
-    say("router", f"aborts {NAMES[r]} on {role.name}")
+    say("router", f"aborts {NAMES[r]} on {role.name}", at=CORE.abort_requests, to=role.scheduler)
     s.routes[r].has_left = True
     engine_core.abort(s, role, r)
 
@@ -84,6 +93,8 @@ def client_leaves_prefill(s: State, r: int) -> None:
 @action(r=REQUESTS)
 def client_leaves_decode(s: State, r: int) -> None:
     require(s.decode.requests[r].is_live and not s.routes[r].has_left)
+    is_queued = [each.status is Status.WAITING for each in s.decode.requests]
+    require(not (LAYERWISE and RELEASES_GO_ALONE and is_queued[r] and sum(is_queued) > 1))
     cover("abort on D", decode_phase(s, r))
     _abort(s, D, r, "router.abort")
 
@@ -92,7 +103,7 @@ def client_leaves_decode(s: State, r: int) -> None:
 def router_cancels_prefill(s: State, r: int) -> None:
     """After the abort on D. A router may also let the prefill run to its end."""
     route = s.routes[r]
-    require(not NO_CANCELLED_PREFILL and route.has_left and route.to_decode)
+    require((LAYERWISE or not NO_CANCELLED_PREFILL) and route.has_left and route.to_decode)
     require(s.prefill.requests[r].is_live and not route.is_cancelled)
     route.is_cancelled = True
     _abort(s, P, r, "prefill.abort")

@@ -6,9 +6,10 @@ reach D at once: a slow one looks the same as a slow step on D.
 
 from model import cover, say, signal
 from spec.connectors.mooncake import decode
+from spec.connectors.mooncake.components import WORKER
 from spec.connectors.mooncake.phases import prefill_phase
-from spec.connectors.mooncake.settings import transfer_of
-from spec.connectors.mooncake.state import RECEIVE_TIMEOUT, TIMEOUT, Send, Stage, State
+from spec.connectors.mooncake.settings import LAYERWISE, transfer_of
+from spec.connectors.mooncake.state import TIMEOUT, Send, Stage, State
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm.block_pool import Block
 
@@ -22,19 +23,29 @@ def is_writing(s: State, message: int) -> bool:
 
 
 def is_waiting(s: State, r: int) -> bool:
-    """With its timeout running."""
+    """With its timeout running, which only a sender task has."""
     pull = s.pulls[r]
-    return pull.stage in (Stage.WAITING, Stage.ORPHANED) and not is_writing(s, pull.message)
+    has_task = pull.stage in (Stage.WAITING, Stage.ORPHANED) and not LAYERWISE
+    return has_task and not is_writing(s, pull.message)
 
 
 def take_pull(s: State, r: int) -> None:
     send, pull, route = s.sends[transfer_of(r)], s.pulls[r], s.routes[r]
     cover("the pull arrives", prefill_phase(s, r))
     if not send.has_entry and send.expired_ticks_left is not None:
-        say("P", f"refuses the pull of {NAMES[r]}, whose hold has run out")
+        say(
+            "P",
+            f"refuses the pull of {NAMES[r]}, whose transfer it has dropped",
+            at=WORKER.send_kv_to_decode,
+            to="D worker",
+        )
         _answer(s, r, is_ok=False)
         return
-    say("P", f"takes the pull of {NAMES[r]}" + ", and makes a placeholder" * (not send.has_entry))
+    say(
+        "P",
+        f"takes the pull of {NAMES[r]}" + ", and makes a placeholder" * (not send.has_entry),
+        at=WORKER.send_kv_to_decode,
+    )
     has_ended = route.to_prefill and not s.prefill.requests[r].is_live
     was_held = has_ended and not (route.is_lost or route.is_cancelled or route.stops)
     s.seen.pull_after_expiry |= was_held and not send.has_entry
@@ -65,6 +76,9 @@ def copy_block(s: State, r: int) -> None:
         "mooncake",
         f"writes {NAMES[pull.source]}'s block into "
         + (f"the one that {NAMES[r]} has lost on D" if is_lost else f"{NAMES[r]}'s on D"),
+        at=WORKER._send_blocks,
+        by="P worker",
+        to="D worker",
     )
     kv = None if block is None else s.prefill.pool.blocks[block].kv
     s.decode.pool.blocks[pull.target] = Block(kv=kv, dangling=block is None or pull.source != r)
@@ -102,7 +116,12 @@ def tick(s: State) -> None:
     for r, pull in enumerate(s.pulls):
         if is_waiting(s, r) and pull.ticks_left == 0:
             cover("the pull times out", prefill_phase(s, r))
-            say("P", f"refuses the pull of {NAMES[r]}, which has waited too long")
+            say(
+                "P",
+                f"refuses the pull of {NAMES[r]}, which has waited too long",
+                at=WORKER.send_kv_to_decode,
+                to="D worker",
+            )
             _answer(s, r, is_ok=False)
 
 
@@ -111,8 +130,6 @@ def _answer(s: State, r: int, is_ok: bool) -> None:
     signal(f"prefill {'confirms' if is_ok else 'refuses'} {NAMES[r]}")
     s.seen.refusal |= not is_ok
     decode.receive_result(s, r, is_ok)
-    for other in s.pulls:
-        if other.message == pull.message and other.patience is not None:
-            other.patience = RECEIVE_TIMEOUT
+    decode.restart_timeout(s, pull.message)
     pull.stage, pull.message, pull.ticks_left, pull.is_slow = Stage.ABSENT, 0, 0, False
     pull.source = pull.target = None

@@ -9,6 +9,8 @@ STALLS = param("STALLS", False, meaning="time may pass while the outside world h
 RECOMPUTES = param("RECOMPUTES", False, meaning="kv_load_failure_policy is recompute, not fail")
 
 refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
+LAYERWISE = param("LAYERWISE", False, meaning="transfer_mode is layerwise, not request")
+CONNECTIONS_LOST = param("CONNECTIONS_LOST", False, meaning="a pull's TCP connection may break")
 
 # Switches.
 REPORTS_FAILED_PULL = switch(
@@ -25,6 +27,18 @@ SWEEPS_ON_A_TIMER = switch(
 )
 ABORT_NEEDS_ENTRY = switch(
     "ABORT_NEEDS_ENTRY", "record_send_reqs raises for an abort that has no entry", until="0.35.0"
+)
+WATCHES_CONNECTION = switch(
+    "WATCHES_CONNECTION", "D fails a pull as soon as its connection is lost", since="0.35.0"
+)
+REMEMBERS_ABORTED = switch(
+    "REMEMBERS_ABORTED", "record_send_reqs puts an abort in _expired_transfer_ids", since="0.36.0"
+)
+HOLD_NEEDS_ENTRY = switch(
+    "HOLD_NEEDS_ENTRY", "record_send_reqs raises for a hold that has no entry", until="0.36.0"
+)
+HAS_TRANSFER_MODE = switch(
+    "HAS_TRANSFER_MODE", "the connector has the option transfer_mode", since="0.36.0"
 )
 
 PULLS_SUCCEED = assumption(
@@ -43,7 +57,7 @@ PREFILL_ENDS_BY_LENGTH = assumption(
 UNIQUE_TRANSFER_IDS = assumption("UNIQUE_TRANSFER_IDS", "each request has its own transfer id")
 SAME_ORDER = assumption("SAME_ORDER", "D gets the requests in the order that P does")
 NO_CANCELLED_PREFILL = assumption(
-    "NO_CANCELLED_PREFILL", "the router aborts no request on P that it has sent to D"
+    "NO_CANCELLED_PREFILL", "in request mode, the router aborts none on P that it has sent to D"
 )
 NO_ABORT_AFTER_HOLD = assumption(
     "NO_ABORT_AFTER_HOLD", "no client leaves after the prefill, unless D has the request"
@@ -54,6 +68,18 @@ NO_ABORT_IN_PREFILL_QUEUE = assumption(
 NO_ABORT_IN_DECODE_QUEUE = assumption(
     "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.32.0"
 )
+CONNECTIONS_OUTLAST_WRITES = assumption(
+    "CONNECTIONS_OUTLAST_WRITES", "no connection is lost while P has yet to write one of its pulls"
+)
+LAYER_WRITES_SUCCEED = assumption("LAYER_WRITES_SUCCEED", "in layerwise mode, no write fails")
+RELEASES_GO_ALONE = assumption(
+    "RELEASES_GO_ALONE", "in layerwise mode, an abort in D's queue has a step to itself"
+)
+
+if LAYERWISE and not HAS_TRANSFER_MODE:
+    raise ValueError("this release has no layerwise mode")
+refuse(LAYERWISE and not UNIQUE_TRANSFER_IDS, "LAYERWISE without UNIQUE_TRANSFER_IDS")
+refuse(CONNECTIONS_LOST and not WATCHES_CONNECTION, "CONNECTIONS_LOST without WATCHES_CONNECTION")
 
 
 def transfer_of(r: int) -> int:

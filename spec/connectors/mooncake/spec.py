@@ -12,7 +12,7 @@ __all__ = ["State", "witnesses"]
 declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
 
-declare_releases("mooncake")
+releases = declare_releases("mooncake")
 
 scenario(
     "one-request",
@@ -30,6 +30,24 @@ scenario(
     D_BLOCKS=2,
     ABORTS=False,
     RECOMPUTES=True,
+)
+scenario(
+    "layerwise",
+    "one chunked request goes layer by layer, in a slow world that may lose its ack",
+    releases.since("0.36.0"),
+    LAYERWISE=True,
+    REQUESTS=1,
+    CHUNKS=2,
+    STALLS=True,
+    CONNECTIONS_LOST=True,
+)
+scenario(
+    "layerwise-batching",
+    "two requests may share a pull and a layer's write, and may leave",
+    releases.since("0.36.0"),
+    LAYERWISE=True,
+    BLOCKS=2,
+    D_BLOCKS=2,
 )
 
 touring(steps=50, at_least=2)

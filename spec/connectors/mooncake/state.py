@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
+from spec.connectors.mooncake.settings import LAYERWISE
 from spec.frame.history import History
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
 from spec.vllm import metadata
@@ -15,6 +16,8 @@ from spec.vllm.engine import Engine
 TICK_SECONDS = 80
 TIMEOUT = 6
 RECEIVE_TIMEOUT = 7  # D's socket waits 60 s longer
+LAYERS = range(2)
+WRITES = range(len(REQUESTS) * len(LAYERS))  # Each is named for its first request and layer.
 
 Ticks = Annotated[int, Range(0, TIMEOUT)]
 
@@ -56,10 +59,34 @@ class Hold(Record):
 class Send(Record):
     """What P's worker knows by transfer id."""
 
-    has_entry: bool = False  # in reqs_need_send
-    owner: RequestId | None = None  # once the entry is ready
+    has_entry: bool = False  # in reqs_need_send, or in layerwise mode in requests_to_send
+    owner: RequestId | None = None  # once it is ready, or in layerwise mode from the first chunk
     ticks_left: Ticks = 0
-    expired_ticks_left: Ticks | None = None  # in _expired_transfer_ids
+    expired_ticks_left: Ticks | None = None  # in _expired_transfer_ids, or retired
+
+
+class LayerStatus(Enum):
+    UNSENT = auto()
+    WRITING = auto()
+    SENT = auto()
+    FAILED = auto()
+
+
+class Layer(Record):
+    status: LayerStatus = LayerStatus.UNSENT
+    write: Annotated[int, Range(0, len(WRITES) - 1)] = 0
+
+
+class RequestState(Record):
+    """What layerwise mode adds to a Send."""
+
+    layers: Annotated[list[Layer], Size(len(LAYERS))]
+    sealed: bool = False  # The last chunk has been computed.
+    inference_finished: bool = False
+    transfer_finished: bool = False
+    has_error: bool = False
+    is_ack_scheduled: bool = False
+    is_in_retired: bool = False  # the sender loop's table, which keeps an id past its deadline
 
 
 class Stage(Enum):
@@ -70,6 +97,12 @@ class Stage(Enum):
     WAITING = auto()  # for its entry to be ready
     ORPHANED = auto()  # It waits on an entry that has left the table.
     WRITING = auto()
+    READY = auto()  # In layerwise mode it then waits in send_ready_queue, for P's next step.
+
+
+class Ack(Enum):
+    OK = auto()
+    ERROR = auto()
 
 
 class Pull(Record):
@@ -88,6 +121,8 @@ class Pull(Record):
     ticks_left: Ticks = 0
     source: RequestId | None = None
     is_slow: bool = False  # A tick has passed during the write.
+    # The network, in layerwise mode.
+    ack: Ack | None = None
 
 
 class Seen(Record):
@@ -103,6 +138,7 @@ class State(Record):
     prefill: Engine
     holds: Annotated[list[Hold], Size(len(REQUESTS))]
     sends: Annotated[list[Send], Size(len(REQUESTS))]
+    layerwise: Annotated[list[RequestState], Size(len(REQUESTS) * LAYERWISE)]
     decode: Engine
     pulls: Annotated[list[Pull], Size(len(REQUESTS))]
     seen: Seen

@@ -1,7 +1,7 @@
 """The situations that a check must reach."""
 
 from model import sometimes
-from spec.connectors.mooncake import sender
+from spec.connectors.mooncake import decode, layerwise, sender
 from spec.connectors.mooncake.settings import transfer_of
 from spec.connectors.mooncake.state import Stage, State
 from spec.frame.sizes import REQUESTS
@@ -30,6 +30,18 @@ def WriteOutlastsHold(s: State) -> bool:
         s.pulls[r].stage is Stage.WRITING and s.sends[transfer_of(r)].ticks_left == 0
         for r in REQUESTS
     )
+
+
+@sometimes
+def WriteDuringPrefill(s: State) -> bool:
+    return any(
+        s.pulls[r].stage is Stage.WRITING and s.prefill.requests[r].is_live for r in REQUESTS
+    )
+
+
+@sometimes
+def AckOutlivesTransfer(s: State) -> bool:
+    return any(s.pulls[r].ack is not None and not s.sends[r].has_entry for r in REQUESTS)
 
 
 # The windows of findings. The rig's adapter tells the same ones from outside events.
@@ -97,6 +109,21 @@ def AbortBeforeAllocation(s: State) -> bool:
 @sometimes
 def AbortInDecodeQueue(s: State) -> bool:
     return any(pull.need_recv[-1] and pull.target is None for pull in s.pulls)
+
+
+@sometimes
+def WriteFailed(s: State) -> bool:
+    return layerwise.has_failed_write(s)
+
+
+@sometimes
+def ReleaseBesidePull(s: State) -> bool:
+    return any(
+        decode.is_awaited(s, r, release.message) and s.pulls[r].target is not None
+        for release in s.pulls
+        for r in REQUESTS
+        if release.patience is not None and release.target is None
+    )
 
 
 def _is_dropped(s: State, r: int) -> bool:

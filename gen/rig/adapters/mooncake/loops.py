@@ -84,8 +84,9 @@ class Loops:
                 if not self._changed.wait_for(lambda: not self.in_transit, PATIENCE_SECONDS):
                     raise RigError(f"{self.in_transit} did not arrive in {PATIENCE_SECONDS} s")
 
-    def cancel_tasks(self) -> None:
-        """That closes their sockets, which the connector's shutdown would wait for."""
+    @contextlib.contextmanager
+    def shutting_down(self) -> Iterator[None]:
+        """Around the connector's shutdown, which stops the loops and waits for open sockets."""
 
         def cancel() -> None:
             for task in asyncio.all_tasks():
@@ -94,7 +95,8 @@ class Loops:
         for loop in reversed(self._loops):
             loop.call_soon_threadsafe(cancel)
             loop.run_until_idle()
-
-    def close(self) -> None:
-        for loop in self._loops:
+        loops, self._loops = self._loops, []
+        self.in_transit.clear()
+        yield
+        for loop in loops:
             loop.close()

@@ -1,20 +1,23 @@
-"""Mooncake's network: real sockets and the real transfer engine. Pulls and writes are held back.
+"""Mooncake's network: real sockets and the real transfer engine.
 
-Nothing is made up but a failed write. A step returns once both event loops have stopped again.
+Pulls, writes and acks are held back. Nothing is made up but the status of a failed write. A step
+returns once both event loops have stopped again.
 """
 
 import contextlib
 import importlib
 import os
+from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
-from gen.rig import environment
+from gen.rig import environment, model
 from gen.rig.adapters.mooncake import bootstrap
 from gen.rig.adapters.mooncake.loops import Loops
-from gen.rig.adapters.mooncake.side_channel import SideChannel
+from gen.rig.adapters.mooncake.side_channel import Connection, HeldMessage, SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
 from gen.rig.cluster import Cluster
+from gen.rig.errors import RigError, check_choice
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import is_the_rigs_own, step
 from gen.rig.vllm.internals import rebind
@@ -25,20 +28,21 @@ _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connec
 class MooncakeNetwork:
     name = "network"
     timeout_seconds = 480
-    receive_timeout_seconds = timeout_seconds + 60
     lease_seconds = timeout_seconds + 1  # A hold runs out only once it is older than the timeout.
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, is_layerwise: bool) -> None:
         require_only_loopback()
+        self.is_layerwise = is_layerwise
         self.journal, self._cluster = cluster.journal, cluster
         self.bootstrap_port = environment.free_port()
-        # What has happened, by the request's name.
-        self.pulled_at: dict[str, float] = {}
+        # What has happened, for the windows.
         self.delivered_at: dict[str, float] = {}
-        self.written_at: dict[str, float] = {}
+        self.has_failed_write = self.has_unawaited_write = self.has_release_beside_pull = False
         self.refused: set[str] = set()
         self.loops = Loops(cluster.clock)
-        self._channel = SideChannel(self.loops, self._on_pull, self._on_answer)
+        self._channel = SideChannel(
+            self.loops, self._on_pull, self._on_answer, holds_answers=is_layerwise
+        )
         self._install(cluster)
 
     def _install(self, stack: contextlib.ExitStack) -> None:
@@ -48,78 +52,115 @@ class MooncakeNetwork:
         }
         stack.enter_context(mock.patch.dict(os.environ, settings))
         module = importlib.import_module(_MODULE)
+        if self.is_layerwise and not hasattr(module, "MooncakeLayerwiseRequestHandler"):
+            raise RigError("this release's MooncakeConnector has no layerwise mode")
         rebind(stack, _MODULE, "time", self._cluster.clock)
         rebind(stack, _MODULE, "asyncio", self.loops)
         bootstrap.install(stack, module, self.loops)
         self._channel.install(stack, module)
-        self._transfers = Transfers(stack, module)
+        self._transfers = Transfers(stack, module, self._end)
 
     @property
     def pulls(self) -> list[str]:
         """Those that no sender task has taken."""
-        names = self._cluster.decode.names
-        return sorted(names[each] for pull in self._channel.held for each in pull.request_ids)
+        return self._names(self._channel.held_pulls)
+
+    @property
+    def acks(self) -> list[str]:
+        """Those that P has sent, and D has yet to get."""
+        return self._names(m for c in self._channel.connections.values() for m in c.held_answers)
 
     @property
     def writes(self) -> list[str]:
-        """The requests whose blocks on P are about to be written to D."""
-        return sorted(name for write in self._transfers.writes for name in self._sources(write))
+        """The requests whose blocks on P are about to be written to D, in request mode."""
+        writes = [] if self.is_layerwise else self._transfers.writes
+        return sorted(name for write in writes for name in self._sources(write))
+
+    @property
+    def layers(self) -> list[str]:
+        """The same in layerwise mode, each with the number of a layer."""
+        return sorted(
+            f"{name} {layer}"
+            for write in (self._transfers.writes if self.is_layerwise else [])
+            for layer in range(model.LAYERS)
+            for name in self._sources(write, layer)
+        )
 
     @property
     def is_holding_up(self) -> bool:
         """A write counts, since both sides put a deadline on it."""
-        return bool(self._channel.held or self._transfers.writes)
+        return bool(self.pulls or self._transfers.writes or self.acks)
 
     @step
     def deliver_pulls(self) -> None:
         """Let P's sender tasks take the pulls that D has sent, oldest first."""
         self.delivered_at |= dict.fromkeys(self.pulls, self._cluster.clock.now)
-        while self._channel.held:
-            self._channel.held.pop(0).deliver()
-            self.loops.run_until_quiet()
+        self._channel.deliver_pulls()
 
     @step
-    def move_bytes(self, request: str) -> None:
-        """Let the write of the request's blocks happen, with all that share it, and P answer."""
-        for write in self._writes_of(request):
+    def move_bytes(self, request: str, layer: int | None = None) -> None:
+        """Let the request's oldest write happen, or the one that has this layer."""
+        for write in self._writes_of(request, layer):
             self._end(write)
 
     @step
-    def fail_transfer(self, request: str) -> None:
-        for write in self._writes_of(request):
-            self.journal.has_fault = True
+    def fail_transfer(self, request: str, layer: int | None = None) -> None:
+        """That write returns an error, and moves nothing."""
+        for write in self._writes_of(request, layer):
+            self.journal.has_fault = self.has_failed_write = True
             self._end(write, fails=True)
+
+    @step
+    def deliver_acks(self) -> None:
+        """Let D get the acks that P has sent. In request mode an answer does not wait for this."""
+        self._channel.deliver_answers()
+
+    @step
+    def lose_connection(self, request: str) -> None:
+        """Break the connection of the request's pull. The acks on their way are lost with it."""
+        for identity, connection in list(self._channel.connections.items()):
+            if request in self._names([connection]):
+                self.journal.has_fault = True
+                self._channel.disconnect(identity)
 
     def release_everything(self) -> None:
         self.deliver_pulls()
         while self._transfers.writes:
             self._end(self._transfers.writes[0])
+        self.deliver_acks()
 
     def _end(self, write: Write, fails: bool = False) -> None:
         self._cluster.decode.check_blocks()  # The scheduler may just have given the block away.
-        self.written_at |= dict.fromkeys(self._sources(write), self._cluster.clock.now)
+        awaited = self._names(self._channel.connections.values())
+        self.has_unawaited_write |= not self._sources(write).issubset(awaited)
         self._transfers.end(write, fails)
         self.loops.run_until_quiet()
         self._cluster.decode.check_blocks()
 
-    def _writes_of(self, request: str) -> list[Write]:
-        return [write for write in self._transfers.writes if request in self._sources(write)][:1]
+    def _writes_of(self, request: str, layer: int | None) -> list[Write]:
+        check_choice("layer", layer, None, *range(model.LAYERS))
+        return [w for w in self._transfers.writes if request in self._sources(w, layer)][:1]
 
-    def _sources(self, write: Write) -> set[str]:
+    def _sources(self, write: Write, layer: int | None = None) -> set[str]:
         prefill = self._cluster.prefill
-        layer = prefill.worker.cache.tensors[0]
+        layers = range(model.LAYERS) if layer is None else [layer]
         return {
             prefill.names[owner]
             for block, owner in prefill.block_owners.items()
-            if any(layer[block].data_ptr() in span for span in write.sources)
+            if any(write.reads(prefill.worker.cache, each, block) for each in layers)
         }
+
+    def _names(self, messages: Iterable[HeldMessage | Connection]) -> list[str]:
+        names = self._cluster.decode.names
+        return sorted(names[each] for message in messages for each in message.request_ids)
 
     # On the loops' threads, while the test's thread waits for them.
 
     def _on_pull(self, pull: dict[str, Any]) -> None:
+        kinds = {any(blocks) for _, blocks in pull["req_blocks"].values()}
+        self.has_release_beside_pull |= len(kinds) > 1
         for request_id, (_, blocks) in pull["req_blocks"].items():
             name = self._cluster.decode.names[request_id]
-            self.pulled_at[name] = self._cluster.clock.now
             self._signal("decode sends pull" if any(blocks) else "decode sends release", name)
 
     def _on_answer(self, answer: dict[str, Any]) -> None:

@@ -1,10 +1,12 @@
-"""The real ZMQ sockets between D and P. A pull waits at P until the test lets a sender take it."""
+"""The real ZMQ sockets between D and P. Pulls, and optionally answers, wait for the test."""
 
 import asyncio
 import contextlib
 import itertools
+import os
+import socket
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -12,22 +14,36 @@ import zmq.asyncio
 from zmq import constants
 
 from gen.rig.adapters.mooncake.loops import Loops
+from gen.rig.errors import RigError
 from gen.rig.vllm.internals import rebind
 
 Observer = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
-class _HeldPull:
+class HeldMessage:
     request_ids: list[str]
     deliver: Callable[[], object]
 
 
+@dataclass
+class Connection:
+    """D opens one for each pull message, and closes it when it stops waiting."""
+
+    request_ids: list[str] = field(default_factory=list)
+    held_answers: list[HeldMessage] = field(default_factory=list)
+    is_monitored: bool = False
+    descriptor: int = -1  # of P's end
+
+
 class SideChannel:
-    def __init__(self, loops: Loops, on_pull: Observer, on_answer: Observer) -> None:
+    def __init__(
+        self, loops: Loops, on_pull: Observer, on_answer: Observer, holds_answers: bool
+    ) -> None:
         self.loops, self.on_pull, self.on_answer = loops, on_pull, on_answer
-        self.held: list[_HeldPull] = []
-        self.listening: set[bytes] = set()  # the identities of D's open sockets
+        self.holds_answers = holds_answers
+        self.held_pulls: list[HeldMessage] = []
+        self.connections: dict[bytes, Connection] = {}  # the open ones, by ZMQ identity
         self._serial = itertools.count()
 
     def install(self, stack: contextlib.ExitStack, module: Any) -> None:
@@ -42,18 +58,46 @@ class SideChannel:
         @contextlib.contextmanager
         def connect(*args: Any, **keywords: Any) -> Iterator[_Puller]:
             identity = b"pull-%d" % next(self._serial)
-            self.listening.add(identity)
+            self.connections[identity] = Connection()
             try:
                 with make_zmq_socket(*args, identity=identity, **keywords) as real:
                     yield _Puller(real, self, identity)
             finally:
                 with self.loops.changing():
-                    self.listening.remove(identity)
+                    del self.connections[identity]
                     while ("answer", identity) in self.loops.in_transit:
                         self.loops.in_transit.remove(("answer", identity))
 
         rebind(stack, zmq.asyncio.__name__, "Context", Context)
         rebind(stack, module.__name__, "make_zmq_socket", connect)
+
+    def deliver_pulls(self) -> None:
+        while self.held_pulls:
+            self.held_pulls.pop(0).deliver()
+            self.loops.run_until_quiet()
+
+    def deliver_answers(self) -> None:
+        """Those that remain when D closes their connection are dropped, as ZMQ drops them."""
+        for identity, connection in list(self.connections.items()):
+            while connection.held_answers and identity in self.connections:
+                connection.held_answers.pop(0).deliver()
+                self.loops.run_until_quiet()
+
+    def disconnect(self, identity: bytes) -> None:
+        """Shut the TCP connection down at P's end, and return once D has closed its socket."""
+        connection = self.connections[identity]
+        if not connection.is_monitored:
+            raise RigError("on this release D does not notice a lost connection")
+        self.expect_answer(identity)
+        with socket.socket(fileno=os.dup(connection.descriptor)) as tcp:
+            tcp.shutdown(socket.SHUT_RDWR)
+        self.loops.run_until_quiet()
+
+    def expect_answer(self, identity: bytes) -> None:
+        """The loops are not quiet until D has received it, or has closed the socket."""
+        with self.loops.changing():
+            if identity in self.connections:
+                self.loops.in_transit.append(("answer", identity))
 
 
 class _Socket:
@@ -65,14 +109,20 @@ class _Socket:
 
 
 class _Puller(_Socket):
-    """D's, one for each message."""
+    """D's end of one connection."""
 
     def __init__(self, real: Any, channel: SideChannel, identity: bytes) -> None:
         super().__init__(real, channel)
-        self._identity = identity
+        self._identity, self._connection = identity, channel.connections[identity]
+
+    def get_monitor_socket(self, events: int) -> Any:
+        self._connection.is_monitored = True
+        return self._real.get_monitor_socket(events)
 
     async def send(self, data: bytes) -> None:
-        self._channel.on_pull(msgspec.msgpack.decode(data))
+        pull = msgspec.msgpack.decode(data)
+        self._connection.request_ids = list(pull["req_blocks"])
+        self._channel.on_pull(pull)
         with self._loops.changing():
             self._loops.in_transit.append(("pull", self._identity))
         await self._real.send(data)
@@ -85,7 +135,7 @@ class _Puller(_Socket):
 
 
 class _Listener(_Socket):
-    """P's."""
+    """P's end of all of them."""
 
     def __init__(self, real: Any, channel: SideChannel) -> None:
         super().__init__(real, channel)
@@ -97,23 +147,32 @@ class _Listener(_Socket):
         return await self._delivered.get()
 
     async def send_multipart(self, frames: tuple[bytes, bytes]) -> None:
-        identity, data = frames
-        self._channel.on_answer(msgspec.msgpack.decode(data))
-        with self._loops.changing():
-            if identity in self._channel.listening:
-                self._loops.in_transit.append(("answer", identity))
-        await self._real.send_multipart(frames)
+        loop, (identity, data) = asyncio.get_running_loop(), frames
+        answer = msgspec.msgpack.decode(data)
+        self._channel.on_answer(answer)
+
+        def deliver() -> None:
+            self._channel.expect_answer(identity)
+            loop.call_soon_threadsafe(self._real.send_multipart, frames)
+
+        if not self._channel.holds_answers:
+            deliver()
+        elif connection := self._channel.connections.get(identity):
+            request_ids = [*answer.get("ok_reqs", ()), *answer.get("err_reqs", ())]
+            connection.held_answers.append(HeldMessage(request_ids, deliver))
 
     async def _read(self) -> None:
         while True:
-            self._hold(await self._real.recv_multipart())
+            self._hold(*await self._real.recv_multipart(copy=False))
 
-    def _hold(self, frames: list[bytes]) -> None:
-        loop, (identity, data) = asyncio.get_running_loop(), frames
-        pull = _HeldPull(
-            list(msgspec.msgpack.decode(data)["req_blocks"]),
-            lambda: loop.call_soon_threadsafe(self._delivered.put_nowait, frames),
+    def _hold(self, sender: Any, data: Any) -> None:
+        loop, identity = asyncio.get_running_loop(), sender.bytes
+        connection = self._channel.connections[identity]
+        connection.descriptor = int(data.get(constants.SRCFD))
+        pull = HeldMessage(
+            connection.request_ids,
+            lambda: loop.call_soon_threadsafe(self._delivered.put_nowait, [identity, data.bytes]),
         )
         with self._loops.changing():
-            self._channel.held.append(pull)
+            self._channel.held_pulls.append(pull)
             self._loops.in_transit.remove(("pull", identity))

@@ -4,41 +4,60 @@ import contextlib
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 from gen.rig.errors import RigError
+from gen.rig.model import KVCache
+from gen.rig.vllm.executor import LAYERS
 from gen.rig.vllm.internals import rebind
 
 # Stopping an engine takes a second, so the next cluster takes over the last one's.
 _SPARE: list[Any] = []
 
 
-@dataclass
-class Write:
-    sources: list[range]  # addresses in P's cache
-    send: Callable[[], Any]
-    future: Future[Any] = field(default_factory=Future)
+class Write(Future[Any]):
+    """A job of the sending threads. It happens when the test says, or when P waits for it."""
+
+    def __init__(self, job: functools.partial[Any], on_wait: Callable[["Write"], None]) -> None:
+        super().__init__()
+        self.job, self._on_wait = job, on_wait
+
+    def result(self, timeout: float | None = None) -> Any:
+        if not self.done():
+            self._on_wait(self)
+        return super().result()
+
+    def reads(self, cache: KVCache, layer: int, block: int) -> bool:
+        if self.job.func.__name__ == "_send_batch":  # It works out the addresses as it runs.
+            _, tasks, _ = self.job.args
+            return any(t.kv_cache_name == LAYERS[layer] and block in t.block_ids[0] for t in tasks)
+        _, sources, _, sizes = self.job.args
+        address = cache.tensors[layer][block].data_ptr()
+        return any(0 <= address - int(a) < int(n) for a, n in zip(sources, sizes, strict=True))
 
 
 class Transfers:
     """It is also the connector's ThreadPoolExecutor, and runs each job on the test's thread."""
 
-    def __init__(self, stack: contextlib.ExitStack, module: Any) -> None:
-        if module.TransferEngine is None:
+    def __init__(
+        self, stack: contextlib.ExitStack, module: Any, on_wait: Callable[[Write], None]
+    ) -> None:
+        if hasattr(module, "_load_transfer_engine"):
+            self.new_engine = module._load_transfer_engine()
+            rebind(stack, module.__name__, "_load_transfer_engine", lambda: self._wrap_engine)
+        else:
+            self.new_engine = module.TransferEngine
+            rebind(stack, module.__name__, "TransferEngine", self._wrap_engine)
+        if self.new_engine is None:
             raise RigError("cannot import mooncake.engine; `python -m gen.matrix` installs it")
-        self.stack, self.new_engine = stack, module.TransferEngine
+        self.stack, self._on_wait = stack, on_wait
         self.writes: list[Write] = []
         self.is_failing = False
-        rebind(stack, module.__name__, "TransferEngine", lambda: _Engine(self))
         rebind(stack, module.__name__, "ThreadPoolExecutor", lambda **_: self)
 
-    def submit(
-        self, send: Any, session: str, sources: Any, targets: Any, sizes: Any
-    ) -> Future[Any]:
-        spans = [range(int(a), int(a) + int(n)) for a, n in zip(sources, sizes, strict=True)]
-        self.writes.append(Write(spans, functools.partial(send, session, sources, targets, sizes)))
-        return self.writes[-1].future
+    def submit(self, send: Any, *args: Any) -> Write:
+        self.writes.append(Write(functools.partial(send, *args), self._on_wait))
+        return self.writes[-1]
 
     def shutdown(self, wait: bool) -> None:
         self.writes.clear()
@@ -46,7 +65,15 @@ class Transfers:
     def end(self, write: Write, fails: bool) -> None:
         self.writes.remove(write)
         self.is_failing = fails
-        write.future.set_result(write.send())
+        try:
+            write.set_result(write.job())
+        except RigError:
+            raise
+        except Exception as error:  # A thread pool hands it to whoever asks for the result.
+            write.set_exception(error)
+
+    def _wrap_engine(self) -> "_Engine":
+        return _Engine(self)
 
 
 class _Engine:

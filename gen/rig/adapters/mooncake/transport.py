@@ -1,33 +1,61 @@
 """One P and one D, with Mooncake between them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.adapters.mooncake.windows import WINDOWS
+from gen.rig.contract.worker import LayeredWorker
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.environment import LOOPBACK
+from gen.rig.errors import check_choice
 from gen.rig.journal import View, is_the_rigs_own
+from gen.rig.model import Work
 from gen.rig.monitors.leaks import find_ids
 from gen.rig.prefill_decode import PrefillDecode, require_one_rank
-from gen.rig.vllm.engine_core import EngineSettings
+from gen.rig.settling import Settler
+from gen.rig.vllm.engine_core import EngineSettings, Worker
+
+
+class _LayerwiseWorker(LayeredWorker):
+    def queue_pass(self, batch: list[Work]) -> Callable[[], None]:
+        """The writes that the hooks start are held back, so the KV need not be there yet."""
+        self.run_layers(attend=lambda _: None)
+        return Worker.queue_pass(self, batch)
+
+
+class _Settler(Settler):
+    def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
+        """In layerwise mode only P's steps start a placeholder's timeout, and then its id's."""
+        for _ in range(2 * self.cluster.network.is_layerwise):
+            self.cluster.submit_another_request()
+            self.run_to_rest()
+            self.wait_out_leases(1)
+        super().judge_leaks(ids)
 
 
 class Mooncake(PrefillDecode):
     network: MooncakeNetwork
     windows = WINDOWS
+    settler = _Settler
     lease_seconds = MooncakeNetwork.lease_seconds
 
-    def deploy(self, **settings: Any) -> Deployment:
+    def deploy(self, *, transfer_mode: str = "request", **settings: Any) -> Deployment:
+        check_choice("transfer_mode", transfer_mode, "request", "layerwise")
         deployment = super().deploy(**settings)
         require_one_rank(deployment, "mooncake")
-        self.network = MooncakeNetwork(self.cluster)
+        self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise")
         return replace(deployment, routing=Routing(self._prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        extra = {"mooncake_protocol": "tcp"}
+        if self.network.is_layerwise:
+            extra["transfer_mode"] = "layerwise"
+            settings = replace(settings, worker=_LayerwiseWorker)
         return settings.with_config(
-            kv_connector="MooncakeConnector", kv_connector_extra_config={"mooncake_protocol": "tcp"}
+            kv_connector="MooncakeConnector", kv_connector_extra_config=extra
         )
 
     def attach(self, engine: Engine) -> None:
@@ -41,15 +69,19 @@ class Mooncake(PrefillDecode):
         return self.network.is_holding_up
 
     def move_clock(self, seconds: float) -> None:
+        self.network.loops.run_until_quiet()  # A step may have left a callback on the sender loop.
         super().move_clock(seconds)
         self.network.loops.run_until_quiet()
 
     def view(self) -> View:
+        self.network.loops.run_until_quiet()
         names = {transfer: name for name, transfer in self.cluster.router.transfer_ids.items()}
         known_to_prefill = find_ids(self.cluster.prefill.worker.connector, names)
         lists = {
             "network.pulls": self.network.pulls,
             "network.writes": self.network.writes,
+            "network.layers": self.network.layers,
+            "network.acks": self.network.acks,
             "prefill.transfers": sorted(names[each] for each in known_to_prefill),
         }
         return {key: [n for n in each if not is_the_rigs_own(n)] for key, each in lists.items()}
@@ -62,10 +94,9 @@ class Mooncake(PrefillDecode):
 
     def _shut_down(self) -> None:
         """The worker half shuts down only when it is collected, and then waits for its sockets."""
-        self.network.loops.cancel_tasks()
-        for engine in self.cluster.engines:
-            worker: Any = engine.worker.connector.connector_worker
-            with engine.worker.as_this_process():
-                worker.shutdown()
-            worker.shutdown = lambda: None
-        self.network.loops.close()
+        with self.network.loops.shutting_down():
+            for engine in self.cluster.engines:
+                worker: Any = engine.worker.connector.connector_worker
+                with engine.worker.as_this_process():
+                    worker.shutdown()
+                worker.shutdown = lambda: None

@@ -17,11 +17,15 @@ def PullAfterExpiry(cluster: Cluster) -> bool:
 
 
 def WriteAfterGivingUp(cluster: Cluster) -> bool:
-    network = cluster.network
-    return any(
-        network.written_at.get(name, pulled_at) - pulled_at > network.receive_timeout_seconds
-        for name, pulled_at in network.pulled_at.items()
-    )
+    return bool(cluster.network.has_unawaited_write)
+
+
+def WriteFailed(cluster: Cluster) -> bool:
+    return bool(cluster.network.has_failed_write)
+
+
+def ReleaseBesidePull(cluster: Cluster) -> bool:
+    return bool(cluster.network.has_release_beside_pull)
 
 
 def PrefillLost(cluster: Cluster) -> bool:
@@ -56,6 +60,8 @@ WINDOWS = windows.WINDOWS | windows.by_name(
     PrefillStopped,
     PullAfterExpiry,
     PullRefused,
+    ReleaseBesidePull,
     TransferIdReused,
     WriteAfterGivingUp,
+    WriteFailed,
 )
