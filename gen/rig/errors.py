@@ -5,6 +5,13 @@ class RigError(BaseException):
     """The rig cannot do its job. Not an Exception, which connectors would catch and carry on."""
 
 
+class OutOfDate(RigError):
+    """vLLM has changed something that the rig copies or stands in for."""
+
+    def __str__(self) -> str:
+        return f"the rig is out of date: {super().__str__()}"
+
+
 class WindowMissed(RigError):
     """The events of a test did not come in the order that it is about."""
 

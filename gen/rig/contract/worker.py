@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.attention.kv_transfer_utils import maybe_transfer_kv_layer
 
 from gen.rig.model import Work
 from gen.rig.vllm import engine_core
@@ -26,9 +27,9 @@ class LayeredWorker(_Base):
     def run(self, scheduled: Any, batch: list[Work]) -> Any:
         with contextlib.ExitStack() as self._forward_context:
             if batch:
-                self._attention = self._attention_metadata(batch)
-                by_layer = dict.fromkeys(LAYERS, self._attention)
-                slots = dict.fromkeys(LAYERS, self._attention.slot_mapping)
+                attention = self._attention_metadata(batch)
+                by_layer = dict.fromkeys(LAYERS, attention)
+                slots = dict.fromkeys(LAYERS, attention.slot_mapping)
                 context = set_forward_context(by_layer, self.config, slot_mapping=slots)
                 self._forward_context.enter_context(context)
             return super().run(scheduled, batch)
@@ -37,11 +38,12 @@ class LayeredWorker(_Base):
         return lambda: None  # Each layer writes its own KV, between its two hooks.
 
     def run_layers(self, attend: Callable[[int], None]) -> None:
-        """As maybe_transfer_kv_layer wraps each attention layer."""
-        for index, name in enumerate(LAYERS):
-            self.connector.wait_for_layer_load(name)
-            attend(index)
-            self.connector.save_kv_layer(name, self.cache.tensors[index], self._attention)
+        @maybe_transfer_kv_layer
+        def attention(layer_name: str) -> None:
+            attend(LAYERS.index(layer_name))
+
+        for name in LAYERS:
+            attention(name)
         self._forward_context.close()  # The runner calls the later hooks outside it.
 
     def _attention_metadata(self, batch: list[Work]) -> Any:

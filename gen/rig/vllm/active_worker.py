@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from vllm.config import set_current_vllm_config
-from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.distributed import kv_transfer
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.utils import allocate_kv_cache
+from vllm.v1.worker.worker_base import WorkerBase
 
 from gen.rig import model
 from gen.rig.model import KVCache, Work
@@ -45,48 +45,62 @@ class Worker(BaseWorker):
         kv_cache_config = configs[self.rank]
         layout = self.config.cache_config.get_resolved_kv_cache_layout()
         with set_current_vllm_config(self.config):
-            self.connector = KVConnectorFactory.create_connector(
-                self.config, KVConnectorRole.WORKER, kv_cache_config
-            )
+            kv_transfer.ensure_kv_transfer_initialized(self.config, kv_cache_config)
+            self.connector = kv_transfer.get_kv_transfer_group()
             tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
-            with self.as_this_process():
-                self._glue = call_with_known(
-                    ActiveKVConnector,
-                    vllm_config=self.config,
-                    kv_cache_config=kv_cache_config,
-                    kv_caches_dict=tensors,
-                    output_copy_stream=None,  # Only KV checksums are copied on it.
-                )
+            self._glue = call_with_known(
+                ActiveKVConnector,
+                vllm_config=self.config,
+                kv_cache_config=kv_cache_config,
+                kv_caches_dict=tensors,
+                output_copy_stream=None,  # Only KV checksums are copied on it.
+            )
         self.cache = KVCache(list(tensors.values()))
 
-    def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any]:
-        return {(0, self.rank): self.connector.get_handshake_metadata()}
+    def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any] | None:
+        metadata = self.connector.get_handshake_metadata()
+        return None if metadata is None else {(0, self.rank): metadata}
+
+    def notify_kv_cache_ready(self) -> None:
+        WorkerBase.notify_kv_cache_ready(self)
+
+    def synchronize_device(self) -> None:
+        if self.stream:
+            self.stream.drain()
 
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
+        """In the order of the runner's execute_model and sample_tokens. See originals.py."""
+        take_transfer_results = None
         with self.as_this_process():
-            if hasattr(self._glue, "handle_preemptions"):  # Else pre_forward calls the hook.
-                self._glue.handle_preemptions(scheduled)
-            if not batch:
-                empty = copy.copy(self._glue.no_forward(scheduled))
-                return lambda: empty
-            self._glue.pre_forward(scheduled)
-            self.launch()
-            if hasattr(self._glue, "finish_forward"):
-                self._glue.finish_forward()
-            polls = hasattr(self._glue, "transfer_results_taker")
-            take_transfer_results = self._glue.transfer_results_taker() if polls else None
-            output = call_with_known(
-                ModelRunnerOutput,
-                req_ids=[work.request_id for work in batch],
-                req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
-                sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
-                kv_connector_output=self._glue.post_forward(scheduled.finished_req_ids),
-            )
+            self._if_it_has("handle_preemptions", scheduled)
+            if batch:
+                self._glue.pre_forward(scheduled)
+                self.launch()
+                self._if_it_has("finish_forward")
+                take_transfer_results = self._if_it_has("transfer_results_taker")
+                output = _sampled(batch, self._glue.post_forward(scheduled.finished_req_ids))
+            else:
+                output = copy.copy(self._glue.no_forward(scheduled))
+            with_checksums = self._if_it_has("add_kv_checksums", output) or output
 
         def take() -> Any:
             if take_transfer_results:
                 with self.as_this_process():
                     take_transfer_results(output)
-            return output
+            return output if with_checksums is output else with_checksums.get_output()
 
         return take
+
+    def _if_it_has(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the glue that older releases lack."""
+        return getattr(self._glue, method)(*arguments) if hasattr(self._glue, method) else None
+
+
+def _sampled(batch: list[Work], kv_connector_output: Any) -> Any:
+    return call_with_known(
+        ModelRunnerOutput,
+        req_ids=[work.request_id for work in batch],
+        req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
+        sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
+        kv_connector_output=kv_connector_output,
+    )

@@ -20,8 +20,9 @@ from vllm.platforms.cpu import CpuPlatform
 
 from gen.rig import environment, model
 from gen.rig.clock import Clock
-from gen.rig.errors import RigError
-from gen.rig.vllm.internals import call_with_known, has_file, rebind
+from gen.rig.errors import OutOfDate, RigError
+from gen.rig.vllm import originals
+from gen.rig.vllm.internals import VLLM, call_with_known, has_file, rebind
 
 # Older releases ignore VLLM_TARGET_DEVICE.
 if environment.device() == "cpu" and not vllm.platforms.current_platform.is_cpu():
@@ -42,11 +43,11 @@ _STATUSES = {
 }
 _GLUE = "vllm.v1.worker.gpu.kv_connector"
 _WORKERS = {  # by the first of these files that the release has
-    "gpu/kv_connector.py": "active_worker",
-    "kv_connector_model_runner_mixin.py": "mixin_worker",
-    "gpu_model_runner.py": "bare_worker",
+    originals.GLUE: "active_worker",
+    originals.MIXIN: "mixin_worker",
+    "v1/worker/gpu_model_runner.py": "bare_worker",
 }
-_FOUND = next(module for file, module in _WORKERS.items() if has_file(f"v1/worker/{file}"))
+_FOUND = next(module for file, module in _WORKERS.items() if has_file(file))
 Worker: type[BaseWorker] = importlib.import_module(f"{__package__}.{_FOUND}").Worker
 
 
@@ -79,6 +80,7 @@ def _freeze_imports() -> None:
 
 
 def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
+    originals.check(VLLM)
     _freeze_imports()
     # Both are process-wide, and the second would give every engine the first one's port.
     for name in ("freeze_gc_heap", "enable_envs_cache"):
@@ -166,12 +168,33 @@ def preempt_all(engine: Any, blocks: int) -> None:
             raise
 
 
+class _AsProcess:
+    """An EngineCore, for a method of EngineCoreProc to run on."""
+
+    engines_running = False  # with data parallelism
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(self._engine, name):
+            return getattr(self._engine, name)
+        if inspect.isfunction(method := getattr(core.EngineCoreProc, name, None)):
+            return functools.partial(method, self)
+        raise OutOfDate(f"the busy loop reads `{name}`, which the rig's engine does not have")
+
+
 def has_work(engine: Any) -> bool:
+    if hasattr(core.EngineCoreProc, "has_work"):
+        return bool(core.EngineCoreProc.has_work(_AsProcess(engine)))
     return bool(engine.scheduler.has_requests() or engine.batch_queue)
 
 
 def step(engine: Any) -> list[Any]:
+    """One turn of the busy loop. See originals.py."""
     result = getattr(engine, "step_fn", engine.step)()
+    if hasattr(engine, "post_step"):
+        engine.post_step(result[1])
     batches = (result[0] or {}).values() if isinstance(result, tuple) else [result]
     return [output for batch in batches for output in batch.outputs]
 

@@ -15,18 +15,13 @@ from vllm.v1.executor.abstract import Executor
 
 from gen.rig import environment, gpu, model
 from gen.rig.device import Device
-from gen.rig.errors import RigError
+from gen.rig.errors import OutOfDate, RigError
 from gen.rig.model import KVCache, Work
 from gen.rig.vllm import process_groups
 from gen.rig.vllm.internals import call_with_known
 
 LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
-_WITHOUT_EFFECT = {
-    "compile_or_warm_up_model",
-    "initialize_cache",
-    "notify_kv_cache_ready",
-    "set_kv_cache_layout",
-}
+_WITHOUT_EFFECT = {"compile_or_warm_up_model", "initialize_cache", "set_kv_cache_layout"}
 
 
 class BaseWorker(abc.ABC):
@@ -158,7 +153,7 @@ class RigExecutor(Executor):
         if method in _WITHOUT_EFFECT:
             return []
         if not hasattr(self.worker_class, str(method)):
-            raise RigError(f"vLLM's API has moved: the rig's worker has no `{method}`")
+            raise OutOfDate(f"vLLM's API has moved: the rig's worker has no `{method}`")
         results = []
         for worker in self.workers:
             with worker.as_this_process():

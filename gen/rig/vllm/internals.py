@@ -12,12 +12,14 @@ from unittest import mock
 
 import vllm
 
-from gen.rig.errors import RigError
+from gen.rig.errors import OutOfDate
+
+VLLM = Path(vllm.__file__).parent
 
 
 def has_file(path: str) -> bool:
     """Whether the installed vLLM has this file. Nothing is imported to find out."""
-    return (Path(vllm.__file__).parent / path).exists()
+    return (VLLM / path).exists()
 
 
 @functools.cache
@@ -31,7 +33,7 @@ def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: ob
     """Replace the global `name` in each loaded module of a package, or fail loudly."""
     modules = [module for module in _loaded(package, len(sys.modules)) if name in vars(module)]
     if not modules:
-        raise RigError(f"vLLM's API has moved: no module of {package} has `{name}`")
+        raise OutOfDate(f"vLLM's API has moved: no module of {package} has `{name}`")
     for module in modules:
         stack.enter_context(mock.patch.object(module, name, replacement))
 

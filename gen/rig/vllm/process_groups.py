@@ -32,6 +32,10 @@ class Group:
     def is_last_rank(self) -> bool:
         return self.rank == self.world_size - 1
 
+    def broadcast_object(self, value: object, src: int = 0) -> object:
+        """The ranks share one configuration, so each has rank 0's value already."""
+        return value
+
     def barrier(self) -> None:
         """The ranks take turns, so none can wait for another."""
 
