@@ -3,12 +3,14 @@
 import ast
 import importlib
 import inspect
+import re
 from collections import OrderedDict, deque
 from pathlib import Path
 
 import pytest
 
 from tests.bench.mutation import mutants, overlay, scope
+from tests.rig.sabotage import NIXL
 
 GENERATED = Path(__file__).parents[1] / "generated"
 SAMPLE = 20
@@ -67,7 +69,10 @@ def renamed(vllm_is_loaded, monkeypatch):
         found = mutants.methods_of(inspect.getsource(module), owner).values()
         methods += [(getattr(module, owner), method) for method in found]
     tables = {table_of(node) for _, method in methods for node in ast.walk(method)}
-    private = sorted(tables - {None} - SHARED)
+    # NIXL's helper functions are given the worker, and read its tables.
+    helpers = Path(importlib.import_module(NIXL).__file__).parent.glob("*.py")
+    shared = SHARED.union(*(re.findall(r"\bworker\.(\w+)", each.read_text()) for each in helpers))
+    private = sorted(tables - {None} - shared)
     for owner, method in methods:
         real = vars(owner)[method.name]
         real = inspect.unwrap(real.fget if isinstance(real, property) else real)

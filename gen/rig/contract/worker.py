@@ -38,12 +38,11 @@ class LayeredWorker(_Base):
         return lambda: None  # Each layer writes its own KV, between its two hooks.
 
     def run_layers(self, attend: Callable[[int], None]) -> None:
-        @maybe_transfer_kv_layer
         def attention(layer_name: str) -> None:
             attend(LAYERS.index(layer_name))
 
         for name in LAYERS:
-            attention(name)
+            maybe_transfer_kv_layer(attention)(name)
         self._forward_context.close()  # The runner calls the later hooks outside it.
 
     def _attention_metadata(self, batch: list[Work]) -> Any:

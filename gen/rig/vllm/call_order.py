@@ -79,9 +79,9 @@ class _Function:
                 bodies = [self._in_turn(case.body) for case in cases]
                 return _then(self._paths(subject), _NOTHING.union(*bodies))
             case ast.For(_, head, body) | ast.While(head, body):
-                first, turn = self._paths(head), self._in_turn(body)
+                before, turn = self._paths(head), self._in_turn(body)
                 ended = {(o, None if end in (ast.Break, ast.Continue) else end) for o, end in turn}
-                return _then(first, ended | _NOTHING)
+                return _then(before, ended | _NOTHING)
             case ast.Try(body, _, other, final):
                 tried, cleanups = self._in_turn([*body, *other]), self._in_turn(final)
                 return {(a + b, last or end) for a, end in tried for b, last in cleanups}
