@@ -56,7 +56,7 @@ def _needs_namespace(release: Release, arguments: list[str]) -> bool:
 
 
 def _without_namespace(release: Release) -> str:
-    message = "cannot make a network namespace; see docs/matrix.md"
+    message = "cannot make a network namespace; see docs/releases.md"
     if others := [each.name for each in release.connectors if not each.loopback_only]:
         message += f"; `-- --kv-connector NAME` needs none for: {', '.join(others)}"
     return message

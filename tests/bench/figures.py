@@ -1,4 +1,4 @@
-"""Prints every figure of docs/performance.md. The machine should be doing nothing else."""
+"""Prints the figures of docs/architecture.md. The machine should be doing nothing else."""
 
 import argparse
 import os

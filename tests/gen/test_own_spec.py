@@ -94,7 +94,7 @@ def test_awkward_text_stays_text():
 
     findings = FINDINGS.replace('"abort"', toml(name)).replace('"prefill scheduler"', toml(AWKWARD))
     findings = re.sub("summary = .*", lambda _: f"summary = {toml(AWKWARD)}", findings)
-    findings += f'not_applicable = {{ "0.34.0" = {toml(long)} }}\n'
+    findings += f'not_applicable = [{{ until = "0.35.0", reason = {toml(long)} }}]\n'
     files = generate(spec, findings, name=name)
     sources = [text for name, text in files.items() if re.fullmatch(r"test_.*\.py", name)]
     assert len(sources) == 2

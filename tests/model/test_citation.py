@@ -74,7 +74,7 @@ def test_with_its_spec_it_has_meanings_and_a_command_that_finds_it_again(post, r
 def test_the_manuals_glossary_adds_functions_and_arrows(post, run):
     spec, path = post
     spec.with_name("glossary.py").write_text(
-        blocks_of((ROOT / "docs/citing.md").read_text())["python"]
+        blocks_of((ROOT / "docs/own-spec.md").read_text())["python"]
     )
     text = run(model.trace, path, "--format", "markdown", "--spec", spec).out
     assert "sends the parcel (`Shop.dispatch`)" in text and "p0->>p1: 1. sends the parcel" in text

@@ -48,10 +48,9 @@ def test_a_trace_that_was_saved_without_functions_is_cited_with_them(name):
 
 def test_the_properties_are_those_of_the_manual():
     rows = re.findall(
-        r"\| `(\w+)` \| (?:safety|liveness) \| (.*) \|", (ROOT / "docs/properties.md").read_text()
+        r"\| `(\w+)` \| (?:safety|liveness) \| (.*) \|", (ROOT / "docs/checking.md").read_text()
     )
-    manual = {name: text.replace("they", "a finished request's blocks") for name, text in rows}
-    assert GLOSSARIES["nixl-pull"].properties == manual
+    assert GLOSSARIES["nixl-pull"].properties == dict(rows)
 
 
 def test_functions_are_named_for_the_newest_vllm():

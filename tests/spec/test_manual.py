@@ -1,13 +1,28 @@
 """What the manual shows is what the checker does."""
 
+import functools
 import json
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 
+import pytest
+from markdown_it import MarkdownIt
+
+from gen.run.releases import table
 from model import check
 from model.lang import loader
 from model.traces import itf, story
 
 ROOT = loader.spec_folder().parent
+PAGES = [
+    *ROOT.glob("*.md"),
+    *ROOT.glob("docs/*.md"),
+    *(source.folder / "README.md" for source in loader.bundled()),
+]
+PACKAGES = ("gen", "kvspec", "model", "spec")
 
 
 def test_the_readme_shows_the_current_trace():
@@ -30,3 +45,78 @@ def test_the_readme_selects_one_test():
     files = (ROOT / "tests" / "generated").glob("test_*.py")
     names = [name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())]
     assert [name for name in names if word in name] == ["test_lease_expires_with_heartbeats_unread"]
+
+
+def test_the_readme_names_the_default_release():
+    assert f"install vLLM {table().newest} " in (ROOT / "README.md").read_text()
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    tokens = MarkdownIt().parse(page.read_text())
+    headings = [
+        tokens[i + 1].content for i, each in enumerate(tokens) if each.type == "heading_open"
+    ]
+    return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+
+def links_of(page):
+    blocks = MarkdownIt().enable("table").parse(page.read_text())
+    inline = (each for block in blocks for each in block.children or ())
+    targets = (each.attrs.get("href") or each.attrs.get("src") for each in inline)
+    return [target for target in targets if target and "://" not in target]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_resolves(page):
+    broken, anchors = [], functools.cache(anchors_of)
+    for link in links_of(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_every_page_that_the_source_names_exists():
+    files = [
+        path
+        for folder in (*PACKAGES, "tests")
+        for pattern in ("*.py", "*.toml", "*.j2")
+        for path in (ROOT / folder).rglob(pattern)
+    ]
+    named = {
+        (str(path.relative_to(ROOT)), page)
+        for path in [*files, *ROOT.glob("docs/workflows/*")]
+        for page in re.findall(r"docs/[\w-]+\.md", path.read_text())
+    }
+    assert named and [each for each in named if not (ROOT / each[1]).exists()] == []
+
+
+def test_the_guides_add_a_connector_and_a_mechanism_that_pass(tmp_path):
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("add-a-connector.md", "add-a-mechanism.md"):
+        page = (ROOT / "docs" / name).read_text()
+        for file, code in re.findall(r"(?s)```\w+\n# (\S+/\S+)\n(.*?)```", page):
+            add_code(tmp_path / file, code)
+    (commands,) = re.findall(r"(?s)```sh\n(.*?)```", page)
+    for command in commands.splitlines():
+        arguments = [sys.executable, "-m", *shlex.split(command.removeprefix("python -m "))]
+        run = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout + run.stderr
+    tours = (tmp_path / "build/file-cache-tests").glob("test_tours_*.py")
+    names = [name for file in tours for name in re.findall(r"def (test_\w+)", file.read_text())]
+    assert f"{len(names)} passed" in run.stdout
+    assert re.search(r"`(test_\w+)` passes", page)[1] in names
+
+
+def add_code(path, code):
+    """An existing file gains the imports, and the rest after its transport or at its end."""
+    path.parent.mkdir(exist_ok=True)
+    if not path.exists():
+        path.write_text(code)
+        return
+    imports, _, rest = code.partition("\n\n")
+    body, last, end = path.read_text().partition("\nTRANSPORT")
+    path.write_text(f"{imports}\n{body}{rest}{last}{end}")

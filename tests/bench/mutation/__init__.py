@@ -1,1 +1,1 @@
-"""Measures the suite by mutating the installed vLLM, in memory. See docs/mutation.md."""
+"""Measures the suite by mutating the installed vLLM, in memory. See docs/trust.md."""
