@@ -71,12 +71,14 @@ def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
     return groups
 
 
-def _rank(difference: Difference) -> tuple[bool, bool, bool, bool, int]:
+def _rank(difference: Difference) -> tuple[int, ...]:
     """A finding's trace is minimal, so it goes before a tour, unless that finding does not show."""
     is_named, test = bool(finding_of(difference)), difference.side.seen.test
     is_stray = bool(test.finding) and not is_named
     is_harmless = difference.kind is Kind.OUT_OF_DATE
-    return is_harmless, not test.has_trace, is_stray, not is_named, difference.step
+    # Two findings can have the same steps. Cite the one that is about this side's release.
+    is_elsewhere = difference.side.release in test.not_applicable
+    return is_harmless, not test.has_trace, is_stray, not is_named, is_elsewhere, difference.step
 
 
 def _findings(group: list[Difference]) -> set[str]:
