@@ -38,7 +38,11 @@ def test_a_folder_imports_only_itself_and_what_its_report_installs(spec):
 
 @pytest.mark.parametrize(
     ("spec", "named"),
-    [("offloading", "vllm/copy_handler.py"), ("lmcache-mp", "adapters/lmcache_mp/launcher.py")],
+    [
+        ("offloading", "vllm/copy_handler.py"),
+        ("offloading", "vllm/host_runtime.py"),
+        ("lmcache-mp", "adapters/lmcache_mp/launcher.py"),
+    ],
 )
 def test_it_has_the_files_that_are_loaded_by_name_and_no_other_connectors(spec, named):
     files = contents(next(each for each in FINDINGS.values() if each.spec == spec))

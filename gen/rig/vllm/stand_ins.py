@@ -1,7 +1,6 @@
 """Stands in, for every connector, for what a server has and the rig's one process lacks."""
 
 import contextlib
-import importlib
 import os
 from collections import defaultdict
 from typing import Any
@@ -69,7 +68,7 @@ def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict
             stack.enter_context(mock.patch(finder, return_value=layers))
         is_stock = extra.get("spec_name", "CPUOffloadingSpec") == "CPUOffloadingSpec"
         if OFFLOADING_HAS_RUNTIMES:
-            importlib.import_module(f"{__package__}.host_runtime")
+            from gen.rig.vllm import host_runtime  # noqa: F401  # It registers itself.
         elif is_stock and environment.device() == "cpu":
             module = f"{__package__}.{'copy_worker' if OFFLOADING_HAS_JOBS else 'copy_handler'}"
             extra |= {"spec_name": "CopySpec", "spec_module_path": module}
