@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import itertools
-from dataclasses import replace
 from typing import Any
 
 from gen.rig.clock import Clock
@@ -102,14 +101,11 @@ class Cluster(contextlib.ExitStack):
 
     def add_engine(self, name: str, settings: EngineSettings) -> Engine:
         settings = self.transport.configure(name, stand_ins.with_free_ports(self, settings))
-        if connector := self.connector_class:
-            settings = settings.with_config(
-                kv_connector=connector.__name__, kv_connector_module_path=connector.__module__
-            )
         config = stand_ins.for_this_device(self, settings.kv_transfer_config)
-        engine = Engine(
-            name, replace(settings, kv_transfer_config=config), self.clock, self.journal
-        )
+        if connector := self.connector_class:
+            config["kv_connector"] = connector.__name__
+            config["kv_connector_module_path"] = connector.__module__
+        engine = Engine(name, settings.with_config(**config), self.clock, self.journal)
         self.engines.append(engine)
         self.callback(engine.close)
         self.journal.after_step.append(engine.check_blocks)

@@ -5,6 +5,7 @@ from collections import deque
 
 import pytest
 
+from gen.rig import loading
 from gen.rig.journal import PropertyViolation
 from gen.rig.monitors import rest
 
@@ -52,6 +53,21 @@ def test_the_same_table_without_its_bound_is_one(cluster):
     cluster.start()
     remember_finished(cluster, "recent", bound=math.inf)
     assert ".recent still names <a@decode>" in leak(cluster)
+
+
+def test_offloadings_finished_ids_pass_only_because_of_their_bound(monkeypatch):
+    new_cluster = loading.load("offloading")
+    bound = "vllm.v1.kv_offload.cpu.manager._MAX_RECENTLY_FINISHED_REQ_IDS"
+    monkeypatch.setattr(bound, 100)
+    with new_cluster() as cluster:
+        cluster.start()
+        cluster.router.submit("a")
+        cluster.settle()
+    rest.is_bounded.clear()
+    monkeypatch.setattr(bound, math.inf)
+    with new_cluster() as cluster:
+        cluster.start()
+        assert "._finished_req_ids still names <a@engine>" in leak(cluster)
 
 
 def test_a_bounded_table_hides_no_leak(cluster):
