@@ -37,6 +37,8 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
         status="fixed",
         summary="A bug.",
         release="0.11.0",
+        scenario="retry",
+        set={"ONE_READER": False},
         breaks={"RightKV": "worker", "ReportedOnce": "worker", "NoCrash": "worker"},
         releases={"0.11.0": ["RightKV", "ReportedOnce"], "0.11.1": ["NoCrash"]},
         not_applicable={"0.9.0.1": "this | that", "0.9.1": "this | that"},
@@ -48,6 +50,7 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
     releases = list(loader.load(loader.find("nixl-pull")).releases)
     assert set(render_page(TRACES).splitlines()) >= {
         "- Status: fixed; shown in the model only.",
+        "- The model shows it with `ONE_READER=False`, in the scenario `retry`.",
         r"| 0.9.0.1, 0.9.1 | not applicable: this \| that |",
         "| 0.11.0 | breaks `RightKV`, `ReportedOnce` |",
         "| 0.11.1 | breaks `NoCrash` |",
