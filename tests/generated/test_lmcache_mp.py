@@ -150,6 +150,18 @@ def test_lookup_locks_leak(cluster):
     cluster.settle()  # 13
 
 
+@pytest.mark.finding("second-step-crashes")
+def test_second_step_crashes(cluster):
+    """LMCache's own class reads a field that vLLM no longer has, so any request's second step
+    kills the engine.
+    """
+    cluster.start(blocks=2, failure_policy="fail", short_ttl=False, decode_tokens=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.engine.step()  # 3. looks a up; the server misses a; prefills a; the server stores a
+    cluster.engine.step()  # 4. raises in a's second step: vLLM has no resumed_req_ids
+    cluster.settle()  # 5
+
+
 @pytest.mark.finding("sent-ids-kept-for-ever")
 def test_sent_ids_kept_for_ever(cluster):
     """The worker keeps the id of every request that it has reported as sent, for as long as it

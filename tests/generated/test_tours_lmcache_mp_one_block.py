@@ -88,7 +88,7 @@ def test_abort_after_a_miss(cluster):
 
 def test_step_begins(cluster):
     """Covers:
-    - step_begins: `work.start and (not work.is_stale)` is true in forward_pass.compute
+    - step_begins: `work.start and (not is_dropped)` is true in forward_pass.compute
     """
     cluster.start(blocks=1, failure_policy="fail", short_ttl=False)  # 1
     cluster.warm_up("a")  # 2

@@ -14,14 +14,14 @@ from gen.rig.journal import PropertyViolation
 from tests.generated import test_lmcache_mp as generated
 from tests.releases.replaying import replay
 
-OWN, BUILT_IN = "lmcache-0.5.7.post1", "0.35.0"
+OWN, BLOCKING = "lmcache-0.5.7.post1", ["0.35.0", "0.36.0"]
 ANY_STATE = "lookup-locks-leak.free-in-any-state"
 
 pytestmark = pytest.mark.connector("lmcache-mp")
 
 
-def only_on(release):
-    return pytest.mark.connector("lmcache-mp", releases=[release])
+def only_on(*releases):
+    return pytest.mark.connector("lmcache-mp", releases=releases)
 
 
 def adapter(module):
@@ -42,7 +42,7 @@ def broken(test, cluster):
 
 def test_an_undisturbed_hit_is_loaded_and_breaks_nothing(cluster):
     """Without this, a rig that garbles every load would seem to reproduce the RightKV findings."""
-    apply(cluster, "ForgetsSentIds")
+    apply(cluster, "ClearsSentIds")
     cluster.start()
     cluster.warm_up("a")
     cluster.router.submit("a")
@@ -66,7 +66,7 @@ def test_the_proposed_fix_unlocks_and_leaves_only_the_sent_ids(cluster):
 
 
 def test_the_locks_leak_without_the_proposed_fix(cluster):
-    apply(cluster, "ForgetsSentIds")
+    apply(cluster, "ClearsSentIds")
     violation = broken(generated.test_lookup_locks_leak, cluster)["CleanAtRest"]
     assert violation.detail == "its status still has read-locked chunks: 1"
 
@@ -82,44 +82,55 @@ def test_the_locks_leak_without_the_proposed_fix(cluster):
         ),
         pytest.param("LoadReplacesSent", "failed_load_reported_twice", marks=only_on(OWN)),
         pytest.param(
-            "LoadReplacesSent", "abort_as_load_ends_reported_twice", marks=only_on(BUILT_IN)
+            "LoadReplacesSent", "abort_as_load_ends_reported_twice", marks=only_on(*BLOCKING)
         ),
     ],
 )
 def test_the_generated_test_passes_with_its_fix(cluster, fix, test):
-    apply(cluster, fix, "ForgetsSentIds")
+    apply(cluster, fix, "ClearsSentIds")
     getattr(generated, f"test_{test}")(cluster)
 
 
 @only_on(OWN)
 def test_the_proposed_fix_leaves_an_abort_before_the_answer(cluster):
-    apply(cluster, "FreesKnownHit", "ForgetsSentIds")
+    apply(cluster, "FreesKnownHit", "ClearsSentIds")
     violation = broken(generated.test_abort_before_lookup_answer, cluster)["CleanAtRest"]
     assert violation.detail == "its status still has prefetch jobs: 1"
 
 
 @only_on(OWN)
 def test_freeing_in_any_state_fails_another_load(cluster):
-    apply(cluster, "FreesInAnyState", "ForgetsSentIds")
+    apply(cluster, "FreesInAnyState", "ClearsSentIds")
     violations = broken(lambda each: replay(each, ANY_STATE), cluster)
     assert violations.keys() == {"NoFailureWithoutFault", "ReportedOnce", "NoCrash"}
 
 
 @only_on(OWN)
 def test_that_load_succeeds_with_the_guard(cluster):
-    apply(cluster, "FreesKnownHit", "ForgetsSentIds")
+    apply(cluster, "FreesKnownHit", "ClearsSentIds")
     replay(cluster, ANY_STATE)
 
 
 @only_on(OWN)
 def test_a_failed_load_can_be_recomputed(cluster, monkeypatch):
-    apply(cluster, "ForgetsSentIds")
+    apply(cluster, "ClearsSentIds")
     start = cluster.start
     monkeypatch.setattr(
         cluster, "start", lambda **kw: start(**kw | {"failure_policy": "recompute"})
     )
     generated.test_failed_load_reported_twice(cluster)
     assert str(cluster.engine.answers[cluster.engine.request_id("a")].finish_reason) == "length"
+
+
+def test_a_second_step_works_where_vllm_has_resumed_ids_or_with_the_fix(cluster, kv_release):
+    apply(cluster, *["SuppliesResumedIds"] * (kv_release == "0.36.0"), "ClearsSentIds")
+    generated.test_second_step_crashes(cluster)
+    assert str(cluster.engine.answers_by_name["a"].finish_reason) == "length"
+
+
+def test_each_release_runs_the_class_that_the_readme_names(cluster, kv_release):
+    is_built_in = cluster.connector_class.__module__ == adapter("installed").BUILT_IN
+    assert is_built_in == (kv_release == "0.35.0")
 
 
 def test_an_early_abort_is_in_no_window(cluster):

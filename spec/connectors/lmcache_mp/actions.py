@@ -16,17 +16,25 @@ from spec.connectors.lmcache_mp.state import LOCK_TTL_SECONDS, Future, Kind, Loo
 from spec.frame import router
 from spec.frame.failure_policy import FAILURE_POLICY
 from spec.frame.protocol import is_up
-from spec.frame.sizes import BLOCKS, IDS, NAMES, REQUESTS
+from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, NAMES, REQUESTS
 from spec.frame.steps import declare_steps
 from spec.vllm.block_pool import Block
 from spec.vllm.engine import Status
+
+_TOKENS = {"decode_tokens": MAX_TOKENS} if MAX_TOKENS > 1 else {}
 
 
 @initial
 def start(s: State) -> None:
     """The engine is idle. The server may have any of the prompts already."""
     s.engine.pool.fill(BLOCKS)
-    drive("start", blocks=BLOCKS, failure_policy=FAILURE_POLICY, short_ttl=not LOADS_BEFORE_EXPIRY)
+    drive(
+        "start",
+        blocks=BLOCKS,
+        failure_policy=FAILURE_POLICY,
+        short_ttl=not LOADS_BEFORE_EXPIRY,
+        **_TOKENS,
+    )
     for prompt in REQUESTS:
         if choose((False, True)):
             drive("warm_up", NAMES[prompt])

@@ -2,24 +2,29 @@
 
 from model import say
 from spec.connectors.lmcache_mp import server
+from spec.connectors.lmcache_mp.components import CONNECTOR, SCHEDULER_HALF, WORKER_HALF
 from spec.connectors.lmcache_mp.settings import (
     BLOCKING_LOOKUP,
     BLOCKING_TRANSFERS,
     FINISH_DROPS_LOOKUP,
     FINISH_FREES_LOCKS,
     LOAD_REPLACES_SENT,
+    READS_RESUMED_REQ_IDS,
     REPORTS_FAILED_LOADS,
     SENT_IDS,
 )
 from spec.connectors.lmcache_mp.state import Future, Kind, Lookup, Stage, State, Tracker
 from spec.frame.failure_policy import RECOMPUTES
-from spec.frame.sizes import IDS, NAMES
+from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
+from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role, Status
 
 NAME = "engine"
 
 
 class LMCacheMPConnector(Connector):
+    supports_transfer_polling = False
+
     # The scheduler half
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
@@ -29,7 +34,11 @@ class LMCacheMPConnector(Connector):
             _submit_lookup(s, r)
         if tracker.answer is not Lookup.HIT and tracker.lookup is Lookup.HIT:
             is_full = not s.engine.pool.has_free_block
-            say(NAME, f"learns of {NAMES[r]}'s hit" + ", but has no free block" * is_full)
+            say(
+                NAME,
+                f"learns of {NAMES[r]}'s hit" + ", but has no free block" * is_full,
+                at=SCHEDULER_HALF.check_lookup_result,
+            )
         tracker.answer = tracker.lookup
         if tracker.answer is Lookup.PENDING:
             return Match.ASK_AGAIN
@@ -58,18 +67,35 @@ class LMCacheMPConnector(Connector):
         if s.engine.requests[r].failed_recving:
             s.trackers[r].answer = Lookup.MISS
 
+    def build_connector_meta(self, s: State, place: int) -> None:
+        for r, request in enumerate(s.engine.requests):
+            if READS_RESUMED_REQ_IDS and request.is_live and request.num_output_tokens:
+                say(
+                    NAME,
+                    f"raises in {NAMES[r]}'s second step: vLLM has no resumed_req_ids",
+                    at=CONNECTOR._process_cached_requests,
+                )
+                s.history.crashed = True
+
     # The worker half
 
     def start_load_kv(self, s: State) -> None:
-        """And wait_for_save, which submits the stores and does not wait."""
         for r in IDS:
             if s.trackers[r].stage is Stage.WAITING_FOR_LOAD:
-                say(NAME, f"starts to load {NAMES[r]}")
+                say(
+                    NAME,
+                    f"starts to load {NAMES[r]}",
+                    at=WORKER_HALF.batched_submit_retrieve_requests,
+                    to="server",
+                )
                 s.trackers[r].stage, s.transfers[r].retrieve = Stage.READY, Future.PENDING
                 _submit_transfer(s, Kind.RETRIEVE, r)
-        for r in IDS:
-            is_running = s.engine.requests[r].status is Status.RUNNING
-            if is_running and s.trackers[r].answer is Lookup.MISS:
+
+    def wait_for_save(self, s: State) -> None:
+        """It submits the stores, and does not wait."""
+        for r, request in enumerate(s.engine.requests):
+            is_prefilling = request.status is Status.RUNNING and not request.num_output_tokens
+            if is_prefilling and s.trackers[r].answer is Lookup.MISS:
                 s.transfers[r].store = Future.PENDING
                 _submit_transfer(s, Kind.STORE, r)
 
@@ -79,17 +105,21 @@ class LMCacheMPConnector(Connector):
             report = s.engine.output[r]
             if transfers.retrieve in (Future.DONE, Future.FAILED):
                 has_failed = REPORTS_FAILED_LOADS and transfers.retrieve is Future.FAILED
-                say(NAME, f"reports {NAMES[r]} as " + ("failed" if has_failed else "received"))
+                _say_report(r, "failed" if has_failed else "received")
                 report.finished_recving, report.failed_recving = True, has_failed
                 transfers.retrieve = Future.NONE
             if transfers.is_finished and transfers.store is not Future.PENDING:
-                say(NAME, f"reports {NAMES[r]} as sent")
+                _say_report(r, "sent")
                 report.finished_sending, transfers.was_sent = True, SENT_IDS
                 transfers.is_finished, transfers.store = False, Future.NONE
 
 
+def _say_report(r: int, outcome: str) -> None:
+    say(NAME, f"reports {NAMES[r]} as {outcome}", at=WORKER_HALF.get_finished, to=ITS_SCHEDULER)
+
+
 def _submit_lookup(s: State, r: int) -> None:
-    say(NAME, f"looks {NAMES[r]} up")
+    say(NAME, f"looks {NAMES[r]} up", at=SCHEDULER_HALF.maybe_submit_lookup_request, to="server")
     if BLOCKING_LOOKUP:
         # It waits behind at most a FREE_LOOKUP_LOCKS and an END_SESSION of each other request.
         for _ in range(2 * (len(IDS) - 1)):
@@ -124,4 +154,4 @@ def _engine(s: State) -> Engine:
     return s.engine
 
 
-ENGINE = Role(NAME, NAME, _engine, IDS, LMCacheMPConnector(), RECOMPUTES)
+ENGINE = Role(NAME, NAME, _engine, IDS, LMCacheMPConnector(), RECOMPUTES, MAX_TOKENS)

@@ -5,6 +5,7 @@ reaches its sender as the message is handled.
 """
 
 from model import say
+from spec.connectors.lmcache_mp.components import LOOKUPS, TRANSFERS
 from spec.connectors.lmcache_mp.settings import (
     BLOCKING_LOOKUP,
     BLOCKING_TRANSFERS,
@@ -13,7 +14,7 @@ from spec.connectors.lmcache_mp.settings import (
 from spec.connectors.lmcache_mp.state import Future, Kind, Lookup, Message, State
 from spec.frame.sizes import NAMES, prompt_of
 
-# What the engine blocks on is told in the engine's own line of a trace.
+# What the engine blocks on appears in the engine's own line of a trace.
 _LOOKER, _LOOKS = ("engine", "the server ") if BLOCKING_LOOKUP else ("server", "")
 _COPIER, _COPIES = ("engine", "the server ") if BLOCKING_TRANSFERS else ("server", "")
 
@@ -39,7 +40,12 @@ def handle_scheduler_message(s: State) -> None:
         if is_awaited:
             send(s.from_scheduler, Kind.QUERY_PREFETCH_STATUS, r)  # on_lookup_finished
     elif kind is Kind.QUERY_PREFETCH_STATUS:
-        say("server", f"replies for {NAMES[r]}")
+        say(
+            "server",
+            f"replies for {NAMES[r]}",
+            at=LOOKUPS.query_prefetch_status,
+            to="engine scheduler",
+        )
         answer = query_prefetch_status(s, r)
         if is_awaited:
             s.trackers[r].lookup = answer
@@ -62,10 +68,10 @@ def lookup(s: State, r: int) -> None:
     """It leaves a job, which only a query removes."""
     chunk = s.server.chunks[prompt_of(r)]
     if chunk.is_stored:
-        say(_LOOKER, f"{_LOOKS}read-locks {NAMES[r]}'s chunk")
+        say(_LOOKER, f"{_LOOKS}read-locks {NAMES[r]}'s chunk", at=LOOKUPS.lookup)
         chunk.readers += 1
     else:
-        say(_LOOKER, f"{_LOOKS}misses {NAMES[r]}")
+        say(_LOOKER, f"{_LOOKS}misses {NAMES[r]}", at=LOOKUPS.lookup)
     s.server.jobs[r] = Lookup.HIT if chunk.is_stored else Lookup.MISS
     s.server.sessions[r] = Lookup.PENDING
 
@@ -80,14 +86,18 @@ def _free_lookup_locks(s: State, r: int) -> None:
     if FREE_FOLLOWS_SESSION and s.server.jobs[r] is not Lookup.NONE:
         query_prefetch_status(s, r)
     if not FREE_FOLLOWS_SESSION or s.server.sessions[r] is Lookup.HIT:
-        say("server", f"frees a read lock for {NAMES[r]}")
+        say("server", f"frees a read lock for {NAMES[r]}", at=LOOKUPS.free_lookup_locks)
         _unlock(s, r)
 
 
 def _end_session(s: State, r: int) -> None:
     """It unlocks nothing, and removes no job."""
     has_job = s.server.jobs[r] is not Lookup.NONE
-    say("server", f"ends {NAMES[r]}'s session" + ", but keeps its prefetch job" * has_job)
+    say(
+        "server",
+        f"ends {NAMES[r]}'s session" + ", but keeps its prefetch job" * has_job,
+        at=LOOKUPS.end_session,
+    )
     s.server.sessions[r] = Lookup.NONE
 
 
@@ -96,12 +106,22 @@ def retrieve(s: State, r: int) -> None:
     chunk, block = s.server.chunks[prompt_of(r)], _begin_transfer(s, r)
     if chunk.readers:
         dangling = s.engine.requests[r].block != block
-        say(_COPIER, f"{_COPIES}loads {NAMES[r]}" + " into the block that it lost" * dangling)
+        say(
+            _COPIER,
+            f"{_COPIES}loads {NAMES[r]}" + " into the block that it lost" * dangling,
+            at=TRANSFERS.retrieve,
+            to="engine worker",
+        )
         s.history.use_after_free |= dangling
         s.engine.pool.blocks[block] = chunk.contents
         s.transfers[r].retrieve = Future.DONE
     else:
-        say(_COPIER, f"{_COPIES}fails the load of {NAMES[r]}: its chunk is not locked")
+        say(
+            _COPIER,
+            f"{_COPIES}fails the load of {NAMES[r]}: its chunk is not locked",
+            at=TRANSFERS.retrieve,
+            to="engine worker",
+        )
         s.transfers[r].retrieve = Future.FAILED
     _unlock(s, r)
 
@@ -110,7 +130,13 @@ def store(s: State, r: int) -> None:
     chunk, block = s.server.chunks[prompt_of(r)], _begin_transfer(s, r)
     if not chunk.is_stored:
         is_right = s.engine.pool.blocks[block].kv == prompt_of(r)
-        say(_COPIER, f"{_COPIES}stores " + "another request's KV as " * (not is_right) + NAMES[r])
+        say(
+            _COPIER,
+            f"{_COPIES}stores " + "another request's KV as " * (not is_right) + NAMES[r],
+            at=TRANSFERS.store,
+            by="engine worker",
+            to="server",
+        )
         s.history.wrong_kv |= not is_right
         s.history.use_after_free |= s.engine.requests[r].block != block
         chunk.is_stored, chunk.contents = True, s.engine.pool.blocks[block]

@@ -2,6 +2,9 @@
 
 from model import param
 from spec.frame.releases import assumption, switch
+from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, refuse
+
+refuse(MAX_TOKENS > 1 and MAX_TOKENS * len(IDS) > BLOCKS, "MAX_TOKENS with so few BLOCKS")
 
 # Every release has this table, and every request stays in it. Left on, it would be the shortest
 # way to break CleanAtRest in each run, and hide all the others.
@@ -31,6 +34,11 @@ FREE_FOLLOWS_SESSION = switch(
     "FREE_FOLLOWS_SESSION",
     "the server's free_lookup_locks collects the job, and unlocks only what it found",
     since="lmcache-0.5.7.post1",
+)
+READS_RESUMED_REQ_IDS = switch(
+    "READS_RESUMED_REQ_IDS",
+    "_process_cached_requests reads resumed_req_ids, which this vLLM lacks",
+    since="0.36.0",
 )
 
 # Proposals, which no release has.

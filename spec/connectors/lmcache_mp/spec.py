@@ -5,19 +5,18 @@ from spec.connectors.lmcache_mp import actions, lemmas, witnesses
 from spec.connectors.lmcache_mp.protocol import PROTOCOL
 from spec.connectors.lmcache_mp.state import State
 from spec.frame.properties import declare_properties
-from spec.frame.releases import declare_releases, on_releases
+from spec.frame.releases import declare_releases
 
 __all__ = ["State", "lemmas", "witnesses"]
 
 declare_properties(PROTOCOL, actions.locks_expire)
 view(PROTOCOL.view)
 
-on_releases(POLLS_AFTER_FORWARD=False)  # Neither class opts in to polling.
 RELEASES = declare_releases("lmcache-mp")
 
 scenario("one-block", "two requests compete for one block")
 scenario("shared-prompt", "three requests have two blocks, and two one prompt", RETRIES=1, BLOCKS=2)
-# The built-in class blocks on the server, so it can follow little of the other class's tours.
+# With lmcache 0.4.6 either class blocks on the server, and can follow little of the other tours.
 scenario(
     "built-in-class",
     "three requests have one block",

@@ -74,10 +74,18 @@ class LoadReplacesSent(Shipped):
         self._not_to_send -= sent
 
 
-class ForgetsSentIds(Shipped):
+class ClearsSentIds(Shipped):
     """The scheduler passes an id as finished only once, so the worker need not remember it."""
 
     def get_finished(self, finished_req_ids: set[str]) -> Any:
         finished = super().get_finished(finished_req_ids)
         self.worker_adapter._returned_finished.clear()
         return finished
+
+
+class SuppliesResumedIds(Shipped):
+    """A vLLM without resumed_req_ids sends a resumed request as a new one, so there are none."""
+
+    def build_connector_meta(self, scheduler_output: Any) -> Any:
+        vars(scheduler_output.scheduled_cached_reqs).setdefault("resumed_req_ids", set())
+        return super().build_connector_meta(scheduler_output)

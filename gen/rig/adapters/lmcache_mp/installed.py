@@ -1,4 +1,4 @@
-"""What differs between LMCache's releases, told by the API that the installed one has."""
+"""What differs between LMCache's releases, chosen by the API that the installed one has."""
 
 import contextlib
 import importlib
@@ -12,6 +12,7 @@ import torch
 
 from gen.rig import environment
 
+BUILT_IN = "vllm.distributed.kv_transfer.kv_connector.v1.lmcache_mp_connector"
 _ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
 
 
@@ -27,12 +28,15 @@ def client_class() -> Any:
 
 
 def connector_class() -> Any:
-    """LMCache's own where it runs on a CPU, else the one built into vLLM."""
-    if drives_cpu_transfers():
-        own = importlib.import_module("lmcache.integration.vllm.lmcache_mp_connector")
-        return own.LMCacheMPConnector
-    path = "vllm.distributed.kv_transfer.kv_connector.v1.lmcache_mp_connector"
-    return importlib.import_module(path).LMCacheMPConnectorUpstream
+    """With an old lmcache vLLM's built-in class, unless that needs a newer one. Else LMCache's."""
+    if not drives_cpu_transfers():
+        try:
+            return importlib.import_module(BUILT_IN).LMCacheMPConnectorUpstream
+        except ModuleNotFoundError as error:
+            if not str(error.name).startswith("lmcache."):
+                raise
+    own = importlib.import_module("lmcache.integration.vllm.lmcache_mp_connector")
+    return own.LMCacheMPConnector
 
 
 def server_options() -> list[str]:
@@ -87,7 +91,7 @@ def free_lookup_locks(connector: Any, tracker: Any, tokens: int) -> None:
 
 
 def disconnect(scheduler_half: Any) -> None:
-    """vLLM's class never closes this connection, which would outlive its server."""
+    """lmcache 0.4.6 never closes this connection, which would outlive its server."""
     adapter = scheduler_half.scheduler_adapter
     if not hasattr(adapter, "shutdown"):
         if adapter._heartbeat:

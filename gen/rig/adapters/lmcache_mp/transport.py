@@ -28,7 +28,12 @@ class LMCacheMP(Transport):
         self._earlier_sessions = 0
 
     def deploy(
-        self, *, blocks: int = 1, failure_policy: str = "fail", short_ttl: bool = False
+        self,
+        *,
+        blocks: int = 1,
+        failure_policy: str = "fail",
+        short_ttl: bool = False,
+        decode_tokens: int = 1,
     ) -> Deployment:
         ttl = SHORT_TTL_SECONDS if short_ttl else DEFAULT_TTL_SECONDS
         self._process = Server(Worker.block_size, ttl, installed.server_options())
@@ -36,7 +41,7 @@ class LMCacheMP(Transport):
         self.network = Network(self.cluster, self._process)
         installed.patch(self.cluster)
         self.cluster.callback(installed.unlink_shared_memory)  # Should the engine fail to start.
-        return one_engine(blocks, failure_policy)
+        return one_engine(blocks, failure_policy, decode_tokens)
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         address = {"lmcache.mp.host": f"tcp://{LOOPBACK}", "lmcache.mp.port": self._process.port}
