@@ -8,6 +8,36 @@ import pytest
 pytestmark = [pytest.mark.connector("ascend-mooncake"), pytest.mark.tour]
 
 
+def test_abort_queued_on_p(cluster):
+    """Covers:
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.prefill.step()  # 4
+    cluster.settle()  # 5
+
+
+def test_step_begins_p(cluster):
+    """Covers:
+    - step_begins(P): `work.start and (not is_dropped)` is true in forward_pass.compute
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. queues the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a
+    cluster.decode.step()  # 10
+    cluster.network.deliver_done("a")  # 11
+    cluster.prefill.step()  # 12. reports a as sent; frees a's block
+    cluster.settle()  # 13
+
+
 def test_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
@@ -18,16 +48,33 @@ def test_abort_decoding(cluster):
     cluster.prefill.step()  # 3. prefills chunk 1 of a
     cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. queues the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.deliver_done("a")  # 10
-        cluster.router.abort("a")  # 11
-        # 12. the step ends; frees a's block
-    cluster.prefill.step()  # 13. reports a as sent; frees a's block
-    cluster.decode.step()  # 14
-    cluster.settle()  # 15
+    cluster.network.rush_next_read()  # 6
+    cluster.decode.step()  # 7. queues the read of a; copies a's block to D; reports a as received
+    with cluster.decode.forward_pass():  # 8. decodes a
+        cluster.network.deliver_done("a")  # 9
+        cluster.router.abort("a")  # 10
+        # 11. the step ends; frees a's block
+    cluster.prefill.step()  # 12. reports a as sent; frees a's block
+    cluster.decode.step()  # 13
+    cluster.settle()  # 14
+
+
+def test_abort_read(cluster):
+    """Covers:
+    - abort: READ
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 5
+    cluster.network.rush_next_read()  # 6
+    cluster.decode.step()  # 7. queues the read of a; copies a's block to D; reports a as received
+    cluster.network.deliver_done("a")  # 8
+    cluster.router.abort("a")  # 9
+    cluster.prefill.step()  # 10. reports a as sent; frees a's block
+    cluster.decode.step()  # 11
+    cluster.settle()  # 12
 
 
 def test_abort_sending_done(cluster):
@@ -39,24 +86,48 @@ def test_abort_sending_done(cluster):
     cluster.prefill.step()  # 3. prefills chunk 1 of a
     cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. queues the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.router.abort("a")  # 10
-        # 11. the step ends; frees a's block
-    cluster.decode.step()  # 12
-    cluster.network.deliver_done("a")  # 13
-    cluster.prefill.step()  # 14. reports a as sent; frees a's block
-    cluster.settle()  # 15
+    cluster.network.rush_next_read()  # 6
+    cluster.decode.step()  # 7. queues the read of a; copies a's block to D; reports a as received
+    cluster.router.abort("a")  # 8
+    cluster.decode.step()  # 9
+    cluster.network.deliver_done("a")  # 10
+    cluster.prefill.step()  # 11. reports a as sent; frees a's block
+    cluster.settle()  # 12
 
 
-def test_abort_queued_on_p(cluster):
+def test_abort_reading(cluster):
     """Covers:
-    - abort: QUEUED_ON_P
+    - abort: READING
+    - the read fails: READING
+    - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
+      scheduler._handle_failed_recving
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
     cluster.router.submit("a")  # 2
-    cluster.router.abort("a")  # 3
-    cluster.prefill.step()  # 4
-    cluster.settle()  # 5
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. queues the read of a
+    cluster.router.abort("a")  # 7
+    cluster.network.fail_transfer("a")  # 8
+    cluster.decode.step()  # 9. reports a as failed; frees a's block
+    cluster.network.deliver_done("a")  # 10
+    cluster.prefill.step()  # 11. reports a as sent; frees a's block
+    cluster.settle()  # 12
+
+
+def test_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    - step_begins(D): `REPORTS_BEFORE_DONE` is true in decode.end_read
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 5
+    cluster.router.abort("a")  # 6
+    cluster.decode.step()  # 7. queues the read of a
+    cluster.network.deliver_done("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.settle()  # 10

@@ -9,74 +9,154 @@ import pytest
 pytestmark = [pytest.mark.connector("ascend-mooncake"), pytest.mark.tour]
 
 
-def test_busy_engines_abort_decoding(cluster):
+def test_busy_engines_abort_queued_on_p(cluster):
     """Covers:
-    - abort: DECODING
+    - abort: QUEUED_ON_P
     - other_traffic_arrives(P)
     - step_ends(P): `engine.has_other_traffic` is true in engine_core.finish_step
     - other_traffic_arrives(D)
     - step_ends(D): `engine.has_other_traffic` is true in engine_core.finish_step
-    - other_traffic_arrives(P): `counts_held` is true in scheduler.has_requests
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.prefill.submit_other_traffic()  # 4
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.prefill.step()  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.submit_other_traffic()  # 7
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()  # 8
+    cluster.decode.step()  # 9
+    cluster.settle()  # 10
+
+
+def test_other_traffic_arrives_d(cluster):
+    """Covers:
+    - other_traffic_arrives(D): `r is not None and (not awaits_lookup(s, role, r))` is false
+      in scheduler.can_schedule
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.prefill.step()  # 4. puts a on hold for 480 s
+    cluster.decode.submit_other_traffic()  # 5
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()  # 6
+    cluster.router.hand_off("a")  # 7
+    cluster.decode.step()  # 8. queues the read of a
+    cluster.network.move_bytes("a")  # 9
+    cluster.decode.step()  # 10. reports a as received
+    cluster.decode.step()  # 11. decodes a
+    cluster.decode.step()  # 12
+    cluster.network.deliver_done("a")  # 13
+    cluster.prefill.step()  # 14. reports a as sent; frees a's block
+    cluster.settle()  # 15
+
+
+def test_busy_engines_abort_decoding(cluster):
+    """Covers:
+    - abort: DECODING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
     cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
     cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. queues the read of a
-    cluster.network.move_bytes("a")  # 6
-    cluster.decode.step()  # 7. reports a as received
-    with cluster.decode.forward_pass():  # 8. decodes a
-        cluster.network.deliver_done("a")  # 9
-        cluster.router.abort("a")  # 10
-        cluster.prefill.step()  # 11. reports a as sent; frees a's block
-        cluster.prefill.submit_other_traffic()  # 12
-        # begins a step that gives its free blocks to other requests; ends that step
-        cluster.prefill.step()  # 13
-        cluster.prefill.step()  # 14
-        # 15. the step ends; frees a's block
-    cluster.decode.submit_other_traffic()  # 16
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.decode.step()  # 17
-    cluster.decode.step()  # 18
-    cluster.prefill.submit_other_traffic()  # 19
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.prefill.step()  # 20
-    cluster.prefill.step()  # 21
-    cluster.settle()  # 22
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    with cluster.decode.forward_pass():  # 7. decodes a
+        cluster.network.deliver_done("a")  # 8
+        cluster.router.abort("a")  # 9
+        cluster.prefill.step()  # 10. reports a as sent; frees a's block
+        # 11. the step ends; frees a's block
+    cluster.decode.step()  # 12
+    cluster.settle()  # 13
+
+
+def test_busy_engines_abort_read(cluster):
+    """Covers:
+    - abort: READ
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    cluster.network.deliver_done("a")  # 7
+    cluster.router.abort("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.decode.step()  # 10
+    cluster.settle()  # 11
 
 
 def test_busy_engines_abort_sending_done(cluster):
     """Covers:
     - abort: SENDING_DONE
-    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is false in
-      engine_core.has_news
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    cluster.router.abort("a")  # 7
+    cluster.decode.step()  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.prefill.step()  # 10. reports a as sent; frees a's block
+    cluster.settle()  # 11
+
+
+def test_busy_engines_the_read_fails_reading(cluster):
+    """Covers:
+    - the read fails: READING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
     cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
     cluster.router.hand_off("a")  # 4
     cluster.decode.step()  # 5. queues the read of a
-    cluster.network.move_bytes("a")  # 6
-    cluster.decode.step()  # 7. reports a as received
-    with cluster.decode.forward_pass():  # 8. decodes a
-        cluster.router.abort("a")  # 9
-        cluster.prefill.step()  # 10. puts a on hold for 480 s
-        # 11. the step ends; frees a's block
-    cluster.decode.submit_other_traffic()  # 12
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.decode.step()  # 13
-    cluster.decode.step()  # 14
-    cluster.network.deliver_done("a")  # 15
-    cluster.prefill.step()  # 16. reports a as sent; frees a's block
-    cluster.settle()  # 17
+    cluster.network.fail_transfer("a")  # 6
+    cluster.decode.step()  # 7. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.prefill.step()  # 10. reports a as sent; frees a's block
+    cluster.settle()  # 11
 
 
-def test_busy_engines_abort_queued_on_p(cluster):
+def test_busy_engines_abort_reading(cluster):
     """Covers:
-    - abort: QUEUED_ON_P
+    - abort: READING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
-    cluster.router.abort("a")  # 3
-    cluster.prefill.step()  # 4
-    cluster.settle()  # 5
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. queues the read of a
+    cluster.router.abort("a")  # 6
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received; frees a's block
+    cluster.network.deliver_done("a")  # 9
+    cluster.prefill.step()  # 10. reports a as sent; frees a's block
+    cluster.settle()  # 11
+
+
+def test_busy_engines_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    - other_traffic_arrives(D): `s.pulls[r].need_recv` is true in decode.start_load_kv
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.router.abort("a")  # 5
+    cluster.prefill.step()  # 6. puts a on hold for 480 s
+    cluster.decode.submit_other_traffic()  # 7
+    # begins a step that gives its free blocks to other requests; queues the read of a; ends that
+    # step
+    cluster.decode.step()  # 8
+    cluster.decode.step()  # 9
+    cluster.network.deliver_done("a")  # 10
+    cluster.prefill.step()  # 11. reports a as sent; frees a's block
+    cluster.settle()  # 12

@@ -8,9 +8,20 @@ import pytest
 pytestmark = [pytest.mark.connector("ascend-mooncake"), pytest.mark.tour]
 
 
-def test_late_report_abort_decoding(cluster):
+def test_late_report_abort_queued_on_p(cluster):
     """Covers:
-    - abort: DECODING
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.prefill.step()  # 4
+    cluster.settle()  # 5
+
+
+def test_late_report_bytes_move(cluster):
+    """Covers:
+    - bytes_move: `REPORTS_BEFORE_DONE` is false in decode.end_read
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
@@ -19,6 +30,24 @@ def test_late_report_abort_decoding(cluster):
     cluster.decode.step()  # 5. queues the read of a
     cluster.network.move_bytes("a")  # 6
     cluster.network.deliver_done("a")  # 7
+    cluster.prefill.step()  # 8. reports a as sent; frees a's block
+    cluster.decode.step()  # 9. reports a as received
+    cluster.decode.step()  # 10. decodes a
+    cluster.decode.step()  # 11
+    cluster.settle()  # 12
+
+
+def test_late_report_abort_decoding(cluster):
+    """Covers:
+    - abort: DECODING
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D
+    cluster.network.deliver_done("a")  # 7
     cluster.decode.step()  # 8. reports a as received
     with cluster.decode.forward_pass():  # 9. decodes a
         cluster.router.abort("a")  # 10
@@ -26,3 +55,87 @@ def test_late_report_abort_decoding(cluster):
         # 12. the step ends; frees a's block
     cluster.decode.step()  # 13
     cluster.settle()  # 14
+
+
+def test_late_report_abort_read(cluster):
+    """Covers:
+    - abort: READ
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D
+    cluster.network.deliver_done("a")  # 7
+    cluster.router.abort("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.decode.step()  # 10. reports a as received; frees a's block
+    cluster.settle()  # 11
+
+
+def test_late_report_abort_sending_done(cluster):
+    """Covers:
+    - abort: SENDING_DONE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D
+    cluster.router.abort("a")  # 7
+    cluster.network.deliver_done("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.decode.step()  # 10. reports a as received; frees a's block
+    cluster.settle()  # 11
+
+
+def test_late_report_the_read_fails_reading(cluster):
+    """Covers:
+    - the read fails: READING
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. queues the read of a
+    cluster.network.fail_transfer("a")  # 6
+    cluster.network.deliver_done("a")  # 7
+    cluster.prefill.step()  # 8. reports a as sent; frees a's block
+    cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 10
+    cluster.settle()  # 11
+
+
+def test_late_report_abort_reading(cluster):
+    """Covers:
+    - abort: READING
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. queues the read of a
+    cluster.router.abort("a")  # 6
+    cluster.network.move_bytes("a")  # 7
+    cluster.network.deliver_done("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.decode.step()  # 10. reports a as received; frees a's block
+    cluster.settle()  # 11
+
+
+def test_late_report_abort_queued_on_d(cluster):
+    """Covers:
+    - abort: QUEUED_ON_D
+    - step_begins(D): `REPORTS_BEFORE_DONE` is false in decode.end_read
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.router.abort("a")  # 5
+    cluster.decode.step()  # 6. queues the read of a
+    cluster.network.deliver_done("a")  # 7
+    cluster.prefill.step()  # 8. reports a as sent; frees a's block
+    cluster.settle()  # 9

@@ -8,38 +8,17 @@ import pytest
 pytestmark = [pytest.mark.connector("ascend-mooncake"), pytest.mark.tour]
 
 
-def test_step_ends_d(cluster):
+def test_bytes_move(cluster):
     """Covers:
-    - step_ends(D)
+    - bytes_move
     - step_begins(P): `head is None` is true in scheduler.schedule
-    - done_arrives
-    - step_begins(P): `r is not None and (not role.connector.awaits_lookup(s, r))` is false in
-      scheduler.can_schedule
+    - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
+      scheduler._update_from_kv_xfer_finished
     - time_passes
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. queues the read of a
-    cluster.network.move_bytes("a")  # 6
-    cluster.decode.step()  # 7. reports a as received
-    cluster.decode.step()  # 8. decodes a
-    cluster.prefill.step()  # 9. puts a on hold for 480 s
-    cluster.network.deliver_done("a")  # 10
-    cluster.prefill.step()  # 11. reports a as sent; frees a's block
-    cluster.decode.step()  # 12
-    cluster.wait(lease_sixths=1)  # 13. 80 s go by
-    cluster.settle()  # 14
-
-
-def test_step_begins_p(cluster):
-    """Covers:
-    - step_begins(P): `hold.to_process or not TRACKS_IDS` is false in
-      prefill._add_delayed_request
-    - time_passes: `is_stall` is true in clock.time_passes
     - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
       history.record_stall
+    - time_passes: `hold.ticks_left` is false in protocol.tick
+    - time_passes: `is_stall` is false in clock.time_passes
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
@@ -47,31 +26,51 @@ def test_step_begins_p(cluster):
     cluster.router.hand_off("a")  # 4
     cluster.decode.step()  # 5. queues the read of a
     cluster.network.move_bytes("a")  # 6
-    cluster.network.deliver_done("a")  # 7
-    cluster.prefill.step()  # 8. reports a as sent; frees a's block
-    cluster.decode.step()  # 9. reports a as received
-    with cluster.decode.forward_pass():  # 10. decodes a
-        cluster.wait(lease_sixths=3)  # 11. 240 s go by
-        # 12. the step ends
-    cluster.decode.step()  # 13
-    cluster.settle()  # 14
+    cluster.prefill.step()  # 7. puts a on hold for 480 s
+    cluster.decode.step()  # 8. reports a as received
+    with cluster.decode.forward_pass():  # 9. decodes a
+        cluster.wait(lease_sixths=3)  # 10. 240 s go by
+        cluster.network.deliver_done("a")  # 11
+        cluster.prefill.step()  # 12. reports a as sent; frees a's block
+        cluster.wait(lease_sixths=1)  # 13. 80 s go by, 320 s in all
+        # 14. the step ends
+    cluster.decode.step()  # 15
+    cluster.wait(lease_sixths=1)  # 16. 80 s go by, 400 s in all
+    cluster.settle()  # 17
 
 
-def test_time_passes(cluster):
+def test_the_read_fails_reading(cluster):
     """Covers:
-    - time_passes: `hold.ticks_left` is true in protocol.tick
+    - the read fails: READING
+    - step_begins(D): `output[r].failed_recving` is true in scheduler.take_reports
+    - step_begins(P): `hold.to_process or not TRACKS_IDS` is false in
+      prefill._add_delayed_request
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
     cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.prefill.step()  # 4. puts a on hold for 480 s
-    cluster.wait(lease_sixths=1)  # 5. 80 s go by
-    cluster.router.hand_off("a")  # 6
-    cluster.decode.step()  # 7. queues the read of a
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received
-    cluster.decode.step()  # 10. decodes a
-    cluster.decode.step()  # 11
-    cluster.network.deliver_done("a")  # 12
-    cluster.prefill.step()  # 13. reports a as sent; frees a's block
-    cluster.settle()  # 14
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. queues the read of a
+    cluster.network.fail_transfer("a")  # 6
+    cluster.decode.step()  # 7. reports a as failed; ends a with an error; frees a's block
+    cluster.network.deliver_done("a")  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.decode.step()  # 10
+    cluster.settle()  # 11
+
+
+def test_read_outruns_step(cluster):
+    """Covers:
+    - read_outruns_step
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    cluster.decode.step()  # 7. decodes a
+    cluster.decode.step()  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.prefill.step()  # 10. reports a as sent; frees a's block
+    cluster.settle()  # 11

@@ -8,87 +8,29 @@ import pytest
 pytestmark = [pytest.mark.connector("ascend-mooncake"), pytest.mark.tour]
 
 
-def test_queueing_abort_decoding(cluster):
-    """Covers:
-    - abort: DECODING
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. queues the read of a
-    cluster.network.move_bytes("a")  # 6
-    cluster.decode.step()  # 7. reports a as received
-    with cluster.decode.forward_pass():  # 8. decodes a
-        cluster.network.deliver_done("a")  # 9
-        cluster.router.abort("a")  # 10
-        cluster.router.submit("b")  # 11
-        cluster.router.abort("b")  # 12
-        cluster.prefill.step()  # 13. reports a as sent; frees a's block
-        # 14. the step ends; frees a's block
-    cluster.decode.step()  # 15
-    cluster.settle()  # 16
-
-
-def test_queueing_abort_sending_done(cluster):
-    """Covers:
-    - abort: SENDING_DONE
-    - step_ends(P): `engine.requests[r].block is not None and (not silently)` is true in
-      scheduler._free_blocks
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. queues the read of a
-    cluster.network.move_bytes("a")  # 6
-    cluster.decode.step()  # 7. reports a as received
-    with cluster.decode.forward_pass():  # 8. decodes a
-        cluster.router.abort("a")  # 9
-        cluster.router.submit("b")  # 10
-        cluster.network.deliver_done("a")  # 11
-        # prefills b; reports a as sent; keeps b's block, and answers; frees a's block
-        cluster.prefill.step()  # 12
-        # 13. the step ends; frees a's block
-    cluster.router.hand_off("b")  # 14
-    cluster.decode.step()  # 15. queues the read of b
-    cluster.network.move_bytes("b")  # 16
-    cluster.decode.step()  # 17. reports b as received
-    cluster.decode.step()  # 18. decodes b
-    cluster.decode.step()  # 19
-    cluster.network.deliver_done("b")  # 20
-    cluster.prefill.step()  # 21. reports b as sent; frees b's block
-    cluster.settle()  # 22
-
-
-def test_queueing_step_ends_d(cluster):
-    """Covers:
-    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
-      scheduler._update_from_kv_xfer_finished
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
-    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
-    cluster.prefill.step()  # 4
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. queues the read of a
-    cluster.router.hand_off("b")  # 7
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. queues the read of b; reports a as received
-    cluster.network.deliver_done("a")  # 10
-    cluster.network.move_bytes("b")  # 11
-    cluster.decode.step()  # 12. decodes a; reports b as received
-    cluster.decode.step()  # 13. decodes b
-    cluster.decode.step()  # 14
-    cluster.network.deliver_done("b")  # 15
-    # reports a as sent; reports b as sent; frees a's block; frees b's block
-    cluster.prefill.step()  # 16
-    cluster.settle()  # 17
-
-
 def test_queueing_abort_queued_on_p(cluster):
+    """Covers:
+    - abort: QUEUED_ON_P
+    - step_begins(P): `place + 1 < len(queue)` is true in request_queue.remove
+    - step_begins(D): `place + 1 < len(queue)` is true in request_queue.remove
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.router.submit("b")  # 4
+    cluster.prefill.step()  # 5. prefills b; keeps b's block, and answers
+    cluster.router.hand_off("b")  # 6
+    cluster.decode.step()  # 7. queues the read of b
+    cluster.network.move_bytes("b")  # 8
+    cluster.decode.step()  # 9. reports b as received
+    cluster.decode.step()  # 10. decodes b
+    cluster.decode.step()  # 11
+    cluster.network.deliver_done("b")  # 12
+    cluster.prefill.step()  # 13. reports b as sent; frees b's block
+    cluster.settle()  # 14
+
+
+def test_queueing_abort_queued_on_p_2(cluster):
     """Covers:
     - client_leaves_prefill: `behind` is false in request_queue.remove
     """
@@ -106,3 +48,246 @@ def test_queueing_abort_queued_on_p(cluster):
     cluster.network.deliver_done("a")  # 12
     cluster.prefill.step()  # 13. reports a as sent; frees a's block
     cluster.settle()  # 14
+
+
+def test_the_hold_runs_out_sending_done(cluster):
+    """Covers:
+    - the hold runs out: SENDING_DONE
+    - done_arrives: `hold.force_freed or (TRACKS_IDS and (not hold.to_process)) or
+      (DONE_NEEDS_HOLD and (not is_held))` is true in prefill.receive_done
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.submit("b")  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills b; puts a on hold for 480 s
+        cluster.wait(lease_sixths=1)  # 6. 80 s go by
+        # 7. the step ends; keeps b's block, and answers
+    cluster.prefill.step()  # 8. puts b on hold for 480 s
+    cluster.wait(lease_sixths=4)  # 9. 320 s go by, 400 s in all
+    cluster.router.hand_off("a")  # 10
+    cluster.router.hand_off("b")  # 11
+    cluster.router.abort("b")  # 12
+    cluster.router.abort("a")  # 13
+    cluster.decode.step()  # 14. queues the read of a; queues the read of b
+    cluster.wait(lease_sixths=1)  # 15. 80 s go by, 480 s in all
+    cluster.network.deliver_done("b")  # 16
+    cluster.prefill.step()  # 17. force-frees a; reports b as sent; frees a's block; frees b's block
+    cluster.network.deliver_done("a")  # 18
+    cluster.settle()  # 19
+
+
+def test_the_hold_runs_out_ended(cluster):
+    """Covers:
+    - the hold runs out: ENDED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.submit("b")  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills b; puts a on hold for 480 s
+        cluster.wait(lease_sixths=1)  # 6. 80 s go by
+        # 7. the step ends; keeps b's block, and answers
+    cluster.prefill.step()  # 8. puts b on hold for 480 s
+    cluster.wait(lease_sixths=4)  # 9. 320 s go by, 400 s in all
+    cluster.router.hand_off("a")  # 10
+    cluster.router.hand_off("b")  # 11
+    cluster.router.abort("b")  # 12
+    cluster.router.abort("a")  # 13
+    cluster.decode.step()  # 14. queues the read of a; queues the read of b
+    cluster.wait(lease_sixths=1)  # 15. 80 s go by, 480 s in all
+    cluster.prefill.step()  # 16. force-frees a; frees a's block
+    cluster.network.deliver_done("b")  # 17
+    cluster.prefill.step()  # 18. reports b as sent; frees b's block
+    cluster.network.deliver_done("a")  # 19
+    cluster.settle()  # 20
+
+
+def test_queueing_abort_decoding(cluster):
+    """Covers:
+    - abort: DECODING
+    - step_ends(P): `engine.requests[r].block is not None and (not silently)` is true in
+      scheduler._free_blocks
+    - abort: READING
+    - the read fails: READING
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    with cluster.decode.forward_pass():  # 7. decodes a
+        cluster.network.deliver_done("a")  # 8
+        cluster.router.abort("a")  # 9
+        cluster.router.submit("b")  # 10
+        # prefills b; reports a as sent; keeps b's block, and answers; frees a's block
+        cluster.prefill.step()  # 11
+        # 12. the step ends; frees a's block
+    cluster.router.hand_off("b")  # 13
+    cluster.decode.step()  # 14. queues the read of b
+    cluster.router.abort("b")  # 15
+    cluster.network.fail_transfer("b")  # 16
+    cluster.decode.step()  # 17. reports b as failed; frees b's block
+    cluster.network.deliver_done("b")  # 18
+    cluster.prefill.step()  # 19. reports b as sent; frees b's block
+    cluster.settle()  # 20
+
+
+def test_queueing_abort_read(cluster):
+    """Covers:
+    - abort: READ
+    - abort: SENDING_DONE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.router.hand_off("a")  # 4
+    cluster.network.rush_next_read()  # 5
+    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
+    cluster.network.deliver_done("a")  # 7
+    cluster.router.abort("a")  # 8
+    cluster.router.submit("b")  # 9
+    # prefills b; reports a as sent; keeps b's block, and answers; frees a's block
+    cluster.prefill.step()  # 10
+    cluster.router.hand_off("b")  # 11
+    cluster.network.rush_next_read()  # 12
+    cluster.decode.step()  # 13. queues the read of b; copies b's block to D; reports b as received
+    cluster.router.abort("b")  # 14
+    cluster.decode.step()  # 15
+    cluster.network.deliver_done("b")  # 16
+    cluster.prefill.step()  # 17. reports b as sent; frees b's block
+    cluster.settle()  # 18
+
+
+def test_queueing_abort_reading(cluster):
+    """Covers:
+    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
+      scheduler._handle_failed_recving
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.network.rush_next_read()  # 7
+    # queues the read of a; queues the read of b; copies a's block to D; reports a as received
+    cluster.decode.step()  # 8
+    cluster.router.abort("b")  # 9
+    cluster.network.deliver_done("a")  # 10
+    cluster.network.fail_transfer("b")  # 11
+    cluster.decode.step()  # 12. decodes a; reports b as failed; frees b's block
+    cluster.decode.step()  # 13
+    cluster.network.deliver_done("b")  # 14
+    # reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16
+
+
+def test_queueing_the_read_fails_reading(cluster):
+    """Covers:
+    - step_ends(D): `role.recomputes_failed_loads` is false in scheduler._fail_load
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.network.rush_next_read()  # 7
+    # queues the read of a; queues the read of b; copies a's block to D; reports a as received
+    cluster.decode.step()  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.network.fail_transfer("b")  # 10
+    # decodes a; reports b as failed; ends b with an error; frees b's block
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.network.deliver_done("b")  # 13
+    # reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 14
+    cluster.settle()  # 15
+
+
+def test_queueing_abort_reading_then_the_read_fails_reading(cluster):
+    """Covers:
+    - read_outruns_step: `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
+      scheduler._handle_failed_recving
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. queues the read of a
+    cluster.router.hand_off("b")  # 7
+    cluster.router.abort("a")  # 8
+    cluster.network.fail_transfer("a")  # 9
+    cluster.network.deliver_done("a")  # 10
+    cluster.network.rush_next_read()  # 11
+    # queues the read of b; copies b's block to D; reports a as failed; reports b as received; frees
+    # a's block
+    cluster.decode.step()  # 12
+    cluster.decode.step()  # 13. decodes b
+    cluster.decode.step()  # 14
+    cluster.network.deliver_done("b")  # 15
+    # reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 16
+    cluster.settle()  # 17
+
+
+def test_step_ends_d(cluster):
+    """Covers:
+    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
+      scheduler._update_from_kv_xfer_finished
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.network.rush_next_read()  # 6
+    cluster.decode.step()  # 7. queues the read of a; copies a's block to D; reports a as received
+    cluster.router.hand_off("b")  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.network.rush_next_read()  # 10
+    # decodes a; queues the read of b; copies b's block to D; reports b as received
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12. decodes b
+    cluster.decode.step()  # 13
+    cluster.network.deliver_done("b")  # 14
+    # reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16
+
+
+def test_queueing_the_read_fails_reading_2(cluster):
+    """Covers:
+    - read_outruns_step: `not (delay_free_blocks or request.awaits_sending)` is false in
+      scheduler._free_request
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. queues the read of a
+    cluster.router.hand_off("b")  # 7
+    cluster.network.fail_transfer("a")  # 8
+    cluster.network.deliver_done("a")  # 9
+    cluster.network.rush_next_read()  # 10
+    # queues the read of b; copies b's block to D; reports a as failed; reports b as received; ends
+    # a with an error; frees a's block
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12. decodes b
+    cluster.decode.step()  # 13
+    cluster.network.deliver_done("b")  # 14
+    # reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16

@@ -97,7 +97,7 @@ def test_no_window_is_open_in_an_ordinary_hand_off(cluster):
 DONE_BEFORE_HOLD = "done-after-force-free.done-needs-hold"
 
 
-def test_done_can_beat_the_hold_and_both_releases_cope(cluster, kv_release):
+def test_done_can_beat_the_hold_and_every_release_copes(cluster, kv_release):
     unrelated = (
         {"CleanAtRest": "decode worker"} if kv_release == RC else {}
     )  # receiver-keeps-every-id
@@ -108,13 +108,13 @@ def test_done_can_beat_the_hold_and_both_releases_cope(cluster, kv_release):
 def propose(module, monkeypatch):
     """Give P a changed tracker, and D one without receiver-keeps-every-id."""
 
-    class Forgetful(module.KVCacheTaskTracker):
+    class KeepsNoIds(module.KVCacheTaskTracker):
         def update_done_task_count(self, request_id):
             super().update_done_task_count(request_id)
             self.record_finished_requests.clear()
 
     def install(proposal):
-        trackers = [type("Proposed", (proposal, module.KVCacheTaskTracker), {})(), Forgetful()]
+        trackers = [type("Proposed", (proposal, module.KVCacheTaskTracker), {})(), KeepsNoIds()]
         monkeypatch.setattr(module, "KVCacheTaskTracker", lambda: trackers.pop(0))
 
     return install
@@ -163,7 +163,7 @@ def test_a_rejected_draft_does_what_the_model_says(cluster, propose, proposal, t
     assert replay(cluster, trace) == broken
 
 
-def test_both_releases_forget_a_force_freed_id(cluster):
+def test_no_release_keeps_a_force_freed_id(cluster):
     assert replay(cluster, "done-after-force-free.remember-force-freed") == {}
 
 

@@ -11,6 +11,7 @@ from model.traces import itf
 
 SPEC = loader.spec_folder()
 RC = ["--release", "ascend-0.13.0rc1"]
+FINAL = ["--release", "ascend-0.13.0"]
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_a_late_done_crashes_only_the_release_candidate(run):
     late = ["--scenario", "busy-engines", "--set", "DONE_BEATS_THE_TIMEOUT=false"]
     crash = dict.fromkeys(["ReportedOnce", "NoCrash"], "done-after-force-free")
     assert run(*RC, *late) == (0, crash)
-    assert run(*late) == (0, {})
+    assert run(*FINAL, *late) == (0, {})
 
 
 def test_the_merged_fix_holds_with_two_requests_too(run):
@@ -51,7 +52,7 @@ def test_the_merged_fix_holds_with_two_requests_too(run):
 def test_the_merged_fix_brings_a_leak_of_its_own(run):
     aborts = ["--scenario", "busy-engines", "--set", "NO_ABORT_WHILE_PREFILLING=false"]
     assert run(*RC, *aborts) == (0, {})
-    assert run(*aborts) == (0, {"CleanAtRest": "aborted-prefill-stays-tracked"})
+    assert run(*FINAL, *aborts) == (0, {"CleanAtRest": "aborted-prefill-stays-tracked"})
 
 
 def test_done_beats_the_hold_with_no_fault_and_no_wait():
@@ -61,7 +62,7 @@ def test_done_beats_the_hold_with_no_fault_and_no_wait():
 
 
 def test_an_idle_engine_never_frees_a_hold(run):
-    _, violated = run("--scenario", "one-request", "--set", "STEADY_TRAFFIC=false")
+    _, violated = run(*FINAL, "--scenario", "one-request", "--set", "STEADY_TRAFFIC=false")
     assert violated.keys() == {"BlocksFreed", "FreedWithoutTimeout"}
 
 
@@ -69,12 +70,7 @@ def test_an_idle_engine_never_frees_a_hold(run):
     ("prop", "name", "old", "new"),
     [
         ("BlocksFreed", "prefill.py", "hold.finished = True", "pass"),
-        (
-            "NoFailureWithoutFault",
-            "decode.py",
-            "s.decode.output[r].finished_recving = True",
-            "s.decode.output[r].finished_recving = s.decode.output[r].failed_recving = True",
-        ),
+        ("NoFailureWithoutFault", "decode.py", "= True, pull.failed", "= True, True"),
     ],
 )
 def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):

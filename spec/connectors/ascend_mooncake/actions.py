@@ -6,6 +6,7 @@ where long delays are likeliest, and other traffic comes late.
 
 from model import STRONG, WEAK, action, cover, drive, initial, require, say
 from spec.connectors.ascend_mooncake import decode, prefill
+from spec.connectors.ascend_mooncake.components import RECEIVER
 from spec.connectors.ascend_mooncake.decode import D
 from spec.connectors.ascend_mooncake.phases import phase_of
 from spec.connectors.ascend_mooncake.prefill import P
@@ -18,6 +19,7 @@ from spec.connectors.ascend_mooncake.settings import (
     OTHER_TRAFFIC,
     READS_OUTLAST_THEIR_STEP,
     READS_SUCCEED,
+    REPORTS_FAILED_READS,
 )
 from spec.connectors.ascend_mooncake.state import TICK_SECONDS, State
 from spec.frame import pair, router
@@ -78,11 +80,18 @@ def client_leaves_decode(s: State, r: int) -> None:
 
 @action
 def read_fails(s: State) -> None:
-    require(not READS_SUCCEED and is_up(s) and s.receiver.is_reading)
+    require(not READS_SUCCEED and is_up(s) and decode.is_reading(s))
     r = decode.in_hand(s)
     cover("the read fails", phase_of(s, r))
     drive("network.fail_transfer", NAMES[r])
-    say("mooncake", f"fails the read of {NAMES[r]}, which D only logs")
+    say(
+        "mooncake",
+        f"fails the read of {NAMES[r]}" + ", which D only logs" * (not REPORTS_FAILED_READS),
+        at=RECEIVER._handle_request,
+        by="mooncake",
+        to="D worker",
+    )
+    s.pulls[r].failed = REPORTS_FAILED_READS
     s.seen.failed_read = True
     s.history.record_fault()
     decode.end_read(s)
@@ -90,7 +99,7 @@ def read_fails(s: State) -> None:
 
 @action(fairness=WEAK)
 def bytes_move(s: State) -> None:
-    require(is_up(s) and s.receiver.is_reading)
+    require(is_up(s) and decode.is_reading(s))
     drive("network.move_bytes", NAMES[decode.in_hand(s)])
     decode.read(s)
 
@@ -112,7 +121,12 @@ def done_arrives(s: State) -> None:
     require(is_up(s) and s.receiver.is_sending_done)
     r = decode.in_hand(s)
     drive("network.deliver_done", NAMES[r])
-    say("zmq", f'delivers "done" for {NAMES[r]} to P' + ", before the hold" * s.holds[r].need_send)
+    say(
+        "zmq",
+        f'delivers "done" for {NAMES[r]} to P' + ", before the hold" * s.holds[r].need_send,
+        at=RECEIVER._send_done_recv_signal,
+        to="P worker",
+    )
     prefill.receive_done(s, r)
     decode.receive_ack(s)
 

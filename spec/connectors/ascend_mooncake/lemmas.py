@@ -29,7 +29,8 @@ def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
     on_p, on_d = s.prefill.requests[r], s.decode.requests[r]
     source, target = s.routes[r].remote_block, s.pulls[r].local_block
     is_offered = on_p.awaits_sending and source is not None
-    has_landed = on_d.block is not None and target is None
+    has_failed = s.pulls[r].failed or s.decode.output[r].failed_recving
+    has_landed = on_d.block is not None and target is None and not has_failed
     return (
         implies(is_offered, source == on_p.block)
         and implies(is_offered or on_p.status is Status.RUNNING, has_own_kv(s.prefill, r))
@@ -40,5 +41,6 @@ def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
 
 @lemma(r=REQUESTS)
 def JobsAreTheReads(s: State, r: int) -> bool:
-    is_job = (s.pulls[r].local_block is not None) + s.receiver.is_sending_done_for(r)
+    pull = s.pulls[r]
+    is_job = (pull.local_block is not None) + (pull.is_empty or s.receiver.is_sending_done_for(r))
     return is_compact(s.receiver.jobs) and s.receiver.jobs.count(r) == is_job

@@ -32,7 +32,7 @@ def phase_of(s: State, r: int) -> Phase:
         return Phase.QUEUED_ON_D
     if s.pulls[r].local_block is not None:
         return Phase.READING
-    if s.receiver.is_sending_done and s.receiver.jobs[0] == r:
+    if s.receiver.is_sending_done_for(r):
         return Phase.SENDING_DONE
     if on_d is Status.WAITING_FOR_REMOTE_KVS:
         return Phase.READ

@@ -1,7 +1,7 @@
 """The handlers of vllm-ascend's Mooncake connector for the frame."""
 
 from model import require
-from spec.connectors.ascend_mooncake.decode import D
+from spec.connectors.ascend_mooncake.decode import D, in_hand, is_reading
 from spec.connectors.ascend_mooncake.prefill import P
 from spec.connectors.ascend_mooncake.settings import DONE_BEATS_THE_TIMEOUT, READS_BEAT_THE_TIMEOUT
 from spec.connectors.ascend_mooncake.state import Hold, Pull, State
@@ -22,7 +22,7 @@ class AscendMooncake(Protocol):
         return (
             not s.decode.keeps_stale_report
             and all(h == Hold() or h.finished or h.ticks_left is not None for h in s.holds)
-            and all(pull == Pull(finished=pull.finished) for pull in s.pulls)
+            and all(pull == Pull(finished=pull.finished, failed=pull.failed) for pull in s.pulls)
         )
 
     def is_held_up(self, s: State) -> bool:
@@ -39,8 +39,8 @@ class AscendMooncake(Protocol):
 
     def view(self, s: State) -> View:
         seen = super().view(s)
-        if (r := s.receiver.jobs[0]) is not None:
-            seen["network.done" if s.receiver.is_sending_done else "network.read"] = NAMES[r]
+        if s.receiver.is_sending_done or is_reading(s):
+            seen["network.read" if is_reading(s) else "network.done"] = NAMES[in_hand(s)]
         return seen
 
 

@@ -26,8 +26,23 @@ RECORDS_RECEIVED = switch(
 )
 REPORTS_BEFORE_DONE = switch(
     "REPORTS_BEFORE_DONE",
-    "_handle_request tells D's tracker before it tells P",
+    "_handle_request updates D's tracker before it sends done",
     since="ascend-0.13.0",
+)
+TRACKS_BEFORE_READ = switch(
+    "TRACKS_BEFORE_READ",
+    "start_load_kv tracks an id before it queues the read",
+    since="ascend-0.35.0rc1",
+)
+REPORTS_FAILED_READS = switch(
+    "REPORTS_FAILED_READS",
+    "_handle_request marks a failed read's blocks invalid",
+    since="ascend-0.35.0rc1",
+)
+FINISH_QUEUES_EMPTY_READ = switch(
+    "FINISH_QUEUES_EMPTY_READ",
+    "D's request_finished queues a read of no blocks for a request that never got any",
+    since="ascend-0.35.0rc1",
 )
 
 # Proposals.
@@ -37,17 +52,16 @@ DONE_NEEDS_HOLD = param(
 RECORDS_FORCE_FREED = param(
     "RECORDS_FORCE_FREED", False, meaning="P keeps a force-freed id, to swallow its done"
 )
-TRACKS_BEFORE_READ = param(
-    "TRACKS_BEFORE_READ", False, meaning="start_load_kv tracks an id before it queues the read"
-)
 
 READS_BEAT_THE_TIMEOUT = assumption("READS_BEAT_THE_TIMEOUT", "no hold runs out before D has read")
 DONE_BEATS_THE_TIMEOUT = assumption(
     "DONE_BEATS_THE_TIMEOUT", "no hold runs out while its done is on the way"
 )
-READS_SUCCEED = assumption("READS_SUCCEED", "no read fails")
+READS_SUCCEED = assumption("READS_SUCCEED", "no read fails", until="ascend-0.35.0rc1")
 READS_OUTLAST_THEIR_STEP = assumption(
-    "READS_OUTLAST_THEIR_STEP", "no read ends before the start_load_kv that queued it returns"
+    "READS_OUTLAST_THEIR_STEP",
+    "no read ends before the start_load_kv that queued it returns",
+    until="ascend-0.35.0rc1",
 )
 NO_ABORT_WHILE_PREFILLING = assumption(
     "NO_ABORT_WHILE_PREFILLING",
@@ -57,5 +71,9 @@ NO_ABORT_WHILE_PREFILLING = assumption(
 NO_ABORT_AFTER_HOLD = assumption(
     "NO_ABORT_AFTER_HOLD", "no client leaves between the end of the prefill and the hand-off"
 )
-NO_ABORT_IN_DECODE_QUEUE = assumption("NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue")
-NO_ABORT_WHILE_LOADING = assumption("NO_ABORT_WHILE_LOADING", "none is aborted while D loads it")
+NO_ABORT_IN_DECODE_QUEUE = assumption(
+    "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="ascend-0.35.0rc1"
+)
+NO_ABORT_WHILE_LOADING = assumption(
+    "NO_ABORT_WHILE_LOADING", "none is aborted while D loads it", until="ascend-0.35.0rc1"
+)

@@ -25,9 +25,9 @@ scenario(
     OTHER_TRAFFIC=True,
     RECORDS_RECEIVED=False,
 )
-# A trace that waits for the ACK runs alike on both releases.
+# A trace that waits for the ACK runs alike on every release.
 scenario(
     "late-report", "D reports a read only after P's ACK", REQUESTS=1, REPORTS_BEFORE_DONE=False
 )
 
-touring(steps=60, at_least=1)
+touring(steps=60, at_least=1, also_on=["ascend-0.13.0"])

@@ -1,6 +1,6 @@
 """The state of one P, one D, and what lies between them.
 
-Time moves in ticks of a sixth of VLLM_NIXL_ABORT_REQUEST_TIMEOUT, which this connector borrows.
+Time moves in ticks of a sixth of the timeout, after which P frees a held block.
 """
 
 from typing import Annotated
@@ -36,6 +36,8 @@ class Pull(Record):
     need_recv: bool = False
     # The job in KVCacheRecvingThread.request_queue.
     local_block: BlockId | None = None
+    is_empty: bool = False  # It reads nothing, and only sends "done".
+    failed: bool = False  # Its block is in invalid_block_ids.
     # The worker's KVCacheTaskTracker.
     to_process: bool = False
     finished: bool = False
@@ -48,10 +50,6 @@ class Receiver(Record):
     jobs: Annotated[list[RequestId | None], Size(len(REQUESTS))]  # the first is in hand
     is_sending_done: bool = False
     outruns_step: bool = False  # within one action only
-
-    @property
-    def is_reading(self) -> bool:
-        return self.jobs[0] is not None and not self.is_sending_done
 
     def is_sending_done_for(self, r: int) -> bool:
         return self.is_sending_done and self.jobs[0] == r

@@ -29,7 +29,7 @@ def DoneBeforeHold(s: State) -> bool:
     )
 
 
-# The windows of findings. The rig's adapter tells the same ones from outside events.
+# The windows of findings. The rig detects the same ones from outside events.
 
 
 @sometimes

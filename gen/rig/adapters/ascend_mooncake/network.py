@@ -10,6 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import torch
+
 from gen.rig.adapters.ascend_mooncake import npu, teardown
 from gen.rig.adapters.ascend_mooncake.receiver import Receiver, StopPoint
 from gen.rig.adapters.ascend_mooncake.transfer import TransferEngines
@@ -20,6 +22,7 @@ from gen.rig.journal import step
 from gen.rig.vllm.internals import rebind
 
 _POLL_SECONDS = 0.001
+_TIMEOUT_VARIABLES = ("VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT", "VLLM_NIXL_ABORT_REQUEST_TIMEOUT")
 
 
 class MooncakeNetwork:
@@ -42,21 +45,23 @@ class MooncakeNetwork:
 
     def _install(self, module: Any) -> None:
         cluster = self._cluster
-        settings = {"VLLM_NIXL_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds)}
-        cluster.enter_context(mock.patch.dict(os.environ, settings))
+        timeouts = dict.fromkeys(_TIMEOUT_VARIABLES, str(self.timeout_seconds))
+        cluster.enter_context(mock.patch.dict(os.environ, timeouts))
+        cluster.enter_context(mock.patch.object(torch, "npu", npu.TORCH_NPU, create=True))
         self._engines = cluster.enter_context(TransferEngines(module.global_te, self._may_read))
         teardown.end_with(cluster, module)
         cluster.callback(self._receiver.close)
         send, receive = module.ensure_zmq_send, module.ensure_zmq_recv
 
-        def held_send(socket: Any, data: bytes) -> None:
+        def held_send(socket: Any, data: bytes, *peer: str) -> None:
             if module.DONE_RECVING_MSG in data:
                 self._receiver.stop_at(StopPoint.DONE)
-            send(socket, data)
+            send(socket, data, *peer)
 
-        def patient_receive(socket: Any, poller: Any, timeout: float = 0) -> Any:
+        def patient_receive(socket: Any, *args: Any, **_: Any) -> Any:
             """Real time must not decide anything, however busy the machine is."""
-            return receive(socket, poller, timeout=teardown.PATIENCE_SECONDS)
+            socket.poll(teardown.PATIENCE_SECONDS * 1000)
+            return receive(socket, *args)
 
         clock = SimpleNamespace(
             time=cluster.clock.perf_counter,
@@ -71,6 +76,10 @@ class MooncakeNetwork:
             "ensure_zmq_recv": patient_receive,
         }.items():
             rebind(cluster, module.__name__, name, replacement)
+        if hasattr(module, "MAX_REQUESTS_PER_PEER_HANDLER"):
+            # Its pool serves one peer's jobs one by one, so the thread itself can serve them.
+            pool = SimpleNamespace(submit=lambda function, *args: function(*args))
+            rebind(cluster, module.__name__, "ThreadPoolExecutor", lambda **_: pool)
 
     @property
     def read_in_flight(self) -> str | None:

@@ -30,8 +30,9 @@ class AscendMooncake(PrefillDecode):
             kv_connector=npu.CONNECTOR_NAME,
             kv_connector_extra_config={"prefill": one_rank, "decode": one_rank},
         )
-        # D's "done" names the request by D's own id.
-        return replace(settings, shares_request_ids=True, worker=AscendWorker)
+        # Without P's id, D's "done" names the request by D's own.
+        shares_ids = "remote_request_id" not in npu.connector_module().ReqMeta.__annotations__
+        return replace(settings, shares_request_ids=shares_ids, worker=AscendWorker)
 
     def attach(self, engine: Engine) -> None:
         engine.worker.clock = self.cluster.clock

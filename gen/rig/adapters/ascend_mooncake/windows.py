@@ -6,13 +6,18 @@ from gen.rig import windows
 from gen.rig.cluster import Cluster
 
 
+def _held_since(cluster: Cluster) -> dict[str, float]:
+    """When P's worker heard that each request had finished, by the request's id on D."""
+    names, times = cluster.prefill.names, cluster.prefill.worker.finished_at
+    return {cluster.decode.request_id(names[each]): time for each, time in times.items()}
+
+
 def _has_timed_out(cluster: Cluster, request_ids: Iterable[str | None]) -> bool:
     """Whether P has taken a step since one of these holds ran out."""
     worker, timeout = cluster.prefill.worker, cluster.network.timeout_seconds
+    held_since = _held_since(cluster)
     return any(
-        worker.stepped_at - worker.told_at[each] > timeout
-        for each in request_ids
-        if each in worker.told_at
+        worker.stepped_at - held_since[each] > timeout for each in request_ids if each in held_since
     )
 
 
@@ -25,7 +30,7 @@ def ReadAfterForceFree(cluster: Cluster) -> bool:
 
 
 def DoneBeforeHold(cluster: Cluster) -> bool:
-    return bool(cluster.network.delivered - cluster.prefill.worker.told_at.keys())
+    return bool(cluster.network.delivered - _held_since(cluster).keys())
 
 
 def ReadEnds(cluster: Cluster) -> bool:
