@@ -46,7 +46,8 @@ class LMCacheMP(Transport):
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         address = {"lmcache.mp.host": f"tcp://{LOOPBACK}", "lmcache.mp.port": self._process.port}
         return settings.with_config(
-            kv_connector_extra_config=address | installed.connector_options()
+            kv_connector="LMCacheMPConnector",
+            kv_connector_extra_config=address | installed.connector_options(),
         )
 
     def attach(self, engine: Engine) -> None:
