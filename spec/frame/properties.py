@@ -59,6 +59,10 @@ def RequestEnds(s: Cluster, role: Role, r: int) -> LeadsTo:
     return leads_to(is_live, not is_live or s.history.crashed)
 
 
+_OF_HISTORY = (RightKV, NoUseAfterFree, ReportedOnce, NoCrash, NoFailureWithoutFault)
+PROPERTIES = (CleanAtRest, *_OF_HISTORY, BlocksFreed, FreedWithoutTimeout, RequestEnds)
+
+
 def IsOver(s: Cluster, protocol: Protocol) -> bool:
     return s.history.crashed or is_at_rest(s, protocol)
 
@@ -74,7 +78,7 @@ def is_at_rest(s: Cluster, protocol: Protocol) -> bool:
 def declare_properties(protocol: Protocol, *timeouts: Callable[..., None]) -> None:
     """`timeouts` are the actions in which time passes. FreedWithoutTimeout does without them."""
     invariant(protocol=[protocol])(CleanAtRest)
-    for each in (RightKV, NoUseAfterFree, ReportedOnce, NoCrash, NoFailureWithoutFault):
+    for each in _OF_HISTORY:
         invariant(each)
     liveness(role=protocol.roles, r=IDS)(BlocksFreed)
     liveness(role=protocol.roles, r=IDS, unfair=timeouts)(FreedWithoutTimeout)

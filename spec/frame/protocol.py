@@ -9,7 +9,7 @@ from spec.vllm.kv_cache_manager import num_blocks
 
 View = dict[str, str | int | bool | list[str]]
 
-_STATUSES = {
+STATUSES = {
     Status.UNKNOWN: "",
     Status.WAITING: "waiting",
     Status.WAITING_FOR_REMOTE_KVS: "loading",
@@ -84,6 +84,6 @@ class Protocol:
             f"{role.rig}.free_blocks": 0 if engine.has_other_traffic else free_blocks,
         }
         for r in role.ids:
-            view[f"{role.rig}.{NAMES[r]}"] = _STATUSES[engine.requests[r].status]
+            view[f"{role.rig}.{NAMES[r]}"] = STATUSES[engine.requests[r].status]
             view[f"{role.rig}.{NAMES[r]}.blocks"] = num_blocks(engine.requests[r])
         return view

@@ -74,11 +74,23 @@ class Releases(list[str]):
 
 
 def releases_of(connector: str) -> list[str]:
-    path = _FOLDER / "connectors" / connector.replace("-", "_") / "connector.toml"
-    settings = tomllib.loads(path.read_text("utf-8-sig"))
+    settings = _connector_toml(connector)
     if distribution := settings.get("distribution"):
         return [name for name, row in _ROWS.items() if distribution in row]
     return Releases(name for name in _ROWS if _is_vllm(name)).since(settings["since"])
+
+
+def newest_versions(connector: str) -> dict[str, str]:
+    """Of vLLM, and of the connector's own package if it has one."""
+    versions = {"vLLM": [name for name in _ROWS if _is_vllm(name)][-1]}
+    if distribution := _connector_toml(connector).get("distribution"):
+        versions[distribution] = _ROWS[releases_of(connector)[-1]][distribution]
+    return versions
+
+
+def _connector_toml(connector: str) -> dict[str, Any]:
+    path = _FOLDER / "connectors" / connector.replace("-", "_") / "connector.toml"
+    return tomllib.loads(path.read_text("utf-8-sig"))
 
 
 def _is_vllm(name: str) -> bool:

@@ -15,7 +15,7 @@ import pytest
 from model import Component
 from model.lang import loader
 from model.traces import itf
-from spec.glossary import GLOSSARIES
+from spec.frame.glossary import GLOSSARIES
 
 
 @functools.cache
@@ -33,6 +33,7 @@ def functions_of(module):
     }
 
 
+@functools.cache
 def is_installed(package, version):
     found = importlib.metadata.distributions(name=package)
     return any(each.version.partition("+")[0] == version for each in found)
@@ -68,12 +69,13 @@ def named_for_this_environment():
     for spec, glossary in GLOSSARIES.items():
         steps = (step for trace in traces if trace.spec == spec for step in trace.steps)
         said = [each for step in steps for each in step.sentences]
-        functions = {each.function for each in [*said, *glossary.phrases]} | named_in_source(spec)
+        functions = {each.function for each in said} | named_in_source(spec)
         versions = dict(re.findall(r"(\w+) (\d\S*)", glossary.named_for.lower().replace("-", "_")))
         for function in filter(None, functions):
             package = function.partition(".")[0]
-            named.setdefault((package, versions[package]), set()).add(function)
-    return {" ".join(release): each for release, each in named.items() if is_installed(*release)}
+            if package not in versions or is_installed(package, versions[package]):
+                named.setdefault(package, set()).add(function)
+    return named
 
 
 NAMED = named_for_this_environment()

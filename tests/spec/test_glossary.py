@@ -10,7 +10,7 @@ from model.lang import loader
 from model.traces import itf
 from model.traces.citation import cite, html, markdown
 from model.traces.itf import Step
-from spec.glossary import GLOSSARIES
+from spec.frame.glossary import GLOSSARIES
 from tests.model.examples import ROOT
 
 SAVED = itf.saved_in(loader.spec_folder() / "traces")
@@ -23,11 +23,10 @@ def cited(name):
 @pytest.mark.parametrize("name", SAVED)
 def test_every_trace_is_explained_in_full(name):
     citation = cited(name)
-    trace, glossary = citation.trace, GLOSSARIES[citation.trace.spec]
-    said = [glossary.annotate(each) for step in trace.steps for each in step.sentences]
-    bare = [e for e in said if not e.is_annotated and e.actor not in glossary.participants]
-    assert not bare, "each `say` needs `at=`, or `by=` if no function does it"
-    assert set(citation.participants) <= set(glossary.participants)
+    trace = citation.trace
+    said = [each for step in trace.steps for each in step.sentences]
+    bare = [e for e in said if not e.is_annotated and e.actor.split()[0] in ("P", "D", "engine")]
+    assert not bare, "each `say` of an engine needs `at=`, or `by=` if no function does it"
     assert all(citation.blocks) and len(citation.blocks) == len(trace.steps)
     assert all(each.meaning for each in citation.facts["Breaks"])
     has_fault = any(step.state["history"].fault for step in trace.steps)

@@ -47,7 +47,7 @@ _load_bundled = functools.cache(_load)
 def _glossary(source: loader.Source) -> Glossary:
     path = source.folder / "glossary.py"
     if source.is_bundled:
-        glossaries = importlib.import_module(f"{loader.PACKAGE}.glossary").GLOSSARIES
+        glossaries = importlib.import_module(f"{loader.PACKAGE}.frame.glossary").GLOSSARIES
     elif path.is_file():
         with loader.located(str(path)):
             glossaries = runpy.run_path(str(path)).get("GLOSSARIES")
