@@ -23,6 +23,7 @@ class Connector:
     libraries: dict[str, str] = field(default_factory=dict)  # file name: Debian package
     loopback_only: bool = False
     modules: list[str] = field(default_factory=list)  # its own modules and packages in vLLM
+    walks: dict[str, Any] = field(default_factory=dict)  # for tests/releases/test_walks.py
 
     @property
     def is_in_tree(self) -> bool:

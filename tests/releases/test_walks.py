@@ -11,40 +11,12 @@ import pytest
 
 from gen.rig.journal import JUDGED_AT_REST
 from gen.rig.lockstep import disagreement
+from gen.run.releases import table
 from model.lang import loader, reference
 from model.lang.records import decode
 from tests.releases.replaying import perform
 
 WALKS = os.environ.get("KVSPEC_WALKS")
-STEPS = {
-    "nixl-pull": 70,
-    "nixl-push": 90,
-    "lmcache-mp": 200,
-    "ascend-mooncake": 60,
-    "mooncake": 70,
-    "offloading": 60,
-    "multi": 70,
-}
-LARGER = {
-    "nixl-pull": {
-        "REQUESTS": 3,
-        "RETRIES": 1,
-        "BLOCKS": 3,
-        "D_BLOCKS": 2,
-        "READS_FAIL": True,
-        "OTHER_TRAFFIC": "any",
-    },
-    "nixl-push": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
-    "lmcache-mp": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 2},
-    "ascend-mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "OTHER_TRAFFIC": True},
-    "mooncake": {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2, "ABORTS": True, "STALLS": True},
-    "offloading": {"REQUESTS": 4, "RETRIES": 1, "BLOCKS": 3, "COPIES_FAIL": True},
-    "multi": {"REQUESTS": 4, "BLOCKS": 3, "D_BLOCKS": 2, "FIRST": "offloading"},
-}
-# The rig supplies the traffic, and real locks expire by themselves in the middle of a long walk.
-# Without UNIQUE_TRANSFER_IDS, no two of Mooncake's requests would have ids of their own,
-# and without SENDS_TRANSFER_ID, NIXL push would transfer nothing.
-KEPT = {"STEADY_TRAFFIC", "LOADS_BEFORE_EXPIRY", "UNIQUE_TRANSFER_IDS", "SENDS_TRANSFER_ID"}
 ONE_ID = ("0.11.0", "0.11.1", "0.12.0")  # for P and D, so a retry cannot have its own
 RARE = ("leaves", "fail", "outruns", "lost", "disappears", "dies", "rejects", "misses")
 
@@ -68,7 +40,7 @@ def walk(spec, chance, never):
     weights |= {name: weights[name] / 16 for name in weights if any(w in name for w in RARE)}
     first = chance.choice(reference.initial_moves(spec))
     s, narration = decode(spec.state, first.state), first.narration
-    for _ in range(STEPS[spec.name]):
+    for _ in range(table().connectors[spec.name].walks.get("steps", 60)):
         yield s, narration
         actions = [action for action in spec.actions if action.name not in never]
         actions.sort(key=lambda action: chance.expovariate(weights[action.name]))
@@ -80,8 +52,10 @@ def walk(spec, chance, never):
 
 @pytest.mark.parametrize(("source", "declared", "scenario", "seed"), list(cases()))
 def test_model_and_code_agree(cluster, kv_release, source, declared, scenario, seed):
-    off = {n: False for n, p in declared.parameters.items() if p.is_assumption and n not in KEPT}
-    sizes = {} if scenario else LARGER[source.name]
+    walks = table().connectors[source.name].walks
+    kept = ["STEADY_TRAFFIC", *walks.get("keep", [])]  # The rig supplies the traffic.
+    off = {n: False for n, p in declared.parameters.items() if p.is_assumption and n not in kept}
+    sizes = {} if scenario else walks.get("set", {"REQUESTS": 3})
     spec = loader.load(source, declared.as_released(kv_release, scenario, sizes | off))
     walk_in_lockstep(
         cluster, spec, seed, ["locks_expire", *["router_retries"] * (kv_release in ONE_ID)]
