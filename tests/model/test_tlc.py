@@ -30,6 +30,7 @@ JAR = os.environ.get("KVSPEC_TLA2TOOLS")
 RANDOM_SPECS = int(os.environ.get("KVSPEC_TLC_RANDOM_SPECS", "10"))
 
 # Small ones: for each liveness property, TLC evaluates every fair action on every edge.
+# Any other spec is checked in its first scenario.
 SCENARIOS = {
     "nixl-pull": ("stuck-handle", {}),
     "nixl-push": ("concurrent", {"REQUESTS": 1}),
@@ -127,9 +128,10 @@ def agree(ask_tlc, capsys):
     return agree
 
 
-@pytest.mark.parametrize("spec", [source.name for source in loader.bundled()])
-def test_a_scenario(agree, spec):
-    agree(Selection(spec, None, *SCENARIOS[spec]))
+@pytest.mark.parametrize("source", loader.bundled(), ids=lambda source: source.name)
+def test_a_scenario(agree, source):
+    first = next(iter(loader.load(source).scenarios))
+    agree(Selection(source.name, None, *SCENARIOS.get(source.name, (first, {}))))
 
 
 @pytest.mark.parametrize("name", FINDINGS)

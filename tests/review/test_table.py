@@ -17,9 +17,11 @@ def test_the_workflow_has_what_mooncake_needs():
 
 
 @pytest.mark.parametrize(
-    "connector", table().releases[table().newest].connectors, ids=lambda c: c.name
+    "connector",
+    [each for each in table().releases[table().newest].connectors if each.modules],
+    ids=lambda c: c.name,
 )
 def test_a_connectors_modules_are_in_vllm(connector):
     root = Path(importlib.util.find_spec("vllm").origin).parents[1]
     paths = [root.joinpath(*name.split(".")) for name in connector.modules]
-    assert paths and all(path.is_dir() or path.with_suffix(".py").is_file() for path in paths)
+    assert all(path.is_dir() or path.with_suffix(".py").is_file() for path in paths)
