@@ -45,10 +45,15 @@ def _imported(nodes: list[ast.AST]) -> Iterator[str]:
 
 
 def _named(path: Path, nodes: list[ast.AST]) -> list[Path]:
-    """The siblings and data files that a module names, if it uses `__package__` or `__file__`."""
+    """The siblings and data files that a module names, if it uses `__package__` or `__file__`.
+
+    A connector's own folder may also name a module in full, for vLLM to import.
+    """
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    found = []
+    found: list[Path] = []
+    if path.parent.parent == _GEN / "rig" / "adapters":
+        found += [p for each in texts if isinstance(each, str) for p in _files_of(each)]
     if "__package__" in names:
         found += [each for each in path.parent.glob("*.py") if each.stem in texts]
     if "__file__" in names:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gen.upstream import imports
 from gen.upstream.__main__ import main
 from gen.upstream.folder import contents
 from model.lang.errors import UsageError
@@ -51,6 +52,17 @@ def test_it_has_the_files_that_are_loaded_by_name_and_no_other_connectors(spec, 
     assert wanted <= files.keys()
     adapters = {path.parent.name for path in files if path.parent.parent == rig / "adapters"}
     assert adapters == {spec.replace("-", "_")}
+
+
+def test_it_has_a_module_that_a_connector_names_in_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(imports, "ROOT", tmp_path)
+    monkeypatch.setattr(imports, "_GEN", tmp_path / "gen")
+    (folder := tmp_path / "gen/rig/adapters/mine").mkdir(parents=True)
+    (folder / "__init__.py").write_text('MODULE_PATH = "gen.rig.adapters.mine.named"')
+    (folder / "named.py").touch()
+    (folder / "unused.py").touch()
+    needed = imports.needed_by(["gen.rig.adapters.mine"])
+    assert needed == [folder / "__init__.py", folder / "named.py"]
 
 
 def test_the_report_follows_the_catalogue():
