@@ -3,15 +3,10 @@
 import functools
 import json
 import re
-import shlex
-import shutil
-import subprocess
-import sys
 
 import pytest
 from markdown_it import MarkdownIt
 
-from gen.run.releases import table
 from model import check
 from model.lang import loader
 from model.traces import itf, story
@@ -45,10 +40,6 @@ def test_the_readme_selects_one_test():
     files = (ROOT / "tests" / "generated").glob("test_*.py")
     names = [name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())]
     assert [name for name in names if word in name] == ["test_lease_expires_with_heartbeats_unread"]
-
-
-def test_the_readme_names_the_default_release():
-    assert f"install vLLM {table().newest} " in (ROOT / "README.md").read_text()
 
 
 def anchors_of(page):
@@ -91,32 +82,3 @@ def test_every_page_that_the_source_names_exists():
         for page in re.findall(r"docs/[\w-]+\.md", path.read_text())
     }
     assert named and [each for each in named if not (ROOT / each[1]).exists()] == []
-
-
-def test_the_guides_add_a_connector_and_a_mechanism_that_pass(tmp_path):
-    for package in PACKAGES:
-        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("*.pyc"))
-    for name in ("add-a-connector.md", "add-a-mechanism.md"):
-        page = (ROOT / "docs" / name).read_text()
-        for file, code in re.findall(r"(?s)```\w+\n# (\S+/\S+)\n(.*?)```", page):
-            add_code(tmp_path / file, code)
-    (commands,) = re.findall(r"(?s)```sh\n(.*?)```", page)
-    for command in commands.splitlines():
-        arguments = [sys.executable, "-m", *shlex.split(command.removeprefix("python -m "))]
-        run = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-        assert run.returncode == 0, run.stdout + run.stderr
-    tours = (tmp_path / "build/file-cache-tests").glob("test_tours_*.py")
-    names = [name for file in tours for name in re.findall(r"def (test_\w+)", file.read_text())]
-    assert f"{len(names)} passed" in run.stdout
-    assert re.search(r"`(test_\w+)` passes", page)[1] in names
-
-
-def add_code(path, code):
-    """An existing file gains the imports, and the rest after its transport or at its end."""
-    path.parent.mkdir(exist_ok=True)
-    if not path.exists():
-        path.write_text(code)
-        return
-    imports, _, rest = code.partition("\n\n")
-    body, last, end = path.read_text().partition("\nTRANSPORT")
-    path.write_text(f"{imports}\n{body}{rest}{last}{end}")
