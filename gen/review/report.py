@@ -113,7 +113,7 @@ def _verdict(review: Review) -> str:
 def _overview(review: Review) -> Iterator[str]:
     compared = review.comparison
     for name, side in (("Base", review.base), ("Head", review.head)):
-        judged = "; ".join(map(_judged_as, side.releases.values()))
+        judged = "; ".join(_judged_as(*each) for each in side.releases.items())
         yield f"- **{name}:** {code(str(side.tree.folder))}, judged as {judged}"
     tested = f"{_counted(compared.compared, 'test')} of {_names(review.tested, None)}"
     unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])
@@ -123,9 +123,12 @@ def _overview(review: Review) -> Iterator[str]:
         f"({_names(s.test.finding if s.test.breaks else s.test.connector for s in seen)})"
         for why, seen in compared.left_out.items()
     )
+    changed = _counted(len(review.changed), "module")
+    if review.unimported:
+        changed += f", of which the tests import {len(review.changed) - len(review.unimported)}"
     edit = f"; of what the tests import, only {code(review.edit)}" if review.edit else ""
     lines = {
-        "Changed": _counted(len(review.changed), "module") + edit,
+        "Changed": changed + edit,
         "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
         "Compared": tested if review.tested else "",
         "Not touched by the diff": _names(review.untouched, None),
@@ -139,9 +142,9 @@ def _overview(review: Review) -> Iterator[str]:
     yield from (f"- **{heading}:** {text}" for heading, text in lines.items() if text)
 
 
-def _judged_as(alike: list[str]) -> str:
+def _judged_as(package: str, alike: list[str]) -> str:
     others = f" (these tests cannot tell it from {', '.join(alike[:-1])})" if alike[1:] else ""
-    return code(alike[-1]) + others
+    return code(alike[-1]) + (f" for {code(package)}" if package != "vllm" else "") + others
 
 
 def _title(cause: Cause) -> str:

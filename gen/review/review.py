@@ -146,7 +146,7 @@ def _releases(
     for seen in observations.values():
         groups.setdefault(table().connectors[seen.test.connector].distribution, []).append(seen)
     found = {}
-    for package, group in groups.items():
+    for package, group in sorted(groups.items(), key=lambda each: each[0] != "vllm"):
         connectors = [table().connectors[name] for name in {seen.test.connector for seen in group}]
         known = [
             r.name for r in table().releases.values() if any(c in r.connectors for c in connectors)

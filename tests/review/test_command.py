@@ -361,6 +361,7 @@ def test_a_module_that_no_test_imports_is_named_and_qualifies_the_headline(world
     tree(world.head, nixl=TWO_EDITS)
     headline, *lines = world.markdown(*BOTH).splitlines()
     assert headline.endswith(": nothing differs in what was tested, 1 changed module not tested")
+    assert "- **Changed:** 2 modules, of which the tests import 1" in lines
     (line,) = (each for each in lines if "imported by no test" in each)
     assert world.status == 0 and f"{module.removeprefix(V1)}`" in line
     assert world.json()["unimported"] == [f"vllm.{module}"]

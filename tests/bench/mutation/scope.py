@@ -35,8 +35,8 @@ FUNCTIONS = {
         get_num_new_matched_tokens update_state_after_alloc request_finished
     """,
     (f"{_NIXL}.base_worker", "NixlBaseConnectorWorker"): """
-        _ensure_handshake _background_nixl_handshake _apply_prefix_caching get_transfer_results
-        _pop_done_transfers _handle_failed_transfer _try_release_xfer_handle
+        _ensure_handshake _background_nixl_handshake _apply_prefix_caching _pair_blocks
+        get_transfer_results _pop_done_transfers _handle_failed_transfer _try_release_xfer_handle
         get_block_ids_with_load_errors _step_housekeeping _reap_expired_send_leases
         _send_heartbeats _record_heartbeat_sent _handle_heartbeat
     """,
