@@ -92,7 +92,7 @@ class Comparison:
             self.differences.append(Difference(Kind.BROKEN, head, new, mismatch))
         elif mismatch or is_missed:
             self.differences.append(Difference(Kind.OUT_OF_DATE, head, mismatch=mismatch))
-        elif base.release == head.release and base.release in test.not_applicable:
+        elif {base.release, head.release} <= test.not_applicable.keys():
             return
         elif not base.is_comparable:
             return self._leave_out("base", base)
