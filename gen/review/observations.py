@@ -30,8 +30,13 @@ class Run(pydantic.BaseModel):
 
     connector: str
     imported: list[str]  # the modules of vLLM that they looked for, whether found or not
+    unloaded: list[str] = []  # those of them that are not there, or that raised
     records: dict[str, Record] = {}  # by the test's id
     failure: str | None = None  # why the connector did not start
+
+    @property
+    def loaded(self) -> set[str]:
+        return {*self.imported} - {*self.unloaded}
 
     def observations(self, tests: Iterable[GeneratedTest]) -> list[Observation]:
         """Of those tests that are this connector's."""

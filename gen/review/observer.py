@@ -25,7 +25,8 @@ from gen.run.recorder import Recorder, explain
 from model.run import pool
 
 Function = Callable[[Any], None]
-_Result = tuple[Record, set[str]]  # with the modules that were new to its process
+_Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
+_Result = tuple[Record, _Modules]
 
 
 class _Imports:
@@ -38,9 +39,9 @@ class _Imports:
         if name.partition(".")[0] == "vllm":
             self._names.add(name)
 
-    def take(self) -> set[str]:
+    def take(self) -> _Modules:
         names, self._names = self._names, set()
-        return names
+        return {name: name in sys.modules for name in names}
 
 
 class Overdue(RigError):
@@ -103,7 +104,7 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     """The tests are all of one connector."""
 
     def killed(how: str) -> _Result:
-        return Record(error=f"the process died: {how}"), set()
+        return Record(error=f"the process died: {how}"), {}
 
     connector = tests[0].connector
     worker = _Worker(connector, imports, timeout)
@@ -113,12 +114,15 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
         work = functools.partial(worker.run, files[test.path][test.name], test.has_lockstep)
         tasks.append(pool.Task(work, killed))
     results = pool.run_tasks(tasks, jobs)
-    imported = sorted({name for _, names in results for name in names})
+    imported = {name for _, modules in results for name in modules}
+    loaded = {name for _, modules in results for name in modules if modules[name]}
+    run = Run(connector=connector, imported=sorted(imported), unloaded=sorted(imported - loaded))
     start, *records = (record for record, _ in results)
     if start.error:
-        return Run(connector=connector, imported=imported, failure=start.error)
-    by_id = {test.id: record for test, record in zip(tests, records, strict=True)}
-    return Run(connector=connector, imported=imported, records=by_id)
+        run.failure = start.error
+    else:
+        run.records = {test.id: record for test, record in zip(tests, records, strict=True)}
+    return run
 
 
 def _answer(options: argparse.Namespace) -> Answer:

@@ -9,6 +9,8 @@ from gen.review.differences import Comparison, Kind, Side
 from gen.review.observations import Observation, Run, selected
 from gen.review.runner import Runner
 from gen.review.trees import Tree
+from gen.rig.errors import OutOfDate
+from gen.rig.vllm import originals
 from gen.run import expectations, versions
 from gen.run.expectations import GeneratedTest, StaleTests
 from gen.run.releases import Connector, table
@@ -55,11 +57,16 @@ def review(
     able, untested = _connectors(runner, wanted)
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]
+    _check_rig_fits("head", head)
+    _check_rig_fits("base", base)
     # The head first, since it is the one that may not start.
     on_head = runner.runs("head", head, chosen, afresh=everything)
-    if not (started := [each for each in chosen if not on_head[each.name].failure]):
+    if all(run.failure for run in on_head.values()):
         failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
         raise UsageError(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
+    untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
+    on_head = {name: run for name, run in on_head.items() if name not in untested}
+    started = [c for c in chosen if c.name in on_head and not on_head[c.name].failure]
     touched = [c for c in started if everything or {*changed} & {*on_head[c.name].imported}]
     on_base = {each.name: on_head[each.name] for each in started}
     on_base |= runner.runs("base", base, touched, afresh=everything)
@@ -85,7 +92,7 @@ def review(
     for (where, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
             runner.cache.discard(head if where == "head" else base, name)
-    imported = {name for c in started for r in (on_base, on_head) for name in r[c.name].imported}
+    imported = {name for c in started for r in (on_base, on_head) for name in r[c.name].loaded}
     edit = edits.only_edit(base, head, [name for name in changed if name in imported])
     return Review(
         before,
@@ -101,6 +108,29 @@ def review(
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
     )
+
+
+def _check_rig_fits(side: str, tree: Tree) -> None:
+    """The rig reads these files without importing them, so no cached run would notice a change."""
+    try:
+        originals.check(tree.folder / "vllm")
+    except OutOfDate as error:
+        raise UsageError(f"the {side}, {tree.folder}, cannot be tested, as {error}") from None
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"the rig cannot read the {side}, {tree.folder}: {error}") from None
+
+
+def _bypassed(runs: dict[str, Run], changed: list[str]) -> dict[str, str]:
+    """The connectors that start although a changed module of theirs will not import, and why.
+
+    They then run some other class, such as LMCache's own, which says nothing about the diff.
+    """
+    return {
+        name: f"cannot import {module} with the packages that are installed"
+        for name, run in runs.items()
+        for module in run.unloaded
+        if not run.failure and module in changed and table().connectors[name].owns(module)
+    }
 
 
 def _tests(runner: Runner, connectors: Sequence[Connector]) -> list[GeneratedTest]:

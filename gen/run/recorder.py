@@ -90,5 +90,5 @@ def explain(error: BaseException) -> str:
         for path, line in places
         if path.is_relative_to(_ROOT / "vllm") or path.is_relative_to(_ROOT / "gen" / "rig")
     ]
-    text = f"{type(error).__name__}: {error}".replace(f"{_ROOT}/", "")
-    return " ".join(text.split()) + "".join(known[-1:])
+    text = str(error) if isinstance(error, RigError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.replace(f"{_ROOT}/", "").split()) + "".join(known[-1:])

@@ -133,7 +133,7 @@ def test_it_prints_findings_against_releases(matrix, tmp_path):
         ({"fixed": "crash()"}, 1, ["reproduced", "disagrees"], "NoCrash is broken"),
         ({"fixed": "pytest.skip('why')"}, 3, ["reproduced", "error"], "test_bug: why"),
         ({"adapter": "assert 1 == 2"}, 1, ["reproduced", "passes"], "test_adapter: Assertion"),
-        ({"buggy": "raise RigError('no server')"}, 3, ["error", "passes"], "RigError: no server"),
+        ({"buggy": "raise RigError('no server')"}, 3, ["error", "passes"], "test_bug: no server"),
         ({"fixed": "1 / 0"}, 3, ["reproduced", "error"], "ZeroDivisionError"),
         ({"fixed": "os.kill(os.getpid(), 9)"}, 3, ["reproduced", "error"], "signal 9"),
         ({"fixed": "os._exit(0)"}, 3, ["reproduced", "error"], "ended abnormally"),

@@ -10,12 +10,14 @@ from gen.review import interpreter
 from gen.review.__main__ import main
 from gen.review.observations import Run
 from gen.rig.journal import Violation
+from gen.rig.vllm import originals
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
 from tests.review.simulated import behave, predicted
 
 NEWEST = table().newest
+CHECK = originals.check
 IMPORTS = {"multi": ["vllm.nixl", "vllm.tier"], "offloading": ["vllm.tier", "vllm.optional"]}
 TWO_EDITS = "def poll(): ...\ndef post(): ...\n"
 V1 = "distributed.kv_transfer.kv_connector.v1"
@@ -55,6 +57,7 @@ class World:
             records = {each.test.id: as_record(each) for each in seen}
             imported, failure = self.imports.get(name, []), self.failures.get((side, name))
             runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
+            runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
         return runs
 
     def markdown(self, *options):
@@ -64,6 +67,12 @@ class World:
 
     def json(self, *options):
         return json.loads(self.markdown("--json", *BOTH, *options))
+
+
+@pytest.fixture(autouse=True)
+def rig_fits(monkeypatch):
+    """These trees have none of the functions that the rig copies."""
+    monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
 
 
 @pytest.fixture
@@ -238,11 +247,11 @@ def test_a_moved_api_is_an_error_and_is_not_cached(world, sides):
 
 def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world):
     tree(world.head, nixl=TWO_EDITS, tier="new", unrelated="new")
-    world.failures["head", "offloading"] = "RigError: the rig is out of date"
+    world.failures["head", "offloading"] = "the rig is out of date"
     result = world.json()
     assert (world.status, result["tested"], result["differences"]) == (2, ["multi"], [])
     assert [(each["side"], each["cause"]) for each in result["errors"]] == [
-        ("head", "RigError: the rig is out of date")
+        ("head", "the rig is out of date")
     ]
     assert result["unimported"] == ["vllm.unrelated"] and not result["untouched"]
     assert world.ran == [("head", "multi", "offloading"), ("base", "multi")]
@@ -254,6 +263,27 @@ def test_a_head_on_which_nothing_starts_ends_the_review(world):
         UsageError, match=r"cannot start a connector on the head, .*: it has moved$"
     ):
         world.json()
+    assert world.ran == [("head", "multi", "offloading")]
+
+
+def test_a_rig_that_is_out_of_date_stops_even_a_cached_review_at_once(world, monkeypatch):
+    world.json()
+    world.ran.clear()
+    monkeypatch.setattr("gen.rig.vllm.originals.check", CHECK)
+    with pytest.raises(UsageError, match=r"the head, .* the rig is out of date: .*run_busy_loop"):
+        world.json()
+    assert world.ran == []
+
+
+def test_a_connector_that_runs_without_its_changed_module_is_not_tested(world):
+    module = table().connectors["multi"].modules[0]
+    tree(world.head, nixl=TWO_EDITS, **{module.removeprefix("vllm."): "import absent"})
+    world.imports["multi"] = [*IMPORTS["multi"], module]
+    world.failures["head", module] = "it raises"
+    world.edits["head"].append(crash)
+    result = world.json()
+    assert (world.status, result["differences"], [*result["untested"]]) == (2, [], ["multi"])
+    assert module in result["unimported"] and f"multi, which cannot import {module}" in world.err
     assert world.ran == [("head", "multi", "offloading")]
 
 

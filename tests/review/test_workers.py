@@ -1,7 +1,10 @@
 """A test that kills its process or never ends gets an error, and the run goes on."""
 
 import contextlib
+import importlib
+import sys
 import types
+from unittest import mock
 
 import pytest
 
@@ -37,6 +40,22 @@ def test_a_death_costs_one_test_and_a_hang_is_waited_for_once(run):
     died, after, hung, last = run(lambda *_: new_cluster).records.values()
     assert "status 7" in died.error and after.error is None
     assert hung.error == last.error and "has not ended after 600 s" in hung.error
+
+
+def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, monkeypatch):
+    (tmp_path / "vllm").mkdir()
+    for name, text in {"__init__": "", "sound": "", "raising": "import absent"}.items():
+        (tmp_path / "vllm" / f"{name}.py").write_text(text)
+    imports = observer._Imports()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", [imports, *sys.meta_path])
+    with mock.patch.dict(sys.modules):
+        sys.modules.pop("vllm", None)
+        for name in ("sound", "raising", "missing"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(f"vllm.{name}")
+        taken = imports.take()
+    assert taken == {"vllm": True, "vllm.sound": True, "vllm.raising": False, "vllm.missing": False}
 
 
 def test_a_connector_that_cannot_start_has_no_records(run):
