@@ -155,11 +155,17 @@ def _test(
     others = {
         p: component for p, component in (finding.breaks | finding.also).items() if p in listed
     }
+    last = body.settle.numbers[0]
+    in_settle = {
+        r: {p: (finding.breaks[p], None if p in JUDGED_AT_REST else last) for p in props}
+        for r, props in finding.in_settle.items()
+        if r in releases
+    }
     expected = {
         "breaks": breaks,
         "may_break": others,
         "shows_on": releases,
         "not_applicable": skipped,
-        "steps_are_of": trace.release if finding.step_varies else None,
+        "in_settle": in_settle,
     }
     return Test(name, summary, body, finding, expected)

@@ -38,7 +38,6 @@ class Expectation:
     not_applicable: str | None = None  # the catalogue's reason
     finding: str | None = None  # one that must show
     must_break: Breaks = field(default_factory=dict)
-    at_any_step: bool = False  # whether the steps in `must_break` are another release's
     may_break: dict[Breach, str] = field(default_factory=dict)  # each with its finding
     steps: list[ExpectedStep] = field(default_factory=list)  # if the test runs in lockstep
 
@@ -57,7 +56,7 @@ class GeneratedTest:
     may_break: dict[str, str] = field(default_factory=dict)  # property: component, at any step
     shows_on: dict[str, list[str]] = field(default_factory=dict)  # release: properties
     not_applicable: dict[str, str] = field(default_factory=dict)  # release: reason
-    steps_are_of: str | None = None  # the one release with the steps in `breaks`, if not all
+    in_settle: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # release: as Breaks
     length: int = 0  # in steps, if it runs in lockstep
     ways: list[dict[str, Any]] = field(default_factory=list)  # steps, and how many each release has
 
@@ -88,12 +87,12 @@ class GeneratedTest:
         if not (self.finding and release in self.shows_on):
             return Expectation(release)
         listed = self.shows_on[release]
-        components = self.may_break | {prop: where[0] for prop, where in self.breaks.items()}
+        breaks = self.breaks | self.in_settle.get(release, {})
+        components = self.may_break | {prop: where[0] for prop, where in breaks.items()}
         return Expectation(
             release,
             finding=self.finding,
-            must_break={p: (c, step) for p, (c, step) in self.breaks.items() if p in listed},
-            at_any_step=self.steps_are_of not in (None, release),
+            must_break={p: (c, step) for p, (c, step) in breaks.items() if p in listed},
             may_break={(p, c): self.finding for p, c in components.items() if p in listed},
         )
 

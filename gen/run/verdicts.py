@@ -69,11 +69,7 @@ def judge(record: Record, expected: Expectation) -> Verdict:
     if expected.finding and not broken:
         return Verdict(Outcome.DISAGREES, "it passed, and was expected to fail")
     where = {each.property: (each.component, each.step) for each in broken}
-    is_as_predicted = all(
-        prop in where and (expected.at_any_step or where[prop] == place)
-        for prop, place in expected.must_break.items()
-    )
-    if unexpected or not is_as_predicted:
+    if unexpected or not expected.must_break.items() <= where.items():
         return Verdict(Outcome.DISAGREES, listed, [], unexpected)
     findings = sorted({expected.may_break[each.property, each.component] for each in broken})
     return Verdict(Outcome.REPRODUCED if findings else Outcome.PASSES, None, findings)

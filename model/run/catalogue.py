@@ -45,7 +45,6 @@ class _Entry(pydantic.BaseModel):
     window: str | None = None
     breaks: dict[str, str] = pydantic.Field(min_length=1)  # property: component, headline first
     also: dict[str, str] = {}  # the same, for what another finding breaks in its tests
-    step_varies: bool = False  # Other releases than its trace's may break it at another step.
     upstream: str | None = None
     ran_on_real_code: bool = False
     variant: list[Variant] = []
@@ -56,10 +55,17 @@ class Finding(_Entry):
 
     releases: dict[str, list[str]] = {}  # release: the properties that it breaks there
     not_applicable: dict[str, str] = {}  # release: reason
+    in_settle: dict[str, list[str]] = {}  # release: those that its tests break in their last step
 
     def breaks_on(self, release: str | None) -> list[str]:
         listed = self.releases.get(release, []) if release and self.releases else self.breaks
         return [prop for prop in listed if prop in self.breaks]
+
+    def check_in_settle(self) -> None:
+        for release, properties in self.in_settle.items():
+            broken = self.breaks_on(release)
+            if others := [prop for prop in properties if prop not in broken]:
+                raise UsageError(unknown("property in in_settle", others[0], broken))
 
     def is_exposed_by(self, values: Settings) -> bool:
         is_fixed = bool(self.fix) and self.fix.items() <= values.items()
@@ -87,6 +93,7 @@ class _Range(pydantic.BaseModel):
 
 class _BreaksOn(_Range):
     breaks: list[str] = pydantic.Field(min_length=1)
+    in_settle: list[str] = []
 
 
 class _NotApplicable(_Range):
@@ -106,14 +113,17 @@ class _RangedFinding(_Entry, _Range):
             having = {r: list(self.breaks) for r in self.among(releases) if r not in skipped}
             if not having:
                 raise UsageError("it is not applicable on any release that has it")
+        in_settle: dict[str, list[str]] = {}
         for each in self.breaks_on:
             if not (inside := [r for r in each.among(releases) if r in having]):
                 raise UsageError("a range of breaks_on has no release that has the finding")
             having |= dict.fromkeys(inside, each.breaks)
+            if each.in_settle:
+                in_settle |= dict.fromkeys(inside, each.in_settle)
         shared = {key: getattr(self, key) for key in _Entry.model_fields}
         if self.until and not self.release:
             shared["release"] = list(having)[-1]
-        return Finding(**shared, releases=having, not_applicable=skipped)
+        return Finding(**shared, releases=having, not_applicable=skipped, in_settle=in_settle)
 
 
 class _Version1(pydantic.BaseModel):
@@ -163,6 +173,7 @@ def read_findings(source: loader.Source) -> list[Finding]:
                 raise UsageError(unknown("spec", entry.spec, neighbours))
             if entry.spec == source.name:
                 findings.append(entry if isinstance(entry, Finding) else entry.listed(releases()))
+                findings[-1].check_in_settle()
     return findings
 
 

@@ -11,15 +11,17 @@ from gen.run.verdicts import Outcome, judge
 
 
 @pytest.mark.parametrize(
-    ("steps_are_of", "prop", "outcome"),
+    ("release", "broken", "outcome"),
     [
-        (None, "NoCrash", Outcome.DISAGREES),
-        ("old", "NoCrash", Outcome.DISAGREES),
-        ("new", "NoCrash", Outcome.REPRODUCED),
-        ("new", "RightKV", Outcome.DISAGREES),
+        ("new", {"NoCrash": 1}, Outcome.REPRODUCED),
+        ("new", {"NoCrash": 3}, Outcome.DISAGREES),
+        ("old", {"NoCrash": 3, "CleanAtRest": None}, Outcome.REPRODUCED),
+        ("old", {"NoCrash": 1, "CleanAtRest": None}, Outcome.DISAGREES),
+        ("old", {"NoCrash": 2, "CleanAtRest": None}, Outcome.DISAGREES),
+        ("old", {"NoCrash": 3}, Outcome.DISAGREES),
     ],
 )
-def test_another_step_will_do_only_where_the_step_varies(steps_are_of, prop, outcome):
+def test_each_release_has_one_step_at_which_a_property_must_break(release, broken, outcome):
     test = GeneratedTest(
         Path("test_a.py"),
         "test_a",
@@ -28,9 +30,9 @@ def test_another_step_will_do_only_where_the_step_varies(steps_are_of, prop, out
         unavoidable={},
         finding="a",
         breaks={"NoCrash": ["worker", 1]},
-        may_break={"RightKV": "worker"},
-        shows_on={"old": ["NoCrash", "RightKV"]},
-        steps_are_of=steps_are_of,
+        shows_on={"old": ["NoCrash", "CleanAtRest"], "new": ["NoCrash"]},
+        in_settle={"old": {"NoCrash": ["worker", 3], "CleanAtRest": ["worker", None]}},
     )
-    record = Record(steps=["one", "two"], violations=[Violation(prop, "worker", 2, "")])
-    assert judge(record, test.on("old")).outcome is outcome
+    violations = [Violation(prop, "worker", step, "") for prop, step in broken.items()]
+    record = Record(steps=["one", "two", "settle"], violations=violations)
+    assert judge(record, test.on(release)).outcome is outcome

@@ -57,6 +57,11 @@ def test_part_of_the_range_may_break_less(read):
     assert finding.releases == {"b": ["Two"], "c": BOTH, "d": BOTH}
 
 
+def test_part_of_the_range_may_break_in_settle(read):
+    finding = read('breaks_on = [{ until = "c", breaks = ["One", "Two"], in_settle = ["Two"] }]')
+    assert finding.in_settle == {"a": ["Two"], "b": ["Two"]}
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -69,6 +74,7 @@ def test_part_of_the_range_may_break_less(read):
             "not applicable on any",
         ),
         ('since = "c"\nbreaks_on = [{ until = "b", breaks = ["One"] }]', "range of breaks_on"),
+        ('breaks_on = [{ breaks = ["One"], in_settle = ["Two"] }]', "in_settle 'Two'"),
         ('releases = { a = ["One"] }', "releases: Extra inputs"),
     ],
 )
