@@ -38,7 +38,7 @@ def test_read_lands_under_store(cluster):
 @pytest.mark.finding("read-overtakes-flush")
 def test_read_overtakes_flush(cluster):
     """NIXL must not read into a freed block while only the compute stream waits for Offloading's
-    store of it.
+    store of it. This is shown with a stand-in for CUDA streams.
     """
     cluster.start(
         prefill_blocks=2,

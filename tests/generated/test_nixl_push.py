@@ -45,8 +45,9 @@ def test_aborted_prefill_strands_blocks_freed_without_timeout(cluster):
 
 @pytest.mark.finding("children-share-a-transfer-id")
 def test_children_share_a_transfer_id(cluster):
-    """The children of a request with n > 1 share one transfer_id, so on P one's registration
-    overwrites another's, and that child waits on D for ever.
+    """The children of a request with n > 1 share one transfer_id, so if their registrations
+    reach P's writer before their blocks do, one overwrites another, and that child waits on D
+    for ever.
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, routing="concurrent")  # 1
     cluster.warm_up()  # 2
@@ -81,8 +82,9 @@ def test_children_share_a_transfer_id(cluster):
 
 @pytest.mark.finding("children-share-a-transfer-id")
 def test_children_share_a_transfer_id_freed_without_timeout(cluster):
-    """The children of a request with n > 1 share one transfer_id, so on P one's registration
-    overwrites another's, and that child waits on D for ever.
+    """The children of a request with n > 1 share one transfer_id, so if their registrations
+    reach P's writer before their blocks do, one overwrites another, and that child waits on D
+    for ever.
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, routing="concurrent")  # 1
     cluster.warm_up()  # 2
@@ -485,7 +487,7 @@ def test_lease_ends_under_write(cluster):
 @pytest.mark.finding("no-transfer-id-prefills-twice")
 def test_no_transfer_id_prefills_twice(cluster):
     """Behind a router that sends no transfer_id, P drops its KV and D prefills every request
-    again. Each logs one warning.
+    again. Each engine warns only once.
     """
     cluster.start(
         prefill_blocks=1,
