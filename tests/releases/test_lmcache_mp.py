@@ -11,10 +11,12 @@ import pytest
 
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
+from spec.frame.releases import Releases, releases_of
 from tests.generated import test_lmcache_mp as generated
 from tests.releases.replaying import replay
 
-OWN, BLOCKING = "lmcache-0.5.7.post1", ["0.35.0", "0.36.0"]
+OWN, RELEASES = "lmcache-0.5.7.post1", Releases(releases_of("lmcache-mp"))
+BLOCKING = RELEASES.since("0.35.0")
 ANY_STATE = "lookup-locks-leak.free-in-any-state"
 
 pytestmark = pytest.mark.connector("lmcache-mp")
@@ -123,7 +125,8 @@ def test_a_failed_load_can_be_recomputed(cluster, monkeypatch):
 
 
 def test_a_second_step_works_where_vllm_has_resumed_ids_or_with_the_fix(cluster, kv_release):
-    apply(cluster, *["SuppliesResumedIds"] * (kv_release == "0.36.0"), "ClearsSentIds")
+    needs_fix = kv_release in RELEASES.since("0.36.0")
+    apply(cluster, *["SuppliesResumedIds"] * needs_fix, "ClearsSentIds")
     generated.test_second_step_crashes(cluster)
     assert str(cluster.engine.answers_by_name["a"].finish_reason) == "length"
 
