@@ -11,7 +11,6 @@ from gen.rig.contract.settling import ThreadedSettler, repeat
 from gen.rig.contract.target import Target
 from gen.rig.contract.transfers import Transfers
 from gen.rig.contract.verdicts import NotExercised
-from gen.rig.contract.worker import LayeredWorker
 from gen.rig.deployment import Deployment, Routing, Shape
 from gen.rig.engine import Engine
 from gen.rig.errors import check_choice
@@ -20,6 +19,7 @@ from gen.rig.monitors.calls import Calls, Recorder
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
+from gen.rig.vllm.layered_worker import LayeredWorker
 
 PHASES = ("queued", "looked_up", "loading", "loaded", "computing", "decoding", "finished")
 # A cache keeps whole blocks and a last token is always computed, so one of the model's is two here.

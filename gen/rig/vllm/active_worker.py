@@ -4,39 +4,24 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed import kv_transfer
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.utils import allocate_kv_cache
 from vllm.v1.worker.worker_base import WorkerBase
 
-from gen.rig import model
 from gen.rig.model import KVCache, Work
-from gen.rig.vllm.executor import LAYERS, BaseWorker
+from gen.rig.vllm.executor import LAYERS, BaseWorker, sampled_output
 from gen.rig.vllm.internals import call_with_known
 
 
 class Worker(BaseWorker):
-    # An engine core asks for its layers in one of these two ways.
-
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
-        spec = kv_cache_interface.AttentionSpec(**self._layer_shape())
+        """Newer releases ask for this in place of get_kv_cache_spec."""
+        spec = self.layer_spec(kv_cache_interface.AttentionSpec)
         return {layer: FullAttentionManager.layer_config(spec) for layer in LAYERS}
-
-    def get_kv_cache_spec(self) -> dict[str, Any]:
-        return dict.fromkeys(LAYERS, kv_cache_interface.FullAttentionSpec(**self._layer_shape()))
-
-    def _layer_shape(self) -> dict[str, Any]:
-        return {
-            "block_size": self.block_size,
-            "num_kv_heads": self.heads,
-            "head_size": model.HEAD_SIZE,
-            "dtype": torch.float32,
-        }
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
         return ["LBHNC"]
@@ -78,7 +63,7 @@ class Worker(BaseWorker):
                 self.launch()
                 self._if_it_has("finish_forward")
                 take_transfer_results = self._if_it_has("transfer_results_taker")
-                output = _sampled(batch, self._glue.post_forward(scheduled.finished_req_ids))
+                output = sampled_output(batch, self._glue.post_forward(scheduled.finished_req_ids))
             else:
                 output = copy.copy(self._glue.no_forward(scheduled))
             with_checksums = self._if_it_has("add_kv_checksums", output) or output
@@ -94,13 +79,3 @@ class Worker(BaseWorker):
     def _if_it_has(self, method: str, *arguments: Any) -> Any:
         """Call a method of the glue that older releases lack."""
         return getattr(self._glue, method)(*arguments) if hasattr(self._glue, method) else None
-
-
-def _sampled(batch: list[Work], kv_connector_output: Any) -> Any:
-    return call_with_known(
-        ModelRunnerOutput,
-        req_ids=[work.request_id for work in batch],
-        req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
-        sampled_token_ids=[[model.SAMPLED_TOKEN] * work.samples for work in batch],
-        kv_connector_output=kv_connector_output,
-    )

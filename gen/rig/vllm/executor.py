@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.v1 import kv_cache_interface
 from vllm.v1.executor.abstract import Executor
+from vllm.v1.outputs import ModelRunnerOutput
 
 from gen.rig import environment, gpu, model
 from gen.rig.device import Device
@@ -73,6 +75,19 @@ class BaseWorker(abc.ABC):
     def determine_available_memory(self) -> int:
         return 2**26
 
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        return dict.fromkeys(LAYERS, self.layer_spec(kv_cache_interface.FullAttentionSpec))
+
+    def layer_spec(self, kind: type) -> Any:
+        return call_with_known(
+            kind,
+            block_size=self.block_size,
+            num_kv_heads=self.heads,
+            head_size=model.HEAD_SIZE,
+            dtype=torch.float32,
+            use_mla=False,
+        )
+
     def plan(self, scheduled: Any) -> list[Work]:
         """Keep the block tables as a model runner does: from what the scheduler sends alone."""
         starts = {}
@@ -91,6 +106,23 @@ class BaseWorker(abc.ABC):
         ]
 
 
+def sampled_output(batch: list[Work], kv_connector_output: Any) -> Any:
+    """The model runner's output for a forward pass."""
+    tokens: list[Any] = [[model.SAMPLED_TOKEN] * work.samples for work in batch]
+    if "ndarray" in str(ModelRunnerOutput.__annotations__["sampled_token_ids"]):
+        tokens = [np.array(each, int) for each in tokens]
+    return call_with_known(
+        ModelRunnerOutput,
+        req_ids=[work.request_id for work in batch],
+        req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
+        sampled_token_ids=tokens,
+        logprobs=None,
+        prompt_logprobs_dict={},
+        pooler_output=[],
+        kv_connector_output=kv_connector_output,
+    )
+
+
 def _is_resumed(cached: Any, index: int) -> bool:
     """A release with neither field sends a resumed request as a new one."""
     if hasattr(cached, "resumed_req_ids"):
@@ -99,20 +131,9 @@ def _is_resumed(cached: Any, index: int) -> bool:
 
 
 class SpecWorker(BaseWorker):
-    """For the releases where a worker describes its layers, and lays out their tensors, itself."""
+    """For the releases where a worker lays out its layers' tensors itself."""
 
     needs_traffic = True
-
-    def get_kv_cache_spec(self) -> dict[str, Any]:
-        spec = call_with_known(
-            kv_cache_interface.FullAttentionSpec,  # The newest release has none.
-            block_size=self.block_size,
-            num_kv_heads=self.heads,
-            head_size=model.HEAD_SIZE,
-            dtype=torch.float32,
-            use_mla=False,
-        )
-        return dict.fromkeys(LAYERS, spec)
 
     def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
         """Each layer's tensor as the connector takes it, and the rig's view of the same memory."""

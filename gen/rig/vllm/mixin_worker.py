@@ -4,20 +4,15 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from vllm.config import set_current_vllm_config
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
 from vllm.forward_context import set_forward_context
-from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin as Mixin
 
-from gen.rig import model
 from gen.rig.model import Work
-from gen.rig.vllm.executor import SpecWorker
+from gen.rig.vllm.executor import SpecWorker, sampled_output
 from gen.rig.vllm.internals import call_with_known
-
-_SAMPLES_ARE_ARRAYS = "ndarray" in str(ModelRunnerOutput.__annotations__["sampled_token_ids"])
 
 
 class Worker(SpecWorker):
@@ -48,15 +43,4 @@ class Worker(SpecWorker):
                 Mixin.maybe_get_kv_connector_output(scheduled) as kv_connector_output,
             ):
                 self.launch()
-        sampled = [[model.SAMPLED_TOKEN] * work.samples for work in batch]
-        return lambda: ModelRunnerOutput(
-            req_ids=[work.request_id for work in batch],
-            req_id_to_index={work.request_id: index for index, work in enumerate(batch)},
-            sampled_token_ids=[np.array(s, int) for s in sampled]
-            if _SAMPLES_ARE_ARRAYS
-            else sampled,
-            logprobs=None,
-            prompt_logprobs_dict={},
-            pooler_output=[],
-            kv_connector_output=kv_connector_output,
-        )
+        return lambda: sampled_output(batch, kv_connector_output)

@@ -6,7 +6,6 @@ from typing import Any
 
 from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.adapters.mooncake.windows import WINDOWS
-from gen.rig.contract.worker import LayeredWorker
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.environment import LOOPBACK
@@ -17,6 +16,7 @@ from gen.rig.monitors.leaks import find_ids
 from gen.rig.prefill_decode import PrefillDecode, require_one_rank
 from gen.rig.settling import Settler
 from gen.rig.vllm.engine_core import EngineSettings, Worker
+from gen.rig.vllm.layered_worker import LayeredWorker
 
 
 class _LayerwiseWorker(LayeredWorker):
