@@ -11,7 +11,7 @@ import pydantic
 from model.lang import loader
 from model.lang.declarations import Settings, Value
 from model.lang.errors import UsageError, prefix_errors, unknown
-from model.run.files import check_version, explain, read_text
+from model.run.files import check_version, parsing, read_text
 
 FORMAT = 2
 
@@ -178,13 +178,9 @@ def read_findings(source: loader.Source) -> list[Finding]:
 
 
 def _read_entries(path: Path) -> Sequence[Finding | _RangedFinding]:
-    try:
+    with parsing(path):
         document = tomllib.loads(read_text(path))
         if document.get("format_version") == 1:
             return _Version1.model_validate(document).finding
         check_version(path, "catalogue", document.get("format_version", FORMAT), FORMAT)
         return _Version2.model_validate(document).finding
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
-    except pydantic.ValidationError as error:
-        raise UsageError(f"{path}: {explain(error)}") from None

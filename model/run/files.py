@@ -1,7 +1,10 @@
 """Reads the files that users edit, and writes files whole or not at all."""
 
+import contextlib
+import json
 import tempfile
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pydantic
@@ -33,6 +36,19 @@ def explain(error: pydantic.ValidationError) -> str:
     """The first validation error, on one line."""
     first = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+
+
+@contextlib.contextmanager
+def parsing(path: Path, if_invalid: str = "") -> Iterator[None]:
+    """Turn an error in a file's syntax or contents into a UsageError that names the file."""
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    except pydantic.ValidationError as error:
+        raise UsageError(": ".join(filter(None, [str(path), if_invalid, explain(error)]))) from None
 
 
 def write_all(folder: Path, files: Mapping[str, str]) -> None:

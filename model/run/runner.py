@@ -9,8 +9,7 @@ from model.engines.explore import Explorer
 from model.engines.native.search import Limits
 from model.lang.declarations import names
 from model.lang.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
-from model.run import pool, results
-from model.run import ray_cluster as cluster
+from model.run import pool, ray_cluster, results
 from model.run.plan import Engine, Job, Plan
 from model.tours.choice import choose_tours
 from model.tours.coverage import ScenarioTours
@@ -49,7 +48,7 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     if options.ray is None:
         done = iter(pool.run_tasks(tasks, workers))
     else:
-        done = iter(cluster.run_tasks(tasks, options.ray, options.workers))
+        done = iter(ray_cluster.run_tasks(tasks, options.ray, options.workers))
     checked = {}
     for plan in largest_first:
         runs = [results.Run(job, *next(done)) for job in plan.jobs]

@@ -8,7 +8,7 @@ import pydantic
 
 from model.lang.declarations import Value
 from model.lang.errors import UsageError
-from model.run.files import check_version, explain, read_text
+from model.run.files import check_version, parsing, read_text
 
 FORMAT = 1
 SUFFIX = ".tours.json"
@@ -57,15 +57,11 @@ def saved_in(folder: Path) -> list[Path]:
 
 
 def read(path: Path) -> Tours:
-    try:
+    with parsing(path, "not a file of tours"):
         document = json.loads(read_text(path))
         if isinstance(document, dict):
             check_version(path, "tour", document.get("format_version"), FORMAT)
         saved = Tours.model_validate(document)
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except pydantic.ValidationError as error:
-        raise UsageError(f"{path}: not a file of tours: {explain(error)}") from None
     names = [tour.name for tour in saved.tours]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"{path}: tour {twice[0]} is listed twice")

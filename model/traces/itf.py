@@ -13,7 +13,7 @@ import pydantic
 from model.lang.errors import UsageError
 from model.lang.narration import Call, Saved, Sentence
 from model.lang.records import Record
-from model.run.files import check_version, explain, read_text
+from model.run.files import check_version, parsing, read_text
 
 FORMAT = 1
 SUFFIX = ".itf.json"
@@ -96,20 +96,16 @@ def saved_in(folder: Path) -> dict[str, Path]:
 
 
 def read(path: Path) -> Trace:
-    text = read_text(path)
     try:
-        document = json.loads(text)
-        meta = document["#meta"]["kvspec"]
-        check_version(path, "trace", meta["format_version"], FORMAT)
-        steps = [
-            {**state["#meta"], "state": {name: _from_itf(state[name]) for name in document["vars"]}}
-            for state in document["states"]
-        ]
-        return Trace.model_validate({**meta, "steps": steps, "loop": document.get("loop")})
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except pydantic.ValidationError as error:
-        raise UsageError(f"{path}: not a kvspec trace: {explain(error)}") from None
+        with parsing(path, "not a kvspec trace"):
+            document = json.loads(read_text(path))
+            meta = document["#meta"]["kvspec"]
+            check_version(path, "trace", meta["format_version"], FORMAT)
+            steps = [
+                {**state["#meta"], "state": {v: _from_itf(state[v]) for v in document["vars"]}}
+                for state in document["states"]
+            ]
+            return Trace.model_validate({**meta, "steps": steps, "loop": document.get("loop")})
     except KeyError as error:
         raise UsageError(f"{path}: not a kvspec trace: it has no {error}") from None
     except (AttributeError, RecursionError, TypeError, ValueError) as error:
