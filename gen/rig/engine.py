@@ -51,6 +51,7 @@ class Engine:
         caches = [worker.cache for worker in self.workers]
         self.contents = ContentMonitor(name, journal, caches, self.prompts)
         self._reports = ReportMonitor(name, journal, self.core.scheduler, self._signal)
+        self.calls = self._reports.calls  # to its connector, by request id
         self._crashes = CrashMonitor(name, journal)
         self.device = self.core.model_executor.device = Device(
             settings.ranks, settings.is_async, self.contents, self.check_blocks, self._on_launch
@@ -92,7 +93,7 @@ class Engine:
     @property
     def received(self) -> set[str]:
         """The requests whose load has been reported."""
-        return self._reports.received
+        return {request_id for request_id, calls in self.calls.items() if calls.received}
 
     @property
     def batch(self) -> list[Work]:

@@ -15,7 +15,7 @@ from gen.rig.deployment import Deployment, Routing, Shape
 from gen.rig.engine import Engine
 from gen.rig.errors import check_choice
 from gen.rig.journal import step
-from gen.rig.monitors.calls import Calls, Recorder
+from gen.rig.monitors.calls import Calls
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
@@ -37,7 +37,6 @@ class AnyConnector(Transport):
         super().__init__(cluster)
         self.target, self.adapter, self.transfers = target, target.new_adapter(), Transfers(self)
         self.missed: list[str] = []  # where the test meant to act, and could not
-        self.calls: dict[Engine, dict[str, Calls]] = {}  # by request id
         self.monitors: dict[Engine, LayerMonitor] = {}
         self._wanted_phases: dict[str, str] = {}
         self._warmed: set[str] = set()
@@ -87,7 +86,6 @@ class AnyConnector(Transport):
         monitor = LayerMonitor(engine.name, self.journal, engine.worker, engine.prompts)
         engine.contents = engine.device.contents = self.monitors[engine] = monitor
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
-        self.calls[engine] = Recorder(engine.core.scheduler.connector).calls
         self.adapter.attach(engine.core.scheduler.connector, engine.worker.connector)
 
     @step
@@ -145,7 +143,7 @@ class AnyConnector(Transport):
         first, router = self.cluster.engines[0], self.cluster.router
         computed_by: dict[str, Calls] = {}
         for name, route in router.routes.items():
-            on_first = self.calls[first][first.request_id(name)]
+            on_first = first.calls[first.request_id(name)]
             if computed_by.setdefault(route.prompt_of, on_first) is not on_first:
                 on_first.source = computed_by[route.prompt_of]
             if router.engine_of(name) is not first:
@@ -153,8 +151,8 @@ class AnyConnector(Transport):
                 self.calls_of(name).is_handed_off = bool(router.params_of(name))
         for engine, monitor in self.monitors.items():
             for request_id in monitor.with_wrong_kv:
-                self.calls[engine][request_id].has_wrong_kv = True
-        return [calls for by_id in self.calls.values() for calls in by_id.values()]
+                engine.calls[request_id].has_wrong_kv = True
+        return [calls for engine in self.cluster.engines for calls in engine.calls.values()]
 
     @property
     def abandoned(self) -> set[str]:
@@ -163,12 +161,12 @@ class AnyConnector(Transport):
 
     def calls_of(self, name: str) -> Calls:
         engine = self.cluster.router.engine_of(name)
-        return self.calls[engine][engine.request_id(name)]
+        return engine.calls[engine.request_id(name)]
 
     def try_to_pass_timeouts(self) -> bool:
         has_passed, first = self.adapter.pass_timeouts(), self.cluster.engines[0]
         for request_id in self.abandoned & first.held:
-            self.calls[first][request_id].has_outlived_timeouts |= has_passed
+            first.calls[request_id].has_outlived_timeouts |= has_passed
         return has_passed
 
     def check_load_happened(self, name: str) -> None:

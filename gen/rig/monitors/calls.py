@@ -1,10 +1,9 @@
 """What passed between the scheduler and its connector, request by request."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-
-from gen.rig.monitors import is_pair
 
 
 @dataclass
@@ -25,6 +24,7 @@ class Calls:
     has_finish_begun: bool = False
     holds: bool | None = None  # as request_finished answered
     finished_mid_load: bool = False
+    awaited: set[str] = field(default_factory=set)  # the reports: "received" and "sent"
     # The rest is the rig's own knowledge.
     was_preempted: bool = False
     was_made_to_fail: bool = False
@@ -43,56 +43,77 @@ class Calls:
         return self.async_loads > self.received
 
 
-class Recorder:
-    def __init__(self, connector: Any) -> None:
+class Ledger:
+    """Watches the scheduler half's hooks. `on_output` is given each KVConnectorOutput."""
+
+    def __init__(self, connector: Any, on_output: Callable[[Any], None]) -> None:
         self.calls: dict[str, Calls] = defaultdict(Calls)
-        self._connector = connector
-        self._around("get_num_new_matched_tokens", self._look_up)
-        self._around("update_state_after_alloc", self._allocate)
-        self._around("build_connector_meta", self._build)
-        self._around("request_finished", self._finish)
-        self._around("request_finished_all_groups", self._finish)
-        self._around("update_connector_output", self._report)
+        self._connector, self._on_output = connector, on_output
+        self._watch("get_num_new_matched_tokens", after=self._looked_up)
+        self._watch("update_state_after_alloc", before=self._allocating)
+        self._watch("build_connector_meta", before=self._building)
+        for hook in ("request_finished", "request_finished_all_groups"):
+            self._watch(hook, before=self._finishing, after=self._finished)
+        # Some connectors rewrite the sets in this hook, so they are read after it.
+        self._watch("update_connector_output", after=self._reported)
 
-    def _around(self, hook: str, record: Any) -> None:
-        if real := getattr(self._connector, hook, None):
-            setattr(self._connector, hook, lambda *a, **k: record(real, *a, *k.values()))
+    def _watch(self, hook: str, before: Any = None, after: Any = None) -> None:
+        real: Any = getattr(self._connector, hook, None)
 
-    def _look_up(self, real: Any, request: Any, computed: int) -> Any:
-        calls, answer = self.calls[request.request_id], real(request, computed)
-        if not is_pair(answer):
-            return answer
-        calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
-        calls.answers.append(tuple(answer))
-        calls.unallocated += 1
-        return answer
+        def watched(*args: Any, **keywords: Any) -> Any:
+            if before:
+                before(*args, *keywords.values())
+            result = real(*args, **keywords)
+            if after:
+                after(result, *args, *keywords.values())
+            return result
 
-    def _allocate(self, real: Any, request: Any, blocks: Any, tokens: int) -> None:
+        if real:
+            setattr(self._connector, hook, watched)
+
+    def _looked_up(self, answer: Any, request: Any, *_: Any) -> None:
+        if _is_pair(answer):
+            calls = self.calls[request.request_id]
+            calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
+            calls.answers.append(tuple(answer))
+            calls.unallocated += 1
+
+    def _allocating(self, request: Any, blocks: Any, tokens: int, *_: Any) -> None:
         calls, first = self.calls[request.request_id], next(iter(blocks.get_block_ids()[0]), None)
-        if tokens:
-            calls.async_loads += calls.answers[-1][1]
-            calls.sync_loads += not calls.answers[-1][1]
-            calls.has_reloaded_elsewhere |= calls.first_block not in (None, first)
+        if tokens and calls.answers[-1][1]:
+            calls.async_loads += 1
+            calls.awaited.add("received")
+        elif tokens:
+            calls.sync_loads += 1
+        calls.has_reloaded_elsewhere |= bool(tokens) and calls.first_block not in (None, first)
         calls.was_allocated_after_load |= not tokens and calls.received > 0
         calls.has_unused_hit |= bool(not tokens and calls.unallocated and calls.answers[-1][0])
         calls.first_block, calls.unallocated = calls.first_block or first, 0
-        real(request, blocks, tokens)
 
-    def _build(self, real: Any, scheduled: Any) -> Any:
-        for request_id in scheduled.preempted_req_ids or ():
+    def _building(self, scheduled: Any, *_: Any) -> None:
+        for request_id in getattr(scheduled, "preempted_req_ids", None) or ():
             self.calls[request_id].was_preempted = True
-        return real(scheduled)
 
-    def _finish(self, real: Any, request: Any, blocks: Any) -> Any:
+    def _finishing(self, request: Any, *_: Any) -> None:
         calls = self.calls[request.request_id]
         calls.has_finish_begun, calls.finished_mid_load = True, calls.is_loading
-        answer = real(request, blocks)
-        calls.holds = is_pair(answer) and bool(answer[0])
-        return answer
 
-    def _report(self, real: Any, output: Any) -> None:
-        real(output)  # Some connectors rewrite the sets.
+    def _finished(self, answer: Any, request: Any, *_: Any) -> None:
+        calls = self.calls[request.request_id]
+        calls.holds = _is_pair(answer) and bool(answer[0])
+        if calls.holds:
+            calls.awaited.add("sent")
+
+    def _reported(self, _: None, output: Any) -> None:
+        self._on_output(output)
         for request_id in output.finished_recving or ():
             self.calls[request_id].received += 1
+            self.calls[request_id].awaited.discard("received")
         for request_id in output.finished_sending or ():
             self.calls[request_id].sent += 1
+            self.calls[request_id].awaited.discard("sent")
+
+
+def _is_pair(answer: object) -> bool:
+    """Any other answer is passed on, so that vLLM raises and names the hook."""
+    return isinstance(answer, tuple | list) and len(answer) == 2

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
-from gen.rig.monitors.calls import Recorder
 
 
 class Phase(enum.Enum):
@@ -18,7 +17,7 @@ class Lookups:
     """How far each request is between its first lookup and the end of its load."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._calls = engine, Recorder(engine.core.scheduler.connector).calls
+        self._engine = engine
         self.aborted_in: set[Phase | None] = set()
 
     @property
@@ -29,7 +28,7 @@ class Lookups:
         self.aborted_in.add(self._phase(self._engine.request_id(name)))
 
     def _phase(self, request_id: str) -> Phase | None:
-        calls = self._calls[request_id]
+        calls = self._engine.calls[request_id]
         if calls.unallocated:
             return Phase.BEFORE_ANSWER if calls.answers[-1][0] is None else Phase.AFTER_ANSWER
         return Phase.DURING_LOAD if calls.is_loading else None
