@@ -4,12 +4,12 @@ from typing import Protocol
 
 from model import drive, param
 from spec.frame.sizes import ASYNC, BLOCKS
-from spec.vllm.engine import Engine
+from spec.vllm.engine import Cluster, Engine, Status
 
 D_BLOCKS = param("D_BLOCKS", 1, range(1, BLOCKS + 1), "blocks in D's pool; BLOCKS is P's")
 
 
-class Pair(Protocol):
+class Pair(Cluster, Protocol):
     prefill: Engine
     decode: Engine
 
@@ -29,3 +29,9 @@ def start(s: Pair, **settings: bool | int | str) -> None:
     if ASYNC != "none":
         settings["async_scheduling"] = ASYNC
     drive("start", prefill_blocks=BLOCKS, decode_blocks=D_BLOCKS, **settings)
+
+
+def DecodesFromLoadedKV(s: Pair) -> bool:
+    """A witness, for `sometimes`."""
+    is_running = any(request.status is Status.RUNNING for request in s.decode.requests)
+    return is_running and s.decode.in_forward_pass and not s.history.fault

@@ -1,7 +1,7 @@
 """The proxy in front of the engines, with the clients behind it."""
 
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
 from model import Record, drive, param, require, say
 from spec.frame.sizes import NAMES, BlockId, prompt_of
@@ -11,6 +11,9 @@ from spec.vllm.engine import Cluster, Role
 from spec.vllm.switches import NO_ABORT_AFTER_LOAD
 
 ABORTS = param("ABORTS", True, meaning="clients may leave")
+
+# By the keyword of the rig's step.
+_SHARED = {"prompt": "the prompt", "client_id": "the id", "transfer_of": "the transfer id"}
 
 
 class Stage(Enum):
@@ -39,40 +42,32 @@ class Routed(Cluster, Protocol):
     routes: list[Route]
 
 
+def deliver(s: Cluster, role: Role, r: int, step: str, shares: str, other: int) -> None:
+    """Add a request to an engine. Unless it is `other`, it shares that one's prompt or an id."""
+    require(not role.engine(s).in_forward_pass)
+    drive(step, NAMES[r], **({} if other == r else {shares: NAMES[other]}))
+    say(
+        "router",
+        f"sends {NAMES[r]}"
+        + f" to {role.name}" * (role.rig != "engine")
+        + f", with {_SHARED[shares]} of {NAMES[other]}" * (other != r),
+        at=CORE.add_request,
+        to=role.scheduler,
+    )
+    scheduler.add_request(s, role, r)
+
+
 def send(s: Cluster, role: Role, r: int) -> None:
     """Send a request to an engine that serves it alone."""
-    require(not role.engine(s).in_forward_pass)
-    if prompt_of(r) == r:
-        drive("router.submit", NAMES[r])
-        say("router", f"sends {NAMES[r]}", at=CORE.add_request, to=role.scheduler)
-    else:
-        drive("router.submit", NAMES[r], prompt=NAMES[prompt_of(r)])
-        say(
-            "router",
-            f"sends {NAMES[r]}, with the prompt of {NAMES[prompt_of(r)]}",
-            at=CORE.add_request,
-            to=role.scheduler,
-        )
-    scheduler.add_request(s, role, r)
+    deliver(s, role, r, "router.submit", "prompt", prompt_of(r))
 
 
 def submit(s: Routed, prefill: Role, r: int, id_of: int | None = None) -> None:
     """Send a request to P. Requests are alike, so they come in the order of their names."""
-    require(s.routes[r].stage is Stage.UNSENT and not prefill.engine(s).in_forward_pass)
+    require(s.routes[r].stage is Stage.UNSENT)
     require(r == 0 or s.routes[r - 1].stage is not Stage.UNSENT)
-    if id_of is None:
-        drive("router.submit", NAMES[r])
-        say("router", f"sends {NAMES[r]} to P", at=CORE.add_request, to=prefill.scheduler)
-    else:
-        drive("router.submit", NAMES[r], client_id=NAMES[id_of])
-        say(
-            "router",
-            f"sends {NAMES[r]} to P, with the id of {NAMES[id_of]}",
-            at=CORE.add_request,
-            to=prefill.scheduler,
-        )
     s.routes[r].stage = Stage.AT_PREFILL
-    scheduler.add_request(s, prefill, r)
+    deliver(s, prefill, r, "router.submit", "client_id", r if id_of is None else id_of)
 
 
 def hand_off(s: Routed, decode: Role, r: int) -> None:
@@ -107,3 +102,16 @@ def abort(s: Cluster, role: Role, r: int, names_engine: bool = True) -> None:
         to=role.scheduler,
     )
     engine_core.abort(s, role, r)
+
+
+def has_answer(s: Routed) -> bool:
+    """Whether it has an answer of P's that it has yet to hand to D."""
+    return any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+
+
+def AnswerDropped(s: Any) -> bool:
+    """A witness, for `sometimes` in a spec with a P."""
+    return any(
+        route.stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
+        for r, route in enumerate(s.routes)
+    )

@@ -23,8 +23,8 @@ def has_news(s: Cluster, role: Role) -> bool:
         return False
     if oldest.progress is Progress.ABSENT:
         return has_requests
-    is_telling = oldest.has_tokens or any(report != Report() for report in oldest.output)
-    return is_telling or not has_requests or engine_core.has_news(s, role)
+    has_results = oldest.has_tokens or any(report != Report() for report in oldest.output)
+    return has_results or not has_requests or engine_core.has_news(s, role)
 
 
 def lets_time_pass(s: Cluster, role: Role) -> bool:

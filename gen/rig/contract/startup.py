@@ -48,7 +48,7 @@ def _explained(what: str, place: bool = False) -> Iterator[None]:
         raise RigError(f"{what}: {error}") from None
     except (Exception, SystemExit) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
-        is_telling = place and not last.filename.startswith("<")
-        where = f", in {last.name} ({Path(last.filename).name}:{last.lineno})" * is_telling
+        has_place = place and not last.filename.startswith("<")
+        where = f", in {last.name} ({Path(last.filename).name}:{last.lineno})" * has_place
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise RigError(f"{what}: {cause}{where}") from None

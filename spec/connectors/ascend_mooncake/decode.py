@@ -11,10 +11,10 @@ from spec.connectors.ascend_mooncake.settings import (
 )
 from spec.connectors.ascend_mooncake.state import State
 from spec.frame.pair import decode_of
+from spec.frame.reports import report_received
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import request_queue
 from spec.vllm.block_pool import Block
-from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Match, Role
 
 
@@ -57,14 +57,9 @@ class Consumer(Connector):
     def get_transfer_results(self, s: State) -> None:
         for r, pull in enumerate(s.pulls):
             if pull.finished:
-                say(
-                    "D",
-                    f"reports {NAMES[r]} as " + ("failed" if pull.failed else "received"),
-                    at=TRACKER.get_and_clear_finished_requests,
-                    to=ITS_SCHEDULER,
+                report_received(
+                    "D", s.decode, r, pull.failed, TRACKER.get_and_clear_finished_requests
                 )
-                report = s.decode.output[r]
-                report.finished_recving, report.failed_recving = True, pull.failed
                 pull.finished = pull.failed = False
 
     def has_news(self, s: State) -> bool:

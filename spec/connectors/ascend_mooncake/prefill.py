@@ -11,6 +11,7 @@ from spec.connectors.ascend_mooncake.settings import (
 )
 from spec.connectors.ascend_mooncake.state import TICK_SECONDS, TIMEOUT, State
 from spec.frame.pair import prefill_of
+from spec.frame.reports import report_sent
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Role
@@ -57,14 +58,8 @@ class Producer(Connector):
     def get_transfer_results(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
             if hold.finished:
-                say(
-                    "P",
-                    f"reports {NAMES[r]} as sent",
-                    at=TRACKER.get_and_clear_finished_requests,
-                    to=ITS_SCHEDULER,
-                )
+                report_sent("P", s.prefill, r, TRACKER.get_and_clear_finished_requests)
                 hold.finished = False
-                s.prefill.output[r].finished_sending = True
             if hold.ticks_left == 0:
                 cover("the hold runs out", phase_of(s, r))
                 say(

@@ -5,6 +5,7 @@ from spec.connectors.ascend_mooncake.decode import D, in_hand, is_reading
 from spec.connectors.ascend_mooncake.prefill import P
 from spec.connectors.ascend_mooncake.settings import DONE_BEATS_THE_TIMEOUT, READS_BEAT_THE_TIMEOUT
 from spec.connectors.ascend_mooncake.state import Hold, Pull, State
+from spec.frame import router
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import Stage
 from spec.frame.sizes import NAMES
@@ -15,7 +16,7 @@ class AscendMooncake(Protocol):
     roles = (P, D)
 
     def peers_are_idle(self, s: State) -> bool:
-        return s.receiver.jobs[0] is None and not _router_has_answer(s)
+        return s.receiver.jobs[0] is None and not router.has_answer(s)
 
     def is_clean(self, s: State) -> bool:
         """A hold, and an id in finished_requests, are exempt: later steps drain them."""
@@ -27,7 +28,7 @@ class AscendMooncake(Protocol):
 
     def is_held_up(self, s: State) -> bool:
         """A slow read does not count: nothing bounds how long a load takes."""
-        return _router_has_answer(s) or s.receiver.is_sending_done
+        return router.has_answer(s) or s.receiver.is_sending_done
 
     def tick(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
@@ -45,10 +46,6 @@ class AscendMooncake(Protocol):
 
 
 PROTOCOL = AscendMooncake()
-
-
-def _router_has_answer(s: State) -> bool:
-    return any(route.stage is Stage.HAS_PARAMS for route in s.routes)
 
 
 def _will_be_read(s: State, r: int) -> bool:

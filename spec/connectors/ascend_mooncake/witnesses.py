@@ -2,15 +2,12 @@
 
 from model import sometimes
 from spec.connectors.ascend_mooncake.state import State
+from spec.frame import pair, router
 from spec.frame.router import Stage
 from spec.frame.sizes import REQUESTS
 from spec.vllm.engine import Status
 
-
-@sometimes
-def DecodesFromLoadedKV(s: State) -> bool:
-    is_running = any(request.status is Status.RUNNING for request in s.decode.requests)
-    return is_running and s.decode.in_forward_pass and not s.history.fault
+sometimes(pair.DecodesFromLoadedKV)
 
 
 @sometimes
@@ -29,7 +26,7 @@ def DoneBeforeHold(s: State) -> bool:
     )
 
 
-# The windows of findings. The rig detects the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes
@@ -69,12 +66,7 @@ def AbortWhilePrefilling(s: State) -> bool:
     )
 
 
-@sometimes
-def AnswerDropped(s: State) -> bool:
-    return any(
-        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
-        for r in REQUESTS
-    )
+sometimes(router.AnswerDropped)
 
 
 @sometimes

@@ -5,6 +5,7 @@ from spec.connectors.contract import transfers
 from spec.connectors.contract.settings import BREAKS, LOADS, PAIR, SYNC_LOADS_FAIL
 from spec.connectors.contract.state import Answer, Copy, Hold, State, Task
 from spec.frame.failure_policy import RECOMPUTES
+from spec.frame.reports import report_sent
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
 from spec.vllm.components import CONNECTORS, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role
@@ -161,13 +162,8 @@ class Consumer(Connector):
             if has_ended:
                 task.load = Copy.NONE
             if task.owes_sent and has_ended and task.source is None:
-                say(
-                    NAME,
-                    f"reports {NAMES[r]} as sent",
-                    at=WORKER_HALF.get_transfer_results,
-                    to=ITS_SCHEDULER,
-                )
-                report.finished_sending, task.owes_sent = True, False
+                report_sent(NAME, s.engines[0], r, WORKER_HALF.get_transfer_results)
+                task.owes_sent = False
             _clear_target(task)
 
 
@@ -205,13 +201,8 @@ class Producer(Connector):
     def get_transfer_results(self, s: State) -> None:
         for r in IDS:
             if s.holds[r] is Hold.RELEASED:
-                say(
-                    "P",
-                    f"reports {NAMES[r]} as sent",
-                    at=WORKER_HALF.get_transfer_results,
-                    to=ITS_SCHEDULER,
-                )
-                s.engines[-1].output[r].finished_sending, s.holds[r] = True, Hold.NONE
+                report_sent("P", s.engines[-1], r, WORKER_HALF.get_transfer_results)
+                s.holds[r] = Hold.NONE
 
 
 def _first(s: State) -> Engine:

@@ -15,8 +15,8 @@ from spec.connectors.lmcache_mp.settings import (
 )
 from spec.connectors.lmcache_mp.state import Future, Kind, Lookup, Stage, State, Tracker
 from spec.frame.failure_policy import RECOMPUTES
+from spec.frame.reports import report_received, report_sent
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
-from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role, Status
 
 NAME = "engine"
@@ -102,20 +102,14 @@ class LMCacheMPConnector(Connector):
     def get_transfer_results(self, s: State) -> None:
         """A finished request is "sent" once it has no store under way, whatever its load does."""
         for r, transfers in enumerate(s.transfers):
-            report = s.engine.output[r]
             if transfers.retrieve in (Future.DONE, Future.FAILED):
                 has_failed = REPORTS_FAILED_LOADS and transfers.retrieve is Future.FAILED
-                _say_report(r, "failed" if has_failed else "received")
-                report.finished_recving, report.failed_recving = True, has_failed
+                report_received(NAME, s.engine, r, has_failed, WORKER_HALF.get_finished)
                 transfers.retrieve = Future.NONE
             if transfers.is_finished and transfers.store is not Future.PENDING:
-                _say_report(r, "sent")
-                report.finished_sending, transfers.was_sent = True, SENT_IDS
+                report_sent(NAME, s.engine, r, WORKER_HALF.get_finished)
+                transfers.was_sent = SENT_IDS
                 transfers.is_finished, transfers.store = False, Future.NONE
-
-
-def _say_report(r: int, outcome: str) -> None:
-    say(NAME, f"reports {NAMES[r]} as {outcome}", at=WORKER_HALF.get_finished, to=ITS_SCHEDULER)
 
 
 def _submit_lookup(s: State, r: int) -> None:

@@ -41,7 +41,7 @@ def StoreReopensSession(s: State) -> bool:
     )
 
 
-# The windows of findings. The rig tells the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes

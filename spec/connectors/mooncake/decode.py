@@ -11,9 +11,9 @@ from spec.connectors.mooncake.settings import (
 )
 from spec.connectors.mooncake.state import RECEIVE_TIMEOUT, Ack, Stage, State
 from spec.frame.pair import decode_of
+from spec.frame.reports import report_received
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
-from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Match, Role
 
 
@@ -55,14 +55,7 @@ class Consumer(Connector):
     def get_transfer_results(self, s: State) -> None:
         for r, pull in enumerate(s.pulls):
             if pull.finished:
-                say(
-                    "D",
-                    f"reports {NAMES[r]} as " + ("failed" if pull.failed else "received"),
-                    at=WORKER.get_transfer_results,
-                    to=ITS_SCHEDULER,
-                )
-                s.decode.output[r].finished_recving = True
-                s.decode.output[r].failed_recving = pull.failed
+                report_received("D", s.decode, r, pull.failed, WORKER.get_transfer_results)
                 pull.finished = pull.failed = False
 
     def has_news(self, s: State) -> bool:

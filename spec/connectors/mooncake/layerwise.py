@@ -21,9 +21,9 @@ from spec.connectors.mooncake.state import (
     Stage,
     State,
 )
+from spec.frame.reports import report_sent
 from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
 from spec.vllm.block_pool import Block
-from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Status
 
 
@@ -73,14 +73,8 @@ class LayerwiseProducer(Connector):
             if send.expired_ticks_left == 0:
                 send.expired_ticks_left = None
             if s.holds[r].finished:
-                say(
-                    "P",
-                    f"reports {NAMES[r]} as sent",
-                    at=WORKER._get_finished_layerwise,
-                    to=ITS_SCHEDULER,
-                )
+                report_sent("P", s.prefill, r, WORKER._get_finished_layerwise)
                 s.holds[r].finished = False
-                s.prefill.output[r].finished_sending = True
 
     def has_news(self, s: State) -> bool:
         return has_failed_write(s) or any(

@@ -16,9 +16,9 @@ from spec.connectors.mooncake.settings import (
 )
 from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Changes, Stage, State
 from spec.frame.pair import prefill_of
+from spec.frame.reports import report_sent
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
-from spec.vllm.components import ITS_SCHEDULER
 from spec.vllm.engine import Connector, Role
 
 
@@ -57,14 +57,8 @@ class Producer(Connector):
             _expire_sends(s)
         for r, hold in enumerate(s.holds):
             if hold.finished:
-                say(
-                    "P",
-                    f"reports {NAMES[r]} as sent",
-                    at=WORKER.get_transfer_results,
-                    to=ITS_SCHEDULER,
-                )
+                report_sent("P", s.prefill, r, WORKER.get_transfer_results)
                 hold.finished = False
-                s.prefill.output[r].finished_sending = True
 
     def has_news(self, s: State) -> bool:
         is_due = any(_is_overdue(s, t) or s.sends[t].expired_ticks_left == 0 for t in REQUESTS)

@@ -86,10 +86,10 @@ def _would_miss_deadline(s: State, r: int) -> bool:
         or any(pull.need_recv)
         or pull.stage is Stage.QUEUED
     )
-    forgets = (send.expired_ticks_left if REMEMBERS_EXPIRED else send.ticks_left) == 1
+    is_about_to_go = (send.expired_ticks_left if REMEMBERS_EXPIRED else send.ticks_left) == 1
     awaits_write = pull.target is not None and pull.ack is None
     return (
-        (PULLS_COME_IN_TIME and will_pull and forgets)
+        (PULLS_COME_IN_TIME and will_pull and is_about_to_go)
         or (ANSWERS_COME_IN_TIME and pull.patience == 1 and awaits_write)
         or (PULLS_SUCCEED and sender.is_waiting(s, r) and pull.ticks_left == 1)
     )

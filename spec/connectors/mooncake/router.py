@@ -18,27 +18,16 @@ from spec.connectors.mooncake.settings import (
 )
 from spec.connectors.mooncake.state import State
 from spec.frame.protocol import is_up
-from spec.frame.router import ABORTS
+from spec.frame.router import ABORTS, deliver
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm import engine_core, scheduler
+from spec.vllm import engine_core
 from spec.vllm.components import CORE
 from spec.vllm.engine import Role, Status
 
 
 def _send(s: State, role: Role, r: int, step: str) -> None:
-    require(is_up(s) and not role.engine(s).in_forward_pass)
-    if transfer_of(r) == r:
-        drive(step, NAMES[r])
-        say("router", f"sends {NAMES[r]} to {role.name}", at=CORE.add_request, to=role.scheduler)
-    else:
-        drive(step, NAMES[r], transfer_of=NAMES[transfer_of(r)])
-        say(
-            "router",
-            f"sends {NAMES[r]} to {role.name}, with the transfer id of {NAMES[0]}",
-            at=CORE.add_request,
-            to=role.scheduler,
-        )
-    scheduler.add_request(s, role, r)
+    require(is_up(s))
+    deliver(s, role, r, step, "transfer_of", transfer_of(r))
 
 
 @action(r=REQUESTS, fairness=STRONG)

@@ -4,14 +4,11 @@ from model import sometimes
 from spec.connectors.mooncake import decode, layerwise, sender
 from spec.connectors.mooncake.settings import transfer_of
 from spec.connectors.mooncake.state import Stage, State
+from spec.frame import pair
 from spec.frame.sizes import REQUESTS
 from spec.vllm.engine import Status
 
-
-@sometimes
-def DecodesFromLoadedKV(s: State) -> bool:
-    is_running = any(request.status is Status.RUNNING for request in s.decode.requests)
-    return is_running and s.decode.in_forward_pass and not s.history.fault
+sometimes(pair.DecodesFromLoadedKV)
 
 
 @sometimes
@@ -44,7 +41,7 @@ def AckOutlivesTransfer(s: State) -> bool:
     return any(s.pulls[r].ack is not None and not s.sends[r].has_entry for r in REQUESTS)
 
 
-# The windows of findings. The rig's adapter tells the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes

@@ -27,7 +27,6 @@ from spec.frame import pair, router
 from spec.frame.failure_policy import FAILURE_POLICY, RECOMPUTES
 from spec.frame.pair import D_BLOCKS
 from spec.frame.protocol import is_up
-from spec.frame.router import Stage
 from spec.frame.sizes import BLOCKS, NAMES, REQUESTS
 from spec.frame.steps import declare_steps
 from spec.vllm import engine_core
@@ -167,7 +166,7 @@ def leases_end(s: State) -> None:
     require(is_up(s) and (is_stuck or not engine_core.has_work(s, D)))
     require(not engine_core.has_news(s, P) and s.handshake is not Handshake.PENDING)
     require(not any(any(notifs.releases) for notifs in s.in_flight))
-    require(all(route.stage is not Stage.HAS_PARAMS for route in s.routes))
+    require(not router.has_answer(s))
     require(any(request.awaits_sending for request in s.prefill.requests))
     drive("network.deliver_notifications")
     drive("wait", lease_sixths=LEASE)

@@ -14,6 +14,7 @@ from spec.connectors.nixl_pull.world import (
     SLOW_WORLD,
     TIMELY_HEARTBEATS,
 )
+from spec.frame import router
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import Stage
 from spec.frame.sizes import RETRIES, RETRY, prompt_of
@@ -64,7 +65,7 @@ class NixlPull(Protocol):
     def is_held_up(self, s: State) -> bool:
         """A slow read does not count: nothing bounds how long a load takes."""
         return (
-            any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+            router.has_answer(s)
             or s.handshake is Handshake.PENDING
             or any(notifs != Notifs() for notifs in s.in_flight)
         )

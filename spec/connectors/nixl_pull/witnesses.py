@@ -5,19 +5,13 @@ from spec.connectors.nixl_pull.decode import D
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.state import Handshake, Recv, State, Transfer
 from spec.connectors.nixl_pull.world import REUSES_ID
+from spec.frame import pair, router
 from spec.frame.router import Stage
 from spec.frame.sizes import IDS, REQUESTS
 from spec.vllm import engine_core, scheduler
 from spec.vllm.engine import Status
 
-
-@sometimes
-def DecodesFromLoadedKV(s: State) -> bool:
-    return (
-        s.decode.in_forward_pass
-        and not s.history.fault
-        and any(request.status is Status.RUNNING for request in s.decode.requests)
-    )
+sometimes(pair.DecodesFromLoadedKV)
 
 
 @sometimes
@@ -110,7 +104,7 @@ def LeaseEndsUnderAHalfRead(s: State) -> bool:
     )
 
 
-# The windows of findings. The rig tells the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes
@@ -144,12 +138,7 @@ def AbortCrossesAnswer(s: State) -> bool:
     return any(route.aborted_after_answer for route in s.routes)
 
 
-@sometimes
-def AnswerDropped(s: State) -> bool:
-    return any(
-        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
-        for r in REQUESTS
-    )
+sometimes(router.AnswerDropped)
 
 
 @sometimes

@@ -25,10 +25,11 @@ from spec.connectors.nixl_push.state import (
     are_siblings,
 )
 from spec.frame.pair import decode_of
+from spec.frame.reports import report_received
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
-from spec.vllm.components import ITS_SCHEDULER, SCHEDULER
-from spec.vllm.engine import Connector, Match, Report, Role
+from spec.vllm.components import SCHEDULER
+from spec.vllm.engine import Connector, Match, Role
 
 
 def ensure_handshake(worker: Worker, actor: str) -> bool:
@@ -144,13 +145,7 @@ class Consumer(Connector):
         s.d_worker.is_woken = True
         for r, load in enumerate(s.loads):
             if load.is_recving and (s.forwarded[r].completion or load.has_failed):
-                say(
-                    "D",
-                    f"reports {NAMES[r]} as {'failed' if load.has_failed else 'received'}",
-                    at=BASE_WORKER.get_transfer_results,
-                    to=ITS_SCHEDULER,
-                )
-                s.decode.output[r] = Report(finished_recving=True, failed_recving=load.has_failed)
+                report_received("D", s.decode, r, load.has_failed, BASE_WORKER.get_transfer_results)
                 load.is_recving = False
             s.forwarded[r].completion = load.has_failed = False
 

@@ -14,6 +14,7 @@ from spec.connectors.nixl_push.settings import (
     WRITES_BEAT_THE_LEASE,
 )
 from spec.connectors.nixl_push.state import Handshake, Hold, Load, Notifs, Queued, State, Transfer
+from spec.frame import router
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import Stage
 from spec.frame.sizes import NAMES, REQUESTS
@@ -46,7 +47,7 @@ class NixlPush(Protocol):
     def is_held_up(self, s: State) -> bool:
         """A slow write does not count: nothing bounds how long a load takes."""
         return (
-            any(route.stage is Stage.HAS_PARAMS for route in s.routes)
+            router.has_answer(s)
             or Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake)
             or any(notifs != Notifs() for notifs in s.in_flight)
         )

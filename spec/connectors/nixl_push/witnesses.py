@@ -4,6 +4,7 @@ from model import sometimes
 from spec.connectors.nixl_push.phases import is_registration_sent
 from spec.connectors.nixl_push.settings import IS_CONCURRENT, LACKS_TRANSFER_ID, PARALLEL_SAMPLING
 from spec.connectors.nixl_push.state import LEASE, Queued, State, Transfer
+from spec.frame import router
 from spec.frame.router import Stage
 from spec.frame.sizes import REQUESTS
 from spec.vllm.engine import Status
@@ -45,7 +46,7 @@ def RegistrationFails(s: State) -> bool:
     return any(load.has_failed for load in s.loads)
 
 
-# The windows of findings. The rig detects the same ones from outside events.
+# The windows of findings. The rig recognises the same ones from outside events.
 
 
 @sometimes
@@ -63,12 +64,7 @@ def AbortInDecodeQueue(s: State) -> bool:
     return any(load.orders[-1].need_recv for load in s.loads)  # A step takes any other at once.
 
 
-@sometimes
-def AnswerDropped(s: State) -> bool:
-    return any(
-        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].awaits_sending
-        for r in REQUESTS
-    )
+sometimes(router.AnswerDropped)
 
 
 @sometimes

@@ -18,9 +18,10 @@ from spec.connectors.offloading.settings import (
     TRACKS_JOBS,
 )
 from spec.connectors.offloading.state import Job, Offloads, Presence, Stage, Tracker
+from spec.frame.reports import report_received
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, prompt_of
 from spec.vllm import request_queue
-from spec.vllm.components import ITS_SCHEDULER, ITS_WORKER
+from spec.vllm.components import ITS_WORKER
 from spec.vllm.engine import Connector, Engine, Match, Request, Status
 
 
@@ -219,14 +220,7 @@ class OffloadingConnector(Connector):
             if job.stage is not Stage.ENDED:
                 continue
             if job.is_load:
-                say(
-                    self.name,
-                    f"reports {NAMES[r]} as {'failed' if job.has_failed else 'received'}",
-                    at=WORKER_HALF.get_finished,
-                    to=ITS_SCHEDULER,
-                )
-                engine.output[r].finished_recving = True
-                engine.output[r].failed_recving = job.has_failed
+                report_received(self.name, engine, r, job.has_failed, WORKER_HALF.get_finished)
             elif not TRACKS_JOBS:
                 if not engine.requests[r].awaits_sending:
                     continue
