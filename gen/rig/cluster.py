@@ -59,7 +59,7 @@ class Cluster(contextlib.ExitStack):
             setattr(self, name, self.add_engine(name, engine_settings))
         first, last = self.engines[0], self.engines[-1]
         self.router = Router(first, last, deployment.shape, deployment.routing)
-        self.router.before_abort.append(self.transport.before_abort)
+        self.router.before_abort = self.transport.before_abort
 
     @step
     def wait(self, *, lease_sixths: int) -> None:

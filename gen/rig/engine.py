@@ -336,5 +336,4 @@ class Engine:
             self._signal("runs {}", work.request_id)
 
     def _signal(self, event: str, request_id: str) -> None:
-        if not is_the_rigs_own(name := self.names.get(request_id, request_id)):
-            self.journal.signal(f"{self.name} {event.format(name)}")
+        self.journal.signal(f"{self.name} {event.format(self.names.get(request_id, request_id))}")

@@ -47,8 +47,9 @@ class Journal:
     _signals: set[str] = field(default_factory=set)
 
     def signal(self, text: str) -> None:
-        """Record an event that can be seen from outside."""
-        self._signals.add(text)
+        """Record an event that can be seen from outside, unless a word of it is the rig's own."""
+        if not any(map(is_the_rigs_own, text.split())):
+            self._signals.add(text)
 
     def take_signals(self) -> set[str]:
         signals, self._signals = self._signals, set()

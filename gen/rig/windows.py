@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
 
 
-def by_name(*windows: Callable[[Cluster], bool]) -> dict[str, Callable[[Cluster], bool]]:
-    return {window.__name__: window for window in windows}
+def declared_in(namespace: dict[str, Any]) -> dict[str, Callable[[Cluster], bool]]:
+    """A module's windows: its functions whose names begin with a capital."""
+    return {name: f for name, f in namespace.items() if name[0].isupper() and inspect.isfunction(f)}
 
 
 def AbortWhilePrefilling(cluster: Cluster) -> bool:
@@ -63,15 +65,4 @@ def IdReusedWhilePinned(cluster: Cluster) -> bool:
     )
 
 
-WINDOWS = by_name(
-    AbortAfterLoad,
-    AbortBeforeAllocation,
-    AbortCrossesAnswer,
-    AbortInDecodeQueue,
-    AbortInLastForwardPass,
-    AbortWhilePrefilling,
-    AnswerDropped,
-    IdRejectedTwice,
-    IdReusedWhilePinned,
-    SecondReader,
-)
+WINDOWS = declared_in(globals())

@@ -30,7 +30,7 @@ class LayerMonitor(ContentMonitor):
             if block not in owned:
                 now = self._when_freed[block] = torch.stack([t[block] for t in self._cache.tensors])
                 if before is not None and not torch.equal(before, now):
-                    self._report("NoUseAfterFree", "a transfer wrote into a free block")
+                    self.report("NoUseAfterFree", "a transfer wrote into a free block")
 
     def observe_scheduled(self, batch: list[Work]) -> int:
         return 0  # With synchronous scheduling, a pass never outlives its blocks.
@@ -42,7 +42,7 @@ class LayerMonitor(ContentMonitor):
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
         for request_id in sorted(self._wrong_if_delivered.intersection(request_ids)):
             self.with_wrong_kv.add(request_id)
-            self._report("RightKV", f"{request_id} gets a token from KV whose load had failed")
+            self.report("RightKV", f"{request_id} gets a token from KV whose load had failed")
         self._wrong_if_delivered.clear()
 
     def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
@@ -59,4 +59,4 @@ class LayerMonitor(ContentMonitor):
             else:
                 self.with_wrong_kv.add(work.request_id)
                 detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
-                self._report("RightKV", detail)
+                self.report("RightKV", detail)

@@ -47,7 +47,7 @@ class ContentMonitor:
         for block, before in enumerate(self._owners):
             wanted = claims[block]
             if len(set(wanted.values())) > 1:
-                self._report("NoUseAfterFree", f"{' and '.join(wanted)} are given the same block")
+                self.report("NoUseAfterFree", f"{' and '.join(wanted)} are given the same block")
             tag = next(iter(wanted.values()), self._free_tag)
             # One step can free a request's blocks, and give them back in another order.
             if tag != self._tags[block] or (wanted and before.keys().isdisjoint(wanted)):
@@ -61,14 +61,23 @@ class ContentMonitor:
                 self._loaded[block].add(rank)
             else:
                 detail = f"a load lands in a block that {request_id} has lost"
-                self._report("NoUseAfterFree", detail)
+                self.report("NoUseAfterFree", detail)
+
+    def observe_store(self, request_id: str, blocks: list[int]) -> bool:
+        """Judge whole blocks that are copied out as a request's. Returns whether they are right."""
+        cache = self._caches[0]
+        end = len(blocks) * cache.block_size
+        whole = Work(request_id, self._prompts[request_id], blocks, end, end)
+        if is_wrong := (cache.read(whole) != cache.expected(whole))[..., :-1].any():
+            self.report("RightKV", f"KV that is not {request_id}'s own is stored under its key")
+        return not is_wrong
 
     def observe_scheduled(self, batch: list[Work]) -> int:
         """Returns the time, to be given to `forward`."""
         for work in batch:
             if any(work.request_id not in self._owners[block] for block in work.blocks):
                 detail = f"the forward pass of {work.request_id} uses a block that it lost"
-                self._report("NoUseAfterFree", detail)
+                self.report("NoUseAfterFree", detail)
         return next(self._time)
 
     def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
@@ -88,15 +97,15 @@ class ContentMonitor:
                 if work in stale:
                     self._wrong_if_delivered.add(name)
                 else:
-                    self._report("RightKV", f"{name} attends to KV that is not its own")
+                    self.report("RightKV", f"{name} attends to KV that is not its own")
             if wrong[..., -1].any() and work not in stale:
                 detail = f"{name} uses KV copied from a block that it did not own"
-                self._report("NoUseAfterFree", detail)
+                self.report("NoUseAfterFree", detail)
 
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
         """These got a token from the last pass. What it gave the others was thrown away."""
         for name in sorted(self._wrong_if_delivered.intersection(request_ids)):
-            self._report("RightKV", f"{name} gets a token from blocks that it had lost")
+            self.report("RightKV", f"{name} gets a token from blocks that it had lost")
         self._wrong_if_delivered.clear()
 
     def _lost(self, work: Work, blocks: list[int], since: int) -> list[int]:
@@ -111,18 +120,18 @@ class ContentMonitor:
             owners = self._owners[block]
             if rank in self._loaded[block] and min(owners.values()) > scheduled_at:
                 detail = f"a stale pass of {work.request_id} overwrites the load of {min(owners)}"
-                self._report("NoUseAfterFree", detail)
+                self.report("NoUseAfterFree", detail)
 
     def _check_tags(self, cache: KVCache) -> None:
         tags = cache.tags()
         for block in np.flatnonzero((tags != self._tags[:, None]).any(axis=1)).tolist():
             foreign = set(tags[block].tolist()) - {self._tags[block]}
             if not self._owners[block]:
-                self._report("NoUseAfterFree", "a transfer wrote into a free block")
+                self.report("NoUseAfterFree", "a transfer wrote into a free block")
             # Its owner's own load may bring any tag, and is judged if it is used.
             elif foreign & self._former_tags[block] and not self._loaded[block]:
                 detail = f"a former owner's load overwrote {min(self._owners[block])}'s block"
-                self._report("NoUseAfterFree", detail)
+                self.report("NoUseAfterFree", detail)
 
     def _change_hands(self, block: int, tag: int) -> None:
         """The KV stays as it is, since the prefix cache may still offer it."""
@@ -133,5 +142,5 @@ class ContentMonitor:
         for cache in self._caches:
             cache.tag(block, tag)
 
-    def _report(self, prop: str, detail: str) -> None:
+    def report(self, prop: str, detail: str) -> None:
         self._journal.report(prop, self._component, detail)

@@ -49,12 +49,4 @@ def AbortWhileLoading(cluster: Cluster) -> bool:
     return bool(cluster.decode.aborted & cluster.network.queued - set(cluster.network.reads))
 
 
-WINDOWS = windows.WINDOWS | windows.by_name(
-    AbortWhileLoading,
-    DoneAfterForceFree,
-    DoneBeforeHold,
-    ReadAfterForceFree,
-    ReadEnds,
-    ReadFails,
-    ReadOutrunsStep,
-)
+WINDOWS = windows.WINDOWS | windows.declared_in(globals())

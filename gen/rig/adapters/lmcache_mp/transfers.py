@@ -6,7 +6,6 @@ from typing import Any
 from gen.rig.adapters.lmcache_mp.network import Message
 from gen.rig.adapters.lmcache_mp.server import Server
 from gen.rig.engine import Engine
-from gen.rig.model import Work
 
 # The server unlocks just after it replies. Its status counts chunks and not readers, so when a
 # chunk has another reader there is nothing to see, and the rig can only give it this long.
@@ -36,17 +35,11 @@ class TransferMonitor:
         server.wait_until(lambda: not server.status.unfinished_writes, "finish a store")
         if server.status.chunks > chunks:  # Else it had the chunk already, and read nothing.
             self._check_owner(message, "read")
-            name, cache = message.request_id, self._engine.worker.cache
-            prompt = self._engine.prompts[name]
-            whole = Work(name, prompt, message.blocks, len(prompt), len(prompt))
-            if (cache.read(whole) != cache.expected(whole))[..., :-1].any():
-                self._report("RightKV", f"KV that is not {name}'s own is stored under its key")
+            self._engine.contents.observe_store(message.request_id, message.blocks)
         return reply
 
     def _check_owner(self, message: Message, did: str) -> None:
         name, owners = message.request_id, self._engine.block_owners
         if any(owners.get(block) != name for block in message.blocks):
-            self._report("NoUseAfterFree", f"the server {did} a block that {name} had lost")
-
-    def _report(self, prop: str, detail: str) -> None:
-        self._engine.journal.report(prop, f"{self._engine.name} worker", detail)
+            detail = f"the server {did} a block that {name} had lost"
+            self._engine.contents.report("NoUseAfterFree", detail)

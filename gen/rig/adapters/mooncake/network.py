@@ -19,7 +19,7 @@ from gen.rig.adapters.mooncake.transfer import Transfers, Write
 from gen.rig.cluster import Cluster
 from gen.rig.errors import RigError, check_choice
 from gen.rig.isolation import require_only_loopback
-from gen.rig.journal import is_the_rigs_own, step
+from gen.rig.journal import step
 from gen.rig.vllm.internals import rebind
 
 _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
@@ -161,16 +161,12 @@ class MooncakeNetwork:
         self.has_release_beside_pull |= len(kinds) > 1
         for request_id, (_, blocks) in pull["req_blocks"].items():
             name = self._cluster.decode.names[request_id]
-            self._signal("decode sends pull" if any(blocks) else "decode sends release", name)
+            self.journal.signal(f"decode sends {'pull' if any(blocks) else 'release'} {name}")
 
     def _on_answer(self, answer: dict[str, Any]) -> None:
         names = self._cluster.decode.names
         for request_id in answer.get("ok_reqs", ()):
-            self._signal("prefill confirms", names[request_id])
+            self.journal.signal(f"prefill confirms {names[request_id]}")
         for request_id in answer.get("err_reqs", ()):
             self.refused.add(names[request_id])
-            self._signal("prefill refuses", names[request_id])
-
-    def _signal(self, event: str, name: str) -> None:
-        if not is_the_rigs_own(name):
-            self.journal.signal(f"{event} {name}")
+            self.journal.signal(f"prefill refuses {names[request_id]}")

@@ -53,15 +53,4 @@ def EachWaitsForTheOther(cluster: Cluster) -> bool:
     return bool(on_p - on_d and on_d - on_p) and prefill.free_blocks == decode.free_blocks == 0
 
 
-WINDOWS = windows.WINDOWS | windows.by_name(
-    EachWaitsForTheOther,
-    PrefillCancelled,
-    PrefillLost,
-    PrefillStopped,
-    PullAfterExpiry,
-    PullRefused,
-    ReleaseBesidePull,
-    TransferIdReused,
-    WriteAfterGivingUp,
-    WriteFailed,
-)
+WINDOWS = windows.WINDOWS | windows.declared_in(globals())

@@ -9,9 +9,9 @@ from gen.rig.cluster import Cluster
 from gen.rig.deployment import Deployment, Shape
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, check_choice
-from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.journal import View, step
 from gen.rig.vllm.engine_core import EngineSettings, Worker
-from gen.rig.windows import by_name
+from gen.rig.windows import declared_in
 
 
 def OffloadingWinsOverNixl(cluster: Cluster) -> bool:
@@ -35,12 +35,7 @@ def ReadTakesTheBlockOfAStore(cluster: Cluster) -> bool:
 
 class Multi(NixlPull):
     copier: Copier
-    windows = NixlPull.windows | by_name(
-        OffloadingWinsBeforeHandshake,
-        OffloadingWinsOverNixl,
-        ReadTakesTheBlockOfAStore,
-        TierHasAFailedRead,
-    )
+    windows = NixlPull.windows | declared_in(globals())
 
     def deploy(  # type: ignore[override]
         self,
@@ -103,7 +98,7 @@ class Multi(NixlPull):
     def on_send(self, payload: bytes) -> None:
         """Only releases are signals here, and one begins with its request's id."""
         for request_id, name in self.cluster.prefill.names.items():
-            if payload.startswith(request_id.encode()) and not is_the_rigs_own(name):
+            if payload.startswith(request_id.encode()):
                 self.journal.signal(f"decode sends release {name}")
 
 

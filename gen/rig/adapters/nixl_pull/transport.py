@@ -8,7 +8,7 @@ from gen.rig.adapters.nixl_pull.windows import WINDOWS
 from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
-from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.journal import View, step
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
 from gen.rig.vllm.engine_core import EngineSettings
@@ -89,7 +89,7 @@ class NixlPull(Nixl):
     def on_send(self, payload: bytes) -> None:
         """A release begins with its request's id. A heartbeat lists some after a prefix."""
         for request_id, name in self.cluster.prefill.names.items():
-            if (at := payload.find(request_id.encode())) >= 0 and not is_the_rigs_own(name):
+            if (at := payload.find(request_id.encode())) >= 0:
                 self.journal.signal(f"decode sends {'heartbeat' if at else 'release'} {name}")
 
 

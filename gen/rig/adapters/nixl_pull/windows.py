@@ -33,11 +33,4 @@ def LeaseEndsUnread(cluster: Cluster) -> bool:
     return any(cluster.clock.now - answered_at[name] >= cluster.lease_seconds for name in unread)
 
 
-WINDOWS = windows.WINDOWS | windows.by_name(
-    AbortBeforeHandshake,
-    AbortWhileLoading,
-    HandleFailsBesideAnother,
-    HeartbeatIsLate,
-    HeartbeatWaitsOnLongStep,
-    LeaseEndsUnread,
-)
+WINDOWS = windows.WINDOWS | windows.declared_in(globals())

@@ -9,7 +9,6 @@ from gen.rig.adapters.nixl_push.windows import WINDOWS
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.errors import check_choice
-from gen.rig.journal import is_the_rigs_own
 from gen.rig.prefill_decode import require_one_rank
 
 
@@ -58,7 +57,7 @@ class NixlPush(Nixl):
         decode, (event, ids) = self.cluster.decode, decode_notification(payload)
         for request_id, name in decode.names.items():
             remote_id = (decode.params[request_id] or {}).get("remote_request_id")
-            if (request_id in ids or remote_id in ids) and not is_the_rigs_own(name):
+            if request_id in ids or remote_id in ids:
                 self.journal.signal(f"{event} {name}")
 
     def _prefill_address(self, client_id: str) -> dict[str, Any]:

@@ -67,17 +67,4 @@ def WriteIsNeverPosted(cluster: Cluster) -> bool:
     return bool(cluster.journal.has_fault and has_failed and not network.unreleased)
 
 
-WINDOWS = windows.by_name(
-    AbortOnBothEngines,
-    ChildrenReachDecodeFirst,
-    LeaseEndsInDecodeQueue,
-    LeaseEndsUnderAWrite,
-    LeaseEndsUnwritten,
-    NoTransferId,
-    OrdersCross,
-    WriteEnds,
-    WriteFails,
-    WriteIsNeverPosted,
-    windows.AbortInDecodeQueue,
-    windows.AnswerDropped,
-)
+WINDOWS = windows.WINDOWS | windows.declared_in(globals())

@@ -8,7 +8,6 @@ from gen.rig.adapters.offloading.held_worker import HeldHandlers, HeldWorker, Jo
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
-from gen.rig.model import Work
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS, OFFLOADING_HAS_RUNTIMES
 
@@ -94,8 +93,7 @@ class Copier:
         return [n for n, job in self.submitted.items() if name in (None, self._name(job))]
 
     def _copy(self, job: Job, copy: Callable[[], None]) -> None:
-        if not is_the_rigs_own(self._name(job)):
-            self.journal.signal(f"copier {'stores' if job.is_store else 'loads'} {self._name(job)}")
+        self.journal.signal(f"copier {'stores' if job.is_store else 'loads'} {self._name(job)}")
         if job.is_store:
             self._store(job, copy)
         else:
@@ -107,13 +105,11 @@ class Copier:
 
         So the KV decides, and the tier gets the tag that the block had while it was.
         """
-        name, cache = job.request_id, self._engine.worker.cache
-        prompt, length = self._engine.prompts[name], len(job.blocks) * cache.block_size
-        whole = Work(name, prompt, job.blocks, length, length)
-        if (cache.read(whole) != cache.expected(whole))[..., :-1].any():
-            self._report("RightKV", f"KV that is not {name}'s own is stored under its key")
-            if self._engine.block_tables.get(name, [])[: len(job.blocks)] != job.blocks:
-                self._report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
+        name, cache, contents = job.request_id, self._engine.worker.cache, self._engine.contents
+        is_owner = self._engine.block_tables.get(name, [])[: len(job.blocks)] == job.blocks
+        if not contents.observe_store(name, job.blocks) and not is_owner:
+            contents.report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
+        prompt = self._engine.prompts[name]
         tags = cache.tags()
         for block, tag in zip(job.blocks, cache.owner_tags(prompt, len(job.blocks)), strict=True):
             cache.tag(block, tag)
@@ -128,6 +124,3 @@ class Copier:
             if job.is_store:
                 self.preempted_under_store |= statuses.get(job.request_id) == "waiting"
                 self.load_under_store |= statuses.get(owners.get(job.blocks[0], "")) == "loading"
-
-    def _report(self, prop: str, detail: str) -> None:
-        self.journal.report(prop, f"{self._engine.name} worker", detail)

@@ -12,7 +12,7 @@ from gen.rig.journal import View, step
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
-from gen.rig.windows import by_name
+from gen.rig.windows import declared_in
 
 
 def ResetOfOffloaded(cluster: Cluster) -> bool:
@@ -36,7 +36,7 @@ def PreemptedUnderStore(cluster: Cluster) -> bool:
 
 class Offloading(Transport):
     copier: Copier
-    windows = by_name(LoadOvertakesALookup, PreemptedUnderStore, ResetOfOffloaded)
+    windows = declared_in(globals())
 
     def deploy(
         self,
