@@ -121,7 +121,7 @@ class Cluster(contextlib.ExitStack):
         self.settler.run_to_rest()
 
     def submit_another_request(self) -> None:
-        """One that goes the whole way, under a name that no test uses."""
+        """Submit a request that will go the whole way, under a name that no test uses."""
         name = self._extra_name()
         if not self.engines[0].is_killed or len(self.engines) == 1:
             self.router.submit(name)

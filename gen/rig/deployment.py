@@ -10,7 +10,7 @@ from gen.rig.vllm.engine_core import EngineSettings, Worker
 
 @dataclass(frozen=True)
 class Shape:
-    """Of a request."""
+    """The lengths of a request's prompt and output."""
 
     shared_blocks: int = 0  # of a prefix that all prompts have in common
     own_tokens: int = PROMPT_TOKENS

@@ -97,7 +97,7 @@ class Engine:
 
     @property
     def batch(self) -> list[Work]:
-        """Of the forward passes in flight."""
+        """The work of the forward passes in flight."""
         return self.device.work
 
     @property
@@ -106,7 +106,7 @@ class Engine:
 
     @property
     def block_owners(self) -> dict[int, str]:
-        """One of them, for a block that is shared."""
+        """The request that has each block. For a shared block, any one of them."""
         return {block: owner for owner, blocks in self.block_tables.items() for block in blocks}
 
     @property
@@ -166,7 +166,7 @@ class Engine:
 
     @step
     def abort(self, name: str) -> None:
-        """As EngineCoreProc's input thread does it: into the aborts queue and the input queue."""
+        """Put an abort in the aborts queue and the input queue, as EngineCoreProc's thread does."""
         request_id = self.request_id(name)
         if request_id not in self.prompts:
             raise RigError(f"{self.name} has never had a request {name!r}")

@@ -24,7 +24,7 @@ _device = "cpu"
 
 
 def choose_device(name: str) -> None:
-    """Before `prepare`."""
+    """Choose where the KV cache is. Call it before `prepare`."""
     global _device
     if name == "cuda":
         try:

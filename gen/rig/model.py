@@ -71,7 +71,7 @@ class KVCache:
         self.rank = 0  # which share of the heads it has
 
     def owner_tags(self, prompt: Sequence[int], blocks: int) -> Any:
-        """For each block of a request. The same on P and on D, and for all who may share it."""
+        """The tag of each block of a request. P, D and all who share a block get the same one."""
         size = self.block_size
         return _digests(tuple(prompt), blocks * size)[size - 1 :: size]
 
@@ -100,7 +100,7 @@ class KVCache:
             array[index] = values
 
     def kv_writes(self, batch: list[Work]) -> list[gpu.Write]:
-        """Without the owners, which are not known until the pass ends."""
+        """A pass's writes of KV. They leave out the tags, which are not known until it ends."""
         return [each for work in batch for each in self._writes(self.tensors, work, slice(-1))]
 
     def erase_kv(self) -> None:
@@ -116,7 +116,7 @@ class KVCache:
         return np.hstack([array[..., -1].reshape(self.blocks, -1) for array in self._arrays()])
 
     def _arrays(self) -> list[Any]:
-        """Not kept, since a connector may move a tensor into shared memory."""
+        """Fresh views of the tensors, since a connector may move one into shared memory."""
         return [gpu.Array(each) if self.is_on_gpu else each.numpy() for each in self.tensors]
 
     def _writes(self, targets: list[Any], work: Work, lanes: slice) -> list[gpu.Write]:

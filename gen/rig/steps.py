@@ -113,7 +113,7 @@ def _assigned(lineage: _Lineage, name: str) -> ast.expr:
 
 
 def _signature(lineage: _Lineage, name: str) -> Signature:
-    """Without `self`. A method with `**keywords` passes them to the one that it overrides."""
+    """A method's signature without `self`. `**keywords` stands for the overridden one's."""
     versions = [method.args for method in _methods(lineage) if method.name == name]
     own = versions[0]
     names = [each.arg for each in (*own.posonlyargs, *own.args)][1:]

@@ -76,7 +76,7 @@ def _shortest_unsafe_step(d: Deployment, length: int) -> Bound:
 
 
 def proves(d: Deployment, bound: Bound) -> bool:
-    """That no run of any length is unsafe. z3 finds the invariant, and then checks it apart."""
+    """Whether no run of any length is unsafe. z3 finds an invariant, which is then checked."""
     s, m, step = State.fresh(), Moment.fresh(), z3.FreshReal()
     holds = z3.Function("invariant", step.sort(), *(each.sort() for each in s), z3.BoolSort())
     clauses = [

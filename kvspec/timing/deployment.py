@@ -14,7 +14,7 @@ POLLING_WINDOW = Fraction(1)  # _POLL_ACTIVE_WINDOW_S
 
 @dataclass(frozen=True)
 class Deployment:
-    """In seconds. The delays are upper limits, and None is no limit."""
+    """An operator's times, in seconds. The delays are upper limits, and None is no limit."""
 
     kv_lease_duration: int = DEFAULT_LEASE
     network_delay: Fraction = Fraction(0)

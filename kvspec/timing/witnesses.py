@@ -46,7 +46,7 @@ def within(d: Deployment, bound: Bound) -> saved.Run | None:
 
 
 def _shortest(d: Deployment, step: int, goals: Callable[[Unrolled], list[Term]]) -> saved.Run:
-    """Of equally short runs, one that meets an earlier goal."""
+    """The shortest run that meets a goal. Among equally short ones, the earlier goal wins."""
     for length in range(2, MAX_MOMENTS + 1):
         run = unroll(d, length, z3.Q(step, GRID))
         on_grid = [z3.IsInt(each.at * GRID) for each in run.moments]

@@ -69,7 +69,7 @@ class Sources:
 
 @functools.lru_cache(maxsize=256)
 def _definitions(file: str, source: bytes) -> dict[int, ast.FunctionDef]:
-    """By first line, which is that of a function's first decorator."""
+    """A file's functions by their first line, which is that of the first decorator."""
     nodes = list(ast.walk(ast.parse(source)))
     for node in nodes if is_spec_file(file) else ():
         if isinstance(node, ast.expr | ast.stmt):

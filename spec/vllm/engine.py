@@ -165,7 +165,7 @@ class Connector:
         pass
 
     def wait_for_save(self, s: Any) -> None:
-        """After start_load_kv. With async scheduling, the device has yet to run the pass."""
+        """Called after start_load_kv. With async scheduling, the device has yet to run the pass."""
 
     def get_transfer_results(self, s: Any) -> None:
         """Adds to Engine.output. Older releases call it get_finished."""
@@ -190,7 +190,7 @@ class Role:
 
     @property
     def scheduler(self) -> str:
-        """As a participant of a trace's diagram."""
+        """Its scheduler's name as a participant of a trace's diagram."""
         return f"{self.name} scheduler"
 
     @property

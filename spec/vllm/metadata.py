@@ -16,14 +16,14 @@ ON_DECODE = Size(1 + BATCH_QUEUE_SIZE * (ASYNC == "decode"))
 
 
 def send(field: list[T], place: int, empty: T) -> None:
-    """In build_connector_meta."""
+    """Hand the scheduler half's item to a batch. Call it in build_connector_meta."""
     if len(field) > 1:
         field[place] = field[-1]
         field[-1] = empty
 
 
 def consume(field: list[T], empty: T) -> None:
-    """In start_load_kv, once the first item has been read."""
+    """Drop the first item. Call it in start_load_kv, once that has been read."""
     last = max(len(field) - 2, 0)
     for place in range(last):
         field[place] = field[place + 1]

@@ -13,7 +13,7 @@ class Leases:
 
     @property
     def ending(self) -> list[str]:
-        """Those that may end within the next sixth."""
+        """The requests whose lease may end within the next sixth."""
         return [name for name, end in self.until.items() if end <= self.now + 1]
 
     def observe(self, signal: str) -> None:

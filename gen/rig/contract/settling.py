@@ -66,7 +66,7 @@ class ThreadedSettler(Settler):
         self.judge_leaks(ids)
 
     def run_to_rest(self) -> None:
-        """Or until P can only wait for the timeout of an answer that was dropped."""
+        """Step until all has ended, or P can only wait for the timeout of a dropped answer."""
         self._came_to_rest = self._run_until(lambda: self._is_at_rest(self._transport.abandoned))
 
     def may_wait_for_timeout(self) -> bool:

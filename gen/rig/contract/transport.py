@@ -118,7 +118,7 @@ class AnyConnector(Transport):
 
     @step
     def pass_timeouts(self) -> None:
-        """Only if no request still needs a hold: how long those last is not the contract's."""
+        """Pass the timeouts, unless a request still needs a hold: no rule says how long one is."""
         if any(engine.live for engine in self.cluster.engines) or self.cluster.router.in_hand:
             return
         if not self.try_to_pass_timeouts():
@@ -156,7 +156,7 @@ class AnyConnector(Transport):
 
     @property
     def abandoned(self) -> set[str]:
-        """By their ids on P, the answers that were dropped. No connector can know of these."""
+        """The ids on P of the answers that were dropped. No connector can know of these."""
         return self.cluster.router.dropped & self.cluster.engines[0].answers.keys()
 
     def calls_of(self, name: str) -> Calls:
@@ -182,7 +182,7 @@ class AnyConnector(Transport):
         self.cluster.router.submit(sender, own_tokens=tokens, decode_tokens=1, prompt=name)
 
     def overwrite_free_blocks(self) -> None:
-        """Else what a request left in its blocks could pass for a load."""
+        """Run other traffic, so that what a request left in its blocks cannot pass for a load."""
         self.cluster.engines[0].submit_other_traffic()
         self.cluster.run_to_rest()
 

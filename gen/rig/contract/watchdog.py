@@ -17,7 +17,7 @@ _SIGNAL = signal.SIGUSR2  # pytest-timeout has SIGALRM.
 
 
 class Hang(BaseException):
-    """Not an Exception, which the connector could catch and wait again."""
+    """A hook has not returned. It is no Exception, which the connector could catch."""
 
 
 def _hook(innermost: FrameType | None) -> FrameType | None:

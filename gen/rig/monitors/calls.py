@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass
 class Calls:
-    """Of one request on one engine."""
+    """What the scheduler and its connector have said of one request on one engine."""
 
     answers: list[tuple[int | None, bool]] = field(default_factory=list)  # to its lookups
     unallocated: int = 0  # how many of the latest have led to no allocation yet

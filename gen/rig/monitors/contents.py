@@ -103,13 +103,13 @@ class ContentMonitor:
                 self.report("NoUseAfterFree", detail)
 
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
-        """These got a token from the last pass. What it gave the others was thrown away."""
+        """Judge the requests that got a token from the last pass. The others' were dropped."""
         for name in sorted(self._wrong_if_delivered.intersection(request_ids)):
             self.report("RightKV", f"{name} gets a token from blocks that it had lost")
         self._wrong_if_delivered.clear()
 
     def _lost(self, work: Work, blocks: list[int], since: int) -> list[int]:
-        """Even if it has been given the block again."""
+        """The blocks that the request has lost since then, even if it has them again."""
         return [b for b in blocks if self._owners[b].get(work.request_id, math.inf) > since]
 
     def _check_stale_write(self, work: Work, rank: int, scheduled_at: int) -> None:

@@ -27,7 +27,7 @@ class ReportMonitor:
             self._signal("answers {}", output.request_id)
 
     def observe_first_forward(self, work: Work, params: dict[str, Any] | None) -> None:
-        """Only the first: parameters are used once, so D recomputes a preempted request."""
+        """Check that the prompt was loaded. Later passes may recompute it, after a preemption."""
         if work.start < len(work.prompt) - 1 and params and params.get("do_remote_prefill"):
             self._failed("scheduler", f"{work.request_id} is prefilled again, not loaded")
 

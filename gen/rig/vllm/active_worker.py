@@ -54,7 +54,7 @@ class Worker(BaseWorker):
             self.stream.drain()
 
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
-        """In the order of the runner's execute_model and sample_tokens. See originals.py."""
+        """Make the calls of the runner's execute_model and sample_tokens. See originals.py."""
         take_transfer_results = None
         with self.as_this_process():
             self._if_it_has("handle_preemptions", scheduled)

@@ -75,7 +75,7 @@ class EngineSettings:
 
 @functools.cache
 def _freeze_imports() -> None:
-    """Once, and before any engine exists. Else each full collection walks all of vLLM."""
+    """Keep the collector from walking all of vLLM. It must run before any engine exists."""
     gc.freeze()
 
 

@@ -131,7 +131,7 @@ def _is_resumed(cached: Any, index: int) -> bool:
 
 
 class SpecWorker(BaseWorker):
-    """For the releases where a worker lays out its layers' tensors itself."""
+    """The base for the releases where a worker lays out its layers' tensors itself."""
 
     needs_traffic = True
 
@@ -219,7 +219,7 @@ class RigExecutor(Executor):
 
 
 def _as_sent(scheduler_output: Any) -> Any:
-    """As it would cross to another process: a worker shares these with nobody."""
+    """A copy such as another process would get, whose metadata and ids nobody shares."""
     sent = copy.copy(scheduler_output)
     sent.kv_connector_metadata = copy.deepcopy(sent.kv_connector_metadata)
     sent.finished_req_ids = set(sent.finished_req_ids)

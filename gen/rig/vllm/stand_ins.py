@@ -36,7 +36,7 @@ class _Finished:
 
 
 def install(stack: contextlib.ExitStack, clock: Clock) -> None:
-    """For the life of a cluster."""
+    """Patch vLLM and torch until the stack closes."""
     engine_core.patch(stack, clock)
     if environment.device() == "cpu":
         streams: dict[str, Any] = dict.fromkeys(("Event", "Stream", "current_stream"), _Finished)
@@ -57,7 +57,7 @@ def with_free_ports(stack: contextlib.ExitStack, settings: EngineSettings) -> En
 
 
 def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
-    """On a CPU, OffloadingConnector's worker copies without CUDA: vLLM's own, where it can."""
+    """The config, changed so that an OffloadingConnector in it can copy without CUDA."""
     extra = dict(config.get("kv_connector_extra_config") or {})
     if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
         extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]

@@ -56,7 +56,7 @@ class Receiver(Record):
 
 
 class Seen(Record):
-    """For the witnesses. No component reads it."""
+    """What has happened, for the witnesses. No component reads it."""
 
     failed_read: bool = False
     read_after_force_free: bool = False

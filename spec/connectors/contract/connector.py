@@ -16,7 +16,7 @@ WORKER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_WORKER)
 
 
 class Consumer(Connector):
-    """On the engine that has the cache, or on D."""
+    """The connector of the engine that has the cache, or of D."""
 
     supports_transfer_polling = False
 
@@ -124,7 +124,7 @@ class Consumer(Connector):
                 transfers.save(s, r)
 
     def start_load_kv(self, s: State) -> None:
-        """And wait_for_save."""
+        """Start the planned loads, and also the saves, which is wait_for_save's job."""
         for r, task in enumerate(s.tasks):
             if LOADS == "async" and task.plans_load and task.load is Copy.NONE:
                 say(NAME, f"starts to load {NAMES[r]}", at=WORKER_HALF.start_load_kv, to="transfer")
@@ -173,7 +173,7 @@ def _clear_target(task: Task) -> None:
 
 
 class Producer(Connector):
-    """On P. A connector that copies the KV out of the blocks releases them sooner."""
+    """P's connector. One that copies the KV out of the blocks releases them sooner."""
 
     supports_transfer_polling = False
 

@@ -20,7 +20,7 @@ class Phase(Enum):
 
 
 def phase_of(s: State, r: int) -> Phase:
-    """On the engine that the router last sent it to."""
+    """The request's phase on the engine that the router last sent it to."""
     if PAIR and s.routes[r].stage is not Stage.AT_DECODE:
         return _phase_on(s, r, -1, False)
     return _phase_on(s, r, 0, s.tasks[r].answer is not Answer.NONE)

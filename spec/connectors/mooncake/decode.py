@@ -78,7 +78,7 @@ def receive_result(s: State, r: int, is_ok: bool) -> None:
 
 
 def clear_if_over(s: State, r: int) -> None:
-    """Once neither side has the pull. An ack for a socket that D has closed goes nowhere."""
+    """Reset a pull that neither side has. An ack for a socket that D has closed goes nowhere."""
     pull = s.pulls[r]
     if pull.patience is None and pull.stage is Stage.ABSENT:
         pull.message, pull.target, pull.ack = 0, None, None

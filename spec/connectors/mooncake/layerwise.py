@@ -57,7 +57,7 @@ class LayerwiseProducer(Connector):
             _process_pending_transfers(s, computed_layers=0)
 
     def wait_for_save(self, s: State) -> None:
-        """With the save_kv_layer of each layer before it."""
+        """Stands for each layer's save_kv_layer, and then for wait_for_save."""
         if any(_is_prefilling(s, r) for r in REQUESTS):
             for layer in LAYERS:
                 _process_pending_transfers(s, computed_layers=layer + 1)
@@ -172,7 +172,7 @@ def _process_pending_transfers(s: State, computed_layers: int) -> None:
 
 
 def _has_destination(s: State, r: int) -> bool:
-    """One that has had no ack yet."""
+    """Whether P has a pull for the request that has had no ack yet."""
     return s.pulls[r].stage in (Stage.WAITING, Stage.WRITING)
 
 

@@ -78,7 +78,7 @@ def _is_known_to_prefill(s: State, transfer: int) -> bool:
 
 
 def _would_miss_deadline(s: State, r: int) -> bool:
-    """One that an assumption keeps."""
+    """Whether a tick would pass a deadline that an assumption says is met."""
     send, pull = s.sends[transfer_of(r)], s.pulls[r]
     will_pull = (
         s.routes[r].owes_decode

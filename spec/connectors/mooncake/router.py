@@ -90,7 +90,7 @@ def client_leaves_decode(s: State, r: int) -> None:
 
 @action(r=REQUESTS)
 def router_cancels_prefill(s: State, r: int) -> None:
-    """After the abort on D. A router may also let the prefill run to its end."""
+    """It follows the abort on D. A router may also let the prefill run to its end."""
     route = s.routes[r]
     require((LAYERWISE or not NO_CANCELLED_PREFILL) and route.has_left and route.to_decode)
     require(s.prefill.requests[r].is_live and not route.is_cancelled)

@@ -23,7 +23,7 @@ def is_writing(s: State, message: int) -> bool:
 
 
 def is_waiting(s: State, r: int) -> bool:
-    """With its timeout running, which only a sender task has."""
+    """Whether the pull's timeout is running, which it does only in a sender task."""
     pull = s.pulls[r]
     has_task = pull.stage in (Stage.WAITING, Stage.ORPHANED) and not LAYERWISE
     return has_task and not is_writing(s, pull.message)

@@ -90,7 +90,7 @@ class RequestState(Record):
 
 
 class Stage(Enum):
-    """Of a pull, on P."""
+    """How far a pull has come on P."""
 
     ABSENT = auto()
     QUEUED = auto()  # No sender task has taken it yet.
@@ -126,7 +126,7 @@ class Pull(Record):
 
 
 class Seen(Record):
-    """For the witnesses. No component reads it."""
+    """What has happened, for the witnesses. No component reads it."""
 
     refusal: bool = False
     pull_after_expiry: bool = False

@@ -53,7 +53,7 @@ def start(s: State) -> None:
 
 @action(r=REQUESTS)
 def router_submits(s: State, r: int) -> None:
-    """Only when P has room: its queue is nixl-pull's subject."""
+    """It waits until P has room, since nixl-pull covers P's queue."""
     require(sum(each.status is not Status.UNKNOWN for each in s.prefill.requests) < BLOCKS)
     is_offloaded = FIRST == "offloading" and s.offloading.tier[r].presence is Presence.READY
     require(is_up(s) and not (NIXL_READS_EVERY_HAND_OFF and is_offloaded))
@@ -68,7 +68,7 @@ def router_hands_off(s: State, r: int) -> None:
 
 @action(r=REQUESTS)
 def client_leaves(s: State, r: int) -> None:
-    """One in a pass: the order of a set of ids decides which of two blocks is freed first."""
+    """At most one leaves in a pass. With two, a set's order would decide which block goes first."""
     require(is_up(s) and not any(s.decode.aborts_queue))
     if s.pulls[r].do_remote_prefill:
         require(not NIXL_READS_EVERY_HAND_OFF)

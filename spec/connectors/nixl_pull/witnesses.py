@@ -124,7 +124,7 @@ def AbortInLastForwardPass(s: State) -> bool:
 
 @sometimes
 def AbortBeforeAllocation(s: State) -> bool:
-    """Until P's next step, or its crash: the request has then left no trace."""
+    """It holds only until P's next step, after which the request has left no trace."""
     is_recent = s.prefill.finished_req_ids or s.history.crashed
     return is_recent and any(
         s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].block is None

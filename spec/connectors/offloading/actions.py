@@ -53,7 +53,7 @@ def router_submits(s: State, r: int) -> None:
 
 @action(r=IDS)
 def client_leaves(s: State, r: int) -> None:
-    """One in a pass: the order of a set of ids decides which of two blocks is freed first."""
+    """At most one leaves in a pass. With two, a set's order would decide which block goes first."""
     require(is_up(s) and s.engine.requests[r].is_live)
     require(not any(s.engine.aborts_queue))
     cover("abort", phase_of(s, s.engine, r))

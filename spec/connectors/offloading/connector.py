@@ -74,7 +74,7 @@ class OffloadingConnector(Connector):
         return not TRACKS_JOBS and s.offloading.jobs[r].is_store
 
     def build_connector_meta(self, s: Offloads, place: int) -> None:
-        """And handle_preemptions, which the worker calls before the forward pass."""
+        """Also stands for handle_preemptions, which the worker calls before the forward pass."""
         engine, state = self.engine(s), s.offloading
         state.preempted_under_store = state.load_under_store = state.retries_drains = False
         for r in IDS:
@@ -167,7 +167,7 @@ class OffloadingConnector(Connector):
             copier.store(s, self.engine(s), r)
 
     def _build_store_job(self, s: Offloads, r: int) -> None:
-        """If the tier has no room, was_offered stays false."""
+        """Offer the request's block to the tier. If that has no room, was_offered stays false."""
         tracker, chunk = s.offloading.trackers[r], s.offloading.tier[prompt_of(r)]
         if tracker.was_offered or tracker.block is None:
             return
@@ -233,7 +233,7 @@ def _has_block(request: Request, block: int | None) -> bool:
 
 
 def _remove_if_over(s: Offloads, r: int) -> None:
-    """With a block it has yet to be offered to the tier again."""
+    """Drop a finished request's tracker, unless it has a job or a block still to offer."""
     tracker = s.offloading.trackers[r]
     if tracker.is_finished and tracker.block is None and s.offloading.jobs[r].stage is Stage.NONE:
         s.offloading.trackers[r] = Tracker()

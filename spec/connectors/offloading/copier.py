@@ -114,7 +114,7 @@ def fail(s: Offloads, engine: Engine, r: int) -> None:
 
 
 def refuse(s: Offloads, engine: Engine, r: int) -> None:
-    """Decided between steps, for a store that has been made or a load that may be."""
+    """Decide between steps that the worker will refuse a store that is made, or a coming load."""
     state = s.offloading
     require(SUBMITS_FAIL and SURVIVES_REFUSED_SUBMIT)
     require(not engine.in_forward_pass and not state.refuses_next[r])

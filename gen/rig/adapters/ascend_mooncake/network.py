@@ -138,5 +138,5 @@ class MooncakeNetwork:
             self._read()
 
     def _may_read(self) -> bool:
-        """On the receiving thread."""
+        """Stop the receiving thread before a read, and return whether that is to succeed."""
         return self._receiver.stop_at(StopPoint.READ) not in self.failed

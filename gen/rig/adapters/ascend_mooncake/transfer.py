@@ -24,7 +24,7 @@ class _HeldEngine:
 
 
 class TransferEngines(contextlib.ExitStack):
-    """In place of `global_te`. Workers are built one after the other, each with a real one."""
+    """Stands in for `global_te`, and gives each worker a real engine as it is built."""
 
     def __init__(self, global_te: Any, may_read: Callable[[], bool]) -> None:
         super().__init__()

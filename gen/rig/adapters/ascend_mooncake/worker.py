@@ -25,13 +25,13 @@ class AscendWorker(Worker):  # type: ignore[valid-type, misc]
         self.finished_at: dict[str, float] = {}
 
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
-        """As the NPU model runner does. Else the connector would take the model for a hybrid."""
+        """Bridge the layout as the NPU runner does, or the model would pass for a hybrid."""
         bridge = importlib.import_module("vllm_ascend.core.kv_cache_compat").bridge_attention_layout
         configs = super().get_kv_cache_layer_configs()
         return {name: replace(each, spec=bridge(each)) for name, each in configs.items()}
 
     def allocate(self, blocks: int) -> tuple[dict[str, Any], KVCache]:
-        """For the releases whose connector takes only a K and a V for each layer."""
+        """Make a K and a V for each layer, which is all that older releases' connector takes."""
         shape = (blocks, self.block_size, model.HEADS, model.HEAD_SIZE)
         layers = {layer: (torch.zeros(shape), torch.zeros(shape)) for layer in LAYERS}
         return layers, KVCache([half.transpose(1, 2) for pair in layers.values() for half in pair])

@@ -10,7 +10,7 @@ Shipped: Any = installed.connector_class()
 
 
 def combined(*fixes: type) -> type:
-    """In a module that vLLM can import, and outside the rig, whose objects the leak check skips."""
+    """Make a class with these fixes, outside the rig's modules, which the leak check skips."""
     module = sys.modules.setdefault("lmcache_mp_fixed", types.ModuleType("lmcache_mp_fixed"))
     name = "And".join(fix.__name__ for fix in fixes) + "Connector"
     connector = type(name, fixes, {"__module__": module.__name__})
@@ -33,7 +33,7 @@ class FreesKnownHit(Shipped):
 
 
 class FreesInAnyState(FreesKnownHit):
-    """The same without its guard, which is wrong."""
+    """Wrong: it unlocks the hit even of a request that has had its blocks."""
 
     def tokens_to_unlock(self, tracker: Any) -> int:
         return installed.hit_tokens(self, tracker)

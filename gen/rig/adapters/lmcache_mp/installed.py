@@ -62,7 +62,7 @@ def patch(stack: contextlib.ExitStack) -> None:
 
 
 def unlink_shared_memory() -> None:
-    """Once both processes have mapped the KV cache, so that no way of ending leaves its file."""
+    """Remove the KV cache's file. Once both processes have mapped it, neither needs it."""
     if drives_cpu_transfers():
         posix_shm = importlib.import_module("lmcache.v1.multiprocess.posix_shm")
         for path in Path("/dev/shm").glob(f"lmcache_kv_{os.getpid()}_*"):
@@ -70,7 +70,7 @@ def unlink_shared_memory() -> None:
 
 
 def wait_for_copy(reply: Any) -> Any:
-    """On a GPU the server replies once it has queued the copy, with an event for its end."""
+    """Wait for the copy's event: on a GPU the server replies once it has queued the copy."""
     if environment.device() == "cuda" and (handle := reply[0]):
         torch.cuda.Event.from_ipc_handle(torch.cuda.current_device(), handle).synchronize()
     return reply
@@ -100,6 +100,6 @@ def disconnect(scheduler_half: Any) -> None:
 
 
 def _flat(tensor: Any) -> Any:
-    """With K and V apart, it would take a pool of two blocks for a K and a V."""
+    """A view with K and V together, or LMCache would take a pool of two blocks for those."""
     blocks, _, slots, _ = tensor.shape
     return tensor.view(blocks, slots, -1)

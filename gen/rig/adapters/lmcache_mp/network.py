@@ -46,7 +46,7 @@ class Message:
 
     @property
     def blocks(self) -> list[int]:
-        """Of a RETRIEVE or a STORE."""
+        """The engine's blocks that a RETRIEVE or a STORE copies."""
         return [block for group in self.payloads[2] for block in group]
 
 

@@ -14,7 +14,7 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno >= lo
 
 
 class _Http:
-    """In place of the connector's `httpx`."""
+    """Stands in for the connector's `httpx`, and tracks the calls that are under way."""
 
     def __init__(self, real: Any, loops: Loops) -> None:
         self._real, self._loops = real, loops

@@ -42,7 +42,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class Loops:
-    """In place of the connector's `asyncio`. It knows when nothing more can happen by itself."""
+    """Stands in for the connector's `asyncio`, and can wait until its loops have nothing to do."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -68,7 +68,7 @@ class Loops:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        """Around a change to `in_transit`."""
+        """Hold the lock for a change to `in_transit`, and then wake whoever waits on that."""
         with self._changed:
             yield
             self._changes += 1
@@ -86,7 +86,7 @@ class Loops:
 
     @contextlib.contextmanager
     def shutting_down(self) -> Iterator[None]:
-        """Around the connector's shutdown, which stops the loops and waits for open sockets."""
+        """Cancel the tasks before the connector's shutdown, which would wait for their sockets."""
 
         def cancel() -> None:
             for task in asyncio.all_tasks():

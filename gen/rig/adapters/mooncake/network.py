@@ -62,12 +62,12 @@ class MooncakeNetwork:
 
     @property
     def pulls(self) -> list[str]:
-        """Those that no sender task has taken."""
+        """The requests whose pull no sender task has taken."""
         return self._names(self._channel.held_pulls)
 
     @property
     def acks(self) -> list[str]:
-        """Those that P has sent, and D has yet to get."""
+        """The requests whose ack P has sent, and D has yet to get."""
         return self._names(m for c in self._channel.connections.values() for m in c.held_answers)
 
     @property
@@ -78,7 +78,7 @@ class MooncakeNetwork:
 
     @property
     def layers(self) -> list[str]:
-        """The same in layerwise mode, each with the number of a layer."""
+        """In layerwise mode, each request and layer that is about to be written to D."""
         return sorted(
             f"{name} {layer}"
             for write in (self._transfers.writes if self.is_layerwise else [])
@@ -105,7 +105,7 @@ class MooncakeNetwork:
 
     @step
     def fail_transfer(self, request: str, layer: int | None = None) -> None:
-        """That write returns an error, and moves nothing."""
+        """Make the write that `move_bytes` would choose return an error, and move nothing."""
         for write in self._writes_of(request, layer):
             self.journal.has_fault = self.has_failed_write = True
             self._end(write, fails=True)

@@ -77,7 +77,7 @@ class SideChannel:
             self.loops.run_until_quiet()
 
     def deliver_answers(self) -> None:
-        """Those that remain when D closes their connection are dropped, as ZMQ drops them."""
+        """Deliver the held answers. Like ZMQ, it drops those of a connection that D has closed."""
         for identity, connection in list(self.connections.items()):
             while connection.held_answers and identity in self.connections:
                 connection.held_answers.pop(0).deliver()

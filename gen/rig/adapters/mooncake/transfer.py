@@ -77,7 +77,7 @@ class Transfers:
 
 
 class _Engine:
-    """Only the calls that the connector makes, so that every write is held back."""
+    """Wraps a real engine. It forwards nothing else, so no write can escape being held back."""
 
     def __init__(self, transfers: Transfers) -> None:
         self._transfers = transfers

@@ -28,7 +28,7 @@ class _LayerwiseWorker(LayeredWorker):
 
 class _Settler(Settler):
     def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
-        """In layerwise mode only P's steps start a placeholder's timeout, and then its id's."""
+        """First let layerwise placeholders, and then their ids, expire: each takes a step of P."""
         for _ in range(2 * self.cluster.network.is_layerwise):
             self.cluster.submit_another_request()
             self.run_to_rest()

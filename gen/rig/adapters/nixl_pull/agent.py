@@ -46,7 +46,7 @@ class Read:
 
     @property
     def rank(self) -> int | None:
-        """On the side that has several."""
+        """The rank that it belongs to on the side that has several, or None if neither has."""
         return next((a.engine.index(a) for a in (self.agent, self.source) if a.engine[1:]), None)
 
     @property

@@ -86,7 +86,7 @@ class NixlNetwork:
         rebind(cluster, package, "ThreadPoolExecutor", self._new_pool)
 
     def kv_transfer_config(self) -> dict[str, Any]:
-        """For the next engine to be built."""
+        """The config for the next engine, whose agents then go into `newest_engine`."""
         self.newest_engine, self._newest_port = [], int(os.environ["VLLM_NIXL_SIDE_CHANNEL_PORT"])
         return {
             "kv_connector": "NixlConnector",
@@ -95,7 +95,7 @@ class NixlNetwork:
         }
 
     def kill_switch(self) -> Callable[[], None]:
-        """For the engine that was built last."""
+        """Returns the function that cuts off the engine that was built last."""
         agents, port = self.newest_engine, self._newest_port
 
         def kill() -> None:
@@ -159,7 +159,7 @@ class NixlNetwork:
 
     @step
     def fail_transfer(self, request: str, rank: int | None = None, sticks: bool = False) -> None:
-        """If it sticks, the first attempt to release the handle raises."""
+        """Fail the posted transfers. With `sticks`, the first release of each handle raises."""
         for read in self.under_way(request, rank):
             self.journal.has_fault = True
             read.sticks = sticks
@@ -210,7 +210,7 @@ class NixlNetwork:
         ]
 
     def _take_handshakes(self, rank: int | None) -> Iterator["_Handshake"]:
-        """One at a time, since the end of one may start another."""
+        """Yield the pending handshakes one at a time, since the end of one may start another."""
         _check_rank(rank)
         while pending := [each for each in self._handshakes if rank in (None, each.rank)]:
             self._handshakes.remove(pending[0])
@@ -257,7 +257,7 @@ class _Handshake:
         return True
 
     def time_out(self) -> None:
-        """As the side channel does when nobody answers."""
+        """Fail it with the error that the side channel raises when nobody answers."""
         self.future.set_exception(injected(Again()))
 
 

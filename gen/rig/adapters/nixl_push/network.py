@@ -43,7 +43,7 @@ class PushNetwork(NixlNetwork):
         return config | {"kv_connector": "NixlPushConnector"}
 
     def adopt_writer(self, engine: str) -> None:
-        """That of the engine that was built last."""
+        """Record the newest writer thread as this engine's."""
         self.writers[engine] = self._threading.unclaimed.pop()
 
     def view(self) -> View:

@@ -47,7 +47,7 @@ class NixlPush(Nixl):
         return self.cluster.decode.names[decode_notification(release)[1][0]]
 
     def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None:
-        """These descriptors are P's, so D's are taken from the write."""
+        """Report the write's target blocks on D. The descriptors that are given are P's."""
         decode = self.cluster.decode
         targets = [each for write in self.network.under_way(name) for each in write.descriptors[1]]
         request_id = name and decode.request_id(name)

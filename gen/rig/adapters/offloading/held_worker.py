@@ -118,7 +118,7 @@ class HeldWorker:
         self._results += self._real.get_finished()
 
     def _listen(self, half: Any) -> None:
-        """Only the metadata says whose job a number is. This hook is the first to get it."""
+        """Learn each job's request from the metadata, in the first hook that gets that."""
         handle_preemptions = half.handle_preemptions
 
         def observed(metadata: Any) -> None:
@@ -133,7 +133,7 @@ class HeldWorker:
 
 
 class HeldHandlers(HeldWorker):
-    """For a release whose worker half numbers the jobs itself."""
+    """A HeldWorker for a release whose worker half numbers the jobs itself."""
 
     def transfer_async(self, job_id: int, spec: tuple[Any, Any]) -> bool:
         request_id, is_store = self._owners[job_id]
