@@ -48,21 +48,19 @@ class Settler:
         """`ids` are those that each engine must no longer hold."""
         cluster = self.cluster
 
-        def on_engines() -> list[tuple[str, str]]:
-            return rest.leaks({engine: ids[engine] for engine in self._judged() if engine in ids})
+        def judged() -> dict[Engine, list[str]]:
+            return {engine: ids[engine] for engine in self._judged() if engine in ids}
 
         def on_peers() -> list[tuple[str, str]]:
             return cluster.transport.leaks() if self._judged() else []
 
-        if not (on_peers() or on_engines()):
+        if not on_peers() and rest.is_clean(judged()):
             return
         cluster.submit_another_request()  # A table that later traffic prunes stays bounded.
         self.run_to_rest()
-        for engine in filter(ids.__contains__, self._judged()):
-            rest.measure_tables(engine, ids[engine], self.run_to_rest)
-        self.wait_for(lambda: not (on_peers() or on_engines()))
+        self.wait_for(lambda: not (on_peers() or rest.needs_pruning(judged())))
         # The journal keeps one leak, and a worker that always has one must not hide a peer's.
-        for component, detail in on_peers() + on_engines():
+        for component, detail in on_peers() + rest.leaks(judged(), self.run_to_rest):
             self.journal.report("CleanAtRest", component, detail)
 
     def ids_so_far(self) -> dict[Engine, list[str]]:

@@ -83,3 +83,50 @@ def test_a_declared_bound_needs_no_measuring(cluster):
     cluster.prefill.worker.connector.recent = deque([cluster.prefill.request_id("a")], maxlen=9)
     cluster.settle()
     assert not rest.is_bounded
+
+
+def test_two_tables_with_different_bounds_are_no_leak(cluster):
+    cluster.start()
+    remember_finished(cluster, "recent", bound=100)
+    remember_finished(cluster, "older", bound=400)
+    cluster.router.submit("a")
+    cluster.settle()
+
+
+def test_a_table_that_only_an_abort_clears_is_a_leak(cluster):
+    cluster.start()
+    half = cluster.decode.core.scheduler.connector.connector_scheduler
+    half.served, request_finished = set(), half.request_finished
+
+    def remembering(request, *args):
+        half.served.add(request.request_id)
+        if request.status.name == "FINISHED_ABORTED":
+            half.served.clear()
+        return request_finished(request, *args)
+
+    half.request_finished = remembering
+    assert ".served still names <a@decode>" in leak(cluster)
+
+
+def test_an_entry_that_is_never_evicted_is_a_leak_whichever_test_came_first(vllm_is_loaded):
+    def start(cluster, pinned):
+        cluster.start()
+        half = cluster.decode.core.scheduler.connector.connector_scheduler
+        half.pins, request_finished = {}, half.request_finished
+
+        def remembering(request, *args):
+            half.pins[request.request_id] = int(pinned in request.request_id)
+            if len(half.pins) > 100:
+                del half.pins[next(key for key, pins in half.pins.items() if not pins)]
+            return request_finished(request, *args)
+
+        half.request_finished = remembering
+
+    for pinned in ("<b>", "<a>", "<b>"):
+        with vllm_is_loaded() as cluster:
+            start(cluster, pinned)
+            if pinned == "<a>":
+                assert ".pins still names <a@decode>" in leak(cluster)
+            else:
+                cluster.router.submit("a")
+                cluster.settle()

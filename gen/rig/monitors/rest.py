@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 LARGEST_BOUND = 4096  # A table that keeps more requests than this counts as a leak.
 _BATCH = 256
-# By a table's path. Filling one takes a second or more, so a process measures each only once.
+# By a table's path. Filling one takes a second or more, so a process remembers the outcome.
 is_bounded: dict[str, bool] = {}
 
 
@@ -37,19 +37,39 @@ def _check_freed(engine: Engine, prop: str, how_long: str) -> None:
         engine.journal.report(prop, f"{engine.name} scheduler", detail)
 
 
-def leaks(ids: Mapping[Engine, Collection[str]]) -> list[tuple[str, str]]:
-    """Each component that still names one of its engine's ids in a table with no known bound."""
+def is_clean(ids: Mapping[Engine, Collection[str]]) -> bool:
+    return not _holders(ids)
+
+
+def needs_pruning(ids: Mapping[Engine, Collection[str]]) -> bool:
+    """Whether a table with no known bound still names one of its engine's ids."""
+    return not all(is_bounded.get(path) for _, path, _ in _holders(ids))
+
+
+def leaks(
+    ids: Mapping[Engine, Collection[str]], run: Callable[[], object]
+) -> list[tuple[str, str]]:
+    """Each component that names one of its engine's ids, and does not evict it from a full table.
+
+    `run` brings the engines to rest.
+    """
+    before = _holders(ids)
+    for engine in ids:
+        _fill_tables(engine, ids[engine], run)
+    # What only the aborts have cleared would pile up where no client leaves.
+    unbounded = [
+        (component, path, id_) for component, path, id_ in before if not is_bounded.get(path)
+    ]
     return [
         (component, f"{path} still names {request_id}")
-        for component, path, request_id in _holders(ids)
+        for component, path, request_id in unbounded + _holders(ids)
     ]
 
 
-def measure_tables(engine: Engine, request_ids: Collection[str], run: Callable[[], object]) -> None:
-    """Find out which of the tables that still name these requests have a bound.
+def _fill_tables(engine: Engine, request_ids: Collection[str], run: Callable[[], object]) -> None:
+    """Send later requests until the tables that take them in have evicted these.
 
-    A table has one if it takes in later requests, and evicts these to make room for them. `run`
-    brings the engine to rest.
+    A table has a bound if it evicts the first of the later ones too.
     """
 
     def tables(ids: Collection[str]) -> set[str]:
@@ -60,15 +80,21 @@ def measure_tables(engine: Engine, request_ids: Collection[str], run: Callable[[
         run()
         return ids
 
-    if not (suspects := tables(request_ids) - is_bounded.keys()):
+    def suspects() -> set[str]:
+        return {path for path in tables(request_ids) if is_bounded.get(path, True)}
+
+    if not suspects():
         return
     violations = dict(engine.journal.violations)  # This traffic is no part of the test.
-    growing = suspects & tables(send(1))
-    for _ in range(LARGEST_BOUND // _BATCH):
-        if growing & tables(request_ids):
-            send(_BATCH)
-    remaining = tables(request_ids)
-    if not engine.is_dead:
+    growing, first = suspects(), send(1)
+    growing &= tables(first)
+    for _ in range(LARGEST_BOUND // _BATCH if growing else 0):
+        growing |= suspects() & tables(first)  # One table may hand its ids on to another.
+        if not growing & tables([*first, *request_ids]):
+            break
+        send(_BATCH)
+    if growing and not engine.is_dead:
+        remaining = tables(first)
         is_bounded.update({path: path not in remaining for path in growing})
     engine.journal.violations = violations
 
@@ -90,5 +116,5 @@ def _holders(ids: Mapping[Engine, Collection[str]]) -> list[tuple[str, str, str]
     return [
         (f"{engine.name} {half}", path, request_id)
         for engine, half, part in parts + halves
-        for request_id, path in sorted(find_ids(part, ids[engine], connectors, bounded).items())
+        for request_id, path in find_ids(part, ids[engine], connectors, bounded)
     ]

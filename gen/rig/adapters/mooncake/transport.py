@@ -82,7 +82,7 @@ class Mooncake(PrefillDecode):
             "network.writes": self.network.writes,
             "network.layers": self.network.layers,
             "network.acks": self.network.acks,
-            "prefill.transfers": sorted(names[each] for each in known_to_prefill),
+            "prefill.transfers": sorted({names[each] for each, _ in known_to_prefill}),
         }
         return {key: [n for n in each if not is_the_rigs_own(n)] for key, each in lists.items()}
 
