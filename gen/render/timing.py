@@ -17,6 +17,7 @@ from model.run.files import explain, read_text
 SUFFIX = ".timing.json"
 GRID = 64  # Times are whole 64ths of a second, which the rig's clock adds up without rounding.
 _SPEC = "nixl-pull"
+_UNREAD, _LATE = "lease-expires-with-heartbeats-unread", "late-heartbeat"
 
 
 class _Part(pydantic.BaseModel):
@@ -52,10 +53,11 @@ def saved_in(folder: Path) -> list[Path]:
 def render_timing(folder: Path) -> dict[str, str]:
     findings = {each.name: each for each in bundled_findings()}
     saved = {path.name.removesuffix(SUFFIX): _read(path) for path in saved_in(folder)}
-    tests = [test for name, each in saved.items() for test in _tests(name, each, findings)]
+    # The bounds are those of this finding, so they hold on each release that has it.
+    releases = list(findings[_UNREAD].releases)
+    tests = [t for name, each in saved.items() for t in _tests(name, each, findings, releases)]
     if not tests:
         return {}
-    releases = sorted({each.release for each in saved.values()})
     origin = "`python -m gen` from the solver's runs"
     return render_files("test_lease_timing", _SPEC, releases, tests, origin)
 
@@ -67,7 +69,9 @@ def _read(path: Path) -> Timing:
         raise UsageError(f"{path}: {explain(error)}") from None
 
 
-def _tests(name: str, timing: Timing, findings: dict[str, Finding]) -> Iterator[Test]:
+def _tests(
+    name: str, timing: Timing, findings: dict[str, Finding], releases: list[str]
+) -> Iterator[Test]:
     for side, run in (("within", timing.within), ("beyond", timing.beyond)):
         if run is None:
             continue
@@ -77,14 +81,11 @@ def _tests(name: str, timing: Timing, findings: dict[str, Finding]) -> Iterator[
         if side == "within":
             yield Test(title, summary, arrange(steps))
             continue
-        is_delivered = _is_delivered_in_time(run)
-        finding = findings[
-            "lease-expires-with-heartbeats-unread" if is_delivered else "late-heartbeat"
-        ]
+        finding = findings[_UNREAD if _is_delivered_in_time(run) else _LATE]
         body = arrange(steps)
         last = body.steps[-1].numbers[0]
         breaks = {prop: (component, last) for prop, component in finding.breaks.items()}
-        expected = {"breaks": breaks, "shows_on": {timing.release: [*breaks]}}
+        expected = {"breaks": breaks, "shows_on": {each: [*breaks] for each in releases}}
         yield Test(title, summary, body, finding, expected)
 
 

@@ -10,6 +10,7 @@ from kvspec.timing import bound
 from kvspec.timing.__main__ import main
 from kvspec.timing.bound import Bound, derive, proves
 from kvspec.timing.deployment import Deployment
+from model.lang import loader
 from model.lang.errors import UsageError
 
 
@@ -70,3 +71,11 @@ def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / f"mine{SUFFIX}").write_text("{}")
     with pytest.raises(UsageError, match=r"mine\.timing\.json: release"):
         render_timing(tmp_path)
+
+
+def test_a_stored_run_is_tested_on_each_release_that_has_the_finding(tmp_path):
+    stored = json.loads((loader.spec_folder() / "timing" / f"default{SUFFIX}").read_text())
+    (tmp_path / f"mine{SUFFIX}").write_text(json.dumps(stored | {"release": "0.35.0"}))
+    expected = json.loads(render_timing(tmp_path)["test_lease_timing.expected.json"])
+    shows_on = expected["tests"]["test_mine_beyond_the_bound"]["shows_on"]
+    assert {"0.35.0", "0.36.0"} <= {*expected["releases"]} == {*shows_on}
