@@ -9,6 +9,7 @@ from gen.render.findings_page import render_page
 from gen.render.tests import conftest, render
 from gen.render.tours import render_tours
 from gen.run import workspace
+from gen.run.releases import TableError
 from model.lang import loader
 from model.lang.errors import UsageError
 from model.run import command, files
@@ -104,4 +105,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, TableError)

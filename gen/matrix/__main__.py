@@ -12,7 +12,7 @@ from gen.matrix.outcomes import Problem
 from gen.matrix.runner import Runner
 from gen.run.errors import RunError
 from gen.run.processes import Processes
-from gen.run.releases import Release, table
+from gen.run.releases import Release, TableError, table
 from gen.run.verdicts import Outcome
 from model.lang.errors import UsageError, unknown
 from model.run import caches, command, pool
@@ -106,4 +106,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, TableError)

@@ -38,7 +38,7 @@ class Subject:
 
 
 def bundled() -> list[Subject]:
-    return [Subject(source, source.name) for source in loader.bundled()]
+    return [Subject(source, source.name) for source in map(loader.find, table().connectors)]
 
 
 def own(path: str, connector: str | None) -> Subject:

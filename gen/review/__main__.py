@@ -12,7 +12,7 @@ from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
 from gen.review.runner import Runner
 from gen.run.processes import Processes
-from gen.run.releases import table
+from gen.run.releases import TableError, table
 from model.lang.errors import UsageError
 from model.run import caches, command, pool
 from model.run.command import count
@@ -75,4 +75,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, TableError)

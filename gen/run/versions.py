@@ -6,8 +6,8 @@ from packaging.version import InvalidVersion, Version
 
 from gen.run.releases import Connector, Release, table
 
-# A build from a clone without tags calls itself 0.1.devN. Such a clone is of recent code.
-_UNTAGGED = (0, 1)
+# A build from a clone without tags calls itself 0.1.devN or 0.0.0. Such a clone is of recent code.
+_UNTAGGED = Version("0.1")
 _AFTER_ALL = Version("999!0")
 
 
@@ -42,4 +42,4 @@ def _parse(text: str) -> Version:
         version = Version(Version(text).public)
     except InvalidVersion:
         return _AFTER_ALL
-    return _AFTER_ALL if version.is_devrelease and version.release <= _UNTAGGED else version
+    return _AFTER_ALL if version < _UNTAGGED else version

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from gen.run.releases import TableError
 from gen.upstream.folder import contents
 from model.lang.errors import UsageError, unknown
 from model.run import command, files
@@ -53,4 +54,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, TableError)

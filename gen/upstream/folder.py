@@ -44,7 +44,7 @@ def _rig(connector: Connector) -> dict[Path, str]:
     modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}"]
     if connector.loopback_only:
         modules.append(_LOOPBACK)
-    tables = [SPEC_FOLDER / "releases.toml", loader.find(connector.name).folder / "connector.toml"]
+    tables = [SPEC_FOLDER / "releases.toml", *sorted(SPEC_FOLDER.glob("*/*/connector.toml"))]
     paths = [*imports.needed_by(modules), *tables]
     return {path.relative_to(ROOT): path.read_text("utf-8") for path in paths}
 

@@ -18,19 +18,23 @@ from model.lang.errors import UsageError
 T = TypeVar("T")
 
 
-def run(main: Callable[[], int]) -> NoReturn:
-    """Run a command's `main`, and exit with its status or with that of its error."""
+def run(main: Callable[[], int], *bad_input: type[Exception]) -> NoReturn:
+    """Run a command's `main`, and exit with its status or with that of its error.
+
+    Errors of the types in `bad_input` are reported as a UsageError is.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A spec's words may be in any script.
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a quarter of the time.
     atexit.register(gc.freeze)  # Else the exit goes over every object, several times.
+    bad_input = (UsageError, *bad_input)
     try:
         status = main()
         sys.stdout.flush()
         sys.exit(status)
     except BrokenPipeError:
         os._exit(141)  # As under `| head`. A normal exit would flush, and fail again.
-    except UsageError as error:
+    except bad_input as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except Exception:

@@ -12,10 +12,19 @@ import model
 
 Settings = dict[str, bool | int | str]
 
-_FOLDER = Path(__file__).parents[1]
-_ROWS: dict[str, dict[str, Any]] = tomllib.loads(
-    (_FOLDER / "releases.toml").read_text("utf-8-sig")
-)["releases"]
+
+def _read(file: str, *needs_one_of: str) -> dict[str, Any]:
+    """gen/run/releases.py checks the rest of these files."""
+    try:
+        document = tomllib.loads((Path(__file__).parents[1] / file).read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"spec/{file}: {error}") from None
+    if document.keys().isdisjoint(needs_one_of):
+        raise ValueError(f"spec/{file} has no {' or '.join(map(repr, needs_one_of))}")
+    return document
+
+
+_ROWS: dict[str, dict[str, Any]] = _read("releases.toml", "releases")["releases"]
 # Each load imports this module anew, so these are the ranges of one spec. A later one wins.
 _ranges: list[tuple[str | None, str | None, Settings]] = []
 
@@ -89,8 +98,8 @@ def newest_versions(connector: str) -> dict[str, str]:
 
 
 def _connector_toml(connector: str) -> dict[str, Any]:
-    path = _FOLDER / "connectors" / connector.replace("-", "_") / "connector.toml"
-    return tomllib.loads(path.read_text("utf-8-sig"))
+    file = f"connectors/{connector.replace('-', '_')}/connector.toml"
+    return _read(file, "since", "distribution")
 
 
 def _is_vllm(name: str) -> bool:

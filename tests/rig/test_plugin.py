@@ -200,6 +200,18 @@ def test_an_unknown_version_is_judged_as_the_nearest_earlier_and_says_so(choose,
     )
 
 
+@pytest.mark.parametrize("version", ["0.1.dev123+gabc", "0.0.0", "dev"])
+def test_a_version_that_says_nothing_of_its_age_is_judged_as_the_newest(choose, installed, version):
+    installed["vllm"] = version
+    choose().stdout.fnmatch_lines([f"*not a known release: judged as {table().newest};*"])
+
+
+@pytest.mark.parametrize(("version", "is_said"), [("0.13.0", True), ("0.11.0", False)])
+def test_tests_that_a_newer_release_leaves_out_are_named(choose, installed, version, is_said):
+    installed["vllm"] = version
+    assert ("as they list only earlier releases" in choose().stdout.str()) == is_said
+
+
 def test_a_version_before_all_runs_only_what_is_asked_for(choose, installed):
     installed["vllm"] = "0.8.5"
     result, note = choose(), "*vLLM 0.8.5 is older than any release that nixl-pull is known on: "

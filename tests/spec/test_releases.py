@@ -1,5 +1,6 @@
 """spec/releases.toml is the only list of releases."""
 
+import re
 import shutil
 import sys
 import tomllib
@@ -49,6 +50,51 @@ def test_a_misspelt_bound_is_refused(copy):
     path.write_text(path.read_text() + 'switch("NEW", "a new behaviour", since="0.35")\n')
     with pytest.raises(SpecError, match=r"release '0.35' is not in spec/releases.toml"):
         loader.load(loader.find("contract"))
+
+
+ROWS, MULTI = "releases.toml", "connectors/multi/connector.toml"
+LMCACHE, ROW = "connectors/lmcache_mp/connector.toml", '"0.34.0" = {}'
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        (MULTI, "since", "sinse", "sinse: Unexpected keyword"),
+        (MULTI, "since", "# since", "either `since` or `distribution`"),
+        (MULTI, '"0.29.0"', '"0.28.0"', "no release '0.28.0' of vLLM"),
+        (MULTI, '"0.29.0"', '"ascend-0.13.0"', "no release 'ascend-0.13.0' of vLLM"),
+        (MULTI, '"0.29.0"', "0.29.0", "at line 1"),
+        (MULTI, "modules = ", 'modules = "vllm" #', "modules: Input should be a valid list"),
+        (LMCACHE, '"lmcache"', '"LMCache"', "no row of releases.toml names 'LMCache'"),
+        (ROWS, "[releases]", "[release]", "releases: Field required"),
+        (ROWS, "exclude =", "excluded =", "environment: exclude: Field required"),
+        (ROWS, ROW, '"0.34.0" = { lmchache = "0.4.6" }', "unknown key 'lmchache'"),
+        (ROWS, ROW, '"0.34.0" = { lmcache = 0.4 }', "lmcache: Input should be a valid string"),
+        (ROWS, ROW, "0.34.0 = {}", "name needs quotes"),
+        (ROWS, ROW, '"nightly" = {}', "Invalid version: 'nightly'"),
+        (ROWS, ROW, f'{ROW}\n"0.33.1" = {{}}', "'0.33.1': it must come before '0.34.0'"),
+        (ROWS, "[environment]", '"9.0" = { lmcache = "0.4.6" }\n[environment]', "later lmcache"),
+        (ROWS, 'vllm = "0.33.0"', 'vllm = "0.33"', "names an earlier row"),
+    ],
+)
+def test_a_mistake_in_a_table_is_named(copy, file, old, new, message):
+    text = (copy / file).read_text()
+    assert old in text
+    (copy / file).write_text(text.replace(old, new, 1))
+    with pytest.raises(releases.TableError, match=f"{file}: .*{re.escape(message)}"):
+        releases.table()
+
+
+def test_a_connector_without_its_file_is_not_left_out(copy):
+    (copy / MULTI).unlink()
+    with pytest.raises(releases.TableError, match=f"{MULTI}: No such file"):
+        releases.table()
+
+
+def test_the_checker_names_the_file_that_it_cannot_read(copy):
+    (copy / MULTI).write_text('sinse = "0.29.0"')
+    with pytest.raises(SpecError, match=f"{MULTI} has no 'since' or 'distribution'"):
+        loader.load(loader.find("multi"))
 
 
 def test_the_vllm_extra_pins_the_newest_release():

@@ -11,7 +11,7 @@ from gen.rig import contract
 from gen.run import expectations, releases, versions
 from gen.run.expectations import Expectation, GeneratedTest, StaleTests
 from gen.run.hooks.running import expect
-from gen.run.releases import Connector, table
+from gen.run.releases import Connector, TableError, table
 
 DEFAULT_CONNECTOR = "nixl-pull"
 
@@ -23,6 +23,10 @@ def connector_of(item: pytest.Item) -> str:
 
 class Selection:
     def __init__(self, config: pytest.Config) -> None:
+        try:
+            table()
+        except TableError as error:
+            raise pytest.UsageError(str(error)) from None
         self._notes: set[str] = set()
         self._is_strict: bool = config.getoption("--kv-strict")
         self._release: str | None = config.getoption("--kv-release")
@@ -53,6 +57,11 @@ class Selection:
                 _check_choice("release", name, known)
             if (release := judged.get(mark.args[0], "")) not in listed:
                 left_out.add(item)
+                if release and not {*listed} & {*known[known.index(release) :]}:
+                    self._notes.add(
+                        f"tests of {item.path.name} are left out on {release},"
+                        " as they list only earlier releases"
+                    )
             elif test:
                 expect(item, expected := test.on(release))
                 if test.has_lockstep:
