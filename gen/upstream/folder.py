@@ -55,7 +55,7 @@ def _libraries(rig: Mapping[Path, str]) -> list[str]:
     if any(path.parent.name.startswith("nixl") for path in rig):
         used.add("nixl")  # vLLM imports it, but does not require it.
     nixl = [each for each in table().shared if each.startswith("nixl==")]
-    wanted = [*nixl, *table().rig, "packaging>=22"]
+    wanted = [*nixl, *table().rig, "packaging>=22", "pydantic>=2"]
     return [each for each in wanted if re.split("[<>=]", each)[0].replace("-", "_") in used]
 
 
