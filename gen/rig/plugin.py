@@ -85,7 +85,7 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
     try:
         return _load_once(connector_of(request.node))
     except RigError as error:  # pytest cannot tear down a fixture that raised a BaseException.
-        pytest.fail(f"RigError: {error}", pytrace=False)
+        raise pytest.fail.Exception(f"RigError: {error}", pytrace=False) from None
 
 
 @pytest.fixture

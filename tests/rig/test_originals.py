@@ -57,6 +57,12 @@ CHANGES = {
         "execute_model",
         "finish_forward, flush]",
     ),
+    "an error swallowed": (
+        RUNNER,
+        {FINISH: f"        try:\n    {FINISH}        except Exception:\n            pass\n"},
+        "execute_model",
+        "[handle_preemptions, pre_forward, forward]",
+    ),
     "no polling": (
         RUNNER,
         {"self.kv_connector.transfer_results_taker()": "None"},

@@ -32,6 +32,7 @@ class Source:
     def orders(self, function: str, watch: Watch) -> set[Order]:
         """Over the paths that do not raise. A loop turns once, or not at all.
 
+        A handler runs in place of its `try` block.
         The end of a `with` block is its call's name after a slash.
         """
         return {order for order, _ in _Function(self, watch, (function,), {}).paths()}
@@ -82,8 +83,10 @@ class _Function:
                 before, turn = self._paths(head), self._in_turn(body)
                 ended = {(o, None if end in (ast.Break, ast.Continue) else end) for o, end in turn}
                 return _then(before, ended | _NOTHING)
-            case ast.Try(body, _, other, final):
-                tried, cleanups = self._in_turn([*body, *other]), self._in_turn(final)
+            case ast.Try(body, handlers, other, final):
+                handled = [self._in_turn(each.body) for each in handlers]
+                tried = self._in_turn([*body, *other]).union(*handled)
+                cleanups = self._in_turn(final)
                 return {(a + b, last or end) for a, end in tried for b, last in cleanups}
             case ast.With(items, body):
                 entered, inside = self._in_turn(items), self._in_turn(body)

@@ -39,17 +39,21 @@ class Original:
     repeats: bool = False  # whether calls that are made again at once count only once
 
 
-@functools.cache
 def check(vllm: Path) -> None:
     """Raise OutOfDate if the package in this folder differs from the rig."""
-    if found := "; ".join(differences(vllm)):
+    if found := _described(vllm):
         raise OutOfDate(f"it copies an order of calls that vLLM has changed. {found}")
+
+
+@functools.cache
+def _described(vllm: Path) -> str:
+    return "; ".join(differences(vllm))
 
 
 def differences(vllm: Path) -> Iterator[str]:
     @functools.cache
     def read(file: str) -> Source:
-        return Source((vllm / file).read_text("utf-8") if (vllm / file).exists() else "")
+        return Source((vllm / file).read_text("utf-8-sig") if (vllm / file).exists() else "")
 
     originals = [*_of_busy_loop(read(_CORE))]
     if (vllm / GLUE).exists():
