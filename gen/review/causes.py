@@ -42,7 +42,9 @@ def finding_of(difference: Difference) -> str | None:
     test = difference.side.seen.test
     broken = {(each.property, each.component) for each in difference.violations}
     is_shown = any((prop, where[0]) in broken for prop, where in test.breaks.items())
-    return test.finding if is_shown else None
+    # Where it is not applicable, the same steps may well break that for another cause.
+    is_applicable = difference.side.release not in test.not_applicable
+    return test.finding if is_shown and is_applicable else None
 
 
 def causes(differences: Sequence[Difference], *, is_one_edit: bool) -> list[Cause]:
@@ -76,9 +78,7 @@ def _rank(difference: Difference) -> tuple[int, ...]:
     is_named, test = bool(finding_of(difference)), difference.side.seen.test
     is_stray = bool(test.finding) and not is_named
     is_harmless = difference.kind is Kind.OUT_OF_DATE
-    # Two findings can have the same steps. Cite the one that is about this side's release.
-    is_elsewhere = difference.side.release in test.not_applicable
-    return is_harmless, not test.has_trace, is_stray, not is_named, is_elsewhere, difference.step
+    return is_harmless, not test.has_trace, is_stray, not is_named, difference.step
 
 
 def _findings(group: list[Difference]) -> set[str]:

@@ -62,6 +62,7 @@ class Comparison:
     compared: int = 0
     differences: list[Difference] = field(default_factory=list)
     known: dict[str, None] = field(default_factory=dict)  # findings that show on both
+    head_only: dict[str, None] = field(default_factory=dict)  # with no base to compare
     as_modelled: list[str] = field(default_factory=list)  # tests that changed as the models do
     failed_before: list[str] = field(default_factory=list)  # tests that fail on both, unexpectedly
     left_out: dict[str, list[Observation]] = field(default_factory=dict)  # by reason
@@ -95,6 +96,8 @@ class Comparison:
         elif {base.release, head.release} <= test.not_applicable.keys():
             return
         elif not base.is_comparable:
+            if not base.seen.shows_finding:
+                self.head_only |= dict.fromkeys(head.verdict.findings)
             return self._leave_out("base", base)
         elif not head.is_comparable:
             return self._leave_out("head", head)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gen.review import citing
 from gen.review.causes import Cause
 from gen.review.differences import Kind
+from gen.review.observations import Observation
 from gen.review.review import Judged, Review
 from model.traces import citation
 from model.traces.citation.escaping import code, fenced, prose
@@ -60,6 +61,7 @@ def as_json(review: Review, again: str) -> str:
         "tests": compared.compared,
         "differences": [_entry(cause, again) for cause in review.causes],
         "known_findings": list(compared.known),
+        "head_only_findings": _head_only(review),
         "changed_as_modelled": compared.as_modelled,
         "failed_before": compared.failed_before,
         "not_compared": {why: [s.test.id for s in seen] for why, seen in compared.left_out.items()},
@@ -119,8 +121,7 @@ def _overview(review: Review) -> Iterator[str]:
     unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])
     why_not = (f"{code(name)} {prose(why)}" for name, why in review.untested.items())
     left_out = (
-        f"{_counted(len(seen), 'test')} {prose(why)} "
-        f"({_names(s.test.finding if s.test.breaks else s.test.connector for s in seen)})"
+        f"{_counted(len(seen), 'test')} {prose(why)} ({_by_connector(seen)})"
         for why, seen in compared.left_out.items()
     )
     changed = _counted(len(review.changed), "module")
@@ -137,9 +138,23 @@ def _overview(review: Review) -> Iterator[str]:
         "Not compared": "; ".join(left_out),
         "Changed as the model of the head's release expects": _tests(compared.as_modelled),
         "Failing on both, and not as a known finding": _tests(compared.failed_before),
-        "Known findings, unchanged": _names(compared.known, None),
+        "Known findings of the head, in tests that the base cannot take": _names(
+            _head_only(review), None
+        ),
+        "Known findings on both trees": _names(compared.known, None),
     }
     yield from (f"- **{heading}:** {text}" for heading, text in lines.items() if text)
+
+
+def _by_connector(observations: Iterable[Observation]) -> str:
+    counts = Counter(seen.test.connector for seen in observations)
+    return ", ".join(f"{count} of {code(name)}" for name, count in counts.items())
+
+
+def _head_only(review: Review) -> list[str]:
+    """Without those that another test has compared."""
+    compared = {*review.comparison.known, *(name for c in review.causes for name in c.findings)}
+    return [name for name in review.comparison.head_only if name not in compared]
 
 
 def _judged_as(package: str, alike: list[str]) -> str:

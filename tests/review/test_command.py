@@ -1,6 +1,7 @@
 """The whole command. Where a test says what each tree does, only the child process is left out."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -113,7 +114,7 @@ def test_a_harmless_change_is_one_line_of_known_findings(world):
     assert (world.status, text.splitlines()[0]) == (0, "## KV connectors: no change in behaviour")
     assert "###" not in text
     (line,) = (each for each in text.splitlines() if "unchosen-release-unsent" in each)
-    assert line.startswith("- **Known findings, unchanged:**")
+    assert line.startswith("- **Known findings on both trees:**")
     assert text.count(f"judged as `{NEWEST}`") == 2
 
 
@@ -223,6 +224,20 @@ def test_an_old_releases_bugs_are_not_excused(world):
     assert (world.status, result["head"]["releases"]) == (1, {"vllm": "0.29.0"})
     assert {each["kind"] for each in result["differences"]} == {"newly broken"}
     assert any("unchosen-nixl-leaves-metadata" in e["findings"] for e in result["differences"])
+
+
+def test_a_release_brings_and_fixes_what_the_catalogue_says(world, monkeypatch):
+    monkeypatch.setattr(interpreter.Interpreter, "lacks", lambda *_: None)
+    world.releases = {"base": "0.35.0", "head": "0.36.0"}
+    world.imports["mooncake"] = ["vllm.nixl"]
+    world.edits["head"].append(undo("read-lands-under-store"))  # Its steps show the new one too.
+    result = world.json("--connector=mooncake")
+    named = {(e["kind"], name) for e in result["differences"] for name in e["findings"]}
+    assert named == {
+        ("newly broken", "read-overtakes-flush"),
+        ("newly fixed", "second-load-waits-for-itself"),
+    }
+    assert "release-fails-other-pulls" in result["head_only_findings"]
 
 
 def test_a_message_from_the_tree_stays_text(world):
@@ -408,7 +423,7 @@ def test_a_connector_without_tests_for_this_release_qualifies_the_headline(world
     world.imports |= {"contract": ["vllm.nixl"], "nixl-push": []}
     text = world.markdown(*BOTH, "--connector=contract", "--connector=nixl-push")
     assert text.startswith("## KV connectors: nothing newly broken or fixed\n")
-    assert "not applicable to 0.34.0 (`contract`" in text
+    assert re.search(r"not applicable to 0\.34\.0 \(\d+ of `contract`", text)
 
 
 def test_a_full_id_is_one_test(world):
