@@ -150,6 +150,9 @@ def _test(
         if trace.property in props or (traced and traced.isdisjoint(props))
     }
     elsewhere = dict.fromkeys(having, f"it does not break {trace.property} there")
+    for release in _changed_since(trace, finding, all_releases):
+        releases.pop(release, None)
+        elsewhere[release] = f"the finding has changed since {trace.release}, which its trace is of"
     skipped = {r: why for r, why in elsewhere.items() if r not in releases} | finding.not_applicable
     listed = {prop for props in releases.values() for prop in props} - breaks.keys()
     others = {
@@ -159,7 +162,7 @@ def _test(
     in_settle = {
         r: {p: (finding.breaks[p], None if p in JUDGED_AT_REST else last) for p in props}
         for r, props in finding.in_settle.items()
-        if r in releases
+        if r in releases and trace.release not in finding.in_settle  # Else it has their steps.
     }
     expected = {
         "breaks": breaks,
@@ -169,3 +172,15 @@ def _test(
         "in_settle": in_settle,
     }
     return Test(name, summary, body, finding, expected)
+
+
+def _changed_since(trace: Trace, finding: Finding, releases: list[str]) -> list[str]:
+    """For a trace that was saved on an earlier release, the later ones that break something else.
+
+    The catalogue speaks for them only with the trace that the checker finds today.
+    """
+    if trace.release not in finding.releases or trace.release == (finding.release or releases[-1]):
+        return []
+    later = releases[releases.index(trace.release) + 1 :]
+    then = set(finding.releases[trace.release])
+    return [each for each in later if set(finding.releases.get(each, then)) != then]

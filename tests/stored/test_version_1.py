@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gen.__main__ import main as generate
+from gen.run import expectations
 from model import check, trace
 from model.lang import loader
 from model.run.catalogue import read_findings
@@ -61,3 +62,10 @@ def test_a_users_spec_is_checked_and_its_files_become_tests(tmp_path, capsys):
     saved = ["--traces", OWN / "traces", "--tours", OWN / "tours", "--out", tmp_path]
     assert generate([spec, "--connector", "nixl-pull", *map(str, saved)]) == 0
     assert generated(tmp_path).count("\ndef test_") == len(tour_names(OWN)) + 1
+
+
+def test_a_trace_keeps_its_steps_and_is_not_judged_where_its_finding_has_changed(tmp_path):
+    assert generate(["--traces", str(BUNDLED / "traces"), "--out", str(tmp_path)]) == 0
+    test = expectations.read(tmp_path / "test_mooncake.py")["test_stopped_prefill_strands_pull"]
+    assert test.on("0.35.0").must_break == {"NoFailureWithoutFault": ("decode scheduler", 11)}
+    assert "has changed since 0.35.0" in test.on("0.36.0").not_applicable
