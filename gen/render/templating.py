@@ -1,4 +1,4 @@
-"""The jinja2 environment for gen/templates."""
+"""The jinja2 environment for gen/render/templates."""
 
 from collections.abc import Callable
 

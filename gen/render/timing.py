@@ -8,11 +8,10 @@ import pydantic
 
 from gen.render.script import Statement, arrange
 from gen.render.tests import Test, render_files
-from model.lang.errors import UsageError
 from model.lang.naming import identifier
 from model.lang.narration import Call
 from model.run.catalogue import Finding, bundled_findings
-from model.run.files import explain, read_text
+from model.run.files import parsing, read_text
 
 SUFFIX = ".timing.json"
 GRID = 64  # Times are whole 64ths of a second, which the rig's clock adds up without rounding.
@@ -63,10 +62,8 @@ def render_timing(folder: Path) -> dict[str, str]:
 
 
 def _read(path: Path) -> Timing:
-    try:
+    with parsing(path):
         return Timing.model_validate_json(read_text(path))
-    except pydantic.ValidationError as error:
-        raise UsageError(f"{path}: {explain(error)}") from None
 
 
 def _tests(

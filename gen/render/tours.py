@@ -56,9 +56,9 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
     if not has_release or tours.scenario not in (None, *declared.scenarios):
         raise _stale(path, "its release or its scenario is gone")
     scenario = declared.scenarios[tours.scenario] if tours.scenario else None
-    switches = declared.releases[tours.release] if tours.release else {}
-    settings = {**switches, **(scenario.settings if scenario else {})}
-    home = loader.load(source, settings | tours.settings)
+    home = loader.load(
+        source, declared.settings_for(tours.release, tours.scenario) | tours.settings
+    )
     played = [_play(path, home, tour) for tour in tours.tours]
     header = [f"Scenario {tours.scenario}: {scenario.meaning}."] if scenario else []
     releases = declared.toured_on(tours.scenario) if tours.release else all_releases

@@ -100,8 +100,7 @@ def _model(tours: saved.Tours, release: str) -> Spec:
     declared = loader.load(source)
     if release != tours.release:
         return loader.load(source, declared.as_released(release, tours.scenario, tours.settings))
-    sizes = declared.scenarios[tours.scenario].settings if tours.scenario else {}
-    return loader.load(source, {**declared.releases[release], **sizes, **tours.settings})
+    return loader.load(source, declared.settings_for(release, tours.scenario) | tours.settings)
 
 
 def _as_trace(

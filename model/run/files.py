@@ -32,12 +32,6 @@ def check_version(path: Path, what: str, found: object, known: int) -> None:
         raise UsageError(f"{path}: {what} format {found!r}; this kvspec reads {known}{advice}")
 
 
-def explain(error: pydantic.ValidationError) -> str:
-    """The first validation error, on one line."""
-    first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-
-
 @contextlib.contextmanager
 def parsing(path: Path, if_invalid: str = "") -> Iterator[None]:
     """Turn an error in a file's syntax or contents into a UsageError that names the file."""
@@ -48,7 +42,9 @@ def parsing(path: Path, if_invalid: str = "") -> Iterator[None]:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except pydantic.ValidationError as error:
-        raise UsageError(": ".join(filter(None, [str(path), if_invalid, explain(error)]))) from None
+        first = error.errors()[0]
+        parts = [str(path), if_invalid, ".".join(map(str, first["loc"])), first["msg"]]
+        raise UsageError(": ".join(filter(None, parts))) from None
 
 
 def write_all(folder: Path, files: Mapping[str, str]) -> None:
