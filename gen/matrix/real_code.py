@@ -48,7 +48,7 @@ def run_tests(
 
 
 def _needs_namespace(release: Release, arguments: list[str]) -> bool:
-    """Not if --kv-connector leaves Mooncake out. Its adapters check for themselves, too."""
+    """Whether a chosen connector needs one. Mooncake's rigs check for themselves, too."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--kv-connector", nargs="?")
     wanted = parser.parse_known_args(arguments)[0].kv_connector

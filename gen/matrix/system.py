@@ -10,7 +10,7 @@ from model.lang.errors import UsageError
 
 
 def missing_packages(releases: Iterable[Release]) -> list[str]:
-    """By their names in Debian and Ubuntu."""
+    """The missing packages, by their names in Debian and Ubuntu."""
     missing = set()
     for connector in (each for release in releases for each in release.connectors):
         missing |= {package for file, package in connector.libraries.items() if not _loads(file)}

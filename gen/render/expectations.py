@@ -92,7 +92,7 @@ def _on_one_model(spec: Spec, played: list[Played]) -> list[list[Row]]:
 
 
 def _rows(spec: Spec, played: Played) -> Iterator[Row]:
-    """Up to the last statement that this model can take without breaking an invariant."""
+    """A row for each statement that this model can take without breaking an invariant."""
     results = []
     for result in follow(spec, played.tour.steps, played.calls):
         if reference.breaks_an_invariant(spec, result.state):

@@ -63,7 +63,7 @@ def comment(texts: Sequence[str], indent: int) -> list[str]:
 
 
 def without_encoding(text: str) -> str:
-    """In a comment on a file's second line, "encoding: x" would say how to read the file."""
+    """Break up "coding:", which on a file's second line would say how to read the file."""
     return re.sub(r"(?<=coding)(?=[:=])", " ", text)
 
 

@@ -26,7 +26,7 @@ def default_folder() -> Path:
 
 
 def setup_digest(interpreter: Interpreter, tests: Path) -> str:
-    """Of all but the tree that decides what a test does."""
+    """A digest of all that decides what a test does, except for the tree."""
     packages = {k: v for k, v in interpreter.packages.items() if k not in ("vllm", "kvspec")}
     settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
     setup = json.dumps([interpreter.version, packages, settings], sort_keys=True)

@@ -57,7 +57,7 @@ def causes(differences: Sequence[Difference], *, is_one_edit: bool) -> list[Caus
 
 
 def _groups(differences: Sequence[Difference]) -> list[list[Difference]]:
-    """Those that begin alike, joined if they share a symptom, unless each has its own finding."""
+    """Group by first symptom. Groups that share one join, unless each has its own finding."""
     alike: dict[Symptom, list[Difference]] = {}
     for each in sorted(differences, key=_rank):
         alike.setdefault(_symptoms(each)[0], []).append(each)

@@ -18,7 +18,7 @@ from model.traces.itf import Step, Trace
 
 
 def cite(difference: Difference) -> citation.Citation | None:
-    """None if it has no trace, or the saved ones are no longer those that it was made from."""
+    """The citation, or None if the test has no trace or the saved one has changed since."""
     test, release = difference.side.seen.test, difference.side.release
     if not test.has_trace:
         return None
@@ -78,7 +78,7 @@ def _saved_trace(test: GeneratedTest) -> Trace | None:
 
 
 def _tour(test: GeneratedTest, release: str) -> Trace | None:
-    """On this release's model if that can take all the steps, and else on the tour's own."""
+    """The tour as a trace: on this release's model if that can take it, or else on its own."""
     for path in saved.saved_in(loader.spec_folder() / "tours"):
         if f"test_tours_{identifier(path.name.removesuffix(saved.SUFFIX))}" != test.path.stem:
             continue

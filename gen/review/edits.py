@@ -9,7 +9,7 @@ MAX_MODULES = 10  # Comments may change in several. More is no small diff, and s
 
 
 def only_edit(base: Tree, head: Tree, modules: Sequence[str]) -> str | None:
-    """As module:Class.method. Comments, layout and imports do not count."""
+    """The one changed function, as module:Class.method. Comments and imports do not count."""
     if len(modules) > MAX_MODULES:
         return None
     try:

@@ -39,7 +39,7 @@ class Run(pydantic.BaseModel):
         return {*self.imported} - {*self.unloaded}
 
     def observations(self, tests: Iterable[GeneratedTest]) -> list[Observation]:
-        """Of those tests that are this connector's."""
+        """An observation for each of the tests that are this connector's."""
         own = [test for test in tests if test.connector == self.connector]
         if self.failure:
             return [Observation(test=test, error=self.failure) for test in own]

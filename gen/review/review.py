@@ -148,7 +148,7 @@ def _observations(runs: dict[str, Run], tests: list[GeneratedTest]) -> dict[str,
 
 
 def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector], dict[str, str]]:
-    """Those that can be tested here, and why each other one cannot."""
+    """The connectors that can be tested here, and why each other one cannot."""
     able, untested = [], {}
     for name, connector in table().connectors.items():
         if wanted and name not in wanted:

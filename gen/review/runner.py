@@ -79,7 +79,7 @@ class Runner:
         return answer.runs
 
     def _overlay(self, tree: Tree, folder: Path) -> Path:
-        """Only the package goes on the path: a clone's root has `tests`, `tools` and more."""
+        """Make a folder for the path with only the package: a clone's root has `tests` and more."""
         folder.mkdir()
         (folder / "vllm").symlink_to(tree.folder / "vllm")
         for package in ("gen", "model", "spec"):

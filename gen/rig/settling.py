@@ -19,7 +19,7 @@ TIMEOUT_LEASES = 3
 
 
 class Settler:
-    """For a transport that holds back all that its connector does: no thread is waited for."""
+    """Settles a transport that holds back all its connector does, so it waits for no thread."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.journal = cluster, cluster.journal
@@ -87,7 +87,7 @@ class Settler:
         """Give the connector's threads time to make it true. Here none runs by itself."""
 
     def wait_out_leases(self, leases: int) -> None:
-        """Counted from the last answer, since a request that had to queue gets a whole lease."""
+        """Let leases pass since the last answer: a request that had to queue gets a whole one."""
         engines, sixths = self.cluster.engines, 0
         while sixths < 6 * leases:
             answers = [len(engine.answers_by_name) for engine in engines]
@@ -118,7 +118,7 @@ class Settler:
         # Still busy: a request may preempt itself until a lease ends, and is judged then.
 
     def _judged(self) -> list[Engine]:
-        """After a crash, nothing else is expected to end."""
+        """The engines that are judged: not a killed one, and after a crash none."""
         if any(engine.is_dead for engine in self.cluster.engines):
             return []
         return [engine for engine in self.cluster.engines if not engine.is_killed]

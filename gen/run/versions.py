@@ -37,7 +37,7 @@ def _not_after(known: list[Release], package: str, versions: Mapping[str, str]) 
 
 
 def _parse(text: str) -> Version:
-    """Without a local part such as +cpu. One that says nothing of its age counts as the newest."""
+    """The version without +cpu or the like. One that says nothing of its age is the newest."""
     try:
         version = Version(Version(text).public)
     except InvalidVersion:

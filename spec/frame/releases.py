@@ -90,7 +90,7 @@ def releases_of(connector: str) -> list[str]:
 
 
 def newest_versions(connector: str) -> dict[str, str]:
-    """Of vLLM, and of the connector's own package if it has one."""
+    """The newest version of vLLM, and of the connector's own package if it has one."""
     versions = {"vLLM": [name for name in _ROWS if _is_vllm(name)][-1]}
     if distribution := _connector_toml(connector).get("distribution"):
         versions[distribution] = _ROWS[releases_of(connector)[-1]][distribution]

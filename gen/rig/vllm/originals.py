@@ -73,7 +73,7 @@ def differences(vllm: Path) -> Iterator[str]:
 
 
 def of_runner(glue: Source) -> list[Original]:
-    """For active_worker.py, which leaves out the methods that a release's glue does not have."""
+    """What active_worker.py copies, less the methods that this release's glue does not have."""
 
     def orders(*texts: str) -> tuple[str, ...]:
         def has(call: str) -> bool:
@@ -153,7 +153,7 @@ _MIXIN_RUNNER = Original(  # for mixin_worker.py
 
 
 def _of_busy_loop(core: Source) -> Iterator[Original]:
-    """For gen/rig/engine.py and engine_core.step."""
+    """What gen/rig/engine.py and engine_core.step copy."""
     step = "step_fn post_step" if "EngineCore.post_step" in core.functions else "step_fn"
     yield Original(
         _CORE,
