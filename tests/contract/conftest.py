@@ -25,6 +25,9 @@ def run(pytester, monkeypatch):
     ):
         pytester.path.joinpath(name).write_text((GENERATED / name).read_text())
 
+    # That would end this process, for the threads of later tests.
+    monkeypatch.setattr("gen.rig.contract.stragglers.give_up_at_exit", lambda *_: None)
+
     def run_on(config, *arguments):
         text = config if isinstance(config, str) else json.dumps({"kv_role": "kv_both"} | config)
         options = ["--import-mode=importlib", "--kv-transfer-config", text, *arguments]
