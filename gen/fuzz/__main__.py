@@ -50,8 +50,8 @@ def main(arguments: list[str] | None = None) -> int:
             raise UsageError(unknown("assumption", name, world.assumptions))
     if not (installed := releases.installed("vllm")):
         raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
-    if installed != world.release:
-        print(f"These are the assumptions of {world.release}: {installed} may show known findings.")
+    if installed != (newest := releases.table().newest):
+        print(f"These are the assumptions of {newest}: {installed} may show known findings.")
     logging.disable(logging.ERROR)  # vLLM logs every injected fault.
     campaign = Campaign(world, loading.load(world.spec), frozenset(options.without))
     first = seed = random.randrange(10**6) if options.seed is None else options.seed
@@ -74,4 +74,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, releases.TableError)

@@ -23,7 +23,6 @@ class Odds:
 
 class World(abc.ABC):
     spec: ClassVar[str]
-    release: ClassVar[str]  # whose assumptions these are
     assumptions: ClassVar[tuple[str, ...]]  # by the spec's names
     choices: ClassVar[Mapping[str, Sequence[Value]]]  # for each setting, the simplest first
     odds: ClassVar[Mapping[str, Odds]]  # by step

@@ -4,9 +4,12 @@ A range includes `since` and excludes `until`. A bound that is a release of vLLM
 the vLLM that a release runs on, so the scheduler's switches serve LMCache and vllm-ascend too.
 """
 
+import itertools
 import tomllib
 from pathlib import Path
 from typing import Any
+
+from packaging.version import Version
 
 import model
 
@@ -86,15 +89,23 @@ def releases_of(connector: str) -> list[str]:
     settings = _connector_toml(connector)
     if distribution := settings.get("distribution"):
         return [name for name, row in _ROWS.items() if distribution in row]
-    return Releases(name for name in _ROWS if _is_vllm(name)).since(settings["since"])
+    return _of_vllm().since(settings["since"])
 
 
 def newest_versions(connector: str) -> dict[str, str]:
     """The newest version of vLLM, and of the connector's own package if it has one."""
-    versions = {"vLLM": [name for name in _ROWS if _is_vllm(name)][-1]}
+    versions = {"vLLM": _of_vllm()[-1]}
     if distribution := _connector_toml(connector).get("distribution"):
         versions[distribution] = _ROWS[releases_of(connector)[-1]][distribution]
     return versions
+
+
+def _of_vllm() -> Releases:
+    names = Releases(filter(_is_vllm, _ROWS))
+    for first, second in itertools.pairwise(names):
+        if Version(second) < Version(first):
+            raise ValueError(f"spec/releases.toml: {second!r} must come before {first!r}")
+    return names
 
 
 def _connector_toml(connector: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import replay, shrink
+from gen.run.releases import table
 from model.lang import loader
 from model.lang.errors import UsageError
 from model.lang.narration import Call
@@ -17,7 +18,7 @@ FINDINGS = read_findings(SPEC)
 
 
 def test_its_assumptions_are_the_specs():
-    spec = loader.load(SPEC, loader.load(SPEC).releases[NixlPull.release])
+    spec = loader.load(SPEC, loader.load(SPEC).releases[table().newest])
     needed = {n for n, each in spec.parameters.items() if each.is_assumption and spec.values[n]}
     assert set(NixlPull.assumptions) == needed
 

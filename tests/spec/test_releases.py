@@ -97,6 +97,12 @@ def test_the_checker_names_the_file_that_it_cannot_read(copy):
         loader.load(loader.find("multi"))
 
 
+def test_the_checker_refuses_a_row_out_of_order(copy):
+    (copy / ROWS).write_text((copy / ROWS).read_text().replace(ROW, f'{ROW}\n"0.33.1" = {{}}'))
+    with pytest.raises(SpecError, match=r"'0.33.1' must come before '0.34.0'"):
+        loader.load(loader.find("multi"))
+
+
 def test_the_vllm_extra_pins_the_newest_release():
     project = tomllib.loads((loader.spec_folder().parent / "pyproject.toml").read_text())["project"]
     assert f"vllm=={NEWEST}" in project["optional-dependencies"]["vllm"], "run `make generate`"

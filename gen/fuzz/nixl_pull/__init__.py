@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from gen.fuzz.nixl_pull.events import events
 from gen.fuzz.nixl_pull.leases import Leases
 from gen.fuzz.world import Odds, World
-from gen.run.releases import table
 from model.lang.declarations import Value
 from model.lang.narration import Call
 
@@ -39,7 +38,7 @@ _ENGINE_ODDS = {
 
 
 class NixlPull(World):
-    spec, release = "nixl-pull", table().newest
+    spec = "nixl-pull"
     assumptions = (
         "NO_ABORT_AFTER_DRAIN",
         "NO_ABORT_AFTER_PIN",
