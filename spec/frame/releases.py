@@ -45,6 +45,8 @@ def _add_range(since: str | None, until: str | None, values: Settings) -> None:
 
 def switch(name: str, meaning: str, *, since: str | None = None, until: str | None = None) -> bool:
     """Declare a behaviour that only a range of releases has. The default is the newest's."""
+    if not (since or until):
+        raise ValueError(f"switch {name} needs `since` or `until`; else it is a plain param")
     if until:
         _add_range(since, until, {name: True})
     else:

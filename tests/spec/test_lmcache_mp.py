@@ -1,4 +1,4 @@
-"""The lmcache-mp spec: what its fixes cure, and that each property can fail."""
+"""The lmcache-mp spec: what its fixes mend, and that each property can fail."""
 
 import json
 import shutil

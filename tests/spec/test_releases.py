@@ -103,6 +103,13 @@ def test_the_checker_refuses_a_row_out_of_order(copy):
         loader.load(loader.find("multi"))
 
 
+def test_a_switch_needs_a_bound(copy):
+    path = copy / "vllm" / "switches.py"
+    path.write_text(path.read_text() + 'switch("NEW", "a new behaviour")\n')
+    with pytest.raises(SpecError, match="switch NEW needs `since` or `until`"):
+        loader.load(loader.find("contract"))
+
+
 def test_the_vllm_extra_pins_the_newest_release():
     project = tomllib.loads((loader.spec_folder().parent / "pyproject.toml").read_text())["project"]
     assert f"vllm=={NEWEST}" in project["optional-dependencies"]["vllm"], "run `make generate`"
