@@ -39,6 +39,8 @@ def _outcome(run: Run, finding: Finding) -> tuple[Outcome, str | None]:
         if run.is_narrowed:
             return Outcome.NOT_RUN, None
         return Outcome.DISAGREES, "it has no test: run `make generate`"
+    if finding.status == "rule" and not finding.breaks_on(run.release):
+        return Outcome.NOT_APPLICABLE, "this release does not need the rule"
     if first.outcome is (expected := _expected(finding, run.release)):
         return expected, finding.not_applicable.get(run.release)
     if first.outcome is Outcome.NOT_APPLICABLE and run.is_narrowed:
@@ -49,7 +51,9 @@ def _outcome(run: Run, finding: Finding) -> tuple[Outcome, str | None]:
 def _expected(finding: Finding, release: str) -> Outcome:
     if release in finding.not_applicable:
         return Outcome.NOT_APPLICABLE
-    return Outcome.REPRODUCED if release in finding.releases else Outcome.PASSES
+    # A rule's tests run on a connector that obeys it.
+    has_it = release in finding.releases and finding.status != "rule"
+    return Outcome.REPRODUCED if has_it else Outcome.PASSES
 
 
 def tours(run: Run) -> list[Tours]:

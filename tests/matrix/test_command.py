@@ -114,6 +114,15 @@ def outcomes(output):
     ]
 
 
+def test_a_rule_is_to_pass_inside_its_range_and_need_not_run_outside(matrix, monkeypatch):
+    rule = FINDING.model_copy(update={"status": "rule"})
+    monkeypatch.setattr("gen.matrix.runner.bundled_findings", lambda: [rule])
+    monkeypatch.setitem(EXPECTED, "shows_on", {})
+    status, output, _ = matrix("0.11.0 0.12.0", "--json", buggy="pass")
+    assert (status, outcomes(output)) == (0, (["passes", "not applicable"], []))
+    assert matrix("0.11.0 0.12.0", buggy="pass", fixed="crash()")[0] == 1
+
+
 def test_it_prints_findings_against_releases(matrix, tmp_path):
     status, output, _ = matrix("0.12.0 0.11.0 0.9.1")
     assert status == 0

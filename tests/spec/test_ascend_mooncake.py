@@ -70,7 +70,7 @@ def test_an_idle_engine_never_frees_a_hold(run):
     ("prop", "name", "old", "new"),
     [
         ("BlocksFreed", "prefill.py", "hold.finished = True", "pass"),
-        ("NoFailureWithoutFault", "decode.py", "= True, pull.failed", "= True, True"),
+        ("NoFailureWithoutFault", "decode.py", "r, pull.failed,", "r, True,"),
     ],
 )
 def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):

@@ -35,8 +35,8 @@ def test_the_assumption_about_flushes_does_not_hide_a_missing_fence(violated):
         (
             {"BlocksFreed", "FreedWithoutTimeout", "RequestEnds"},
             "connector.py",
-            "finished_recving = True",
-            "finished_recving = False",
+            "report_received(self.name, engine, r, job.has_failed, WORKER_HALF.get_finished)",
+            "pass",
         ),
         ({"NoFailureWithoutFault"}, "copier.py", "s.history.record_fault()", "pass"),
     ],
