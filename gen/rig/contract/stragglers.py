@@ -8,7 +8,8 @@ import threading
 
 def give_up_at_exit(seconds: float, status: int) -> None:
     def give_up() -> None:
-        if has_joined.is_set():
+        is_exiting.wait()
+        if has_joined.wait(seconds):
             return
         others = set(threading.enumerate()) - {threading.main_thread()}
         names = ", ".join(sorted(each.name for each in others if not each.daemon))
@@ -16,12 +17,9 @@ def give_up_at_exit(seconds: float, status: int) -> None:
         print(f"kvspec: these threads outlive shutdown(): {names}", file=sys.stderr, flush=True)
         os._exit(status or 1)
 
-    def start_timer() -> None:
-        timer = threading.Timer(seconds, give_up)
-        timer.daemon = True
-        timer.start()
-
-    has_joined = threading.Event()
+    is_exiting, has_joined = threading.Event(), threading.Event()
+    # Started now, because Python 3.12 starts no thread once it is exiting.
+    threading.Thread(target=give_up, daemon=True).start()
     # Python joins its threads after the first of these hooks, and before the second.
-    threading._register_atexit(start_timer)  # type: ignore[attr-defined]
+    threading._register_atexit(is_exiting.set)  # type: ignore[attr-defined]
     atexit.register(has_joined.set)
