@@ -8,9 +8,10 @@ import pydantic
 
 from gen.render.script import Statement, arrange
 from gen.render.tests import Test, render_files
+from model.lang import loader
 from model.lang.naming import identifier
 from model.lang.narration import Call
-from model.run.catalogue import Finding, bundled_findings
+from model.run.catalogue import Finding, read_findings
 from model.run.files import parsing, read_text
 
 SUFFIX = ".timing.json"
@@ -50,7 +51,7 @@ def saved_in(folder: Path) -> list[Path]:
 
 
 def render_timing(folder: Path) -> dict[str, str]:
-    findings = {each.name: each for each in bundled_findings()}
+    findings = {each.name: each for each in read_findings(loader.find(_SPEC))}
     saved = {path.name.removesuffix(SUFFIX): _read(path) for path in saved_in(folder)}
     # The bounds are those of this finding, so they hold on each release that has it.
     releases = list(findings[_UNREAD].releases)
