@@ -25,6 +25,8 @@ class ContentMonitor:
         # By block. One in the prefix cache has any number of owners, each since some time.
         self._owners: list[dict[str, int]] = [{} for _ in range(caches[0].blocks)]
         self._tags = np.full(caches[0].blocks, self._free_tag)
+        # By request and block: each index that the block has had in that request's table.
+        self._indexes: dict[tuple[str, int], set[int]] = defaultdict(set)
         self._former_tags: dict[int, set[float]] = defaultdict(set)
         self._loaded: dict[int, set[int]] = defaultdict(set)  # the ranks that its owner loaded
         self._wrong_if_delivered: set[str] = set()
@@ -42,8 +44,9 @@ class ContentMonitor:
         claims: dict[int, dict[str, int]] = defaultdict(dict)
         for owner, blocks in tables.items():
             tags = self._caches[0].owner_tags(self._prompts[owner], len(blocks))
-            for block, tag in zip(blocks, tags, strict=True):
+            for index, (block, tag) in enumerate(zip(blocks, tags, strict=True)):
                 claims[block][owner] = tag
+                self._indexes[owner, block].add(index)
         for block, before in enumerate(self._owners):
             wanted = claims[block]
             if len(set(wanted.values())) > 1:
@@ -65,12 +68,20 @@ class ContentMonitor:
 
     def observe_store(self, request_id: str, blocks: list[int]) -> bool:
         """Judge whole blocks that are copied out as a request's. Returns whether they are right."""
-        cache = self._caches[0]
-        end = len(blocks) * cache.block_size
-        whole = Work(request_id, self._prompts[request_id], blocks, end, end)
-        if is_wrong := (cache.read(whole) != cache.expected(whole))[..., :-1].any():
+        is_right = all(self.index_of(request_id, block) is not None for block in blocks)
+        if not is_right:
             self.report("RightKV", f"KV that is not {request_id}'s own is stored under its key")
-        return not is_wrong
+        return is_right
+
+    def index_of(self, request_id: str, block: int) -> int | None:
+        """Which of a request's blocks this is, if it has all that the request put there."""
+        cache, size = self._caches[0], self._caches[0].block_size
+        for index in self._indexes[request_id, block]:
+            end = (index + 1) * size
+            whole = Work(request_id, self._prompts[request_id], [block] * (index + 1), end, end)
+            if (cache.read(whole) == cache.expected(whole))[:, -size:, :, :-1].all():
+                return index
+        return None
 
     def observe_scheduled(self, batch: list[Work]) -> int:
         """Returns the time, to be given to `forward`."""

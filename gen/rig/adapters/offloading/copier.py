@@ -82,7 +82,7 @@ class Copier:
         if not (OFFLOADING_HAS_RUNTIMES and stores):
             raise RigError("a timeout needs a submitted store, and a release with copy engines")
         self.journal.has_fault = True
-        self._quarantined += len(stores)  # Each is of one chunk.
+        self._quarantined += sum(len(self.submitted[job_id].blocks) for job_id in stores)
         with self._engine.worker.as_this_process():
             self._worker.time_out(stores)
 
@@ -106,13 +106,14 @@ class Copier:
         So the KV decides, and the tier gets the tag that the block had while it was.
         """
         name, cache, contents = job.request_id, self._engine.worker.cache, self._engine.contents
-        is_owner = self._engine.block_tables.get(name, [])[: len(job.blocks)] == job.blocks
+        is_owner = set(job.blocks) <= set(self._engine.block_tables.get(name, ()))
         if not contents.observe_store(name, job.blocks) and not is_owner:
             contents.report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
         prompt = self._engine.prompts[name]
         tags = cache.tags()
-        for block, tag in zip(job.blocks, cache.owner_tags(prompt, len(job.blocks)), strict=True):
-            cache.tag(block, tag)
+        for block in job.blocks:
+            index = contents.index_of(name, block) or 0
+            cache.tag(block, cache.owner_tags(prompt, index + 1)[index])
         copy()
         for block in job.blocks:
             cache.tag(block, tags[block, 0])
@@ -123,4 +124,6 @@ class Copier:
         for job in self._worker.jobs.values():
             if job.is_store:
                 self.preempted_under_store |= statuses.get(job.request_id) == "waiting"
-                self.load_under_store |= statuses.get(owners.get(job.blocks[0], "")) == "loading"
+                self.load_under_store |= any(
+                    statuses.get(owners.get(block, "")) == "loading" for block in job.blocks
+                )

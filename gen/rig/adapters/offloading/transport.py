@@ -1,6 +1,7 @@
 """One engine and its CPU tier."""
 
 import itertools
+from dataclasses import replace
 
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.copier import Copier
@@ -46,15 +47,17 @@ class Offloading(Transport):
         decode_tokens: int = 1,
         failure_policy: str = "fail",
         store_trigger: str | None = None,
+        token_budget: int = 256,
     ) -> Deployment:
         if tier_chunks < 1 or decode_tokens not in range(1, min(blocks, 2) + 1):
             raise RigError("the tier needs a chunk, and decode_tokens is 1, or 2 with two blocks")
         self._tier_chunks, self._store_trigger = tier_chunks, store_trigger
+        self._token_budget = token_budget
         return one_engine(blocks, failure_policy, decode_tokens)
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         config = installed.kv_transfer_config(self._tier_chunks, self._store_trigger)
-        return settings.with_config(**config)
+        return replace(settings.with_config(**config), max_batched_tokens=self._token_budget)
 
     def attach(self, engine: Engine) -> None:
         halves = engine.core.scheduler.connector, engine.worker.connector
