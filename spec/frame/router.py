@@ -4,13 +4,18 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from model import Record, drive, param, require, say
+from spec.frame.releases import switch
 from spec.frame.sizes import NAMES, BlockId, prompt_of
 from spec.vllm import engine_core, scheduler
-from spec.vllm.components import CORE
+from spec.vllm.components import ASYNC_LLM, CORE
 from spec.vllm.engine import Cluster, Role
 from spec.vllm.switches import NO_ABORT_AFTER_LOAD
 
 ABORTS = param("ABORTS", True, meaning="clients may leave")
+STREAMS = param("STREAMS", True, meaning="clients ask for a stream, so no rejection follows an end")
+NOTIFIES_REJECTION = switch(
+    "NOTIFIES_REJECTION", "the API server tells the engine of a rejection", since="0.29.0"
+)
 
 # By the keyword of the rig's step.
 _SHARED = {"prompt": "the prompt", "client_id": "the id", "transfer_of": "the transfer id"}
@@ -31,6 +36,7 @@ class Route(Record):
     remote_block: BlockId | None = None  # as kv_transfer_params names it
     aborted_after_answer: bool = False
     retried: bool = False
+    owes_rejection: bool = False
 
     def receive_params(self, block: int | None) -> None:
         if self.stage is Stage.AT_PREFILL:
@@ -45,7 +51,12 @@ class Routed(Cluster, Protocol):
 def deliver(s: Cluster, role: Role, r: int, step: str, shares: str, other: int) -> None:
     """Add a request to an engine. Unless it is `other`, it shares that one's prompt or an id."""
     require(not role.engine(s).in_forward_pass)
-    drive(step, NAMES[r], **({} if other == r else {shares: NAMES[other]}))
+    drive(
+        step,
+        NAMES[r],
+        **({} if other == r else {shares: NAMES[other]}),
+        **({} if STREAMS or step != "router.hand_off" else {"stream": False}),
+    )
     say(
         "router",
         f"sends {NAMES[r]}"
@@ -72,7 +83,7 @@ def submit(s: Routed, prefill: Role, r: int, id_of: int | None = None) -> None:
 
 def hand_off(s: Routed, decode: Role, r: int) -> None:
     require(s.routes[r].stage is Stage.HAS_PARAMS and not decode.engine(s).in_forward_pass)
-    drive("router.hand_off", NAMES[r])
+    drive("router.hand_off", NAMES[r], **({} if STREAMS else {"stream": False}))
     say("router", f"hands {NAMES[r]} to D", at=CORE.add_request, to=decode.scheduler)
     s.routes[r].stage = Stage.AT_DECODE
     scheduler.add_request(s, decode, r)
@@ -102,6 +113,39 @@ def abort(s: Cluster, role: Role, r: int, names_engine: bool = True) -> None:
         to=role.scheduler,
     )
     engine_core.abort(s, role, r)
+
+
+def end_on_decode(s: Any, r: int, normally: bool) -> None:
+    """For D's request_finished. A response that is not streamed ends in a rejection if it fails."""
+    if NOTIFIES_REJECTION and not STREAMS:
+        s.routes[r].owes_rejection = not normally
+
+
+def reject_after_end(s: Any, decode: Role, r: int) -> None:
+    """D gets the same kv_transfer_params under a new id, and aborts that request at once.
+
+    The caller adds what its connector does for a request that ends with no blocks. The rig names
+    that request as `rejection_of` does.
+    """
+    require(s.routes[r].owes_rejection and not decode.engine(s).in_forward_pass)
+    drive("router.reject", NAMES[r])
+    say(
+        "router",
+        f"has D's API server reject {NAMES[r]}, which has ended there and was not streamed",
+        at=ASYNC_LLM.notify_kv_transfer_request_rejected,
+        to=decode.scheduler,
+    )
+    s.routes[r].owes_rejection = False
+    decode.engine(s).finished_req_ids = True
+
+
+def rejection_of(r: int) -> str:
+    return f"{NAMES[r]}-rejected"
+
+
+def owes_rejection(s: Any) -> bool:
+    """Whether one is on its way to D's engine. The router is then neither idle nor on time."""
+    return any(route.owes_rejection for route in s.routes)
 
 
 def has_answer(s: Routed) -> bool:
