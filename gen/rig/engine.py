@@ -18,6 +18,7 @@ from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.crashes import CrashMonitor
+from gen.rig.monitors.pool import Pool
 from gen.rig.monitors.reports import ReportMonitor
 from gen.rig.vllm import engine_core, frontend
 
@@ -103,6 +104,10 @@ class Engine:
     @property
     def block_tables(self) -> dict[str, list[int]]:
         return engine_core.block_tables(self.core)
+
+    @property
+    def pool(self) -> Pool:
+        return engine_core.pool(self.core)
 
     @property
     def block_owners(self) -> dict[int, str]:
@@ -263,9 +268,11 @@ class Engine:
 
     def check_blocks(self) -> None:
         if not self.is_killed:
-            tables = self.block_tables
-            self.allocated.update(owner for owner, blocks in tables.items() if blocks)
-            self.contents.observe_owners(tables)
+            pool = self.pool
+            self.allocated.update(owner for owner, blocks in pool.tables.items() if blocks)
+            for detail in () if self.is_dead else pool.mistakes():
+                self.journal.report("NoUseAfterFree", f"{self.name} scheduler", detail)
+            self.contents.observe_owners(pool.tables)
 
     def close(self) -> None:
         if self._turn:

@@ -22,6 +22,12 @@ class Visible(Protocol):
     def view(self) -> View: ...
 
 
+def observe(cluster: Visible) -> dict[str, object]:
+    """The view, and who owns each block of the engines in it."""
+    owners = getattr(cluster, "owners", dict)()  # A user's own cluster need not know them.
+    return {key: value for key, value in {**cluster.view(), **owners}.items() if value}
+
+
 @dataclass(frozen=True)
 class Row:
     key: str  # of the view, or a signal
@@ -50,7 +56,11 @@ class Mismatch:
 def differences(
     view: View, signals: Collection[str] | None, seen: View, heard: Collection[str]
 ) -> tuple[Row, ...]:
-    """A false entry counts as absent. If `signals` is None, they are not compared."""
+    """A false entry counts as absent. If `signals` is None, they are not compared.
+
+    Nor are the owners of an engine's blocks, if the model does not say who they are.
+    """
+    seen = {key: value for key, value in seen.items() if key in view or not key.endswith(".owners")}
     model, code = ({key: value for key, value in each.items() if value} for each in (view, seen))
     rows = [
         Row(key, *(json.dumps(each[key]) if key in each else "-" for each in (model, code)))
@@ -66,6 +76,6 @@ def disagreement(
     cluster: Visible, view: View, signals: Collection[str] | None
 ) -> Disagreement | None:
     """Compares a running cluster with a model's view, and takes the journal's signals."""
-    rows = differences(view, signals, cluster.view(), cluster.journal.take_signals())
+    rows = differences(view, signals, observe(cluster), cluster.journal.take_signals())
     steps = cluster.journal.steps
     return Mismatch(len(steps), rows).as_error(steps) if rows else None

@@ -1,6 +1,6 @@
 """vllm/v1/core/kv_cache_manager.py, and the scheduler's deferred frees."""
 
-from spec.frame.sizes import BLOCKS
+from spec.frame.sizes import BLOCKS, NAMES
 from spec.vllm.engine import Batch, Engine, Request, Role
 
 
@@ -46,3 +46,23 @@ def drain_deferred_frees(engine: Engine, batch: Batch) -> None:
     for block in range(BLOCKS):
         if batch.deferred_frees[block]:
             engine.pool.free_block(block)
+
+
+def owners(role: Role, engine: Engine) -> list[str]:
+    """Who has each block of the pool, for a view. Sorted, so numbering plays no part."""
+    found = []
+    for block in range(BLOCKS):
+        holders = [
+            f"{NAMES[r]}[{index}]"
+            for r in role.ids
+            for index, each in enumerate(
+                [engine.requests[r].block, *engine.requests[r].output_blocks]
+            )
+            if each == block
+        ]
+        if block in engine.pool.free_queue:
+            holders.append("other" if engine.has_other_traffic else "free")
+        if any(batch.deferred_frees[block] for batch in engine.batch_queue):
+            holders.append("nobody")
+        found += [" ".join(sorted(holders))] if holders else []
+    return sorted(found)

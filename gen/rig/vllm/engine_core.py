@@ -21,6 +21,7 @@ from vllm.platforms.cpu import CpuPlatform
 from gen.rig import environment, model
 from gen.rig.clock import Clock
 from gen.rig.errors import OutOfDate, RigError
+from gen.rig.monitors.pool import Pool
 from gen.rig.vllm import originals
 from gen.rig.vllm.internals import VLLM, call_with_known, has_file, rebind
 
@@ -222,3 +223,18 @@ def block_tables(engine: Any) -> dict[str, list[int]]:
 
 def free_blocks(engine: Any) -> int:
     return int(engine.scheduler.kv_cache_manager.block_pool.get_num_free_blocks())
+
+
+def pool(engine: Any) -> Pool:
+    real = engine.scheduler.kv_cache_manager.block_pool
+    references = {
+        each.block_id: each.ref_cnt for each in real.blocks if each is not real.null_block
+    }
+    # A block that is freed twice can close the queue into a ring, so the walk has a bound.
+    queue, free = real.free_block_queue, []
+    block = getattr(queue, "fake_free_list_head", None)
+    block = block.next_free_block if block else queue.free_list_head
+    while block and block.block_id in references and len(free) <= len(references):
+        free.append(block.block_id)
+        block = block.next_free_block
+    return Pool(references, free, block_tables(engine))

@@ -1,0 +1,44 @@
+"""NoUseAfterFree, from who owns each block: the pool's own records against the requests' tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gen.rig.journal import is_the_rigs_own
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A block pool at one moment, without its null block."""
+
+    references: dict[int, int]  # each block's ref_cnt
+    free: list[int]
+    tables: dict[str, list[int]]  # by request id
+
+    def owners(self, names: Mapping[str, str]) -> list[str]:
+        """Who has each block, as in "a[0] b[0]" or "free". Sorted, so numbering plays no part."""
+
+        def holders(block: int) -> Iterator[str]:
+            for owner, index in self._places(block):
+                yield "other" if is_the_rigs_own(names[owner]) else f"{names[owner]}[{index}]"
+            yield from ["free"] * self.free.count(block)
+
+        return sorted(" ".join(sorted(holders(block))) or "nobody" for block in self.references)
+
+    def mistakes(self) -> Iterator[str]:
+        """More references than owners are no mistake, since a connector may pin a block."""
+        for block, references in self.references.items():
+            owners = [owner for owner, _ in self._places(block)]
+            if block in self.free and (owners or references):
+                holders = " and ".join(owners) or "a reference"
+                yield f"a block is in the free queue while {holders} still has it"
+            elif references < len(owners):
+                holders = " and ".join(owners) or "no request"
+                yield f"a block of {holders} has been released too often: ref_cnt is {references}"
+
+    def _places(self, block: int) -> list[tuple[str, int]]:
+        return [
+            (owner, index)
+            for owner, table in self.tables.items()
+            for index, each in enumerate(table)
+            if each == block
+        ]
