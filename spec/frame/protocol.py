@@ -5,7 +5,7 @@ from typing import Any
 from spec.frame.sizes import BLOCKS, NAMES
 from spec.vllm import engine_core
 from spec.vllm.engine import Cluster, Role, Status
-from spec.vllm.kv_cache_manager import num_blocks
+from spec.vllm.kv_cache_manager import num_blocks, owners
 
 View = dict[str, str | int | bool | list[str]]
 
@@ -82,6 +82,7 @@ class Protocol:
         view: View = {
             f"{role.rig}.in_step": engine.in_forward_pass,
             f"{role.rig}.free_blocks": 0 if engine.has_other_traffic else free_blocks,
+            f"{role.rig}.owners": owners(role, engine),
         }
         for r in role.ids:
             view[f"{role.rig}.{NAMES[r]}"] = STATUSES[engine.requests[r].status]

@@ -111,12 +111,21 @@ def _will_be_read(s: State, r: int) -> bool:
 
 def _doubled(seen: View) -> View:
     """P caches nothing, so a block of the model is two there: the prefix and the rest."""
-    return {key: 2 * value if type(value) is int else value for key, value in seen.items()}
+    owners = seen["prefill.owners"]
+    assert isinstance(owners, list)
+    counts = {key: 2 * value for key, value in seen.items() if type(value) is int}
+    return seen | counts | {"prefill.owners": sorted(owners + _one_block_on(owners))}
+
+
+def _one_block_on(owners: list[str]) -> list[str]:
+    return [each.replace("[0]", "[1]") for each in owners]
 
 
 def _with_prefix(seen: View) -> View:
     """D's cached prefix is one more block, which all share. It is free while none uses it."""
     users = [key for key, value in seen.items() if key.endswith(".blocks") and value]
-    free = seen["decode.free_blocks"]
-    assert isinstance(free, int)
+    free, owners = seen["decode.free_blocks"], seen["decode.owners"]
+    assert isinstance(free, int) and isinstance(owners, list)
+    prefix = " ".join(each for each in owners if "[0]" in each) or "free"
+    seen["decode.owners"] = sorted([prefix, *_one_block_on(owners)])
     return seen | dict.fromkeys(users, 2) | {"decode.free_blocks": free + (not users)}
