@@ -95,9 +95,12 @@ class Cluster(contextlib.ExitStack):
 
     def view(self) -> View:
         """What can be seen from outside, without the entries whose value is falsy."""
-        shown = [e for e in self.engines if not (e.is_killed or is_the_rigs_own(e.name))]
-        views = [engine.view() for engine in shown] + [self.transport.view()]
+        views = [engine.view() for engine in self._shown()] + [self.transport.view()]
         return {key: value for view in views for key, value in view.items() if value}
+
+    def owners(self) -> View:
+        """Who has each block of the engines in the view. Lockstep compares this as well."""
+        return {f"{each.name}.owners": each.pool.owners(each.names) for each in self._shown()}
 
     def add_engine(self, name: str, settings: EngineSettings) -> Engine:
         settings = self.transport.configure(name, stand_ins.with_free_ports(self, settings))
@@ -138,6 +141,9 @@ class Cluster(contextlib.ExitStack):
         engine.add(sender or self._extra_name(), shape.prompt(name), None, shape.decode_tokens)
         self.run_to_rest()
         engine.worker.cache.erase_kv()  # Else what is left in a block could pass for a load.
+
+    def _shown(self) -> list[Engine]:
+        return [e for e in self.engines if not (e.is_killed or is_the_rigs_own(e.name))]
 
     def _extra_name(self) -> str:
         return f"extra{next(self._serial)}"

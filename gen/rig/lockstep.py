@@ -24,7 +24,7 @@ class Visible(Protocol):
 
 def observe(cluster: Visible) -> dict[str, object]:
     """The view, and who owns each block of the engines in it."""
-    owners = getattr(cluster, "owners", dict)()  # A user's own cluster need not know them.
+    owners: View = getattr(cluster, "owners", dict)()  # A user's own cluster may lack it.
     return {key: value for key, value in {**cluster.view(), **owners}.items() if value}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from gen.rig.contract.verdicts import NotExercised
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import PropertyViolation
+from gen.rig.lockstep import observe
 from gen.run.expectations import Expectation
 from gen.run.record import Record
 
@@ -61,7 +62,7 @@ class Recorder:
     def _look(self) -> None:
         __tracebackhide__ = True
         record, journal = self.record, self._cluster.journal
-        record.views.append({key: value for key, value in self._cluster.view().items() if value})
+        record.views.append(observe(self._cluster))
         record.signals.append(sorted(journal.take_signals()))
         number = len(record.views)
         if not self._follow or number > len(steps := self._follow.steps):

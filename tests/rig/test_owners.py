@@ -1,10 +1,10 @@
 """Mistakes in who owns a block, which leave every count right."""
 
 import pytest
-from tests.rig.driving import load, started
 
 from gen.rig.journal import PropertyViolation
 from gen.rig.lockstep import differences, disagreement
+from tests.rig.driving import load, started
 
 
 def test_a_block_that_is_freed_in_place_of_another_is_caught_before_its_reuse(cluster, monkeypatch):

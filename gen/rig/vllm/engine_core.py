@@ -231,7 +231,8 @@ def pool(engine: Any) -> Pool:
         each.block_id: each.ref_cnt for each in real.blocks if each is not real.null_block
     }
     # A block that is freed twice can close the queue into a ring, so the walk has a bound.
-    queue, free = real.free_block_queue, []
+    queue = real.free_block_queue
+    free: list[int] = []
     block = getattr(queue, "fake_free_list_head", None)
     block = block.next_free_block if block else queue.free_list_head
     while block and block.block_id in references and len(free) <= len(references):
