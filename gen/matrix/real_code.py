@@ -10,9 +10,7 @@ from gen.run import loopback
 from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release
-from gen.run.verdicts import Outcome, Result
-
-ALL_PASSED, SOME_FAILED, NONE_COLLECTED = 0, 1, 5
+from gen.run.verdicts import Outcome, Result, Status
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def run_tests(
     status = processes.run("pytest", command, log, variables=_variables(python))
     rows = [json.loads(line) for line in results.read_text().splitlines()]
     # The status alone could come from a library that called exit().
-    is_complete = status in (ALL_PASSED, SOME_FAILED, NONE_COLLECTED) and rows[-1:] == [None]
+    is_complete = status in list(Status) and rows[-1:] == [None]
     tests = [Result(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
     return Tested(status, tests, log, is_complete)
 

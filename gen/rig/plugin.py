@@ -12,6 +12,7 @@ from gen.rig import contract, environment, loading
 from gen.rig.contract import stragglers, target, verdicts
 from gen.rig.errors import RigError
 from gen.run.hooks import running
+from gen.run.hooks.conclusion import CONCLUSION, Conclusion
 from gen.run.hooks.results import Results
 from gen.run.hooks.selection import Selection, connector_of
 
@@ -35,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add = parser.getgroup("kvspec").addoption
     add("--kv-connector", metavar="NAME", help="run only this connector's tests")
     add("--kv-release", metavar="R", help="expect the findings of this release")
-    add("--kv-strict", action="store_true", help="fail if a connector's package is missing")
+    add("--kv-strict", action="store_true", help="exit with 3 if a connector cannot run")
     add("--kv-device", choices=environment.DEVICES, default="cpu", help="where the KV cache is")
     add("--kv-transfer-config", metavar="JSON", help="run the contract's tests on this connector")
     add("--kv-adapter", metavar="MODULE:CLASS", help="gives those tests control of the connector")
@@ -58,7 +59,8 @@ class _Session:
         config.stash[_SELECTION] = Selection(config)
         # A later wrapper goes around an earlier one, so the rules see what `running` raises.
         rules = verdicts.Verdicts(config.stash[_TARGET].name)
-        for hooks in (config.stash[_SELECTION], running, rules):
+        conclusion = config.stash[CONCLUSION] = Conclusion(config.stash[_SELECTION])
+        for hooks in (config.stash[_SELECTION], running, rules, conclusion):
             config.pluginmanager.register(hooks)
         if path := config.getoption("--kv-results"):
             config.pluginmanager.register(Results(path))
@@ -72,9 +74,9 @@ class _Session:
             except RigError as error:
                 raise pytest.UsageError(str(error)) from None
 
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.getoption("--kv-transfer-config"):
-            stragglers.give_up_at_exit(session.config.stash[_TARGET].timeout, exitstatus)
+            stragglers.give_up_at_exit(session.config.stash[_TARGET].timeout, session.exitstatus)
 
 
 @pytest.fixture

@@ -14,6 +14,14 @@ class KnownFinding(PropertyViolation):
     """The code broke what the model said that it would, where and when it said."""
 
 
+class Status(enum.IntEnum):
+    """Of a whole run, and its exit status."""
+
+    SHOWN_RIGHT = 0
+    SHOWN_WRONG = 1
+    NOT_SHOWN = 3
+
+
 class Outcome(enum.StrEnum):
     """A finding's outcome is that of its test which comes first here."""
 
@@ -36,6 +44,7 @@ class Verdict:
     findings: list[str] = field(default_factory=list)  # that were reproduced
     unexpected: list[Violation] = field(default_factory=list)  # that no finding explains
     mismatch: Mismatch | None = None  # the first, in a tour
+    looks_fixed: bool = False  # nothing shows the finding that was expected
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ def judge(record: Record, expected: Expectation) -> Verdict:
     if not record.is_complete and len(record.steps) <= reach:
         return Verdict(Outcome.ERROR, record.error or record.missed, [], unexpected)
     if expected.finding and not broken:
-        return Verdict(Outcome.DISAGREES, "it passed, and was expected to fail")
+        return Verdict(Outcome.DISAGREES, "it passed, and was expected to fail", looks_fixed=True)
     where = {each.property: (each.component, each.step) for each in broken}
     if unexpected or not expected.must_break.items() <= where.items():
         return Verdict(Outcome.DISAGREES, listed, [], unexpected)

@@ -219,7 +219,7 @@ def run(toy, pytester, monkeypatch):
 def test_right_code_agrees_with_its_own_release_through_merged_statements(run, toy, release):
     result = run(release)
     result.assert_outcomes(passed=3)
-    result.stdout.no_fnmatch_line("kvspec:*")
+    result.stdout.no_fnmatch_line("kvspec: of *")
     source = render(toy)[f"{FILE}.py"]
     assert all(each in source for each in (".step()", ".forward_pass():", "lease_sixths=2"))
     assert re.search(r"lease_sixths=2\)  # \d+\. 10 s go by\n", source)

@@ -225,7 +225,7 @@ def test_one_release_exits_as_pytest_did(matrix):
     status, output, _ = matrix("0.11.0", "--", "--runxfail")
     assert status == 1 and "NoCrash is broken in the worker" in output and "reproduced" in output
     assert matrix("0.11.0", "--", "--nonsense")[0] == 4
-    assert matrix("0.11.0", "--", "-k", "nothing")[0] == 5
+    assert matrix("0.11.0", "--", "-k", "nothing")[0] == 3
 
 
 def test_arguments_may_leave_findings_out_but_not_all_tests(matrix):

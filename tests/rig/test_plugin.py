@@ -215,7 +215,7 @@ def test_tests_that_a_newer_release_leaves_out_are_named(choose, installed, vers
 def test_a_version_before_all_runs_only_what_is_asked_for(choose, installed):
     installed["vllm"] = "0.8.5"
     result, note = choose(), "*vLLM 0.8.5 is older than any release that nixl-pull is known on: "
-    assert result.ret == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert result.ret == 3
     result.stdout.fnmatch_lines([f"{note}its tests are left out"])
     result = choose("--kv-connector=nixl-pull")
     assert passed(result) == {"nixl"}
@@ -228,23 +228,95 @@ def test_a_version_before_all_runs_only_what_is_asked_for(choose, installed):
         (["--kv-release=nonsense"], "'nonsense'; choose from: *0.35.0*"),
         (["--kv-connector=nonsense"], "'nonsense'; choose from: *nixl-pull"),
         (["--kv-connector=lmcache-mp", "--kv-release=0.12.0"], "unknown lmcache-mp release"),
-        (["--kv-connector=lmcache-mp"], "needs lmcache, which is not installed"),
-        (["--kv-release=0.35.0", "--kv-strict"], "needs lmcache, which is not installed"),
-        (["--kv-release=ascend-0.13.0"], "needs vllm-ascend, which is not installed"),
     ],
 )
-def test_what_cannot_be_had_is_a_usage_error(choose, arguments, message):
+def test_an_unknown_name_is_a_usage_error(choose, arguments, message):
     result = choose(*arguments)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines([f"*{message}*"])
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--kv-connector=lmcache-mp"], "needs lmcache, which is not installed; no test ran"),
+        (["--kv-release=0.35.0", "--kv-strict"], "needs lmcache, which is not*; 1 test passed"),
+        (["--kv-release=ascend-0.13.0"], "needs vllm-ascend, which is not installed"),
+        (["-k", "misspelt"], "no test ran"),
+    ],
+)
+def test_what_is_asked_for_and_cannot_run_is_not_shown(choose, arguments, message):
+    result = choose(*arguments)
+    assert result.ret == 3
+    result.stdout.fnmatch_lines([f"kvspec: not shown: *{message}*"])
+
+
+def test_the_verdict_comes_before_what_was_left_out(choose):
+    result = choose()
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["kvspec: shown right: 1 test passed", "kvspec: lmcache-mp needs*"])
+    assert choose("--collect-only").ret == 0
+
+
+ENDINGS = """
+import pytest
+from gen.rig.errors import OutOfDate, WindowMissed
+
+@pytest.fixture
+def vllm_is_loaded(): pass
+
+def test_passes(vllm_is_loaded): pass
+def test_skips(vllm_is_loaded): pytest.skip()
+def test_breaks(vllm_is_loaded): assert False
+def test_moved(vllm_is_loaded): raise OutOfDate("a call has gone")
+def test_missed(vllm_is_loaded): raise WindowMissed("W")
+def test_unrelated(no_such_fixture): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("chosen", "status"),
+    [
+        ("passes or skips", 0),
+        ("skips", 3),
+        ("passes or moved or missed", 3),
+        ("moved or breaks", 1),
+        ("moved or unrelated", 1),
+    ],
+)
+def test_only_a_failure_that_is_not_the_rigs_shows_the_code_wrong(pytester, chosen, status):
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile(test_it=ENDINGS)
+    assert pytester.runpytest_inprocess("-k", chosen).ret == status
+
+
+def test_an_internal_error_does_not_read_as_not_shown(pytester):
+    pytester.makeconftest(f"{CONFTEST}def pytest_runtestloop(): raise KeyError")
+    assert pytester.runpytest_inprocess().ret == 70
+
+
+@pytest.mark.parametrize(
+    ("version", "change", "status"),
+    [
+        (table().newest, "step", 1),
+        ("9.9.9", "step", 3),
+        ("9.9.9", "another release", 1),
+        (table().newest, "window missed", 3),
+    ],
+)
+def test_an_unknown_version_is_wrong_only_if_it_breaks_something_new(
+    run, installed, version, change, status
+):
+    installed["vllm"] = version
+    assert run(**CHANGES[change]).ret == status
+
+
 @pytest.mark.parametrize("arguments", [[], ["--kv-release=0.35.0"]])
-def test_a_missing_vllm_is_an_error_and_no_skip(choose, installed, arguments):
+def test_without_vllm_nothing_is_shown(choose, installed, arguments):
     installed.clear()
     result = choose(*arguments)
-    assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stderr.fnmatch_lines(["*vLLM is not installed*"])
+    assert result.ret == 3
+    result.stdout.fnmatch_lines(["kvspec: not shown: vLLM is not installed*"])
 
 
 def test_a_hand_written_test_without_a_marker_has_a_release(pytester, installed):

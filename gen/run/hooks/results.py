@@ -26,7 +26,8 @@ class Results:
         if report.when == "call" or not report.passed:
             mark = item.get_closest_marker("finding") or item.get_closest_marker("rule")
             tour_of = connector_of(item) if item.get_closest_marker("tour") else None
-            outcome, detail = _outcome(item, report, call.excinfo.value if call.excinfo else None)
+            error = call.excinfo.value if call.excinfo else None
+            outcome, detail = outcome_of(item, report, error)
             result = Result(item.nodeid, mark.args[0] if mark else None, outcome, detail, tour_of)
             self._write(dataclasses.asdict(result))
         return report
@@ -39,7 +40,7 @@ class Results:
             print(json.dumps(row), file=results)
 
 
-def _outcome(
+def outcome_of(
     item: pytest.Item, report: pytest.TestReport, error: BaseException | None
 ) -> tuple[Outcome, str | None]:
     if isinstance(error, pytest.skip.Exception):

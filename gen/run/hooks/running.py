@@ -36,9 +36,11 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
     verdict = pyfuncitem.stash[VERDICT] = judge(record, expected)
     if record.cut_at:
         pyfuncitem.user_properties.append(("ends_at_step", record.cut_at))
-    if raised and not record.is_complete:
-        raise raised  # The cluster's teardown raises whatever was broken before it.
     cluster.journal.violations.clear()
+    if raised and not record.is_complete:
+        # The cluster's teardown raises whatever else was broken before it.
+        cluster.journal.violations |= {each.property: each for each in verdict.unexpected}
+        raise raised
     error: AssertionError
     if verdict.outcome is Outcome.REPRODUCED:
         error = KnownFinding(record.violations, record.steps)

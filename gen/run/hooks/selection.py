@@ -14,6 +14,7 @@ from gen.run.hooks.running import expect
 from gen.run.releases import Connector, TableError, table
 
 DEFAULT_CONNECTOR = "nixl-pull"
+_NO_VLLM = 'vLLM is not installed: run `make test`, or install ".[vllm]"'
 
 
 def connector_of(item: pytest.Item) -> str:
@@ -27,7 +28,9 @@ class Selection:
             table()
         except TableError as error:
             raise pytest.UsageError(str(error)) from None
+        self.guessed: set[str] = set()  # connectors whose installed version is no known release
         self._notes: set[str] = set()
+        self._missing: set[str] = set()  # what was asked for, and cannot run
         self._is_strict: bool = config.getoption("--kv-strict")
         self._release: str | None = config.getoption("--kv-release")
         self._connector: str | None = config.getoption("--kv-connector")
@@ -76,6 +79,9 @@ class Selection:
         for note in sorted(self._notes):
             terminalreporter.write_line(f"kvspec: {note}", yellow=True)
 
+    def not_shown(self) -> list[str]:
+        return sorted(self._missing)
+
     def release_of(self, name: str) -> str:
         """The release that this connector's tests are judged as."""
         if self._release:
@@ -88,6 +94,7 @@ class Selection:
             why = f"{_described(found)} is not a known release"
         else:
             release, why = next(iter(table().releases_of(name).values())), _too_old(name, found)
+        self.guessed.add(name)
         self._notes.add(f"{why}: judged as {release.name}; --kv-release chooses another")
         return release.name
 
@@ -95,6 +102,9 @@ class Selection:
         _check_choice("connector", name, [*table().connectors])
         connector, known = table().connectors[name], table().releases_of(name)
         if self._connector not in (None, name) or self._release not in (None, *known):
+            return False
+        if not releases.installed("vllm"):
+            self._missing.add(_NO_VLLM)
             return False
         found = _installed(connector)
         is_asked_for = self._connector or self._release
@@ -107,7 +117,7 @@ class Selection:
         if missing := _what_is_missing(connector):
             is_only_one = self._release and known[self._release].connectors == [connector]
             if self._connector or is_only_one or self._is_strict:
-                raise pytest.UsageError(f"{missing}: `python -m gen.matrix` sets that up")
+                self._missing.add(missing)
             self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
         return not missing
 
@@ -144,7 +154,7 @@ def _installed(connector: Connector) -> dict[str, str]:
     """The versions of vLLM and, if it is there, of the connector's own package."""
     found = {name: releases.installed(name) for name in ("vllm", connector.distribution)}
     if not found["vllm"]:
-        raise pytest.UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+        raise pytest.UsageError(_NO_VLLM)
     return {name: version for name, version in found.items() if version}
 
 
