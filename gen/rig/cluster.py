@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+from collections import Counter
 from typing import Any
 
 from gen.rig.clock import Clock
@@ -15,7 +16,7 @@ from gen.rig.transport import Transport
 from gen.rig.vllm import stand_ins
 from gen.rig.vllm.engine_core import EngineSettings
 
-# The world has missed its deadline once it has held things up for half a lease in all.
+# The world has missed a request's deadline once it has held it up for half a lease in all.
 PATIENCE_SIXTHS = 3
 
 
@@ -34,7 +35,7 @@ class Cluster(contextlib.ExitStack):
         self.journal, self.clock = Journal(), Clock()
         self.engines: list[Engine] = []
         self.connector_class: type | None = None  # in place of vLLM's, if set before `start`
-        self._stalled_sixths = 0
+        self._stalled_sixths: Counter[str] = Counter()
         self._serial = itertools.count(1)
         self.transport = transport(self, *arguments)
         self.settler = transport.settler(self)
@@ -69,10 +70,11 @@ class Cluster(contextlib.ExitStack):
         for _ in range(lease_sixths):
             for engine in self.engines:
                 engine.keep_turning()
-            is_held_up = self.router.is_holding_up or self.transport.is_holding_up()
-            if is_held_up or any(engine.is_held for engine in self.engines):
-                self._stalled_sixths += 1
-            self.journal.has_fault |= self._stalled_sixths >= PATIENCE_SIXTHS
+            is_held_up = self.router.owed or self.transport.is_holding_up()
+            is_stall = is_held_up or any(engine.is_held for engine in self.engines)
+            self._stalled_sixths.update(self.under_way if is_stall else self.behind_a_fault)
+            if late := [name for name, n in self._stalled_sixths.items() if n >= PATIENCE_SIXTHS]:
+                self.journal.record_fault(late)
             self.tick()
 
     @step
@@ -92,6 +94,16 @@ class Cluster(contextlib.ExitStack):
             raise RigError(f"the rig has no window {name!r}; it has: {', '.join(windows)}")
         if not windows[name](self):
             raise WindowMissed(f"{name} was not reached by: {'; '.join(self.journal.steps)}")
+
+    @property
+    def under_way(self) -> set[str]:
+        """The names of the requests that the router or an engine has, and a delay could hurt."""
+        on_engines = {e.names[each] for e in self.engines for each in e.live | e.known}
+        return on_engines | set(self.router.owed)
+
+    @property
+    def behind_a_fault(self) -> set[str]:
+        return {name for engine in self.engines for name in engine.behind_a_fault}
 
     def view(self) -> View:
         """What can be seen from outside, without the entries whose value is falsy."""

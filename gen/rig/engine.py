@@ -51,7 +51,7 @@ class Engine:
         self._serial = itertools.count(1)
         caches = [worker.cache for worker in self.workers]
         self.contents = ContentMonitor(name, journal, caches, self.prompts)
-        self._reports = ReportMonitor(name, journal, self.core.scheduler, self._signal)
+        self._reports = ReportMonitor(name, journal, self.core.scheduler, self.names, self._signal)
         self.calls = self._reports.calls  # to its connector, by request id
         self._crashes = CrashMonitor(name, journal)
         self.device = self.core.model_executor.device = Device(
@@ -80,6 +80,19 @@ class Engine:
     @property
     def live(self) -> set[str]:
         return self.prompts.keys() - self.answers.keys() - self.aborted
+
+    @property
+    def known(self) -> set[str]:
+        """The requests that the scheduler has, finished or not."""
+        return set(engine_core.statuses(self.core))
+
+    @property
+    def behind_a_fault(self) -> set[str]:
+        """The names of the waiting requests, while one that a fault hit still has a block."""
+        if self.journal.excused.isdisjoint(map(self.names.get, self.block_owners.values())):
+            return set()
+        statuses = engine_core.statuses(self.core)
+        return {self.names[each] for each, status in statuses.items() if status == "waiting"}
 
     @property
     def held(self) -> set[str]:
@@ -186,7 +199,8 @@ class Engine:
 
     @step
     def kill(self) -> None:
-        self.is_killed = self.journal.has_fault = True
+        self.is_killed = True
+        self.journal.record_fault(self.names.values())
         for callback in self.on_kill:
             callback()
 
@@ -301,6 +315,8 @@ class Engine:
         request_id = request.request_id
         self._ids[name], self.names[request_id] = request_id, name
         self.prompts[request_id], self.params[request_id] = list(request.prompt_token_ids), params
+        if self.is_killed:
+            self.journal.record_fault([name])
         # A release that keeps the client's id can be given one twice.
         self.answers.pop(request_id, None)
         self.aborted.discard(request_id)

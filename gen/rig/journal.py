@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -41,6 +41,7 @@ class Journal:
     steps: list[str] = field(default_factory=list)
     violations: dict[str, Violation] = field(default_factory=dict)  # the first of each property
     has_fault: bool = False
+    excused: set[str] = field(default_factory=set)  # the requests that a fault could have hurt
     in_step: bool = False
     after_step: list[Callable[[], None]] = field(default_factory=list)
     stable_ids: dict[str, str] = field(default_factory=dict)  # for ids with a random part
@@ -54,6 +55,11 @@ class Journal:
     def take_signals(self) -> set[str]:
         signals, self._signals = self._signals, set()
         return signals
+
+    def record_fault(self, names: Iterable[str | None]) -> None:
+        """The requests that it could hurt may now fail, or wait for a timeout. No other may."""
+        self.has_fault = True
+        self.excused.update(filter(None, names))
 
     def report(self, prop: str, component: str, detail: str) -> None:
         step = None if prop in JUDGED_AT_REST else len(self.steps)

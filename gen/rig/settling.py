@@ -33,8 +33,9 @@ class Settler:
         """Returns whether the timeouts could be made to pass, without which some is not judged."""
         self.run_to_rest()
         if not self.may_wait_for_timeout():
+            excused = self.journal.excused | self.cluster.behind_a_fault
             for engine in self._judged():
-                rest.check_freed_without_timeout(engine)
+                rest.check_freed_without_timeout(engine, excused)
         if not self.pass_timeouts():
             return False
         for engine in self._judged():
@@ -91,6 +92,7 @@ class Settler:
         engines, sixths = self.cluster.engines, 0
         while sixths < 6 * leases:
             answers = [len(engine.answers_by_name) for engine in engines]
+            self.journal.excused |= self.cluster.behind_a_fault
             self.cluster.tick()
             self.run_to_rest()
             is_quiet = answers == [len(engine.answers_by_name) for engine in engines]

@@ -5,6 +5,7 @@ from typing import Any
 
 from model import STRONG, action, drive, elapse, require
 from spec.frame.protocol import Protocol, is_up
+from spec.frame.sizes import IDS
 from spec.vllm import batch_queue, engine_core
 from spec.vllm.engine import Cluster, Role
 
@@ -20,8 +21,13 @@ def declare_clock(protocol: Protocol, tick_seconds: int) -> Callable[..., None]:
         require(protocol.lets_time_pass(s, is_stall))
         drive("wait", lease_sixths=1)
         elapse(tick_seconds)
-        if is_stall:
-            s.history.record_stall()
+        is_delayed = [
+            (is_stall and protocol.is_under_way(s, r)) or protocol.queues_behind_a_fault(s, r)
+            for r in IDS
+        ]
+        for r in IDS:
+            if is_delayed[r]:
+                s.history.record_stall(r)
         protocol.tick(s)
         for role in protocol.roles:
             role.engine(s).polls = False  # _POLL_ACTIVE_WINDOW_S is less than a tick.

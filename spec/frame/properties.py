@@ -37,7 +37,7 @@ def CleanAtRest(s: Cluster, protocol: Protocol) -> bool:
 
 
 def NoFailureWithoutFault(s: Cluster) -> bool:
-    """Without a fault, no request ends in an error and no load is abandoned."""
+    """No request ends in an error or has its load abandoned, unless a fault could have hurt it."""
     return not s.history.failure_without_fault
 
 
@@ -47,10 +47,12 @@ def BlocksFreed(s: Cluster, role: Role, r: int) -> LeadsTo:
     return leads_to(holds_blocks, not holds_blocks or s.history.crashed)
 
 
-def FreedWithoutTimeout(s: Cluster, role: Role, r: int) -> LeadsTo:
-    """Without a fault, a finished request's blocks return even if the clock stops."""
+def FreedWithoutTimeout(s: Cluster, role: Role, r: int, protocol: Protocol) -> LeadsTo:
+    """A finished request's blocks return even if the clock stops, unless a fault could have hurt
+    it."""
     holds_blocks, is_over = BlocksFreed(s, role, r)
-    return leads_to(holds_blocks, is_over or s.history.fault)
+    is_excused = s.history.excused[r] or protocol.queues_behind_a_fault(s, r)
+    return leads_to(holds_blocks, is_over or is_excused)
 
 
 def RequestEnds(s: Cluster, role: Role, r: int) -> LeadsTo:
@@ -81,6 +83,6 @@ def declare_properties(protocol: Protocol, *timeouts: Callable[..., None]) -> No
     for each in _OF_HISTORY:
         invariant(each)
     liveness(role=protocol.roles, r=IDS)(BlocksFreed)
-    liveness(role=protocol.roles, r=IDS, unfair=timeouts)(FreedWithoutTimeout)
+    liveness(role=protocol.roles, r=IDS, protocol=[protocol], unfair=timeouts)(FreedWithoutTimeout)
     liveness(role=protocol.roles, r=IDS)(RequestEnds)
     terminal(protocol=[protocol])(IsOver)

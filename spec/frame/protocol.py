@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spec.frame.sizes import BLOCKS, NAMES
+from spec.frame.sizes import BLOCKS, IDS, NAMES
 from spec.vllm import engine_core
 from spec.vllm.engine import Cluster, Role, Status
 from spec.vllm.kv_cache_manager import num_blocks, owners
@@ -63,6 +63,20 @@ class Protocol:
     def is_held_up(self, s: Any) -> bool:
         """Whether a request is waiting for the router or the network, so that a tick is a stall."""
         return False
+
+    def is_under_way(self, s: Any, r: int) -> bool:
+        """Whether a stall could hurt the request."""
+        return any(role.engine(s).knows(r) for role in self.roles)
+
+    def queues_behind_a_fault(self, s: Any, r: int) -> bool:
+        """Whether the request waits in an engine where one that a fault hit still has a block."""
+        return any(
+            engine.requests[r].status is Status.WAITING
+            and s.history.excused[other]
+            and engine.requests[other].block is not None
+            for engine in [role.engine(s) for role in self.roles]
+            for other in IDS
+        )
 
     def lets_time_pass(self, s: Any, is_stall: bool) -> bool:
         return True

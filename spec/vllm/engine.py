@@ -100,6 +100,9 @@ class Engine(Record):
     has_other_traffic: bool = False
     polls: bool = False  # the worker will look for finished transfers when the pass ends
 
+    def knows(self, r: int) -> bool:
+        return self.requests[r].status is not Status.UNKNOWN
+
 
 class Cluster(Protocol):
     """What the State of every protocol has."""

@@ -269,7 +269,7 @@ def _handle_invalid_blocks(s: Cluster, role: Role, r: int) -> None:
 
 
 def _fail_load(s: Cluster, role: Role, r: int) -> None:
-    s.history.record_failure()
+    s.history.record_failure(r)
     if role.recomputes_failed_loads:
         role.engine(s).requests[r].has_failed_kv_load = FAILED_LOAD_IGNORES_HITS
     else:

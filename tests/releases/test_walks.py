@@ -75,5 +75,15 @@ def walk_in_lockstep(cluster, spec, seed, never=()):
         signals = narration.signals if number else None
         if found := disagreement(cluster, reference.view_of(spec, s), signals):
             raise found
-        assert journal.has_fault == s.history.fault, "\n".join(journal.steps)
+        assert_same_excused(cluster, spec, s)
     journal.violations.clear()
+
+
+def assert_same_excused(cluster, spec, s):
+    names = [*"abcd"[: spec.values["REQUESTS"]], "a2"]
+    in_model = {name for name, excused in zip(names, s.history.excused, strict=False) if excused}
+    on_rig, steps = cluster.journal.excused & {*names}, "\n".join(cluster.journal.steps)
+    if any(engine.is_killed for engine in cluster.engines):
+        assert on_rig <= in_model, steps  # The rig excuses a request once it meets that engine.
+    else:
+        assert on_rig == in_model, steps

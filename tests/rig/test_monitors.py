@@ -43,6 +43,41 @@ def test_a_failure_after_a_fault_breaks_nothing(cluster, policy, reason):
     assert str(cluster.decode.answers[cluster.decode.request_id("a")].finish_reason) == reason
 
 
+def fail_a_and_post_the_read_of_b(cluster):
+    post_the_read(cluster, prefill_blocks=2, decode_blocks=2)
+    cluster.router.submit("b")
+    cluster.prefill.step()
+    cluster.router.hand_off("b")
+    cluster.decode.step()
+    cluster.network.fail_transfer("a")
+
+
+def test_a_fault_does_not_excuse_the_failure_of_another_request(cluster):
+    fail_a_and_post_the_read_of_b(cluster)
+    (read,) = cluster.network.under_way("b")
+    read.fail()  # As a connector might that takes one failure for everybody's.
+    assert broken(cluster)["NoFailureWithoutFault"] == "decode worker"
+
+
+def test_a_fault_does_not_excuse_the_timeout_of_another_request(cluster):
+    fail_a_and_post_the_read_of_b(cluster)
+    cluster.network.move_bytes("b")
+    for agent in cluster.network.agents.values():
+        agent.in_flight.clear()  # As if D had never sent the release.
+    assert broken(cluster) == {"FreedWithoutTimeout": "prefill scheduler"}
+
+
+def test_a_delay_excuses_only_the_requests_that_met_it(cluster):
+    cluster.start(prefill_blocks=2)
+    cluster.router.submit("a")
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=2)
+    cluster.router.submit("b")
+    cluster.prefill.step()
+    cluster.wait(lease_sixths=1)
+    assert cluster.journal.excused == {"a"}
+
+
 def test_right_kv_sees_one_spoiled_value(cluster):
     post_the_read(cluster)
     (block,) = cluster.prefill.block_owners

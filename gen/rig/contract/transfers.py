@@ -32,7 +32,8 @@ class Transfers:
     def fail(self, name: str) -> None:
         calls = self._transport.calls_of(name)
         if calls.is_loading and self._transport.adapter.fail(self._engines[-1].request_id(name)):
-            calls.was_made_to_fail = self.journal.has_fault = True
+            calls.was_made_to_fail = True
+            self.journal.record_fault([name])
         else:
             self._transport.missed.append(f"no adapter failed the load of {name}")
 
@@ -43,7 +44,8 @@ class Transfers:
         if calls.loads:
             self._transport.missed.append(f"the load of {name} came before it could be failed")
         elif self._transport.adapter.fail_next_load(engine.request_id(name)):
-            calls.sync_load_fails = self.journal.has_fault = True
+            calls.sync_load_fails = True
+            self.journal.record_fault([name])
             self._transport.monitors[engine].failing.add(engine.request_id(name))
         else:
             self._transport.missed.append(f"no adapter failed the synchronous load of {name}")

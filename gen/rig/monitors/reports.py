@@ -3,7 +3,7 @@
 It watches the reports and not the scheduler's assertions, so softening those hides nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gen.rig.journal import Journal
@@ -13,15 +13,20 @@ from gen.rig.monitors.calls import Ledger
 
 class ReportMonitor:
     def __init__(
-        self, engine: str, journal: Journal, scheduler: Any, signal: Callable[[str, str], None]
+        self,
+        engine: str,
+        journal: Journal,
+        scheduler: Any,
+        names: Mapping[str, str],
+        signal: Callable[[str, str], None],
     ) -> None:
-        self._signal = signal
+        self._names, self._signal = names, signal
         self._engine, self._journal, self._scheduler = engine, journal, scheduler
         self.calls = Ledger(scheduler.connector, self._judge_reports).calls
 
     def observe_output(self, output: Any) -> None:
         if str(output.finish_reason) == "error":
-            self._failed("scheduler", f"{output.request_id} ended in an error")
+            self._failed("scheduler", output.request_id, "{} ended in an error")
             self._signal("fails {}", output.request_id)
         elif str(output.finish_reason) in ("length", "stop"):
             self._signal("answers {}", output.request_id)
@@ -29,13 +34,13 @@ class ReportMonitor:
     def observe_first_forward(self, work: Work, params: dict[str, Any] | None) -> None:
         """Check that the prompt was loaded. Later passes may recompute it, after a preemption."""
         if work.start < len(work.prompt) - 1 and params and params.get("do_remote_prefill"):
-            self._failed("scheduler", f"{work.request_id} is prefilled again, not loaded")
+            self._failed("scheduler", work.request_id, "{} is prefilled again, not loaded")
 
     def _judge_reports(self, output: Any) -> None:
         requests = self._scheduler.requests
         for request_id in getattr(output, "failed_recving", ()):  # Older releases have none.
             if request_id in requests and not requests[request_id].is_finished():
-                self._failed("worker", f"the load of {request_id} was abandoned")
+                self._failed("worker", request_id, "the load of {} was abandoned")
         freed = set()
         reports = {"received": output.finished_recving, "sent": output.finished_sending}
         for kind, reported in reports.items():
@@ -50,6 +55,7 @@ class ReportMonitor:
                 elif requests[request_id].is_finished():
                     freed.add(request_id)  # Either completion frees a finished request.
 
-    def _failed(self, half: str, detail: str) -> None:
-        if not self._journal.has_fault:
+    def _failed(self, half: str, request_id: str, template: str) -> None:
+        if self._names.get(request_id) not in self._journal.excused:
+            detail = template.format(request_id)
             self._journal.report("NoFailureWithoutFault", f"{self._engine} {half}", detail)

@@ -16,23 +16,23 @@ _BATCH = 256
 is_bounded: dict[str, bool] = {}
 
 
-def check_freed_without_timeout(engine: Engine) -> None:
-    if not engine.journal.has_fault:
-        _check_freed(engine, "FreedWithoutTimeout", "until a timeout")
+def check_freed_without_timeout(engine: Engine, excused_names: set[str]) -> None:
+    excused = {each for each in engine.held if engine.names[each] in excused_names}
+    _check_freed(engine, "FreedWithoutTimeout", "until a timeout", excused)
 
 
 def check_everything_ended(engine: Engine) -> None:
-    _check_freed(engine, "BlocksFreed", "after every timeout has passed")
+    _check_freed(engine, "BlocksFreed", "after every timeout has passed", set())
     if live := sorted(engine.live):
         detail = f"{', '.join(live)} neither finishes nor fails"
         engine.journal.report("RequestEnds", f"{engine.name} scheduler", detail)
 
 
-def _check_freed(engine: Engine, prop: str, how_long: str) -> None:
+def _check_freed(engine: Engine, prop: str, how_long: str, excused: set[str]) -> None:
     tables = engine.block_tables
-    in_use = {block for owner in engine.live for block in tables.get(owner, ())}
+    in_use = {block for owner in engine.live | excused for block in tables.get(owner, ())}
     if held := engine.settings.blocks - engine.free_blocks - len(in_use):
-        holders = ", ".join(sorted(engine.held)) or "no request"
+        holders = ", ".join(sorted(engine.held - excused)) or "no request"
         detail = f"{held} of its blocks, held for {holders}, stay out of the pool {how_long}"
         engine.journal.report(prop, f"{engine.name} scheduler", detail)
 

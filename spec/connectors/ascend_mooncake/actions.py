@@ -93,7 +93,7 @@ def read_fails(s: State) -> None:
     )
     s.pulls[r].failed = REPORTS_FAILED_READS
     s.seen.failed_read = True
-    s.history.record_fault()
+    s.history.record_fault(r)
     decode.end_read(s)
 
 

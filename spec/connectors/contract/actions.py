@@ -77,7 +77,7 @@ def client_leaves(s: State, r: int) -> None:
         require(not s.engines[-1].aborts_queue[r])
         cover("abort on P", phase_of(s, r))
         if s.routes[r].stage is Stage.HAS_PARAMS:
-            s.history.record_fault()  # No connector can know that the answer was dropped.
+            s.history.record_fault(r)  # No connector can know that the answer was dropped.
         router.abort_on_prefill(s, PRODUCER, r)
     else:
         cover("abort", phase_of(s, r))

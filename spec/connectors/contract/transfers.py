@@ -36,7 +36,7 @@ def load(s: State, r: int) -> None:
 def fail(s: State, r: int) -> None:
     say("transfer", f"fails to load {NAMES[r]}")
     s.tasks[r].load = Copy.FAILED
-    s.history.record_fault()
+    s.history.record_fault(r)
     release(s, r)
 
 

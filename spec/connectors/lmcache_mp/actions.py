@@ -105,11 +105,12 @@ def server_answers_worker(s: State) -> None:
 
 @action(fairness=WEAK)
 def locks_expire(s: State) -> None:
-    """A whole TTL passes with no lookup. That is a fault: failing a request is then allowed."""
+    """A whole TTL passes with no lookup. That is a fault for each live request."""
     require(is_up(s) and any(chunk.readers for chunk in s.server.chunks))
     is_needed = any(_needs_lock(s, r) for r in IDS)
     require(not (LOADS_BEFORE_EXPIRY and is_needed))
     for r in IDS:
+        s.history.record_fault(r, s.engine.requests[r].is_live)
         if _needs_lock(s, r):
             cover("the lock expires", phase_of(s, r))
     drive("server.let_locks_expire")
@@ -118,7 +119,6 @@ def locks_expire(s: State) -> None:
     for chunk in s.server.chunks:
         chunk.readers = 0
     s.expired_before_load |= is_needed
-    s.history.record_fault()
 
 
 def _needs_lock(s: State, r: int) -> bool:

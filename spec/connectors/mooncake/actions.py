@@ -79,7 +79,8 @@ def write_fails(s: State, message: int) -> None:
         by="mooncake",
         to="P worker",
     )
-    s.history.record_fault()
+    for r in REQUESTS:
+        s.history.record_fault(r, sender.is_in(s, r, message, Stage.WRITING))
     sender.end_write(s, message, is_ok=False)
     sender.serve(s)
 
@@ -96,7 +97,8 @@ def connection_is_lost(s: State, r: int) -> None:
     cover("the connection is lost", decode_phase(s, r))
     drive("network.lose_connection", NAMES[r])
     say("zmq", f"loses the connection of {NAMES[r]}'s pull", to="D worker")
-    s.history.record_fault()
+    for each in REQUESTS:
+        s.history.record_fault(each, awaited[each])
     decode.fail_message(s, message)
 
 
@@ -115,7 +117,8 @@ def _end_layer_write(s: State, write: int, step: str, is_ok: bool) -> None:
             by="mooncake",
             to="P worker",
         )
-        s.history.record_fault()
+        for each, state in enumerate(s.layerwise):
+            s.history.record_fault(each, any(layerwise.is_in(one, write) for one in state.layers))
     layerwise.end_write(s, write, is_ok)
 
 

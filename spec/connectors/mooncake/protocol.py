@@ -32,6 +32,10 @@ class Mooncake(Protocol):
             pull.stage in (Stage.QUEUED, Stage.WRITING) or pull.ack is not None for pull in s.pulls
         )
 
+    def is_under_way(self, s: State, r: int) -> bool:
+        is_owed = s.routes[r].owes_prefill or s.routes[r].owes_decode
+        return is_owed or s.prefill.knows(r) or s.decode.knows(r)
+
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         """Mooncake ends a write in less than a tick."""
         return not any(pull.is_slow for pull in s.pulls) and (

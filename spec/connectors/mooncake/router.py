@@ -57,7 +57,7 @@ def prefill_misses_request(s: State, r: int) -> None:
     drive("router.lose", NAMES[r])
     say("router", f"fails to get {NAMES[r]} to P")
     s.routes[r].to_prefill = s.routes[r].is_lost = True
-    s.history.record_fault()
+    s.history.record_fault(r)
 
 
 def _abort(s: State, role: Role, r: int, step: str) -> None:

@@ -125,7 +125,8 @@ def router_retries(s: State) -> None:
         to=D.scheduler,
     )
     s.routes[r].retried = True
-    s.history.record_fault()
+    s.history.record_fault(r)
+    s.history.record_fault(RETRY)
     scheduler.add_request(s, D, RETRY)
 
 
@@ -293,7 +294,6 @@ def post_fails(s: State) -> None:
     require(len(handles_of(0, D_RANKS)) == 1 or not world.ONLY_LAST_HANDLE_FAILS)
     drive("network.fail_next_post")
     s.refuses_post = True
-    s.history.record_fault()
     engine_core.begin_step(s, D)
     require(not s.refuses_post)
     PROTOCOL.clear_dead_state(s)
@@ -313,8 +313,8 @@ def notifications_get_lost(s: State) -> None:
     )
     drive("network.lose_notifications")
     say("nixl", "loses the notifications in flight")
-    s.history.record_fault()
     for r in REQUESTS:
+        s.history.record_fault(r, s.in_flight[r] != Notifs())
         require(not (world.TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
         cover("notifications are lost", phase_of(s, r))
         s.in_flight[r] = Notifs()
@@ -378,4 +378,5 @@ def _disappear(s: State, role: Role, peers: Peers) -> None:
     drive(f"{role.rig}.kill")
     say(role.name, "disappears", by=ITS_WORKER)
     s.peers = peers
-    s.history.record_fault()
+    for r in IDS:  # Each goes through both engines.
+        s.history.record_fault(r)

@@ -221,6 +221,7 @@ class Consumer(Connector):
                     to="D worker",
                 )
                 s.refuses_post, pull.transfers[0] = False, Transfer.ERR
+                s.history.record_fault(r)
                 for unposted in handles_of(0, D_RANKS)[1:] if FAILURE_AWAITS_HANDLES else []:
                     pull.transfers[unposted] = Transfer.NONE
         pull.ready = Recv.NONE

@@ -201,7 +201,7 @@ def LeaseOutlastsTheDeadline(s: State, r: int, rank: int) -> bool:
 @lemma(r=_HAND_OFFS)
 def OnlyAFaultRunsTheDeadlineDown(s: State, r: int) -> bool:
     """Each tick is a stall, or is followed by a heartbeat."""
-    deadline, stalls = s.remote_leases[r].deadline, s.history.stalled_ticks
+    deadline, stalls = s.remote_leases[r].deadline, s.history.stalled_ticks[r]
     is_awaited = s.pulls[r].heartbeats and not any(each.finished_recving for each in _reports(s, r))
     is_unrenewed = s.routes[r].stage is Stage.HAS_PARAMS or (
         is_awaited and s.handshake is not Handshake.DONE
@@ -211,8 +211,10 @@ def OnlyAFaultRunsTheDeadlineDown(s: State, r: int) -> bool:
         and deadline > LEASE_SAFETY_MARGIN
         and implies(_may_wait_for_a_pass(s, r), deadline + stalls >= LEASE_EXTENSION)
     )
-    return implies(is_unrenewed and not s.history.fault, deadline + stalls >= LEASE) and implies(
-        is_awaited and not s.history.fault, deadline >= LEASE_EXTENSION or will_be_renewed
+    return implies(
+        is_unrenewed and not s.history.excused[r], deadline + stalls >= LEASE
+    ) and implies(
+        is_awaited and not s.history.excused[r], deadline >= LEASE_EXTENSION or will_be_renewed
     )
 
 

@@ -50,8 +50,8 @@ def fail_handshake(s: State) -> None:
     """The reads that wait for it fail, and the releases are dropped."""
     say("nixl", "fails the handshake", at=BASE_WORKER._nixl_handshake, by="nixl", to="D worker")
     s.handshake = Handshake.NONE
-    s.history.record_fault()
     for r, pull in enumerate(s.pulls):
+        s.history.record_fault(r, s.prefill.knows(r) or s.decode.knows(r))
         cover("the handshake fails", phase_of(s, r))
         if pull.ready is Recv.READ:
             pull.transfers = [Transfer.ERR for _ in HANDLES]
@@ -112,7 +112,7 @@ def fail_read(s: State, r: int, handle: int, sticks: bool = False) -> None:
         to="D worker",
     )
     s.pulls[r].transfers[handle] = Transfer.STUCK if sticks else Transfer.ERR
-    s.history.record_fault()
+    s.history.record_fault(r)
 
 
 def deliver_notifications(s: State) -> None:

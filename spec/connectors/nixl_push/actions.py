@@ -173,7 +173,6 @@ def post_fails(s: State) -> None:
     drive("network.fail_next_post")
     drive("network.run_writer", P.rig)
     s.refuses_post = True
-    s.history.record_fault()
     writer.run_on_prefill(s)
     require(not s.refuses_post)
     PROTOCOL.clear_dead_state(s)
@@ -219,8 +218,8 @@ def decode_handshake_fails(s: State) -> None:
     drive("network.fail_handshakes")
     say("nixl", "fails D's handshake with P", at=_HANDSHAKE, by="nixl", to="D worker")
     s.d_worker.handshake = Handshake.NONE
-    s.history.record_fault()
     for r, load in enumerate(s.loads):
+        s.history.record_fault(r, PROTOCOL.is_under_way(s, r))
         cover("D's handshake fails", phase_of(s, r))
         if load.queued is Queued.BEHIND_HANDSHAKE:
             load.queued, load.registration, load.has_failed = Queued.NOWHERE, None, True
@@ -242,7 +241,8 @@ def prefill_handshake_fails(s: State) -> None:
         to="P worker",
     )
     s.p_worker.handshake = Handshake.NONE
-    s.history.record_fault()
+    for r in REQUESTS:
+        s.history.record_fault(r, PROTOCOL.is_under_way(s, r))
     if RETRIES_HANDSHAKE:
         _requeue(s)
     for r in REQUESTS:
@@ -284,8 +284,9 @@ def bytes_move(s: State, r: int) -> None:
 def write_fails(s: State, r: int) -> None:
     push = s.pushes[r]
     require(not WRITES_SUCCEED and is_up(s) and push.transfer is Transfer.PROC)
-    assert push.reader is not None
-    drive("network.fail_transfer", NAMES[push.reader])
+    reader = push.reader
+    assert reader is not None
+    drive("network.fail_transfer", NAMES[reader])
     say(
         "nixl",
         f"fails the write of {NAMES[r]}",
@@ -294,7 +295,8 @@ def write_fails(s: State, r: int) -> None:
         to="P worker",
     )
     s.pushes[r] = Push(reader=push.reader if REFUSES_FAILED_WRITES else None, transfer=Transfer.ERR)
-    s.history.record_fault()
+    s.history.record_fault(r)
+    s.history.record_fault(reader)
 
 
 @action(fairness=WEAK)

@@ -80,7 +80,7 @@ class Consumer(Connector):
             if WATCHDOG != "logs":
                 load.deadline = REGISTRATION_TIMEOUT
         elif LACKS_TRANSFER_ID and IS_CONCURRENT:
-            s.history.record_failure()  # The router asked for a load.
+            s.history.record_failure(r)  # The router asked for a load.
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         load = s.loads[r]

@@ -182,6 +182,8 @@ def _do_start_push_kv(s: State, r: int) -> None:
         push.queued = Queued.BEHIND_HANDSHAKE
     elif s.refuses_post:
         say(_P, f"logs that nixl has refused the write of {NAMES[r]}", at=PUSH_WORKER._xfer_blocks)
+        s.history.record_fault(r)
+        s.history.record_fault(push.reader)
         failed = Push(reader=push.reader, transfer=Transfer.ERR)
         s.pushes[r], s.refuses_post = failed if REFUSES_FAILED_WRITES else Push(), False
     else:

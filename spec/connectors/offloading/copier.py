@@ -110,7 +110,7 @@ def fail(s: Offloads, engine: Engine, r: int) -> None:
     drive("copier.fail", NAMES[r])
     _say_of_job("fails", job, r)
     _end(job, has_failed=True)
-    s.history.record_fault()
+    s.history.record_fault(r)
 
 
 def refuse(s: Offloads, engine: Engine, r: int) -> None:
@@ -125,7 +125,7 @@ def refuse(s: Offloads, engine: Engine, r: int) -> None:
     drive("copier.refuse", NAMES[r])
     say("copier", f"will refuse the next job of {NAMES[r]}")
     state.refuses_next[r] = True
-    s.history.record_fault()
+    s.history.record_fault(r)
 
 
 def time_out_stores(s: Offloads, engine: Engine) -> None:
@@ -140,5 +140,5 @@ def time_out_stores(s: Offloads, engine: Engine) -> None:
             say("copier", f"gives up on the store of {NAMES[r]}", at=COPIER.get_finished)
             _end(job, has_failed=True)
             job.is_fatal = True
+            s.history.record_fault(r)
     s.offloading.refuses_stores = True
-    s.history.record_fault()

@@ -98,7 +98,7 @@ class MooncakeNetwork:
     @step
     def fail_transfer(self, request: str) -> None:
         if self._is_at(StopPoint.READ, request):
-            self.journal.has_fault = True
+            self.journal.record_fault([request])
             self.failed.add(self._cluster.decode.request_id(request))
             self._read()
 

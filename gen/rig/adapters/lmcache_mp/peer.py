@@ -30,7 +30,7 @@ class Peer:
         if self.process.lock_ttl_seconds != SHORT_TTL_SECONDS:
             raise RigError("locks expire only after cluster.start(short_ttl=True)")
         self.expired_before_load |= self._lookups.awaits_load and self._is_locked()
-        self.journal.has_fault = True
+        self.journal.record_fault(self._engine.names[each] for each in self._engine.live)
         self.process.wait_until(lambda: not self._is_locked(), "let its locks expire")
 
     def _is_locked(self) -> bool:

@@ -107,7 +107,8 @@ class MooncakeNetwork:
     def fail_transfer(self, request: str, layer: int | None = None) -> None:
         """Make the write that `move_bytes` would choose return an error, and move nothing."""
         for write in self._writes_of(request, layer):
-            self.journal.has_fault = self.has_failed_write = True
+            self.has_failed_write = True
+            self.journal.record_fault(self._sources(write))
             self._end(write, fails=True)
 
     @step
@@ -119,8 +120,8 @@ class MooncakeNetwork:
     def lose_connection(self, request: str) -> None:
         """Break the connection of the request's pull. The acks on their way are lost with it."""
         for identity, connection in list(self._channel.connections.items()):
-            if request in self._names([connection]):
-                self.journal.has_fault = True
+            if request in (names := self._names([connection])):
+                self.journal.record_fault(names)
                 self._channel.disconnect(identity)
 
     def release_everything(self) -> None:

@@ -141,6 +141,7 @@ class Agent:
         read = self._read(handle)
         if self._network.fails_next_post:
             self._network.fails_next_post = False
+            self._network.journal.record_fault([read.request])
             read.fail()
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         read.state = State.POSTED

@@ -45,6 +45,7 @@ class NixlNetwork:
 
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         self.journal, self._clock, self.observer = cluster.journal, cluster.clock, observer
+        self._cluster = cluster
         self.handshakes_done = 0
         self.fails_next_post = False
         # By request: some of its bytes have moved; one of its handles has failed.
@@ -143,7 +144,7 @@ class NixlNetwork:
     @step
     def fail_handshakes(self, rank: int | None = None) -> None:
         for handshake in self._take_handshakes(rank):
-            self.journal.has_fault = True
+            self.journal.record_fault(self._cluster.under_way)
             handshake.time_out()
 
     @step
@@ -161,13 +162,13 @@ class NixlNetwork:
     def fail_transfer(self, request: str, rank: int | None = None, sticks: bool = False) -> None:
         """Fail the posted transfers. With `sticks`, the first release of each handle raises."""
         for read in self.under_way(request, rank):
-            self.journal.has_fault = True
+            self.journal.record_fault([read.request])
             read.sticks = sticks
             read.fail()
 
     @step
     def fail_next_post(self) -> None:
-        self.fails_next_post = self.journal.has_fault = True
+        self.fails_next_post = True
 
     @step
     def deliver_notifications(self) -> None:
@@ -178,7 +179,8 @@ class NixlNetwork:
     @step
     def lose_notifications(self) -> None:
         for agent in self.agents.values():
-            self.journal.has_fault |= bool(agent.in_flight)
+            for each in agent.in_flight:
+                self.journal.record_fault(self._named_in(each.payload))
             agent.in_flight.clear()
 
     def release_everything(self) -> None:
@@ -208,6 +210,10 @@ class NixlNetwork:
             and request in (None, read.request)
             and rank in (None, read.rank or 0)
         ]
+
+    def _named_in(self, payload: bytes) -> list[str]:
+        names = (each for engine in self._cluster.engines for each in engine.names.items())
+        return [name for request_id, name in names if request_id.encode() in payload]
 
     def _take_handshakes(self, rank: int | None) -> Iterator["_Handshake"]:
         """Yield the pending handshakes one at a time, since the end of one may start another."""

@@ -66,13 +66,13 @@ class Copier:
     @step
     def fail(self, name: str) -> None:
         for job_id in self._jobs_of(name):
-            self.journal.has_fault = True
+            self.journal.record_fault([name])
             self._worker.fail(job_id)
 
     @step
     def refuse(self, name: str) -> None:
         """The worker will not accept the next job that is submitted for a request."""
-        self.journal.has_fault = True
+        self.journal.record_fault([name])
         self._worker.to_refuse.add(self._engine.request_id(name))
 
     @step
@@ -81,7 +81,7 @@ class Copier:
         stores = [job_id for job_id, job in self.submitted.items() if job.is_store]
         if not (OFFLOADING_HAS_RUNTIMES and stores):
             raise RigError("a timeout needs a submitted store, and a release with copy engines")
-        self.journal.has_fault = True
+        self.journal.record_fault(self._name(self.submitted[each]) for each in stores)
         self._quarantined += sum(len(self.submitted[job_id].blocks) for job_id in stores)
         with self._engine.worker.as_this_process():
             self._worker.time_out(stores)
