@@ -56,7 +56,7 @@ def test_a_fault_does_not_excuse_the_failure_of_another_request(cluster):
     fail_a_and_post_the_read_of_b(cluster)
     (read,) = cluster.network.under_way("b")
     read.fail()  # As a connector might that takes one failure for everybody's.
-    assert broken(cluster)["NoFailureWithoutFault"] == "decode worker"
+    assert broken(cluster)["NoFailureWithoutFault"] == "decode scheduler"
 
 
 def test_a_fault_does_not_excuse_the_timeout_of_another_request(cluster):

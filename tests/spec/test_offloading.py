@@ -38,7 +38,7 @@ def test_the_assumption_about_flushes_does_not_hide_a_missing_fence(violated):
             "report_received(self.name, engine, r, job.has_failed, WORKER_HALF.get_finished)",
             "pass",
         ),
-        ({"NoFailureWithoutFault"}, "copier.py", "s.history.record_fault()", "pass"),
+        ({"NoFailureWithoutFault"}, "copier.py", "s.history.record_fault(r)", "pass"),
     ],
 )
 def test_a_broken_connector_is_caught(violated, tmp_path, monkeypatch, properties, name, old, new):
