@@ -40,6 +40,7 @@ class PropertyViolation(AssertionError):
 class Journal:
     steps: list[str] = field(default_factory=list)
     violations: dict[str, Violation] = field(default_factory=dict)  # the first of each property
+    reports: list[Violation] = field(default_factory=list)  # and all the others too
     has_fault: bool = False
     excused: set[str] = field(default_factory=set)  # the requests that a fault could have hurt
     in_step: bool = False
@@ -65,7 +66,8 @@ class Journal:
         step = None if prop in JUDGED_AT_REST else len(self.steps)
         for request_id, stable in self.stable_ids.items():
             detail = detail.replace(request_id, stable)
-        self.violations.setdefault(prop, Violation(prop, component, step, detail))
+        self.reports.append(Violation(prop, component, step, detail))
+        self.violations.setdefault(prop, self.reports[-1])
 
     def raise_violations(self) -> None:
         __tracebackhide__ = True
