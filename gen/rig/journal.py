@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 # These can only be judged once everything has come to rest, so they have no step.
-JUDGED_AT_REST = frozenset({"BlocksFreed", "CleanAtRest", "FreedWithoutTimeout", "RequestEnds"})
+JUDGED_AT_REST = frozenset(
+    {"BlocksFreed", "CleanAtRest", "FreedWithoutTimeout", "LoadedAgain", "RequestEnds"}
+)
 
 View = dict[str, str | int | bool | list[str]]
 

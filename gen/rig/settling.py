@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gen.rig.engine import Engine
-from gen.rig.monitors import rest
+from gen.rig.monitors import rest, reuse
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
@@ -28,6 +28,14 @@ class Settler:
         self.judge_liveness()
         if not self.journal.violations.keys() & {"BlocksFreed", "RequestEnds"}:
             self.judge_leaks(self.ids_so_far())
+        self.judge_reuse()
+
+    def judge_reuse(self) -> None:
+        """This goes last, since it sends requests. What else is broken may well cost a hit."""
+        if not self.journal.has_fault and self.journal.violations.keys() <= {"CleanAtRest"}:
+            for engine in self._judged():
+                if room := self.cluster.transport.room(engine):
+                    reuse.check(self.cluster, engine, room)
 
     def judge_liveness(self) -> bool:
         """Returns whether the timeouts could be made to pass, without which some is not judged."""

@@ -71,6 +71,10 @@ class Transport(abc.ABC):
     def check_alive(self) -> None:  # noqa: B027
         """Raise RigError if a server has died: what follows from that is no finding."""
 
+    def room(self, engine: Engine) -> int:
+        """How many blocks of the prompts that this engine serves its connector is set to keep."""
+        return 0
+
     def leaks(self) -> list[tuple[str, str]]:
         """What it still holds for the test's requests, as components and details."""
         return []

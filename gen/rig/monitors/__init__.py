@@ -1,1 +1,1 @@
-"""The nine properties, judged from what the real code does. No monitor knows the model."""
+"""The properties, judged from what the real code does. No monitor knows the model."""

@@ -26,6 +26,7 @@ class Calls:
     finished_mid_load: bool = False
     awaited: set[str] = field(default_factory=set)  # the reports: "received" and "sent"
     # The rest is the rig's own knowledge.
+    computed_from: int | None = None  # where its first forward pass began
     was_preempted: bool = False
     was_made_to_fail: bool = False
     sync_load_fails: bool = False

@@ -33,7 +33,10 @@ class ReportMonitor:
 
     def observe_first_forward(self, work: Work, params: dict[str, Any] | None) -> None:
         """Check that the prompt was loaded. Later passes may recompute it, after a preemption."""
-        if work.start < len(work.prompt) - 1 and params and params.get("do_remote_prefill"):
+        self.calls[work.request_id].computed_from = work.start
+        # P may have answered that there is nothing to load, and that is a failure too.
+        is_from_p = params and "do_remote_prefill" in params and not params.get("do_remote_decode")
+        if work.start < len(work.prompt) - 1 and is_from_p:
             self._failed("scheduler", work.request_id, "{} is prefilled again, not loaded")
 
     def _judge_reports(self, output: Any) -> None:

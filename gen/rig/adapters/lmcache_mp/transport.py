@@ -14,6 +14,8 @@ from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.transport import Transport
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 
+ROOM = 16  # blocks of 64 KiB. The server has memory for many more.
+
 
 class LMCacheMP(Transport):
     """Nothing reads the rig's clock here: only `server.let_locks_expire` makes time pass."""
@@ -85,6 +87,9 @@ class LMCacheMP(Transport):
 
     def check_alive(self) -> None:
         self._process.check_alive()
+
+    def room(self, engine: Engine) -> int:
+        return ROOM
 
     def leaks(self) -> list[tuple[str, str]]:
         """The server is this test's own, so whatever it holds is for these requests."""

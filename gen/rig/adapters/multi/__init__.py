@@ -92,6 +92,9 @@ class Multi(NixlPull):
     def view(self) -> View:
         return super().view() | self.copier.view()
 
+    def room(self, engine: Engine) -> int:
+        return self._tier_chunks if engine.name == "decode" and not self.copier.leaks() else 0
+
     def leaks(self) -> list[tuple[str, str]]:
         return super().leaks() + self.copier.leaks()
 

@@ -76,5 +76,8 @@ class Offloading(Transport):
     def view(self) -> View:
         return self.copier.view()
 
+    def room(self, engine: Engine) -> int:
+        return 0 if self._store_trigger == "on_preemption" or self.leaks() else self._tier_chunks
+
     def leaks(self) -> list[tuple[str, str]]:
         return self.copier.leaks()
