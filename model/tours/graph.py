@@ -21,9 +21,7 @@ class GoalGraph:
         self._starts = [initial.index(search.state(each)) for each in range(explorer.initial)]
         moves = search.arrays.targets[: search.arrays.offsets[search.found]]
         states = search.arrays.states[: search.found]
-        self._edges = graph = routes.Edges(
-            *routes.label_edges(code.expand, code.max_successors, code.goal_words, states, moves)
-        )
+        self._edges = graph = routes.label_edges(code, states, moves)
         self._safe = explorer.unbroken()
         self._goals, self._actions = graph.meanings[:, :-1], graph.meanings[:, -1].astype(np.int64)
         self.reachable = _number(np.bitwise_or.reduce(self._goals))

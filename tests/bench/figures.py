@@ -25,10 +25,9 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        # A cache of its own, to empty at will. It is chosen when the checker is imported.
+        # A cache of its own, to empty at will.
         os.environ["XDG_CACHE_HOME"] = folder
-        for name in ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
-            os.environ.pop(name, None)
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         from tests.bench import default_run, proofs, two_phase
 
         def explorer():

@@ -41,7 +41,7 @@ class Environment:
 
     def run(self, line, cwd, status=0, **variables):
         program, *arguments = shlex.split(line)
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "NUMBA"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
         if not {"test", "pytest"} & set(arguments):
             inherited["XDG_CACHE_HOME"] = str(self.folder / "cache")  # vLLM's is dear to fill.
         done = subprocess.run(

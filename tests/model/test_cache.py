@@ -11,7 +11,7 @@ import pytest
 from model.compiler import compile_spec, ir
 from model.engines.native import cache, calls, codegen
 from model.lang import loader
-from tests.model.examples import COUNTER, ROOT
+from tests.model.examples import COUNTER
 
 
 @pytest.fixture(autouse=True)
@@ -33,12 +33,16 @@ def test_an_unchanged_spec_is_not_compiled_again(write_spec, entries, monkeypatc
     assert entries() == [entry] and entry.stat().st_ino == written
 
 
-def test_a_warm_run_does_without_numba(monkeypatch):
+@pytest.mark.parametrize("options", [[], ["--tours", "."], ["--engine", "induct"]])
+def test_a_warm_run_does_without_numba(options, write_spec, tmp_path, monkeypatch):
+    """So no kernel is in numba's own cache, where a damaged entry is fatal."""
     monkeypatch.undo()  # The usual cache, which has the kernels unless this test is the first.
-    command = [sys.executable, "-Ximporttime", "-m", "model.check", "tests/classics/ewd840.py"]
-    _, warm = (subprocess.run(command, cwd=ROOT, capture_output=True, text=True) for _ in "12")
+    goal = "@action\ndef look(s): cover('looked')\n@invariant\ndef Low(s): return s.n < 2"
+    path = write_spec(COUNTER, goal)
+    command = [sys.executable, "-Ximporttime", "-m", "model.check", path, *options]
+    _, warm = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True) for _ in "12")
     assert " llvmlite\n" in warm.stderr and " numba\n" not in warm.stderr
-    assert warm.returncode == 1 and "302" in warm.stdout
+    assert warm.returncode in (1, 3) and "Low" in warm.stdout
 
 
 def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatch):

@@ -72,9 +72,7 @@ class Samples:
         states = np.empty((room, code.packing.words), np.uint64)
         states[: len(starts)] = [code.packing.pack(state) for state in starts]
         parents, flags = np.arange(room), np.zeros((room, code.flag_words), np.uint64)
-        size, faulted = walks.walk(
-            code.expand, code.observe, code.max_successors, states, parents, flags, len(starts)
-        )
+        size, faulted = walks.walk(code, states, parents, flags, len(starts))
         walked = Walked(states[:size])
         if faulted != walks.NO_FAULT:
             walked.faults_in = code.packing.unpack(states[faulted])
