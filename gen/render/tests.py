@@ -1,5 +1,6 @@
 """Renders a folder of traces as pytest files: one for each spec, and their conftest.py."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,9 +17,11 @@ from model.lang import loader
 from model.lang.errors import UsageError, unknown
 from model.lang.naming import identifier
 from model.lang.narration import Call
+from model.run import pool
 from model.run.catalogue import Finding, read_findings
-from model.traces import itf
+from model.traces import itf, rerun
 from model.traces.itf import Trace
+from model.version import VERSION
 
 _FROM_TRACES = "The comments describe the model of a release that has the finding."
 _FROM_RULES = "The comments describe the model of a connector that breaks the rule."
@@ -92,9 +95,34 @@ def render(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
     saved = [itf.read(path) for path in itf.saved_in(folder).values()]
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     saved.sort(key=lambda trace: (trace.spec, trace.id))
-    files: dict[str, str] = {}
-    for name, group in itertools.groupby(saved, key=lambda trace: trace.spec):
-        files |= render_traces(f"test_{identifier(name)}", named(name, subjects, folder), [*group])
+
+    def killed(reason: str) -> dict[str, str]:
+        raise UsageError(f"cannot replay the traces: {reason}")
+
+    tasks = [
+        pool.Task(functools.partial(_spec, named(name, subjects, folder), [*group]), killed)
+        for name, group in itertools.groupby(saved, key=lambda trace: trace.spec)
+    ]
+    rendered = pool.run_tasks(tasks, pool.default_size())
+    return {name: text for files in rendered for name, text in files.items()}
+
+
+def _spec(subject: Subject, saved: Sequence[Trace], _: object) -> dict[str, str]:
+    files = render_traces(f"test_{identifier(subject.source.name)}", subject, saved)
+    findings = {each.name: each for each in read_findings(subject.source)}
+    declared = loader.load(subject.source)
+    load = functools.cache(lambda items: loader.load(subject.source, dict(items)))
+    for trace in saved:
+        if subject.is_bundled and trace.saved_by != VERSION:
+            continue  # Its spec is the one that came with that version.
+        finding = findings.get(trace.finding or "")
+        why: str | None = "its release or its scenario is gone"
+        if declared.has(trace.release, trace.scenario):
+            spec = load(frozenset(rerun.settings_of(trace, declared, finding).items()))
+            why = rerun.why_stale(trace, spec, finding.window if finding else None)
+        if why:
+            advice = "delete it; `model.check --out` saves today's"
+            raise UsageError(f"trace {trace.id} is stale, as {why}: {advice}")
     return files
 
 

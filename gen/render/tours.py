@@ -52,8 +52,7 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
     is_compared = connector != contract.NAME  # No model knows when an arbitrary connector acts.
     if is_compared and not declared.views and subject.is_bundled:
         raise UsageError(f"{tours.spec} needs a @view for its tours to be compared with")
-    has_release = tours.release in (declared.releases or [None])
-    if not has_release or tours.scenario not in (None, *declared.scenarios):
+    if not declared.has(tours.release, tours.scenario):
         raise _stale(path, "its release or its scenario is gone")
     scenario = declared.scenarios[tours.scenario] if tours.scenario else None
     home = loader.load(

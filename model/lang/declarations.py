@@ -116,6 +116,10 @@ class Spec:
     def properties(self) -> list[str]:
         return names(self.invariants + self.liveness)
 
+    def has(self, release: str | None, scenario: str | None) -> bool:
+        """Whether what a trace or a tour was saved from is still declared."""
+        return release in (self.releases or [None]) and scenario in (None, *self.scenarios)
+
     def settings_for(self, release: str | None, scenario: str | None) -> dict[str, Value]:
         """What a release and a scenario set. One that the spec does not have sets nothing."""
         sizes = self.scenarios[scenario].settings if scenario in self.scenarios else {}

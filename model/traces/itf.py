@@ -14,6 +14,7 @@ from model.lang.errors import UsageError
 from model.lang.narration import Call, Saved, Sentence
 from model.lang.records import Record
 from model.run.files import check_version, parsing, read_text
+from model.version import VERSION
 
 FORMAT = 1
 SUFFIX = ".itf.json"
@@ -43,6 +44,7 @@ class Step(_Part):
 
 class Trace(_Part):
     format_version: Literal[1] = 1
+    saved_by: str = VERSION
     id: str = pydantic.Field(pattern=r"^[\w.-]+$")
     spec: str
     release: str | None
@@ -105,7 +107,9 @@ def read(path: Path) -> Trace:
                 {**state["#meta"], "state": {v: _from_itf(state[v]) for v in document["vars"]}}
                 for state in document["states"]
             ]
-            return Trace.model_validate({**meta, "steps": steps, "loop": document.get("loop")})
+            return Trace.model_validate(
+                {"saved_by": "0.1.0", **meta, "steps": steps, "loop": document.get("loop")}
+            )
     except KeyError as error:
         raise UsageError(f"{path}: not a kvspec trace: it has no {error}") from None
     except (AttributeError, RecursionError, TypeError, ValueError) as error:

@@ -8,9 +8,13 @@ import sys
 import pytest
 
 from gen.__main__ import main
+from gen.render.subjects import Subject
+from gen.render.tests import render_traces
 from model.lang import loader
 from model.lang.errors import UsageError
 from model.tours import saved
+from model.traces import itf
+from model.version import VERSION
 
 TRACES = loader.spec_folder() / "traces"
 
@@ -31,8 +35,8 @@ def rendered(folders, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
-    assert generate(folders) == 0
-    return (folders[1] / "test_nixl_pull.py").read_text()
+    subject = Subject(loader.find("nixl-pull"), "nixl-pull")
+    return render_traces("it", subject, [itf.read(path)])["it.py"]
 
 
 def test_check_sees_a_missing_an_edited_and_a_leftover_file(folders, capsys):
@@ -48,6 +52,32 @@ def test_check_sees_a_missing_an_edited_and_a_leftover_file(folders, capsys):
     assert capsys.readouterr().err.count("is stale") == 2
     generate(folders)
     assert generate(folders, "--check") == 0
+
+
+def test_every_test_that_goes_is_accounted_for(folders, capsys):
+    more = ["second-reader.itf.json", "stopped-prefill-strands-pull.itf.json"]
+    for name in more:
+        shutil.copy(TRACES / name, folders[0])
+    generate(folders)
+    assert "removed" not in capsys.readouterr().out
+    for name in more:
+        (folders[0] / name).unlink()
+    generate(folders)
+    assert capsys.readouterr().out.replace(f"{folders[1]}/", "").splitlines()[1:] == [
+        "removed test_mooncake.py (tests: 1)",
+        "removed from test_nixl_pull.py: test_second_reader",
+        "removed in all, as nothing that was given has them: tests 2, files 2",
+    ]
+
+
+def test_a_bundled_spec_refuses_a_trace_of_this_version_that_it_cannot_take(folders):
+    path = folders[0] / "t.itf.json"
+    document = json.loads(path.read_text())
+    document["#meta"]["kvspec"]["saved_by"] = VERSION
+    del document["states"][1], document["loop"]
+    path.write_text(json.dumps(document))
+    with pytest.raises(UsageError, match="release-unsent-when-idle is stale, as the spec no"):
+        generate(folders)
 
 
 def test_a_users_own_files_are_left_alone(folders):

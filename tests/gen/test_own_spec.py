@@ -40,6 +40,31 @@ def expected(name, test="test_cold_abort"):
     return expectations.read(Path("out", name))[test]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ("is Phase.aborted and not WARM", "is Phase.aborted and False", "no longer takes|breaks"),
+        ('drive("router.abort", "a")', 'drive("decode.abort", "a")', "no longer takes abort"),
+        ("require(s.phase is Phase.queued)", "require(False)", "no longer takes abort"),
+        ("not s.pinned)", "s.phase is Phase.over)", "no longer breaks FreedWithoutTimeout"),
+    ],
+)
+def test_a_trace_from_before_an_edit_is_refused_and_the_old_tests_stay(old, new, why):
+    before = generate()
+    assert old in SPEC
+    Path("abort.py").write_text(SPEC.replace(old, new))
+    with pytest.raises(UsageError, match=f"trace cold-abort is stale.*({why})"):
+        main(["abort.py", "--connector", "nixl-pull", *SAVED])
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_a_trace_outlives_an_edit_that_changes_none_of_its_calls():
+    generate()
+    edited = SPEC.replace("def abort(", "def leave(").replace("pinned", "is_held")
+    Path("abort.py").write_text(edited)
+    assert main(["abort.py", "--connector", "nixl-pull", "--traces=traces", "--out=other"]) == 0
+
+
 def test_a_finding_without_releases_is_expected_on_all_of_the_connectors():
     generate(connector="multi")
     test = expected("test_abort.py")
