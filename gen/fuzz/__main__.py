@@ -4,6 +4,7 @@ import argparse
 import logging
 import math
 import random
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -53,7 +54,11 @@ def main(arguments: list[str] | None = None) -> int:
     if installed != (newest := releases.table().newest):
         print(f"These are the assumptions of {newest}: {installed} may show known findings.")
     logging.disable(logging.ERROR)  # vLLM logs every injected fault.
-    campaign = Campaign(world, loading.load(world.spec), frozenset(options.without))
+    try:
+        campaign = Campaign(world, loading.load(world.spec), frozenset(options.without))
+    except RigError as error:
+        print(f"not shown: {error}", file=sys.stderr)
+        return 3
     first = seed = random.randrange(10**6) if options.seed is None else options.seed
     deadline, failures, errors = time.monotonic() + 60 * options.minutes, 0, 0
     while seed == first or time.monotonic() < deadline:

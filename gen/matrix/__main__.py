@@ -19,7 +19,7 @@ from model.run import caches, command, pool
 from model.run.command import count
 
 _EPILOG = """Arguments after -- go to pytest. exit status: 0 all agree; 1 the model, the catalogue
-and the real code disagree; 2 bad usage; 3 a rig error. With one release, pytest's unless it is 0"""
+and the real code disagree; 2 bad usage; 3 not shown"""
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -6,8 +6,10 @@ from gen.matrix.modelled import Objection
 from gen.matrix.outcomes import Cell, Problem, Tours
 from gen.matrix.real_code import Tested
 from gen.run.errors import RunError
-from gen.run.verdicts import Outcome
+from gen.run.verdicts import Outcome, Status
 from model.run.catalogue import Finding
+
+PYTEST_USAGE_ERROR = 4
 
 
 @dataclass
@@ -86,8 +88,8 @@ def problems(run: Run) -> list[Problem]:
     if not tested.is_complete:
         ending = f"signal {-tested.status}" if tested.status < 0 else f"status {tested.status}"
         add(Outcome.ERROR, f"pytest ended abnormally, with {ending}")
-    elif all(each.outcome is Outcome.NOT_APPLICABLE for each in tested.results):
-        add(Outcome.DISAGREES, "no test ran")
+    elif all(each.outcome in (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN) for each in tested.results):
+        add(Outcome.ERROR, "no test ran")
     else:
         reported = {each.finding for each in failed} | {name for name, _ in run.model}
         for cell in cells(run):
@@ -97,7 +99,12 @@ def problems(run: Run) -> list[Problem]:
 
 
 def exit_status(runs: list[Run]) -> int:
-    if len(runs) == 1 and (tested := runs[0].tested) and tested.status:
-        return tested.status if tested.status > 0 else 128 - tested.status  # as a shell would
     outcomes = {problem.outcome for run in runs for problem in problems(run)}
-    return 1 if Outcome.DISAGREES in outcomes else 3 if outcomes else 0
+    tested = [run.tested for run in runs if run.tested]
+    # With --runxfail, or for a thread that outlives its test, only pytest's status says so.
+    statuses = {each.status for each in tested if each.is_complete}
+    if Outcome.DISAGREES in outcomes or (Status.SHOWN_WRONG in statuses and not outcomes):
+        return Status.SHOWN_WRONG
+    if len(runs) == 1 and tested and tested[0].status == PYTEST_USAGE_ERROR:
+        return PYTEST_USAGE_ERROR
+    return Status.NOT_SHOWN if outcomes or Status.NOT_SHOWN in statuses else Status.SHOWN_RIGHT

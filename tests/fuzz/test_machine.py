@@ -7,6 +7,7 @@ from gen.fuzz.failures import find, write_test
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.fuzz.shrink import replay, shrink
+from gen.rig.errors import OutOfDate
 from gen.run.releases import table
 from model.lang import loader
 from model.lang.errors import UsageError
@@ -55,3 +56,12 @@ def test_without_an_assumption_it_finds_that_finding(vllm_is_loaded, pytester):
 def test_bad_input(arguments, message):
     with pytest.raises(UsageError, match=message):
         main(arguments)
+
+
+def test_a_rig_that_cannot_start_shows_nothing(monkeypatch, capsys):
+    def load(_):
+        raise OutOfDate("a hook has moved")
+
+    monkeypatch.setattr("gen.rig.loading.load", load)
+    monkeypatch.setattr("logging.disable", lambda _: None)
+    assert main([]) == 3 and "a hook has moved" in capsys.readouterr().err

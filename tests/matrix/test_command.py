@@ -232,7 +232,7 @@ def test_arguments_may_leave_findings_out_but_not_all_tests(matrix):
     status, output, _ = matrix("0.11.0", "--json", "--", "tests/releases")
     assert (status, *outcomes(output)) == (0, ["not run"], [])
     status, output, _ = matrix("0.9.1 0.11.0", "--json", "--", "-k", "test_bug")
-    assert (status, outcomes(output)[1]) == (1, ["disagrees: no test ran"])
+    assert (status, outcomes(output)[1]) == (3, ["error: no test ran"])
 
 
 @pytest.mark.parametrize(
@@ -250,6 +250,7 @@ def test_the_model_can_disagree_while_pytest_passes(matrix, monkeypatch):
     monkeypatch.setattr("gen.matrix.modelled.disagreements", lambda *_: [("bug", "it holds")])
     status, output, _ = matrix("0.11.0", "--json")
     assert (status, *outcomes(output)) == (1, ["disagrees"], ["disagrees: bug: it holds"])
+    assert matrix("0.11.0", "--", "-k", "nothing")[0] == 1  # Though pytest shows nothing.
 
 
 def test_the_models_answer_is_read_from_the_real_checker(tmp_path):

@@ -37,7 +37,8 @@ def test_an_unchanged_spec_is_not_compiled_again(write_spec, entries, monkeypatc
 def test_a_warm_run_does_without_numba(options, write_spec, tmp_path, monkeypatch):
     """So no kernel is in numba's own cache, where a damaged entry is fatal."""
     monkeypatch.undo()  # The usual cache, which has the kernels unless this test is the first.
-    goal = "@action\ndef look(s): cover('looked')\n@invariant\ndef Low(s): return s.n < 2"
+    goal = "At = Enum('At', 'any')\n@action\ndef look(s): drive('look'); cover('look', At.any)\n"
+    goal += "@invariant\ndef Low(s): return s.n < 2"
     path = write_spec(COUNTER, goal)
     command = [sys.executable, "-Ximporttime", "-m", "model.check", path, *options]
     _, warm = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True) for _ in "12")
