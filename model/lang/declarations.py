@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 from model.lang.records import RecordShape
@@ -71,6 +72,23 @@ class Instance:
 
 
 @dataclass(frozen=True)
+class Declaration:
+    """One use of a decorator such as `@action`."""
+
+    section: str  # the list of a Spec that has its instances
+    function: FunctionType
+    empty: str | None  # an argument that has no values, so that there is no instance
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def place(self) -> str:
+        return Instance(self.function).place
+
+
+@dataclass(frozen=True)
 class Scenario:
     meaning: str
     settings: Settings
@@ -100,7 +118,7 @@ class Spec:
     values: dict[str, Value] = field(default_factory=dict)
     releases: dict[str, Settings] = field(default_factory=dict)
     scenarios: dict[str, Scenario] = field(default_factory=dict)
-    proofs: dict[str, Settings] = field(default_factory=dict)
+    proofs: list[tuple[str, Settings]] = field(default_factory=list)
     initials: list[Instance] = field(default_factory=list)
     actions: list[Instance] = field(default_factory=list)
     invariants: list[Instance] = field(default_factory=list)
@@ -110,7 +128,12 @@ class Spec:
     terminals: list[Instance] = field(default_factory=list)
     views: list[Callable[[Any], View]] = field(default_factory=list)
     touring: Touring = field(default_factory=Touring)
-    without_instances: set[str] = field(default_factory=set)  # An argument has no values.
+    declarations: list[Declaration] = field(default_factory=list)
+    used_up: list[object] = field(default_factory=list)  # iterators that declarations have read
+
+    @property
+    def without_instances(self) -> dict[str, Declaration]:
+        return {each.name: each for each in self.declarations if each.empty}
 
     @property
     def properties(self) -> list[str]:

@@ -2,11 +2,14 @@
 
 import inspect
 import itertools
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
 from model.lang.declarations import (
+    Declaration,
     Fairness,
     Instance,
     Parameter,
@@ -27,14 +30,35 @@ LeadsTo = tuple[bool, bool]
 WEAK = Fairness.WEAK
 STRONG = Fairness.STRONG
 
-_SECTIONS = ("initials", "actions", "invariants", "lemmas", "liveness", "witnesses", "terminals")
+_RUNS_A_SPEC = ("model.lang.reference", "model.compiler")
 
-loading: ContextVar[Spec] = ContextVar("loading")
+loading: list[Spec] = []  # No ContextVar, which a thread that the spec starts would not see.
+declaring_packages: set[str] = set()  # those whose import has declared something
 
 
 def _spec() -> Spec:
-    # A plain `import` of a spec, as a debugger does it, gets the defaults and declares nothing.
-    return loading.get(Spec("", {}))
+    """The spec that is loading. A plain `import`, as a debugger does it, gets the defaults."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module == "model.lang.loader" and loading:
+            break
+        if module.startswith(_RUNS_A_SPEC):
+            raise SpecError("this is declared too late; declare it while the spec is imported")
+        if frame.f_code.co_name == "<module>":
+            declaring_packages.add(module.partition(".")[0])
+    return loading[-1] if loading else Spec("", {})
+
+
+def _listed(name: str, values: Iterable[T]) -> tuple[T, ...]:
+    """The values of an argument or an option, in an order that is the same in every process."""
+    if isinstance(values, Iterator):
+        used_up = _spec().used_up
+        if any(values is each for each in used_up):
+            raise SpecError(f"{name}= is an iterator that has been used up; make it a list")
+        used_up.append(values)
+    if isinstance(values, set | frozenset):
+        return tuple(sorted(values, key=lambda value: (len(str(value)), str(value))))
+    return tuple(values)
 
 
 def param(name: str, default: V, choices: Sequence[V] | None = None, meaning: str = "") -> V:
@@ -72,17 +96,21 @@ def _resolve(name: str, parameter: Parameter) -> Value:
 
 def release(name: str, /, **switches: Value) -> None:
     """Name the behaviour of one release. The last one declared is the default."""
-    _spec().releases[name] = switches
+    if name in (releases := _spec().releases):
+        raise SpecError(f"release {name} is declared twice")
+    releases[name] = switches
 
 
 def scenario(
     name: str, meaning: str, releases: Iterable[str] | None = None, /, **settings: Value
 ) -> None:
     """Name a configuration that the default run explores, on these releases or else on all."""
-    only = None if releases is None else tuple(releases)
+    only = None if releases is None else _listed("releases", releases)
     if isinstance(releases, str) or only == ():
         raise SpecError(f"scenario {name} takes a list of one release or more")
-    _spec().scenarios[name] = Scenario(meaning, settings, only)
+    declared = Scenario(meaning, settings, only)
+    if _spec().scenarios.setdefault(name, declared) != declared:
+        raise SpecError(f"scenario {name} is declared twice")
 
 
 def touring(
@@ -96,7 +124,14 @@ def touring(
     """Set how the tours are chosen."""
     if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
         raise SpecError("steps and at_least are whole numbers")
-    _spec().touring = Touring(steps, at_least, tuple(not_on), tuple(also_on), tuple(incidental))
+    lists = {"not_on": not_on, "also_on": also_on, "incidental": incidental}
+    for name, values in lists.items():
+        if isinstance(values, str) and values:
+            raise SpecError(f"{name}= takes a list")
+    spec, chosen = _spec(), Touring(steps, at_least, *itertools.starmap(_listed, lists.items()))
+    if spec.touring not in (Touring(), chosen):
+        raise SpecError("touring is declared twice; give all its keywords in one call")
+    spec.touring = chosen
 
 
 def view(function: F) -> F:
@@ -107,7 +142,7 @@ def view(function: F) -> F:
 
 def prove(proved: Callable[..., bool], /, **settings: Value) -> None:
     """Have the default run prove an invariant by induction."""
-    _spec().proofs[proved.__name__] = settings
+    _spec().proofs.append((proved.__name__, settings))
 
 
 class Decorator(Protocol):
@@ -119,44 +154,43 @@ class Decorator(Protocol):
     def __call__(self, /, **domains: Any) -> Callable[[F], F]: ...
 
 
-def _declare(section: str, function: Callable[..., Any], instances: list[Instance]) -> None:
+def _declare(section: str, function: object, domains: dict[str, Any], options: Any) -> None:
     if not inspect.isfunction(function):
         raise SpecError("this decorates a function; its options go by name, as in `fairness=WEAK`")
     spec, name = _spec(), function.__name__
     # Results go by name, so a second use of one would hide the first one's verdict.
     if name in (NO_DEADLOCK, NO_DEAD_ACTION):
         raise SpecError(f"{name} is the name of a built-in check; choose another")
-    for other in _SECTIONS:
-        for each in getattr(spec, other):
-            if each.name == name and (other == section or each.function is not function):
-                raise SpecError(f"{name} is declared twice")
-    getattr(spec, section).extend(instances)
-    if not instances:
-        spec.without_instances.add(name)
+    for each in spec.declarations:
+        if each.name == name and (each.section == section or each.function is not function):
+            raise SpecError(f"{name} is declared twice")
+    empty = next((argument for argument, values in domains.items() if not values), None)
+    spec.declarations.append(Declaration(section, function, empty))
+    getattr(spec, section).extend(
+        Instance(function, dict(zip(domains, values, strict=True)), **options)
+        for values in itertools.product(*domains.values())
+    )
 
 
 def _decorator(section: str, *options: str) -> Decorator:
-    def decorator(function: Any = None, /, **domains: Any) -> Any:
+    def decorator(*function: Any, **domains: Any) -> Any:
         chosen = {option: domains.pop(option) for option in options if option in domains}
         if not isinstance(chosen.get("fairness"), Fairness | None):
             raise SpecError("fairness is WEAK, STRONG or None")
         if "unfair" in chosen:
-            chosen["unfair"] = tuple(each.__name__ for each in chosen["unfair"])
+            chosen["unfair"] = tuple(each.__name__ for each in _listed("unfair", chosen["unfair"]))
 
         for name, values in domains.items():
             if not isinstance(values, Iterable):
                 also = f"; the options here are: {', '.join(options)}" if options else ""
                 raise SpecError(f"{name}= takes the values of an argument, such as range(2){also}")
+            domains[name] = _listed(name, values)
 
         def declare(function: F) -> F:
-            instances = [
-                Instance(function, dict(zip(domains, values, strict=True)), **chosen)
-                for values in itertools.product(*domains.values())
-            ]
-            _declare(section, function, instances)
+            _declare(section, function, domains, chosen)
             return function
 
-        return declare(function) if function else declare
+        return declare(*function) if function else declare
 
     return cast(Decorator, decorator)
 
@@ -184,7 +218,7 @@ def require(condition: object) -> None:
     if callable(condition) or isinstance(condition, Iterator):
         raise SpecError("this is always true; is a call, any() or all() missing?")
     if not condition:
-        if loading.get(None):
+        if loading:
             raise SpecError("only an action may require or choose")
         raise Disabled
 

@@ -1,24 +1,21 @@
 """Finds a spec by name or path, and runs its source with the parameters fixed."""
 
 import contextlib
-import functools
 import importlib
 import sys
 import traceback
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from typing import Any
 
+from model.lang import imports
 from model.lang.declarations import Settings, Spec, names
 from model.lang.errors import SpecError, UsageError, is_spec_file, unknown
+from model.lang.imports import PACKAGE as PACKAGE
 from model.lang.language import loading
 from model.lang.records import Record
-
-PACKAGE = "spec"
 
 
 @dataclass(frozen=True)
@@ -73,12 +70,15 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     """Run a spec's source with these settings, and return what it declares."""
     spec = Spec(source.name, settings or {})
     sources[spec] = source
-    token = loading.set(spec)
+    file = source.target if isinstance(source.target, Path) else None
+    read = files_read.setdefault(source, set())
+    loading.append(spec)
     try:
-        with _fresh_modules(source), located(str(source.target)):
+        with imports.fresh_modules(file, read), located(str(source.target)):
             module = _execute(source.target)
     finally:
-        loading.reset(token)
+        loading.pop()
+    _refuse_outer_decorators(spec)
     for name in spec.settings:
         if name not in spec.parameters:
             raise UsageError(unknown(f"parameter of {source.name}", name, spec.parameters))
@@ -86,7 +86,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     if not (isinstance(state, type) and issubclass(state, Record)):
         raise SpecError("a spec needs a `class State(Record)`", module.__file__)
     spec.state = state._shape
-    mentions = [("invariant to prove", name, spec.invariants) for name in spec.proofs]
+    mentions = [("invariant to prove", name, spec.invariants) for name, _ in spec.proofs]
     mentions += [("unfair action", n, spec.actions) for each in spec.liveness for n in each.unfair]
     for what, name, instances in mentions:
         if name not in spec.without_instances and name not in names(instances):
@@ -102,66 +102,24 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
 def _execute(target: str | Path) -> types.ModuleType:
     if isinstance(target, str):
         return importlib.import_module(target)
-    module = sys.modules["__kvspec__"] = types.ModuleType("__kvspec__")
-    module.__file__ = str(target)
-    exec(_compiled(str(target), target.read_bytes()), vars(module))
+    module = sys.modules[imports.MAIN] = types.ModuleType(imports.MAIN)
+    module.__file__, module.__package__ = str(target), imports.package_of(target)[1]
+    exec(imports.code_of(str(target)), vars(module))
     return module
 
 
-class _Loader(SourceFileLoader):
-    """Reads each file anew at every load, and compiles it only if its text has changed."""
-
-    def get_code(self, fullname: str) -> types.CodeType:
-        return _compiled(self.path, self.get_data(self.path))
-
-
-@functools.lru_cache(maxsize=1024)
-def _compiled(file: str, text: bytes) -> types.CodeType:
-    return compile(text, file, "exec", dont_inherit=True)
-
-
-@dataclass(frozen=True)
-class _Finder:
-    belongs: Callable[[str], bool]
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        found = PathFinder.find_spec(name, path) if self.belongs(name) else None
-        if found and type(found.loader) is SourceFileLoader:
-            found.loader = _Loader(name, found.loader.path)
-        return found
-
-
-@contextlib.contextmanager
-def _fresh_modules(source: Source) -> Iterator[None]:
-    """Import the spec's own modules anew, since they read their parameters at import."""
-
-    def take_out() -> dict[str, types.ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if belongs(name)}
-
-    def belongs(name: str) -> bool:
-        top = name.partition(".")[0]
-        if top in (PACKAGE, "__kvspec__"):
-            return True
-        if source.is_bundled:
-            return False
-        return name not in before and (
-            (source.folder / f"{top}.py").exists() or (source.folder / top).is_dir()
-        )
-
-    before = set(sys.modules)
-    imported, search_path = take_out(), list(sys.path)
-    finder = _Finder(belongs)
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
-    if isinstance(source.target, Path):
-        sys.path.insert(0, str(source.folder))
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
-        files = (getattr(module, "__file__", None) for module in take_out().values())
-        files_read.setdefault(source, set()).update(Path(each) for each in files if each)
-        sys.modules.update(imported)
-        sys.path[:] = search_path
+def _refuse_outer_decorators(spec: Spec) -> None:
+    """A decorator that is written above `@action` wraps the function after it was declared."""
+    declared = [each.function for each in spec.declarations]
+    for each in spec.declarations:
+        named = each.function.__globals__.get(each.name)
+        if isinstance(named, types.FunctionType) and named not in declared:
+            cells = [types.CellType(each.function)]
+            if vars(named).get("__wrapped__") is each.function or any(
+                cell in cells for cell in named.__closure__ or ()
+            ):
+                problem = f"{each.name} is declared without its outer decorator; swap the two"
+                raise SpecError(problem, each.place)
 
 
 @contextlib.contextmanager

@@ -19,6 +19,11 @@ from model.lang.errors import SpecError, unknown
 
 MAX_VALUES = 2**31
 MAX_SLOTS = 4096
+# The special names that a Record may have, since nothing that is compiled calls them.
+_HARMLESS = frozenset({
+    "__annotate_func__", "__class_getitem__", "__dict__", "__format__", "__hash__",
+    "__init_subclass__", "__repr__", "__str__", "__weakref__",
+})  # fmt: skip
 
 # A state as one code for each scalar, in the order of the fields.
 Codes = tuple[int, ...]
@@ -129,7 +134,10 @@ Shape = Scalar | ArrayShape | RecordShape
 def _shape_of(hint: Any, name: str) -> Shape:
     bound = None
     if typing.get_origin(hint) is Annotated:
-        hint, bound, *_ = typing.get_args(hint)
+        hint, *notes = typing.get_args(hint)
+        bound, *more = dict.fromkeys(n for n in notes if isinstance(n, Range | Size)) or (None,)
+        if more:
+            raise SpecError(f"{name} has both {bound} and {more[0]}")
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType) and arguments[1:] == (types.NoneType,):
         inner = _shape_of(Annotated[arguments[0], bound] if bound else arguments[0], name)
@@ -146,11 +154,15 @@ def _shape_of(hint: Any, name: str) -> Shape:
         if not -MAX_VALUES < bound.low <= bound.high < MAX_VALUES:
             raise SpecError(f"{name}: {bound} must be non-empty and fit in 32 bits")
         return Scalar(int, bound.low, bound.high)
+    if bound and (hint is bool or is_plain_enum(hint) or isinstance(hint, _RecordType)):
+        raise SpecError(f"{name}: {bound} does not apply to a {hint.__name__}")
     if hint is bool:
         return Scalar(bool, 0, 1)
     if is_plain_enum(hint):
         if not len(hint):
             raise SpecError(f"{name}: {hint.__name__} has no members; write `NAME = auto()`")
+        if not has_plain_equality(hint):
+            raise SpecError(f"{name}: a member of {hint.__name__} must equal itself and no other")
         return Scalar(hint, 0, len(hint) - 1)
     if isinstance(hint, type) and issubclass(hint, Record):
         return hint._shape
@@ -169,21 +181,36 @@ def is_plain_enum(kind: Any) -> bool:
     )
 
 
+def has_plain_equality(kind: Any) -> bool:
+    """Whether `==` and `!=` on an enum's members say what their codes would."""
+    if kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__:
+        return True
+    try:
+        pairs = itertools.product(kind, [*kind, None])
+        return all((a == b, a != b) == (a is b, a is not b) for a, b in pairs)
+    except (AttributeError, TypeError):
+        return False
+
+
 class _RecordType(type):
     """Keeps construction, truth and equality the same for every record, as the compiler assumes."""
 
     def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> None:
         super().__init__(name, bases, members)
-        for key, member in members.items() if bases else ():
-            cls._admit(key, member)
+        if not bases:
+            return
+        for key in {key for each in cls.__mro__ for key in vars(each)}:
+            owner = next(each for each in cls.__mro__ if key in vars(each))
+            if owner not in (Record, object):
+                cls._admit(key, vars(owner)[key])
 
     def __setattr__(cls, key: str, member: Any) -> None:
         cls._admit(key, member)  # As @dataclass adds them.
         super().__setattr__(key, member)
 
     def _admit(cls, key: str, member: Any) -> None:
-        is_special = key.startswith("__") and isinstance(member, types.FunctionType)
-        if is_special and key not in ("__repr__", "__str__", "__annotate_func__"):
+        is_code = callable(member) or hasattr(member, "__get__")
+        if key.startswith("__") and is_code and key not in _HARMLESS:
             raise SpecError(f"a Record cannot define {key}, and needs no @dataclass")
 
 

@@ -95,9 +95,11 @@ def view_of(spec: Spec, s: Any) -> View:
     seen: dict[str, Any] = {}
     for view in spec.views:
         with located(Instance(view).place):
-            seen |= {key: value for key, value in view(s).items() if value}
-            for key, value in seen.items():
+            for key, value in view(s).items():
+                if seen.setdefault(key, value) != value:
+                    raise SpecError(f"two views have {key!r}")
                 is_names = isinstance(value, list) and all(type(each) is str for each in value)
-                if type(key) is not str or not (is_names or type(value) in (bool, int, str)):
+                is_held = type(key) is str and (is_names or type(value) in (bool, int, str))
+                if value and not is_held:
                     raise SpecError(f"a view cannot hold {key!r}: {value!r}")
-    return seen
+    return {key: value for key, value in seen.items() if value}

@@ -162,7 +162,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     jobs = [scenario_job(each) for each in scenarios]
     is_whole = not selection.is_narrowed
     if is_whole and release == newest and selection.engine in (None, Engine.INDUCT):
-        for name, settings in declared.proofs.items():
+        for name, settings in declared.proofs:
             proof = job("induction", release, None, settings)
             jobs.append(replace(proof, engine=Engine.INDUCT, only=name))
     if is_whole and engine is not Engine.INDUCT:
