@@ -9,9 +9,11 @@ import itertools
 from collections.abc import Callable
 
 from model.compiler import ir
+from model.compiler.effects import Effects, Harm
+from model.compiler.expressions import Shared
 from model.compiler.marks import Marks
 from model.compiler.statements import Interpreter
-from model.compiler.syntax import Sources
+from model.compiler.syntax import place_of
 from model.compiler.values import Ref, is_bool, usable
 from model.compiler.world import Unreachable
 from model.lang.declarations import Instance, Spec
@@ -40,6 +42,7 @@ _with_large_frame.__code__ = _with_large_frame.__code__.replace(co_stacksize=2**
 
 
 def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:
+    _refuse_memory(spec.initials)
     compiler = _Compiler(spec, with_goals)
 
     def predicates(instances: list[Instance]) -> list[ir.Predicate]:
@@ -59,7 +62,17 @@ def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:
         liveness=[(trigger, goal) for trigger, goal in pairs],
         goals=list(compiler.goals),
         open_arms=frozenset(compiler.open_arms),
+        narration=compiler.narration(),
     )
+
+
+def _refuse_memory(initials: list[Instance]) -> None:
+    """CPython runs an @initial once for each way of choosing, and again for each trace."""
+    effects = Effects(Harm.REMEMBERS)
+    for each in initials:
+        if found := effects.of_values([each.function, *each.arguments.values()]):
+            problem = f"{each.name} may give other states each time: it {found.what}"
+            raise SpecError(problem, found.place or each.place)
 
 
 class _Compiler:
@@ -68,12 +81,20 @@ class _Compiler:
         self.goals: dict[Goal, int] = {}
         self.open_arms: set[Arm] = set()
         self.slots = slots(spec.state)
-        self.sources = Sources()
+        self.shared = Shared()
         self.variables = {i: ir.var(i, slot.max_code) for i, slot in enumerate(self.slots)}
         self.state = Ref(spec.state, ((ir.TRUE, 0),))
 
+    def narration(self) -> frozenset[str]:
+        return frozenset(
+            f"{place.rpartition(':')[0]}:{line}"
+            for call in self.shared.narration
+            if (place := place_of(call))
+            for line in range(call.lineno, (call.end_lineno or call.lineno) + 1)
+        )
+
     def _start(self, is_action: bool) -> tuple[Interpreter, Ref]:
-        return Interpreter(self.variables, is_action, self.sources), self.state
+        return Interpreter(self.variables, is_action, self.shared), self.state
 
     def transitions(self, index: int) -> list[ir.Transition]:
         ways = Choices(functools.partial(self._transition, index))

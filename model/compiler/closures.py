@@ -11,10 +11,21 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from model.compiler import ir
-from model.compiler.expressions import WORDS, Expressions, Scope, refuse, refuse_iterator
+from model.compiler.constants import refuse_iterator
+from model.compiler.expressions import WORDS, Expressions, Scope
 from model.compiler.iteration import Visit
-from model.compiler.syntax import place_of
-from model.compiler.values import Cell, Ref, Stream, Symbol, as_bool, from_bool, is_static, usable
+from model.compiler.syntax import place_of, refuse
+from model.compiler.values import (
+    Cell,
+    Ref,
+    Stream,
+    Symbol,
+    Unusable,
+    as_bool,
+    from_bool,
+    is_static,
+    usable,
+)
 
 Value = Callable[[Expressions, Scope], Any]
 Test = Callable[[Expressions, Scope], ir.Expr]
@@ -62,7 +73,7 @@ def _compound(node: ast.expr) -> Value:
             return lambda run, scope: run.binary(op, left(run, scope), right(run, scope))
         case ast.UnaryOp(op=ast.USub()):
             operand = value_of(node.operand)
-            return lambda run, scope: run.binary(ast.Sub(), 0, operand(run, scope))
+            return lambda run, scope: run.negative(operand(run, scope))
         case ast.Tuple():
             items = _values(node.elts)
             return lambda run, scope: tuple(items(run, scope))
@@ -152,6 +163,7 @@ def _subscript(node: ast.Subscript) -> Value:
         if type(owner) is Ref and type(index) is int and (part := owner.parts.get(index)):
             return run.load(part) if type(part) is Cell else part
         run.place = place or run.place
+        run.unread.pop(id(owner), None)
         return run.item(owner, index)
 
     return read
@@ -258,15 +270,28 @@ def _comprehension(node: ast.GeneratorExp | ast.ListComp) -> Value:
         for each in node.generators
     ]
 
+    later = {
+        name.id: Unusable(f"{name.id} is read before it is assigned")
+        for each in node.generators[1:]
+        for name in ast.walk(each.target)
+        if isinstance(name, ast.Name)
+    }
+
+    def bind(run: Expressions, target: ast.expr, item: Any, names: dict[str, Any]) -> None:
+        if isinstance(target, ast.Name):
+            names[target.id] = item
+        elif isinstance(target, ast.Tuple | ast.List):
+            for pair in run.unpack(target, item):
+                bind(run, *pair, names)
+        else:
+            raise refuse(target)
+
     def loop(run: Expressions, depth: int, items: Any, outer: Scope, visit: Visit) -> None:
         pattern, _, passes = clauses[depth]
 
         def turn(item: Any) -> None:
-            inner = Scope(outer.function, outer.names.copy())
-            for target, part in run.unpack(pattern, item):
-                if not isinstance(target, ast.Name):
-                    raise refuse(target)
-                inner.names[target.id] = part
+            inner = Scope(outer.function, outer.names | ({} if depth else later))
+            bind(run, pattern, item, inner.names)
             if passes:
                 run.branch(passes(run, inner), lambda: body(inner))
             else:

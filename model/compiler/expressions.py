@@ -1,37 +1,37 @@
-"""What expressions do with their operands: names, attributes, items, comparisons and calls."""
+"""What expressions do with their operands: names, comparisons and calls."""
 
 import abc
 import ast
 import builtins
 import contextlib
 import enum
-import functools
 import inspect
-import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import FunctionType, MethodType
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from model.compiler import ir, prelude
-from model.compiler.iteration import Iteration
+from model.compiler.attributes import Attributes
+from model.compiler.constants import Constants, refuse_iterator
+from model.compiler.effects import Effects, Harm, outer_value
 from model.compiler.marks import Marks
 from model.compiler.memory import Effect
-from model.compiler.syntax import Function, inner_calls, place_of
+from model.compiler.narrated import refuse_effects
+from model.compiler.syntax import Function, refuse
 from model.compiler.values import (
     Filtered,
+    Keywords,
     Ref,
     Stream,
-    Symbol,
     describe,
     from_bool,
     is_static,
-    usable,
 )
 from model.compiler.world import Unreachable
 from model.lang import language, narration
 from model.lang.errors import SpecError
-from model.lang.records import ArrayShape, Record, RecordShape
+from model.lang.records import ArrayShape, Record
 
 _NARRATION = (narration.say, narration.drive, narration.elapse, narration.signal, narration.cover)
 WORDS: frozenset[object] = frozenset({*_NARRATION, language.require, language.choose})
@@ -45,39 +45,26 @@ class Scope:
     names: dict[str, Any]
 
 
-def refuse(node: ast.AST) -> SpecError:
-    source = ast.unparse(node).splitlines()[0]
-    return SpecError(
-        f"cannot translate `{source}`; docs/writing-a-spec.md lists what a spec can use"
-    )
+@dataclass
+class Shared:
+    """What is the same for all of a spec's functions."""
+
+    functions: dict[FunctionType, Function] = field(default_factory=dict)
+    constants: Constants = field(default_factory=Constants)
+    changes: Effects = field(default_factory=lambda: Effects(Harm.CHANGES))
+    narration: set[ast.Call] = field(default_factory=set)  # the calls that were not compiled
 
 
-_is_iterator: Callable[[type], bool] = functools.lru_cache(maxsize=1024)(
-    lambda kind: issubclass(kind, Iterator)
-)
+class Expressions(Attributes, abc.ABC):
+    __slots__ = ("marks", "place", "shared", "unread")
 
-
-def refuse_iterator(name: str, value: Any) -> None:
-    if _is_iterator(type(value)):
-        raise SpecError(f"{name} is an iterator, which one use empties; use a list")
-
-
-@functools.lru_cache(maxsize=1024)
-def _member(kind: type, name: str) -> Any:
-    return next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
-
-
-class Expressions(Iteration, abc.ABC):
-    __slots__ = ("marks", "place")
-
-    def __init__(self, variables: dict[int, ir.Expr], is_action: bool) -> None:
-        super().__init__(variables, is_action)
+    def __init__(self, variables: dict[int, ir.Expr], is_action: bool, shared: Shared) -> None:
+        super().__init__(variables, is_action, shared.constants)
+        self.shared = shared
         self.place: str | None = None  # what is being read of the spec
         self.marks: Marks | None = None
-
-    @abc.abstractmethod
-    def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        """Inline a Python function."""
+        # By its id, each leads_to that was assigned and not yet taken apart, with its target.
+        self.unread: dict[int, tuple[Any, ast.Name]] = {}
 
     @abc.abstractmethod
     def _aside(self) -> "Expressions":
@@ -89,33 +76,15 @@ class Expressions(Iteration, abc.ABC):
     @abc.abstractmethod
     def test(self, node: ast.expr, scope: Scope) -> ir.Expr: ...
 
-    def item(self, owner: Any, index: Any) -> Any:
-        if type(owner) is Ref and type(index) is int:
-            return self.read(owner, index)
-        if isinstance(index, slice):
-            owner = self.as_list(owner)
-        if isinstance(usable(owner), Ref):
-            return self.read(owner, self.index(index))
-        if isinstance(owner, (Symbol, Filtered, Stream)):
-            raise SpecError(f"cannot translate an index into {describe(owner)}")
-        if is_static(index):
-            return self.adopt(self.compute(operator.getitem, owner, index))
-        if isinstance(owner, tuple | list | range):
-            return self.select(list(owner), index)
-        raise SpecError(
-            f"cannot translate an index into {describe(owner)} that depends on the state"
-        )
-
-    def unpack(self, target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
-        """Pair each part of a target such as `a, (b, c)` with its value."""
-        if not isinstance(target, (ast.Tuple, ast.List)):
-            return [(target, value)]
+    def unpack(self, target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:
+        """Pair each part of a target such as `a, b` with its value."""
         if any(isinstance(part, ast.Starred) for part in target.elts):
             raise refuse(target)
+        self.unread.pop(id(value), None)
         items = list(map(self.adopt, value)) if type(value) is tuple else self.fixed(value)
         if len(items) != len(target.elts):
             self.fault()
-        return [pair for part in map(self.unpack, target.elts, items) for pair in part]
+        return list(zip(target.elts, items, strict=True))
 
     def outer(self, name: str, function: Function) -> Any:
         python, code = function.python, function.python.__code__
@@ -135,46 +104,23 @@ class Expressions(Iteration, abc.ABC):
         function.outer[name] = found
         return found
 
-    def attribute(self, owner: Any, name: str) -> Any:
-        is_plain = type(owner) is not Ref and not isinstance(owner, (tuple, list))
-        if is_plain and is_static(owner) and (found := getattr(owner, name, None)) is not None:
-            return self.adopt(found)
-        if isinstance(usable(owner), Ref) and isinstance(owner.shape, RecordShape):
-            member = _member(owner.shape.kind, name)
-            if isinstance(member, property):
-                return self.call(member.fget, [owner], {})
-            if isinstance(member, FunctionType):
-                return MethodType(member, owner)
-        elif isinstance(owner, (Ref, Filtered, tuple, list)) and name in prelude.METHODS:
-            return MethodType(prelude.METHODS[name], owner)
-        if isinstance(owner, Ref):
-            return self.read(owner, name)
-        if isinstance(owner, Symbol) and issubclass(owner.kind, enum.Enum):
-            self.stop_if(owner.none, is_fault=True)
-            if isinstance(method := _member(owner.kind, name), FunctionType):
-                return MethodType(method, owner)
-            members = [self.attribute(member, name) for member in owner.kind]
-            return self.select(members, Symbol(int, owner.value))
-        if isinstance(owner, Symbol | Filtered | Stream) or not hasattr(owner, name):
-            raise SpecError(f"{describe(owner)} has no attribute {name!r}")
-        return self.adopt(getattr(owner, name))
-
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> ir.Expr:
         kind = type(op)
         if kind is ast.Is or kind is ast.IsNot:
             holds = self.identical(left, right)
+        elif kind is ast.In or kind is ast.NotIn:
+            place = self.place
+            holds = self.contains(right, left)
+            self.place = place
+        elif is_static(left) and is_static(right):
+            return self.comparison(op, left, right)
         elif kind is ast.Eq or kind is ast.NotEq:
             holds = self.equal(left, right)
-        elif kind is not ast.In and kind is not ast.NotIn:
-            holds = self.truth(self.binary(op, left, right))
-        elif is_static(left) and is_static(right):
-            holds = ir.boolean(self.compute(operator.contains, right, left))
         else:
-            holds = self._exists(right, lambda item: self.equal(item, left))
+            holds = self.truth(self.binary(op, left, right))
         return ir.not_(holds) if kind in _NEGATED else holds
 
     def _exists(self, items: Any, test: Callable[[Any], ir.Expr]) -> ir.Expr:
-        refuse_iterator("this", items)
         place = self.place
         found = self.exists(items, test)
         self.place = place
@@ -193,17 +139,12 @@ class Expressions(Iteration, abc.ABC):
         return self.stop_if(ir.not_(self.test(node.args[0], scope)), is_fault=False)
 
     def _narration(self, node: ast.Call, scope: Scope) -> None:
-        """Refuse side effects in the arguments of `say` and its like, which are not compiled."""
-        for call in inner_calls(node):
-            try:
-                self._aside().value(call, scope)
-            except Effect:
-                self.place = place_of(call) or self.place
-                raise SpecError(
-                    f"`{ast.unparse(call)}` does more than read the state; call it beforehand"
-                ) from None
-            except (Exception, Unreachable):
-                continue
+        def look_up(name: str) -> Any:
+            found = scope.names.get(name, scope)
+            return outer_value(scope.function.python, name) if found is scope else found
+
+        self.shared.narration.add(node)
+        refuse_effects(node, self.shared.changes, look_up, lambda n: self._aside().value(n, scope))
 
     def _cover(self, node: ast.Call, scope: Scope) -> None:
         if not self.marks:
@@ -228,19 +169,25 @@ class Expressions(Iteration, abc.ABC):
         return self.value(node, scope)
 
     def builtin(self, node: ast.Call, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
-        if isinstance(function, type) and issubclass(function, Record) and not args:
+        is_record = isinstance(function, type) and issubclass(function, Record)
+        if is_record and not args and type(function).__call__ is type.__call__:
             return self.construct(function, named)
         only = args[0] if len(args) == 1 and not named else None
         if function is len and type(only) is Ref and isinstance(only.shape, ArrayShape):
             return only.shape.length
-        if function is len and isinstance(only, (tuple, list)):
+        if function is len and type(only) in (tuple, list, Keywords):
             return len(only)
         if (function is any or function is all) and not is_static(only):
             if function is any:
                 return from_bool(self._exists(only, self.truth))
             return from_bool(ir.not_(self._exists(only, lambda item: ir.not_(self.truth(item)))))
+        if type(function) is not BuiltinFunctionType and not isinstance(function, type):
+            raise refuse(node)
         is_pure = function in _PURE or isinstance(function, enum.EnumType)
         if is_pure and is_static([*args, *named.values()]):
+            self.constants.admit(function)
+            if "key" in named:
+                self.constants.admit_call(named["key"], args)
             return self.compute(function, *args, **named)
         if function in (len, next) and args and isinstance(args[0], Stream) == (function is len):
             raise SpecError(f"{function.__name__}() cannot take {describe(args[0])}")
@@ -251,7 +198,7 @@ class Expressions(Iteration, abc.ABC):
             list: self.collect,
             range: self.range_,
             reversed: self.reversed_,
-            tuple: lambda items: tuple(self.fixed(items)),
+            tuple: lambda items, /: tuple(self.fixed(items)),
             zip: self.zip_,
         }
         if function not in own:

@@ -66,6 +66,7 @@ class Program:
     liveness: list[tuple[Predicate, Predicate]]  # trigger and goal
     goals: list[Goal] = field(default_factory=list)  # only if tours are wanted
     open_arms: frozenset[Arm] = frozenset()  # of the conditions that depend on the state
+    narration: frozenset[str] = frozenset()  # `file:line` of what only CPython runs
 
 
 TRUE = Expr("bool", (), 1, 1)

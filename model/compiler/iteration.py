@@ -6,7 +6,16 @@ from typing import Any
 
 from model.compiler import ir
 from model.compiler.operators import Operators
-from model.compiler.values import Filtered, Ref, Stream, describe, is_static, symbol, usable
+from model.compiler.values import (
+    Filtered,
+    Ref,
+    Stream,
+    describe,
+    holds_iterator,
+    is_static,
+    symbol,
+    usable,
+)
 from model.compiler.world import Unreachable, World
 from model.lang.errors import SpecError
 from model.lang.records import MAX_SLOTS, ArrayShape
@@ -43,14 +52,19 @@ class Iteration(Operators):
             return [functools.partial(self.read, items, i) for i in range(items.shape.length)]
         if not isinstance(usable(items), Iterable):
             raise SpecError(f"cannot translate a loop over {describe(items)} here")
+        if type(items) not in (tuple, list, range):
+            self.constants.admit(items)
         if isinstance(items, range) and len(items) > MAX_SLOTS:
             raise SpecError(f"a loop may have up to {MAX_SLOTS} turns, not {len(items)}")
         return [functools.partial(self.adopt, item) for item in items]
 
-    def collect(self, items: Any) -> list[Any] | Filtered:
+    def collect(self, items: Any, /) -> list[Any] | Filtered:
         found: list[tuple[ir.Expr, Any]] = []
         depth = len(self.world.path)
         self.each(items, lambda item: found.append((ir.all_of(self.world.path[depth:]), item)))
+        if type(items) is Stream and any(holds_iterator(item) for _, item in found):
+            # They would all see the last values of the loop's variables.
+            raise SpecError("cannot translate a list of iterators; use lists")
         if all(condition is ir.TRUE for condition, _ in found):
             return [item for _, item in found]
         return Filtered(tuple(found))
@@ -100,6 +114,8 @@ class Iteration(Operators):
         return Filtered(tuple(items))
 
     def zip_(self, *sequences: Any, strict: bool = False) -> Stream:
+        if not is_static(strict):
+            raise SpecError("strict= translates only as a constant")
         columns = [self._fetchers(sequence) for sequence in sequences]
 
         def run(visit: Visit) -> None:
@@ -110,7 +126,7 @@ class Iteration(Operators):
 
         return Stream(run)
 
-    def enumerate_(self, items: Any, start: Any = 0) -> Stream:
+    def enumerate_(self, items: Any, /, start: Any = 0) -> Stream:
         first = self.number(start)
         if not isinstance(items, Filtered | Stream):
             fetchers = self._fetchers(items)
@@ -136,8 +152,10 @@ class Iteration(Operators):
 
         return Stream(run)
 
-    def reversed_(self, items: Any) -> Stream:
+    def reversed_(self, items: Any, /) -> Stream:
         if isinstance(items, Filtered):
             return Stream(functools.partial(self.each, Filtered(items.items[::-1])))
+        if type(items) not in (tuple, list, range) and is_static(items):
+            return Stream(functools.partial(self.each, list(self.compute(reversed, items))))
         fetchers = self._fetchers(items)[::-1]
         return Stream(lambda visit: self.each(fetchers, lambda fetch: visit(fetch())))

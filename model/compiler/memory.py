@@ -30,12 +30,13 @@ def _blank(kind: type[Record]) -> Codes:
 
 
 class Memory(Branching):
-    __slots__ = ("_next_slot", "is_action")
+    __slots__ = ("_next_slot", "_read_only", "is_action")
 
     def __init__(self, variables: dict[int, ir.Expr], is_action: bool) -> None:
         super().__init__(variables)
         self.is_action = is_action
         self._next_slot = len(variables)  # Local records live in slots past the state's.
+        self._read_only = 0 if is_action else len(variables)  # the slots below this one
 
     def number(self, value: Any) -> ir.Expr:
         if type(value) is int:
@@ -115,7 +116,7 @@ class Memory(Branching):
         for condition, base in part.places:
             if base < 0:
                 raise SpecError("cannot translate a change to a record outside the state")
-            if base < len(self.variables) and not self.is_action:
+            if base < self._read_only:
                 raise Effect("only an action may change the state")
             if condition is ir.TRUE:
                 store.update(enumerate(codes, base))

@@ -6,33 +6,33 @@ from typing import Any
 MISSING: Any = object()
 
 
-def sum_(items: Iterable[int], start: int = 0) -> int:
+def sum_(items: Iterable[int], /, start: int = 0) -> int:
     total = start
     for item in items:
         total = total + item
     return total
 
 
-def len_(items: Iterable[Any]) -> int:
+def len_(items: Iterable[Any], /) -> int:
     return sum(1 for _ in items)
 
 
-def next_(items: Iterable[Any], default: Any = MISSING) -> Any:
+def next_(items: Iterable[Any], default: Any = MISSING, /) -> Any:
     for item in items:
         return item
     assert default is not MISSING
     return default
 
 
-def abs_(number: int) -> int:
+def abs_(number: int, /) -> int:
     return -number if number < 0 else number + 0
 
 
-def int_(number: int) -> int:
+def int_(number: int, /) -> int:
     return number + 0
 
 
-def bool_(value: Any) -> bool:
+def bool_(value: Any, /) -> bool:
     return not not value  # noqa: SIM208
 
 
@@ -59,14 +59,14 @@ def _extreme(items: Iterable[int], sign: int, default: Any) -> Any:
     return best
 
 
-def count(items: Iterable[Any], wanted: Any) -> int:
+def count(items: Iterable[Any], wanted: Any, /) -> int:
     total = 0
     for item in items:
         total = total + (item == wanted)
     return total
 
 
-def index(items: Iterable[Any], wanted: Any) -> int:
+def index(items: Iterable[Any], wanted: Any, /) -> int:
     return next(i for i, item in enumerate(items) if item == wanted)
 
 

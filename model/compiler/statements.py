@@ -9,13 +9,16 @@ from typing import Any
 
 from model.compiler import ir
 from model.compiler.closures import Value, fork_of, test_of, value_of
-from model.compiler.expressions import Expressions, Scope, refuse
-from model.compiler.syntax import Function, Sources, late_reads, place_of
-from model.compiler.values import Filtered, Ref, Stream, describe
+from model.compiler.expressions import Expressions, Scope, Shared
+from model.compiler.syntax import Function, function_of, late_reads, names_read, place_of, refuse
+from model.compiler.values import Ref, Symbol, describe, holds_iterator, is_scalar
 from model.compiler.world import Unreachable, World
+from model.lang import language
 from model.lang.errors import SpecError
 
 MAX_DEPTH = 30
+_IMMUTABLE = (bytes, float, frozenset, str, tuple, type(None))
+_ONE_LEADS_TO = "this leads_to would not be checked; give each one a @liveness of its own"
 _RESULT = "return value"
 _EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name, ast.UnaryOp)
 
@@ -31,17 +34,17 @@ class _Frame:
 
 
 class Interpreter(Expressions):
-    __slots__ = ("_depth", "_sources")
+    __slots__ = ("_depth",)
 
-    def __init__(self, variables: dict[int, ir.Expr], is_action: bool, sources: Sources) -> None:
-        super().__init__(variables, is_action)
-        self._sources = sources
+    def __init__(self, variables: dict[int, ir.Expr], is_action: bool, shared: Shared) -> None:
+        super().__init__(variables, is_action, shared)
         self._depth = 0
 
     def _aside(self) -> Expressions:
-        trial = Interpreter(self.variables, False, self._sources)
+        trial = Interpreter(self.variables, False, self.shared)
         trial.world, trial.place = self.world.assuming(ir.TRUE), self.place
-        trial._depth, trial._next_slot = self._depth, self._next_slot
+        trial._depth = self._depth
+        trial._next_slot = trial._read_only = self._next_slot
         return trial
 
     @contextlib.contextmanager
@@ -49,7 +52,7 @@ class Interpreter(Expressions):
         try:
             yield
         except SpecError as error:
-            raise SpecError(error.problem, self.place or start) from None
+            raise SpecError(error.problem, error.place or self.place or start) from None
         except RecursionError:
             raise SpecError("this nests too deeply to translate", self.place or start) from None
         except Exception as error:  # A constant's own code ran, such as an enum's property.
@@ -62,7 +65,9 @@ class Interpreter(Expressions):
         return test_of(node)(self, scope)
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        callee = self._sources.function(function)
+        if not (callee := self.shared.functions.get(function)):
+            callee = self.shared.functions[function] = function_of(function)
+        self.has_leads_to |= function is language.leads_to
         names = callee.bind(arguments, keywords)
         if self._depth == MAX_DEPTH:
             raise SpecError(f"calls nest over {MAX_DEPTH} deep; recursion must end on constants")
@@ -130,38 +135,45 @@ class Interpreter(Expressions):
         raise Unreachable
 
     def assign(self, pattern: ast.expr, whole: Any, frame: _Frame) -> None:
-        if type(pattern) is ast.Name and type(whole) is not Stream:
+        if type(pattern) is ast.Name:
+            if type(whole) is not Ref and type(whole) is not Symbol:
+                self._refuse_keeping(pattern, whole, frame)
             return self.world.bind(pattern.id, whole)
-        if type(pattern) in (ast.Attribute, ast.Subscript) and type(whole) is not Ref:
-            scope = Scope(frame.function, self.world.names)
-            owner, key = self._location(pattern, scope)
+        if not isinstance(pattern, (ast.Tuple, ast.List)):
+            owner, key = self._location(pattern, Scope(frame.function, self.world.names))
             return self.write(owner, key, whole)
         pairs = self.unpack(pattern, whole)
         before = [
             isinstance(value, Ref)
-            and not isinstance(target, ast.Name)
+            and isinstance(target, ast.Attribute | ast.Subscript)
             and self.codes(value.shape, value)
             for target, value in pairs
         ]
         for (target, value), codes in zip(pairs, before, strict=True):
-            if not isinstance(target, ast.Name):
-                if codes and codes != self.codes(value.shape, value):
-                    raise SpecError(
-                        "assigning copies a record into place, so this would not swap them; "
-                        "swap their fields, or assign a whole list"
-                    )
-                scope = Scope(frame.function, self.world.names)
-                self.write(*self._location(target, scope), value)
-            elif isinstance(value, Stream):
-                raise SpecError("cannot translate an iterator kept in a variable; use a list")
-            else:
-                self.world.bind(target.id, value)
+            if codes and codes != self.codes(value.shape, value):
+                raise SpecError(
+                    "assigning copies a record into place, so this would not swap them; "
+                    "swap their fields, or assign a whole list"
+                )
+            self.assign(target, value, frame)
+
+    def _refuse_keeping(self, target: ast.Name, value: Any, frame: _Frame) -> None:
+        if holds_iterator(value):
+            raise SpecError("cannot translate an iterator kept in a variable; use a list")
+        if self.is_leads_to(value):
+            if target.id not in names_read(frame.function.definition):
+                raise SpecError(_ONE_LEADS_TO)
+            # One that is replaced further in is a default, and the other an exception to it.
+            _, earlier = self.unread.get(id(self.world.names.get(target.id)), (None, None))
+            if earlier and earlier.col_offset >= target.col_offset:
+                raise SpecError(_ONE_LEADS_TO, place_of(earlier))
+            self.unread[id(value)] = value, target
 
     def _update(self, node: ast.AugAssign, scope: Scope) -> None:
         location = None if isinstance(node.target, ast.Name) else self._location(node.target, scope)
         old = self.read(*location) if location else self.value(node.target, scope)
-        if isinstance(old, (Ref, Filtered, list)):
-            raise refuse(node)  # It would change a list in place.
+        if not (is_scalar(old) or type(old) in _IMMUTABLE):
+            raise refuse(node)  # It may change the value in place.
         new = self.binary(node.op, old, self.value(node.value, scope))
         if location:
             self.write(*location, new)
@@ -200,8 +212,7 @@ def _block(statements: list[ast.stmt]) -> _Block:
 def _statement(node: ast.stmt) -> _Statement:
     match node:
         case ast.Expr() if not isinstance(node.value, _EFFECTLESS):
-            value = value_of(node.value)
-            return lambda run, scope, frame: value(run, scope)
+            return _expression(node)
         case ast.Assign(targets=[target]):
             value = value_of(node.value)
             return lambda run, scope, frame: run.assign(target, value(run, scope), frame)
@@ -212,6 +223,19 @@ def _statement(node: ast.stmt) -> _Statement:
         case ast.Return():
             return _return(node)
     return lambda run, scope, frame: run.rarer_statement(node, scope, frame)
+
+
+def _expression(node: ast.Expr) -> _Statement:
+    value = value_of(node.value)
+
+    def execute(run: Interpreter, scope: Scope, frame: _Frame) -> None:
+        found = value(run, scope)
+        if found is not None and any(
+            map(run.is_leads_to, found if type(found) is list else [found])
+        ):
+            raise SpecError(_ONE_LEADS_TO, place_of(node))
+
+    return execute
 
 
 def _if(node: ast.If) -> _Statement:

@@ -8,12 +8,14 @@ import enum
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from types import MethodType
+from typing import Any, TypeVar, cast
 
 from model.compiler import ir
 from model.lang.errors import SpecError
-from model.lang.records import ArrayShape, Record, RecordShape, Scalar, is_plain_enum
+from model.lang.records import ArrayShape, RecordShape, Scalar, has_plain_equality, is_plain_enum
 
+F = TypeVar("F", bound=Callable[..., Any])
 Places = tuple[tuple[ir.Expr, int], ...]
 
 
@@ -69,20 +71,40 @@ class Unusable:
     """The merge of two values that have no common form. Only using it is an error."""
 
     reason: str
+    parts: tuple[Any, ...] = ()  # what it may be
 
 
-_DYNAMIC = frozenset({Symbol, Ref, Filtered, Stream, Unusable})
+class Keywords(dict[str, Any]):
+    """What a function's `**keywords` takes."""
+
+
+_DYNAMIC = frozenset({Symbol, Ref, Filtered, Stream, Unusable, Keywords})
+# Of these, nothing that translates can tell two equal values apart.
+VALUE_TYPES = (bytes, complex, float, frozenset, int, list, MethodType, range, str, tuple)
 
 
 def is_static(value: Any) -> bool:
     if isinstance(value, (tuple, list)):
         return all(map(is_static, value))
-    return type(value) not in _DYNAMIC
+    return is_static(value.__self__) if type(value) is MethodType else type(value) not in _DYNAMIC
 
 
-is_scalar_type: Callable[[type], bool] = functools.lru_cache(maxsize=1024)(
-    lambda kind: kind in (Symbol, bool, int) or is_plain_enum(kind)
-)
+def holds_iterator(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return any(map(holds_iterator, value))
+    if type(value) is Filtered:
+        return any(holds_iterator(item) for _, item in value.items)
+    return type(value) is Stream
+
+
+def remembered(function: F) -> F:
+    """Cache a question about a class. Each load makes new classes, so the cache has a bound."""
+    return cast(F, functools.lru_cache(maxsize=4096)(function))
+
+
+@remembered
+def is_scalar_type(kind: type) -> bool:
+    return kind in (Symbol, bool, int) or (is_plain_enum(kind) and has_plain_equality(kind))
 
 
 def is_scalar(value: Any) -> bool:
@@ -169,10 +191,10 @@ def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
     """The value that is `a` where the condition is true, and `b` elsewhere."""
     if (x := as_bool(a)) and (y := as_bool(b)):
         return from_bool(ir.ite(condition, x, y))
-    if a is b or isinstance(a, Unusable):
+    if a is b:
         return a
-    if isinstance(b, Unusable):
-        return b
+    if isinstance(a, Unusable) or isinstance(b, Unusable):
+        return Unusable((a if isinstance(a, Unusable) else b).reason, (a, b))
     scalars = [lift(value) for value in (a, b) if is_scalar(value)]
     if scalars and len(scalars) + (a is None) + (b is None) == 2:
         first, last = scalars[0], scalars[-1]
@@ -188,8 +210,19 @@ def merge(condition: ir.Expr, a: Any, b: Any) -> Any:
         return Ref(a.shape, tuple(places))
     elif type(a) is type(b) and type(a) in (tuple, list) and len(a) == len(b):
         return type(a)(merge(condition, x, y) for x, y in zip(a, b, strict=True))
-    elif type(a) is type(b) and is_static(a) and not isinstance(a, Record) and a == b:
+    elif _is_same(a, b):
         return a
-    return Unusable(
-        f"cannot translate a value that is {describe(a)} or {describe(b)}, depending on the state"
-    )
+    kinds = f"{describe(a)} or {describe(b)}"
+    return Unusable(f"cannot translate a value that is {kinds}, depending on the state", (a, b))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """Whether one constant can stand for another. `==` is not enough: it may skip a field."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple) and not hasattr(a, "__dict__") and not isinstance(a, enum.Enum):
+        rows = [list(tuple.__iter__(each)) for each in (a, b)]
+        return len(rows[0]) == len(rows[1]) and all(map(_is_same, *rows))
+    if type(a) is MethodType:
+        return a.__func__ is b.__func__ and a.__self__ is b.__self__
+    return type(a) in VALUE_TYPES and is_static(a) and a == b and repr(a) == repr(b)

@@ -85,7 +85,8 @@ class Branching:
             names = names | b.names
             for name, value in names.items():
                 if name not in a.names or name not in b.names:
-                    names[name] = Unusable(f"{name} is not assigned on every path that leads here")
+                    problem = f"{name} is not assigned on every path that leads here"
+                    names[name] = Unusable(problem, (value,))
                 elif a.names[name] is not value:
                     names[name] = merge(in_a, a.names[name], value)
         return World(store, names, path)

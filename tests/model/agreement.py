@@ -14,6 +14,7 @@ from model.engines.induct import induct
 from model.engines.native import circuit, kernel
 from model.engines.native.calls import call
 from model.engines.native.codegen import FAULT, NativeCode
+from model.engines.native.packing import Packing
 from model.engines.native.search import Limits, Search
 from model.lang import reference
 from model.lang.declarations import names
@@ -71,20 +72,24 @@ class Comparison:
 
         return naive.reach(self.initial, onward)
 
-    def check_native_steps(self, states):
+    def _predicates(self):
         program = self.program
         predicates = program.invariants + program.witnesses + program.terminals
         predicates += sum(program.liveness, ())
-        fault = ir.any_of(each.fault for each in predicates)
-        code = NativeCode(program, [each.value for each in predicates], fault)
-        self._check_circuit(code.packing, predicates, fault, states)
+        return predicates, ir.any_of(each.fault for each in predicates)
+
+    def check_native_steps(self, states):
+        predicates, fault = self._predicates()
+        code = NativeCode(self.program, [each.value for each in predicates], fault)
+        self.check_circuit(states)
         self._check_code(code, predicates, states)
         code.optimize()
         self._check_code(code, predicates, states)
 
-    def _check_circuit(self, packing, predicates, fault, states):
+    def check_circuit(self, states):
         """Apart from the predicates, so that a fault in one half does not hide the other."""
-        program, values = self.program, [each.value for each in predicates]
+        program, (predicates, fault) = self.program, self._predicates()
+        packing, values = Packing(program.slots), [each.value for each in predicates]
         moves = circuit.build(packing, program.transitions, [], ir.FALSE)
         truths = circuit.build(packing, [], values, fault)
         for state in states:
