@@ -15,6 +15,7 @@ PULL, PUSH = (
     pytest.mark.connector(spec, releases=Releases(releases_of(spec)).since("0.35.0"))
     for spec in GENERATED
 )
+WRONG = {"WATCHDOG=fails", "ABORT_RELEASES_HANDLE", "CANCEL_RELEASES_HANDLE"}
 OPEN = [
     finding
     for finding in bundled_findings()
@@ -55,7 +56,7 @@ def test_the_generated_test_passes_with_its_fix(cluster, finding, test):
 
 @PULL
 def test_no_fix_cures_a_late_heartbeat(cluster):
-    apply(cluster, "nixl-pull", *fixes_of("nixl-pull").FIXES)
+    apply(cluster, "nixl-pull", *fixes_of("nixl-pull").FIXES.keys() - WRONG)
     assert broken(test_nixl_pull.test_late_heartbeat, cluster) == {"RightKV", "NoUseAfterFree"}
 
 
@@ -102,7 +103,7 @@ def test_two_requests_with_one_client_id_are_told_apart(cluster):
 @PUSH
 def test_a_cancel_from_a_concurrent_router_ends_the_lease(cluster):
     """D does not know P's own id, and P's writer has no registration to pair the cancel with."""
-    apply(cluster, "nixl-push", *fixes_of("nixl-push").FIXES.keys() - {"WATCHDOG=fails"})
+    apply(cluster, "nixl-push", *fixes_of("nixl-push").FIXES.keys() - WRONG)
     cluster.start(routing="concurrent")
     cluster.warm_up()
     cluster.router.submit("a")
@@ -150,3 +151,34 @@ def test_a_write_lands_in_freed_blocks_if_d_just_gives_up(cluster):
     apply(cluster, "nixl-push", "WATCHDOG=fails")
     trace = "failed-handshake-strands-request.watchdog-fails-request"
     assert "NoUseAfterFree" in broken(lambda running: replay(running, trace), cluster)
+
+
+@PULL
+@pytest.mark.parametrize("moves_half_first", [False, True])
+def test_a_read_whose_handle_was_released_overwrites_the_next_request(cluster, moves_half_first):
+    apply(cluster, "nixl-pull", "ABORT_RELEASES_HANDLE")
+    cluster.start(prefill_blocks=2)
+    cluster.warm_up()
+    for name in "ab":
+        cluster.router.submit(name)
+        cluster.prefill.step()
+        cluster.router.hand_off(name)
+    cluster.decode.step()
+    if moves_half_first:
+        cluster.network.move_half("a")
+    cluster.router.abort("a")
+    cluster.decode.step()
+    cluster.decode.step()
+    assert cluster.view()["network.reads"] == ["a", "b"]
+    cluster.network.move_bytes("b")
+    cluster.network.move_bytes("a")
+    assert "decode sends release a" not in cluster.journal.take_signals()
+    found = broken(lambda running: running.settle(), cluster)
+    assert found == {"RightKV", "NoUseAfterFree", "FreedWithoutTimeout"}
+
+
+@PUSH
+def test_a_write_whose_handle_was_released_lands_in_freed_blocks(cluster):
+    apply(cluster, "nixl-push", "ABORT_CANCELS", "CANCEL_RELEASES_HANDLE")
+    trace = "aborted-prefill-strands-blocks.release-the-handle"
+    assert broken(lambda running: replay(running, trace), cluster) == {"NoUseAfterFree"}

@@ -7,6 +7,7 @@ from model import cover, say, signal
 from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_WORKER
 from spec.connectors.nixl_pull.phases import phase_of
 from spec.connectors.nixl_pull.settings import (
+    ABORT_RELEASES_HANDLE,
     ABORT_SENDS_RELEASE,
     ASSERTS_METADATA,
     BACKGROUND_HANDSHAKE,
@@ -43,7 +44,7 @@ from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.pair import decode_of
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, prompt_of
 from spec.vllm import metadata
-from spec.vllm.components import ITS_SCHEDULER, SCHEDULER
+from spec.vllm.components import ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Match, Report, Role
 
 _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
@@ -234,8 +235,20 @@ class Consumer(Connector):
 
     def get_transfer_results(self, s: State) -> None:
         for r in IDS:
+            if ABORT_RELEASES_HANDLE and not s.decode.requests[r].is_live:
+                self._abandon_read(s, r)
             for rank in range(D_RANKS):
                 self._pop_done_transfers(s, r, rank)
+
+    def _abandon_read(self, s: State, r: int) -> None:
+        if s.pulls[r].transfers[0] is Transfer.PROC:
+            say(
+                "D",
+                f"releases the handle of {NAMES[r]}, and reports it as received",
+                by=ITS_WORKER,
+                to=ITS_SCHEDULER,
+            )
+            s.pulls[r].transfers[0], s.decode.output[r].finished_recving = Transfer.ABANDONED, True
 
     def _pop_done_transfers(self, s: State, r: int, rank: int) -> None:
         pull, handles = s.pulls[r], handles_of(rank, D_RANKS)

@@ -4,8 +4,17 @@ from model import cover, drive, require, say
 from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_WORKER
 from spec.connectors.nixl_pull.decode import send_release
 from spec.connectors.nixl_pull.phases import phase_of
-from spec.connectors.nixl_pull.settings import HALF_READS, UNIQUE_IDS
-from spec.connectors.nixl_pull.state import HANDLES, PARTS, Handshake, Notifs, Recv, State, Transfer
+from spec.connectors.nixl_pull.settings import ABORT_RELEASES_HANDLE, HALF_READS, UNIQUE_IDS
+from spec.connectors.nixl_pull.state import (
+    HANDLES,
+    MOVING,
+    PARTS,
+    Handshake,
+    Notifs,
+    Recv,
+    State,
+    Transfer,
+)
 from spec.frame.protocol import View
 from spec.frame.sizes import NAMES, REQUESTS, prompt_of
 from spec.vllm import engine_core
@@ -20,7 +29,7 @@ def view(s: State) -> View:
             name + f"/{handle}" * (len(HANDLES) > 1)
             for name, pull in zip(NAMES, s.pulls, strict=False)
             for handle, state in enumerate(pull.transfers)
-            if state in (Transfer.PROC, Transfer.HALF)
+            if state in MOVING
         ),
     }
 
@@ -61,14 +70,17 @@ def fail_handshake(s: State) -> None:
 def move_bytes(s: State, r: int, handle: int) -> None:
     """A read copies whatever the block holds by now, and sends the release."""
     state = s.pulls[r].transfers[handle]
-    require(state in (Transfer.PROC, Transfer.HALF))
+    require(state in MOVING)
     drive("network.move_bytes", NAMES[r], **_rank(handle))
     if HALF_READS and state is Transfer.HALF:
         _copy(s, r, handle, "the rest of ", parts=1)
     else:
         _copy(s, r, handle, "", parts=1 + HALF_READS)
-    s.pulls[r].transfers[handle] = Transfer.DONE
-    send_release(s, r, handle)
+    if ABORT_RELEASES_HANDLE and state is Transfer.ABANDONED:
+        s.pulls[r].transfers[handle], s.pulls[r].local_block = Transfer.NONE, None
+    else:
+        s.pulls[r].transfers[handle] = Transfer.DONE
+        send_release(s, r, handle)
 
 
 def move_half(s: State, r: int, handle: int) -> None:

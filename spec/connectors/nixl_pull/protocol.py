@@ -4,7 +4,12 @@ from model import require
 from spec.connectors.nixl_pull import network
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.prefill import P
-from spec.connectors.nixl_pull.settings import PARAMS_SERVE_ONCE, PREFIX_HIT, TRACKS_IDS
+from spec.connectors.nixl_pull.settings import (
+    ABORT_RELEASES_HANDLE,
+    PARAMS_SERVE_ONCE,
+    PREFIX_HIT,
+    TRACKS_IDS,
+)
 from spec.connectors.nixl_pull.state import Handshake, Notifs, Peers, Recv, State
 from spec.connectors.nixl_pull.world import (
     ONE_READER,
@@ -36,7 +41,7 @@ class NixlPull(Protocol):
 
     def clear_dead_state(self, s: State) -> None:
         # It may copy r's own KV into the block that r has since been given.
-        has_stray_read = not ABORT_HOLDS_LOAD and any(
+        has_stray_read = (ABORT_RELEASES_HANDLE or not ABORT_HOLDS_LOAD) and any(
             pull.local_block is not None for pull in s.pulls
         )
         for r, route in enumerate(s.routes):

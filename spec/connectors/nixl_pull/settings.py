@@ -91,3 +91,6 @@ RELEASE_HAS_OWN_KEY = param(
 PARAMS_SERVE_ONCE = param(
     "PARAMS_SERVE_ONCE", False, meaning="D prefills a request whose hand-off another has had"
 )
+ABORT_RELEASES_HANDLE = param(
+    "ABORT_RELEASES_HANDLE", False, meaning="D releases an aborted read's handle, and reports it"
+)

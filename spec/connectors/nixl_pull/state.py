@@ -9,6 +9,7 @@ from typing import Annotated
 
 from model import Range, Record, Size
 from spec.connectors.nixl_pull.settings import (
+    ABORT_RELEASES_HANDLE,
     D_RANKS,
     HALF_READS,
     LEASE_SECONDS,
@@ -90,6 +91,10 @@ class Transfer(Enum):
     ERR = auto()  # also stands for a read that fails with no handle
     STUCK = auto()  # ERR, and release_xfer_handle will raise
     DISCONNECTED = auto()
+    ABANDONED = auto()  # released while PROC: its bytes still move, but it sends no release
+
+
+MOVING = (Transfer.PROC, Transfer.HALF, *[Transfer.ABANDONED] * ABORT_RELEASES_HANDLE)
 
 
 class Pull(Record):
@@ -111,13 +116,11 @@ class Pull(Record):
 
     @property
     def is_reading(self) -> bool:
-        return any(each in (Transfer.PROC, Transfer.HALF) for each in self.transfers)
+        return any(each in MOVING for each in self.transfers)
 
     @property
     def has_ended_handle(self) -> bool:
-        return any(
-            each not in (Transfer.NONE, Transfer.PROC, Transfer.HALF) for each in self.transfers
-        )
+        return any(each not in (Transfer.NONE, *MOVING) for each in self.transfers)
 
 
 class RemoteLease(Record):

@@ -2,9 +2,12 @@
 
 from model import param
 from spec.connectors.nixl_pull.settings import (
+    ABORT_RELEASES_HANDLE,
     D_RANKS,
     DEFERS_LOADS,
+    HALF_READS,
     P_RANKS,
+    PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
 )
@@ -38,6 +41,10 @@ refuse(
 )
 refuse(REUSES_ID and len(REQUESTS) < 2, "REUSES_ID with one request")
 refuse(RETRIES and D_RANKS > P_RANKS, "RETRIES with more ranks on D than on P")
+refuse(
+    ABORT_RELEASES_HANDLE and (P_RANKS * D_RANKS > 1 or HALF_READS or PEERS_DIE or ASYNC != "none"),
+    "ABORT_RELEASES_HANDLE with two ranks, HALF_READS, PEERS_DIE or ASYNC",
+)
 
 # Assumptions that every release needs.
 PROMPT_PREFILL_STEPS = assumption(

@@ -256,7 +256,7 @@ def prefill_handshake_fails(s: State) -> None:
 def bytes_move(s: State, r: int) -> None:
     """A write copies whatever the block holds by now, and sends the completion."""
     push = s.pushes[r]
-    require(is_up(s) and push.transfer is Transfer.PROC)
+    require(is_up(s) and push.is_writing)
     reader, source, target = push.reader, push.source, push.target
     assert reader is not None and source is not None and target is not None
     drive("network.move_bytes", NAMES[reader])
@@ -268,15 +268,16 @@ def bytes_move(s: State, r: int) -> None:
         by="P worker",
         to="D worker",
     )
-    signal(f"prefill sends completion {NAMES[reader]}")
     kv = s.prefill.pool.blocks[source].kv
     owner = r if are_siblings(r, reader) else reader
     if kv is not None and are_siblings(kv, reader):
         kv = reader
     s.decode.pool.blocks[target] = Block(kv=kv, dangling=s.prefill.requests[owner].block != source)
     s.history.use_after_free |= s.decode.requests[reader].block != target
-    s.in_flight[reader].completion = True
-    s.pushes[r] = Push(transfer=Transfer.DONE)
+    if push.transfer is Transfer.PROC:
+        signal(f"prefill sends completion {NAMES[reader]}")
+        s.in_flight[reader].completion = True
+    s.pushes[r] = Push(transfer=Transfer.DONE if push.transfer is Transfer.PROC else Transfer.NONE)
     PROTOCOL.clear_dead_state(s)
 
 

@@ -6,6 +6,7 @@ from spec.connectors.nixl_push.components import PUSH_SCHEDULER, PUSH_WORKER
 from spec.connectors.nixl_push.phases import phase_of
 from spec.connectors.nixl_push.settings import (
     BEATS_MATCH_BASE_ID,
+    CANCEL_RELEASES_HANDLE,
     CANCELS,
     EXPIRY_SCANS_ALL,
     FAILED_WRITE_IS_A_RECV,
@@ -100,9 +101,7 @@ class Producer(Connector):
                 self._handle_heartbeat(s, r)
             if CANCELS and s.forwarded[r].cancel:
                 s.forwarded[r].cancel = False
-                if s.holds[r].lease is not None and s.pushes[r].transfer is Transfer.NONE:
-                    say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it", by=ITS_WORKER)
-                    self._report_sent(s, r)
+                self._handle_cancel(s, r)
         if FAILED_WRITE_IS_A_RECV and s.has_failed_recv:
             say(
                 "P",
@@ -116,6 +115,15 @@ class Producer(Connector):
         for r, push in enumerate(s.pushes):
             if push.transfer in (Transfer.DONE, Transfer.ERR):
                 self._end_write(s, r)
+
+    def _handle_cancel(self, s: State, r: int) -> None:
+        push = s.pushes[r]
+        if CANCEL_RELEASES_HANDLE and push.transfer is Transfer.PROC:
+            say("P", f"releases the handle of {NAMES[r]}'s write", by=ITS_WORKER)
+            push.transfer, s.holds[r].refusal = Transfer.ABANDONED, Queued.DEFERRED
+        if s.holds[r].lease is not None and push.transfer in (Transfer.NONE, Transfer.ABANDONED):
+            say("P", f"ends {NAMES[r]}'s lease, since D has cancelled it", by=ITS_WORKER)
+            self._report_sent(s, r)
 
     def _handle_heartbeat(self, s: State, r: int) -> None:
         hold = s.holds[r]

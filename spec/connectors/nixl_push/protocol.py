@@ -54,7 +54,7 @@ class NixlPush(Protocol):
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         """A writer turns in milliseconds, like a busy loop."""
-        is_writing = any(push.transfer is Transfer.PROC for push in s.pushes)
+        is_writing = any(push.is_writing for push in s.pushes)
         return not writer.has_work(s) and (SLOW_WORLD or not (is_stall or is_writing))
 
     def tick(self, s: State) -> None:
@@ -71,7 +71,7 @@ class NixlPush(Protocol):
         s.p_worker.is_woken = s.d_worker.is_woken = False
 
     def view(self, s: State) -> View:
-        readers = [push.reader for push in s.pushes if push.transfer is Transfer.PROC]
+        readers = [push.reader for push in s.pushes if push.is_writing]
         handshakes = s.p_worker.handshake, s.d_worker.handshake
         network: View = {
             "network.handshaking": Handshake.PENDING in handshakes,

@@ -84,6 +84,9 @@ WATCHDOG = param(
     ("logs", "fails", "cancels"),
     "what D does with a request at push_registration_timeout",
 )
+CANCEL_RELEASES_HANDLE = param(
+    "CANCEL_RELEASES_HANDLE", False, meaning="P releases a cancelled write's handle, and refuses"
+)
 CANCELS = ABORT_CANCELS or WATCHDOG == "cancels"
 REFUSES = REFUSES_FAILED_WRITES or CANCELS
 

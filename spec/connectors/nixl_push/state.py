@@ -44,6 +44,7 @@ class Transfer(Enum):
     PROC = auto()
     DONE = auto()
     ERR = auto()
+    ABANDONED = auto()  # released while PROC: its bytes still move, but it sends no completion
 
 
 class Push(Record):
@@ -54,6 +55,10 @@ class Push(Record):
     reader: RequestId | None = None  # whose registration it was paired with
     target: BlockId | None = None
     transfer: Transfer = Transfer.NONE
+
+    @property
+    def is_writing(self) -> bool:
+        return self.transfer in (Transfer.PROC, Transfer.ABANDONED)
 
 
 class Changes(Record):

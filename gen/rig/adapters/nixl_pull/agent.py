@@ -42,7 +42,9 @@ class Read:
     notification: bytes
     state: State = State.PREPARED
     sticks: bool = False  # the next attempt to release it raises
+    moved: int = 0  # descriptors
     rest: Any = None  # a handle for the second half, once the first has moved
+    is_released: bool = False
 
     @property
     def rank(self) -> int | None:
@@ -54,16 +56,18 @@ class Read:
         return self.handle if self.rest is None else self.rest
 
     def move_half(self) -> None:
-        if self.rest is None and (half := len(self.descriptors[0]) // 2):
-            first = self._prepare(slice(half), b"")
-            self.rest = self._prepare(slice(half, None), self.notification)
-            self._move(first, slice(half), b"")
-            self.agent.real.release_xfer_handle(first)
+        if not self.moved and (half := len(self.descriptors[0]) // 2):
+            self._move_silently(slice(half))
+            self.moved = half
+            if not self.is_released:
+                self.rest = self._prepare(slice(half, None), self.notification)
 
     def move_rest(self) -> None:
-        moved = 0 if self.rest is None else len(self.descriptors[0]) // 2
-        self._move(self.last_handle, slice(moved, None), self.notification)
-        self.network.observer.on_send(self.notification)
+        if self.is_released:  # nixl sends the notification only when the handle is checked.
+            self._move_silently(slice(self.moved, None))
+        else:
+            self._move(self.last_handle, slice(self.moved, None), self.notification)
+            self.network.observer.on_send(self.notification)
         self.state = State.DONE
 
     def fail(self) -> None:
@@ -75,6 +79,11 @@ class Read:
         return self.agent.real.make_prepped_xfer(
             self.operation, local, ours[part], remote, theirs[part], notif_msg=notification
         )
+
+    def _move_silently(self, part: slice) -> None:
+        handle = self._prepare(part, b"")
+        self._move(handle, part, b"")
+        self.agent.real.release_xfer_handle(handle)
 
     def _move(self, handle: Any, part: slice, notification: bytes) -> None:
         real, rank = self.agent.real, self.agent.engine.index(self.agent)
@@ -92,6 +101,7 @@ class Agent:
         self.in_flight: list[Notification] = []
         self.unread: list[Notification] = []
         self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
+        self.abandoned: list[Read] = []  # released while they were under way
         self._peers: dict[int, str | bytes] = {}  # by the identity of a descriptor list
 
     def __getattr__(self, name: str) -> Any:
@@ -110,6 +120,11 @@ class Agent:
         side = self.real.prep_xfer_dlist(agent, *args, **keywords)
         self._peers[id(side)] = agent
         return side
+
+    def release_dlist_handle(self, side: Any) -> None:
+        """That ends the connection, and the rig could no longer make the bytes move."""
+        self.abandoned = [read for read in self.abandoned if side not in read.sides]
+        self.real.release_dlist_handle(side)
 
     def make_prepped_xfer(
         self,
@@ -159,11 +174,16 @@ class Agent:
         return self.real.get_xfer_telemetry(self._read(handle).last_handle)
 
     def release_xfer_handle(self, handle: Any) -> None:
+        """It does not cancel a posted transfer: UCX cannot, and the bytes still land."""
         if (read := self.reads.get(id(handle))) and read.sticks:
             read.sticks = False
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
-        if (read := self.reads.pop(id(handle), None)) and read.rest is not None:
-            self.real.release_xfer_handle(read.rest)
+        if read := self.reads.pop(id(handle), None):
+            read.is_released = True
+            if read.state is State.POSTED:
+                self.abandoned.append(read)
+            if read.rest is not None:
+                self.real.release_xfer_handle(read.rest)
         self.real.release_xfer_handle(handle)
 
     def send_notif(self, agent: str | bytes, notif_msg: bytes) -> None:

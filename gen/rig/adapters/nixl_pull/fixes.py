@@ -107,8 +107,25 @@ class StepsUntilReleased(Connector):
         return self._queued_releases > 0
 
 
+class ReleasesHandleOnAbort(Connector):
+    """Wrong: the read goes on, into blocks that D has freed."""
+
+    _aborted: frozenset[str] = frozenset()
+
+    def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
+        worker = self.connector_worker
+        self._aborted = (self._aborted | finished_req_ids).intersection(worker._recving_metadata)
+        for handles in filter(None, map(worker._recving_transfers.get, self._aborted)):
+            while handles and worker.nixl_wrapper.check_xfer_state(handles[-1]) == "PROC":
+                worker.nixl_wrapper.release_xfer_handle(handles.pop())
+        results = super().get_transfer_results(finished_req_ids)
+        self._aborted -= results.finished_recving
+        return results
+
+
 # By the spec's switch.
 FIXES: dict[str, list[type]] = {
+    "ABORT_RELEASES_HANDLE": [ReleasesHandleOnAbort],
     "NOTIFS_BEFORE_EXPIRY": [ReadsNotifsFirst],
     "PARAMS_SERVE_ONCE": [ServesParamsOnce],
     "RELEASE_HAS_OWN_KEY": [KeysReleaseByRemoteId],

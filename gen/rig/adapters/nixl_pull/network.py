@@ -202,9 +202,10 @@ class NixlNetwork:
 
     def under_way(self, request: str | None = None, rank: int | None = None) -> list[Read]:
         _check_rank(rank)
+        abandoned = [read for a in self.agents.values() if not a.is_dead for read in a.abandoned]
         return [
             read
-            for read in self.unreleased
+            for read in self.unreleased + abandoned
             if read.state is State.POSTED
             and not read.source.is_dead
             and request in (None, read.request)

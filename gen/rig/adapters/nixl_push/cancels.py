@@ -146,13 +146,31 @@ class CarriesCancels(Refuses):
     def _get_new_notifs(self) -> set[str]:
         sent: set[str] = super()._get_new_notifs()
         while not self._cancels.empty():
-            cancel = self._cancels.get()
             with self._sending_transfers_lock:
-                for request_id in self._reqs_to_send.keys() - self._inflight_pushes.keys():
-                    if self._is_about(cancel, request_id):
-                        self._end_lease(request_id)
-                        sent.add(request_id)
+                sent |= self._end_leases(self._cancels.get())
         return sent
+
+    def _end_leases(self, cancel: Message) -> set[str]:
+        unwritten = self._reqs_to_send.keys() - self._inflight_pushes.keys()
+        ended = {request_id for request_id in unwritten if self._is_about(cancel, request_id)}
+        for request_id in ended:
+            self._end_lease(request_id)
+        return ended
+
+
+class CancelReleasesHandle(CarriesCancels):
+    """Wrong: the write goes on, into blocks that D frees on the refusal."""
+
+    def _end_leases(self, cancel: Message) -> set[str]:
+        agent = self.nixl_wrapper
+        for request_id, handles in list(self._sending_transfers.items()):
+            is_moving = all(agent.check_xfer_state(handle) == "PROC" for handle in handles)
+            if is_moving and self._is_about(cancel, request_id):
+                for handle in self._sending_transfers.pop(request_id):
+                    agent.release_xfer_handle(handle)
+                del self._inflight_pushes[request_id]
+                self._refuse_soon(self._readers[request_id])
+        return super()._end_leases(cancel)
 
 
 class Cancels(Scheduler):

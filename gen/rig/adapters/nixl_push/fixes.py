@@ -91,6 +91,7 @@ class FailsTimedOutLoads(Worker):
 # By the spec's switch, in the order of their overrides.
 FIXES: dict[str, list[type]] = {
     "CHILDREN_HAVE_OWN_IDS": [GivesChildrenOwnIds],
+    "CANCEL_RELEASES_HANDLE": [cancels.CancelReleasesHandle],
     "ABORT_CANCELS": [cancels.AbortCancels, cancels.CarriesCancels],
     "WATCHDOG=cancels": [cancels.WatchdogCancels, cancels.CarriesCancels],
     "WATCHDOG=fails": [WatchdogGivesUp, FailsTimedOutLoads],
