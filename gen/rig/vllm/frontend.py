@@ -13,6 +13,7 @@ from vllm.v1.engine import EngineCoreRequest
 from gen.rig.model import SAMPLED_TOKEN
 from gen.rig.vllm.internals import call_with_known
 
+_COMPLETION = "vllm.entrypoints.openai.completion"
 _INPUT_PROCESSOR = "vllm.v1.engine.input_processor"
 _processor: Any = importlib.util.find_spec(_INPUT_PROCESSOR) and (
     importlib.import_module(_INPUT_PROCESSOR).InputProcessor
@@ -55,11 +56,22 @@ def assign_request_id(request: Any) -> None:
 def children_of(request: Any, n: int) -> list[Any]:
     """Fan a request out as AsyncLLM.add_request does. The engine decodes its own copy of each."""
     request.sampling_params.n = n
-    parent = importlib.import_module("vllm.v1.engine.parallel_sampling").ParentRequest(request)
+    arguments = [request] if ADDS_ID_SUFFIX else [request.request_id, request.sampling_params]
+    parent = importlib.import_module("vllm.v1.engine.parallel_sampling").ParentRequest(*arguments)
     children = [copy.copy(request) for _ in range(n)]
     for index, child in enumerate(children):
         child.request_id, child.sampling_params = copy.deepcopy(parent.get_child_info(index))
     return children
+
+
+def params_of_prompt(params: Any, index: int) -> Any:
+    """The kv_transfer_params of one prompt of a list. Only the transfer_id is its own, if that."""
+    sampling_params = SamplingParams(extra_args={"kv_transfer_params": params})
+    if importlib.util.find_spec(_COMPLETION):
+        serving = importlib.import_module(f"{_COMPLETION}.serving").OpenAIServingCompletion
+        if set_transfer_id := getattr(serving, "_set_prompt_transfer_id", None):
+            set_transfer_id(sampling_params, index)
+    return sampling_params.extra_args["kv_transfer_params"]
 
 
 def rejection(request_id: str, params: Any) -> list[Any]:
