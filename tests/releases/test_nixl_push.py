@@ -16,10 +16,15 @@ WITH_TRANSFER_IDS = pytest.mark.connector(
     "nixl-push", releases=Releases(releases_of("nixl-push")).since("0.36.0")
 )
 CONCURRENT = {"ROUTING": "concurrent"}
+CHILDREN = {"CHILDREN_WAIT_FOR_PREFILL": False, "ABORTS": False}
 # What no scenario has, and so no tour.
 UNTOURED = {
-    "children": CONCURRENT
-    | {"PARALLEL_SAMPLING": True, "CHILDREN_WAIT_FOR_PREFILL": False, "ABORTS": False},
+    "samples-concurrent": CONCURRENT | CHILDREN | {"CHILDREN": "samples"},
+    "prompts-concurrent": CONCURRENT | CHILDREN | {"CHILDREN": "prompts"},
+    "samples": CHILDREN | {"CHILDREN": "samples"},
+    "prompts": CHILDREN | {"CHILDREN": "prompts"},
+    "not-streamed": {"STREAMS": False, "HANDSHAKES_FAIL": True},
+    "unsent-registration": {"NOTIFS_FAIL": True, "REGISTRATIONS_LEAVE": False},
     "reused-transfer-id": {"REUSES_ID": True, "REUSES_TRANSFER_ID": True},
     "reused-client-id": {"REUSES_ID": True},
     "no-transfer-id": {"SENDS_TRANSFER_ID": False},
@@ -54,14 +59,32 @@ def test_a_partial_hit_gets_the_end_of_the_prompt(cluster):
     cluster.journal.raise_violations()
 
 
+@pytest.mark.parametrize("routing", ["sequential", "concurrent"])
+def test_each_prompt_of_a_list_gets_its_own_kv(cluster, routing):
+    cluster.start(prefill_blocks=2, decode_blocks=2, routing=routing)
+    cluster.router.submit("a", next_prompt="b")
+    cluster.run_to_rest()
+    assert {"decode answers a", "decode answers b"} <= cluster.journal.take_signals()
+    cluster.journal.raise_violations()
+
+
+def test_a_prefill_that_ends_on_a_stop_token_is_written(cluster):
+    """Mooncake's is not: stopped-prefill-strands-pull."""
+    cluster.start(routing="concurrent")
+    cluster.router.stop_at_once("a")
+    cluster.router.submit("a")
+    cluster.run_to_rest()
+    assert str(cluster.prefill.answers_by_name["a"].finish_reason) == "stop"
+    assert {"decode hears a received", "decode answers a"} <= cluster.journal.take_signals()
+    cluster.journal.raise_violations()
+
+
 def test_bad_input_is_named(cluster):
     with pytest.raises(RigError, match="routing is one of"):
         cluster.start(routing="both")
     with pytest.raises(RigError, match="transfer_ids is one of"):
         cluster.start(transfer_ids="same")
     cluster.start()
-    with pytest.raises(RigError, match="a router that does not wait for P"):
-        cluster.router.submit("a", sibling="b")
     with pytest.raises(RigError, match="there is no engine 'P'"):
         cluster.network.run_writer("P")
 
@@ -99,7 +122,7 @@ def test_a_reused_transfer_id_gives_another_requests_kv(cluster):
 @WITH_TRANSFER_IDS
 @pytest.mark.parametrize("seed", range(int(WALKS or 2)))
 @pytest.mark.parametrize("name", UNTOURED)
-def test_model_and_code_agree_on_transfer_ids(cluster, kv_release, name, seed):
+def test_model_and_code_agree(cluster, kv_release, name, seed):
     source = loader.find("nixl-push")
     settings = {"REQUESTS": 3, "BLOCKS": 3, "D_BLOCKS": 2} | UNTOURED[name]
     spec = loader.load(source, loader.load(source).as_released(kv_release, None, settings))

@@ -19,9 +19,10 @@ PUSH = [
     "WATCHDOG=cancels",
     *settings(
         "ABORT_CANCELS REFUSES_FAILED_WRITES RETRIES_HANDSHAKE HANDSHAKES_RECOVER"
-        " BEATS_MATCH_BASE_ID PAIRS_BY_PREFILL_ID",
+        " BEATS_MATCH_BASE_ID PAIRS_BY_PREFILL_ID FAILS_UNSENT_REGISTRATION",
         "NO_ABORT_BEFORE_ANSWER NO_ABORT_IN_DECODE_QUEUE POSTS_SUCCEED WRITES_SUCCEED"
-        " PREFILL_REACHES_DECODE SHORT_DECODE_QUEUE TIMELY_REGISTRATION NO_ID_REUSE_WHILE_HELD",
+        " PREFILL_REACHES_DECODE SHORT_DECODE_QUEUE TIMELY_REGISTRATION NO_ID_REUSE_WHILE_HELD"
+        " REGISTRATIONS_LEAVE",
     ),
 ]
 
@@ -33,6 +34,7 @@ PUSH = [
         ("nixl-push", "concurrent", PUSH),
         ("nixl-push", "busy-engines", PUSH),
         ("nixl-push", "async-decode", PUSH),
+        ("nixl-push", "concurrent", [*PUSH, "STREAMS=false"]),
     ],
 )
 def test_the_fixes_hold_together_without_their_assumptions(capsys, spec, scenario, changes):

@@ -160,10 +160,10 @@ def steps_anyway(s: State, role: Role) -> None:
     PROTOCOL.clear_dead_state(s)
     assert s == before
 
-# The windows"""
+sometimes(pair."""
     fields = loader.load(loader.find("nixl-pull")).state.fields
     copy = ", ".join(f"{name}=s.{name}" for name in fields)
-    edit("connectors/nixl_pull/witnesses.py", "\n# The windows", step.replace("**FIELDS", copy))
+    edit("connectors/nixl_pull/witnesses.py", "\nsometimes(pair.", step.replace("**FIELDS", copy))
     status, _ = run("--scenario", "recompute", "--set", "NO_ABORT_BEFORE_HANDSHAKE=false")
     assert status == 0
 

@@ -81,6 +81,8 @@ class NixlPull(World):
         "network.deliver_notifications": Odds(12),
         "network.fail_transfer": Odds(6, is_fault=True),
         "network.fail_next_post": Odds(1, is_fault=True),
+        "network.fail_next_notification": Odds(1, is_fault=True),
+        "network.reset_connections": Odds(8, is_fault=True),
         "network.fail_handshakes": Odds(6, is_fault=True),
         "network.lose_notifications": Odds(4, is_fault=True),
         "wait": Odds(8, is_optional=True),
@@ -151,6 +153,12 @@ class NixlPull(World):
                 yield Call("network.lose_notifications")
         if "waiting" in self._statuses("decode") and not network.fails_next_post:
             yield Call("network.fail_next_post")
+        # With two ranks only one would miss a heartbeat, which `Leases` cannot follow.
+        if self.settings["prefill_ranks"] == self.settings["decode_ranks"] == 1:
+            queued = (name for name in NAMES if self.view.get(f"decode.{name}") == "waiting")
+            yield from (Call("network.fail_next_notification", (name,)) for name in queued)
+        if any(agent.is_dead and not agent.is_reset for agent in network.agents.values()):
+            yield Call("network.reset_connections")
 
     def _submissions(self) -> Iterator[Call]:
         routes = self.cluster.router.routes

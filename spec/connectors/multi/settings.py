@@ -9,7 +9,9 @@ from spec.connectors.offloading.settings import (
     STORES_TIME_OUT,
     SUBMITS_FAIL,
 )
+from spec.frame.children import HAS_CHILDREN
 from spec.frame.releases import assumption, switch
+from spec.frame.router import STREAMS
 from spec.frame.sizes import MAX_TOKENS, REQUESTS, RETRIES, refuse
 
 FIRST = param("FIRST", "nixl", ("nixl", "offloading"), "the child that is first in `connectors`")
@@ -44,6 +46,10 @@ refuse(
 refuse(
     nixl.HALF_READS or nixl.HANDLES_STICK or nixl.POSTS_FAIL or nixl.PEERS_DIE,
     "HALF_READS, HANDLES_STICK, POSTS_FAIL or PEERS_DIE",
+)
+refuse(
+    nixl.NOTIFS_FAIL or nixl.ABORT_RELEASES_HANDLE or HAS_CHILDREN or not STREAMS,
+    "NOTIFS_FAIL, ABORT_RELEASES_HANDLE, CHILDREN or STREAMS=false",
 )
 
 # Assumptions that every release needs.

@@ -1,7 +1,7 @@
 """What can happen next. Among equally short traces, the action that is declared first wins."""
 
 from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say
-from spec.connectors.nixl_pull import network, world
+from spec.connectors.nixl_pull import network, windows, world
 from spec.connectors.nixl_pull.components import PULL_SCHEDULER
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.phases import Phase, phase_of
@@ -12,6 +12,7 @@ from spec.connectors.nixl_pull.settings import (
     DEFERS_LOADS,
     HALF_READS,
     HANDLES_STICK,
+    NOTIFS_FAIL,
     P_RANKS,
     PEERS_DIE,
     POSTS_FAIL,
@@ -33,7 +34,7 @@ from spec.connectors.nixl_pull.state import (
     Transfer,
     handles_of,
 )
-from spec.frame import pair, router
+from spec.frame import children, pair, router
 from spec.frame.clock import declare_clock
 from spec.frame.failure_policy import FAILURE_POLICY
 from spec.frame.protocol import is_up
@@ -74,7 +75,7 @@ def start(s: State) -> None:
 @action(r=REQUESTS)
 def router_submits(s: State, r: int) -> None:
     require(is_up(s) and s.peers is Peers.BOTH_UP and not (world.REUSES_ID and r == 1))
-    router.submit(s, P, r)
+    children.submit(s, P, r)
 
 
 @action(r=REQUESTS[1:2])
@@ -108,7 +109,7 @@ def router_hands_off(s: State, r: int) -> None:
         s.routes[r].stage = Stage.DROPPED
         PROTOCOL.clear_dead_state(s)
     else:
-        router.hand_off(s, D, r)
+        children.hand_off(s, D, r)
 
 
 @action
@@ -128,13 +129,14 @@ def router_retries(s: State) -> None:
     s.history.record_fault(r)
     s.history.record_fault(RETRY)
     scheduler.add_request(s, D, RETRY)
+    require(not (world.ONE_READER and windows.SecondReader(s)))
 
 
 @action(r=REQUESTS)
 def client_leaves_prefill(s: State, r: int) -> None:
     require(is_up(s) and not p_is_gone(s))
     if s.routes[r].stage is Stage.HAS_PARAMS:
-        require(not world.NO_ABORT_AFTER_PIN)
+        require(not (world.NO_ABORT_AFTER_PIN and s.prefill.requests[r].awaits_sending))
     elif s.prefill.requests[r].status is Status.WAITING:
         require(not world.NO_ABORT_BEFORE_ALLOCATION)
     elif engine_core.is_in_last_pass(s, P, r):
@@ -232,6 +234,15 @@ def decode_rejects(s: State, r: int) -> None:
     PROTOCOL.clear_dead_state(s)
 
 
+@action(r=REQUESTS[: 0 if router.STREAMS else None], fairness=STRONG)
+def rejection_follows(s: State, r: int) -> None:
+    """Its release may reach P while the request's own read is under way, or after that one's."""
+    require(is_up(s))
+    cover("a rejection follows", phase_of(s, r))
+    router.reject_after_end(s, D, r)
+    s.rejections[r].need_recv[-1] = True
+
+
 def _require_release_is_allowed(s: State) -> None:
     require(not world.NO_ABORT_IN_DECODE_QUEUE)
     require(s.handshake is Handshake.DONE or not world.NO_ABORT_BEFORE_HANDSHAKE)
@@ -299,10 +310,23 @@ def post_fails(s: State) -> None:
     PROTOCOL.clear_dead_state(s)
 
 
+@action(r=REQUESTS[: None if NOTIFS_FAIL else 0])
+def notification_fails(s: State, r: int) -> None:
+    """A step of D in which nixl raises as it is given a heartbeat or a release that names r."""
+    require(is_up(s) and engine_core.has_news(s, D))
+    cover("nixl refuses a notification", phase_of(s, r))
+    drive("network.fail_next_notification", NAMES[r])
+    s.refused_notif = r
+    engine_core.begin_step(s, D)
+    require(s.refused_notif is None)
+    PROTOCOL.clear_dead_state(s)
+
+
 @action(fairness=WEAK)
 def notifications_arrive(s: State) -> None:
     require(is_up(s))
     network.deliver_notifications(s)
+    require(not (world.ONE_READER and windows.SecondReader(s)))
     PROTOCOL.clear_dead_state(s)
 
 
@@ -315,9 +339,10 @@ def notifications_get_lost(s: State) -> None:
     say("nixl", "loses the notifications in flight")
     for r in REQUESTS:
         s.history.record_fault(r, s.in_flight[r] != Notifs())
-        require(not (world.TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
         cover("notifications are lost", phase_of(s, r))
+        s.remote_leases[r].lost_heartbeat |= s.in_flight[r].heartbeat
         s.in_flight[r] = Notifs()
+    PROTOCOL.clear_dead_state(s)
 
 
 time_passes = declare_clock(PROTOCOL, TICK_SECONDS)
@@ -357,6 +382,16 @@ def prefill_disappears(s: State) -> None:
             if pull.transfers[handle] in (Transfer.PROC, Transfer.HALF):
                 pull.transfers[handle] = Transfer.DISCONNECTED
     PROTOCOL.clear_dead_state(s)
+
+
+@action
+def connection_resets(s: State) -> None:
+    """Until then nixl takes what D posts to the P that is gone, as when its host has vanished."""
+    require(is_up(s) and p_is_gone(s) and s.handshake is Handshake.DONE and not s.is_reset)
+    require(any(request.is_live for request in s.decode.requests))
+    drive("network.reset_connections")
+    say("nixl", "sees its connection to P close")
+    s.is_reset = True
 
 
 @action

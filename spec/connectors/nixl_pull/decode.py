@@ -20,12 +20,16 @@ from spec.connectors.nixl_pull.settings import (
     HANDLES_STICK,
     HEARTBEATS,
     MARKS_RENEWALS,
+    NAMES_REMOTE_REQUEST,
+    NOTIFS_FAIL,
     PARAMS_SERVE_ONCE,
     PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
     RELEASE_KEEPS_METADATA,
+    REPEATS_HEARTBEATS,
     STEPS_UNTIL_RELEASED,
+    SURVIVES_FAILED_NOTIF,
     SURVIVES_FAILED_READ,
 )
 from spec.connectors.nixl_pull.state import (
@@ -40,9 +44,11 @@ from spec.connectors.nixl_pull.state import (
     Transfer,
     handles_of,
 )
+from spec.frame import router
+from spec.frame.children import source_of
 from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.pair import decode_of
-from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, prompt_of
+from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, REQUESTS, prompt_of
 from spec.vllm import metadata
 from spec.vllm.components import ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Match, Report, Role
@@ -55,8 +61,20 @@ def p_is_gone(s: State) -> bool:
 
 
 def send_release(s: State, r: int, handle: int) -> None:
-    signal(f"decode sends release {NAMES[prompt_of(r)]}")
-    s.in_flight[prompt_of(r)].releases[handle] = not p_is_gone(s)
+    named = source_of(r) if NAMES_REMOTE_REQUEST else prompt_of(r)
+    signal(f"decode sends release {NAMES[named]}")
+    s.in_flight[named].releases[handle] = not p_is_gone(s)
+
+
+def _send_notif_raises(s: State, named: list[bool]) -> bool:
+    """`named` says which of P's requests the notification is about."""
+    refused = s.refused_notif
+    is_refused = NOTIFS_FAIL and refused is not None and named[refused]
+    if is_refused:
+        s.refused_notif = None
+        for r in IDS:
+            s.history.record_fault(r, r in REQUESTS and named[source_of(r)])
+    return is_refused or (PEERS_DIE and s.is_reset and any(named))
 
 
 class Consumer(Connector):
@@ -65,7 +83,7 @@ class Consumer(Connector):
     # The scheduler half
 
     def on_new_request(self, s: State, r: int) -> None:
-        lease = s.remote_leases[prompt_of(r)]
+        lease = s.remote_leases[source_of(r)]
         if PARAMS_SERVE_ONCE and (lease.in_heartbeat or lease.served > 0):
             say(
                 "D",
@@ -80,7 +98,7 @@ class Consumer(Connector):
     def _stop_heartbeat(self, s: State, r: int) -> None:
         """This stops them for P's id, even if another request on D has the same one."""
         if s.pulls[r].heartbeats:
-            lease = s.remote_leases[prompt_of(r)]
+            lease = s.remote_leases[source_of(r)]
             s.pulls[r].heartbeats = lease.in_heartbeat = lease.beats[-1] = False
             if PARAMS_SERVE_ONCE:
                 lease.served = LEASE
@@ -101,6 +119,7 @@ class Consumer(Connector):
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         self._stop_heartbeat(s, r)
+        router.end_on_decode(s, r, normally)
         if normally:
             say("D", f"finishes {NAMES[r]} with no error", at=SCHEDULER.update_from_output)
         if s.pulls[r].do_remote_prefill:
@@ -116,16 +135,21 @@ class Consumer(Connector):
         is_round = s.heartbeat_is_due and any(lease.in_heartbeat for lease in s.remote_leases)
         s.heartbeat_is_due &= not is_round
         for r, lease in enumerate(s.remote_leases):
-            lease.beats[-1] |= is_round and lease.in_heartbeat
+            lease.beats[-1] |= is_round and lease.in_heartbeat and REPEATS_HEARTBEATS
             if MARKS_RENEWALS and lease.beats[-1] and s.handshake is Handshake.DONE:
                 self._cover_heartbeat(s, r, is_round)
             metadata.send(lease.beats, place, False)
         for pull in s.pulls:
             metadata.send(pull.need_recv, place, Recv.NONE)
             pull.was_rejected = False
+        for rejection in s.rejections:
+            metadata.send(rejection.need_recv, place, False)
 
     def has_pending_push_work(self, s: State) -> bool:
-        return STEPS_UNTIL_RELEASED and any(pull.ready is Recv.RELEASE for pull in s.pulls)
+        return STEPS_UNTIL_RELEASED and (
+            any(pull.ready is Recv.RELEASE for pull in s.pulls)
+            or any(rejection.is_ready for rejection in s.rejections)
+        )
 
     def _cover_heartbeat(self, s: State, r: int, is_round: bool) -> None:
         """At the margin, it alone decides whether D trusts a read in this same step."""
@@ -160,6 +184,15 @@ class Consumer(Connector):
                 pull.ready = recv
             if s.handshake is Handshake.DONE:
                 self._read_blocks_for_req(s, r)
+        for r, rejection in enumerate(s.rejections):
+            if rejection.need_recv[0]:
+                self._ensure_handshake(s)
+                rejection.is_ready = True
+                s.pulls[r].is_stranded |= RELEASE_KEEPS_METADATA
+            metadata.consume(rejection.need_recv, False)
+            if rejection.is_ready and s.handshake is Handshake.DONE:
+                rejection.is_ready = False
+                self._send_bare_release(s, r)
         if PEERS_DIE and FORGETS_DEAD_PEER:
             self._cleanup_remote_engines(s)
 
@@ -169,13 +202,25 @@ class Consumer(Connector):
             s.handshake = Handshake.PENDING if BACKGROUND_HANDSHAKE else Handshake.DONE
 
     def _send_heartbeats(self, s: State) -> None:
+        """One notification names them all. D does not count it if nixl refuses it."""
+        named = [lease.beats[0] for lease in s.remote_leases]
+        if any(named):
+            self._ensure_handshake(s)
+        is_sent = s.handshake is Handshake.DONE
+        if is_sent and _send_notif_raises(s, named):
+            say(
+                "nixl",
+                "refuses a heartbeat",
+                at=BASE_WORKER._send_heartbeats,
+                by="nixl",
+                to="D worker",
+            )
+            is_sent = False
         for r, lease in enumerate(s.remote_leases):
-            if lease.beats[0]:
-                self._ensure_handshake(s)
-                if s.handshake is Handshake.DONE:
-                    self.signal_heartbeat(r)
-                    s.in_flight[r].heartbeat = not p_is_gone(s)
-                    self._record_heartbeat_sent(s, r)
+            if lease.beats[0] and is_sent:
+                self.signal_heartbeat(r)
+                s.in_flight[r].heartbeat = not p_is_gone(s)
+                self._record_heartbeat_sent(s, r)
             metadata.consume(lease.beats, False)
 
     def signal_heartbeat(self, r: int) -> None:
@@ -193,14 +238,37 @@ class Consumer(Connector):
             lease.deadline = LEASE_EXTENSION
 
     def _is_remote_read_expired(self, s: State, r: int) -> bool:
-        return CHECKS_LEASE and s.remote_leases[prompt_of(r)].deadline <= LEASE_SAFETY_MARGIN
+        return CHECKS_LEASE and s.remote_leases[source_of(r)].deadline <= LEASE_SAFETY_MARGIN
 
-    def _read_blocks_for_req(self, s: State, r: int) -> None:
-        pull = s.pulls[r]
-        if pull.ready is Recv.RELEASE:
+    def _send_bare_release(self, s: State, r: int) -> None:
+        if _send_notif_raises(s, [each == source_of(r) for each in REQUESTS]):
+            cover("nixl refuses the release", phase_of(s, r))
+            say(
+                "nixl",
+                f"refuses the release of {NAMES[r]}"
+                + ", and D raises" * (not SURVIVES_FAILED_NOTIF),
+                at=PULL_WORKER._read_blocks,
+                by="nixl",
+                to="D worker",
+            )
+            s.history.crashed |= not SURVIVES_FAILED_NOTIF
+        else:
             say("D", f"sends the release of {NAMES[r]}", at=PULL_WORKER._read_blocks, to="nixl")
             for handle in HANDLES:
                 send_release(s, r, handle)
+
+    def _read_blocks_for_req(self, s: State, r: int) -> None:
+        pull = s.pulls[r]
+        if pull.ready is not Recv.NONE and PEERS_DIE and s.is_invalid:
+            say(
+                "D",
+                f"gives up on {NAMES[r]}: P has disconnected",
+                at=PULL_WORKER._read_blocks_for_req,
+            )
+            if pull.ready is Recv.READ:
+                pull.transfers = [Transfer.ERR for _ in HANDLES]
+        elif pull.ready is Recv.RELEASE:
+            self._send_bare_release(s, r)
         elif pull.ready is Recv.READ and self._is_remote_read_expired(s, r):
             cover("D declines the read", phase_of(s, r))
             say(
@@ -209,6 +277,17 @@ class Consumer(Connector):
                 at=PULL_WORKER._is_remote_read_expired,
             )
             pull.transfers = [Transfer.ERR for _ in HANDLES]
+        elif pull.ready is Recv.READ and PEERS_DIE and s.is_reset:
+            cover("the read finds the connection reset", phase_of(s, r))
+            say(
+                "nixl",
+                f"refuses the read of {NAMES[r]}: P has disconnected",
+                at=PULL_WORKER._read_blocks,
+                by="nixl",
+                to="D worker",
+            )
+            pull.transfers = [Transfer.DISCONNECTED for _ in HANDLES]
+            s.is_disconnected |= FORGETS_DEAD_PEER
         elif pull.ready is Recv.READ:
             say("D", f"posts the read of {NAMES[r]}", at=PULL_WORKER._read_blocks, to="nixl")
             posted = Transfer.DISCONNECTED if p_is_gone(s) else Transfer.PROC
@@ -229,6 +308,7 @@ class Consumer(Connector):
 
     def _cleanup_remote_engines(self, s: State) -> None:
         is_busy = any(Transfer.DISCONNECTED in pull.transfers for pull in s.pulls)
+        s.is_invalid = s.is_disconnected and is_busy
         if s.is_disconnected and not is_busy:
             say("D", "forgets its handshake with P", at=BASE_WORKER._cleanup_remote_engines)
             s.handshake, s.is_disconnected, s.peers = Handshake.NONE, False, Peers.P_IS_FORGOTTEN
@@ -313,6 +393,10 @@ class Consumer(Connector):
     def has_news(self, s: State) -> bool:
         return (
             s.is_disconnected
+            or any(
+                each.need_recv[-1] or (each.is_ready and s.handshake is Handshake.DONE)
+                for each in s.rejections
+            )
             or any(
                 lease.beats[-1] or (lease.in_heartbeat and s.heartbeat_is_due)
                 for lease in s.remote_leases

@@ -10,6 +10,7 @@ from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.protocol import may_retry
 from spec.connectors.nixl_pull.settings import P_RANKS
 from spec.connectors.nixl_pull.state import (
+    HANDLES,
     LEASE,
     LEASE_EXTENSION,
     LEASE_SAFETY_MARGIN,
@@ -22,7 +23,14 @@ from spec.connectors.nixl_pull.state import (
     Transfer,
     handles_of,
 )
-from spec.connectors.nixl_pull.world import ONE_READER, PROMPT_PREFILL_STEPS, TIMELY_HEARTBEATS
+from spec.connectors.nixl_pull.windows import SecondReader, will_read
+from spec.connectors.nixl_pull.world import (
+    NOTIFS_GET_LOST,
+    ONE_READER,
+    PROMPT_PREFILL_STEPS,
+    TIMELY_HEARTBEATS,
+)
+from spec.frame.children import HAS_CHILDREN
 from spec.frame.pair import D_BLOCKS
 from spec.frame.router import Stage
 from spec.frame.sizes import BLOCKS, IDS, MAX_TOKENS, REQUESTS, RETRY, prompt_of
@@ -138,8 +146,8 @@ def ParamsOutliveTheirReaders(s: State, r: int) -> bool:
 
 
 # These serve the properties that need the assumptions.
-_IS_ASSUMED = PROMPT_PREFILL_STEPS and TIMELY_HEARTBEATS and ONE_READER
-_HAND_OFFS = REQUESTS if _IS_ASSUMED else ()
+_IS_ASSUMED = PROMPT_PREFILL_STEPS and TIMELY_HEARTBEATS and ONE_READER and not HAS_CHILDREN
+_HAND_OFFS, _READERS = (REQUESTS, IDS) if _IS_ASSUMED else ((), ())
 
 
 @lemma(role=(P, D) if _IS_ASSUMED else ())
@@ -150,21 +158,29 @@ def BlocksHaveOnePlace(s: State, role: Role) -> bool:
 
 
 @lemma(r=_HAND_OFFS)
-def BlocksHoldTheirOwnKV(s: State, r: int) -> bool:
-    on_p, on_d = s.prefill.requests[r], s.decode.requests[r]
-    source, pull = s.routes[r].remote_block, s.pulls[r]
+def PrefillsBlocksHoldTheirOwnKV(s: State, r: int) -> bool:
+    on_p, source = s.prefill.requests[r], s.routes[r].remote_block
     is_offered = on_p.awaits_sending and source is not None
+    return (
+        implies(is_offered, source == on_p.block)
+        and implies(is_offered, has_own_kv(s.prefill, r))
+        and implies(has_computed(s.prefill, r), has_own_kv(s.prefill, r))
+    )
+
+
+@lemma(r=_READERS)
+def DecodesBlocksHoldTheirOwnKV(s: State, r: int) -> bool:
+    """A rejection or a retry may release the blocks that an aborted request still reads."""
+    on_d, pull = s.decode.requests[r], s.pulls[r]
+    is_trusted = on_d.is_live and s.remote_leases[prompt_of(r)].deadline > 0
     is_received = any(each.finished_recving for each in _reports(s, r)) and not (
         on_d.failed_recving or any(each.failed_recving for each in _reports(s, r))
     )
     has_landed = all(each is Transfer.DONE for each in pull.transfers)
     return (
-        implies(is_offered, source == on_p.block)
-        and implies(is_offered, has_own_kv(s.prefill, r))
-        and implies(has_computed(s.prefill, r), has_own_kv(s.prefill, r))
-        and implies(pull.local_block is not None, pull.local_block == on_d.block)
-        and implies(has_landed and s.remote_leases[r].deadline > 0, has_own_kv(s.decode, r))
-        and implies(is_received, has_own_kv(s.decode, r))
+        implies(pull.local_block is not None, pull.local_block == on_d.block)
+        and implies(has_landed and is_trusted, has_own_kv(s.decode, r))
+        and implies(is_received and on_d.is_live, has_own_kv(s.decode, r))
         and implies(on_d.finished_recving and not on_d.failed_recving, has_own_kv(s.decode, r))
         and implies(has_computed(s.decode, r), has_own_kv(s.decode, r))
     )
@@ -175,26 +191,37 @@ def WorkHarmsNobody(s: State, role: Role, r: int) -> bool:
     return work_harms_nobody(role.engine(s), r, role.defers_frees)
 
 
+@lemma(r=_HAND_OFFS)
+def NoReleaseOvertakesARead(s: State, r: int) -> bool:
+    """After a retry one may be in flight, and ONE_READER then holds it back."""
+    return not SecondReader(s) and all(
+        implies(
+            (s.in_flight[r].releases[handle] or s.unread[r].releases[handle])
+            and not s.routes[r].retried,
+            not will_read(s, r, handle),
+        )
+        for handle in HANDLES
+    )
+
+
 @lemma(r=_HAND_OFFS, rank=range(P_RANKS))
 def LeaseOutlastsTheDeadline(s: State, r: int, rank: int) -> bool:
     """While D may trust a read, P's lease is as long, or the heartbeat that makes it so is due."""
-    hold, pull, deadline = s.holds[r], s.pulls[r], s.remote_leases[r].deadline
-    is_unread = (
-        s.routes[r].stage is Stage.HAS_PARAMS
-        or pull.do_remote_prefill
-        or Recv.READ in (pull.ready, *pull.need_recv)
-        or scheduler.is_deferred(s.decode, r)
-        or any(
-            pull.transfers[handle] in (Transfer.PROC, Transfer.HALF)
-            for handle in handles_of(rank, P_RANKS)
-        )
+    hold, deadline = s.holds[r], s.remote_leases[r].deadline
+    is_unread = s.routes[r].stage is Stage.HAS_PARAMS or any(
+        will_read(s, reader, handle)
+        for reader in IDS
+        if prompt_of(reader) == r
+        for handle in handles_of(rank, P_RANKS)
     )
-    if not (is_unread and deadline) or p_is_gone(s):
+    if not deadline or p_is_gone(s):
         return True
     lease = hold.ranks[rank].lease
     if lease is None:
-        return any(each.need_send for each in hold.changes)
-    is_renewed = s.in_flight[r].heartbeat or s.unread[r].heartbeat
+        is_held = is_unread or hold.ranks[rank].to_process
+        return not is_held or any(each.need_send for each in hold.changes)
+    is_lost = NOTIFS_GET_LOST and s.remote_leases[r].lost_heartbeat
+    is_renewed = s.in_flight[r].heartbeat or s.unread[r].heartbeat or is_lost
     return lease >= deadline or (is_renewed and lease > 0 and deadline <= LEASE_EXTENSION)
 
 

@@ -4,7 +4,12 @@ from model import cover, drive, require, say
 from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_WORKER
 from spec.connectors.nixl_pull.decode import send_release
 from spec.connectors.nixl_pull.phases import phase_of
-from spec.connectors.nixl_pull.settings import ABORT_RELEASES_HANDLE, HALF_READS, UNIQUE_IDS
+from spec.connectors.nixl_pull.settings import (
+    ABORT_RELEASES_HANDLE,
+    HALF_READS,
+    READ_SENDS_RELEASE,
+    UNIQUE_IDS,
+)
 from spec.connectors.nixl_pull.state import (
     HANDLES,
     MOVING,
@@ -15,6 +20,7 @@ from spec.connectors.nixl_pull.state import (
     State,
     Transfer,
 )
+from spec.frame.children import HAS_CHILDREN, have_one_prompt, source_of
 from spec.frame.protocol import View
 from spec.frame.sizes import NAMES, REQUESTS, prompt_of
 from spec.vllm import engine_core
@@ -65,6 +71,8 @@ def fail_handshake(s: State) -> None:
         if pull.ready is Recv.READ:
             pull.transfers = [Transfer.ERR for _ in HANDLES]
         pull.ready = Recv.NONE
+    for rejection in s.rejections:
+        rejection.is_ready = False
 
 
 def move_bytes(s: State, r: int, handle: int) -> None:
@@ -80,7 +88,8 @@ def move_bytes(s: State, r: int, handle: int) -> None:
         s.pulls[r].transfers[handle], s.pulls[r].local_block = Transfer.NONE, None
     else:
         s.pulls[r].transfers[handle] = Transfer.DONE
-        send_release(s, r, handle)
+        if READ_SENDS_RELEASE:
+            send_release(s, r, handle)
 
 
 def move_half(s: State, r: int, handle: int) -> None:
@@ -92,21 +101,25 @@ def move_half(s: State, r: int, handle: int) -> None:
 
 def _copy(s: State, r: int, handle: int, portion: str, parts: int) -> None:
     """The target has the right KV only once every part of it has."""
-    pull, owner = s.pulls[r], prompt_of(r)
+    pull, owner = s.pulls[r], source_of(r)
     source, target = s.routes[owner].remote_block, pull.local_block
     assert source is not None and target is not None
     kv, dangling = s.prefill.pool.blocks[source].kv, s.prefill.requests[owner].block != source
     say(
         "nixl",
         f"copies {portion}{_share(handle)}{NAMES[owner]}'s block to D"
+        + f", for {NAMES[r]}" * (owner != prompt_of(r))
         + ", though P has freed it" * dangling,
         at=PULL_WORKER._read_blocks,
         by="P worker",
         to="D worker",
     )
+    if HAS_CHILDREN:
+        dangling |= not have_one_prompt(owner, r)
+        kv = r if kv is not None and have_one_prompt(kv, r) else kv
     if PARTS > 1:
         dangling |= s.decode.pool.blocks[target].dangling
-        if kv == owner and pull.right_parts + parts < PARTS:
+        if kv == prompt_of(r) and pull.right_parts + parts < PARTS:
             kv, pull.right_parts = None, pull.right_parts + parts
     s.decode.pool.blocks[target] = Block(kv=kv, dangling=dangling)
     s.history.use_after_free |= s.decode.requests[r].block != target

@@ -5,6 +5,7 @@ from spec.connectors.nixl_pull.components import BASE_WORKER, PULL_SCHEDULER, PU
 from spec.connectors.nixl_pull.phases import phase_of
 from spec.connectors.nixl_pull.settings import (
     ABORT_WITHDRAWS_ID,
+    AWAITS_RELEASE,
     CHECKS_LEASE,
     EXPIRY,
     EXPIRY_SCANS_ALL,
@@ -12,6 +13,7 @@ from spec.connectors.nixl_pull.settings import (
     MARKS_RENEWALS,
     NOTIFS_BEFORE_EXPIRY,
     P_RANKS,
+    RENEWS_LEASE,
     TRACKS_IDS,
     WITHDRAWN_LEASE,
 )
@@ -114,7 +116,7 @@ class Producer(Connector):
         """_get_new_notifs. One for a request that the worker does not know is only logged."""
         for r, hold in enumerate(s.holds):
             for rank, tracking in enumerate(hold.ranks):
-                if s.unread[r].heartbeat and tracking.lease is not None:
+                if s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE:
                     say(
                         _RANKS[rank], f"renews {NAMES[r]}'s lease", at=BASE_WORKER._handle_heartbeat
                     )
@@ -124,6 +126,8 @@ class Producer(Connector):
                 for handle in handles_of(rank, P_RANKS):
                     if s.unread[r].releases[handle] and (tracking.is_tracked or not TRACKS_IDS):
                         self._count_release(s, r, rank)
+                if not AWAITS_RELEASE and tracking.lease is not None:
+                    self._report_sent(s, r, tracking)
             s.unread[r] = Notifs()
 
     def _count_release(self, s: State, r: int, rank: int) -> None:

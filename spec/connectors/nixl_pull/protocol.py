@@ -1,28 +1,29 @@
 """NIXL pull's handlers for the frame."""
 
 from model import require
-from spec.connectors.nixl_pull import network
+from spec.connectors.nixl_pull import network, windows
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.settings import (
     ABORT_RELEASES_HANDLE,
+    NAMES_REMOTE_REQUEST,
     PARAMS_SERVE_ONCE,
     PREFIX_HIT,
     TRACKS_IDS,
 )
 from spec.connectors.nixl_pull.state import Handshake, Notifs, Peers, Recv, State
 from spec.connectors.nixl_pull.world import (
-    ONE_READER,
+    NOTIFS_GET_LOST,
     OTHER_TRAFFIC,
     PROMPT_PREFILL_STEPS,
     READS_BEAT_THE_LEASE,
     SLOW_WORLD,
     TIMELY_HEARTBEATS,
 )
-from spec.frame import router
+from spec.frame import children, router
 from spec.frame.protocol import Protocol, View
-from spec.frame.router import Stage
-from spec.frame.sizes import RETRIES, RETRY, prompt_of
+from spec.frame.router import STREAMS, Stage
+from spec.frame.sizes import REQUESTS, RETRIES, RETRY, prompt_of
 from spec.vllm.engine import Role
 from spec.vllm.switches import ABORT_HOLDS_LOAD
 
@@ -31,7 +32,7 @@ class NixlPull(Protocol):
     roles = (P, D)
 
     def peers_are_idle(self, s: State) -> bool:
-        return all(pull.local_block is None for pull in s.pulls)
+        return not router.owes_rejection(s) and all(pull.local_block is None for pull in s.pulls)
 
     def is_clean(self, s: State) -> bool:
         return s.is_clean
@@ -50,7 +51,7 @@ class NixlPull(Protocol):
                 or Recv.READ in pull.need_recv
                 or pull.local_block is not None
                 for reader, pull in enumerate(s.pulls)
-                if prompt_of(reader) == r
+                if children.source_of(reader) == r
             )
             is_over = route.stage is Stage.DROPPED or (
                 route.stage is Stage.AT_DECODE and not may_retry(s, r) and not is_wanted
@@ -62,6 +63,12 @@ class NixlPull(Protocol):
                 for block in s.prefill.pool.blocks:
                     if block.kv == r and not s.prefill.requests[r].is_live and not has_stray_read:
                         block.kv = None
+            if NOTIFS_GET_LOST:
+                lease = s.remote_leases[r]
+                lease.lost_heartbeat &= any(
+                    rank.lease is not None and rank.lease < lease.deadline
+                    for rank in s.holds[r].ranks
+                )
             if TRACKS_IDS and not s.holds[r].is_tracked:
                 s.unread[r] = Notifs()
                 route.aborted_after_answer &= not is_over
@@ -70,21 +77,28 @@ class NixlPull(Protocol):
     def is_held_up(self, s: State) -> bool:
         """A slow read does not count: nothing bounds how long a load takes."""
         return (
-            router.has_answer(s)
+            children.has_answer(s)
+            or router.owes_rejection(s)
             or s.handshake is Handshake.PENDING
             or any(notifs != Notifs() for notifs in s.in_flight)
+        )
+
+    def is_under_way(self, s: State, r: int) -> bool:
+        return (
+            s.prefill.knows(r) or s.decode.knows(r) or (not STREAMS and s.routes[r].owes_rejection)
         )
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         return SLOW_WORLD or not (is_stall or any(pull.is_reading for pull in s.pulls))
 
     def tick(self, s: State) -> None:
-        for r, hold in enumerate(s.holds):
-            if hold.has_lease_of(1):
-                require(not (TIMELY_HEARTBEATS and s.in_flight[r].heartbeat))
-                require(not (PROMPT_PREFILL_STEPS and s.unread[r].heartbeat))
-                require(not (READS_BEAT_THE_LEASE and _will_be_read(s, r)))
+        is_ending = any(hold.has_lease_of(1) for hold in s.holds)
+        for r in REQUESTS:
             s.age_leases(r)
+        if is_ending:
+            require(not (TIMELY_HEARTBEATS and windows.HeartbeatIsLate(s)))
+            require(not (PROMPT_PREFILL_STEPS and windows.HeartbeatWaitsOnLongStep(s)))
+            require(not (READS_BEAT_THE_LEASE and windows.LeaseEndsUnread(s)))
         s.heartbeat_is_due = True
 
     def view(self, s: State) -> View:
@@ -103,14 +117,8 @@ PROTOCOL = NixlPull()
 
 
 def may_retry(s: State, r: int) -> bool:
-    return bool(RETRIES) and not ONE_READER and r == prompt_of(RETRY) and not s.routes[r].retried
-
-
-def _will_be_read(s: State, r: int) -> bool:
-    return s.routes[r].stage is Stage.HAS_PARAMS or any(
-        pull.do_remote_prefill or Recv.READ in (pull.ready, *pull.need_recv) or pull.is_reading
-        for reader, pull in enumerate(s.pulls)
-        if prompt_of(reader) == r and s.decode.requests[reader].is_live
+    return (
+        bool(RETRIES) and NAMES_REMOTE_REQUEST and r == prompt_of(RETRY) and not s.routes[r].retried
     )
 
 

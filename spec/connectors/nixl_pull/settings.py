@@ -12,6 +12,7 @@ PREFIX_HIT = param(
 HALF_READS = param("HALF_READS", False, meaning="a read may stop halfway")
 HANDLES_STICK = param("HANDLES_STICK", False, meaning="releasing a failed handle may raise, once")
 POSTS_FAIL = param("POSTS_FAIL", False, meaning="nixl may refuse to post a read")
+NOTIFS_FAIL = param("NOTIFS_FAIL", False, meaning="nixl may refuse to send a notification")
 PEERS_DIE = param("PEERS_DIE", False, meaning="one engine may disappear")
 MARKS_RENEWALS = param(
     "MARKS_RENEWALS", False, meaning="tours follow a renewal up to where it makes a difference"
@@ -53,6 +54,9 @@ FORGETS_DEAD_PEER = param(
 on_releases(since="0.29.0", until="0.35.0", FORGETS_DEAD_PEER=False)
 CHECKS_LEASE = switch("CHECKS_LEASE", "D checks _is_remote_read_expired", since="0.35.0")
 UNIQUE_IDS = switch("UNIQUE_IDS", "assign_request_id gives each id a random suffix", since="0.29.0")
+NAMES_REMOTE_REQUEST = switch(
+    "NAMES_REMOTE_REQUEST", "a release has remote_request_id, and not D's own id", since="0.13.0"
+)
 TRACKS_IDS = switch("TRACKS_IDS", "P reports a release only if in _reqs_to_process", since="0.11.0")
 ABORT_WITHDRAWS_ID = switch(
     "ABORT_WITHDRAWS_ID",
@@ -80,6 +84,15 @@ BACKGROUND_HANDSHAKE = switch(
 SURVIVES_FAILED_READ = switch(
     "SURVIVES_FAILED_READ", "D's worker reports a failed read, and does not raise", since="0.29.0"
 )
+SURVIVES_FAILED_NOTIF = switch(
+    "SURVIVES_FAILED_NOTIF", "D's worker logs a release that nixl refuses", since="0.11.1"
+)
+
+# What every release does. The catalogue's mutants turn these off, and some property must fail.
+RENEWS_LEASE = param("RENEWS_LEASE", True, meaning="P's _handle_heartbeat moves the lease")
+REPEATS_HEARTBEATS = param("REPEATS_HEARTBEATS", True, meaning="D sends a round in every tick")
+READ_SENDS_RELEASE = param("READ_SENDS_RELEASE", True, meaning="a read carries a notification")
+AWAITS_RELEASE = param("AWAITS_RELEASE", True, meaning="P reports a request only once it is read")
 
 # Fixes that no release has.
 STEPS_UNTIL_RELEASED = param(

@@ -1,13 +1,13 @@
 """The spec as the checker loads it: its state, properties, releases and scenarios."""
 
 from model import prove, scenario, touring, view
-from spec.connectors.nixl_pull import actions, lemmas, witnesses
+from spec.connectors.nixl_pull import actions, lemmas, windows, witnesses
 from spec.connectors.nixl_pull.protocol import PROTOCOL
 from spec.connectors.nixl_pull.state import State
 from spec.frame.properties import ReportedOnce, declare_properties
 from spec.frame.releases import Settings, declare_releases
 
-__all__ = ["State", "lemmas", "witnesses"]
+__all__ = ["State", "lemmas", "windows", "witnesses"]
 
 declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
@@ -40,7 +40,7 @@ scenario(
     BLOCKS=2,
     OTHER_TRAFFIC="later",
 )
-scenario("retry", "two short requests; with ONE_READER off, the router may retry one", RETRIES=1)
+scenario("retry", "two short requests, and the router may retry one", RETRIES=1)
 
 _RECENT = RELEASES.since("0.29.0")
 _PROMPT: Settings = {"SLOW_WORLD": False}  # for two requests, where the mechanism is not about time
@@ -158,6 +158,22 @@ scenario(
     REJECTS=True,
     REUSES_ID=True,
     BLOCKS=2,
+)
+scenario(
+    "not-streamed",
+    "D's API server follows an abort or an error with a rejection",
+    RELEASES.since("0.30.0"),
+    **_PROMPT,
+    STREAMS=False,
+    READS_FAIL=True,
+)
+scenario(
+    "refused-notifications",
+    "nixl raises as it is given a heartbeat or a release",
+    _RECENT,
+    **_ONE,
+    NOTIFS_FAIL=True,
+    OTHER_TRAFFIC="later",
 )
 scenario("handshakes", "a handshake is slow, or fails", _RECENT, HANDSHAKES_FAIL=True)
 scenario(

@@ -18,8 +18,8 @@ from spec.connectors.nixl_pull.settings import (
     PARAMS_SERVE_ONCE,
 )
 from spec.frame.history import History
-from spec.frame.router import Route
-from spec.frame.sizes import IDS, REQUESTS, BlockId
+from spec.frame.router import STREAMS, Route
+from spec.frame.sizes import IDS, REQUESTS, BlockId, RequestId
 from spec.vllm import metadata
 from spec.vllm.engine import Engine
 
@@ -132,6 +132,14 @@ class RemoteLease(Record):
     ]  # until a step takes it, in _new_heartbeat_reqs
     deadline: Ticks = 0  # the later of remote_blocks_expiry_time and _remote_leases
     served: Annotated[int, Range(0, LEASE * PARAMS_SERVE_ONCE)] = 0  # ticks until D forgets it
+    lost_heartbeat: bool = False  # one that the deadline rests on; D does not know
+
+
+class Rejection(Record):
+    """The release of the request by which D's API server rejects one that has ended on D."""
+
+    need_recv: Annotated[list[bool], metadata.ON_DECODE]
+    is_ready: bool = False
 
 
 class Handshake(Enum):
@@ -161,13 +169,17 @@ class State(Record):
     decode: Engine
     pulls: Annotated[list[Pull], Size(len(IDS))]
     remote_leases: Annotated[list[RemoteLease], Size(len(REQUESTS))]
+    rejections: Annotated[list[Rejection], Size(len(REQUESTS) * (not STREAMS))]
     heartbeat_is_due: bool = True
     handshake: Handshake = Handshake.NONE
     is_disconnected: bool = False  # P is in _disconnected_remote_engines
+    is_invalid: bool = False  # and in _invalid_remote_engines, until no read is left
     in_flight: Annotated[list[Notifs], Size(len(REQUESTS))]
     unread: Annotated[list[Notifs], Size(len(REQUESTS))]  # at P's nixl agents
     peers: Peers = Peers.BOTH_UP
+    is_reset: bool = False  # nixl has seen the connection to the P that is gone close
     refuses_post: bool = False
+    refused_notif: RequestId | None = None  # the request on P that it would name
     has_preempted: bool = False
     b_took_over: bool = False  # P's tables have request b under the id that D knows a by
     history: History

@@ -3,12 +3,10 @@
 from model import sometimes
 from spec.connectors.nixl_pull.decode import D
 from spec.connectors.nixl_pull.prefill import P
-from spec.connectors.nixl_pull.state import Handshake, Recv, State, Transfer
-from spec.connectors.nixl_pull.world import REUSES_ID
-from spec.frame import pair, router
-from spec.frame.router import Stage
+from spec.connectors.nixl_pull.state import State, Transfer
+from spec.frame import pair
 from spec.frame.sizes import IDS, REQUESTS
-from spec.vllm import engine_core, scheduler
+from spec.vllm import scheduler
 from spec.vllm.engine import Status
 
 sometimes(pair.DecodesFromLoadedKV)
@@ -42,7 +40,7 @@ def RecomputesFailedLoad(s: State) -> bool:
 
 
 @sometimes
-def AbortWhileLoading(s: State) -> bool:
+def AbortUnderARead(s: State) -> bool:
     return any(
         not s.decode.requests[r].is_live and s.pulls[r].is_reading and not s.history.fault
         for r in IDS
@@ -50,9 +48,9 @@ def AbortWhileLoading(s: State) -> bool:
 
 
 @sometimes
-def AbortInDecodeQueue(s: State) -> bool:
+def RejectionReleasesUnderARead(s: State) -> bool:
     return any(
-        s.pulls[r].need_recv[-1] is Recv.RELEASE and not s.decode.requests[r].is_live for r in IDS
+        any(s.unread[r].releases) and s.pulls[r].is_reading for r in range(len(s.rejections))
     )
 
 
@@ -102,93 +100,3 @@ def LeaseEndsUnderAHalfRead(s: State) -> bool:
         and s.decode.requests[r].is_live
         for r in REQUESTS
     )
-
-
-# The windows of findings. The rig recognises the same ones from outside events.
-
-
-@sometimes
-def AbortWhilePrefilling(s: State) -> bool:
-    return any(
-        s.routes[r].stage is Stage.DROPPED
-        and s.holds[r].is_tracked
-        and s.prefill.requests[r].status is not Status.FINISHED
-        for r in REQUESTS
-    )
-
-
-@sometimes
-def AbortInLastForwardPass(s: State) -> bool:
-    return any(s.prefill.aborts_queue[r] and engine_core.is_in_last_pass(s, P, r) for r in REQUESTS)
-
-
-@sometimes
-def AbortBeforeAllocation(s: State) -> bool:
-    """It holds only until P's next step, after which the request has left no trace."""
-    is_recent = s.prefill.finished_req_ids or s.history.crashed
-    return is_recent and any(
-        s.routes[r].stage is Stage.DROPPED and s.prefill.requests[r].block is None
-        for r in REQUESTS
-        if not s.holds[r].is_tracked
-    )
-
-
-@sometimes
-def AbortCrossesAnswer(s: State) -> bool:
-    return any(route.aborted_after_answer for route in s.routes)
-
-
-sometimes(router.AnswerDropped)
-
-
-@sometimes
-def AbortBeforeHandshake(s: State) -> bool:
-    return AbortInDecodeQueue(s) and s.handshake is not Handshake.DONE
-
-
-@sometimes
-def SecondReader(s: State) -> bool:
-    return any(route.retried for route in s.routes)
-
-
-@sometimes
-def HeartbeatWaitsOnLongStep(s: State) -> bool:
-    is_long = s.prefill.in_forward_pass and not s.prefill.polls
-    return is_long and any(notifs.heartbeat for notifs in s.unread)
-
-
-@sometimes
-def HeartbeatIsLate(s: State) -> bool:
-    return s.heartbeat_is_due and any(
-        s.in_flight[r].heartbeat and s.holds[r].has_lease_of(0) for r in REQUESTS
-    )
-
-
-@sometimes
-def LeaseEndsUnread(s: State) -> bool:
-    return any(
-        s.holds[r].has_lease_of(0)
-        and (s.routes[r].stage is Stage.HAS_PARAMS or s.decode.requests[r].is_live)
-        for r in REQUESTS
-    )
-
-
-@sometimes
-def HandleFailsBesideAnother(s: State) -> bool:
-    return any(pull.is_reading and Transfer.ERR in pull.transfers for pull in s.pulls)
-
-
-@sometimes
-def IdReusedWhilePinned(s: State) -> bool:
-    first, second = s.routes[0].stage, s.routes[-1].stage
-    return REUSES_ID and first is Stage.HAS_PARAMS and second is Stage.AT_PREFILL
-
-
-@sometimes
-def AbortAfterLoad(s: State) -> bool:
-    return s.decode.keeps_stale_report
-
-
-@sometimes
-def IdRejectedTwice(s: State) -> bool:
-    return sum(pull.was_rejected for pull in s.pulls) > 1

@@ -6,13 +6,16 @@ from spec.connectors.nixl_pull.settings import (
     D_RANKS,
     DEFERS_LOADS,
     HALF_READS,
+    NOTIFS_FAIL,
     P_RANKS,
     PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
 )
+from spec.frame.children import HAS_CHILDREN
 from spec.frame.pair import D_BLOCKS
 from spec.frame.releases import assumption
+from spec.frame.router import STREAMS
 from spec.frame.sizes import ASYNC, CHUNKS, MAX_TOKENS, REQUESTS, RETRIES, refuse
 
 READS_FAIL = param("READS_FAIL", False, meaning="nixl may fail a read")
@@ -39,6 +42,19 @@ refuse(
     PREFIX_HIT != "none" and (CHUNKS > 1 or MAX_TOKENS > 1 or OTHER_TRAFFIC != "none" or PREEMPTS),
     "PREFIX_HIT with CHUNKS, MAX_TOKENS, OTHER_TRAFFIC or PREEMPTS",
 )
+refuse(
+    NOTIFS_FAIL and (P_RANKS * D_RANKS > 1 or ASYNC != "none"),
+    "NOTIFS_FAIL with two ranks or ASYNC",
+)
+refuse((RETRIES or PEERS_DIE) and not STREAMS, "RETRIES or PEERS_DIE without STREAMS")
+refuse(
+    HAS_CHILDREN and (REUSES_ID or REJECTS or PEERS_DIE or NOTIFS_FAIL or NOTIFS_GET_LOST),
+    "CHILDREN with REUSES_ID, REJECTS, PEERS_DIE, NOTIFS_FAIL or NOTIFS_GET_LOST",
+)
+refuse(
+    HAS_CHILDREN and (D_RANKS > P_RANKS or PREFIX_HIT != "none"),
+    "CHILDREN with PREFIX_HIT, or with more ranks on D than on P",
+)
 refuse(REUSES_ID and len(REQUESTS) < 2, "REUSES_ID with one request")
 refuse(RETRIES and D_RANKS > P_RANKS, "RETRIES with more ranks on D than on P")
 refuse(
@@ -48,14 +64,18 @@ refuse(
 
 # Assumptions that every release needs.
 PROMPT_PREFILL_STEPS = assumption(
-    "PROMPT_PREFILL_STEPS", "no lease runs out while its heartbeat waits for P's step to end"
+    "PROMPT_PREFILL_STEPS",
+    "no lease runs out while a heartbeat that D has counted waits for P's step",
 )
 TIMELY_HEARTBEATS = assumption(
-    "TIMELY_HEARTBEATS", "no heartbeat is lost, or is in the network as its lease runs out"
+    "TIMELY_HEARTBEATS",
+    "no lease runs out while a heartbeat that D has counted is in flight, or lost",
 )
-ONE_READER = assumption("ONE_READER", "a hand-off goes to one request on D: no retry, and no n > 1")
+ONE_READER = assumption(
+    "ONE_READER", "after a retry, no release reaches P before both attempts have read"
+)
 NO_ABORT_BEFORE_HANDSHAKE = assumption(
-    "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has read from P"
+    "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has met P"
 )
 NO_ABORT_AFTER_PIN = assumption(
     "NO_ABORT_AFTER_PIN", "no client leaves between the end of the prefill and the hand-off"
@@ -92,7 +112,9 @@ NO_ABORT_WHILE_LOADING = assumption(
     "NO_ABORT_WHILE_LOADING", "none is aborted while D loads it", until="0.29.0"
 )
 READS_BEAT_THE_LEASE = assumption(
-    "READS_BEAT_THE_LEASE", "no lease ends before a live request's read does", until="0.35.0"
+    "READS_BEAT_THE_LEASE",
+    "no fault, stall or wait without heartbeats lets a lease end before its read",
+    until="0.35.0",
 )
 NO_ID_REUSE_WHILE_HELD = assumption(
     "NO_ID_REUSE_WHILE_HELD",

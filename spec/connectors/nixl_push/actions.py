@@ -2,13 +2,14 @@
 
 from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say, signal
 from spec.connectors.nixl_pull.components import BASE_WORKER
-from spec.connectors.nixl_push import writer
-from spec.connectors.nixl_push.components import PUSH_WORKER
+from spec.connectors.nixl_push import windows, writer
+from spec.connectors.nixl_push.components import PUSH_SCHEDULER, PUSH_WORKER
 from spec.connectors.nixl_push.decode import D
 from spec.connectors.nixl_push.phases import phase_of
 from spec.connectors.nixl_push.prefill import P
 from spec.connectors.nixl_push.protocol import PROTOCOL
 from spec.connectors.nixl_push.settings import (
+    ABORT_CANCELS,
     CANCELS,
     CHILDREN_WAIT_FOR_PREFILL,
     HANDSHAKES_FAIL,
@@ -19,12 +20,13 @@ from spec.connectors.nixl_push.settings import (
     NO_ABORT_BEFORE_ANSWER,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ID_REUSE_WHILE_HELD,
+    NOTIFS_FAIL,
     OTHER_TRAFFIC,
-    PARALLEL_SAMPLING,
     POSTS_SUCCEED,
     PREFILL_REACHES_DECODE,
     REFUSES,
     REFUSES_FAILED_WRITES,
+    REGISTRATIONS_LEAVE,
     RETRIES_HANDSHAKE,
     REUSES_ID,
     REUSES_TRANSFER_ID,
@@ -41,18 +43,16 @@ from spec.connectors.nixl_push.state import (
     Queued,
     State,
     Transfer,
-    are_siblings,
 )
-from spec.frame import pair, router
+from spec.frame import children, pair, router
 from spec.frame.clock import declare_clock
 from spec.frame.protocol import is_up
 from spec.frame.router import Stage
 from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
 from spec.frame.steps import declare_other_traffic, declare_steps
-from spec.vllm import engine_core, scheduler
+from spec.vllm import engine_core
 from spec.vllm.block_pool import Block
 from spec.vllm.components import CORE
-from spec.vllm.engine import Status
 
 _HANDSHAKE = BASE_WORKER._nixl_handshake
 
@@ -78,43 +78,19 @@ def start(s: State) -> None:
 def router_submits(s: State, r: int) -> None:
     require(is_up(s))
     if REUSES_ID and r == 1:
-        is_gone = all(role.engine(s).requests[0].status is Status.UNKNOWN for role in (P, D))
-        require(is_gone or not NO_ID_REUSE_WHILE_HELD)
         router.submit(s, P, r, id_of=0)
-    elif PARALLEL_SAMPLING and r == 0:
-        _submit_siblings(s)
+        require(not (NO_ID_REUSE_WHILE_HELD and windows.IdReusedWhileHeld(s)))
     else:
-        router.submit(s, P, r)
-    if IS_CONCURRENT:
-        s.routes[r].receive_params(None)  # It makes them itself.
-
-
-def _submit_siblings(s: State) -> None:
-    """The API server sends an engine one child right after the other."""
-    require(s.routes[0].stage is Stage.UNSENT and not s.prefill.in_forward_pass)
-    drive("router.submit", "a", sibling="b")
-    say(
-        "router",
-        "sends P a request with n = 2, whose children are a and b",
-        at=CORE.add_request,
-        to=P.scheduler,
-    )
-    for r in (0, 1):
-        s.routes[r].stage = Stage.HAS_PARAMS
-        scheduler.add_request(s, P, r)
+        children.submit(s, P, r)
+    for route in s.routes if IS_CONCURRENT else []:
+        route.receive_params(None)  # It makes them itself.
 
 
 @action(r=REQUESTS, fairness=STRONG)
 def router_hands_off(s: State, r: int) -> None:
     require(is_up(s))
-    if IS_CONCURRENT and SAME_ORDER:
-        require(all(s.routes[older].stage is not Stage.HAS_PARAMS for older in range(r)))
-    router.hand_off(s, D, r)
-    if PARALLEL_SAMPLING and r < 2:
-        require(r == 0 and (s.holds[0].lease is not None or not CHILDREN_WAIT_FOR_PREFILL))
-        say("router", "hands its sibling b to D with it", at=CORE.add_request, to=D.scheduler)
-        s.routes[1].stage = Stage.AT_DECODE
-        scheduler.add_request(s, D, 1)
+    children.hand_off(s, D, r)
+    require(not (SAME_ORDER and windows.OrdersCross(s)))
     if REUSES_ID and r == 1:
         s.b_is_ahead = s.routes[0].stage is not Stage.AT_DECODE
 
@@ -122,7 +98,7 @@ def router_hands_off(s: State, r: int) -> None:
 @action(r=REQUESTS)
 def client_leaves_prefill(s: State, r: int) -> None:
     require(is_up(s))
-    require(s.prefill.requests[r].is_live or not NO_ABORT_AFTER_PIN)
+    require(not (NO_ABORT_AFTER_PIN and s.prefill.requests[r].awaits_sending))
     cover("abort before the hand-off", phase_of(s, r))
     router.abort_on_prefill(s, P, r)
     PROTOCOL.clear_dead_state(s)
@@ -135,7 +111,7 @@ def client_leaves_decode(s: State, r: int) -> None:
     is_on_prefill = s.prefill.requests[r].is_live
     if s.loads[r].do_remote_prefill:
         require(not NO_ABORT_IN_DECODE_QUEUE)
-    else:
+    elif s.decode.requests[r].awaits_recving:
         require(not (is_on_prefill and NO_ABORT_BEFORE_ANSWER))
     cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)
@@ -143,6 +119,21 @@ def client_leaves_decode(s: State, r: int) -> None:
         say("router", f"aborts {NAMES[r]} on P too", at=CORE.abort_requests, to=P.scheduler)
         engine_core.abort(s, P, r)
     PROTOCOL.clear_dead_state(s)
+
+
+@action(r=REQUESTS[: 0 if router.STREAMS else None], fairness=STRONG)
+def rejection_follows(s: State, r: int) -> None:
+    require(is_up(s))
+    router.reject_after_end(s, D, r)
+    if ABORT_CANCELS:
+        s.loads[r].orders[-1].need_cancel = True
+    else:
+        say(
+            "D",
+            "queues an empty receive for the rejection, which no write will end",
+            at=PUSH_SCHEDULER.request_finished,
+        )
+        s.loads[r].orders[-1].rejection = True
 
 
 # The busy loops, and their writer threads
@@ -176,6 +167,29 @@ def post_fails(s: State) -> None:
     writer.run_on_prefill(s)
     require(not s.refuses_post)
     PROTOCOL.clear_dead_state(s)
+
+
+@action(r=REQUESTS[: None if NOTIFS_FAIL else 0])
+def heartbeat_fails(s: State, r: int) -> None:
+    """A step of D in which nixl raises as it is given a heartbeat that names r."""
+    require(is_up(s) and engine_core.has_news(s, D))
+    cover("nixl refuses a heartbeat", phase_of(s, r))
+    drive("network.fail_next_notification", NAMES[r])
+    s.refused_notif = r
+    engine_core.begin_step(s, D)
+    require(s.refused_notif is None)
+    PROTOCOL.clear_dead_state(s)
+
+
+@action(r=REQUESTS[: None if NOTIFS_FAIL else 0])
+def registration_fails(s: State, r: int) -> None:
+    """A pass of D's writer in which nixl raises as it is given the registration of r."""
+    require(not REGISTRATIONS_LEAVE and is_up(s) and writer.has_work_on_decode(s))
+    drive("network.fail_next_notification", NAMES[r])
+    drive("network.run_writer", D.rig)
+    s.refused_notif = r
+    writer.run_on_decode(s)
+    require(s.refused_notif is None)
 
 
 declare_other_traffic(PROTOCOL, OTHER_TRAFFIC)
@@ -240,7 +254,7 @@ def prefill_handshake_fails(s: State) -> None:
         by="nixl",
         to="P worker",
     )
-    s.p_worker.handshake = Handshake.NONE
+    s.p_worker.handshake, s.dropped_write = Handshake.NONE, True
     for r in REQUESTS:
         s.history.record_fault(r, PROTOCOL.is_under_way(s, r))
     if RETRIES_HANDSHAKE:
@@ -269,8 +283,8 @@ def bytes_move(s: State, r: int) -> None:
         to="D worker",
     )
     kv = s.prefill.pool.blocks[source].kv
-    owner = r if are_siblings(r, reader) else reader
-    if kv is not None and are_siblings(kv, reader):
+    owner = r if children.have_one_prompt(r, reader) else reader
+    if kv is not None and children.have_one_prompt(kv, reader):
         kv = reader
     s.decode.pool.blocks[target] = Block(kv=kv, dangling=s.prefill.requests[owner].block != source)
     s.history.use_after_free |= s.decode.requests[reader].block != target
@@ -314,6 +328,7 @@ def notifications_arrive(s: State) -> None:
         if s.in_flight[r].registration is not None:
             unread.registration = s.in_flight[r].registration
         s.in_flight[r] = Notifs()
+    require(not (CHILDREN_WAIT_FOR_PREFILL and windows.ChildrenReachDecodeFirst(s)))
 
 
 time_passes = declare_clock(PROTOCOL, TICK_SECONDS)

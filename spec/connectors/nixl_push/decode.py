@@ -12,7 +12,9 @@ from spec.connectors.nixl_push.settings import (
     CANCELS,
     IS_CONCURRENT,
     LACKS_TRANSFER_ID,
+    NOTIFS_FAIL,
     REFUSES,
+    REPEATS_HEARTBEATS,
     WATCHDOG,
 )
 from spec.connectors.nixl_push.state import (
@@ -22,8 +24,9 @@ from spec.connectors.nixl_push.state import (
     Queued,
     State,
     Worker,
-    are_siblings,
 )
+from spec.frame import router
+from spec.frame.children import source_of
 from spec.frame.pair import decode_of
 from spec.frame.reports import report_received
 from spec.frame.sizes import NAMES, REQUESTS
@@ -86,6 +89,7 @@ class Consumer(Connector):
         load = s.loads[r]
         self._stop_heartbeat(s, r)
         load.deadline = None
+        router.end_on_decode(s, r, normally)
         if normally:
             say("D", f"finishes {NAMES[r]} with no error", at=SCHEDULER.update_from_output)
         if ABORT_CANCELS and (load.do_remote_prefill or s.decode.requests[r].awaits_recving):
@@ -104,16 +108,16 @@ class Consumer(Connector):
         s.loads[r].deadline = None
 
     def _stop_heartbeat(self, s: State, r: int) -> None:
-        """Siblings have one remote_request_id, so they have one heartbeat."""
+        """The children of a request have one remote_request_id, so they have one heartbeat."""
         for other, load in enumerate(s.loads):
-            if other == r or are_siblings(other, r):
+            if source_of(other) == source_of(r):
                 load.heartbeats = load.orders[-1].beats = False
 
     def build_connector_meta(self, s: State, place: int) -> None:
         is_round = s.heartbeat_is_due and any(load.heartbeats for load in s.loads)
         s.heartbeat_is_due &= not is_round
         for r, load in enumerate(s.loads):
-            load.orders[-1].beats |= is_round and load.heartbeats
+            load.orders[-1].beats |= is_round and load.heartbeats and REPEATS_HEARTBEATS
             if WATCHDOG != "logs" and load.deadline == 0:
                 say(
                     "D",
@@ -128,7 +132,8 @@ class Consumer(Connector):
     # The worker half
 
     def start_load_kv(self, s: State) -> None:
-        for r, load in enumerate(s.loads):
+        self._send_heartbeats(s)
+        for load in s.loads:
             orders = load.orders[0]
             if orders.need_recv and load.registration is not None:
                 load.queued = Queued.IN_INBOX
@@ -136,10 +141,30 @@ class Consumer(Connector):
                 load.cancel = Queued.IN_INBOX
             load.is_recving |= orders.need_recv
             load.has_failed |= orders.timed_out
-            if orders.beats and ensure_handshake(s.d_worker, "D"):
+            load.keeps_rejection |= orders.rejection
+            metadata.consume(load.orders, Orders())
+
+    def _send_heartbeats(self, s: State) -> None:
+        """One notification names them all."""
+        named, refused = [load.orders[0].beats for load in s.loads], s.refused_notif
+        if not (any(named) and ensure_handshake(s.d_worker, "D")):
+            return
+        is_refused = NOTIFS_FAIL and refused is not None and named[refused]
+        if is_refused:
+            say(
+                "nixl",
+                "refuses a heartbeat",
+                at=BASE_WORKER._send_heartbeats,
+                by="nixl",
+                to="D worker",
+            )
+            s.refused_notif = None
+        for r in REQUESTS:
+            if named[r] and is_refused:
+                s.history.record_fault(r)
+            elif named[r]:
                 signal(f"decode sends heartbeat {NAMES[r]}")
                 s.in_flight[r].heartbeat = True
-            metadata.consume(load.orders, Orders())
 
     def get_transfer_results(self, s: State) -> None:
         s.d_worker.is_woken = True

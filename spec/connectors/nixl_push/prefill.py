@@ -8,12 +8,14 @@ from spec.connectors.nixl_push.settings import (
     BEATS_MATCH_BASE_ID,
     CANCEL_RELEASES_HANDLE,
     CANCELS,
+    EXPIRES_LEASES,
     EXPIRY_SCANS_ALL,
     FAILED_WRITE_IS_A_RECV,
     IS_CONCURRENT,
     LACKS_TRANSFER_ID,
     NOTIFS_BEFORE_EXPIRY,
     REFUSES_FAILED_WRITES,
+    RENEWS_LEASE,
     REPORTS_EVERY_WRITE,
     REPORTS_WRITES,
     TRACKS_PUSHES,
@@ -28,6 +30,7 @@ from spec.connectors.nixl_push.state import (
     State,
     Transfer,
 )
+from spec.frame.children import source_of
 from spec.frame.pair import prefill_of
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import metadata
@@ -135,8 +138,8 @@ class Producer(Connector):
                 f"ignores a heartbeat, which has the router's id for {NAMES[r]}",
                 at=BASE_WORKER._handle_heartbeat,
             )
-            s.ignored_heartbeat[r] = hold.lease == 1
-        else:
+            s.ignored_heartbeat[r] |= 0 < hold.lease < LEASE_EXTENSION
+        elif RENEWS_LEASE and source_of(r) == r:
             say("P", f"renews {NAMES[r]}'s lease", at=BASE_WORKER._handle_heartbeat)
             hold.lease = max(hold.lease, LEASE_EXTENSION)
 
@@ -144,7 +147,7 @@ class Producer(Connector):
         """Requests finish, and so enter _reqs_to_send, in the order of their names."""
         is_behind = not EXPIRY_SCANS_ALL and any(s.holds[older].lease for older in range(r))
         is_held = TRACKS_PUSHES and s.pushes[r].transfer is not Transfer.NONE
-        return s.holds[r].lease == 0 and not (is_behind or is_held)
+        return EXPIRES_LEASES and s.holds[r].lease == 0 and not (is_behind or is_held)
 
     def _reap_expired_send_leases(self, s: State) -> None:
         for r in REQUESTS:
@@ -178,7 +181,7 @@ class Producer(Connector):
 
     def _report_sent(self, s: State, r: int) -> None:
         s.holds[r].to_process, s.holds[r].lease, s.holds[r].evicts = False, None, True
-        s.prefill.output[r].finished_sending = True
+        s.prefill.output[r].finished_sending, s.ignored_heartbeat[r] = True, False
 
     def has_news(self, s: State) -> bool:
         return (

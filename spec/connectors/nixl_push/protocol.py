@@ -1,9 +1,8 @@
 """NIXL push's handlers for the frame."""
 
 from model import require
-from spec.connectors.nixl_push import writer
+from spec.connectors.nixl_push import windows, writer
 from spec.connectors.nixl_push.decode import D
-from spec.connectors.nixl_push.phases import is_registration_sent
 from spec.connectors.nixl_push.prefill import P
 from spec.connectors.nixl_push.settings import (
     REFUSES,
@@ -13,10 +12,9 @@ from spec.connectors.nixl_push.settings import (
     WATCHDOG,
     WRITES_BEAT_THE_LEASE,
 )
-from spec.connectors.nixl_push.state import Handshake, Hold, Load, Notifs, Queued, State, Transfer
-from spec.frame import router
+from spec.connectors.nixl_push.state import Handshake, Hold, Load, Notifs, Queued, State
+from spec.frame import children, router
 from spec.frame.protocol import Protocol, View
-from spec.frame.router import Stage
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm.engine import Role
 
@@ -25,7 +23,8 @@ class NixlPush(Protocol):
     roles = (P, D)
 
     def peers_are_idle(self, s: State) -> bool:
-        return not (writer.has_work(s) or (REFUSES and writer.has_message_behind_handshake(s)))
+        has_message = REFUSES and writer.has_message_behind_handshake(s)
+        return not (writer.has_work(s) or has_message or router.owes_rejection(s))
 
     def is_clean(self, s: State) -> bool:
         """Notifications and ended writes are exempt: later traffic prunes them."""
@@ -47,10 +46,14 @@ class NixlPush(Protocol):
     def is_held_up(self, s: State) -> bool:
         """A slow write does not count: nothing bounds how long a load takes."""
         return (
-            router.has_answer(s)
+            children.has_answer(s)
+            or router.owes_rejection(s)
             or Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake)
             or any(notifs != Notifs() for notifs in s.in_flight)
         )
+
+    def is_under_way(self, s: State, r: int) -> bool:
+        return s.prefill.knows(r) or s.decode.knows(r) or s.routes[r].owes_rejection
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         """A writer turns in milliseconds, like a busy loop."""
@@ -58,15 +61,17 @@ class NixlPush(Protocol):
         return not writer.has_work(s) and (SLOW_WORLD or not (is_stall or is_writing))
 
     def tick(self, s: State) -> None:
-        for r, hold in enumerate(s.holds):
-            if hold.lease == 1:
-                require(_may_run_out(s, r))
+        is_ending = any(hold.lease == 1 for hold in s.holds)
+        for hold in s.holds:
             if hold.lease:
                 hold.lease -= 1
+        if is_ending:
+            require(not (TIMELY_REGISTRATION and windows.LeaseEndsUnwritten(s)))
+            require(not (SHORT_DECODE_QUEUE and windows.LeaseEndsInDecodeQueue(s)))
+            require(not (WRITES_BEAT_THE_LEASE and windows.LeaseEndsUnderAWrite(s)))
         for load in s.loads:
             if WATCHDOG != "logs" and load.deadline:
                 load.deadline -= 1
-        s.ignored_heartbeat = [False for _ in REQUESTS]
         s.heartbeat_is_due = True
         s.p_worker.is_woken = s.d_worker.is_woken = False
 
@@ -81,18 +86,3 @@ class NixlPush(Protocol):
 
 
 PROTOCOL = NixlPush()
-
-
-def _may_run_out(s: State, r: int) -> bool:
-    if s.pushes[r].transfer is Transfer.PROC:
-        return not WRITES_BEAT_THE_LEASE
-    if s.loads[r].do_remote_prefill and s.ignored_heartbeat[r]:
-        return not SHORT_DECODE_QUEUE
-    is_awaited = (
-        s.routes[r].stage is Stage.HAS_PARAMS
-        or s.loads[r].do_remote_prefill
-        or s.loads[r].registration is not None
-        or is_registration_sent(s, r)
-        or s.pushes[r].queued is Queued.BEHIND_HANDSHAKE
-    )
-    return not (is_awaited and TIMELY_REGISTRATION)

@@ -1,9 +1,9 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
 from model import param
+from spec.frame.children import CHILDREN, HAS_CHILDREN
 from spec.frame.releases import assumption, on_releases, switch
-from spec.frame.router import ABORTS
-from spec.frame.sizes import MAX_TOKENS, REQUESTS, RETRIES, refuse
+from spec.frame.sizes import ASYNC, MAX_TOKENS, RETRIES, refuse
 
 ROUTING = param(
     "ROUTING",
@@ -22,15 +22,17 @@ REUSES_ID = param("REUSES_ID", False, meaning="the client of request b gives it 
 REUSES_TRANSFER_ID = param(
     "REUSES_TRANSFER_ID", False, meaning="the router makes the transfer_id from the client's id"
 )
-PARALLEL_SAMPLING = param(
-    "PARALLEL_SAMPLING", False, meaning="a and b are the children of one request with n = 2"
-)
+NOTIFS_FAIL = param("NOTIFS_FAIL", False, meaning="nixl may refuse to send a notification")
 SLOW_WORLD = param(
     "SLOW_WORLD", True, meaning="time passes even while the router, nixl or a device has work"
 )
 
 refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
 refuse(REUSES_ID and IS_CONCURRENT, "REUSES_ID with ROUTING=concurrent")
+refuse(
+    NOTIFS_FAIL and (IS_CONCURRENT or ASYNC != "none"),
+    "NOTIFS_FAIL with ROUTING=concurrent or ASYNC",
+)
 
 # Switches.
 NOTIFS_BEFORE_EXPIRY = switch(
@@ -59,7 +61,20 @@ FAILED_WRITE_IS_A_RECV = switch(
     "FAILED_WRITE_IS_A_RECV", "P puts a failed write in _failed_recv_reqs", until="0.30.0"
 )
 
+# What every release does. The catalogue's mutants turn these off, and some property must fail.
+RENEWS_LEASE = param("RENEWS_LEASE", True, meaning="P's _handle_heartbeat moves the lease")
+REPEATS_HEARTBEATS = param("REPEATS_HEARTBEATS", True, meaning="D sends a round in every tick")
+EXPIRES_LEASES = param("EXPIRES_LEASES", True, meaning="P reports a request whose lease has ended")
+KEEPS_EARLY_REGISTRATION = param(
+    "KEEPS_EARLY_REGISTRATION", True, meaning="P's writer has _pending_d_registrations"
+)
+
 # Fixes that no release has.
+FAILS_UNSENT_REGISTRATION = param(
+    "FAILS_UNSENT_REGISTRATION",
+    False,
+    meaning="D fails a load if no rank of P got its registration",
+)
 BEATS_MATCH_BASE_ID = param(
     "BEATS_MATCH_BASE_ID", False, meaning="P pairs a heartbeat as it does a registration"
 )
@@ -101,13 +116,18 @@ NO_ABORT_AFTER_PIN = assumption(
 POSTS_SUCCEED = assumption("POSTS_SUCCEED", "nixl never refuses to post a write")
 WRITES_SUCCEED = assumption("WRITES_SUCCEED", "no posted write fails")
 PREFILL_REACHES_DECODE = assumption("PREFILL_REACHES_DECODE", "P's handshake with D never fails")
+REGISTRATIONS_LEAVE = assumption("REGISTRATIONS_LEAVE", "nixl never refuses to send a registration")
 SHORT_DECODE_QUEUE = assumption(
-    "SHORT_DECODE_QUEUE", "no request that D knows by the router's id queues there for its lease"
+    "SHORT_DECODE_QUEUE",
+    "no request whose heartbeats P ignores waits for its write until its lease ends",
 )
 TIMELY_REGISTRATION = assumption(
-    "TIMELY_REGISTRATION", "no router, step or network is so slow that a lease ends unwritten"
+    "TIMELY_REGISTRATION", "no fault or stall lets a lease end before its write is posted"
 )
-SAME_ORDER = assumption("SAME_ORDER", "a concurrent router's requests reach P and D in one order")
+SAME_ORDER = assumption(
+    "SAME_ORDER",
+    "no requests that overtake others on the way to D fill its pool, while those fill P's",
+)
 
 # Assumptions that only some releases need.
 SENDS_TRANSFER_ID = assumption(
@@ -115,7 +135,7 @@ SENDS_TRANSFER_ID = assumption(
 )
 CHILDREN_WAIT_FOR_PREFILL = assumption(
     "CHILDREN_WAIT_FOR_PREFILL",
-    "D gets no request with n > 1 before P has pinned its first child",
+    "the registrations of n > 1 do not all reach P before it has pinned the first child",
     since="0.36.0",
 )
 NO_ID_REUSE_WHILE_HELD = assumption(
@@ -124,22 +144,20 @@ NO_ID_REUSE_WHILE_HELD = assumption(
     until="0.36.0",
 )
 WRITES_BEAT_THE_LEASE = assumption(
-    "WRITES_BEAT_THE_LEASE", "no lease ends under a posted write", until="0.35.0"
+    "WRITES_BEAT_THE_LEASE",
+    "no fault, stall or ignored heartbeat lets a lease end under a posted write",
+    until="0.35.0",
 )
 
 LACKS_TRANSFER_ID = PAIRS_BY_TRANSFER_ID and not SENDS_TRANSFER_ID
 # Whether a and b have the same value of whatever P pairs by.
 SHARE_A_KEY = (
-    (REUSES_ID and REUSES_TRANSFER_ID) or (PARALLEL_SAMPLING and not CHILDREN_HAVE_OWN_IDS)
+    (REUSES_ID and REUSES_TRANSFER_ID) or (CHILDREN == "samples" and not CHILDREN_HAVE_OWN_IDS)
     if PAIRS_BY_TRANSFER_ID
     else REUSES_ID and not PAIRS_BY_PREFILL_ID
 )
 
 refuse(
-    PARALLEL_SAMPLING and (len(REQUESTS) < 2 or not IS_CONCURRENT),
-    "PARALLEL_SAMPLING with one request, or with ROUTING=sequential",
-)
-refuse(
-    PARALLEL_SAMPLING and (ABORTS or CANCELS or BEATS_MATCH_BASE_ID),
-    "PARALLEL_SAMPLING with ABORTS, with cancels or with BEATS_MATCH_BASE_ID",
+    HAS_CHILDREN and (REUSES_ID or NOTIFS_FAIL or CANCELS or BEATS_MATCH_BASE_ID),
+    "CHILDREN with REUSES_ID, NOTIFS_FAIL, cancels or BEATS_MATCH_BASE_ID",
 )

@@ -1,13 +1,13 @@
 """The spec as the checker loads it: its state, properties, releases and scenarios."""
 
 from model import scenario, touring, view
-from spec.connectors.nixl_push import actions, witnesses
+from spec.connectors.nixl_push import actions, windows, witnesses
 from spec.connectors.nixl_push.protocol import PROTOCOL
 from spec.connectors.nixl_push.state import State
 from spec.frame.properties import declare_properties
 from spec.frame.releases import Settings, declare_releases
 
-__all__ = ["State", "witnesses"]
+__all__ = ["State", "windows", "witnesses"]
 
 declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
@@ -34,6 +34,13 @@ scenario(
     REQUESTS=1,
     OTHER_TRAFFIC=True,
     HANDSHAKES_FAIL=True,
+)
+scenario(
+    "refused-notifications",
+    "one request, and nixl raises as it is given a heartbeat or a registration",
+    REQUESTS=1,
+    WARM=True,
+    NOTIFS_FAIL=True,
 )
 
 scenario(

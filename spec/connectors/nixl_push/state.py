@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
-from spec.connectors.nixl_push.settings import PARALLEL_SAMPLING, WATCHDOG
+from spec.connectors.nixl_push.settings import WATCHDOG
 from spec.frame.history import History
 from spec.frame.router import Route
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
@@ -20,11 +20,6 @@ TICK_SECONDS = 5
 REGISTRATION_TIMEOUT = 0 if WATCHDOG == "logs" else 2 * LEASE  # as the rig sets it
 
 _EACH = Size(len(REQUESTS))
-
-
-def are_siblings(one: int, other: int) -> bool:
-    """Whether they are the two children of a request, which share its prompt and parameters."""
-    return PARALLEL_SAMPLING and one + other == 1
 
 
 class Queued(Enum):
@@ -88,6 +83,7 @@ class Orders(Record):
     need_recv: bool = False
     need_cancel: bool = False
     timed_out: bool = False
+    rejection: bool = False  # an empty receive, under the id that the API server gives it
 
 
 class Load(Record):
@@ -104,6 +100,7 @@ class Load(Record):
     registration: BlockId | None = None  # until it is sent
     cancel: Queued = Queued.NOWHERE
     has_failed: bool = False  # _failed_recv_reqs
+    keeps_rejection: bool = False  # in _recving_metadata
 
 
 class Notifs(Record):
@@ -143,6 +140,10 @@ class State(Record):
     unread: Annotated[list[Notifs], _EACH]  # at a nixl agent
     forwarded: Annotated[list[Notifs], _EACH]  # _pending_completion_notifs
     refuses_post: bool = False
+    refused_notif: RequestId | None = None  # the request that it would name
     b_is_ahead: bool = False  # it reached D before a, with the same id
-    ignored_heartbeat: Annotated[list[bool], _EACH]  # in this tick; no component reads it
+    # For the windows. No component reads these.
+    ignored_heartbeat: Annotated[list[bool], _EACH]  # that would have renewed the lease
+    dropped_write: bool = False
+    dropped_registration: bool = False
     history: History

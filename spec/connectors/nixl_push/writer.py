@@ -7,6 +7,9 @@ from spec.connectors.nixl_push.decode import ensure_handshake
 from spec.connectors.nixl_push.phases import phase_of
 from spec.connectors.nixl_push.settings import (
     CANCELS,
+    FAILS_UNSENT_REGISTRATION,
+    KEEPS_EARLY_REGISTRATION,
+    NOTIFS_FAIL,
     PAIRS_BY_TRANSFER_ID,
     REFUSES,
     REFUSES_FAILED_WRITES,
@@ -52,15 +55,7 @@ def run_on_decode(s: State) -> None:
     for r, load in enumerate(s.loads):
         if load.queued is Queued.IN_INBOX:
             if ensure_handshake(s.d_worker, _D):
-                say(
-                    _D,
-                    f"sends P the registration of {NAMES[r]}",
-                    at=PUSH_WORKER._do_send_reg_notif,
-                    to="nixl",
-                )
-                signal(f"decode registers {NAMES[r]}")
-                s.in_flight[r].registration = load.registration
-                load.queued, load.registration = Queued.NOWHERE, None
+                _do_send_reg_notif(s, r)
             else:
                 load.queued = Queued.BEHIND_HANDSHAKE
         if CANCELS and load.cancel is Queued.IN_INBOX:
@@ -71,6 +66,29 @@ def run_on_decode(s: State) -> None:
         if s.unread[r].completion:
             say(_D, f"passes on the completion of {NAMES[r]}", at=PUSH_WORKER._push_writer_loop)
             s.unread[r].completion, s.forwarded[r].completion = False, True
+
+
+def _do_send_reg_notif(s: State, r: int) -> None:
+    load = s.loads[r]
+    if NOTIFS_FAIL and s.refused_notif == r:
+        say(
+            _D,
+            f"logs that nixl has refused the registration of {NAMES[r]}",
+            at=PUSH_WORKER._do_send_reg_notif,
+        )
+        s.refused_notif, s.dropped_registration = None, True
+        s.history.record_fault(r)
+        load.has_failed |= FAILS_UNSENT_REGISTRATION
+    else:
+        say(
+            _D,
+            f"sends P the registration of {NAMES[r]}",
+            at=PUSH_WORKER._do_send_reg_notif,
+            to="nixl",
+        )
+        signal(f"decode registers {NAMES[r]}")
+        s.in_flight[r].registration = load.registration
+    load.queued, load.registration = Queued.NOWHERE, None
 
 
 def _send_cancel(s: State, r: int) -> None:
@@ -125,6 +143,8 @@ def run_on_prefill(s: State) -> None:
             for r in REQUESTS:
                 _match(s, r, reader)
             _overwrite_registration(s, reader)
+            if not KEEPS_EARLY_REGISTRATION:
+                s.holds[reader].registration = None
         notifs.heartbeat, notifs.registration = False, None
         if CANCELS and notifs.cancel:
             notifs.cancel, s.forwarded[reader].cancel = False, True
@@ -184,6 +204,7 @@ def _do_start_push_kv(s: State, r: int) -> None:
         say(_P, f"logs that nixl has refused the write of {NAMES[r]}", at=PUSH_WORKER._xfer_blocks)
         s.history.record_fault(r)
         s.history.record_fault(push.reader)
+        s.dropped_write = True
         failed = Push(reader=push.reader, transfer=Transfer.ERR)
         s.pushes[r], s.refuses_post = failed if REFUSES_FAILED_WRITES else Push(), False
     else:

@@ -98,6 +98,7 @@ class Agent:
         self.real, self._network, self.engine = real, network, engine
         engine.append(self)
         self.is_dead = False
+        self.is_reset = False  # Its peers have seen their connections to it close.
         self.in_flight: list[Notification] = []
         self.unread: list[Notification] = []
         self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
@@ -154,6 +155,9 @@ class Agent:
 
     def transfer(self, handle: Any) -> str:
         read = self._read(handle)
+        if read.source.is_reset:
+            read.fail()
+            raise self._disconnected()
         if self._network.fails_next_post:
             self._network.fails_next_post = False
             self._network.journal.record_fault([read.request])
@@ -165,7 +169,7 @@ class Agent:
     def check_xfer_state(self, handle: Any) -> str:
         read = self._read(handle)
         if read.state is State.POSTED and read.source.is_dead:
-            raise self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")
+            raise self._disconnected()
         if read.state in (State.POSTED, State.FAILED):
             return "PROC" if read.state is State.POSTED else "ERR"
         return str(self.real.check_xfer_state(read.last_handle))
@@ -187,6 +191,10 @@ class Agent:
         self.real.release_xfer_handle(handle)
 
     def send_notif(self, agent: str | bytes, notif_msg: bytes) -> None:
+        if self._network.refuses(notif_msg):
+            raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
+        if self._peer(agent).is_reset:
+            raise self._disconnected()
         self._network.observer.on_send(notif_msg)
         if not self._peer(agent).is_dead:
             self.real.send_notif(agent, notif_msg=notif_msg)
@@ -208,6 +216,9 @@ class Agent:
             self._network.journal.report("NoCrash", "decode worker", detail)
             raise self._error("nixlInvalidParamError", "NIXL_ERR_INVALID_PARAM")
         return self.reads[id(handle)]
+
+    def _disconnected(self) -> Exception:
+        return self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")
 
     def _error(self, kind: str, status: str) -> Exception:
         bindings = sys.modules[type(self.real.agent).__module__]

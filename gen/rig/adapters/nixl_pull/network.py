@@ -48,6 +48,8 @@ class NixlNetwork:
         self._cluster = cluster
         self.handshakes_done = 0
         self.fails_next_post = False
+        self.refused: list[bytes] = []  # notifications
+        self._to_refuse: set[str] = set()
         # By request: some of its bytes have moved; one of its handles has failed.
         self.moved: set[str | None] = set()
         self.failed: set[str | None] = set()
@@ -171,6 +173,17 @@ class NixlNetwork:
         self.fails_next_post = True
 
     @step
+    def fail_next_notification(self, request: str) -> None:
+        """Have send_notif raise for the next notification that has an id of this request's."""
+        self._to_refuse.add(request)
+
+    @step
+    def reset_connections(self) -> None:
+        """From now on, posting a transfer or a notification to a killed engine raises."""
+        for agent in self.agents.values():
+            agent.is_reset = agent.is_dead
+
+    @step
     def deliver_notifications(self) -> None:
         for agent in self.agents.values():
             agent.unread += agent.in_flight
@@ -187,6 +200,15 @@ class NixlNetwork:
         self.complete_handshakes()
         self.move_bytes()
         self.deliver_notifications()
+
+    def refuses(self, notification: bytes) -> bool:
+        named = self._named_in(notification)
+        if self._to_refuse.isdisjoint(named):
+            return False
+        self._to_refuse.difference_update(named)
+        self.refused.append(notification)
+        self.journal.record_fault(named)
+        return True
 
     def pump(self, notifications: int, is_moving: Callable[[], bool] = bool) -> None:
         """Drive nixl until the notifications have come and nothing is moving."""

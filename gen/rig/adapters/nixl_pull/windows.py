@@ -9,8 +9,8 @@ def AbortBeforeHandshake(cluster: Cluster) -> bool:
 
 
 def AbortWhileLoading(cluster: Cluster) -> bool:
-    aborted = {cluster.decode.names[each] for each in cluster.decode.aborted}
-    return any(read.request in aborted for read in cluster.network.under_way())
+    decode = cluster.decode
+    return any(decode.params[each] for each in decode.aborted & decode.allocated - decode.received)
 
 
 def HandleFailsBesideAnother(cluster: Cluster) -> bool:
@@ -31,6 +31,17 @@ def LeaseEndsUnread(cluster: Cluster) -> bool:
     read = {route.source for name, route in routes.items() if name in cluster.network.moved}
     unread = (routes.keys() & answered_at.keys()) - read
     return any(cluster.clock.now - answered_at[name] >= cluster.lease_seconds for name in unread)
+
+
+def PromptsShareAHandOff(cluster: Cluster) -> bool:
+    return any(route.is_at_decode and route.is_a_list for route in cluster.router.routes.values())
+
+
+def SamplesShareAHandOff(cluster: Cluster) -> bool:
+    return any(
+        route.is_at_decode and route.children and not route.is_a_list
+        for route in cluster.router.routes.values()
+    )
 
 
 WINDOWS = windows.WINDOWS | windows.declared_in(globals())

@@ -71,6 +71,22 @@ class RetriesHandshake(Worker):
             super()._start_push_kv(request_id, blocks, registration)
 
 
+class FailsUnsentRegistration(Worker):
+    """If any rank of P has the registration it may still write, so the load must then go on."""
+
+    _refusals = 0
+
+    def _do_send_reg_notif(self, req_id: str, registration: Message) -> None:
+        self._refusals = 0
+        super()._do_send_reg_notif(req_id, registration)
+        if 0 < self._refusals == len(self._remote_agents[registration["remote_engine_id"]]):
+            self._failed_recv_reqs.put(req_id)
+
+    def _log_failure(self, failure_type: str, *args: Any, **keywords: Any) -> None:
+        self._refusals += failure_type == "push_reg_notif_failed"
+        super()._log_failure(failure_type, *args, **keywords)
+
+
 class WatchdogGivesUp(Scheduler):
     """Wrong: P may still write into the blocks that D then frees."""
 
@@ -96,6 +112,7 @@ FIXES: dict[str, list[type]] = {
     "WATCHDOG=cancels": [cancels.WatchdogCancels, cancels.CarriesCancels],
     "WATCHDOG=fails": [WatchdogGivesUp, FailsTimedOutLoads],
     "REFUSES_FAILED_WRITES": [cancels.RefusesFailedWrites],
+    "FAILS_UNSENT_REGISTRATION": [FailsUnsentRegistration],
     "RETRIES_HANDSHAKE": [RetriesHandshake],
     "BEATS_MATCH_BASE_ID": [BeatsWithTransferId, PairsHeartbeats],
     "PAIRS_BY_PREFILL_ID": [] if PAIRS_BY_TRANSFER_ID else [RegistersPrefillId, PairsByPrefillId],

@@ -13,8 +13,9 @@ from gen.rig.journal import View, step
 from gen.rig.vllm.internals import rebind
 
 _HEARTBEAT = b"HB:"
+REGISTERS = "decode registers"
 # Only the messages of fixes.py have a kind.
-_KINDS = {None: "decode registers", "cancel": "decode cancels", "refusal": "prefill refuses"}
+_KINDS = {None: REGISTERS, "cancel": "decode cancels", "refusal": "prefill refuses"}
 
 
 def decode_notification(payload: bytes) -> tuple[str, list[str]]:
@@ -32,6 +33,7 @@ class PushNetwork(NixlNetwork):
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         super().__init__(cluster, observer)
         self.writers: dict[str, Writer] = {}  # by engine
+        self.registered: set[str] = set()  # the requests whose registration D has sent
         self._threading = Threading()
         rebind(cluster, push_worker.__name__, "threading", self._threading)
         rebind(cluster, push_worker.__name__, "logger", _LoudLogger(push_worker.logger))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gen.rig.adapters.nixl_pull.transport import Nixl
-from gen.rig.adapters.nixl_push.network import PushNetwork, decode_notification
+from gen.rig.adapters.nixl_push.network import REGISTERS, PushNetwork, decode_notification
 from gen.rig.adapters.nixl_push.windows import WINDOWS
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
@@ -59,6 +59,8 @@ class NixlPush(Nixl):
             remote_id = (decode.params[request_id] or {}).get("remote_request_id")
             if request_id in ids or remote_id in ids:
                 self.journal.signal(f"{event} {name}")
+                if event == REGISTERS:
+                    self.network.registered.add(name)
 
     def _prefill_address(self, client_id: str) -> dict[str, Any]:
         """A router that does not wait for P cannot know the suffix that P adds to the id."""

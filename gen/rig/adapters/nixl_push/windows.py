@@ -1,6 +1,7 @@
 """The windows of this connector's findings, seen from outside events alone."""
 
 from gen.rig import windows
+from gen.rig.adapters.nixl_push.network import REGISTERS, decode_notification
 from gen.rig.cluster import Cluster
 
 
@@ -20,16 +21,32 @@ def AbortOnBothEngines(cluster: Cluster) -> bool:
     return any(decode.names[each] in unanswered for each in decode.aborted & decode.allocated)
 
 
+def ChildOutlastsItsLease(cluster: Cluster) -> bool:
+    routes = cluster.router.routes
+    return any(routes[name].children and routes[name].is_at_decode for name in _overdue(cluster))
+
+
 def ChildrenReachDecodeFirst(cluster: Cluster) -> bool:
+    """Every child has registered, and P has yet to write for any."""
+    network = cluster.network
+    written = network.moved | {write.request for write in network.under_way()}
     return any(
-        route.children and route.is_at_decode and name not in cluster.prefill.answers_by_name
-        for name, route in cluster.router.routes.items()
+        route.children
+        and network.registered.issuperset(route.children)
+        and written.isdisjoint(route.children)
+        for route in cluster.router.routes.values()
     )
 
 
+def IdReusedWhileHeld(cluster: Cluster) -> bool:
+    return any(route.client_id in cluster.under_way for route in cluster.router.routes.values())
+
+
 def LeaseEndsInDecodeQueue(cluster: Cluster) -> bool:
-    queued = cluster.decode.live - cluster.decode.allocated
-    return any(cluster.decode.names[each] in _overdue(cluster) for each in queued)
+    """With no stall, only D's queue can have taken that long."""
+    on_decode = {cluster.decode.names[each] for each in cluster.decode.live}
+    late = on_decode & _overdue(cluster) - cluster.journal.excused
+    return any(not cluster.network.under_way(name) for name in late)
 
 
 def LeaseEndsUnderAWrite(cluster: Cluster) -> bool:
@@ -41,15 +58,23 @@ def LeaseEndsUnwritten(cluster: Cluster) -> bool:
 
 
 def NoTransferId(cluster: Cluster) -> bool:
-    decode = cluster.decode
-    routed = [each for each, name in decode.names.items() if name in cluster.router.routes]
-    return any("transfer_id" not in (decode.params[each] or {}) for each in routed)
+    prefill = cluster.prefill
+    routed = [each for each, name in prefill.names.items() if name in cluster.router.routes]
+    return any("transfer_id" not in (prefill.params[each] or {}) for each in routed)
 
 
 def OrdersCross(cluster: Cluster) -> bool:
     """The routes are in the order in which P got them."""
     is_at_decode = [route.is_at_decode for route in cluster.router.routes.values()]
     return is_at_decode != sorted(is_at_decode, reverse=True)
+
+
+def RegistrationIsNeverSent(cluster: Cluster) -> bool:
+    return any(decode_notification(each)[0] == REGISTERS for each in cluster.network.refused)
+
+
+def RejectionFollowsAnEnd(cluster: Cluster) -> bool:
+    return any(each.is_rejected and each.is_at_decode for each in cluster.router.routes.values())
 
 
 def WriteEnds(cluster: Cluster) -> bool:
