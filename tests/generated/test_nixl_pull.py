@@ -232,8 +232,8 @@ def test_handles_fail_in_different_polls(cluster):
 
 @pytest.mark.finding("late-heartbeat")
 def test_late_heartbeat(cluster):
-    """D counts a heartbeat when it sends it. If the network holds it until the lease ends, D
-    reads reused blocks.
+    """D counts a heartbeat when it sends it. If the network loses it, or holds it until the
+    lease ends, D reads reused blocks.
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -285,6 +285,80 @@ def test_lease_expires_with_heartbeats_unread(cluster):
     cluster.decode.step()  # 19. reports a as received
     cluster.decode.begin_step()  # 20. decodes a from another request's KV
     cluster.settle()  # 21
+
+
+@pytest.mark.finding("prompts-share-a-hand-off")
+def test_prompts_share_a_hand_off(cluster):
+    """For a list of prompts P answers with the first one's kv_transfer_params, and D decodes
+    every prompt from that one's KV. It takes no race and no fault.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", next_prompt="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("PromptsShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.move_bytes("b")  # 11
+    cluster.decode.step()  # 12. reports b as received
+    cluster.decode.begin_step()  # 13. decodes b from another request's KV
+    cluster.settle()  # 14
+
+
+@pytest.mark.finding("prompts-share-a-hand-off")
+def test_prompts_share_a_hand_off_freed_without_timeout(cluster):
+    """For a list of prompts P answers with the first one's kv_transfer_params, and D decodes
+    every prompt from that one's KV. It takes no race and no fault.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", next_prompt="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("PromptsShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.move_bytes("b")  # 11
+    cluster.decode.step()  # 12. reports b as received
+    cluster.decode.step()  # 13. decodes b from another request's KV; finishes b with no error
+    cluster.decode.step()  # 14
+    cluster.network.deliver_notifications()  # 15
+    cluster.prefill.step()  # 16. renews a's lease; reads the release of a; frees a's block
+    cluster.settle()  # 17
+
+
+@pytest.mark.finding("prompts-share-a-hand-off")
+def test_prompts_share_a_hand_off_no_failure_without_fault(cluster):
+    """For a list of prompts P answers with the first one's kv_transfer_params, and D decodes
+    every prompt from that one's KV. It takes no race and no fault.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", next_prompt="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("PromptsShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=5)  # 13. 25 s go by
+    cluster.network.move_bytes("b")  # 14
+    cluster.decode.step()  # 15. reports b as failed; ends b with an error; frees b's block
+    cluster.settle()  # 16
 
 
 @pytest.mark.finding("read-after-lease-ends")
@@ -384,6 +458,88 @@ def test_reused_id_takes_pinned_blocks(cluster):
     cluster.settle()  # 12
 
 
+@pytest.mark.finding("samples-share-a-hand-off")
+def test_samples_share_a_hand_off(cluster):
+    """With n > 1 every child on D gets the kv_transfer_params of P's last. The first to read
+    frees those blocks under the others, and P's other children wait out their leases.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", sibling="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("SamplesShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. renews b's lease; reads the release of b; frees b's block
+    cluster.prefill.submit_other_traffic()  # 13
+    cluster.prefill.begin_step()  # 14. begins a step that gives its free blocks to other requests
+    cluster.network.move_bytes("b")  # 15
+    cluster.decode.step()  # 16. reports b as received
+    cluster.decode.begin_step()  # 17. decodes b from another request's KV
+    cluster.settle()  # 18
+
+
+@pytest.mark.finding("samples-share-a-hand-off")
+def test_samples_share_a_hand_off_freed_without_timeout(cluster):
+    """With n > 1 every child on D gets the kv_transfer_params of P's last. The first to read
+    frees those blocks under the others, and P's other children wait out their leases.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", sibling="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("SamplesShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.move_bytes("b")  # 11
+    cluster.decode.step()  # 12. reports b as received
+    cluster.decode.step()  # 13. decodes b; finishes b with no error
+    cluster.network.deliver_notifications()  # 14
+    cluster.prefill.step()  # 15. renews b's lease; reads the release of b; frees b's block
+    for _ in range(3):
+        cluster.decode.step()  # 16, 19, 22
+        cluster.decode.submit_other_traffic()  # 17, 20, 23
+        # begins a step that gives its free blocks to other requests; ends that step
+        cluster.decode.step()  # 18, 21, 24
+    cluster.settle()  # 25
+
+
+@pytest.mark.finding("samples-share-a-hand-off")
+def test_samples_share_a_hand_off_no_failure_without_fault(cluster):
+    """With n > 1 every child on D gets the kv_transfer_params of P's last. The first to read
+    frees those blocks under the others, and P's other children wait out their leases.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", sibling="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.assert_window("SamplesShareAHandOff")
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.decode.step()  # 9. decodes a; finishes a with no error
+    cluster.decode.step()  # 10. posts the read of b
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=5)  # 13. 25 s go by
+    cluster.network.move_bytes("b")  # 14
+    cluster.decode.step()  # 15. reports b as failed; ends b with an error; frees b's block
+    cluster.settle()  # 16
+
+
 @pytest.mark.finding("second-reader")
 def test_second_reader(cluster):
     """The first reader's release frees P's blocks, and a second with the same parameters reads
@@ -396,10 +552,10 @@ def test_second_reader(cluster):
     cluster.prefill.step()  # 5. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 6
     cluster.router.retry("a", "a2")  # 7
-    cluster.assert_window("SecondReader")
     cluster.router.abort("a")  # 8
     cluster.decode.step()  # 9. sends the release of a; posts the read of a2
     cluster.network.deliver_notifications()  # 10
+    cluster.assert_window("SecondReader")
     cluster.prefill.step()  # 11. reads the release of a; frees a's block
     cluster.prefill.begin_step()  # 12. prefills b
     cluster.network.move_bytes("a2")  # 13

@@ -43,6 +43,57 @@ def test_aborted_prefill_strands_blocks_freed_without_timeout(cluster):
     cluster.settle()  # 12
 
 
+@pytest.mark.finding("children-share-a-heartbeat")
+def test_children_share_a_heartbeat(cluster):
+    """With a list of prompts or n > 1, D's heartbeats name only the child whose parameters P
+    answered with, so another that queues on D for 30 s never ends.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a", next_prompt="b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. gives a a block, to be registered with P
+    cluster.network.run_writer("decode")  # 8
+    cluster.network.deliver_notifications()  # 9
+    cluster.network.run_writer("prefill")  # 10
+    cluster.prefill.step()  # 11. renews a's lease
+    cluster.wait(lease_sixths=1)  # 12. 5 s go by
+    cluster.decode.step()  # 13
+    cluster.network.deliver_notifications()  # 14
+    cluster.network.run_writer("prefill")  # 15
+    cluster.prefill.step()  # 16. renews a's lease
+    cluster.wait(lease_sixths=1)  # 17. 5 s go by, 10 s in all
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.network.run_writer("prefill")  # 20
+    cluster.prefill.step()  # 21. renews a's lease
+    cluster.wait(lease_sixths=1)  # 22. 5 s go by, 15 s in all
+    cluster.decode.step()  # 23
+    cluster.network.deliver_notifications()  # 24
+    cluster.network.run_writer("prefill")  # 25
+    cluster.prefill.step()  # 26. renews a's lease
+    cluster.wait(lease_sixths=1)  # 27. 5 s go by, 20 s in all
+    cluster.network.move_bytes("a")  # 28
+    cluster.prefill.step()  # 29. sees that the write of a has ended; frees a's block
+    cluster.network.run_writer("prefill")  # 30
+    cluster.network.deliver_notifications()  # 31
+    cluster.decode.step()  # 32
+    cluster.network.run_writer("decode")  # 33
+    cluster.decode.step()  # 34. reports a as received
+    cluster.decode.step()  # 35. decodes a; finishes a with no error
+    cluster.decode.step()  # 36. gives b a block, to be registered with P
+    cluster.network.run_writer("decode")  # 37
+    cluster.wait(lease_sixths=2)  # 38. 10 s go by, 30 s in all
+    cluster.assert_window("ChildOutlastsItsLease")
+    cluster.prefill.step()  # 39. expires b's lease, and does not tell D; frees b's block
+    cluster.network.run_writer("prefill")  # 40
+    cluster.network.deliver_notifications()  # 41
+    cluster.settle()  # 42
+
+
 @pytest.mark.finding("children-share-a-transfer-id")
 def test_children_share_a_transfer_id(cluster):
     """The children of a request with n > 1 share one transfer_id, so if their registrations
@@ -53,13 +104,13 @@ def test_children_share_a_transfer_id(cluster):
     cluster.warm_up()  # 2
     cluster.router.submit("a", sibling="b")  # 3
     cluster.router.hand_off("a")  # 4
-    cluster.assert_window("ChildrenReachDecodeFirst")
     with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
         # gives a a block, to be registered with P; gives b a block, to be registered with P
         cluster.decode.step()  # 6
         # 7. the step ends; pins a's block for 30 s; pins b's block for 30 s
     cluster.network.run_writer("decode")  # 8
     cluster.network.deliver_notifications()  # 9
+    cluster.assert_window("ChildrenReachDecodeFirst")
     cluster.network.run_writer("prefill")  # 10
     # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
     # router's id for b
@@ -90,13 +141,13 @@ def test_children_share_a_transfer_id_freed_without_timeout(cluster):
     cluster.warm_up()  # 2
     cluster.router.submit("a", sibling="b")  # 3
     cluster.router.hand_off("a")  # 4
-    cluster.assert_window("ChildrenReachDecodeFirst")
     with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
         # gives a a block, to be registered with P; gives b a block, to be registered with P
         cluster.decode.step()  # 6
         # 7. the step ends; pins a's block for 30 s; pins b's block for 30 s
     cluster.network.run_writer("decode")  # 8
     cluster.network.deliver_notifications()  # 9
+    cluster.assert_window("ChildrenReachDecodeFirst")
     cluster.network.run_writer("prefill")  # 10
     # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
     # router's id for b
@@ -384,42 +435,62 @@ def test_heartbeat_has_routers_id(cluster):
     cluster.warm_up()  # 2
     cluster.router.submit("a")  # 3
     cluster.router.submit("b")  # 4
-    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
-    cluster.prefill.step()  # 5
-    cluster.prefill.step()  # 6
-    cluster.network.run_writer("prefill")  # 7
-    cluster.wait(lease_sixths=4)  # 8. 20 s go by
-    cluster.router.hand_off("a")  # 9
-    cluster.router.hand_off("b")  # 10
-    cluster.decode.step()  # 11. gives a a block, to be registered with P
-    cluster.network.run_writer("decode")  # 12
-    cluster.wait(lease_sixths=1)  # 13. 5 s go by, 25 s in all
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.network.run_writer("prefill")  # 16
-    cluster.network.move_bytes("a")  # 17
+    cluster.router.hand_off("b")  # 5
+    cluster.router.hand_off("a")  # 6
+    with cluster.prefill.forward_pass():  # 7. prefills a; prefills b
+        cluster.decode.step()  # 8. gives b a block, to be registered with P
+        # 9. the step ends; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 10
+    cluster.network.run_writer("decode")  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.network.run_writer("prefill")  # 13
     # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
-    # router's id for b; sees that the write of a has ended; frees a's block
-    cluster.prefill.step()  # 18
-    cluster.network.run_writer("prefill")  # 19
-    cluster.network.deliver_notifications()  # 20
-    cluster.network.run_writer("decode")  # 21
-    cluster.decode.step()  # 22. reports a as received
-    with cluster.decode.forward_pass():  # 23. decodes a
-        cluster.wait(lease_sixths=1)  # 24. 5 s go by, 30 s in all
-        cluster.assert_window("LeaseEndsInDecodeQueue")
-        cluster.prefill.step()  # 25. expires b's lease, and does not tell D; frees b's block
-        # 26. the step ends; finishes a with no error
-    cluster.decode.step()  # 27. gives b a block, to be registered with P
+    # router's id for b
+    cluster.prefill.step()  # 14
+    cluster.wait(lease_sixths=1)  # 15. 5 s go by
+    cluster.decode.step()  # 16
+    cluster.network.deliver_notifications()  # 17
+    cluster.network.run_writer("prefill")  # 18
+    # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
+    # router's id for b
+    cluster.prefill.step()  # 19
+    cluster.wait(lease_sixths=1)  # 20. 5 s go by, 10 s in all
+    cluster.decode.step()  # 21
+    cluster.network.deliver_notifications()  # 22
+    cluster.network.run_writer("prefill")  # 23
+    # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
+    # router's id for b
+    cluster.prefill.step()  # 24
+    cluster.wait(lease_sixths=1)  # 25. 5 s go by, 15 s in all
+    cluster.decode.step()  # 26
+    cluster.network.deliver_notifications()  # 27
     cluster.network.run_writer("prefill")  # 28
-    cluster.network.run_writer("decode")  # 29
-    cluster.network.deliver_notifications()  # 30
-    cluster.wait(lease_sixths=1)  # 31. 5 s go by, 35 s in all
+    # ignores a heartbeat, which has the router's id for a; ignores a heartbeat, which has the
+    # router's id for b
+    cluster.prefill.step()  # 29
+    cluster.wait(lease_sixths=1)  # 30. 5 s go by, 20 s in all
+    cluster.network.move_bytes("b")  # 31
+    cluster.prefill.step()  # 32. sees that the write of b has ended; frees b's block
+    cluster.network.run_writer("prefill")  # 33
+    cluster.network.deliver_notifications()  # 34
+    cluster.decode.step()  # 35
+    cluster.network.run_writer("decode")  # 36
+    cluster.decode.step()  # 37. reports b as received
+    with cluster.decode.forward_pass():  # 38. decodes b
+        cluster.wait(lease_sixths=1)  # 39. 5 s go by, 25 s in all
+        # 40. the step ends; finishes b with no error
+    cluster.decode.step()  # 41. gives a a block, to be registered with P
+    cluster.network.run_writer("decode")  # 42
+    cluster.wait(lease_sixths=1)  # 43. 5 s go by, 30 s in all
+    cluster.assert_window("LeaseEndsInDecodeQueue")
+    cluster.prefill.step()  # 44. expires a's lease, and does not tell D; frees a's block
+    cluster.network.run_writer("prefill")  # 45
+    cluster.network.deliver_notifications()  # 46
     for _ in range(3):
-        cluster.decode.step()  # 32, 35, 38
-        cluster.wait(lease_sixths=1)  # 33, 36, 39. 5 s go by
-        cluster.network.deliver_notifications()  # 34, 37, 40
-    cluster.settle()  # 41
+        cluster.decode.step()  # 47, 50, 53
+        cluster.network.deliver_notifications()  # 48, 51, 54
+        cluster.wait(lease_sixths=1)  # 49, 52, 55. 5 s go by
+    cluster.settle()  # 56
 
 
 @pytest.mark.finding("late-registration-strands-request")
@@ -497,8 +568,8 @@ def test_no_transfer_id_prefills_twice(cluster):
         transfer_ids="none",
     )  # 1
     cluster.router.submit("a")  # 2
-    cluster.router.hand_off("a")  # 3
     cluster.assert_window("NoTransferId")
+    cluster.router.hand_off("a")  # 3
     cluster.decode.begin_step()  # 4. will not load a, which has no transfer_id; prefills a
     cluster.settle()  # 5
 
@@ -621,6 +692,7 @@ def test_registration_matches_another_request(cluster):
     cluster.warm_up()  # 2
     cluster.router.submit("a")  # 3
     cluster.router.submit("b", client_id="a")  # 4
+    cluster.assert_window("IdReusedWhileHeld")
     # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
     cluster.prefill.step()  # 5
     cluster.router.hand_off("b")  # 6
@@ -636,3 +708,86 @@ def test_registration_matches_another_request(cluster):
     cluster.decode.step()  # 16. reports b as received
     cluster.decode.begin_step()  # 17. decodes b from another request's KV
     cluster.settle()  # 18
+
+
+@pytest.mark.finding("rejection-leaves-metadata")
+def test_rejection_leaves_metadata(cluster):
+    """When the client of a request that is not streamed leaves, D's API server sends a
+    rejection, for which D's worker keeps an entry for ever.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a", stream=False)  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. gives a a block, to be registered with P
+    cluster.router.abort("a")  # 8
+    cluster.router.reject("a")  # 9
+    cluster.assert_window("RejectionFollowsAnEnd")
+    cluster.network.run_writer("decode")  # 10
+    cluster.decode.step()  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.network.run_writer("prefill")  # 13
+    cluster.network.move_bytes("a")  # 14
+    # renews a's lease; sees that the write of a has ended; frees a's block
+    cluster.prefill.step()  # 15
+    cluster.network.run_writer("prefill")  # 16
+    cluster.network.deliver_notifications()  # 17
+    cluster.network.run_writer("decode")  # 18
+    cluster.decode.step()  # 19. reports a as received; frees a's block
+    cluster.settle()  # 20
+
+
+@pytest.mark.finding("unsent-registration-strands-request")
+def test_unsent_registration_strands_request(cluster):
+    """D only logs a registration that nixl refuses to send, and waits for ever, while its
+    heartbeats keep P's blocks pinned.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.network.run_writer("prefill")  # 6
+    cluster.wait(lease_sixths=2)  # 7. 10 s go by
+    cluster.router.hand_off("a")  # 8
+    cluster.decode.step()  # 9. gives a a block, to be registered with P
+    cluster.network.fail_next_notification("a")  # 10
+    cluster.network.run_writer("decode")  # 11
+    cluster.assert_window("RegistrationIsNeverSent")
+    cluster.wait(lease_sixths=1)  # 12. 5 s go by, 15 s in all
+    for _ in range(3):
+        cluster.network.deliver_notifications()  # 13, 18, 23
+        cluster.network.run_writer("prefill")  # 14, 19, 24
+        cluster.prefill.step()  # 15, 20, 25. renews a's lease
+        cluster.decode.step()  # 16, 21, 26
+        cluster.wait(lease_sixths=1)  # 17, 22, 27. 5 s go by
+    cluster.settle()  # 28
+
+
+@pytest.mark.finding("unsent-registration-strands-request")
+def test_unsent_registration_strands_request_blocks_freed(cluster):
+    """D only logs a registration that nixl refuses to send, and waits for ever, while its
+    heartbeats keep P's blocks pinned.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.network.run_writer("prefill")  # 6
+    cluster.wait(lease_sixths=2)  # 7. 10 s go by
+    cluster.router.hand_off("a")  # 8
+    cluster.decode.step()  # 9. gives a a block, to be registered with P
+    cluster.network.fail_next_notification("a")  # 10
+    cluster.network.run_writer("decode")  # 11
+    cluster.assert_window("RegistrationIsNeverSent")
+    cluster.wait(lease_sixths=1)  # 12. 5 s go by, 15 s in all
+    for _ in range(3):
+        cluster.network.deliver_notifications()  # 13, 18, 23
+        cluster.network.run_writer("prefill")  # 14, 19, 24
+        cluster.prefill.step()  # 15, 20, 25. renews a's lease
+        cluster.decode.step()  # 16, 21, 26
+        cluster.wait(lease_sixths=1)  # 17, 22, 27. 5 s go by
+    cluster.settle()  # 28

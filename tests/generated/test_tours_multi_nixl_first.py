@@ -65,8 +65,8 @@ def test_abort_running(cluster):
     - abort: READING
     - step_begins: `job.stage is not Stage.SUBMITTED or job.blocks_compute` is true in
       connector._flush
-    - prefill_steps: `s.unread[r].heartbeat and tracking.lease is not None` is true in
-      prefill.get_transfer_results
+    - prefill_steps: `s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE`
+      is true in prefill.get_transfer_results
     - step_begins: `role.is_async` is false in kv_cache_manager.free
     """
     cluster.start(

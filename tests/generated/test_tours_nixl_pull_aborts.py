@@ -8,8 +8,9 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
-def test_abort_in_a_pass_on_d(cluster):
+def test_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
+    - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
     - abort: QUEUED_ON_P
     """
@@ -19,19 +20,21 @@ def test_abort_in_a_pass_on_d(cluster):
     cluster.prefill.step()  # 4. prefills chunk 1 of a
     cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 6
-    cluster.decode.step()  # 7. posts the read of a
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received
-    with cluster.decode.forward_pass():  # 10. decodes a
-        cluster.router.abort("a")  # 11
-        cluster.router.submit("b")  # 12
-        cluster.router.abort("b")  # 13
-        # 14. the step ends; frees a's block
-    cluster.decode.step()  # 15
-    cluster.network.deliver_notifications()  # 16
-    cluster.prefill.step()  # 17. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 18. 5 s go by
-    cluster.settle()  # 19
+    cluster.prefill.step()  # 7
+    cluster.decode.step()  # 8. posts the read of a
+    cluster.network.move_bytes("a")  # 9
+    cluster.decode.step()  # 10. reports a as received
+    with cluster.decode.forward_pass():  # 11. decodes a
+        cluster.wait(lease_sixths=6)  # 12. 30 s go by
+        cluster.prefill.step()  # 13. expires a's lease; frees a's block
+        cluster.router.abort("a")  # 14
+        cluster.router.submit("b")  # 15
+        cluster.router.abort("b")  # 16
+        cluster.prefill.step()  # 17
+        # 18. the step ends; frees a's block
+    cluster.decode.step()  # 19
+    cluster.network.deliver_notifications()  # 20
+    cluster.settle()  # 21
 
 
 def test_abort_with_the_router(cluster):
@@ -82,42 +85,6 @@ def test_abort_in_its_last_pass_on_p(cluster):
     cluster.settle()  # 11
 
 
-def test_the_lease_expires_in_a_pass_on_d(cluster):
-    """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - step_ends(D): `is_over` is false in protocol.clear_dead_state
-    - abort: BEING_READ
-    - step_begins(D): `s.pulls[r].heartbeats` is false in decode._stop_heartbeat
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills chunk 1 of a
-    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 6
-    cluster.decode.step()  # 7. posts the read of a
-    cluster.network.deliver_notifications()  # 8
-    cluster.prefill.step()  # 9. renews a's lease
-    cluster.network.move_bytes("a")  # 10
-    cluster.decode.step()  # 11. reports a as received
-    with cluster.decode.forward_pass():  # 12. decodes a
-        cluster.wait(lease_sixths=6)  # 13. 30 s go by
-        cluster.prefill.step()  # 14. expires a's lease; frees a's block
-        # 15. the step ends; finishes a with no error
-    cluster.router.submit("b")  # 16
-    cluster.prefill.step()  # 17. prefills chunk 1 of b
-    cluster.prefill.step()  # 18. prefills chunk 2 of b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 19
-    cluster.decode.step()  # 20. posts the read of b
-    cluster.router.abort("b")  # 21
-    cluster.network.move_bytes("b")  # 22
-    cluster.decode.step()  # 23. reports b as received; frees b's block
-    cluster.network.deliver_notifications()  # 24
-    cluster.prefill.step()  # 25. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 26. 5 s go by, 35 s in all
-    cluster.settle()  # 27
-
-
 def test_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
     - D declines the read: ENDED_WHILE_LOADING
@@ -125,8 +92,8 @@ def test_d_declines_the_read_ended_while_loading(cluster):
       scheduler.can_schedule
     - step_begins(P): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
       scheduler.can_schedule
-    - step_begins(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is true in
-      decode._record_heartbeat_sent
+    - step_begins(P): `s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE`
+      is true in prefill.get_transfer_results
     - abort: AWAITING_THE_HANDSHAKE
     - the lease expires: ENDED_BUT_PINNED
     """
@@ -148,25 +115,24 @@ def test_d_declines_the_read_ended_while_loading(cluster):
     cluster.prefill.step()  # 15. expires a's lease; frees a's block
     cluster.prefill.step()  # 16. prefills chunk 1 of b
     cluster.prefill.step()  # 17. prefills chunk 2 of b; pins b's block for 30 s
-    cluster.prefill.step()  # 18
-    cluster.wait(lease_sixths=3)  # 19. 15 s go by, 45 s in all
-    cluster.router.hand_off("b")  # 20
-    # sends a heartbeat, and counts b's lease as renewed; posts the read of b
-    cluster.decode.step()  # 21
+    cluster.router.hand_off("b")  # 18
+    cluster.decode.step()  # 19. posts the read of b
+    cluster.network.deliver_notifications()  # 20
+    cluster.prefill.step()  # 21. renews b's lease
     cluster.network.move_bytes("b")  # 22
     cluster.decode.step()  # 23. reports b as received
     cluster.decode.step()  # 24. decodes b; finishes b with no error
     cluster.decode.step()  # 25
     cluster.network.deliver_notifications()  # 26
-    cluster.prefill.step()  # 27. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 28. 5 s go by, 50 s in all
+    cluster.prefill.step()  # 27. reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 28. 5 s go by, 35 s in all
     cluster.settle()  # 29
 
 
 def test_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - abort: READ_BUT_UNREPORTED
+    - abort: BEING_READ
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -185,8 +151,8 @@ def test_abort_loaded(cluster):
     cluster.prefill.step()  # 15. prefills chunk 2 of b; pins b's block for 30 s
     cluster.router.hand_off("b")  # 16
     cluster.decode.step()  # 17. posts the read of b
-    cluster.network.move_bytes("b")  # 18
-    cluster.router.abort("b")  # 19
+    cluster.router.abort("b")  # 18
+    cluster.network.move_bytes("b")  # 19
     cluster.decode.step()  # 20. reports b as received; frees b's block
     cluster.network.deliver_notifications()  # 21
     cluster.prefill.step()  # 22. renews b's lease; reads the release of b; frees b's block
@@ -194,10 +160,48 @@ def test_abort_loaded(cluster):
     cluster.settle()  # 24
 
 
-def test_step_begins_d(cluster):
+def test_abort_read_but_unreported(cluster):
     """Covers:
+    - abort: READ_BUT_UNREPORTED
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
+    - step_ends(D): `TRACKS_IDS and (not s.holds[r].is_tracked)` is false in
+      protocol.clear_dead_state
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills chunk 1 of a
+    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.router.abort("a")  # 9
+    cluster.router.submit("b")  # 10
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()  # 13. prefills chunk 1 of b
+    cluster.prefill.step()  # 14. prefills chunk 2 of b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 15
+    cluster.decode.step()  # 16. reports a as received; frees a's block
+    cluster.decode.step()  # 17. posts the read of b
+    cluster.network.move_bytes("b")  # 18
+    cluster.decode.step()  # 19. reports b as received
+    cluster.decode.step()  # 20. decodes b; finishes b with no error
+    cluster.decode.step()  # 21
+    cluster.network.deliver_notifications()  # 22
+    cluster.prefill.step()  # 23. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 24. 5 s go by
+    cluster.settle()  # 25
+
+
+def test_step_begins_d(cluster):
+    """Covers:
+    - step_begins(D): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
+      scheduler.can_schedule
+    - step_ends(D): `is_over` is false in protocol.clear_dead_state
+    - step_begins(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is true in
+      decode._record_heartbeat_sent
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -215,15 +219,22 @@ def test_step_begins_d(cluster):
     cluster.router.hand_off("b")  # 14
     cluster.decode.step()  # 15. reports a as received
     cluster.decode.step()  # 16. decodes a; finishes a with no error
-    cluster.decode.step()  # 17. posts the read of b
-    cluster.network.move_bytes("b")  # 18
-    cluster.decode.step()  # 19. reports b as received
-    cluster.decode.step()  # 20. decodes b; finishes b with no error
-    cluster.decode.step()  # 21
-    cluster.network.deliver_notifications()  # 22
-    cluster.prefill.step()  # 23. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 24. 5 s go by
-    cluster.settle()  # 25
+    cluster.prefill.step()  # 17
+    cluster.decode.step()  # 18. posts the read of b
+    cluster.wait(lease_sixths=1)  # 19. 5 s go by
+    cluster.decode.step()  # 20
+    cluster.wait(lease_sixths=1)  # 21. 5 s go by, 10 s in all
+    cluster.decode.step()  # 22
+    cluster.wait(lease_sixths=1)  # 23. 5 s go by, 15 s in all
+    cluster.decode.step()  # 24. sends a heartbeat, and counts b's lease as renewed
+    cluster.network.move_bytes("b")  # 25
+    cluster.decode.step()  # 26. reports b as received
+    cluster.decode.step()  # 27. decodes b; finishes b with no error
+    cluster.decode.step()  # 28
+    cluster.network.deliver_notifications()  # 29
+    cluster.prefill.step()  # 30. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 31. 5 s go by, 20 s in all
+    cluster.settle()  # 32
 
 
 def test_abort_queued_on_p(cluster):
@@ -371,3 +382,28 @@ def test_abort_queued_on_d(cluster):
     cluster.prefill.step()  # 21. renews b's lease; reads the release of b; frees b's block
     cluster.wait(lease_sixths=1)  # 22. 5 s go by
     cluster.settle()  # 23
+
+
+def test_the_lease_expires_with_the_router(cluster):
+    """Covers:
+    - step_ends(P): `request.status is Status.UNKNOWN` is true in scheduler.finish_request
+    - client_leaves_prefill: `request.status is Status.UNKNOWN` is true in
+      scheduler.finish_request
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.prefill.step()  # 4. prefills chunk 1 of a
+    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
+    cluster.prefill.step()  # 6
+    cluster.wait(lease_sixths=6)  # 7. 30 s go by
+    cluster.prefill.step()  # 8. expires a's lease; frees a's block
+    with cluster.prefill.forward_pass():  # 9. prefills chunk 1 of b
+        cluster.router.abort("a")  # 10
+        # 11. the step ends
+    cluster.prefill.step()  # 12. prefills chunk 2 of b; pins b's block for 30 s
+    cluster.prefill.step()  # 13
+    cluster.wait(lease_sixths=6)  # 14. 30 s go by, 60 s in all
+    cluster.prefill.step()  # 15. expires b's lease; frees b's block
+    cluster.router.abort("b")  # 16
+    cluster.settle()  # 17

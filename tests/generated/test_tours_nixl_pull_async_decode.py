@@ -14,7 +14,7 @@ def test_abort_load_scheduled(cluster):
     - step_begins(D): `oldest.progress is Progress.ABSENT` is false in batch_queue.has_news
     - worker_launches(D)
     - abort: QUEUED_ON_P
-    - worker_launches(D): `s.handshake is Handshake.DONE` is true in decode.start_load_kv
+    - worker_launches(D): `is_refused` is false in decode._send_notif_raises
     - the read fails: ENDED_WHILE_LOADING
     - worker_launches(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is
       true in decode._pop_done_transfers

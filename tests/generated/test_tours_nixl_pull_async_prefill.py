@@ -100,8 +100,8 @@ def test_async_prefill_abort_in_a_pass_on_d(cluster):
       block_pool.overwrite_free_blocks
     - worker_launches(P): `changes.need_send and tracking.to_process` is true in
       prefill._apply
-    - worker_launches(P): `s.unread[r].heartbeat and tracking.lease is not None` is true in
-      prefill.get_transfer_results
+    - worker_launches(P): `s.unread[r].heartbeat and tracking.lease is not None and
+      RENEWS_LEASE` is true in prefill.get_transfer_results
     """
     cluster.start(
         prefill_blocks=1,

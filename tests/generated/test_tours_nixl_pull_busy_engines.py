@@ -8,8 +8,9 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
-def test_busy_engines_abort_in_a_pass_on_d(cluster):
+def test_busy_engines_the_lease_expires_loaded(cluster):
     """Covers:
+    - the lease expires: LOADED
     - abort: IN_A_PASS_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
@@ -17,16 +18,42 @@ def test_busy_engines_abort_in_a_pass_on_d(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.router.abort("a")  # 10
-        # 11. the step ends; frees a's block
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.step()  # 14. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 15. 5 s go by
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.submit_other_traffic()  # 9
+    # begins a step that gives its free blocks to other requests; reports a as received
+    with cluster.decode.forward_pass():  # 10
+        cluster.wait(lease_sixths=6)  # 11. 30 s go by
+        # 12. the step ends; ends that step
+    cluster.prefill.step()  # 13. expires a's lease; frees a's block
+    with cluster.decode.forward_pass():  # 14. decodes a
+        cluster.router.abort("a")  # 15
+        # 16. the step ends; frees a's block
+    cluster.decode.step()  # 17
+    cluster.network.deliver_notifications()  # 18
+    cluster.settle()  # 19
+
+
+def test_busy_engines_the_lease_expires_in_a_pass_on_d(cluster):
+    """Covers:
+    - the lease expires: IN_A_PASS_ON_D
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.wait(lease_sixths=6)  # 11. 30 s go by
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        # 13. the step ends; finishes a with no error
+    cluster.decode.step()  # 14
+    cluster.network.deliver_notifications()  # 15
     cluster.settle()  # 16
 
 
@@ -76,53 +103,61 @@ def test_busy_engines_abort_queued_on_p(cluster):
     cluster.settle()  # 5
 
 
-def test_busy_engines_the_lease_expires_loaded(cluster):
+def test_busy_engines_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
-    - the lease expires: LOADED
-    - abort: LOADED
-    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is true in
-      engine_core.has_news
+    - D declines the read: ENDED_WHILE_LOADING
     - other_traffic_arrives(P)
     - step_ends(P): `engine.has_other_traffic` is true in engine_core.finish_step
-    - other_traffic_arrives(P): `counts_held` is true in scheduler.has_requests
+    - other_traffic_arrives(D): `state in (Transfer.DONE, Transfer.ERR,
+      Transfer.DISCONNECTED)` is false in decode._pop_done_transfers
+    - other_traffic_arrives(P): `TRACKS_IDS and (not s.holds[r].is_tracked)` is true in
+      protocol.clear_dead_state
+    - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is true in
+      engine_core.has_news
+    - abort: AWAITING_THE_HANDSHAKE
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.submit_other_traffic()  # 10
-    # begins a step that gives its free blocks to other requests; reports a as received
-    with cluster.decode.forward_pass():  # 11
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        # 13. the step ends; ends that step
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
-    cluster.router.abort("a")  # 15
-    cluster.decode.submit_other_traffic()  # 16
-    # begins a step that gives its free blocks to other requests
-    with cluster.decode.forward_pass():  # 17
-        cluster.prefill.submit_other_traffic()  # 18
-        # begins a step that gives its free blocks to other requests; ends that step
-        cluster.prefill.step()  # 19
-        # 20. the step ends; ends that step
-    cluster.decode.step()  # 21
-    cluster.prefill.submit_other_traffic()  # 22
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.wait(lease_sixths=4)  # 5. 20 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. starts a handshake with P
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by, 25 s in all
+    cluster.router.abort("a")  # 9
+    cluster.network.complete_handshakes()  # 10
+    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.decode.step()  # 11
+    cluster.prefill.submit_other_traffic()  # 12
     # begins a step that gives its free blocks to other requests; ends that step
-    cluster.prefill.step()  # 23
-    cluster.prefill.step()  # 24
-    cluster.network.deliver_notifications()  # 25
-    cluster.settle()  # 26
+    cluster.prefill.step()  # 13
+    cluster.prefill.step()  # 14
+    cluster.decode.submit_other_traffic()  # 15
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():  # 16
+        cluster.wait(lease_sixths=1)  # 17. 5 s go by, 30 s in all
+        cluster.prefill.submit_other_traffic()  # 18
+        # begins a step that gives its free blocks to other requests; expires a's lease
+        cluster.prefill.begin_step()  # 19
+        # 20. the step ends; ends that step
+    cluster.decode.submit_other_traffic()  # 21
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():  # 22
+        cluster.prefill.end_step()  # 23. ends that step; frees a's block
+        cluster.prefill.step()  # 24
+        # 25. the step ends; ends that step
+    cluster.decode.step()  # 26
+    cluster.settle()  # 27
 
 
-def test_busy_engines_the_lease_expires_in_a_pass_on_d(cluster):
+def test_busy_engines_abort_loaded(cluster):
     """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - other_traffic_arrives(P): `block in self.free_queue` is false in
-      block_pool.overwrite_free_blocks
+    - abort: LOADED
+    - other_traffic_arrives(P): `changes.need_send and tracking.to_process` is true in
+      prefill._apply
+    - other_traffic_arrives(P): `s.unread[r].heartbeat and tracking.lease is not None and
+      RENEWS_LEASE` is true in prefill.get_transfer_results
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -130,30 +165,27 @@ def test_busy_engines_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.step()  # 10. reports a as received
-    with cluster.decode.forward_pass():  # 11. decodes a
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        cluster.prefill.step()  # 13. expires a's lease; frees a's block
-        cluster.prefill.submit_other_traffic()  # 14
-        # begins a step that gives its free blocks to other requests; ends that step
-        cluster.prefill.step()  # 15
-        cluster.prefill.step()  # 16
-        # 17. the step ends; finishes a with no error
-    cluster.decode.step()  # 18
-    cluster.network.deliver_notifications()  # 19
-    cluster.settle()  # 20
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.router.abort("a")  # 9
+    cluster.decode.step()  # 10
+    cluster.prefill.submit_other_traffic()  # 11
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.prefill.step()  # 12
+    cluster.network.deliver_notifications()  # 13
+    cluster.prefill.submit_other_traffic()  # 14
+    # begins a step that gives its free blocks to other requests; renews a's lease; reads the
+    # release of a; ends that step; frees a's block
+    cluster.prefill.step()  # 15
+    cluster.prefill.step()  # 16
+    cluster.wait(lease_sixths=1)  # 17. 5 s go by
+    cluster.settle()  # 18
 
 
 def test_busy_engines_abort_read_but_unreported(cluster):
     """Covers:
     - abort: READ_BUT_UNREPORTED
-    - other_traffic_arrives(P): `changes.need_send and tracking.to_process` is true in
-      prefill._apply
-    - other_traffic_arrives(P): `s.unread[r].heartbeat and tracking.lease is not None` is true
-      in prefill.get_transfer_results
+    - step_ends(D): `engine.polls` is true in engine_core.finish_step
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -163,29 +195,25 @@ def test_busy_engines_abort_read_but_unreported(cluster):
     cluster.decode.step()  # 6. posts the read of a
     cluster.network.move_bytes("a")  # 7
     cluster.router.abort("a")  # 8
-    cluster.decode.step()  # 9. reports a as received; frees a's block
-    cluster.prefill.submit_other_traffic()  # 10
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.prefill.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.submit_other_traffic()  # 13
-    # begins a step that gives its free blocks to other requests; renews a's lease; reads the
-    # release of a; ends that step; frees a's block
-    cluster.prefill.step()  # 14
-    cluster.prefill.step()  # 15
-    cluster.wait(lease_sixths=1)  # 16. 5 s go by
-    cluster.settle()  # 17
+    cluster.prefill.step()  # 9
+    cluster.decode.submit_other_traffic()  # 10
+    # begins a step that gives its free blocks to other requests; reports a as received; ends that
+    # step; frees a's block
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.network.deliver_notifications()  # 13
+    cluster.prefill.step()  # 14. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 15. 5 s go by
+    cluster.settle()  # 16
 
 
 def test_busy_engines_abort_being_read(cluster):
     """Covers:
     - abort: BEING_READ
     - other_traffic_arrives(D): `is_over` is false in protocol.clear_dead_state
-    - step_ends(D): `engine.polls` is true in engine_core.finish_step
-    - other_traffic_arrives(P): `engine.in_forward_pass or not has_work(s, role)` is false in
-      engine_core.has_news
-    - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
-      scheduler._update_from_kv_xfer_finished
+    - other_traffic_arrives(P): `is_over` is false in protocol.clear_dead_state
+    - step_ends(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is true in
+      decode._pop_done_transfers
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -196,32 +224,25 @@ def test_busy_engines_abort_being_read(cluster):
     cluster.router.abort("a")  # 7
     cluster.prefill.step()  # 8
     cluster.decode.submit_other_traffic()  # 9
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.decode.step()  # 10
-    cluster.decode.step()  # 11
-    cluster.prefill.submit_other_traffic()  # 12
     # begins a step that gives its free blocks to other requests
-    with cluster.prefill.forward_pass():  # 13
-        cluster.network.move_bytes("a")  # 14
-        cluster.decode.submit_other_traffic()  # 15
-        # begins a step that gives its free blocks to other requests; reports a as received; ends
-        # that step; frees a's block
-        cluster.decode.step()  # 16
-        cluster.decode.step()  # 17
-        # 18. the step ends; ends that step
-    cluster.network.deliver_notifications()  # 19
-    cluster.prefill.step()  # 20. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 21. 5 s go by
-    cluster.settle()  # 22
+    with cluster.decode.forward_pass():  # 10
+        cluster.prefill.submit_other_traffic()  # 11
+        # begins a step that gives its free blocks to other requests
+        cluster.prefill.begin_step()  # 12
+        cluster.network.move_bytes("a")  # 13
+        # 14. the step ends; ends that step; reports a as received; frees a's block
+    cluster.decode.step()  # 15
+    cluster.prefill.end_step()  # 16. ends that step
+    cluster.network.deliver_notifications()  # 17
+    cluster.prefill.step()  # 18. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 19. 5 s go by
+    cluster.settle()  # 20
 
 
 def test_busy_engines_abort_awaiting_the_handshake(cluster):
     """Covers:
     - step_ends(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is false in
       scheduler._handle_failed_recving
-    - abort: AWAITING_THE_HANDSHAKE
-    - the lease expires: ENDED_BUT_PINNED
-    - D declines the read: ENDED_WHILE_LOADING
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -270,8 +291,8 @@ def test_other_traffic_arrives_d(cluster):
     """Covers:
     - other_traffic_arrives(D): `LEASE_SAFETY_MARGIN <= lease.deadline < LEASE_EXTENSION` is
       true in decode._record_heartbeat_sent
-    - step_ends(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is true in
-      decode._pop_done_transfers
+    - other_traffic_arrives(P): `engine.in_forward_pass or not has_work(s, role)` is false in
+      engine_core.has_news
     - other_traffic_arrives(D): `r is not None and engine.requests[r].finished_recving` is
       true in scheduler.schedule
     """
@@ -286,19 +307,24 @@ def test_other_traffic_arrives_d(cluster):
     cluster.wait(lease_sixths=1)  # 9. 5 s go by, 15 s in all
     cluster.decode.submit_other_traffic()  # 10
     # begins a step that gives its free blocks to other requests; sends a heartbeat, and counts a's
-    # lease as renewed
-    with cluster.decode.forward_pass():  # 11
-        cluster.network.move_bytes("a")  # 12
-        # 13. the step ends; ends that step; reports a as received
-    cluster.decode.submit_other_traffic()  # 14
-    # decodes a; begins a step that gives its free blocks to other requests; ends that step;
-    # finishes a with no error
-    cluster.decode.step()  # 15
-    cluster.decode.step()  # 16
-    cluster.network.deliver_notifications()  # 17
-    cluster.prefill.step()  # 18. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 19. 5 s go by, 20 s in all
-    cluster.settle()  # 20
+    # lease as renewed; ends that step
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.prefill.submit_other_traffic()  # 13
+    # begins a step that gives its free blocks to other requests
+    with cluster.prefill.forward_pass():  # 14
+        cluster.network.move_bytes("a")  # 15
+        cluster.decode.step()  # 16. reports a as received
+        cluster.decode.submit_other_traffic()  # 17
+        # decodes a; begins a step that gives its free blocks to other requests
+        cluster.decode.begin_step()  # 18
+        # 19. the step ends; ends that step
+    cluster.decode.end_step()  # 20. ends that step; finishes a with no error
+    cluster.decode.step()  # 21
+    cluster.network.deliver_notifications()  # 22
+    cluster.prefill.step()  # 23. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 24. 5 s go by, 20 s in all
+    cluster.settle()  # 25
 
 
 def test_busy_engines_other_traffic_arrives_d(cluster):
@@ -329,9 +355,7 @@ def test_busy_engines_other_traffic_arrives_d(cluster):
 
 def test_busy_engines_other_traffic_arrives_d_2(cluster):
     """Covers:
-    - other_traffic_arrives(D): `s.handshake is Handshake.DONE` is false in
-      decode._send_heartbeats
-    - other_traffic_arrives(D): `pull.ready is Recv.READ` is true in
+    - other_traffic_arrives(D): `POSTS_FAIL and s.refuses_post` is false in
       decode._read_blocks_for_req
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
@@ -340,22 +364,31 @@ def test_busy_engines_other_traffic_arrives_d_2(cluster):
     cluster.router.hand_off("a")  # 4
     cluster.prefill.step()  # 5
     cluster.decode.step()  # 6. starts a handshake with P
-    cluster.wait(lease_sixths=1)  # 7. 5 s go by
+    cluster.network.complete_handshakes()  # 7
     cluster.decode.submit_other_traffic()  # 8
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.decode.step()  # 9
-    cluster.network.complete_handshakes()  # 10
-    cluster.decode.submit_other_traffic()  # 11
     # begins a step that gives its free blocks to other requests; posts the read of a
-    with cluster.decode.forward_pass():  # 12
-        cluster.network.move_bytes("a")  # 13
-        # 14. the step ends; ends that step; reports a as received
-    cluster.decode.step()  # 15. decodes a; finishes a with no error
-    cluster.decode.step()  # 16
-    cluster.network.deliver_notifications()  # 17
-    cluster.prefill.step()  # 18. reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 19. 5 s go by, 10 s in all
-    cluster.settle()  # 20
+    with cluster.decode.forward_pass():  # 9
+        cluster.network.move_bytes("a")  # 10
+        # 11. the step ends; ends that step; reports a as received
+    cluster.decode.step()  # 12. decodes a; finishes a with no error
+    cluster.decode.step()  # 13
+    cluster.network.deliver_notifications()  # 14
+    cluster.prefill.step()  # 15. reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 16. 5 s go by
+    cluster.settle()  # 17
+
+
+def test_busy_engines_other_traffic_arrives_d_3(cluster):
+    """Covers:
+    - other_traffic_arrives(D): `s.handshake is Handshake.DONE` is false in
+      decode.start_load_kv
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.decode.submit_other_traffic()  # 2
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()  # 3
+    cluster.decode.step()  # 4
+    cluster.settle()  # 5
 
 
 def test_the_lease_expires_read_but_unreported(cluster):
@@ -386,24 +419,25 @@ def test_the_lease_expires_being_read(cluster):
     - the lease expires: BEING_READ
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.prefill.step()  # 5
-    cluster.decode.step()  # 6. starts a handshake with P
-    cluster.network.complete_handshakes()  # 7
-    cluster.decode.submit_other_traffic()  # 8
-    # begins a step that gives its free blocks to other requests; posts the read of a
-    with cluster.decode.forward_pass():  # 9
-        cluster.wait(lease_sixths=6)  # 10. 30 s go by
-        cluster.prefill.step()  # 11. expires a's lease; frees a's block
-        # 12. the step ends; ends that step
-    cluster.network.move_bytes("a")  # 13
-    cluster.decode.step()  # 14. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 15
-    cluster.network.deliver_notifications()  # 16
-    cluster.wait(lease_sixths=1)  # 17. 5 s go by, 35 s in all
-    cluster.settle()  # 18
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by
+    cluster.decode.submit_other_traffic()  # 9
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():  # 10
+        cluster.wait(lease_sixths=5)  # 11. 25 s go by, 30 s in all
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        # 13. the step ends; ends that step
+    cluster.network.move_bytes("a")  # 14
+    cluster.decode.step()  # 15. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 16
+    cluster.network.deliver_notifications()  # 17
+    cluster.wait(lease_sixths=1)  # 18. 5 s go by, 35 s in all
+    cluster.settle()  # 19
 
 
 def test_busy_engines_the_lease_expires_ended_while_loading(cluster):
@@ -474,8 +508,6 @@ def test_busy_engines_abort_queued_on_d(cluster):
     """Covers:
     - abort: QUEUED_ON_D
     - other_traffic_arrives(D): `recv is not Recv.NONE` is true in decode.start_load_kv
-    - other_traffic_arrives(P): `self._has_expired(s, r, rank)` is true in
-      prefill._reap_expired_send_leases
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -485,15 +517,10 @@ def test_busy_engines_abort_queued_on_d(cluster):
     cluster.router.abort("a")  # 6
     cluster.prefill.step()  # 7
     cluster.decode.submit_other_traffic()  # 8
-    # begins a step that gives its free blocks to other requests; sends the release of a
-    with cluster.decode.forward_pass():  # 9
-        cluster.wait(lease_sixths=6)  # 10. 30 s go by
-        cluster.prefill.submit_other_traffic()  # 11
-        # begins a step that gives its free blocks to other requests; expires a's lease; ends that
-        # step; frees a's block
-        cluster.prefill.step()  # 12
-        cluster.prefill.step()  # 13
-        # 14. the step ends; ends that step
-    cluster.decode.step()  # 15
-    cluster.network.deliver_notifications()  # 16
-    cluster.settle()  # 17
+    # begins a step that gives its free blocks to other requests; sends the release of a; ends that
+    # step
+    cluster.decode.step()  # 9
+    cluster.decode.step()  # 10
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. reads the release of a; frees a's block
+    cluster.settle()  # 13

@@ -34,6 +34,28 @@ def test_d_needs_the_p_that_it_has_forgotten_read_but_unreported(cluster):
     cluster.settle()  # 16
 
 
+def test_the_read_finds_the_connection_reset_ended_while_loading(cluster):
+    """Covers:
+    - the read finds the connection reset: ENDED_WHILE_LOADING
+    - abort: AWAITING_THE_HANDSHAKE
+    - P disappears: UNSENT
+    - P disappears: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. starts a handshake with P
+    cluster.network.complete_handshakes()  # 6
+    cluster.prefill.kill()  # 7. disappears
+    cluster.network.reset_connections()  # 8
+    cluster.router.abort("a")  # 9
+    # refuses the read of a: P has disconnected; reports a as failed; frees a's block
+    cluster.decode.step()  # 10
+    cluster.wait(lease_sixths=1)  # 11. 5 s go by
+    cluster.settle()  # 12
+
+
 def test_d_disappears_in_a_pass_on_d(cluster):
     """Covers:
     - D disappears: IN_A_PASS_ON_D
@@ -58,7 +80,6 @@ def test_p_disappears_in_a_pass_on_d(cluster):
     """Covers:
     - P disappears: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
-    - P disappears: UNSENT
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -155,7 +176,6 @@ def test_d_disappears_ended_while_loading(cluster):
     """Covers:
     - D disappears: ENDED_WHILE_LOADING
     - the lease expires: ENDED_BUT_PINNED
-    - abort: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -354,7 +374,6 @@ def test_p_disappears_awaiting_the_handshake_then_the_handshake_fails_queued_on_
     - the handshake fails: QUEUED_ON_D
     - the handshake fails: ENDED
     - the handshake fails: AWAITING_THE_HANDSHAKE
-    - P disappears: AWAITING_THE_HANDSHAKE
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -399,6 +418,32 @@ def test_p_disappears_awaiting_the_handshake_then_the_handshake_fails_with_the_r
     cluster.settle()  # 16
 
 
+def test_p_disappears_queued_on_d(cluster):
+    """Covers:
+    - step_begins(D): `pull.ready is Recv.READ` is true in decode._read_blocks_for_req
+    - the read finds the connection reset: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.router.hand_off("b")  # 7
+    cluster.prefill.kill()  # 8. disappears
+    cluster.network.reset_connections()  # 9
+    # refuses a heartbeat; refuses the read of a: P has disconnected; reports a as failed; ends a
+    # with an error; frees a's block
+    cluster.decode.step()  # 10
+    # gives up on b: P has disconnected; forgets its handshake with P; reports b as failed; ends b
+    # with an error; frees b's block
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.wait(lease_sixths=1)  # 13. 5 s go by
+    cluster.settle()  # 14
+
+
 def test_d_disappears_ended_but_pinned(cluster):
     """Covers:
     - D disappears: ENDED_BUT_PINNED
@@ -430,3 +475,42 @@ def test_p_disappears_ended_but_pinned(cluster):
     cluster.prefill.kill()  # 7. disappears
     cluster.decode.step()  # 8. sends the release of a
     cluster.settle()  # 9
+
+
+def test_p_disappears_queued_on_d_then_nixl_refuses_the_release_ended(cluster):
+    """Covers:
+    - nixl refuses the release: ENDED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.kill()  # 6. disappears
+    cluster.network.reset_connections()  # 7
+    cluster.router.abort("a")  # 8
+    cluster.decode.step()  # 9. refuses the release of a
+    cluster.settle()  # 10
+
+
+def test_p_disappears_queued_on_d_then_abort_queued_on_d(cluster):
+    """Covers:
+    - step_begins(D): `pull.ready is Recv.READ` is false in decode._read_blocks_for_req
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.router.hand_off("b")  # 7
+    cluster.prefill.kill()  # 8. disappears
+    cluster.network.reset_connections()  # 9
+    # refuses a heartbeat; refuses the read of a: P has disconnected; reports a as failed; ends a
+    # with an error; frees a's block
+    cluster.decode.step()  # 10
+    cluster.router.abort("b")  # 11
+    cluster.decode.step()  # 12. gives up on b: P has disconnected; forgets its handshake with P
+    cluster.wait(lease_sixths=1)  # 13. 5 s go by
+    cluster.settle()  # 14

@@ -54,27 +54,25 @@ def test_the_read_fails_ended_while_loading(cluster):
     cluster.router.abort("a")  # 7
     cluster.network.fail_transfer("a")  # 8
     cluster.router.submit("b")  # 9
-    cluster.decode.step()  # 10. reports a as failed; frees a's block
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
-    cluster.prefill.step()  # 15. prefills b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 16
-    cluster.decode.step()  # 17. posts the read of b
-    cluster.network.fail_transfer("b")  # 18
-    cluster.router.abort("b")  # 19
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11. reports a as failed; frees a's block
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; frees a's block
+    cluster.prefill.step()  # 14. prefills b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 15
+    cluster.decode.step()  # 16. posts the read of b
+    cluster.network.fail_transfer("b")  # 17
+    cluster.router.abort("b")  # 18
+    cluster.prefill.step()  # 19
     cluster.decode.step()  # 20. reports b as failed; frees b's block
-    cluster.network.deliver_notifications()  # 21
-    cluster.prefill.step()  # 22. renews b's lease
-    cluster.wait(lease_sixths=6)  # 23. 30 s go by, 60 s in all
-    cluster.prefill.step()  # 24. expires b's lease; frees b's block
-    cluster.settle()  # 25
+    cluster.wait(lease_sixths=6)  # 21. 30 s go by, 60 s in all
+    cluster.prefill.step()  # 22. expires b's lease; frees b's block
+    cluster.network.deliver_notifications()  # 23
+    cluster.settle()  # 24
 
 
-def test_failed_reads_the_lease_expires_in_a_pass_on_d(cluster):
+def test_failed_reads_abort_loaded(cluster):
     """Covers:
-    - the lease expires: IN_A_PASS_ON_D
     - abort: LOADED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
@@ -83,23 +81,11 @@ def test_failed_reads_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.step()  # 10. reports a as received
-    with cluster.decode.forward_pass():  # 11. decodes a
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        cluster.prefill.step()  # 13. expires a's lease; frees a's block
-        cluster.router.submit("b")  # 14
-        cluster.prefill.step()  # 15. prefills b; pins b's block for 30 s
-        # 16. the step ends; finishes a with no error
-    cluster.router.hand_off("b")  # 17
-    cluster.decode.step()  # 18. posts the read of b
-    cluster.network.move_bytes("b")  # 19
-    cluster.decode.step()  # 20. reports b as received
-    cluster.router.abort("b")  # 21
-    cluster.decode.step()  # 22
-    cluster.network.deliver_notifications()  # 23
-    cluster.prefill.step()  # 24. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 25. 5 s go by, 35 s in all
-    cluster.settle()  # 26
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.router.abort("a")  # 9
+    cluster.decode.step()  # 10
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 13. 5 s go by
+    cluster.settle()  # 14

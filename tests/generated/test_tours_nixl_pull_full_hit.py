@@ -8,42 +8,10 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
-def test_full_hit_the_lease_expires_in_a_pass_on_d(cluster):
-    """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - abort: IN_A_PASS_ON_D
-    - abort: QUEUED_ON_P
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=1,
-        failure_policy="fail",
-        prefix_hit="full",
-    )  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.prefill.step()  # 5
-    cluster.wait(lease_sixths=6)  # 6. 30 s go by
-    cluster.router.hand_off("a")  # 7
-    with cluster.decode.forward_pass():  # 8. decodes a; sends the release of a
-        cluster.prefill.step()  # 9. expires a's lease; frees a's block
-        cluster.router.abort("a")  # 10
-        cluster.router.submit("b")  # 11
-        cluster.router.abort("b")  # 12
-        cluster.prefill.step()  # 13
-        # 14. the step ends; frees a's block
-    cluster.decode.step()  # 15
-    cluster.network.deliver_notifications()  # 16
-    cluster.wait(lease_sixths=1)  # 17. 5 s go by, 35 s in all
-    cluster.settle()  # 18
-
-
 def test_full_hit_the_lease_expires_ended_but_pinned(cluster):
     """Covers:
     - the lease expires: ENDED_BUT_PINNED
-    - abort: IN_ITS_LAST_PASS_ON_P
+    - abort: QUEUED_ON_P
     - abort: QUEUED_ON_D
     """
     cluster.start(
@@ -62,13 +30,44 @@ def test_full_hit_the_lease_expires_ended_but_pinned(cluster):
     cluster.router.abort("a")  # 8
     cluster.prefill.step()  # 9. expires a's lease; frees a's block
     cluster.router.submit("b")  # 10
-    with cluster.prefill.forward_pass():  # 11. prefills b
-        cluster.router.abort("b")  # 12
-        cluster.decode.step()  # 13. sends the release of a
-        # 14. the step ends; frees b's block
-    cluster.prefill.step()  # 15
-    cluster.network.deliver_notifications()  # 16
-    cluster.settle()  # 17
+    cluster.router.abort("b")  # 11
+    cluster.prefill.step()  # 12
+    cluster.decode.step()  # 13. sends the release of a
+    cluster.network.deliver_notifications()  # 14
+    cluster.settle()  # 15
+
+
+def test_full_hit_the_lease_expires_in_a_pass_on_d(cluster):
+    """Covers:
+    - the lease expires: IN_A_PASS_ON_D
+    - abort: IN_A_PASS_ON_D
+    - abort: IN_ITS_LAST_PASS_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        prefix_hit="full",
+    )  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    with cluster.decode.forward_pass():  # 7. decodes a; sends the release of a
+        cluster.wait(lease_sixths=6)  # 8. 30 s go by
+        cluster.prefill.step()  # 9. expires a's lease; frees a's block
+        cluster.router.abort("a")  # 10
+        cluster.router.submit("b")  # 11
+        with cluster.prefill.forward_pass():  # 12. prefills b
+            cluster.router.abort("b")  # 13
+            # 14. the step ends; frees b's block
+        cluster.prefill.step()  # 15
+        # 16. the step ends; frees a's block
+    cluster.decode.step()  # 17
+    cluster.network.deliver_notifications()  # 18
+    cluster.settle()  # 19
 
 
 def test_full_hit_the_lease_expires_queued_on_d(cluster):

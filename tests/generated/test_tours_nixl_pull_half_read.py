@@ -23,11 +23,11 @@ def test_half_read_the_read_fails_partly_read(cluster):
     cluster.network.move_half("a")  # 7
     cluster.network.fail_transfer("a")  # 8
     cluster.router.abort("a")  # 9
-    cluster.decode.step()  # 10. reports a as failed; frees a's block
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11. reports a as failed; frees a's block
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 14
     cluster.settle()  # 15
 
 
@@ -65,11 +65,11 @@ def test_half_read_the_read_fails_ended_while_loading(cluster):
     cluster.decode.step()  # 6. posts the read of a
     cluster.router.abort("a")  # 7
     cluster.network.fail_transfer("a")  # 8
-    cluster.decode.step()  # 9. reports a as failed; frees a's block
-    cluster.network.deliver_notifications()  # 10
-    cluster.prefill.step()  # 11. renews a's lease
-    cluster.wait(lease_sixths=6)  # 12. 30 s go by
-    cluster.prefill.step()  # 13. expires a's lease; frees a's block
+    cluster.prefill.step()  # 9
+    cluster.decode.step()  # 10. reports a as failed; frees a's block
+    cluster.wait(lease_sixths=6)  # 11. 30 s go by
+    cluster.prefill.step()  # 12. expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 13
     cluster.settle()  # 14
 
 
@@ -93,11 +93,10 @@ def test_half_read_the_read_fails_being_read(cluster):
     # that step; finishes a with no error
     cluster.decode.step()  # 11
     cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.step()  # 14. renews a's lease
-    cluster.wait(lease_sixths=6)  # 15. 30 s go by
-    cluster.prefill.step()  # 16. expires a's lease; frees a's block
-    cluster.settle()  # 17
+    cluster.wait(lease_sixths=6)  # 13. 30 s go by
+    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 15
+    cluster.settle()  # 16
 
 
 def test_the_lease_expires_partly_read(cluster):
@@ -105,26 +104,27 @@ def test_the_lease_expires_partly_read(cluster):
     - the lease expires: PARTLY_READ
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.prefill.step()  # 5
-    cluster.decode.step()  # 6. starts a handshake with P
-    cluster.network.complete_handshakes()  # 7
-    cluster.decode.submit_other_traffic()  # 8
-    # begins a step that gives its free blocks to other requests; posts the read of a
-    with cluster.decode.forward_pass():  # 9
-        cluster.network.move_half("a")  # 10
-        cluster.wait(lease_sixths=6)  # 11. 30 s go by
-        cluster.prefill.step()  # 12. expires a's lease; frees a's block
-        # 13. the step ends; ends that step
-    cluster.network.move_bytes("a")  # 14
-    cluster.decode.step()  # 15. reports a as failed
-    cluster.decode.step()  # 16. recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()  # 17
-    cluster.network.deliver_notifications()  # 18
-    cluster.wait(lease_sixths=1)  # 19. 5 s go by, 35 s in all
-    cluster.settle()  # 20
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_half("a")  # 8
+    cluster.wait(lease_sixths=1)  # 9. 5 s go by
+    cluster.decode.submit_other_traffic()  # 10
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():  # 11
+        cluster.wait(lease_sixths=5)  # 12. 25 s go by, 30 s in all
+        cluster.prefill.step()  # 13. expires a's lease; frees a's block
+        # 14. the step ends; ends that step
+    cluster.network.move_bytes("a")  # 15
+    cluster.decode.step()  # 16. reports a as failed
+    cluster.decode.step()  # 17. recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.wait(lease_sixths=1)  # 20. 5 s go by, 35 s in all
+    cluster.settle()  # 21
 
 
 def test_half_read_the_lease_expires_read_but_unreported(cluster):
@@ -152,40 +152,6 @@ def test_half_read_the_lease_expires_read_but_unreported(cluster):
     cluster.settle()  # 16
 
 
-def test_half_read_the_lease_expires_being_read(cluster):
-    """Covers:
-    - the lease expires: BEING_READ
-    - half_the_bytes_move: `kv == owner and pull.right_parts + parts < PARTS` is false in
-      network._copy
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.prefill.step()  # 5
-    cluster.decode.step()  # 6. starts a handshake with P
-    cluster.network.complete_handshakes()  # 7
-    cluster.decode.submit_other_traffic()  # 8
-    # begins a step that gives its free blocks to other requests; posts the read of a
-    with cluster.decode.forward_pass():  # 9
-        cluster.wait(lease_sixths=6)  # 10. 30 s go by
-        cluster.prefill.step()  # 11. expires a's lease; frees a's block
-        cluster.prefill.submit_other_traffic()  # 12
-        # begins a step that gives its free blocks to other requests
-        with cluster.prefill.forward_pass():  # 13
-            cluster.network.move_half("a")  # 14
-            # 15. the step ends; ends that step
-        cluster.prefill.step()  # 16
-        # 17. the step ends; ends that step
-    cluster.network.move_bytes("a")  # 18
-    cluster.decode.step()  # 19. reports a as failed
-    cluster.decode.step()  # 20. recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()  # 21
-    cluster.network.deliver_notifications()  # 22
-    cluster.wait(lease_sixths=1)  # 23. 5 s go by, 35 s in all
-    cluster.settle()  # 24
-
-
 def test_half_read_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
@@ -205,6 +171,41 @@ def test_half_read_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.network.deliver_notifications()  # 13
     cluster.wait(lease_sixths=1)  # 14. 5 s go by, 35 s in all
     cluster.settle()  # 15
+
+
+def test_half_read_the_lease_expires_being_read(cluster):
+    """Covers:
+    - the lease expires: BEING_READ
+    - half_the_bytes_move: `kv == prompt_of(r) and pull.right_parts + parts < PARTS` is false
+      in network._copy
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by
+    cluster.decode.submit_other_traffic()  # 9
+    # begins a step that gives its free blocks to other requests
+    with cluster.decode.forward_pass():  # 10
+        cluster.wait(lease_sixths=5)  # 11. 25 s go by, 30 s in all
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        cluster.prefill.submit_other_traffic()  # 13
+        # begins a step that gives its free blocks to other requests
+        with cluster.prefill.forward_pass():  # 14
+            cluster.network.move_half("a")  # 15
+            # 16. the step ends; ends that step
+        cluster.prefill.step()  # 17
+        # 18. the step ends; ends that step
+    cluster.network.move_bytes("a")  # 19
+    cluster.decode.step()  # 20. reports a as failed
+    cluster.decode.step()  # 21. recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()  # 22
+    cluster.network.deliver_notifications()  # 23
+    cluster.wait(lease_sixths=1)  # 24. 5 s go by, 35 s in all
+    cluster.settle()  # 25
 
 
 def test_half_read_the_lease_expires_loaded(cluster):

@@ -126,28 +126,27 @@ def test_handshakes_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.step()  # 10. reports a as received
-    with cluster.decode.forward_pass():  # 11. decodes a
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        cluster.prefill.step()  # 13. expires a's lease; frees a's block
-        cluster.router.abort("a")  # 14
-        cluster.router.submit("b")  # 15
-        cluster.prefill.step()  # 16. prefills b; pins b's block for 30 s
-        # 17. the step ends; frees a's block
-    cluster.router.hand_off("b")  # 18
-    cluster.decode.step()  # 19. posts the read of b
-    cluster.network.move_bytes("b")  # 20
-    cluster.decode.step()  # 21. reports b as received
-    cluster.router.abort("b")  # 22
-    cluster.decode.step()  # 23
-    cluster.network.deliver_notifications()  # 24
-    cluster.prefill.step()  # 25. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 26. 5 s go by, 35 s in all
-    cluster.settle()  # 27
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.wait(lease_sixths=6)  # 11. 30 s go by
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        cluster.router.abort("a")  # 13
+        cluster.router.submit("b")  # 14
+        cluster.prefill.step()  # 15. prefills b; pins b's block for 30 s
+        # 16. the step ends; frees a's block
+    cluster.router.hand_off("b")  # 17
+    cluster.decode.step()  # 18. posts the read of b
+    cluster.network.move_bytes("b")  # 19
+    cluster.decode.step()  # 20. reports b as received
+    cluster.router.abort("b")  # 21
+    cluster.decode.step()  # 22
+    cluster.network.deliver_notifications()  # 23
+    cluster.prefill.step()  # 24. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 25. 5 s go by, 35 s in all
+    cluster.settle()  # 26
 
 
 def test_the_handshake_fails_queued_on_d(cluster):

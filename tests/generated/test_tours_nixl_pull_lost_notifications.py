@@ -8,6 +8,42 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
+def test_notifications_are_lost_ended(cluster):
+    """Covers:
+    - notifications are lost: ENDED
+    - other_traffic_arrives(P): `NOTIFS_GET_LOST` is true in protocol.clear_dead_state
+    - other_traffic_arrives(D): `NOTIFS_GET_LOST` is true in protocol.clear_dead_state
+    - step_ends(D): `NOTIFS_GET_LOST` is true in protocol.clear_dead_state
+    - abort: LOADED
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by
+    cluster.network.move_bytes("a")  # 9
+    cluster.network.deliver_notifications()  # 10
+    cluster.prefill.step()  # 11. renews a's lease; reads the release of a; frees a's block
+    cluster.decode.step()  # 12. reports a as received
+    cluster.router.abort("a")  # 13
+    cluster.network.lose_notifications()  # 14
+    cluster.decode.step()  # 15
+    cluster.prefill.submit_other_traffic()  # 16
+    # begins a step that gives its free blocks to other requests
+    with cluster.prefill.forward_pass():  # 17
+        cluster.decode.submit_other_traffic()  # 18
+        # begins a step that gives its free blocks to other requests; ends that step
+        cluster.decode.step()  # 19
+        cluster.decode.step()  # 20
+        # 21. the step ends; ends that step
+    cluster.prefill.step()  # 22
+    cluster.wait(lease_sixths=1)  # 23. 5 s go by, 10 s in all
+    cluster.settle()  # 24
+
+
 def test_notifications_are_lost_in_a_pass_on_d(cluster):
     """Covers:
     - notifications are lost: IN_A_PASS_ON_D
@@ -20,24 +56,22 @@ def test_notifications_are_lost_in_a_pass_on_d(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received
-    with cluster.decode.forward_pass():  # 10. decodes a
-        cluster.network.lose_notifications()  # 11
-        cluster.router.abort("a")  # 12
-        cluster.prefill.step()  # 13. renews a's lease
-        cluster.wait(lease_sixths=6)  # 14. 30 s go by
-        cluster.prefill.step()  # 15. expires a's lease; frees a's block
-        # 16. the step ends; frees a's block
-    cluster.decode.step()  # 17
-    cluster.settle()  # 18
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    with cluster.decode.forward_pass():  # 9. decodes a
+        cluster.network.lose_notifications()  # 10
+        cluster.router.abort("a")  # 11
+        cluster.prefill.step()  # 12
+        cluster.wait(lease_sixths=6)  # 13. 30 s go by
+        cluster.prefill.step()  # 14. expires a's lease; frees a's block
+        # 15. the step ends; frees a's block
+    cluster.decode.step()  # 16
+    cluster.settle()  # 17
 
 
 def test_notifications_are_lost_loaded(cluster):
     """Covers:
     - notifications are lost: LOADED
-    - abort: LOADED
     - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
@@ -46,35 +80,12 @@ def test_notifications_are_lost_loaded(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received
-    cluster.network.lose_notifications()  # 10
-    cluster.router.abort("a")  # 11
-    cluster.prefill.step()  # 12. renews a's lease
-    cluster.decode.step()  # 13
-    cluster.wait(lease_sixths=6)  # 14. 30 s go by
-    cluster.prefill.step()  # 15. expires a's lease; frees a's block
-    cluster.settle()  # 16
-
-
-def test_notifications_are_lost_ended_while_loading(cluster):
-    """Covers:
-    - notifications are lost: ENDED_WHILE_LOADING
-    - abort: BEING_READ
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.router.abort("a")  # 7
-    cluster.network.deliver_notifications()  # 8
-    cluster.network.move_bytes("a")  # 9
-    cluster.network.lose_notifications()  # 10
-    cluster.prefill.step()  # 11. renews a's lease
-    cluster.decode.step()  # 12. reports a as received; frees a's block
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    cluster.network.lose_notifications()  # 9
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11. decodes a; finishes a with no error
+    cluster.decode.step()  # 12
     cluster.wait(lease_sixths=6)  # 13. 30 s go by
     cluster.prefill.step()  # 14. expires a's lease; frees a's block
     cluster.settle()  # 15
@@ -91,39 +102,62 @@ def test_notifications_are_lost_read_but_unreported(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.network.move_bytes("a")  # 8
-    cluster.network.lose_notifications()  # 9
-    cluster.router.abort("a")  # 10
-    cluster.prefill.step()  # 11. renews a's lease
-    cluster.decode.step()  # 12. reports a as received; frees a's block
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
-    cluster.settle()  # 15
+    cluster.network.move_bytes("a")  # 7
+    cluster.network.lose_notifications()  # 8
+    cluster.router.abort("a")  # 9
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11. reports a as received; frees a's block
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; frees a's block
+    cluster.settle()  # 14
 
 
-def test_notifications_are_lost_ended(cluster):
+def test_notifications_are_lost_ended_while_loading(cluster):
     """Covers:
-    - notifications are lost: ENDED
-    - abort: QUEUED_ON_D
+    - notifications are lost: ENDED_WHILE_LOADING
+    - abort: BEING_READ
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.router.abort("a")  # 6
-    cluster.prefill.step()  # 7
-    cluster.decode.step()  # 8. sends the release of a
-    cluster.wait(lease_sixths=6)  # 9. 30 s go by
-    cluster.prefill.step()  # 10. expires a's lease; frees a's block
-    cluster.network.lose_notifications()  # 11
-    cluster.settle()  # 12
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.router.abort("a")  # 7
+    cluster.network.lose_notifications()  # 8
+    cluster.network.move_bytes("a")  # 9
+    cluster.decode.step()  # 10. reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 13. 5 s go by
+    cluster.settle()  # 14
+
+
+def test_notifications_are_lost_being_read(cluster):
+    """Covers:
+    - notifications are lost: BEING_READ
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.lose_notifications()  # 7
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    cluster.decode.step()  # 10. decodes a; finishes a with no error
+    cluster.decode.step()  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.prefill.step()  # 13. reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 14. 5 s go by
+    cluster.settle()  # 15
 
 
 def test_notifications_are_lost_ended_but_pinned(cluster):
     """Covers:
     - notifications are lost: ENDED_BUT_PINNED
+    - abort: QUEUED_ON_D
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2

@@ -8,8 +8,9 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
-def test_queueing_abort_in_a_pass_on_d(cluster):
+def test_queueing_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
+    - the lease expires: IN_A_PASS_ON_D
     - abort: IN_A_PASS_ON_D
     - abort: QUEUED_ON_P
     """
@@ -18,19 +19,21 @@ def test_queueing_abort_in_a_pass_on_d(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.router.abort("a")  # 10
-        cluster.router.submit("b")  # 11
-        cluster.router.abort("b")  # 12
-        # 13. the step ends; frees a's block
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.prefill.step()  # 16. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 17. 5 s go by
-    cluster.settle()  # 18
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.wait(lease_sixths=6)  # 11. 30 s go by
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        cluster.router.abort("a")  # 13
+        cluster.router.submit("b")  # 14
+        cluster.router.abort("b")  # 15
+        cluster.prefill.step()  # 16
+        # 17. the step ends; frees a's block
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.settle()  # 20
 
 
 def test_queueing_abort_with_the_router(cluster):
@@ -60,38 +63,6 @@ def test_queueing_abort_with_the_router(cluster):
     cluster.settle()  # 20
 
 
-def test_queueing_the_lease_expires_in_a_pass_on_d(cluster):
-    """Covers:
-    - the lease expires: IN_A_PASS_ON_D
-    - abort: BEING_READ
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.step()  # 10. reports a as received
-    with cluster.decode.forward_pass():  # 11. decodes a
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        cluster.prefill.step()  # 13. expires a's lease; frees a's block
-        cluster.router.submit("b")  # 14
-        cluster.prefill.step()  # 15. prefills b; pins b's block for 30 s
-        # 16. the step ends; finishes a with no error
-    cluster.router.hand_off("b")  # 17
-    cluster.decode.step()  # 18. posts the read of b
-    cluster.router.abort("b")  # 19
-    cluster.network.move_bytes("b")  # 20
-    cluster.decode.step()  # 21. reports b as received; frees b's block
-    cluster.network.deliver_notifications()  # 22
-    cluster.prefill.step()  # 23. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 24. 5 s go by, 35 s in all
-    cluster.settle()  # 25
-
-
 def test_queueing_d_declines_the_read_ended_while_loading(cluster):
     """Covers:
     - D declines the read: ENDED_WHILE_LOADING
@@ -118,9 +89,9 @@ def test_queueing_d_declines_the_read_ended_while_loading(cluster):
 def test_queueing_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - step_ends(P): `s.unread[r].heartbeat and tracking.lease is not None` is true in
-      prefill.get_transfer_results
-    - abort: READ_BUT_UNREPORTED
+    - step_ends(P): `s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE` is
+      true in prefill.get_transfer_results
+    - abort: BEING_READ
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -138,13 +109,32 @@ def test_queueing_abort_loaded(cluster):
         # frees a's block
     cluster.router.hand_off("b")  # 14
     cluster.decode.step()  # 15. posts the read of b
-    cluster.network.move_bytes("b")  # 16
-    cluster.router.abort("b")  # 17
+    cluster.router.abort("b")  # 16
+    cluster.network.move_bytes("b")  # 17
     cluster.decode.step()  # 18. reports b as received; frees b's block
     cluster.network.deliver_notifications()  # 19
     cluster.prefill.step()  # 20. renews b's lease; reads the release of b; frees b's block
     cluster.wait(lease_sixths=1)  # 21. 5 s go by
     cluster.settle()  # 22
+
+
+def test_queueing_abort_read_but_unreported(cluster):
+    """Covers:
+    - abort: READ_BUT_UNREPORTED
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.router.abort("a")  # 8
+    cluster.decode.step()  # 9. reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 10
+    cluster.prefill.step()  # 11. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 12. 5 s go by
+    cluster.settle()  # 13
 
 
 def test_queueing_abort_with_the_router_then_d_declines_the_read_awaiting_the_handshake(cluster):

@@ -8,10 +8,37 @@ import pytest
 pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 
 
+def test_recompute_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    - abort: QUEUED_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills chunk 1 of a
+    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.router.abort("a")  # 11
+        cluster.router.submit("b")  # 12
+        cluster.router.abort("b")  # 13
+        # 14. the step ends; frees a's block
+    cluster.decode.step()  # 15
+    cluster.network.deliver_notifications()  # 16
+    cluster.prefill.step()  # 17. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 18. 5 s go by
+    cluster.settle()  # 19
+
+
 def test_abort_between_passes_on_d(cluster):
     """Covers:
     - abort: BETWEEN_PASSES_ON_D
     - abort: BEING_READ
+    - the read fails: ENDED_WHILE_LOADING
     - the lease expires: ENDED_BUT_PINNED
     - the read fails: BEING_READ
     """
@@ -27,21 +54,21 @@ def test_abort_between_passes_on_d(cluster):
     cluster.decode.step()  # 10. recomputes a; prefills chunk 1 of a
     cluster.router.abort("a")  # 11
     cluster.router.submit("b")  # 12
-    cluster.decode.step()  # 13
-    cluster.network.deliver_notifications()  # 14
-    cluster.prefill.step()  # 15. renews a's lease
-    cluster.wait(lease_sixths=6)  # 16. 30 s go by
-    cluster.prefill.step()  # 17. expires a's lease; frees a's block
-    cluster.prefill.step()  # 18. prefills chunk 1 of b
-    cluster.prefill.step()  # 19. prefills chunk 2 of b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 20
-    cluster.decode.step()  # 21. posts the read of b
-    cluster.router.abort("b")  # 22
-    cluster.network.move_bytes("b")  # 23
-    cluster.decode.step()  # 24. reports b as received; frees b's block
-    cluster.network.deliver_notifications()  # 25
-    cluster.prefill.step()  # 26. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 27. 5 s go by, 35 s in all
+    cluster.prefill.step()  # 13
+    cluster.decode.step()  # 14
+    cluster.wait(lease_sixths=6)  # 15. 30 s go by
+    cluster.prefill.step()  # 16. expires a's lease; frees a's block
+    cluster.prefill.step()  # 17. prefills chunk 1 of b
+    cluster.prefill.step()  # 18. prefills chunk 2 of b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 19
+    cluster.decode.step()  # 20. posts the read of b
+    cluster.router.abort("b")  # 21
+    cluster.network.fail_transfer("b")  # 22
+    cluster.prefill.step()  # 23
+    cluster.decode.step()  # 24. reports b as failed; frees b's block
+    cluster.wait(lease_sixths=6)  # 25. 30 s go by, 60 s in all
+    cluster.prefill.step()  # 26. expires b's lease; frees b's block
+    cluster.network.deliver_notifications()  # 27
     cluster.settle()  # 28
 
 
@@ -71,7 +98,7 @@ def test_recompute_d_declines_the_read_ended_while_loading(cluster):
 def test_recompute_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
-    - the read fails: ENDED_WHILE_LOADING
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")  # 1
     cluster.warm_up()  # 2
@@ -90,34 +117,13 @@ def test_recompute_abort_loaded(cluster):
     cluster.prefill.step()  # 15. prefills chunk 2 of b; pins b's block for 30 s
     cluster.router.hand_off("b")  # 16
     cluster.decode.step()  # 17. posts the read of b
-    cluster.router.abort("b")  # 18
-    cluster.network.fail_transfer("b")  # 19
-    cluster.decode.step()  # 20. reports b as failed; frees b's block
+    cluster.network.move_bytes("b")  # 18
+    cluster.router.abort("b")  # 19
+    cluster.decode.step()  # 20. reports b as received; frees b's block
     cluster.network.deliver_notifications()  # 21
-    cluster.prefill.step()  # 22. renews b's lease
-    cluster.wait(lease_sixths=6)  # 23. 30 s go by
-    cluster.prefill.step()  # 24. expires b's lease; frees b's block
-    cluster.settle()  # 25
-
-
-def test_recompute_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills chunk 1 of a
-    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 6
-    cluster.decode.step()  # 7. posts the read of a
-    cluster.network.move_bytes("a")  # 8
-    cluster.router.abort("a")  # 9
-    cluster.decode.step()  # 10. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 13. 5 s go by
-    cluster.settle()  # 14
+    cluster.prefill.step()  # 22. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 23. 5 s go by
+    cluster.settle()  # 24
 
 
 def test_the_lease_expires_between_passes_on_d(cluster):

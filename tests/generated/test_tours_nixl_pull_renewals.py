@@ -18,21 +18,22 @@ def test_a_renewed_lease_expires_ended_but_pinned(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.prefill.step()  # 5
-    cluster.wait(lease_sixths=3)  # 6. 15 s go by
+    cluster.wait(lease_sixths=2)  # 6. 10 s go by
     cluster.router.hand_off("a")  # 7
-    # sends a heartbeat, and counts a's lease as renewed; posts the read of a
-    cluster.decode.step()  # 8
-    cluster.network.deliver_notifications()  # 9
-    cluster.prefill.step()  # 10. renews a's lease
-    cluster.network.move_bytes("a")  # 11
-    cluster.decode.step()  # 12. reports a as received
-    with cluster.decode.forward_pass():  # 13. decodes a
-        cluster.wait(lease_sixths=4)  # 14. 20 s go by, 35 s in all
-        # 15. the step ends; finishes a with no error
-    cluster.prefill.step()  # 16. expires a's lease; frees a's block
-    cluster.decode.step()  # 17
-    cluster.network.deliver_notifications()  # 18
-    cluster.settle()  # 19
+    cluster.decode.step()  # 8. posts the read of a
+    cluster.wait(lease_sixths=1)  # 9. 5 s go by, 15 s in all
+    cluster.network.deliver_notifications()  # 10
+    cluster.prefill.step()  # 11. renews a's lease
+    cluster.network.move_bytes("a")  # 12
+    # sends a heartbeat, and counts a's lease as renewed; reports a as received
+    cluster.decode.step()  # 13
+    with cluster.decode.forward_pass():  # 14. decodes a
+        cluster.wait(lease_sixths=4)  # 15. 20 s go by, 35 s in all
+        # 16. the step ends; finishes a with no error
+    cluster.prefill.step()  # 17. expires a's lease; frees a's block
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.settle()  # 20
 
 
 def test_a_renewed_lease_expires_in_a_pass_on_d(cluster):
@@ -45,21 +46,22 @@ def test_a_renewed_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.prefill.step()  # 5
-    cluster.wait(lease_sixths=3)  # 6. 15 s go by
+    cluster.wait(lease_sixths=2)  # 6. 10 s go by
     cluster.router.hand_off("a")  # 7
-    # sends a heartbeat, and counts a's lease as renewed; posts the read of a
-    cluster.decode.step()  # 8
-    cluster.network.deliver_notifications()  # 9
-    cluster.prefill.step()  # 10. renews a's lease
-    cluster.network.move_bytes("a")  # 11
-    cluster.decode.step()  # 12. reports a as received
-    with cluster.decode.forward_pass():  # 13. decodes a
-        cluster.wait(lease_sixths=4)  # 14. 20 s go by, 35 s in all
-        cluster.prefill.step()  # 15. expires a's lease; frees a's block
-        # 16. the step ends; finishes a with no error
-    cluster.decode.step()  # 17
-    cluster.network.deliver_notifications()  # 18
-    cluster.settle()  # 19
+    cluster.decode.step()  # 8. posts the read of a
+    cluster.wait(lease_sixths=1)  # 9. 5 s go by, 15 s in all
+    cluster.network.deliver_notifications()  # 10
+    cluster.prefill.step()  # 11. renews a's lease
+    cluster.network.move_bytes("a")  # 12
+    # sends a heartbeat, and counts a's lease as renewed; reports a as received
+    cluster.decode.step()  # 13
+    with cluster.decode.forward_pass():  # 14. decodes a
+        cluster.wait(lease_sixths=4)  # 15. 20 s go by, 35 s in all
+        cluster.prefill.step()  # 16. expires a's lease; frees a's block
+        # 17. the step ends; finishes a with no error
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.settle()  # 20
 
 
 def test_a_round_of_heartbeats_comes_just_in_time_read_but_unreported(cluster):
@@ -247,11 +249,11 @@ def test_a_first_heartbeat_comes_just_in_time_load_scheduled(cluster):
     cluster.decode.step()  # 14. reports b as received
     cluster.decode.step()  # 15. decodes b; finishes b with no error
     cluster.decode.step()  # 16
-    cluster.network.deliver_notifications()  # 17
-    cluster.prefill.step()  # 18. renews b's lease; reads the release of b; frees b's block
-    cluster.wait(lease_sixths=1)  # 19. 5 s go by, 30 s in all
-    cluster.prefill.step()  # 20. expires a's lease; frees a's block
-    cluster.settle()  # 21
+    cluster.wait(lease_sixths=1)  # 17. 5 s go by, 30 s in all
+    # expires a's lease; expires b's lease; frees a's block; frees b's block
+    cluster.prefill.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.settle()  # 20
 
 
 def test_a_heartbeat_comes_too_late_queued_on_d(cluster):

@@ -104,18 +104,18 @@ def test_slow_async_decode_the_read_fails_ended_while_loading(cluster):
     cluster.router.abort("a")  # 7
     cluster.decode.launch()  # 8. posts the read of a
     cluster.network.fail_transfer("a")  # 9
-    cluster.decode.schedule()  # 10
-    cluster.decode.launch()  # 11. reports a as failed
-    cluster.decode.end_step()  # 12
-    cluster.decode.schedule()  # 13
-    cluster.decode.launch()  # 14
-    cluster.decode.end_step()  # 15. frees a's block
-    cluster.decode.schedule()  # 16
-    cluster.decode.end_step()  # 17
-    cluster.network.deliver_notifications()  # 18
-    cluster.prefill.step()  # 19. renews a's lease
-    cluster.wait(lease_sixths=6)  # 20. 30 s go by
-    cluster.prefill.step()  # 21. expires a's lease; frees a's block
+    cluster.prefill.step()  # 10
+    cluster.decode.schedule()  # 11
+    cluster.decode.launch()  # 12. reports a as failed
+    cluster.decode.end_step()  # 13
+    cluster.decode.schedule()  # 14
+    cluster.decode.launch()  # 15
+    cluster.decode.end_step()  # 16. frees a's block
+    cluster.decode.schedule()  # 17
+    cluster.decode.end_step()  # 18
+    cluster.wait(lease_sixths=6)  # 19. 30 s go by
+    cluster.prefill.step()  # 20. expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 21
     cluster.settle()  # 22
 
 
@@ -149,16 +149,16 @@ def test_slow_async_decode_the_read_fails_being_read(cluster):
     cluster.decode.end_step()  # 17
     cluster.decode.schedule()  # 18
     cluster.decode.end_step()  # 19. prefills a; finishes a with no error
-    cluster.decode.schedule()  # 20
-    cluster.decode.launch()  # 21
+    cluster.prefill.step()  # 20
+    cluster.decode.schedule()  # 21
     cluster.decode.launch()  # 22
-    cluster.decode.end_step()  # 23
-    cluster.decode.schedule()  # 24
-    cluster.decode.end_step()  # 25
-    cluster.network.deliver_notifications()  # 26
-    cluster.prefill.step()  # 27. renews a's lease
-    cluster.wait(lease_sixths=6)  # 28. 30 s go by
-    cluster.prefill.step()  # 29. expires a's lease; frees a's block
+    cluster.decode.launch()  # 23
+    cluster.decode.end_step()  # 24
+    cluster.decode.schedule()  # 25
+    cluster.decode.end_step()  # 26
+    cluster.wait(lease_sixths=6)  # 27. 30 s go by
+    cluster.prefill.step()  # 28. expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 29
     cluster.settle()  # 30
 
 

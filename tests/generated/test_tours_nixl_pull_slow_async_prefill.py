@@ -30,26 +30,25 @@ def test_slow_async_prefill_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.hand_off("a")  # 9
     cluster.prefill.schedule()  # 10
     cluster.decode.step()  # 11. posts the read of a
-    cluster.prefill.end_step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.launch()  # 14. renews a's lease
-    cluster.network.move_bytes("a")  # 15
-    cluster.decode.step()  # 16. reports a as received
-    with cluster.decode.forward_pass():  # 17. decodes a
-        cluster.wait(lease_sixths=6)  # 18. 30 s go by
-        cluster.prefill.schedule()  # 19
-        cluster.prefill.launch()  # 20. expires a's lease
-        cluster.router.abort("a")  # 21
-        cluster.prefill.end_step()  # 22
-        cluster.prefill.schedule()  # 23
-        cluster.prefill.launch()  # 24
-        cluster.prefill.end_step()  # 25. frees a's block
-        cluster.prefill.schedule()  # 26
-        cluster.prefill.end_step()  # 27
-        # 28. the step ends; frees a's block
-    cluster.decode.step()  # 29
-    cluster.network.deliver_notifications()  # 30
-    cluster.settle()  # 31
+    cluster.prefill.launch()  # 12
+    cluster.prefill.end_step()  # 13
+    cluster.network.move_bytes("a")  # 14
+    cluster.decode.step()  # 15. reports a as received
+    with cluster.decode.forward_pass():  # 16. decodes a
+        cluster.wait(lease_sixths=6)  # 17. 30 s go by
+        cluster.prefill.schedule()  # 18
+        cluster.prefill.launch()  # 19. expires a's lease
+        cluster.router.abort("a")  # 20
+        cluster.prefill.end_step()  # 21
+        cluster.prefill.schedule()  # 22
+        cluster.prefill.launch()  # 23
+        cluster.prefill.end_step()  # 24. frees a's block
+        cluster.prefill.schedule()  # 25
+        cluster.prefill.end_step()  # 26
+        # 27. the step ends; frees a's block
+    cluster.decode.step()  # 28
+    cluster.network.deliver_notifications()  # 29
+    cluster.settle()  # 30
 
 
 def test_slow_async_prefill_d_declines_the_read_ended_while_loading(cluster):

@@ -11,63 +11,25 @@ pytestmark = [pytest.mark.connector("nixl-pull"), pytest.mark.tour]
 def test_slow_router_the_lease_expires_in_a_pass_on_d(cluster):
     """Covers:
     - the lease expires: IN_A_PASS_ON_D
+    - abort: IN_A_PASS_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.deliver_notifications()  # 7
-    cluster.prefill.step()  # 8. renews a's lease
-    cluster.network.move_bytes("a")  # 9
-    cluster.decode.step()  # 10. reports a as received
-    with cluster.decode.forward_pass():  # 11. decodes a
-        cluster.wait(lease_sixths=6)  # 12. 30 s go by
-        cluster.prefill.step()  # 13. expires a's lease; frees a's block
-        # 14. the step ends; finishes a with no error
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a")  # 8
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.wait(lease_sixths=6)  # 11. 30 s go by
+        cluster.prefill.step()  # 12. expires a's lease; frees a's block
+        cluster.router.abort("a")  # 13
+        # 14. the step ends; frees a's block
     cluster.decode.step()  # 15
     cluster.network.deliver_notifications()  # 16
     cluster.settle()  # 17
-
-
-def test_slow_router_abort_loaded(cluster):
-    """Covers:
-    - abort: LOADED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.decode.step()  # 8. reports a as received
-    cluster.router.abort("a")  # 9
-    cluster.decode.step()  # 10
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 13. 5 s go by
-    cluster.settle()  # 14
-
-
-def test_slow_router_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.router.abort("a")  # 8
-    cluster.decode.step()  # 9. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 10
-    cluster.prefill.step()  # 11. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 12. 5 s go by
-    cluster.settle()  # 13
 
 
 def test_slow_router_abort_being_read(cluster):

@@ -57,6 +57,28 @@ def test_the_read_fails_and_its_handle_sticks_being_read(cluster):
     cluster.settle()  # 15
 
 
+def test_stuck_handle_abort_in_a_pass_on_d(cluster):
+    """Covers:
+    - abort: IN_A_PASS_ON_D
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.network.move_bytes("a")  # 7
+    cluster.decode.step()  # 8. reports a as received
+    with cluster.decode.forward_pass():  # 9. decodes a
+        cluster.router.abort("a")  # 10
+        # 11. the step ends; frees a's block
+    cluster.decode.step()  # 12
+    cluster.network.deliver_notifications()  # 13
+    cluster.prefill.step()  # 14. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 15. 5 s go by
+    cluster.settle()  # 16
+
+
 def test_stuck_handle_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE

@@ -24,20 +24,19 @@ def test_tp_2_to_1_the_lease_expires_in_a_pass_on_d(cluster):
     cluster.router.submit("a")  # 3
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a", rank=0)  # 7
-    cluster.network.deliver_notifications()  # 8
-    cluster.prefill.step()  # 9. renews a's lease; reads the release of a; renews a's lease
-    cluster.network.move_bytes("a", rank=1)  # 10
-    cluster.decode.step()  # 11. reports a as received
-    with cluster.decode.forward_pass():  # 12. decodes a
-        cluster.wait(lease_sixths=6)  # 13. 30 s go by
-        cluster.prefill.step()  # 14. expires a's lease; frees a's block
-        cluster.router.abort("a")  # 15
-        # 16. the step ends; frees a's block
-    cluster.decode.step()  # 17
-    cluster.network.deliver_notifications()  # 18
-    cluster.settle()  # 19
+    cluster.prefill.step()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.move_bytes("a", rank=0)  # 8
+    cluster.network.move_bytes("a", rank=1)  # 9
+    cluster.decode.step()  # 10. reports a as received
+    with cluster.decode.forward_pass():  # 11. decodes a
+        cluster.wait(lease_sixths=6)  # 12. 30 s go by
+        cluster.prefill.step()  # 13. expires a's lease; expires a's lease; frees a's block
+        cluster.router.abort("a")  # 14
+        # 15. the step ends; frees a's block
+    cluster.decode.step()  # 16
+    cluster.network.deliver_notifications()  # 17
+    cluster.settle()  # 18
 
 
 def test_tp_2_to_1_d_declines_the_read_ended_while_loading(cluster):
@@ -144,12 +143,12 @@ def test_tp_2_to_1_the_read_fails_partly_read(cluster):
     cluster.decode.step()  # 6. posts the read of a
     cluster.network.move_bytes("a", rank=0)  # 7
     cluster.network.fail_transfer("a", rank=1)  # 8
-    cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 10
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; renews a's lease
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.prefill.step()  # 9
+    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 11
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 14
     cluster.settle()  # 15
 
 
@@ -402,12 +401,12 @@ def test_tp_2_to_1_the_read_fails_ended_while_loading(cluster):
     cluster.decode.step()  # 6. posts the read of a
     cluster.router.abort("a")  # 7
     cluster.network.fail_transfer("a", rank=0)  # 8
-    cluster.network.move_bytes("a", rank=1)  # 9
-    cluster.decode.step()  # 10. reports a as failed; frees a's block
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; renews a's lease; reads the release of a
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.prefill.step()  # 9
+    cluster.network.move_bytes("a", rank=1)  # 10
+    cluster.decode.step()  # 11. reports a as failed; frees a's block
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 14
     cluster.settle()  # 15
 
 
@@ -428,13 +427,13 @@ def test_tp_2_to_1_the_read_fails_being_read(cluster):
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
     cluster.network.fail_transfer("a", rank=0)  # 7
-    cluster.network.move_bytes("a", rank=1)  # 8
-    cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 10
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; renews a's lease; reads the release of a
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.prefill.step()  # 8
+    cluster.network.move_bytes("a", rank=1)  # 9
+    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 11
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 14
     cluster.settle()  # 15
 
 

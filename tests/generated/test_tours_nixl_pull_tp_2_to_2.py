@@ -149,13 +149,13 @@ def test_tp_2_to_2_the_read_fails_partly_read(cluster):
     cluster.decode.step()  # 6. posts the read of a
     cluster.network.move_bytes("a", rank=0)  # 7
     cluster.network.fail_transfer("a", rank=1)  # 8
-    cluster.decode.step()  # 9. reports a as received; reports a as failed
-    cluster.decode.step()  # 10. recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. renews a's lease; reads the release of a; renews a's lease
-    cluster.wait(lease_sixths=6)  # 14. 30 s go by
-    cluster.prefill.step()  # 15. expires a's lease; frees a's block
+    cluster.prefill.step()  # 9
+    cluster.decode.step()  # 10. reports a as received; reports a as failed
+    cluster.decode.step()  # 11. recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()  # 12
+    cluster.wait(lease_sixths=6)  # 13. 30 s go by
+    cluster.prefill.step()  # 14. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 15
     cluster.settle()  # 16
 
 
@@ -180,11 +180,11 @@ def test_tp_2_to_2_abort_partly_read(cluster):
     cluster.network.move_bytes("a", rank=0)  # 7
     cluster.router.abort("a")  # 8
     cluster.network.fail_transfer("a", rank=1)  # 9
-    cluster.decode.step()  # 10. reports a as received; reports a as failed; frees a's block
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; renews a's lease
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.prefill.step()  # 14. expires a's lease; frees a's block
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11. reports a as received; reports a as failed; frees a's block
+    cluster.wait(lease_sixths=6)  # 12. 30 s go by
+    cluster.prefill.step()  # 13. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 14
     cluster.settle()  # 15
 
 
@@ -206,14 +206,14 @@ def test_tp_2_to_2_the_read_fails_being_read(cluster):
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. posts the read of a
     cluster.network.fail_transfer("a", rank=0)  # 7
-    cluster.network.move_bytes("a", rank=1)  # 8
-    cluster.decode.step()  # 9. reports a as failed; reports a as received
-    cluster.decode.step()  # 10. recomputes a; prefills a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. renews a's lease; renews a's lease; reads the release of a
-    cluster.wait(lease_sixths=6)  # 14. 30 s go by
-    cluster.prefill.step()  # 15. expires a's lease; frees a's block
+    cluster.prefill.step()  # 8
+    cluster.network.move_bytes("a", rank=1)  # 9
+    cluster.decode.step()  # 10. reports a as failed; reports a as received
+    cluster.decode.step()  # 11. recomputes a; prefills a; finishes a with no error
+    cluster.decode.step()  # 12
+    cluster.wait(lease_sixths=6)  # 13. 30 s go by
+    cluster.prefill.step()  # 14. expires a's lease; expires a's lease; frees a's block
+    cluster.network.deliver_notifications()  # 15
     cluster.settle()  # 16
 
 

@@ -288,6 +288,30 @@ def test_busy_engines_abort_before_the_hand_off_queued_on_p(cluster):
     cluster.settle()  # 6
 
 
+def test_d_handshake_fails_registering(cluster):
+    """Covers:
+    - decode_handshake_fails: `could_hurt` is false in history.record_fault
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, routing="sequential")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.prefill.step()  # 5
+    cluster.decode.step()  # 6. gives a a block, to be registered with P; starts a handshake
+    cluster.network.run_writer("prefill")  # 7
+    cluster.network.run_writer("decode")  # 8
+    cluster.wait(lease_sixths=1)  # 9. 5 s go by
+    cluster.network.fail_handshakes()  # 10
+    # starts a handshake; reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.wait(lease_sixths=5)  # 13. 25 s go by, 30 s in all
+    cluster.prefill.step()  # 14. expires a's lease, and does not tell D; frees a's block
+    cluster.network.fail_handshakes()  # 15
+    cluster.network.run_writer("prefill")  # 16
+    cluster.settle()  # 17
+
+
 def test_busy_engines_p_reads_the_registration_registration_sent(cluster):
     """Covers:
     - other_traffic_arrives(P): `hold.lease is None` is true in prefill._handle_heartbeat
@@ -323,7 +347,7 @@ def test_busy_engines_p_reads_the_registration_registration_sent(cluster):
     cluster.settle()  # 27
 
 
-def test_d_handshake_fails_registering(cluster):
+def test_d_handshake_fails_registering_then_p_reads_the_registration_registration_sent(cluster):
     """Covers:
     - decode_writer_runs: `worker.handshake is Handshake.NONE` is true in
       decode.ensure_handshake

@@ -88,13 +88,13 @@ def test_abort_written_but_unreported(cluster):
     - abort: WRITTEN_BUT_UNREPORTED
     - time_passes: `engine.in_forward_pass or not has_work(s, role)` is false in
       engine_core.has_news
-    - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
+    - time_passes: `self.excused[r] or self.stalled_ticks[r] == PATIENCE - 1` is true in
       history.record_stall
     - step_begins(D): `engine.requests[r].block is not None and (not silently)` is true in
       scheduler._free_blocks
     - abort: REGISTERING
     - time_passes: `hold.lease` is true in protocol.tick
-    - time_passes: `hold.lease == 1` is true in protocol.tick
+    - time_passes: `is_ending` is true in protocol.tick
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")  # 1
     cluster.warm_up()  # 2
@@ -281,52 +281,49 @@ def test_p_reads_the_registration_registration_sent(cluster):
 
 def test_sequential_p_reads_the_registration_registration_sent(cluster):
     """Covers:
-    - time_passes: `s.loads[r].do_remote_prefill and s.ignored_heartbeat[r]` is false in
-      protocol._may_run_out
     - step_begins(P): `hold.lease is None` is true in prefill._handle_heartbeat
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, routing="sequential")  # 1
     cluster.warm_up()  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.submit("b")  # 5
-    with cluster.prefill.forward_pass():  # 6. prefills b
-        cluster.network.run_writer("prefill")  # 7
-        cluster.wait(lease_sixths=5)  # 8. 25 s go by
-        cluster.router.hand_off("a")  # 9
-        cluster.decode.step()  # 10. gives a a block, to be registered with P
-        cluster.network.run_writer("decode")  # 11
-        cluster.network.deliver_notifications()  # 12
-        cluster.network.run_writer("prefill")  # 13
-        cluster.network.move_bytes("a")  # 14
-        cluster.wait(lease_sixths=1)  # 15. 5 s go by, 30 s in all
-        cluster.decode.step()  # 16
-        # 17. the step ends; pins b's block for 30 s
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.prefill.step()  # 7
+    cluster.decode.step()  # 8. gives a a block, to be registered with P
+    cluster.network.run_writer("prefill")  # 9
+    cluster.network.run_writer("decode")  # 10
+    cluster.wait(lease_sixths=1)  # 11. 5 s go by
+    cluster.network.deliver_notifications()  # 12
+    cluster.decode.step()  # 13
+    cluster.network.run_writer("prefill")  # 14
+    cluster.network.move_bytes("a")  # 15
     # renews a's lease; sees that the write of a has ended; frees a's block
-    cluster.prefill.step()  # 18
-    cluster.network.deliver_notifications()  # 19
-    cluster.network.run_writer("prefill")  # 20
-    cluster.prefill.step()  # 21
-    cluster.router.hand_off("b")  # 22
-    cluster.network.run_writer("decode")  # 23
-    cluster.decode.step()  # 24. reports a as received
-    cluster.decode.step()  # 25. decodes a; finishes a with no error
-    cluster.decode.step()  # 26. gives b a block, to be registered with P
-    cluster.network.run_writer("decode")  # 27
-    cluster.network.deliver_notifications()  # 28
-    cluster.network.run_writer("prefill")  # 29
-    cluster.network.move_bytes("b")  # 30
+    cluster.prefill.step()  # 16
+    cluster.network.deliver_notifications()  # 17
+    cluster.network.run_writer("prefill")  # 18
+    cluster.prefill.step()  # 19
+    cluster.router.hand_off("b")  # 20
+    cluster.network.run_writer("decode")  # 21
+    cluster.decode.step()  # 22. reports a as received
+    cluster.decode.step()  # 23. decodes a; finishes a with no error
+    cluster.decode.step()  # 24. gives b a block, to be registered with P
+    cluster.network.run_writer("decode")  # 25
+    cluster.network.deliver_notifications()  # 26
+    cluster.network.run_writer("prefill")  # 27
+    cluster.network.move_bytes("b")  # 28
     # renews b's lease; sees that the write of b has ended; frees b's block
-    cluster.prefill.step()  # 31
-    cluster.network.run_writer("prefill")  # 32
-    cluster.network.deliver_notifications()  # 33
-    cluster.decode.step()  # 34
-    cluster.network.run_writer("decode")  # 35
-    cluster.decode.step()  # 36. reports b as received
-    cluster.decode.step()  # 37. decodes b; finishes b with no error
-    cluster.decode.step()  # 38
-    cluster.wait(lease_sixths=1)  # 39. 5 s go by, 35 s in all
-    cluster.settle()  # 40
+    cluster.prefill.step()  # 29
+    cluster.network.run_writer("prefill")  # 30
+    cluster.network.deliver_notifications()  # 31
+    cluster.decode.step()  # 32
+    cluster.network.run_writer("decode")  # 33
+    cluster.decode.step()  # 34. reports b as received
+    cluster.decode.step()  # 35. decodes b; finishes b with no error
+    cluster.decode.step()  # 36
+    cluster.wait(lease_sixths=1)  # 37. 5 s go by, 10 s in all
+    cluster.settle()  # 38
 
 
 def test_sequential_p_reads_the_registration_registration_sent_2(cluster):
