@@ -22,13 +22,13 @@ def decode_of(s: Pair) -> Engine:
     return s.decode
 
 
-def start(s: Pair, **settings: bool | int | str) -> None:
+def start(s: Pair, prefill_blocks: int = BLOCKS, /, **settings: bool | int | str) -> None:
     """Start both engines, idle. `settings` go to the rig's `start`."""
-    s.prefill.pool.fill(BLOCKS)
+    s.prefill.pool.fill(prefill_blocks)
     s.decode.pool.fill(D_BLOCKS)
     if ASYNC != "none":
         settings["async_scheduling"] = ASYNC
-    drive("start", prefill_blocks=BLOCKS, decode_blocks=D_BLOCKS, **settings)
+    drive("start", prefill_blocks=prefill_blocks, decode_blocks=D_BLOCKS, **settings)
 
 
 def DecodesFromLoadedKV(s: Pair) -> bool:
