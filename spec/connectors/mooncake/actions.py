@@ -1,7 +1,7 @@
 """What can happen next, after the router's actions: the busy loops, P's sender and the clock."""
 
 from model import WEAK, action, cover, drive, initial, require, say
-from spec.connectors.mooncake import decode, layerwise, router, sender
+from spec.connectors.mooncake import assumed, decode, layerwise, router, sender
 from spec.connectors.mooncake.components import WORKER
 from spec.connectors.mooncake.phases import decode_phase
 from spec.connectors.mooncake.protocol import PROTOCOL
@@ -10,9 +10,14 @@ from spec.connectors.mooncake.settings import (
     CONNECTIONS_OUTLAST_WRITES,
     LAYER_WRITES_SUCCEED,
     LAYERWISE,
+    NUM_WORKERS,
+    P_BLOCKS,
+    PULL_NAMES,
+    PULLS,
     PULLS_SUCCEED,
     RECOMPUTES,
     WRITES_FAIL,
+    request_of,
 )
 from spec.connectors.mooncake.state import LAYERS, TICK_SECONDS, WRITES, Stage, State
 from spec.frame import pair
@@ -27,7 +32,9 @@ __all__ = ["router", "time_passes"]
 @initial
 def start(s: State) -> None:
     mode = {"transfer_mode": "layerwise"} if LAYERWISE else {}
-    pair.start(s, chunks=CHUNKS, failure_policy="recompute" if RECOMPUTES else "fail", **mode)
+    workers = {"num_workers": NUM_WORKERS} if sender.TASKS_CAN_RUN_OUT else {}
+    policy = "recompute" if RECOMPUTES else "fail"
+    pair.start(s, P_BLOCKS, chunks=CHUNKS, failure_policy=policy, **mode, **workers)
 
 
 declare_steps(PROTOCOL)
@@ -40,11 +47,9 @@ declare_steps(PROTOCOL)
 def pulls_arrive(s: State) -> None:
     require(is_up(s) and any(pull.stage is Stage.QUEUED for pull in s.pulls))
     drive("network.deliver_pulls")
-    for r in REQUESTS:
-        if s.pulls[r].stage is Stage.QUEUED:
-            (layerwise.receive_decode_ready if LAYERWISE else sender.take_pull)(s, r)
-    if not LAYERWISE:
-        sender.serve(s)
+    for message in list(s.messages):
+        if message is not None and sender.has(s, message, Stage.QUEUED):
+            (layerwise.receive_decode_ready if LAYERWISE else sender.receive)(s, message)
 
 
 def _source(s: State, message: int) -> int:
@@ -59,12 +64,12 @@ def _source(s: State, message: int) -> int:
 @action(message=REQUESTS, fairness=WEAK)
 def bytes_move(s: State, message: int) -> None:
     require(not LAYERWISE and is_up(s) and sender.is_writing(s, message))
+    require(not assumed.write_would_beat_rejection(s, message))
     drive("network.move_bytes", NAMES[_source(s, message)])
     for r in REQUESTS:
         if sender.is_in(s, r, message, Stage.WRITING) and s.pulls[r].target is not None:
             sender.copy_block(s, r)
     sender.end_write(s, message, is_ok=True)
-    sender.serve(s)
 
 
 @action(message=REQUESTS)
@@ -82,21 +87,19 @@ def write_fails(s: State, message: int) -> None:
     for r in REQUESTS:
         s.history.record_fault(r, sender.is_in(s, r, message, Stage.WRITING))
     sender.end_write(s, message, is_ok=False)
-    sender.serve(s)
 
 
-@action(r=REQUESTS)
+@action(r=PULLS)
 def connection_is_lost(s: State, r: int) -> None:
     """The one that carries the request's message. Any ack on its way is lost with it."""
     message = s.pulls[r].message
-    awaited = [decode.is_awaited(s, each, message) for each in REQUESTS]
+    awaited = [decode.is_awaited(s, each, message) for each in PULLS]
     require(CONNECTIONS_LOST and is_up(s) and awaited[r] and not any(awaited[:r]))
-    for each, pull in enumerate(s.pulls):
-        is_written = pull.stage is Stage.ABSENT or pull.target is None
-        require(is_written or not (awaited[each] and CONNECTIONS_OUTLAST_WRITES))
-    cover("the connection is lost", decode_phase(s, r))
-    drive("network.lose_connection", NAMES[r])
-    say("zmq", f"loses the connection of {NAMES[r]}'s pull", to="D worker")
+    if CONNECTIONS_OUTLAST_WRITES:
+        require(not any(awaited[p] and assumed.may_be_written(s, p) for p in PULLS))
+    cover("the connection is lost", decode_phase(s, request_of(r)))
+    drive("network.lose_connection", PULL_NAMES[r])
+    say("zmq", f"loses the connection of {PULL_NAMES[r]}'s pull", to="D worker")
     for each in REQUESTS:
         s.history.record_fault(each, awaited[each])
     decode.fail_message(s, message)

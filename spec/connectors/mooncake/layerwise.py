@@ -8,6 +8,13 @@ from model import cover, say, signal
 from spec.connectors.mooncake import decode
 from spec.connectors.mooncake.components import HANDLER, SCHEDULER_HALF, WORKER
 from spec.connectors.mooncake.phases import decode_phase, prefill_phase
+from spec.connectors.mooncake.settings import (
+    ACKS_FOLLOW_WRITES,
+    PULL_NAMES,
+    PULLS,
+    REJECTIONS,
+    request_of,
+)
 from spec.connectors.mooncake.state import (
     LAYERS,
     TICK_SECONDS,
@@ -23,6 +30,7 @@ from spec.connectors.mooncake.state import (
 )
 from spec.frame.reports import report_sent
 from spec.frame.sizes import CHUNKS, NAMES, REQUESTS
+from spec.vllm import request_queue
 from spec.vllm.block_pool import Block
 from spec.vllm.engine import Connector, Status
 
@@ -41,8 +49,15 @@ class LayerwiseProducer(Connector):
             say("P", f"keeps {NAMES[r]}'s block", at=SCHEDULER_HALF.request_finished)
         return has_block
 
+    def on_preempted(self, s: State, r: int) -> None:
+        s.holds[r].was_preempted = True
+
     def pre_forward(self, s: State) -> None:
-        """_start_layerwise_step."""
+        """_start_layerwise_step, if the scheduler half has got that far."""
+        if any(hold.was_preempted for hold in s.holds):
+            say("P", "raises: a request was preempted", at=SCHEDULER_HALF._build_layerwise_meta)
+            s.history.crashed = True
+            return
         if has_failed_write(s):
             say("P", "raises: a write has failed", at=WORKER._finish_pending_send)
             s.history.crashed = True
@@ -77,12 +92,16 @@ class LayerwiseProducer(Connector):
                 s.holds[r].finished = False
 
     def has_news(self, s: State) -> bool:
-        return has_failed_write(s) or any(
-            s.pulls[r].stage is Stage.READY
-            or s.sends[r].expired_ticks_left == 0
-            or (_is_overdue(s, r) and not s.layerwise[r].has_error)
-            or (_has_ended(s, r) and s.layerwise[r].inference_finished and not is_writing(s, r))
-            for r in REQUESTS
+        has_pulls = any(pull.stage is Stage.READY for pull in s.pulls)
+        return (
+            has_pulls
+            or has_failed_write(s)
+            or any(
+                s.sends[r].expired_ticks_left == 0
+                or (_is_overdue(s, r) and not s.layerwise[r].has_error)
+                or (_has_ended(s, r) and s.layerwise[r].inference_finished and not is_writing(s, r))
+                for r in REQUESTS
+            )
         )
 
 
@@ -118,9 +137,12 @@ def _drain(s: State, r: int) -> None:
 
 
 def _process_decode_ready_requests(s: State) -> None:
-    for r, pull in enumerate(s.pulls):
-        if pull.stage is Stage.READY and s.sends[r].expired_ticks_left is not None:
-            _send_ack(s, r, Ack.ERROR)  # P has been idle since before the id was due to go.
+    """An id may still be retired here, if P has been idle since before it was due to go."""
+    for p, pull in enumerate(s.pulls):
+        r = request_of(p)
+        is_over = s.sends[r].expired_ticks_left is not None or s.layerwise[r].is_ack_scheduled
+        if pull.stage is Stage.READY and is_over:
+            _send_ack(s, p, Ack.ERROR)
         elif pull.stage is Stage.READY:
             say("P", f"notes where {NAMES[r]} is to go", at=WORKER.process_decode_ready_requests)
             pull.stage = Stage.WAITING
@@ -171,9 +193,9 @@ def _process_pending_transfers(s: State, computed_layers: int) -> None:
             _finish_destination(s, r)
 
 
-def _has_destination(s: State, r: int) -> bool:
-    """Whether P has a pull for the request that has had no ack yet."""
-    return s.pulls[r].stage in (Stage.WAITING, Stage.WRITING)
+def _has_destination(s: State, p: int) -> bool:
+    """Whether the model thread has the pull, which has had no ack yet."""
+    return s.pulls[p].stage in (Stage.WAITING, Stage.WRITING)
 
 
 def _expire(s: State, r: int) -> None:
@@ -186,16 +208,17 @@ def _expire(s: State, r: int) -> None:
 def _finish_destination(s: State, r: int) -> None:
     """A release needs no layer, so its ack does not wait for the prefill."""
     state = s.layerwise[r]
-    if not _has_destination(s, r):
-        return
-    if state.has_error:
-        _send_ack(s, r, Ack.ERROR)
-    elif s.pulls[r].target is None:
-        state.is_ack_scheduled = True
-        _send_ack(s, r, Ack.OK)
-    elif state.sealed and all(each.status is not LayerStatus.UNSENT for each in state.layers):
-        state.is_ack_scheduled = True
-        _complete_after_sends(s, r)
+    for p in PULLS:
+        if request_of(p) != r or not _has_destination(s, p):
+            continue
+        if state.has_error:
+            _send_ack(s, p, Ack.ERROR)
+        elif s.pulls[p].target is None:
+            state.is_ack_scheduled = True
+            _send_ack(s, p, Ack.OK)
+        elif state.sealed and all(each.status is not LayerStatus.UNSENT for each in state.layers):
+            state.is_ack_scheduled = True
+            _complete_after_sends(s, r)
 
 
 def _finish_request(s: State, r: int) -> None:
@@ -272,35 +295,64 @@ def _copy_layer(s: State, r: int, layer: int) -> None:
 # The sender loop
 
 
-def receive_decode_ready(s: State, r: int) -> None:
-    cover("the layerwise pull arrives", prefill_phase(s, r))
+def receive_decode_ready(s: State, message: int) -> None:
+    """It keeps no sender task. P has room for one pull of each transfer that awaits its ack."""
+    request_queue.remove(s.messages, message)
+    arrives = [pull.message == message and pull.stage is Stage.QUEUED for pull in s.pulls]
+    awaits_ack = [s.pulls[r].stage is Stage.READY or _has_destination(s, r) for r in REQUESTS]
+    if any(arrives[p] and awaits_ack[request_of(p)] for p in REJECTIONS):
+        say(
+            "P",
+            "raises at a second pull of one transfer, and refuses the whole message",
+            at=HANDLER.receive_decode_ready,
+        )
+        s.seen.duplicate_beside_another |= any(arrives[: len(REQUESTS)])
+        for p in PULLS:
+            if arrives[p]:
+                _send_ack(s, p, Ack.ERROR)
+        return
+    for p in REJECTIONS:
+        if arrives[p] and arrives[request_of(p)]:  # Of two releases, only the later gets an ack.
+            s.pulls[request_of(p)].stage = Stage.ABSENT
+            decode.receive_result(s, request_of(p), is_ok=True)
+    for p in PULLS:
+        if arrives[p] and s.pulls[p].stage is Stage.QUEUED:
+            _receive_pull(s, p)
+
+
+def _receive_pull(s: State, p: int) -> None:
+    r = request_of(p)
+    cover(f"the layerwise {'pull' if p == r else 'rejection'} arrives", prefill_phase(s, r))
     if s.sends[r].expired_ticks_left:
         say(
             "P",
             f"finds that the transfer of {NAMES[r]} has been retired",
             at=HANDLER.receive_decode_ready,
         )
-        _send_ack(s, r, Ack.ERROR)
+        _send_ack(s, p, Ack.ERROR)
     else:
         say(
-            "P", f"queues the pull of {NAMES[r]} for its next step", at=HANDLER.receive_decode_ready
+            "P",
+            f"queues the {decode.kind_of(s, p)} of {PULL_NAMES[p]} for its next step",
+            at=HANDLER.receive_decode_ready,
         )
-        s.pulls[r].stage = Stage.READY
+        s.pulls[p].stage = Stage.READY
 
 
 def _complete_after_sends(s: State, r: int) -> None:
-    if s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and not s.layerwise[r].has_error:
+    is_sent = _is_sent(s, r) or not ACKS_FOLLOW_WRITES
+    if s.layerwise[r].is_ack_scheduled and is_sent and not s.layerwise[r].has_error:
         _send_ack(s, r, Ack.OK)
 
 
-def _send_ack(s: State, r: int, ack: Ack) -> None:
+def _send_ack(s: State, p: int, ack: Ack) -> None:
     say(
         "P",
-        f"sends D an ack for {NAMES[r]}" + ", with an error" * (ack is Ack.ERROR),
+        f"sends D an ack for {PULL_NAMES[p]}" + ", with an error" * (ack is Ack.ERROR),
         at=HANDLER._send_completion_ack,
         to="D worker",
     )
-    signal(f"prefill {'confirms' if ack is Ack.OK else 'refuses'} {NAMES[r]}")
+    signal(f"prefill {'confirms' if ack is Ack.OK else 'refuses'} {PULL_NAMES[p]}")
     s.seen.refusal |= ack is Ack.ERROR
-    s.pulls[r].stage, s.pulls[r].ack = Stage.ABSENT, ack
-    decode.clear_if_over(s, r)
+    s.pulls[p].stage, s.pulls[p].ack = Stage.ABSENT, ack
+    decode.clear_if_over(s, p)

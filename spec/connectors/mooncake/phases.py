@@ -38,7 +38,7 @@ def decode_phase(s: State, r: int) -> Phase:
     status, stage = s.decode.requests[r].status, s.pulls[r].stage
     if status is Status.WAITING:
         return Phase.QUEUED_ON_D
-    if stage is Stage.QUEUED:
+    if stage in (Stage.QUEUED, Stage.BACKLOGGED):
         return Phase.ASKING
     if stage is not Stage.ABSENT:
         return Phase.WRITING if stage is Stage.WRITING else Phase.WAITING_FOR_P

@@ -8,11 +8,13 @@ from spec.connectors.mooncake.phases import decode_phase
 from spec.connectors.mooncake.settings import (
     ABORT_NEEDS_ENTRY,
     HOLD_NEEDS_ENTRY,
+    HOLDS_EXPIRE,
+    KEEPS_PLACEHOLDER,
     LAYERWISE,
     REMEMBERS_ABORTED,
     REMEMBERS_EXPIRED,
     SWEEPS_ON_A_TIMER,
-    transfer_of,
+    WRITES_KEEP_THE_HOLD,
 )
 from spec.connectors.mooncake.state import TICK_SECONDS, TIMEOUT, Changes, Stage, State
 from spec.frame.pair import prefill_of
@@ -50,7 +52,7 @@ class Producer(Connector):
         _record_send_reqs(s)
         for hold in s.holds:
             metadata.consume(hold.changes, Changes())
-        sender.serve(s)
+        sender.wake(s)
 
     def get_transfer_results(self, s: State) -> None:
         if not SWEEPS_ON_A_TIMER:
@@ -68,7 +70,7 @@ class Producer(Connector):
 def _record_send_reqs(s: State) -> None:
     """Nobody reads this coroutine's result, so an exception only drops the rest of its work."""
     for r, hold in enumerate(s.holds):
-        send = s.sends[transfer_of(r)]
+        send = s.sends[s.transfer_of(r)]
         if HOLD_NEEDS_ENTRY and hold.changes[0].need_send and not send.has_entry:
             say(
                 "P",
@@ -86,11 +88,13 @@ def _record_send_reqs(s: State) -> None:
             )
             send.has_entry, send.owner, send.ticks_left = True, r, TIMEOUT
     for r, hold in enumerate(s.holds):
-        s.sends[transfer_of(r)].has_entry |= hold.changes[0].is_allocated
+        if hold.changes[0].is_allocated and not KEEPS_PLACEHOLDER:
+            sender.remove_entry(s, s.transfer_of(r))
+        s.sends[s.transfer_of(r)].has_entry |= hold.changes[0].is_allocated
     # These are in a set. The rig's router picks transfer ids that come out in this order.
     for r in reversed(REQUESTS):
         if s.holds[r].changes[0].not_processed:
-            if ABORT_NEEDS_ENTRY and not s.sends[transfer_of(r)].has_entry:
+            if ABORT_NEEDS_ENTRY and not s.sends[s.transfer_of(r)].has_entry:
                 say(
                     "P",
                     f"finds no entry for {NAMES[r]}, and drops the step's other aborts",
@@ -99,18 +103,21 @@ def _record_send_reqs(s: State) -> None:
                 return
             verb = "drops the transfer of" if REMEMBERS_ABORTED else "forgets"
             say("P", f"{verb} {NAMES[r]}", at=WORKER.record_send_reqs)
-            sender.remove_entry(s, transfer_of(r))
+            sender.remove_entry(s, s.transfer_of(r))
             if REMEMBERS_ABORTED:
-                s.sends[transfer_of(r)].expired_ticks_left = TIMEOUT
+                s.sends[s.transfer_of(r)].expired_ticks_left = TIMEOUT
 
 
 def _is_overdue(s: State, transfer: int) -> bool:
     """Only a ready entry has a deadline, and a write puts it off."""
     send = s.sends[transfer]
     is_sending = any(
-        s.pulls[r].stage is Stage.WRITING for r in REQUESTS if transfer_of(r) == transfer
+        pull.stage is Stage.WRITING and not pull.has_lost_entry
+        for p, pull in enumerate(s.pulls)
+        if s.transfer_of(p) == transfer
     )
-    return send.owner is not None and send.ticks_left == 0 and not is_sending
+    is_due = HOLDS_EXPIRE and send.owner is not None and send.ticks_left == 0
+    return is_due and not (WRITES_KEEP_THE_HOLD and is_sending)
 
 
 def _expire_sends(s: State) -> None:
@@ -131,6 +138,9 @@ def tick(s: State) -> None:
         send.ticks_left = max(send.ticks_left - 1, 0)
         if send.expired_ticks_left:
             send.expired_ticks_left -= 1
+
+
+def sweep(s: State) -> None:
     if SWEEPS_ON_A_TIMER and not LAYERWISE:
         _expire_sends(s)
 

@@ -1,33 +1,39 @@
 """What the router and its clients do. It makes up a transfer id, and gives it to both engines."""
 
 from model import STRONG, action, choose, cover, drive, require, say
+from spec.connectors.mooncake import assumed
 from spec.connectors.mooncake.decode import D
-from spec.connectors.mooncake.phases import decode_phase, prefill_phase
+from spec.connectors.mooncake.phases import Phase, decode_phase, prefill_phase
 from spec.connectors.mooncake.prefill import P
 from spec.connectors.mooncake.settings import (
     LAYERWISE,
+    LEAVES_EARLY,
     NO_ABORT_AFTER_HOLD,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_IN_PREFILL_QUEUE,
     NO_CANCELLED_PREFILL,
+    NO_PREEMPTION,
     PREFILL_ENDS_BY_LENGTH,
     PREFILL_GETS_REQUEST,
-    RELEASES_GO_ALONE,
-    SAME_ORDER,
-    transfer_of,
+    UNIQUE_TRANSFER_IDS,
 )
 from spec.connectors.mooncake.state import State
 from spec.frame.protocol import is_up
-from spec.frame.router import ABORTS, deliver
+from spec.frame.router import ABORTS, STREAMS, deliver, reject_after_end
 from spec.frame.sizes import NAMES, REQUESTS
-from spec.vllm import engine_core
+from spec.vllm import engine_core, scheduler
 from spec.vllm.components import CORE
 from spec.vllm.engine import Role, Status
 
 
 def _send(s: State, role: Role, r: int, step: str) -> None:
+    """The model shares a transfer id only in request mode, and with no rejections."""
     require(is_up(s))
-    deliver(s, role, r, step, "transfer_of", transfer_of(r))
+    is_new = not (s.routes[r].to_prefill and s.routes[r].to_decode)
+    is_in_use = r > 0 and (s.routes[0].to_prefill or s.routes[0].to_decode)
+    if not (UNIQUE_TRANSFER_IDS or LAYERWISE) and STREAMS and is_new and is_in_use:
+        s.routes[r].shares_id = choose((True, False))
+    deliver(s, role, r, step, "transfer_of", s.transfer_of(r))
 
 
 @action(r=REQUESTS, fairness=STRONG)
@@ -44,10 +50,9 @@ def router_sends_to_prefill(s: State, r: int) -> None:
 @action(r=REQUESTS, fairness=STRONG)
 def router_sends_to_decode(s: State, r: int) -> None:
     require(not s.routes[r].to_decode and not s.routes[r].has_left)
-    require(not SAME_ORDER or all(each.to_decode or each.has_left for each in s.routes[:r]))
-    require(not (LAYERWISE and RELEASES_GO_ALONE and any(pull.need_recv[-1] for pull in s.pulls)))
     s.routes[r].to_decode = True
     _send(s, D, r, "router.hand_off")
+    require(not (assumed.overtakes_too_far(s) or assumed.shares_a_message(s)))
 
 
 @action(r=REQUESTS)
@@ -62,7 +67,10 @@ def prefill_misses_request(s: State, r: int) -> None:
 
 def _abort(s: State, role: Role, r: int, step: str) -> None:
     is_queued = role.engine(s).requests[r].status is Status.WAITING
-    spares_queue = NO_ABORT_IN_PREFILL_QUEUE if role is P else NO_ABORT_IN_DECODE_QUEUE
+    is_unknown = not s.sends[s.transfer_of(r)].has_entry
+    spares_queue = (
+        NO_ABORT_IN_PREFILL_QUEUE and is_unknown if role is P else NO_ABORT_IN_DECODE_QUEUE
+    )
     require(ABORTS and is_up(s) and not (is_queued and spares_queue))
     drive(step, NAMES[r])
     say("router", f"aborts {NAMES[r]} on {role.name}", at=CORE.abort_requests, to=role.scheduler)
@@ -74,7 +82,7 @@ def _abort(s: State, role: Role, r: int, step: str) -> None:
 def client_leaves_prefill(s: State, r: int) -> None:
     """D never gets the request."""
     require(s.routes[r].owes_decode and not s.routes[r].is_lost)
-    require(not NO_ABORT_AFTER_HOLD or s.prefill.requests[r].is_live)
+    require(not (NO_ABORT_AFTER_HOLD and s.prefill.requests[r].awaits_sending))
     cover("abort on P", prefill_phase(s, r))
     _abort(s, P, r, "router.abort")
 
@@ -82,10 +90,21 @@ def client_leaves_prefill(s: State, r: int) -> None:
 @action(r=REQUESTS)
 def client_leaves_decode(s: State, r: int) -> None:
     require(s.decode.requests[r].is_live and not s.routes[r].has_left)
-    is_queued = [each.status is Status.WAITING for each in s.decode.requests]
-    require(not (LAYERWISE and RELEASES_GO_ALONE and is_queued[r] and sum(is_queued) > 1))
+    require(LEAVES_EARLY or decode_phase(s, r) in (Phase.ANSWERED, Phase.DECODING))
+    require(not assumed.rejection_would_be_late(s, r))
     cover("abort on D", decode_phase(s, r))
     _abort(s, D, r, "router.abort")
+    require(not assumed.shares_a_message(s))
+
+
+@action(r=() if STREAMS else REQUESTS, fairness=STRONG)
+def decode_rejects(s: State, r: int) -> None:
+    """The new request ends with no blocks, so D sends P a release, though it has pulled before."""
+    require(is_up(s))
+    cover("the rejection", decode_phase(s, r))
+    reject_after_end(s, D, r)
+    s.pulls[len(REQUESTS) + r].need_recv[-1] = True
+    require(not assumed.shares_a_message(s))
 
 
 @action(r=REQUESTS)
@@ -96,3 +115,12 @@ def router_cancels_prefill(s: State, r: int) -> None:
     require(s.prefill.requests[r].is_live and not route.is_cancelled)
     route.is_cancelled = True
     _abort(s, P, r, "prefill.abort")
+
+
+@action
+def prefill_is_preempted(s: State) -> None:
+    """By a reset of the prefix cache, between two chunks. A full pool does the same."""
+    require(LAYERWISE and not NO_PREEMPTION and is_up(s) and not s.prefill.in_forward_pass)
+    require(any(request.status is Status.RUNNING for request in s.prefill.requests))
+    drive("prefill.preempt")
+    scheduler.preempt_running(s, P)

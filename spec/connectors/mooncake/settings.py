@@ -2,15 +2,26 @@
 
 from model import param
 from spec.frame.releases import assumption, switch
-from spec.frame.sizes import MAX_TOKENS, RETRIES, refuse
+from spec.frame.router import STREAMS, rejection_of
+from spec.frame.sizes import BLOCKS, MAX_TOKENS, NAMES, REQUESTS, RETRIES, refuse
 
 WRITES_FAIL = param("WRITES_FAIL", True, meaning="the transfer engine may fail a write")
 STALLS = param("STALLS", False, meaning="time may pass while the outside world holds a request up")
+ONE_STALL = param("ONE_STALL", False, meaning="STALLS is for one tick, and never for the network")
 RECOMPUTES = param("RECOMPUTES", False, meaning="kv_load_failure_policy is recompute, not fail")
 
 refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
 LAYERWISE = param("LAYERWISE", False, meaning="transfer_mode is layerwise, not request")
 CONNECTIONS_LOST = param("CONNECTIONS_LOST", False, meaning="a pull's TCP connection may break")
+LEAVES_EARLY = param("LEAVES_EARLY", True, meaning="a client may leave D before its KV is written")
+P_BLOCKS = param("P_BLOCKS", BLOCKS, range(1, BLOCKS + 1), "blocks in P's pool, if not BLOCKS")
+NUM_WORKERS = param("NUM_WORKERS", 10, range(1, 11), "the option num_workers, on P")
+SENDER_TASKS = 2 * NUM_WORKERS
+
+# Each request's own pull, and then the release that follows each one's rejection.
+PULL_NAMES = (*NAMES[: len(REQUESTS)], *[rejection_of(r) for r in REQUESTS if not STREAMS])
+PULLS = range(len(PULL_NAMES))
+REJECTIONS = PULLS[len(REQUESTS) :]
 
 # Switches.
 REPORTS_FAILED_PULL = switch(
@@ -18,6 +29,9 @@ REPORTS_FAILED_PULL = switch(
 )
 REPORTS_EMPTY_PULL = switch(
     "REPORTS_EMPTY_PULL", "process_pulling_result reports a pull with no blocks", until="0.32.0"
+)
+FAILS_OMITTED_PULL = switch(
+    "FAILS_OMITTED_PULL", "D fails a pull that P's last answer leaves open", since="0.33.0"
 )
 REMEMBERS_EXPIRED = switch(
     "REMEMBERS_EXPIRED", "P refuses a pull that is in _expired_transfer_ids", since="0.34.0"
@@ -41,6 +55,27 @@ HAS_TRANSFER_MODE = switch(
     "HAS_TRANSFER_MODE", "the connector has the option transfer_mode", since="0.36.0"
 )
 
+# A proposal.
+REMEMBERS_SENT = param(
+    "REMEMBERS_SENT", False, meaning="P puts a transfer that it has sent in _expired_transfer_ids"
+)
+
+# Mechanisms that every release has. A mutant in findings.toml takes each away.
+HOLDS_EXPIRE = param("HOLDS_EXPIRE", True, meaning="_expire_sends frees a hold that is overdue")
+WRITES_KEEP_THE_HOLD = param(
+    "WRITES_KEEP_THE_HOLD", True, meaning="_expire_sends spares a hold that is being written"
+)
+WAITS_TIME_OUT = param("WAITS_TIME_OUT", True, meaning="P refuses a pull that has waited too long")
+QUEUED_ABORT_RELEASES = param(
+    "QUEUED_ABORT_RELEASES", True, meaning="D sends a release for a request that never had blocks"
+)
+KEEPS_PLACEHOLDER = param(
+    "KEEPS_PLACEHOLDER", True, meaning="a prefill takes over the entry that an early pull waits on"
+)
+ACKS_FOLLOW_WRITES = param(
+    "ACKS_FOLLOW_WRITES", True, meaning="_complete_after_sends waits for the request's writes"
+)
+
 PULLS_SUCCEED = assumption(
     "PULLS_SUCCEED", "no write fails, and no pull times out on a slow P", until="0.30.0"
 )
@@ -55,7 +90,15 @@ PREFILL_ENDS_BY_LENGTH = assumption(
     "PREFILL_ENDS_BY_LENGTH", "the token that P samples is not EOS or a stop token"
 )
 UNIQUE_TRANSFER_IDS = assumption("UNIQUE_TRANSFER_IDS", "each request has its own transfer id")
-SAME_ORDER = assumption("SAME_ORDER", "D gets the requests in the order that P does")
+SAME_ORDER = assumption(
+    "SAME_ORDER", "requests that would fill D's pool do not overtake ones that would fill P's"
+)
+FEW_PULLS_OVERTAKE = assumption(
+    "FEW_PULLS_OVERTAKE", "nor do as many as P has sender tasks overtake ones that fill its pool"
+)
+REJECTIONS_BEAT_THE_WRITE = assumption(
+    "REJECTIONS_BEAT_THE_WRITE", "in request mode, a rejection reaches P before its transfer ends"
+)
 NO_CANCELLED_PREFILL = assumption(
     "NO_CANCELLED_PREFILL", "in request mode, the router aborts none on P that it has sent to D"
 )
@@ -73,14 +116,17 @@ CONNECTIONS_OUTLAST_WRITES = assumption(
 )
 LAYER_WRITES_SUCCEED = assumption("LAYER_WRITES_SUCCEED", "in layerwise mode, no write fails")
 RELEASES_GO_ALONE = assumption(
-    "RELEASES_GO_ALONE", "in layerwise mode, an abort in D's queue has a step to itself"
+    "RELEASES_GO_ALONE", "in layerwise mode, an abort in D's queue shares no step with a pull"
 )
+REJECTIONS_GO_ALONE = assumption(
+    "REJECTIONS_GO_ALONE", "in layerwise mode, a rejection before the ack has a step to itself"
+)
+NO_PREEMPTION = assumption("NO_PREEMPTION", "nobody makes a layerwise P preempt")
 
 if LAYERWISE and not HAS_TRANSFER_MODE:
     raise ValueError("this release has no layerwise mode")
-refuse(LAYERWISE and not UNIQUE_TRANSFER_IDS, "LAYERWISE without UNIQUE_TRANSFER_IDS")
 refuse(CONNECTIONS_LOST and not WATCHES_CONNECTION, "CONNECTIONS_LOST without WATCHES_CONNECTION")
 
 
-def transfer_of(r: int) -> int:
-    return r if UNIQUE_TRANSFER_IDS else 0
+def request_of(p: int) -> int:
+    return p % len(REQUESTS)

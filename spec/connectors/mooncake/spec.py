@@ -49,5 +49,33 @@ scenario(
     BLOCKS=2,
     D_BLOCKS=2,
 )
+scenario(
+    "rejections",
+    "two requests are not streamed, so an abort or an error on D ends in a rejection",
+    releases.since("0.32.0"),
+    STREAMS=False,
+    BLOCKS=2,
+    D_BLOCKS=2,
+)
+scenario(
+    "few-senders",
+    "three requests share P's two sender tasks",
+    REQUESTS=3,
+    BLOCKS=3,
+    P_BLOCKS=1,
+    D_BLOCKS=3,
+    NUM_WORKERS=1,
+    ABORTS=False,
+    WRITES_FAIL=False,
+)
+scenario(
+    "layerwise-rejections",
+    "two requests that go layer by layer are not streamed",
+    releases.since("0.36.0"),
+    LAYERWISE=True,
+    STREAMS=False,
+    BLOCKS=2,
+    D_BLOCKS=2,
+)
 
 touring(steps=50, at_least=2)

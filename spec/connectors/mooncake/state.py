@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
-from spec.connectors.mooncake.settings import LAYERWISE
+from spec.connectors.mooncake.settings import LAYERWISE, PULLS, UNIQUE_TRANSFER_IDS, request_of
 from spec.frame.history import History
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
 from spec.vllm import metadata
@@ -20,6 +20,7 @@ LAYERS = range(2)
 WRITES = range(len(REQUESTS) * len(LAYERS))  # Each is named for its first request and layer.
 
 Ticks = Annotated[int, Range(0, TIMEOUT)]
+Message = Annotated[int, Range(0, len(PULLS) - 1)]  # It is named for the first of its pulls.
 
 
 class Route(Record):
@@ -31,6 +32,8 @@ class Route(Record):
     is_cancelled: bool = False  # on P, though D has it
     is_lost: bool = False  # on its way to P
     stops: bool = False  # at the token that P samples
+    shares_id: bool = False  # It has the transfer id of a.
+    owes_rejection: bool = False
 
     @property
     def owes_prefill(self) -> bool:
@@ -39,6 +42,10 @@ class Route(Record):
     @property
     def owes_decode(self) -> bool:
         return self.to_prefill and not self.to_decode and not self.has_left
+
+    @property
+    def is_owed(self) -> bool:
+        return self.owes_prefill or self.owes_decode or self.owes_rejection
 
 
 class Changes(Record):
@@ -54,6 +61,7 @@ class Hold(Record):
 
     changes: Annotated[list[Changes], metadata.ON_PREFILL]
     finished: bool = False  # in the worker
+    was_preempted: bool = False
 
 
 class Send(Record):
@@ -93,9 +101,11 @@ class Stage(Enum):
     """How far a pull has come on P."""
 
     ABSENT = auto()
-    QUEUED = auto()  # No sender task has taken it yet.
+    QUEUED = auto()  # on its way
+    BACKLOGGED = auto()  # in sender_worker_queue, since every task is busy
     WAITING = auto()  # for its entry to be ready
     ORPHANED = auto()  # It waits on an entry that has left the table.
+    DROPPED = auto()  # Its entry was ready, and left the table before the task got to it.
     WRITING = auto()
     READY = auto()  # In layerwise mode it then waits in send_ready_queue, for P's next step.
 
@@ -112,7 +122,7 @@ class Pull(Record):
     need_recv: Annotated[list[bool], metadata.ON_DECODE]
     target: BlockId | None = None  # With none, the pull only releases P's block.
     # D's worker.
-    message: RequestId = 0  # A step's pulls share one, named for the first of them.
+    message: Message = 0  # A step's pulls share one.
     patience: Annotated[int, Range(1, RECEIVE_TIMEOUT)] | None = None  # while D waits
     finished: bool = False
     failed: bool = False
@@ -121,6 +131,7 @@ class Pull(Record):
     ticks_left: Ticks = 0
     source: RequestId | None = None
     is_slow: bool = False  # A tick has passed during the write.
+    has_lost_entry: bool = False  # Another pull has ended the transfer during the write.
     # The network, in layerwise mode.
     ack: Ack | None = None
 
@@ -131,6 +142,9 @@ class Seen(Record):
     refusal: bool = False
     pull_after_expiry: bool = False
     write_after_giving_up: bool = False
+    rejection_after_transfer: bool = False
+    unanswered_pull: bool = False
+    duplicate_beside_another: bool = False
 
 
 class State(Record):
@@ -140,6 +154,13 @@ class State(Record):
     sends: Annotated[list[Send], Size(len(REQUESTS))]
     layerwise: Annotated[list[RequestState], Size(len(REQUESTS) * LAYERWISE)]
     decode: Engine
-    pulls: Annotated[list[Pull], Size(len(REQUESTS))]
+    pulls: Annotated[list[Pull], Size(len(PULLS))]
+    # Those on their way, in sender_worker_queue or in a task, oldest first.
+    messages: Annotated[list[Message | None], Size(len(PULLS))]
     seen: Seen
     history: History
+
+    def transfer_of(self, p: int) -> int:
+        """Of a pull, or of the request with that number."""
+        r = request_of(p)
+        return 0 if not UNIQUE_TRANSFER_IDS and self.routes[r].shares_id else r

@@ -2,11 +2,11 @@
 
 from model import sometimes
 from spec.connectors.mooncake import decode, layerwise, sender
-from spec.connectors.mooncake.settings import transfer_of
+from spec.connectors.mooncake.settings import PULLS, SENDER_TASKS, request_of
 from spec.connectors.mooncake.state import Stage, State
 from spec.frame import pair
 from spec.frame.sizes import REQUESTS
-from spec.vllm.engine import Status
+from spec.vllm.engine import Engine, Status
 
 sometimes(pair.DecodesFromLoadedKV)
 
@@ -24,7 +24,7 @@ def SharedWrite(s: State) -> bool:
 @sometimes
 def WriteOutlastsHold(s: State) -> bool:
     return any(
-        s.pulls[r].stage is Stage.WRITING and s.sends[transfer_of(r)].ticks_left == 0
+        s.pulls[r].stage is Stage.WRITING and s.sends[s.transfer_of(r)].ticks_left == 0
         for r in REQUESTS
     )
 
@@ -76,7 +76,7 @@ def PrefillStopped(s: State) -> bool:
 
 @sometimes
 def TransferIdReused(s: State) -> bool:
-    return any(s.routes[r].to_prefill and transfer_of(r) != r for r in REQUESTS)
+    return any(route.shares_id for route in s.routes)
 
 
 @sometimes
@@ -96,16 +96,19 @@ def AnswerDropped(s: State) -> bool:
 @sometimes
 def AbortBeforeAllocation(s: State) -> bool:
     return any(
-        _is_dropped(s, r)
-        and s.holds[r].changes[-1].not_processed
-        and not s.sends[transfer_of(r)].has_entry
+        (s.routes[r].is_cancelled or _is_dropped(s, r))
+        and (s.holds[r].changes[-1].not_processed or _leaves_the_queue(s.prefill, r))
+        and not s.sends[s.transfer_of(r)].has_entry
         for r in REQUESTS
     )
 
 
 @sometimes
 def AbortInDecodeQueue(s: State) -> bool:
-    return any(pull.need_recv[-1] and pull.target is None for pull in s.pulls)
+    return any(
+        (s.pulls[r].need_recv[-1] and s.pulls[r].target is None) or _leaves_the_queue(s.decode, r)
+        for r in REQUESTS
+    )
 
 
 @sometimes
@@ -117,10 +120,53 @@ def WriteFailed(s: State) -> bool:
 def ReleaseBesidePull(s: State) -> bool:
     return any(
         decode.is_awaited(s, r, release.message) and s.pulls[r].target is not None
-        for release in s.pulls
+        for release in s.pulls[: len(REQUESTS)]
         for r in REQUESTS
         if release.patience is not None and release.target is None
     )
+
+
+@sometimes
+def RejectionAfterTransfer(s: State) -> bool:
+    return s.seen.rejection_after_transfer
+
+
+@sometimes
+def PullUnanswered(s: State) -> bool:
+    return s.seen.unanswered_pull
+
+
+@sometimes
+def DuplicateBesideAnother(s: State) -> bool:
+    return s.seen.duplicate_beside_another
+
+
+@sometimes
+def SendersWaitForQueue(s: State) -> bool:
+    """Each sender task waits for a request that P cannot admit, since it holds another."""
+    on_p = s.prefill.requests
+    waits = [
+        any(
+            sender.is_in(s, p, message, Stage.WAITING)
+            and on_p[request_of(p)].status is Status.WAITING
+            for p in PULLS
+        )
+        for message in PULLS
+    ]
+    is_behind = any(
+        s.pulls[r].stage is Stage.BACKLOGGED and on_p[r].awaits_sending for r in REQUESTS
+    )
+    return is_behind and sum(waits) == SENDER_TASKS and not s.prefill.pool.has_free_block
+
+
+@sometimes
+def PrefillPreempted(s: State) -> bool:
+    return any(hold.was_preempted for hold in s.holds)
+
+
+def _leaves_the_queue(engine: Engine, r: int) -> bool:
+    """It was aborted during a forward pass, so the scheduler has yet to hear."""
+    return engine.aborts_queue[r] and engine.requests[r].status is Status.WAITING
 
 
 def _is_dropped(s: State, r: int) -> bool:

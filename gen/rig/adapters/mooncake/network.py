@@ -23,6 +23,7 @@ from gen.rig.journal import step
 from gen.rig.vllm.internals import rebind
 
 _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
+_REJECTED = "-rejected"  # The router adds this to the name of a request that D has had.
 
 
 class MooncakeNetwork:
@@ -38,7 +39,10 @@ class MooncakeNetwork:
         # What has happened, for the windows.
         self.delivered_at: dict[str, float] = {}
         self.has_failed_write = self.has_unawaited_write = self.has_release_beside_pull = False
+        self.has_duplicate_beside_another = self.has_rejection_after_transfer = False
+        self.has_overtaken_pull = False
         self.refused: set[str] = set()
+        self._confirmed: set[str] = set()
         self.loops = Loops(cluster.clock)
         self._channel = SideChannel(
             self.loops, self._on_pull, self._on_answer, holds_answers=is_layerwise
@@ -58,11 +62,11 @@ class MooncakeNetwork:
         rebind(stack, _MODULE, "asyncio", self.loops)
         bootstrap.install(stack, module, self.loops)
         self._channel.install(stack, module)
-        self._transfers = Transfers(stack, module, self._end)
+        self._transfers = Transfers(stack, module, self._on_submit, self._end)
 
     @property
     def pulls(self) -> list[str]:
-        """The requests whose pull no sender task has taken."""
+        """The requests whose pull P has yet to get."""
         return self._names(self._channel.held_pulls)
 
     @property
@@ -87,15 +91,23 @@ class MooncakeNetwork:
         )
 
     @property
+    def unanswered(self) -> set[str]:
+        """The requests whose pull P has got, and has yet to answer."""
+        return self.delivered_at.keys() - self._confirmed - self.refused
+
+    @property
     def is_holding_up(self) -> bool:
         """A write counts, since both sides put a deadline on it."""
         return bool(self.pulls or self._transfers.writes or self.acks)
 
     @step
     def deliver_pulls(self) -> None:
-        """Let P's sender tasks take the pulls that D has sent, oldest first."""
-        self.delivered_at |= dict.fromkeys(self.pulls, self._cluster.clock.now)
-        self._channel.deliver_pulls()
+        """Let P get the pulls that D has sent, oldest first. Each waits for a free sender task."""
+        while self._channel.held_pulls:
+            names = self._names(self._channel.held_pulls[:1])
+            self.delivered_at |= dict.fromkeys(names, self._cluster.clock.now)
+            self._note_rejections(names)
+            self._channel.deliver_pull()
 
     @step
     def move_bytes(self, request: str, layer: int | None = None) -> None:
@@ -130,6 +142,13 @@ class MooncakeNetwork:
             self._end(self._transfers.writes[0])
         self.deliver_acks()
 
+    def _note_rejections(self, names: list[str]) -> None:
+        """For the windows, just before P gets the message with these pulls."""
+        rejected = {name.removesuffix(_REJECTED) for name in names if name.endswith(_REJECTED)}
+        self.has_rejection_after_transfer |= bool(rejected & self._confirmed)
+        is_duplicate = bool(rejected.difference(names) & self.unanswered)
+        self.has_duplicate_beside_another |= is_duplicate and len(rejected) < len(names)
+
     def _end(self, write: Write, fails: bool = False) -> None:
         self._cluster.decode.check_blocks()  # The scheduler may just have given the block away.
         awaited = self._names(self._channel.connections.values())
@@ -143,13 +162,19 @@ class MooncakeNetwork:
         return [w for w in self._transfers.writes if request in self._sources(w, layer)][:1]
 
     def _sources(self, write: Write, layer: int | None = None) -> set[str]:
+        return set().union(*write.sources) if layer is None else write.sources[layer]
+
+    def _on_submit(self, write: Write) -> None:
+        """P may free the blocks before the write happens."""
         prefill = self._cluster.prefill
-        layers = range(model.LAYERS) if layer is None else [layer]
-        return {
-            prefill.names[owner]
-            for block, owner in prefill.block_owners.items()
-            if any(write.reads(prefill.worker.cache, each, block) for each in layers)
-        }
+        write.sources = [
+            {
+                prefill.names[owner]
+                for block, owner in prefill.block_owners.items()
+                if write.reads(prefill.worker.cache, layer, block)
+            }
+            for layer in range(model.LAYERS)
+        ]
 
     def _names(self, messages: Iterable[HeldMessage | Connection]) -> list[str]:
         names = self._cluster.decode.names
@@ -158,15 +183,21 @@ class MooncakeNetwork:
     # On the loops' threads, while the test's thread waits for them.
 
     def _on_pull(self, pull: dict[str, Any]) -> None:
-        kinds = {any(blocks) for _, blocks in pull["req_blocks"].values()}
-        self.has_release_beside_pull |= len(kinds) > 1
+        kinds = set()
         for request_id, (_, blocks) in pull["req_blocks"].items():
             name = self._cluster.decode.names[request_id]
             self.journal.signal(f"decode sends {'pull' if any(blocks) else 'release'} {name}")
+            if not name.endswith(_REJECTED):
+                kinds.add(any(blocks))
+        self.has_release_beside_pull |= len(kinds) > 1
 
     def _on_answer(self, answer: dict[str, Any]) -> None:
         names = self._cluster.decode.names
         for request_id in answer.get("ok_reqs", ()):
+            self._confirmed.add(name := names[request_id])
+            if name.endswith(_REJECTED):
+                is_open = name.removesuffix(_REJECTED) in self.unanswered.difference(self.writes)
+                self.has_overtaken_pull |= is_open
             self.journal.signal(f"prefill confirms {names[request_id]}")
         for request_id in answer.get("err_reqs", ()):
             self.refused.add(names[request_id])

@@ -71,10 +71,9 @@ class SideChannel:
         rebind(stack, zmq.asyncio.__name__, "Context", Context)
         rebind(stack, module.__name__, "make_zmq_socket", connect)
 
-    def deliver_pulls(self) -> None:
-        while self.held_pulls:
-            self.held_pulls.pop(0).deliver()
-            self.loops.run_until_quiet()
+    def deliver_pull(self) -> None:
+        self.held_pulls.pop(0).deliver()
+        self.loops.run_until_quiet()
 
     def deliver_answers(self) -> None:
         """Deliver the held answers. Like ZMQ, it drops those of a connection that D has closed."""
@@ -140,6 +139,7 @@ class _Listener(_Socket):
     def __init__(self, real: Any, channel: SideChannel) -> None:
         super().__init__(real, channel)
         self._delivered: asyncio.Queue[list[bytes]] = asyncio.Queue()
+        self._request_ids: dict[bytes, list[str]] = {}  # It outlasts the connection.
         self._reader: asyncio.Task[None] | None = None
 
     async def recv_multipart(self) -> list[bytes]:
@@ -149,6 +149,8 @@ class _Listener(_Socket):
     async def send_multipart(self, frames: tuple[bytes, bytes]) -> None:
         loop, (identity, data) = asyncio.get_running_loop(), frames
         answer = msgspec.msgpack.decode(data)
+        if "err_msg" in answer:  # An error that names no request is for the whole message.
+            answer.setdefault("err_reqs", self._request_ids[identity])
         self._channel.on_answer(answer)
 
         def deliver() -> None:
@@ -168,6 +170,7 @@ class _Listener(_Socket):
     def _hold(self, sender: Any, data: Any) -> None:
         loop, identity = asyncio.get_running_loop(), sender.bytes
         connection = self._channel.connections[identity]
+        self._request_ids[identity] = connection.request_ids
         connection.descriptor = int(data.get(constants.SRCFD))
         pull = HeldMessage(
             connection.request_ids,

@@ -21,6 +21,7 @@ class Write(Future[Any]):
     def __init__(self, job: functools.partial[Any], on_wait: Callable[["Write"], None]) -> None:
         super().__init__()
         self.job, self._on_wait = job, on_wait
+        self.sources: list[set[str]] = []  # for each layer, the requests whose blocks it was given
 
     def result(self, timeout: float | None = None) -> Any:
         if not self.done():
@@ -40,7 +41,11 @@ class Transfers:
     """It is also the connector's ThreadPoolExecutor, and runs each job on the test's thread."""
 
     def __init__(
-        self, stack: contextlib.ExitStack, module: Any, on_wait: Callable[[Write], None]
+        self,
+        stack: contextlib.ExitStack,
+        module: Any,
+        on_submit: Callable[[Write], None],
+        on_wait: Callable[[Write], None],
     ) -> None:
         if hasattr(module, "_load_transfer_engine"):
             self.new_engine = module._load_transfer_engine()
@@ -50,13 +55,14 @@ class Transfers:
             rebind(stack, module.__name__, "TransferEngine", self._wrap_engine)
         if self.new_engine is None:
             raise RigError("cannot import mooncake.engine; `python -m gen.matrix` installs it")
-        self.stack, self._on_wait = stack, on_wait
+        self.stack, self._on_submit, self._on_wait = stack, on_submit, on_wait
         self.writes: list[Write] = []
         self.is_failing = False
         rebind(stack, module.__name__, "ThreadPoolExecutor", lambda **_: self)
 
     def submit(self, send: Any, *args: Any) -> Write:
         self.writes.append(Write(functools.partial(send, *args), self._on_wait))
+        self._on_submit(self.writes[-1])
         return self.writes[-1]
 
     def shutdown(self, wait: bool) -> None:

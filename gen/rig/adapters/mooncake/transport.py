@@ -9,7 +9,7 @@ from gen.rig.adapters.mooncake.windows import WINDOWS
 from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.environment import LOOPBACK
-from gen.rig.errors import check_choice
+from gen.rig.errors import RigError, check_choice
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.model import Work
 from gen.rig.monitors.leaks import find_ids
@@ -42,7 +42,12 @@ class Mooncake(PrefillDecode):
     settler = _Settler
     lease_seconds = MooncakeNetwork.lease_seconds
 
-    def deploy(self, *, transfer_mode: str = "request", **settings: Any) -> Deployment:
+    def deploy(
+        self, *, transfer_mode: str = "request", num_workers: int | None = None, **settings: Any
+    ) -> Deployment:
+        if num_workers is not None and num_workers < 1:
+            raise RigError(f"P needs a sender: num_workers is {num_workers}")
+        self._options = {} if num_workers is None else {"num_workers": num_workers}
         check_choice("transfer_mode", transfer_mode, "request", "layerwise")
         deployment = super().deploy(**settings)
         require_one_rank(deployment, "mooncake")
@@ -50,7 +55,7 @@ class Mooncake(PrefillDecode):
         return replace(deployment, routing=Routing(self._prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
-        extra = {"mooncake_protocol": "tcp"}
+        extra = {"mooncake_protocol": "tcp", **self._options}
         if self.network.is_layerwise:
             extra["transfer_mode"] = "layerwise"
             settings = replace(settings, worker=_LayerwiseWorker)
@@ -69,9 +74,12 @@ class Mooncake(PrefillDecode):
         return self.network.is_holding_up
 
     def move_clock(self, seconds: float) -> None:
+        """A lease ends a second after the timeout. Stopping on each side of the timeout lets a
+        sender task's timer fire before the next sweep of the holds, as it does in real time."""
         self.network.loops.run_until_quiet()  # A step may have left a callback on the sender loop.
-        super().move_clock(seconds)
-        self.network.loops.run_until_quiet()
+        for part in (seconds - 1.25, 0.5, 0.75) if seconds > 1.25 else (seconds,):
+            super().move_clock(part)
+            self.network.loops.run_until_quiet()
 
     def view(self) -> View:
         self.network.loops.run_until_quiet()

@@ -28,6 +28,33 @@ def ReleaseBesidePull(cluster: Cluster) -> bool:
     return bool(cluster.network.has_release_beside_pull)
 
 
+def RejectionAfterTransfer(cluster: Cluster) -> bool:
+    return bool(cluster.network.has_rejection_after_transfer)
+
+
+def PullUnanswered(cluster: Cluster) -> bool:
+    return bool(cluster.network.has_overtaken_pull)
+
+
+def DuplicateBesideAnother(cluster: Cluster) -> bool:
+    return bool(cluster.network.has_duplicate_beside_another)
+
+
+def SendersWaitForQueue(cluster: Cluster) -> bool:
+    """P has no room for some requests that D asks for, and does not write one that it holds."""
+    prefill, network = cluster.prefill, cluster.network
+    queued = {prefill.names[each] for each in prefill.live - prefill.allocated}
+    held = {prefill.names[each] for each in prefill.held}.difference(network.writes)
+    return bool(
+        queued & network.unanswered and held & network.unanswered and not prefill.free_blocks
+    )
+
+
+def PrefillPreempted(cluster: Cluster) -> bool:
+    prefill = cluster.prefill
+    return bool(prefill.live & prefill.computed - set(prefill.block_owners.values()))
+
+
 def PrefillLost(cluster: Cluster) -> bool:
     return any(route.is_lost for route in cluster.router.routes.values())
 
@@ -42,8 +69,7 @@ def PrefillStopped(cluster: Cluster) -> bool:
 
 
 def TransferIdReused(cluster: Cluster) -> bool:
-    routes = cluster.router.routes.values()
-    sources = [route.source for route in routes if not (route.is_unsent or route.is_lost)]
+    sources = [route.source for route in cluster.router.routes.values()]
     return len(set(sources)) < len(sources)
 
 
