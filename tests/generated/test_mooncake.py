@@ -59,10 +59,74 @@ def test_crossed_order_waits_out_timeout_no_failure_without_fault(cluster):
     cluster.assert_window("EachWaitsForTheOther")
     cluster.prefill.step()  # 9. puts a on hold for 480 s
     cluster.network.deliver_pulls()  # 10
-    # 480 s go by; lets the hold of a run out; refuses the pull of b, which has waited too long
+    # 480 s go by; refuses the pull of b, which has waited too long; lets the hold of a run out
     cluster.wait(lease_sixths=6)  # 11
     cluster.decode.step()  # 12. reports b as failed; ends b with an error; frees b's block
     cluster.settle()  # 13
+
+
+@pytest.mark.finding("early-pulls-starve-senders")
+def test_early_pulls_starve_senders(cluster):
+    """Pulls that wait for P's queue take all 20 sender tasks, so the pull that would make room
+    in P's pool is not served until the timeout.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=3,
+        chunks=1,
+        failure_policy="fail",
+        num_workers=1,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.submit("c")  # 4
+    cluster.router.hand_off("b")  # 5
+    with cluster.prefill.forward_pass():  # 6. prefills a
+        cluster.decode.step()  # 7. sends P a pull for b
+        cluster.router.hand_off("c")  # 8
+        cluster.decode.step()  # 9. sends P a pull for c
+        cluster.router.hand_off("a")  # 10
+        cluster.decode.step()  # 11. sends P a pull for a
+        # 12. the step ends; keeps a's block
+    cluster.prefill.step()  # 13. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 14
+    cluster.assert_window("SendersWaitForQueue")
+    cluster.settle()  # 15
+
+
+@pytest.mark.finding("early-pulls-starve-senders")
+def test_early_pulls_starve_senders_no_failure_without_fault(cluster):
+    """Pulls that wait for P's queue take all 20 sender tasks, so the pull that would make room
+    in P's pool is not served until the timeout.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=3,
+        chunks=1,
+        failure_policy="fail",
+        num_workers=1,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.submit("c")  # 4
+    cluster.router.hand_off("b")  # 5
+    with cluster.prefill.forward_pass():  # 6. prefills a
+        cluster.decode.step()  # 7. sends P a pull for b
+        cluster.router.hand_off("c")  # 8
+        cluster.decode.step()  # 9. sends P a pull for c
+        cluster.router.hand_off("a")  # 10
+        cluster.decode.step()  # 11. sends P a pull for a
+        # 12. the step ends; keeps a's block
+    cluster.prefill.step()  # 13. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 14
+    cluster.assert_window("SendersWaitForQueue")
+    # 480 s go by; refuses the pull of b, which has waited too long; refuses the pull of c, which
+    # has waited too long; takes the pull of a
+    cluster.wait(lease_sixths=6)  # 15
+    # reports b as failed; reports c as failed; ends b with an error; frees b's block; ends c with
+    # an error; frees c's block
+    cluster.decode.step()  # 16
+    cluster.settle()  # 17
 
 
 @pytest.mark.finding("empty-pull-reported")
@@ -149,21 +213,22 @@ def test_late_pull_leaves_placeholder(cluster):
     """A pull that comes after P has forgotten an expired hold leaves a placeholder for ever."""
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block
-    cluster.prefill.step()  # 4. puts a on hold for 480 s
-    cluster.wait(lease_sixths=6)  # 5. 480 s go by; lets the hold of a run out
-    cluster.router.hand_off("a")  # 6
-    cluster.prefill.step()  # 7. reports a as sent; frees a's block
-    cluster.decode.step()  # 8. sends P a pull for a
-    cluster.wait(lease_sixths=6)  # 9. 480 s go by, 960 s in all
-    cluster.network.deliver_pulls()  # 10
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends; keeps a's block
+    cluster.prefill.step()  # 7. puts a on hold for 480 s
+    cluster.wait(lease_sixths=6)  # 8. 480 s go by; lets the hold of a run out
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
+    cluster.wait(lease_sixths=1)  # 10. 80 s go by, 560 s in all; stops waiting for a
+    cluster.decode.step()  # 11. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 12
+    cluster.wait(lease_sixths=5)  # 13. 400 s go by, 960 s in all
+    cluster.network.deliver_pulls()  # 14
     cluster.assert_window("PullAfterExpiry")
-    cluster.wait(lease_sixths=1)  # 11. 80 s go by, 1040 s in all; stops waiting for a
-    cluster.decode.step()  # 12. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 13
-    # 400 s go by, 1440 s in all; refuses the pull of a, which has waited too long
-    cluster.wait(lease_sixths=5)  # 14
-    cluster.settle()  # 15
+    # 480 s go by, 1440 s in all; refuses the pull of a, which has waited too long
+    cluster.wait(lease_sixths=6)  # 15
+    cluster.settle()  # 16
 
 
 @pytest.mark.finding("placeholder-never-swept")
@@ -181,6 +246,26 @@ def test_placeholder_never_swept(cluster):
     cluster.settle()  # 9
 
 
+@pytest.mark.finding("preemption-kills-prefill")
+def test_preemption_kills_prefill(cluster):
+    """In layerwise mode P's engine dies when it preempts a request, since the connector raises
+    at that.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.preempt()  # 4. preempts a
+    cluster.assert_window("PrefillPreempted")
+    cluster.prefill.step()  # 5. raises: a request was preempted
+    cluster.settle()  # 6
+
+
 @pytest.mark.finding("queued-abort-drops-other-aborts")
 def test_queued_abort_drops_other_aborts(cluster):
     """An abort in P's queue must not keep P's worker from forgetting the other requests aborted
@@ -192,10 +277,205 @@ def test_queued_abort_drops_other_aborts(cluster):
     with cluster.prefill.forward_pass():  # 4. prefills a
         cluster.router.abort("a")  # 5
         cluster.router.abort("b")  # 6
+        cluster.assert_window("AbortBeforeAllocation")
         # 7. the step ends; frees a's block
-    cluster.assert_window("AbortBeforeAllocation")
     cluster.prefill.step()  # 8. finds no entry for b, and drops the step's other aborts
     cluster.settle()  # 9
+
+
+@pytest.mark.finding("rejection-fails-other-pulls")
+def test_rejection_fails_other_pulls(cluster):
+    """In layerwise mode P takes the rejection of a request whose client left for a duplicate,
+    and refuses every other pull of its message.
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.hand_off("a", stream=False)  # 2
+    cluster.router.abort("a")  # 3
+    cluster.decode.step()  # 4. sends P a release for a
+    cluster.router.hand_off("b", stream=False)  # 5
+    cluster.router.reject("a")  # 6
+    cluster.decode.step()  # 7. sends P a pull for b; sends P a release for a-rejected
+    cluster.network.deliver_pulls()  # 8
+    cluster.assert_window("DuplicateBesideAnother")
+    cluster.network.deliver_acks()  # 9
+    cluster.decode.step()  # 10. reports b as failed; ends b with an error; frees b's block
+    cluster.settle()  # 11
+
+
+@pytest.mark.finding("rejection-fails-other-pulls")
+def test_rejection_fails_other_pulls_freed_without_timeout(cluster):
+    """In layerwise mode P takes the rejection of a request whose client left for a duplicate,
+    and refuses every other pull of its message.
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.hand_off("b", stream=False)  # 4
+    cluster.router.abort("b")  # 5
+    with cluster.prefill.forward_pass():  # 6. prefills a; prefills b
+        cluster.decode.step()  # 7. sends P a release for b
+        cluster.router.hand_off("a", stream=False)  # 8
+        cluster.router.abort("a")  # 9
+        cluster.router.reject("a")  # 10
+        cluster.router.reject("b")  # 11
+        # sends P a release for a; sends P a release for a-rejected; sends P a release for
+        # b-rejected
+        cluster.decode.step()  # 12
+        # 13. the step ends; keeps a's block; keeps b's block
+    cluster.network.deliver_pulls()  # 14
+    cluster.assert_window("DuplicateBesideAnother")
+    # notes where b is to go; puts a on hold for 480 s; puts b on hold for 480 s; sends D an ack for
+    # b; reports b as sent; frees b's block
+    cluster.prefill.step()  # 15
+    cluster.network.deliver_acks()  # 16
+    cluster.settle()  # 17
+
+
+@pytest.mark.finding("rejections-starve-senders")
+def test_rejections_starve_senders(cluster):
+    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
+    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        num_workers=1,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.submit("c")  # 4
+    cluster.router.hand_off("a", stream=False)  # 5
+    cluster.router.hand_off("b", stream=False)  # 6
+    with cluster.prefill.forward_pass():  # 7. prefills a
+        cluster.decode.step()  # 8. sends P a pull for a; sends P a pull for b
+        # 9. the step ends; keeps a's block
+    cluster.prefill.step()  # 10. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 11
+    cluster.network.move_bytes("a")  # 12
+    cluster.prefill.step()  # 13. reports a as sent; frees a's block
+    with cluster.prefill.forward_pass():  # 14. prefills b
+        cluster.decode.step()  # 15. reports a as received
+        cluster.decode.begin_step()  # 16. decodes a
+        cluster.router.abort("a")  # 17
+        # 18. the step ends; keeps b's block
+    cluster.prefill.step()  # 19. puts b on hold for 480 s
+    cluster.network.move_bytes("b")  # 20
+    cluster.router.abort("b")  # 21
+    cluster.prefill.step()  # 22. reports b as sent; frees b's block
+    cluster.prefill.step()  # 23. prefills c; keeps c's block
+    cluster.prefill.step()  # 24. puts c on hold for 480 s
+    cluster.wait(lease_sixths=1)  # 25. 80 s go by
+    cluster.decode.end_step()  # 26. frees a's block
+    cluster.router.reject("a")  # 27
+    # sends P a release for a-rejected; reports b as received; frees b's block
+    cluster.decode.step()  # 28
+    cluster.router.reject("b")  # 29
+    cluster.decode.step()  # 30. sends P a release for b-rejected
+    cluster.router.hand_off("c", stream=False)  # 31
+    cluster.decode.step()  # 32. sends P a pull for c
+    cluster.network.deliver_pulls()  # 33
+    cluster.assert_window("RejectionAfterTransfer")
+    cluster.wait(lease_sixths=5)  # 34. 400 s go by, 480 s in all; lets the hold of c run out
+    cluster.prefill.step()  # 35. reports c as sent; frees c's block
+    # 80 s go by, 560 s in all; refuses the release of a-rejected, which has waited too long;
+    # refuses the release of b-rejected, which has waited too long; refuses the pull of c, whose
+    # transfer it has dropped
+    cluster.wait(lease_sixths=1)  # 36
+    cluster.decode.step()  # 37. reports c as failed; ends c with an error; frees c's block
+    cluster.settle()  # 38
+
+
+@pytest.mark.finding("rejections-starve-senders")
+def test_rejections_starve_senders_clean_at_rest(cluster):
+    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
+    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        num_workers=1,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a", stream=False)  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends; keeps a's block
+    cluster.prefill.step()  # 7. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("a")  # 9
+    cluster.router.abort("a")  # 10
+    cluster.router.reject("a")  # 11
+    cluster.prefill.step()  # 12. reports a as sent; frees a's block
+    # sends P a release for a-rejected; reports a as received; frees a's block
+    cluster.decode.step()  # 13
+    cluster.network.deliver_pulls()  # 14
+    cluster.assert_window("RejectionAfterTransfer")
+    # 480 s go by; refuses the release of a-rejected, which has waited too long
+    cluster.wait(lease_sixths=6)  # 15
+    cluster.settle()  # 16
+
+
+@pytest.mark.finding("rejections-starve-senders")
+def test_rejections_starve_senders_freed_without_timeout(cluster):
+    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
+    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=2,
+        chunks=1,
+        failure_policy="fail",
+        num_workers=1,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.submit("c")  # 4
+    cluster.router.hand_off("a", stream=False)  # 5
+    cluster.router.hand_off("b", stream=False)  # 6
+    with cluster.prefill.forward_pass():  # 7. prefills a
+        cluster.decode.step()  # 8. sends P a pull for a; sends P a pull for b
+        # 9. the step ends; keeps a's block
+    cluster.prefill.step()  # 10. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 11
+    cluster.network.move_bytes("a")  # 12
+    cluster.router.abort("a")  # 13
+    cluster.router.reject("a")  # 14
+    cluster.prefill.step()  # 15. reports a as sent; frees a's block
+    with cluster.prefill.forward_pass():  # 16. prefills b
+        # sends P a release for a-rejected; reports a as received; frees a's block
+        cluster.decode.step()  # 17
+        # 18. the step ends; keeps b's block
+    cluster.prefill.step()  # 19. puts b on hold for 480 s
+    cluster.network.move_bytes("b")  # 20
+    cluster.router.abort("b")  # 21
+    cluster.router.reject("b")  # 22
+    cluster.prefill.step()  # 23. reports b as sent; frees b's block
+    with cluster.prefill.forward_pass():  # 24. prefills c
+        # sends P a release for b-rejected; reports b as received; frees b's block
+        cluster.decode.step()  # 25
+        cluster.router.hand_off("c", stream=False)  # 26
+        cluster.decode.step()  # 27. sends P a pull for c
+        # 28. the step ends; keeps c's block
+    cluster.prefill.step()  # 29. puts c on hold for 480 s
+    cluster.network.deliver_pulls()  # 30
+    cluster.assert_window("RejectionAfterTransfer")
+    cluster.settle()  # 31
 
 
 @pytest.mark.finding("release-fails-other-pulls")
@@ -326,6 +606,66 @@ def test_transfer_id_used_twice_freed_without_timeout(cluster):
     cluster.decode.step()  # 15. sends P a pull for b
     cluster.network.deliver_pulls()  # 16
     cluster.settle()  # 17
+
+
+@pytest.mark.finding("unanswered-pull-stays-parked")
+def test_unanswered_pull_stays_parked(cluster):
+    """When a rejection ends a transfer, P does not answer its pull. D must fail that pull, or
+    never frees its blocks.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.hand_off("a", stream=False)  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
+        cluster.decode.step()  # 6. sends P a pull for a
+        cluster.router.hand_off("b", stream=False)  # 7
+        cluster.router.abort("a")  # 8
+        cluster.decode.step()  # 9. sends P a pull for b
+        cluster.router.abort("b")  # 10
+        cluster.router.reject("a")  # 11
+        cluster.router.reject("b")  # 12
+        # sends P a release for a-rejected; sends P a release for b-rejected
+        cluster.decode.step()  # 13
+        # 14. the step ends; keeps a's block; keeps b's block
+    cluster.network.deliver_pulls()  # 15
+    # puts a on hold for 480 s; puts b on hold for 480 s; leaves b unanswered, since its transfer
+    # has just ended; reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 16
+    cluster.assert_window("PullUnanswered")
+    cluster.network.move_bytes("a")  # 17
+    cluster.decode.step()  # 18. reports a as received; frees a's block
+    cluster.settle()  # 19
+
+
+@pytest.mark.finding("unanswered-pull-stays-parked")
+def test_unanswered_pull_stays_parked_freed_without_timeout(cluster):
+    """When a rejection ends a transfer, P does not answer its pull. D must fail that pull, or
+    never frees its blocks.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.hand_off("a", stream=False)  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
+        cluster.decode.step()  # 6. sends P a pull for a
+        cluster.router.hand_off("b", stream=False)  # 7
+        cluster.router.abort("a")  # 8
+        cluster.decode.step()  # 9. sends P a pull for b
+        cluster.router.abort("b")  # 10
+        cluster.router.reject("a")  # 11
+        cluster.router.reject("b")  # 12
+        # sends P a release for a-rejected; sends P a release for b-rejected
+        cluster.decode.step()  # 13
+        # 14. the step ends; keeps a's block; keeps b's block
+    cluster.network.deliver_pulls()  # 15
+    # puts a on hold for 480 s; puts b on hold for 480 s; leaves b unanswered, since its transfer
+    # has just ended; reports a as sent; reports b as sent; frees a's block; frees b's block
+    cluster.prefill.step()  # 16
+    cluster.assert_window("PullUnanswered")
+    cluster.network.move_bytes("a")  # 17
+    cluster.decode.step()  # 18. reports a as received; frees a's block
+    cluster.settle()  # 19
 
 
 @pytest.mark.finding("write-after-decode-gives-up")

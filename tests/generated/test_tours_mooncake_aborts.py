@@ -118,16 +118,16 @@ def test_abort_on_p_prefilling(cluster):
 def test_abort_on_d_queued_on_d(cluster):
     """Covers:
     - abort on D: QUEUED_ON_D
-    - step_begins(D): `pull.target is None` is true in decode.start_load_kv
     - the pull arrives: PREFILLING
-    - step_begins(P): `is_writing(s, message) and (not has_bytes)` is true in sender.serve
+    - step_begins(P): `pull.patience is None and pull.stage is Stage.ABSENT` is false in
+      decode.clear_if_over
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.router.hand_off("a")  # 2
     cluster.router.abort("a")  # 3
-    cluster.decode.step()  # 4. sends P a release for a
-    cluster.router.submit("a")  # 5
-    with cluster.prefill.forward_pass():  # 6. prefills chunk 1 of a
+    cluster.router.submit("a")  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills chunk 1 of a
+        cluster.decode.step()  # 6. sends P a release for a
         cluster.network.deliver_pulls()  # 7
         # 8. the step ends
     cluster.prefill.step()  # 9. prefills chunk 2 of a; keeps a's block
@@ -172,8 +172,8 @@ def test_abort_on_d_answered(cluster):
 
 def test_abort_on_d_queued_on_d_then_the_pull_arrives_held_on_p(cluster):
     """Covers:
-    - pulls_arrive: `pull.message == message and is_waiting(s, r)` is false in
-      sender.end_write
+    - pulls_arrive: `pull.message == message and pull.stage in (Stage.WAITING,
+      Stage.ORPHANED)` is false in sender._respond
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2

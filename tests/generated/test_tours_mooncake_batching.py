@@ -43,7 +43,7 @@ def test_batching_the_pull_arrives_prefilling(cluster):
 def test_batching_the_pull_arrives_queued_on_p(cluster):
     """Covers:
     - the pull arrives: QUEUED_ON_P
-    - bytes_move: `is_writing(s, message)` is true in sender.serve
+    - bytes_move: `behind` is false in request_queue.remove
     - step_ends(D): `pull.finished` is true in decode.get_transfer_results
     - the pull arrives: HELD_ON_P
     """
@@ -59,14 +59,14 @@ def test_batching_the_pull_arrives_queued_on_p(cluster):
         # 10. the step ends; keeps a's block; keeps b's block
     cluster.prefill.step()  # 11. puts a on hold for 480 s; puts b on hold for 480 s
     cluster.network.deliver_pulls()  # 12
-    cluster.network.move_bytes("a")  # 13
-    cluster.decode.step()  # 14. reports a as received
-    with cluster.decode.forward_pass():  # 15. decodes a
-        cluster.network.move_bytes("b")  # 16
-        # 17. the step ends; reports b as received
+    cluster.network.move_bytes("b")  # 13
+    cluster.decode.step()  # 14. reports b as received
+    with cluster.decode.forward_pass():  # 15. decodes b
+        cluster.network.move_bytes("a")  # 16
+        # 17. the step ends; reports a as received
     # reports a as sent; reports b as sent; frees a's block; frees b's block
     cluster.prefill.step()  # 18
-    cluster.decode.step()  # 19. decodes b
+    cluster.decode.step()  # 19. decodes a
     cluster.decode.step()  # 20
     cluster.settle()  # 21
 
@@ -103,8 +103,7 @@ def test_batching_the_pull_arrives_held_on_p(cluster):
 
 def test_batching_the_pull_arrives_held_on_p_then_the_hold_runs_out_gone_from_d(cluster):
     """Covers:
-    - write_fails: `is_in(s, r, message, Stage.WAITING) and owner is not None` is true in
-      sender.serve
+    - write_fails: `not has_bytes` is false in sender._send_what_is_ready
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
     cluster.router.submit("a")  # 2
@@ -131,8 +130,7 @@ def test_batching_the_pull_arrives_held_on_p_then_the_hold_runs_out_gone_from_d(
 
 def test_batching_the_pull_arrives_held_on_p_2(cluster):
     """Covers:
-    - bytes_move: `is_in(s, r, message, Stage.WAITING) and owner is not None` is true in
-      sender.serve
+    - bytes_move: `not has_bytes` is false in sender._send_what_is_ready
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
     cluster.router.submit("a")  # 2
@@ -155,28 +153,30 @@ def test_batching_the_pull_arrives_held_on_p_2(cluster):
     cluster.settle()  # 18
 
 
-def test_batching_the_pull_arrives_held_on_p_3(cluster):
+def test_batching_the_pull_arrives_held_on_p_then_the_pull_arrives_not_yet_on_p(cluster):
     """Covers:
-    - write_fails: `is_writing(s, message)` is true in sender.serve
+    - write_fails: `behind` is false in request_queue.remove
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="recompute")  # 1
     cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
-    cluster.router.hand_off("a")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills a; prefills b
-        cluster.decode.step()  # 6. sends P a pull for a
-        cluster.router.hand_off("b")  # 7
-        cluster.decode.step()  # 8. sends P a pull for b
-        # 9. the step ends; keeps a's block; keeps b's block
-    cluster.prefill.step()  # 10. puts a on hold for 480 s; puts b on hold for 480 s
-    cluster.network.deliver_pulls()  # 11
-    cluster.network.fail_transfer("a")  # 12
-    cluster.network.move_bytes("b")  # 13
-    cluster.prefill.step()  # 14. reports b as sent; frees b's block
-    cluster.decode.step()  # 15. reports a as failed; reports b as received
-    cluster.decode.step()  # 16. recomputes a; prefills a; decodes b
-    cluster.decode.step()  # 17
-    cluster.wait(lease_sixths=6)  # 18. 480 s go by; lets the hold of a run out
-    cluster.prefill.step()  # 19. reports a as sent; frees a's block
-    cluster.wait(lease_sixths=6)  # 20. 480 s go by, 960 s in all
-    cluster.settle()  # 21
+    cluster.router.hand_off("b")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a
+        cluster.decode.step()  # 5. sends P a pull for b
+        cluster.router.hand_off("a")  # 6
+        cluster.decode.step()  # 7. sends P a pull for a
+        # 8. the step ends; keeps a's block
+    cluster.prefill.step()  # 9. puts a on hold for 480 s
+    cluster.network.deliver_pulls()  # 10
+    cluster.network.fail_transfer("a")  # 11
+    cluster.router.submit("b")  # 12
+    cluster.prefill.step()  # 13. prefills b; keeps b's block
+    cluster.prefill.step()  # 14. puts b on hold for 480 s
+    cluster.network.move_bytes("b")  # 15
+    cluster.prefill.step()  # 16. reports b as sent; frees b's block
+    cluster.decode.step()  # 17. reports a as failed; reports b as received
+    cluster.decode.step()  # 18. recomputes a; prefills a; decodes b
+    cluster.decode.step()  # 19
+    cluster.wait(lease_sixths=6)  # 20. 480 s go by; lets the hold of a run out
+    cluster.prefill.step()  # 21. reports a as sent; frees a's block
+    cluster.wait(lease_sixths=6)  # 22. 480 s go by, 960 s in all
+    cluster.settle()  # 23

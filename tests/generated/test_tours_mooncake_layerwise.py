@@ -120,7 +120,7 @@ def test_a_layerwise_transfer_expires_writing(cluster):
     """Covers:
     - a layerwise transfer expires: WRITING
     - abort on D: WRITING
-    - layers_move: `s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and (not
+    - layers_move: `s.layerwise[r].is_ack_scheduled and is_sent and (not
       s.layerwise[r].has_error)` is false in layerwise._complete_after_sends
     - step_begins(P): `state.has_error` is true in layerwise._finish_destination
     - acks_arrive: `is_ok` is false in decode.receive_result
@@ -279,6 +279,29 @@ def test_a_layerwise_transfer_expires_gone_from_d(cluster):
     cluster.settle()  # 14
 
 
+def test_abort_on_p_gone_from_p(cluster):
+    """Covers:
+    - abort on P: GONE_FROM_P
+    - a layerwise transfer expires: NOT_YET_ON_D
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills chunk 1 of a
+    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block
+    cluster.prefill.step()  # 5. puts a on hold for 480 s
+    cluster.wait(lease_sixths=6)  # 6. 480 s go by
+    cluster.prefill.step()  # 7. lets the transfer of a expire; reports a as sent; frees a's block
+    cluster.router.abort("a")  # 8
+    cluster.wait(lease_sixths=6)  # 9. 480 s go by, 960 s in all
+    cluster.settle()  # 10
+
+
 def test_a_layerwise_transfer_expires_queued_on_d(cluster):
     """Covers:
     - a layerwise transfer expires: QUEUED_ON_D
@@ -305,87 +328,6 @@ def test_a_layerwise_transfer_expires_queued_on_d(cluster):
     cluster.decode.step()  # 13. reports a as failed; frees a's block
     cluster.wait(lease_sixths=6)  # 14. 480 s go by, 960 s in all
     cluster.settle()  # 15
-
-
-def test_a_layerwise_transfer_expires_not_yet_on_d(cluster):
-    """Covers:
-    - a layerwise transfer expires: NOT_YET_ON_D
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=2,
-        failure_policy="fail",
-        transfer_mode="layerwise",
-    )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills chunk 1 of a
-    cluster.prefill.step()  # 4. prefills chunk 2 of a; keeps a's block
-    cluster.prefill.step()  # 5. puts a on hold for 480 s
-    cluster.wait(lease_sixths=6)  # 6. 480 s go by
-    cluster.prefill.step()  # 7. lets the transfer of a expire; reports a as sent; frees a's block
-    cluster.router.hand_off("a")  # 8
-    cluster.decode.step()  # 9. sends P a pull for a
-    cluster.network.deliver_pulls()  # 10
-    cluster.network.deliver_acks()  # 11
-    cluster.decode.step()  # 12. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 13
-    cluster.wait(lease_sixths=6)  # 14. 480 s go by, 960 s in all
-    cluster.settle()  # 15
-
-
-def test_d_stops_waiting_prefilling(cluster):
-    """Covers:
-    - D stops waiting: PREFILLING
-    - router_cancels_prefill: `role.engine(s).in_forward_pass` is false in engine_core.abort
-    - P drops a layerwise transfer: ASKING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=2,
-        failure_policy="fail",
-        transfer_mode="layerwise",
-    )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.hand_off("a")  # 3
-    cluster.router.abort("a")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills chunk 1 of a
-        cluster.decode.step()  # 6. sends P a release for a
-        cluster.wait(lease_sixths=7)  # 7. 560 s go by; stops waiting for a
-        # 8. the step ends
-    cluster.prefill.abort("a")  # 9. keeps a's block
-    cluster.prefill.step()  # 10. drops the transfer of a; reports a as sent; frees a's block
-    cluster.network.deliver_pulls()  # 11
-    cluster.wait(lease_sixths=6)  # 12. 480 s go by, 1040 s in all
-    cluster.settle()  # 13
-
-
-def test_d_stops_waiting_not_yet_on_p(cluster):
-    """Covers:
-    - D stops waiting: NOT_YET_ON_P
-    - the layerwise pull arrives: NOT_YET_ON_P
-    - router_cancels_prefill: `behind` is true in request_queue.remove
-    - P drops a layerwise transfer: WAITING_FOR_P
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        chunks=2,
-        failure_policy="fail",
-        transfer_mode="layerwise",
-    )  # 1
-    cluster.router.hand_off("a")  # 2
-    cluster.router.abort("a")  # 3
-    cluster.decode.step()  # 4. sends P a release for a
-    cluster.wait(lease_sixths=7)  # 5. 560 s go by; stops waiting for a
-    cluster.network.deliver_pulls()  # 6
-    cluster.router.submit("a")  # 7
-    cluster.prefill.abort("a")  # 8
-    # notes where a is to go; drops the transfer of a; sends D an ack for a, with an error
-    cluster.prefill.step()  # 9
-    cluster.wait(lease_sixths=6)  # 10. 480 s go by, 1040 s in all
-    cluster.settle()  # 11
 
 
 def test_p_drops_a_layerwise_transfer_awaiting_ack(cluster):
@@ -416,10 +358,37 @@ def test_p_drops_a_layerwise_transfer_awaiting_ack(cluster):
     cluster.settle()  # 13
 
 
+def test_p_drops_a_layerwise_transfer_asking(cluster):
+    """Covers:
+    - P drops a layerwise transfer: ASKING
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.router.abort("a")  # 4
+    cluster.prefill.abort("a")  # 5
+    cluster.decode.step()  # 6. sends P a release for a
+    cluster.prefill.step()  # 7. drops the transfer of a
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.deliver_acks()  # 9
+    cluster.wait(lease_sixths=6)  # 10. 480 s go by
+    cluster.settle()  # 11
+
+
 def test_the_connection_is_lost_waiting_for_p(cluster):
     """Covers:
     - the connection is lost: WAITING_FOR_P
+    - step_begins(P): `pull.patience is None and pull.stage is Stage.ABSENT` is true in
+      decode.clear_if_over
+    - router_cancels_prefill: `behind` is false in request_queue.remove
     - P drops a layerwise transfer: GONE_FROM_D
+    - the layerwise pull arrives: NOT_YET_ON_P
     """
     cluster.start(
         prefill_blocks=1,
@@ -434,13 +403,11 @@ def test_the_connection_is_lost_waiting_for_p(cluster):
     cluster.network.deliver_pulls()  # 5
     cluster.network.lose_connection("a")  # 6
     cluster.router.submit("a")  # 7
-    # notes where a is to go; prefills chunk 1 of a; sends D an ack for a
-    with cluster.prefill.forward_pass():  # 8
-        cluster.prefill.abort("a")  # 9
-        # 10. the step ends; keeps a's block
-    cluster.prefill.step()  # 11. drops the transfer of a; reports a as sent; frees a's block
-    cluster.wait(lease_sixths=6)  # 12. 480 s go by
-    cluster.settle()  # 13
+    cluster.prefill.step()  # 8. notes where a is to go; prefills chunk 1 of a; sends D an ack for a
+    cluster.prefill.abort("a")  # 9. keeps a's block
+    cluster.prefill.step()  # 10. drops the transfer of a; reports a as sent; frees a's block
+    cluster.wait(lease_sixths=6)  # 11. 480 s go by
+    cluster.settle()  # 12
 
 
 def test_p_drops_a_layerwise_transfer_not_yet_on_d(cluster):
@@ -462,10 +429,64 @@ def test_p_drops_a_layerwise_transfer_not_yet_on_d(cluster):
     cluster.settle()  # 6
 
 
+def test_d_stops_waiting_prefilling_then_the_layerwise_pull_arrives_held_on_p(cluster):
+    """Covers:
+    - D stops waiting: PREFILLING
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.router.abort("a")  # 4
+    with cluster.prefill.forward_pass():  # 5. prefills chunk 1 of a
+        cluster.decode.step()  # 6. sends P a release for a
+        cluster.wait(lease_sixths=7)  # 7. 560 s go by; stops waiting for a
+        # 8. the step ends
+    cluster.prefill.step()  # 9. prefills chunk 2 of a; keeps a's block
+    cluster.network.deliver_pulls()  # 10
+    # notes where a is to go; puts a on hold for 480 s; sends D an ack for a; reports a as sent;
+    # frees a's block
+    cluster.prefill.step()  # 11
+    cluster.wait(lease_sixths=6)  # 12. 480 s go by, 1040 s in all
+    cluster.settle()  # 13
+
+
+def test_d_stops_waiting_not_yet_on_p_then_the_layerwise_pull_arrives_held_on_p(cluster):
+    """Covers:
+    - D stops waiting: NOT_YET_ON_P
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        chunks=2,
+        failure_policy="fail",
+        transfer_mode="layerwise",
+    )  # 1
+    cluster.router.hand_off("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.decode.step()  # 4. sends P a release for a
+    cluster.wait(lease_sixths=7)  # 5. 560 s go by; stops waiting for a
+    cluster.router.submit("a")  # 6
+    cluster.prefill.step()  # 7. prefills chunk 1 of a
+    cluster.prefill.step()  # 8. prefills chunk 2 of a; keeps a's block
+    cluster.network.deliver_pulls()  # 9
+    # notes where a is to go; puts a on hold for 480 s; sends D an ack for a; reports a as sent;
+    # frees a's block
+    cluster.prefill.step()  # 10
+    cluster.wait(lease_sixths=6)  # 11. 480 s go by, 1040 s in all
+    cluster.settle()  # 12
+
+
 def test_the_layerwise_pull_arrives_not_yet_on_p_then_abort_on_d_waiting_for_p(cluster):
     """Covers:
     - abort on D: WAITING_FOR_P
     - step_begins(P): `layer.status is LayerStatus.WRITING` is true in layerwise._drain
+    - P drops a layerwise transfer: WAITING_FOR_P
     """
     cluster.start(
         prefill_blocks=1,

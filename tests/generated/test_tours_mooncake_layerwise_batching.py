@@ -99,7 +99,7 @@ def test_layerwise_batching_abort_on_d_answered(cluster):
     - abort on D: QUEUED_ON_D
     - the layerwise pull arrives: NOT_YET_ON_P
     - P drops a layerwise transfer: GONE_FROM_D
-    - acks_arrive: `is_awaited(s, r, message)` is false in decode.fail_message
+    - acks_arrive: `is_awaited(s, p, message)` is false in decode.fail_message
     - router_cancels_prefill: `place + 1 < len(queue)` is true in request_queue.remove
     """
     cluster.start(
@@ -247,7 +247,7 @@ def test_layerwise_batching_p_drops_a_layerwise_transfer_waiting_for_p(cluster):
 def test_layerwise_batching_the_layerwise_pull_arrives_prefilling(cluster):
     """Covers:
     - the layerwise pull arrives: PREFILLING
-    - step_begins(P): `s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and (not
+    - step_begins(P): `s.layerwise[r].is_ack_scheduled and is_sent and (not
       s.layerwise[r].has_error)` is true in layerwise._complete_after_sends
     """
     cluster.start(

@@ -34,8 +34,9 @@ def test_the_hold_runs_out_gone_from_d(cluster):
     cluster.settle()  # 15
 
 
-def test_the_pull_arrives_gone_from_p(cluster):
+def test_d_stops_waiting_gone_from_p(cluster):
     """Covers:
+    - D stops waiting: GONE_FROM_P
     - the pull arrives: GONE_FROM_P
     - the hold runs out: ASKING
     """
@@ -48,39 +49,70 @@ def test_the_pull_arrives_gone_from_p(cluster):
     cluster.prefill.step()  # 7. puts a on hold for 480 s
     cluster.wait(lease_sixths=6)  # 8. 480 s go by; lets the hold of a run out
     cluster.prefill.step()  # 9. reports a as sent; frees a's block
-    cluster.network.deliver_pulls()  # 10
-    cluster.decode.step()  # 11. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 12
-    cluster.wait(lease_sixths=6)  # 13. 480 s go by, 960 s in all
-    cluster.settle()  # 14
+    cluster.wait(lease_sixths=1)  # 10. 80 s go by, 560 s in all; stops waiting for a
+    cluster.network.deliver_pulls()  # 11
+    cluster.decode.step()  # 12. reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 13
+    cluster.wait(lease_sixths=5)  # 14. 400 s go by, 960 s in all
+    cluster.settle()  # 15
 
 
-def test_the_pull_times_out_prefilling(cluster):
+def test_d_stops_waiting_prefilling(cluster):
     """Covers:
-    - the pull times out: PREFILLING
+    - D stops waiting: PREFILLING
     - the pull arrives: PREFILLING
+    - the pull times out: PREFILLING
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
     cluster.router.hand_off("a")  # 3
     with cluster.prefill.forward_pass():  # 4. prefills a
         cluster.decode.step()  # 5. sends P a pull for a
-        cluster.network.deliver_pulls()  # 6
-        # 480 s go by; refuses the pull of a, which has waited too long
-        cluster.wait(lease_sixths=6)  # 7
-        cluster.decode.step()  # 8. reports a as failed; ends a with an error; frees a's block
-        cluster.decode.step()  # 9
-        # 10. the step ends; keeps a's block
-    cluster.prefill.step()  # 11. puts a on hold for 480 s
-    cluster.wait(lease_sixths=6)  # 12. 480 s go by, 960 s in all; lets the hold of a run out
-    cluster.prefill.step()  # 13. reports a as sent; frees a's block
-    cluster.wait(lease_sixths=6)  # 14. 480 s go by, 1440 s in all
-    cluster.settle()  # 15
+        cluster.wait(lease_sixths=1)  # 6. 80 s go by
+        cluster.network.deliver_pulls()  # 7
+        # 480 s go by, 560 s in all; stops waiting for a; refuses the pull of a, which has waited
+        # too long
+        cluster.wait(lease_sixths=6)  # 8
+        cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
+        cluster.decode.step()  # 10
+        # 11. the step ends; keeps a's block
+    cluster.prefill.step()  # 12. puts a on hold for 480 s
+    cluster.wait(lease_sixths=6)  # 13. 480 s go by, 1040 s in all; lets the hold of a run out
+    cluster.prefill.step()  # 14. reports a as sent; frees a's block
+    cluster.wait(lease_sixths=6)  # 15. 480 s go by, 1520 s in all
+    cluster.settle()  # 16
+
+
+def test_d_stops_waiting_not_yet_on_p(cluster):
+    """Covers:
+    - D stops waiting: NOT_YET_ON_P
+    - the pull arrives: NOT_YET_ON_P
+    - the pull times out: NOT_YET_ON_P
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.hand_off("a")  # 2
+    cluster.decode.step()  # 3. sends P a pull for a
+    cluster.wait(lease_sixths=1)  # 4. 80 s go by
+    cluster.network.deliver_pulls()  # 5
+    # 480 s go by, 560 s in all; stops waiting for a; refuses the pull of a, which has waited too
+    # long
+    cluster.wait(lease_sixths=6)  # 6
+    cluster.router.submit("a")  # 7
+    with cluster.prefill.forward_pass():  # 8. prefills a
+        cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
+        cluster.decode.step()  # 10
+        # 11. the step ends; keeps a's block
+    cluster.prefill.step()  # 12. puts a on hold for 480 s
+    cluster.wait(lease_sixths=6)  # 13. 480 s go by, 1040 s in all; lets the hold of a run out
+    cluster.prefill.step()  # 14. reports a as sent; frees a's block
+    cluster.wait(lease_sixths=6)  # 15. 480 s go by, 1520 s in all
+    cluster.settle()  # 16
 
 
 def test_the_hold_runs_out_not_yet_on_d(cluster):
     """Covers:
     - the hold runs out: NOT_YET_ON_D
+    - pulls_arrive: `pull.patience is None` is false in decode.receive_result
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -88,42 +120,20 @@ def test_the_hold_runs_out_not_yet_on_d(cluster):
     cluster.prefill.step()  # 4. puts a on hold for 480 s
     cluster.wait(lease_sixths=6)  # 5. 480 s go by; lets the hold of a run out
     cluster.router.hand_off("a")  # 6
-    cluster.prefill.step()  # 7. reports a as sent; frees a's block
-    cluster.decode.step()  # 8. sends P a pull for a
-    cluster.network.deliver_pulls()  # 9
+    cluster.decode.step()  # 7. sends P a pull for a
+    cluster.network.deliver_pulls()  # 8
+    cluster.prefill.step()  # 9. reports a as sent; frees a's block
     cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
     cluster.decode.step()  # 11
     cluster.wait(lease_sixths=6)  # 12. 480 s go by, 960 s in all
     cluster.settle()  # 13
 
 
-def test_the_pull_times_out_not_yet_on_p(cluster):
-    """Covers:
-    - the pull times out: NOT_YET_ON_P
-    - the pull arrives: NOT_YET_ON_P
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.hand_off("a")  # 2
-    cluster.decode.step()  # 3. sends P a pull for a
-    cluster.network.deliver_pulls()  # 4
-    cluster.wait(lease_sixths=6)  # 5. 480 s go by; refuses the pull of a, which has waited too long
-    cluster.router.submit("a")  # 6
-    with cluster.prefill.forward_pass():  # 7. prefills a
-        cluster.decode.step()  # 8. reports a as failed; ends a with an error; frees a's block
-        cluster.decode.step()  # 9
-        # 10. the step ends; keeps a's block
-    cluster.prefill.step()  # 11. puts a on hold for 480 s
-    cluster.wait(lease_sixths=6)  # 12. 480 s go by, 960 s in all; lets the hold of a run out
-    cluster.prefill.step()  # 13. reports a as sent; frees a's block
-    cluster.wait(lease_sixths=6)  # 14. 480 s go by, 1440 s in all
-    cluster.settle()  # 15
-
-
 def test_the_pull_arrives_queued_on_p(cluster):
     """Covers:
     - the pull arrives: QUEUED_ON_P
-    - step_begins(P): `is_in(s, r, message, Stage.WAITING) and owner is not None` is true in
-      sender.serve
+    - step_begins(P): `any((s.transfer_of(p) == r and _is_ready(s, p, message) for p in
+      PULLS))` is true in sender.wake
     - bytes_move
     - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished

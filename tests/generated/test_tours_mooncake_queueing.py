@@ -33,7 +33,7 @@ def test_the_pull_times_out_queued_on_p(cluster):
     cluster.network.deliver_pulls()  # 12
     cluster.network.fail_transfer("a")  # 13
     cluster.decode.step()  # 14. reports a as failed; frees a's block
-    # 480 s go by; lets the hold of a run out; refuses the pull of b, which has waited too long
+    # 480 s go by; refuses the release of b, which has waited too long; lets the hold of a run out
     cluster.wait(lease_sixths=6)  # 15
     cluster.prefill.step()  # 16. reports a as sent; frees a's block
     cluster.prefill.step()  # 17. prefills b; keeps b's block
@@ -75,7 +75,7 @@ def test_queueing_abort_on_d_answered(cluster):
     - abort on D: ANSWERED
     - client_leaves_decode: `place + 1 < len(queue)` is true in request_queue.remove
     - the pull arrives: NOT_YET_ON_P
-    - step_begins(P): `is_in(s, r, message, Stage.WRITING)` is false in sender.end_write
+    - step_begins(P): `_is_ready(s, p, message)` is false in sender._send_what_is_ready
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -98,13 +98,12 @@ def test_queueing_abort_on_d_answered(cluster):
     cluster.settle()  # 19
 
 
-def test_queueing_abort_on_d_writing(cluster):
+def test_abort_on_d_writing_then_the_pull_times_out_queued_on_p(cluster):
     """Covers:
     - abort on D: WRITING
+    - write_fails: `place + 1 < len(queue)` is true in request_queue.remove
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
-    - step_begins(D): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
-      scheduler.can_schedule
     - abort on D: WAITING_FOR_P
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
@@ -116,27 +115,34 @@ def test_queueing_abort_on_d_writing(cluster):
     cluster.prefill.step()  # 7. puts a on hold for 480 s
     cluster.network.deliver_pulls()  # 8
     cluster.router.abort("a")  # 9
-    cluster.router.hand_off("b")  # 10
-    cluster.decode.step()  # 11
-    cluster.network.move_bytes("a")  # 12
-    cluster.decode.step()  # 13. reports a as received; frees a's block
-    cluster.decode.step()  # 14. sends P a pull for b
-    cluster.network.deliver_pulls()  # 15
-    cluster.router.abort("b")  # 16
-    cluster.router.submit("b")  # 17
-    cluster.prefill.step()  # 18. reports a as sent; frees a's block
-    cluster.prefill.step()  # 19. prefills b; keeps b's block
-    cluster.prefill.step()  # 20. puts b on hold for 480 s
-    cluster.network.move_bytes("b")  # 21
-    cluster.prefill.step()  # 22. reports b as sent; frees b's block
-    cluster.decode.step()  # 23. reports b as received; frees b's block
-    cluster.settle()  # 24
+    cluster.network.fail_transfer("a")  # 10
+    cluster.router.hand_off("b")  # 11
+    cluster.decode.step()  # 12. reports a as failed; frees a's block
+    cluster.decode.step()  # 13. sends P a pull for b
+    cluster.network.deliver_pulls()  # 14
+    cluster.router.abort("b")  # 15
+    cluster.router.submit("b")  # 16
+    cluster.decode.step()  # 17
+    # 480 s go by; refuses the pull of b, which has waited too long; lets the hold of a run out
+    cluster.wait(lease_sixths=6)  # 18
+    cluster.prefill.step()  # 19. reports a as sent; frees a's block
+    with cluster.prefill.forward_pass():  # 20. prefills b
+        cluster.decode.step()  # 21. reports b as failed; frees b's block
+        # 22. the step ends; keeps b's block
+    cluster.prefill.step()  # 23. puts b on hold for 480 s
+    cluster.wait(lease_sixths=6)  # 24. 480 s go by, 960 s in all; lets the hold of b run out
+    cluster.prefill.step()  # 25. reports b as sent; frees b's block
+    cluster.wait(lease_sixths=6)  # 26. 480 s go by, 1440 s in all
+    cluster.settle()  # 27
 
 
 def test_queueing_the_pull_arrives_prefilling(cluster):
     """Covers:
     - the pull arrives: PREFILLING
-    - step_begins(P): `is_writing(s, message)` is true in sender.serve
+    - step_begins(D): `kv_cache_manager.can_allocate(engine, engine.requests[r])` is false in
+      scheduler.can_schedule
+    - step_ends(D): `behind` is true in request_queue.remove
+    - pulls_arrive: `place + 1 < len(queue)` is true in request_queue.remove
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -144,55 +150,9 @@ def test_queueing_the_pull_arrives_prefilling(cluster):
     with cluster.prefill.forward_pass():  # 4. prefills a
         cluster.decode.step()  # 5. sends P a pull for a
         cluster.network.deliver_pulls()  # 6
-        # 7. the step ends; keeps a's block
-    cluster.router.submit("b")  # 8
+        cluster.router.hand_off("b")  # 7
+        # 8. the step ends; keeps a's block
     cluster.prefill.step()  # 9. puts a on hold for 480 s
-    cluster.router.abort("b")  # 10
-    cluster.prefill.step()  # 11. drops the transfer of b
-    cluster.network.move_bytes("a")  # 12
-    cluster.prefill.step()  # 13. reports a as sent; frees a's block
-    cluster.decode.step()  # 14. reports a as received
-    cluster.decode.step()  # 15. decodes a
-    cluster.decode.step()  # 16
-    cluster.wait(lease_sixths=6)  # 17. 480 s go by
-    cluster.settle()  # 18
-
-
-def test_queueing_abort_on_p_prefilling(cluster):
-    """Covers:
-    - abort on P: PREFILLING
-    - pulls_arrive: `is_in(s, r, message, Stage.WRITING)` is false in sender.end_write
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    with cluster.prefill.forward_pass():  # 3. prefills a
-        cluster.router.abort("a")  # 4
-        cluster.router.hand_off("b")  # 5
-        cluster.router.abort("b")  # 6
-        cluster.decode.step()  # 7. sends P a release for b
-        # 8. the step ends; frees a's block
-    cluster.router.submit("b")  # 9
-    cluster.prefill.step()  # 10. prefills b; drops the transfer of a; keeps b's block
-    cluster.prefill.step()  # 11. puts b on hold for 480 s
-    cluster.network.deliver_pulls()  # 12
-    cluster.prefill.step()  # 13. reports b as sent; frees b's block
-    cluster.wait(lease_sixths=6)  # 14. 480 s go by
-    cluster.settle()  # 15
-
-
-def test_queueing_the_pull_arrives_held_on_p(cluster):
-    """Covers:
-    - step_ends(D): `block is not None` is false in block_pool.free_block
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.hand_off("a")  # 3
-    cluster.router.hand_off("b")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills a
-        cluster.decode.step()  # 6. sends P a pull for a
-        # 7. the step ends; keeps a's block
-    cluster.prefill.step()  # 8. puts a on hold for 480 s
-    cluster.network.deliver_pulls()  # 9
     cluster.network.move_bytes("a")  # 10
     cluster.decode.step()  # 11. reports a as received
     with cluster.decode.forward_pass():  # 12. decodes a
@@ -203,43 +163,40 @@ def test_queueing_the_pull_arrives_held_on_p(cluster):
     with cluster.prefill.forward_pass():  # 17. prefills b
         cluster.decode.step()  # 18. sends P a release for b
         # 19. the step ends; keeps b's block
-    cluster.network.deliver_pulls()  # 20
-    cluster.prefill.step()  # 21. puts b on hold for 480 s; reports b as sent; frees b's block
-    cluster.settle()  # 22
+    cluster.prefill.step()  # 20. puts b on hold for 480 s
+    cluster.network.deliver_pulls()  # 21
+    cluster.prefill.step()  # 22. reports b as sent; frees b's block
+    cluster.settle()  # 23
+
+
+def test_queueing_abort_on_p_prefilling(cluster):
+    """Covers:
+    - abort on P: PREFILLING
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    with cluster.prefill.forward_pass():  # 3. prefills a
+        cluster.router.abort("a")  # 4
+        cluster.router.hand_off("b")  # 5
+        cluster.decode.step()  # 6. sends P a pull for b
+        # 7. the step ends; frees a's block
+    cluster.router.submit("b")  # 8
+    cluster.prefill.step()  # 9. prefills b; drops the transfer of a; keeps b's block
+    cluster.prefill.step()  # 10. puts b on hold for 480 s
+    cluster.network.deliver_pulls()  # 11
+    cluster.network.move_bytes("b")  # 12
+    cluster.prefill.step()  # 13. reports b as sent; frees b's block
+    cluster.decode.step()  # 14. reports b as received
+    cluster.decode.step()  # 15. decodes b
+    cluster.decode.step()  # 16
+    cluster.wait(lease_sixths=6)  # 17. 480 s go by
+    cluster.settle()  # 18
 
 
 def test_queueing_abort_on_d_queued_on_d(cluster):
     """Covers:
-    - pulls_arrive: `is_writing(s, message)` is true in sender.serve
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.hand_off("a")  # 3
-    cluster.router.hand_off("b")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills a
-        cluster.decode.step()  # 6. sends P a pull for a
-        cluster.router.abort("b")  # 7
-        # 8. the step ends; keeps a's block
-    cluster.prefill.step()  # 9. puts a on hold for 480 s
-    cluster.network.deliver_pulls()  # 10
-    cluster.decode.step()  # 11. sends P a release for b
-    cluster.network.deliver_pulls()  # 12
-    cluster.router.submit("b")  # 13
-    cluster.network.move_bytes("a")  # 14
-    cluster.prefill.step()  # 15. reports a as sent; frees a's block
-    with cluster.prefill.forward_pass():  # 16. prefills b
-        cluster.decode.step()  # 17. reports a as received
-        cluster.decode.begin_step()  # 18. decodes a
-        # 19. the step ends; keeps b's block
-    cluster.prefill.step()  # 20. puts b on hold for 480 s; reports b as sent; frees b's block
-    cluster.decode.end_step()  # 21
-    cluster.decode.step()  # 22
-    cluster.settle()  # 23
-
-
-def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_held_on_p(cluster):
-    """Covers:
-    - bytes_move: `pull.message == message and is_waiting(s, r)` is true in sender.end_write
+    - bytes_move: `all((pull.message != message or pull.stage is Stage.ABSENT for pull in
+      s.pulls))` is false in sender._end_if_done
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -264,10 +221,10 @@ def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_held_on_p(cluster
     cluster.settle()  # 21
 
 
-def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_not_yet_on_p(cluster):
+def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_held_on_p(cluster):
     """Covers:
-    - step_begins(P): `pull.message == message and is_waiting(s, r)` is true in
-      sender.end_write
+    - step_begins(P): `all((pull.message != message or pull.stage is Stage.ABSENT for pull in
+      s.pulls))` is false in sender._end_if_done
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -290,9 +247,10 @@ def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_not_yet_on_p(clus
     cluster.settle()  # 19
 
 
-def test_queueing_abort_on_d_queued_on_d_2(cluster):
+def test_queueing_abort_on_d_queued_on_d_then_the_pull_arrives_not_yet_on_p(cluster):
     """Covers:
-    - pulls_arrive: `pull.message == message and is_waiting(s, r)` is true in sender.end_write
+    - pulls_arrive: `pull.message == message and pull.stage in (Stage.WAITING,
+      Stage.ORPHANED)` is true in sender._respond
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
