@@ -19,7 +19,7 @@ from model.traces import itf
 
 MAX_THREADS = 8  # One thread numbers what the others find, and each has a batch of several MiB.
 _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
-longer shows; 2 bad usage or spec; 3 inconclusive"""
+longer shows; 2 bad usage or spec; 3 not shown"""
 
 
 def parse_setting(text: str) -> tuple[str, str]:
@@ -44,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--scenario", metavar="NAME", help="check this scenario only")
     add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
+    add("--property", action="append", default=[], metavar="NAME",
+        help="check only this, or NoDeadlock; may be repeated")  # fmt: skip
     add("--engine", choices=list(map(str, Engine)), help="default: explore, and the spec's proofs")
     add("--depth", type=command.count, default=12, metavar="N", help="steps for bmc (default: 12)")
     add("--max-states", type=command.count, metavar="N", help="stop a search at this many states")
@@ -63,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 def _check(options: argparse.Namespace) -> list[Checked]:
     engine = options.engine and Engine(options.engine)
     selection = Selection(
-        options.spec, options.release, options.scenario, dict(options.set), engine
+        options.spec, options.release, options.scenario, dict(options.set), engine, options.property
     )
     planned = plans(selection)
     # numpy and LLVM take a while to import: bad input is answered first.

@@ -9,7 +9,8 @@ from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
 from model.traces import replay
 
 
-def bmc(program: ir.Program, depth: int) -> Outcome:
+def bmc(program: ir.Program, depth: int, avoided: ir.Expr = ir.FALSE) -> Outcome:
+    """Only the behaviours in which `avoided` never holds are searched."""
     encoding, solver = smt.Encoding(program), smt.solver()
     states = [encoding.state("0")]
     solver.add(encoding.at(encoding.initial, states[0]))
@@ -28,6 +29,7 @@ def bmc(program: ir.Program, depth: int) -> Outcome:
         if steps:
             states.append(encoding.state(str(steps)))
             solver.add(encoding.at(encoding.step, states[-2], states[-1]))
+        solver.add(encoding.at(encoding.term(ir.not_(avoided)), states[-1]))
         if not reaches(z3.BoolVal(True)):
             unrefuted = Judgement(Verdict.HOLDS)  # Every behaviour has ended.
             break

@@ -1,12 +1,14 @@
 """Visits every reachable state, breadth first, so that counterexamples are shortest."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model.compiler import ir
+from model.engines import conditions
 from model.engines.lasso import find_lasso, recurrent
 from model.engines.native import circuit, cycles
 from model.engines.native.codegen import NativeCode
@@ -31,7 +33,18 @@ def explore(program: ir.Program, limits: Limits, title: str = "") -> Outcome:
 
 
 class Explorer:
-    def __init__(self, program: ir.Program, limits: Limits) -> None:
+    """`watched` are more conditions to look out for. With `windows`, it keeps the graph, to judge
+    the behaviours that avoid them. A state inside one of `stops_at` gets no successors."""
+
+    def __init__(
+        self,
+        program: ir.Program,
+        limits: Limits,
+        watched: Iterable[ir.Expr] = (),
+        windows: Collection[str] = (),
+        stops_at: Collection[str] = (),
+    ) -> None:
+        self._stops_at = stops_at
         self._program, self._spec = program, program.spec
         if len(self._spec.actions) > MAX_ACTIONS:
             raise UsageError(f"{self._spec.name} has over {MAX_ACTIONS} instances of its actions")
@@ -39,13 +52,16 @@ class Explorer:
         wanted = program.witnesses + [part for pair in program.liveness for part in pair]
         observed = [terminal, *(each.value for each in wanted)]  # The first is kernel.TERMINAL.
         observed += [ir.not_(each.value) for each in program.invariants]
+        observed += [*watched, *([conditions.stuck(program)] if windows or stops_at else [])]
         self._bits = {value: bit for bit, value in enumerate(dict.fromkeys(observed))}
         fault = ir.any_of(each.fault for each in wanted + program.invariants + program.terminals)
         packing = Packing(program.slots)
-        gates = circuit.build(packing, program.transitions, list(self._bits), fault)
+        stop = [ir.Check(conditions.inside(program, stops_at), False)] if stops_at else []
+        steps = [dataclasses.replace(t, checks=(*stop, *t.checks)) for t in program.transitions]
+        gates = circuit.build(packing, steps, list(self._bits), fault)
         initial = reference.initial_states(self._spec)
         self.initial = len(initial)
-        keeps_graph = bool(program.liveness or program.goals)
+        keeps_graph = bool(program.liveness or program.goals or windows or stops_at)
         self.search = Search(gates, packing, initial, limits, keeps_graph)
         self._recurrent: dict[bytes, Mask] = {}  # by the fairness of each action
 
@@ -65,6 +81,10 @@ class Explorer:
     def outcome(self) -> Outcome:
         program, spec, search = self._program, self._spec, self.search
         is_exhaustive = search.stopped_by is None
+        if self._stops_at:
+            everything = [*spec.properties, NO_DEADLOCK]
+            outside = {name: self.outside(name, ()) for name in everything}
+            return Outcome(outside, search.found, frozenset(), is_exhaustive)
         judgements = {
             name: self._judge_safety(
                 self._first(ir.not_(p.value)) for p in program.invariants if p.source.name == name
@@ -77,6 +97,33 @@ class Explorer:
         covered |= {spec.actions[i].name for i in search.fired}
         judgements[NO_DEADLOCK] = deadlock
         return Outcome(judgements, search.found, frozenset(covered), is_exhaustive)
+
+    def outside(self, prop: str, windows: Collection[str]) -> Judgement:
+        """Judge a property on the behaviours that pass through none of these windows."""
+        program, avoided = self._program, {*windows, *self._stops_at}
+        inside = [each.value for each in program.witnesses if each.source.name in avoided]
+        if prop in names(self._spec.liveness):
+            return self._judge_liveness(prop, inside)
+        bad = [ir.not_(each.value) for each in program.invariants if each.source.name == prop]
+        way = self.way_to([conditions.stuck(program)] if prop == NO_DEADLOCK else bad, inside)
+        return Judgement(Verdict.VIOLATED, way) if way else self._no_counterexample()
+
+    def has_met(self, condition: ir.Expr) -> bool:
+        return self._first(condition) >= 0
+
+    def way_to(self, goals: Sequence[ir.Expr], avoiding: Sequence[ir.Expr]) -> Behaviour | None:
+        """A shortest way to where one of the goals holds, on which none of the others does."""
+        search = self.search
+        if not any(map(self.has_met, goals)):
+            return None
+        if not (search.stopped_by or search.has_room_for(cycles.BYTES_PER_STATE * search.found)):
+            return None
+        # A search that was cut short knows nothing of the states that it did not expand.
+        allowed = ~self._any(avoiding) & (np.arange(search.found) < search.expanded)
+        starts, ends = np.flatnonzero(allowed[: self.initial]), self._any(goals)
+        is_start = np.arange(search.found) < self.initial
+        walk = cycles.shortest_walk(self._graph(), starts, is_start, allowed, ends)
+        return Behaviour([search.state(number) for number in walk]) if walk else None
 
     def unbroken(self) -> Mask:
         """The states in which every invariant holds."""
@@ -94,6 +141,18 @@ class Explorer:
         mask: Mask = self.search.arrays.flags[: self.search.found, word] & np.uint64(1 << bit) != 0
         return mask
 
+    def _any(self, predicates: Iterable[ir.Expr]) -> Mask:
+        nowhere = np.zeros(self.search.found, np.bool_)
+        return functools.reduce(np.logical_or, map(self._mask, predicates), nowhere)
+
+    def _graph(self) -> cycles.Graph:
+        search = self.search
+        offsets = search.arrays.offsets[: search.expanded + 1]
+        if search.expanded < search.found:
+            offsets = np.pad(offsets, (0, search.found - search.expanded), "edge")
+        edges = slice(offsets[-1])
+        return cycles.Graph(offsets, search.arrays.targets[edges], search.arrays.actions[edges])
+
     def _judge_safety(self, firsts: Iterable[int]) -> Judgement:
         if bad := [first for first in firsts if first >= 0]:
             return Judgement(Verdict.VIOLATED, Behaviour(self.search.path_to(min(bad))))
@@ -104,13 +163,11 @@ class Explorer:
             return Judgement(Verdict.INCONCLUSIVE, reason=f"reached {self.search.stopped_by}")
         return Judgement(Verdict.HOLDS)
 
-    def _judge_liveness(self, name: str) -> Judgement:
+    def _judge_liveness(self, name: str, avoiding: Sequence[ir.Expr] = ()) -> Judgement:
         search = self.search
         if not search.has_room_for(cycles.BYTES_PER_STATE * search.found):
             return self._no_counterexample()
-        offsets = search.arrays.offsets[: search.found + 1]
-        edges = slice(offsets[-1])
-        graph = cycles.Graph(offsets, search.arrays.targets[edges], search.arrays.actions[edges])
+        graph, avoided = self._graph(), self._any(avoiding)
         behaviours = []
         for trigger, goal in self._program.liveness:
             if trigger.source.name != name:
@@ -119,7 +176,8 @@ class Explorer:
             if (key := fairness.tobytes()) not in self._recurrent:
                 self._recurrent[key] = recurrent(graph, fairness)
             masks = self._mask(trigger.value), self._mask(goal.value)
-            if lasso := find_lasso(graph, self.initial, *masks, fairness, self._recurrent[key]):
+            recurring = self._recurrent[key]
+            if lasso := find_lasso(graph, self.initial, *masks, fairness, recurring, avoided):
                 states = [search.state(number) for number in lasso.states]
                 behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
         if behaviours:

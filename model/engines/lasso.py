@@ -67,13 +67,19 @@ def find_lasso(
     goal: Mask,
     fairness: NDArray[np.int8],
     recurring: Mask,
+    avoided: Mask | None = None,
 ) -> Lasso | None:
     """A counterexample to `trigger ~> goal`, or None. `recurring` comes from `recurrent`.
 
-    The first `initial` states of the graph are the initial ones.
+    The first `initial` states of the graph are the initial ones. It has no state of `avoided`.
     """
     if not (recurring & ~goal).any():
         return None
+    if avoided is not None and avoided.any():
+        graph, goal = _ending_at(graph, avoided), goal | avoided
+        reached = np.arange(len(goal)) < initial
+        cycles.extend(graph, reached, ~avoided)
+        trigger = trigger & reached
     waiting = trigger & ~goal
     cycles.extend(graph, waiting, ~goal)
     components = cycles.fair_components(graph, waiting & recurring, fairness)
@@ -81,3 +87,11 @@ def find_lasso(
         return None
     stem = cycles.shortest_walk(graph, np.arange(initial), trigger, ~goal, components >= 0)
     return Lasso(graph, fairness, stem, components == components[stem[-1]]) if stem else None
+
+
+def _ending_at(graph: Graph, ends: Mask) -> Graph:
+    """Edges into `ends` stay, since fairness depends on which actions are enabled."""
+    counts = np.diff(graph.offsets)
+    kept = np.repeat(~ends, counts)
+    offsets = np.concatenate([[0], np.cumsum(counts * ~ends)])
+    return Graph(offsets, graph.targets[kept], graph.actions[kept])

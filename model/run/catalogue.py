@@ -2,20 +2,24 @@
 
 import functools
 import tomllib
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from model.lang import loader
-from model.lang.declarations import Settings, Value
+from model.lang.declarations import Spec, Value
 from model.lang.errors import UsageError, prefix_errors, unknown
 from model.run.files import check_version, parsing, read_text
 
 FORMAT = 2
 
 _NAME = r"^[a-z0-9]+(-[a-z0-9]+)*$"
+
+
+def assumptions_of(spec: Spec) -> list[str]:
+    return [name for name, parameter in spec.parameters.items() if parameter.is_assumption]
 
 
 class Variant(pydantic.BaseModel):
@@ -27,6 +31,20 @@ class Variant(pydantic.BaseModel):
     summary: str
     set: dict[str, Value]  # on top of the finding's own
     breaks: list[str]
+
+
+class Mutant(pydantic.BaseModel):
+    """A way to break one of the system's own mechanisms. No assumption may hide that."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    name: str = pydantic.Field(pattern=_NAME)
+    spec: str
+    summary: str
+    release: str | None = None
+    scenario: str | None = None
+    set: dict[str, Value] = pydantic.Field(min_length=1)
+    covers: list[str] = []  # the assumptions that could have hidden it
 
 
 class _Entry(pydantic.BaseModel):
@@ -47,6 +65,7 @@ class _Entry(pydantic.BaseModel):
     also: dict[str, str] = {}  # the same, for what another finding breaks in its tests
     upstream: str | None = None
     ran_on_real_code: bool = False
+    cause: str | None = None  # the finding that it shares its cause with
     variant: list[Variant] = []
 
 
@@ -61,15 +80,28 @@ class Finding(_Entry):
         listed = self.releases.get(release, []) if release and self.releases else self.breaks
         return [prop for prop in listed if prop in self.breaks]
 
+    @property
+    def bug(self) -> str:
+        """The same for all findings that have one cause."""
+        return self.cause or self.name
+
     def check_in_settle(self) -> None:
         for release, properties in self.in_settle.items():
             broken = self.breaks_on(release)
             if others := [prop for prop in properties if prop not in broken]:
                 raise UsageError(unknown("property in in_settle", others[0], broken))
 
-    def is_exposed_by(self, values: Settings) -> bool:
-        is_fixed = bool(self.fix) and self.fix.items() <= values.items()
-        return self.set.items() <= values.items() and not is_fixed
+    def assumptions(self, spec: Spec) -> list[str]:
+        """Those that it turns off."""
+        return [name for name in assumptions_of(spec) if self.set.get(name) is False]
+
+    def is_exposed_by(self, spec: Spec) -> bool:
+        """With a window it is enough that its assumptions are off, whatever the sizes."""
+        values = spec.values.items()
+        if self.fix and self.fix.items() <= values:
+            return False
+        off = dict.fromkeys(self.assumptions(spec), False)
+        return (off if off and self.window else self.set).items() <= values
 
 
 class _Range(pydantic.BaseModel):
@@ -113,6 +145,8 @@ class _RangedFinding(_Entry, _Range):
             having = {r: list(self.breaks) for r in self.among(releases) if r not in skipped}
             if not having:
                 raise UsageError("it is not applicable on any release that has it")
+            if self.status == "fixed" and not self.until:
+                having.pop(releases[-1], None)
         in_settle: dict[str, list[str]] = {}
         for each in self.breaks_on:
             if not (inside := [r for r in each.among(releases) if r in having]):
@@ -121,7 +155,7 @@ class _RangedFinding(_Entry, _Range):
             if each.in_settle:
                 in_settle |= dict.fromkeys(inside, each.in_settle)
         shared = {key: getattr(self, key) for key in _Entry.model_fields}
-        if self.until and not self.release:
+        if having and (self.until or self.status == "fixed") and not self.release:
             shared["release"] = list(having)[-1]
         return Finding(**shared, releases=having, not_applicable=skipped, in_settle=in_settle)
 
@@ -137,17 +171,30 @@ class _Version2(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid")
 
     format_version: int
-    spec: str | None = None  # of the findings that name none
+    spec: str | None = None  # of the findings and mutants that name none
     finding: list[_RangedFinding] = []
+    mutant: list[Mutant] = []
+    assumptions: dict[str, Annotated[str, pydantic.Field(min_length=1)]] = {}
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _share_spec(cls, document: dict[str, Any]) -> dict[str, Any]:
-        if "spec" in document and isinstance(entries := document.get("finding"), list):
-            for entry in entries:
+        for entries in (document.get("finding"), document.get("mutant")):
+            for entry in entries if "spec" in document and isinstance(entries, list) else ():
                 if isinstance(entry, dict):
                     entry.setdefault("spec", document["spec"])
         return document
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What findings.toml says of one spec."""
+
+    findings: list[Finding]
+    mutants: list[Mutant] = field(default_factory=list)
+    # Why each has no finding, or is wider than its finding's window.
+    assumptions: dict[str, str] = field(default_factory=dict)
+    is_audited: bool = False  # whether its assumptions must all be accounted for
 
 
 def catalogue_path(source: loader.Source) -> Path:
@@ -159,28 +206,62 @@ def bundled_findings() -> list[Finding]:
 
 
 def read_findings(source: loader.Source) -> list[Finding]:
-    """The findings of this spec. The file may hold its neighbours' too."""
-    path = catalogue_path(source)
-    entries = _read_entries(path) if path.exists() else []
-    listed, neighbours = [entry.name for entry in entries], loader.neighbours(source)
+    return read_catalogue(source).findings
+
+
+def read_catalogue(source: loader.Source) -> Catalogue:
+    """The entries of this spec. The file may hold its neighbours' too."""
+    path, neighbours = catalogue_path(source), loader.neighbours(source)
+    document = _read(path)
+    mutants = document.mutant if isinstance(document, _Version2) else []
+    entries: list[_Entry | Mutant] = [*document.finding, *mutants]
+    listed = [entry.name for entry in entries]
     if twice := [name for name in listed if listed.count(name) > 1]:
         raise UsageError(f"{path}: finding {twice[0]} is listed twice")
-    releases = functools.cache(lambda: list(loader.load(source).releases))
-    findings = []
     for entry in entries:
         with prefix_errors(f"{path}: {entry.name}"):
-            if entry.spec not in (source.name, *neighbours):
-                raise UsageError(unknown("spec", entry.spec, neighbours))
-            if entry.spec == source.name:
-                findings.append(entry if isinstance(entry, Finding) else entry.listed(releases()))
-                findings[-1].check_in_settle()
-    return findings
+            _check_spec(entry.spec, source, neighbours)
+    releases = functools.cache(lambda: list(loader.load(source).releases))
+    findings = []
+    for each in (entry for entry in document.finding if entry.spec == source.name):
+        with prefix_errors(f"{path}: {each.name}"):
+            findings.append(each if isinstance(each, Finding) else each.listed(releases()))
+            findings[-1].check_in_settle()
+            _check_cause(each, source)
+    reasons: dict[str, str] = {}
+    if isinstance(document, _Version2) and document.assumptions:
+        with prefix_errors(f"{path}: [assumptions]"):
+            if not document.spec:
+                raise UsageError("it needs a top-level `spec`")
+            _check_spec(document.spec, source, neighbours)
+        reasons = document.assumptions if document.spec == source.name else {}
+    mutants = [each for each in mutants if each.spec == source.name]
+    return Catalogue(findings, mutants, reasons, source.is_bundled or bool(mutants or reasons))
 
 
-def _read_entries(path: Path) -> Sequence[Finding | _RangedFinding]:
+def _check_spec(name: str, source: loader.Source, neighbours: list[str]) -> None:
+    if name not in (source.name, *neighbours):
+        raise UsageError(unknown("spec", name, neighbours))
+
+
+def _check_cause(finding: _Entry, source: loader.Source) -> None:
+    if finding.cause is None:
+        return
+    sources = loader.bundled() if source.is_bundled else [source]
+    causes = {f.name: f.cause for each in sources for f in _read(catalogue_path(each)).finding}
+    del causes[finding.name]
+    if finding.cause not in causes:
+        raise UsageError(unknown("cause", finding.cause, causes))
+    if further := causes[finding.cause]:
+        raise UsageError(f"its cause {finding.cause} has a cause itself, {further}")
+
+
+def _read(path: Path) -> _Version1 | _Version2:
+    if not path.exists():
+        return _Version2(format_version=FORMAT)
     with parsing(path):
         document = tomllib.loads(read_text(path))
         if document.get("format_version") == 1:
-            return _Version1.model_validate(document).finding
+            return _Version1.model_validate(document)
         check_version(path, "catalogue", document.get("format_version", FORMAT), FORMAT)
-        return _Version2.model_validate(document).finding
+        return _Version2.model_validate(document)

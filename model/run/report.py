@@ -15,6 +15,7 @@ from model.traces.itf import Trace
 from model.traces.story import WIDTH, as_text
 
 _STATUSES = {"fixed": "fixed later: breaks"}
+_OUTCOMES = {1: "NOT AS EXPECTED", 3: "NOT SHOWN"}
 
 
 def report(everything: list[Checked], in_full: bool) -> str:
@@ -53,29 +54,35 @@ def _aligned(rows: Sequence[Sequence[object]], *alignment: str) -> list[str]:
 def _overview(everything: list[Checked]) -> list[str]:
     header = ("spec", "open bugs", "other findings", "states", "time", "with those assumed away")
     rows: list[Sequence[object]] = [header]
-    bugs = []
+    bugs: dict[str, str] = {}  # by finding
     for checked in everything:
         plan, runs = checked.plan, checked.runs
         found = {r.finding for r in checked.results if r.verdict is Verdict.VIOLATED}
-        statuses = [finding.status for finding in plan.findings if finding.name in found]
-        bugs.append(statuses.count("open"))
-        summary = "NOT AS EXPECTED: see below"
-        if not exit_status(checked.results):
-            summary = "; ".join(dict.fromkeys(_summary(r) for r in runs if not r.job.finding))
+        shown = [finding for finding in plan.findings if finding.name in found]
+        own = {finding.name: finding.bug for finding in shown if finding.status == "open"}
+        bugs |= own
+        plain = (run for run in runs if not (run.job.finding or run.job.mutant))
+        summary = "; ".join(dict.fromkeys(map(_summary, plain)))
+        if status := exit_status(checked.results):
+            summary = f"{_OUTCOMES[status]}: see below"
         title = f"{plan.spec.name} {plan.release or ''}"
-        rows.append((title, bugs[-1], len(statuses) - bugs[-1], *_cost(runs), summary))
-    headline = f"{sum(bugs)} open bug{'' if sum(bugs) == 1 else 's'} found"
+        rows.append((title, len(set(own.values())), len(shown) - len(own), *_cost(runs), summary))
+    count = len(set(bugs.values()))
+    headline = f"{count} open bug{'' if count == 1 else 's'} found"
+    headline += f", in {len(bugs)} findings" * (len(bugs) > count)
     if not any(run.job.finding for checked in everything for run in checked.runs):
         headline = "No known finding was checked"
-    if unexpected := [each.plan.spec.name for each in everything if exit_status(each.results)]:
-        headline += f". NOT AS EXPECTED: {', '.join(unexpected)}"
+    for status, outcome in _OUTCOMES.items():
+        if specs := [c.plan.spec.name for c in everything if exit_status(c.results) == status]:
+            headline += f". {outcome}: {', '.join(specs)}"
     table = _aligned(rows, "left", "right", "right", "right", "right", "left")
     tours = (line for each in everything for line in _tours(each, f"{each.plan.spec.name}: "))
     return [*_wrap(f"{headline}."), "", *table, *tours]
 
 
 def _table(checked: Checked) -> list[str]:
-    plan, spec = checked.plan, checked.runs[0].job.spec
+    plan = checked.plan
+    spec = checked.runs[0].job.spec if checked.runs else plan.spec
     assumed = [n for n, p in spec.parameters.items() if p.is_assumption and spec.values[n]]
     changed = [f"{name}={format_value(spec.values[name])}" for name in plan.settings]
     listings = {"Properties": spec.properties, "Assumptions": assumed, "Set": changed}
@@ -87,7 +94,40 @@ def _table(checked: Checked) -> list[str]:
         title = run.job.title + (f" ({run.job.release})" if is_older else "")
         rows.append((title, *_cost([run]), _summary(run)))
     table = _aligned(rows, "left", "right", "right", "left")
-    return [*lines, "", *table, *_coverage(checked), *_tours(checked), *_gaps(checked)]
+    notes = [*_coverage(checked), *_assumptions(checked), *_tours(checked), *_gaps(checked)]
+    return [*lines, "", *table, *notes, *_not_shown(checked)]
+
+
+def _assumptions(checked: Checked) -> list[str]:
+    """What the assumptions and the findings keep from being checked, and what is wrong there."""
+    plan, runs = checked.plan, checked.runs
+    owned = {name for each in plan.findings for name in each.assumptions(plan.spec)}
+    scenarios = [run.job for run in runs if run.job.is_scenario]
+    known = [f for run in runs for f in [run.job.finding, *run.job.other_findings] if f]
+    listings = {
+        "Assumed, with no finding": [n for job in scenarios for n in job.assumed if n not in owned],
+        "Wider than their windows, so the rest was searched with them off": [
+            name for run in runs if run.fit and run.fit.excess for name in run.fit.assumptions
+        ],
+        "With no window, so their runs show nothing more of what they break": [
+            each.name
+            for each in known
+            if each.status not in ("rule", "fixed")
+            and not (each.window or each.assumptions(plan.spec))
+        ],
+    }
+    lines = [f"{k}: {', '.join(dict.fromkeys(v))}" for k, v in listings.items() if v]
+    lines += [f"ASSUMPTION {r.property}: {r.reason}" for r in checked.audit if r.is_new()]
+    return [line for each in lines for line in _wrap(each)]
+
+
+def _not_shown(checked: Checked) -> list[str]:
+    unsure = [result for result in checked.results if result.verdict is Verdict.INCONCLUSIVE]
+    lines = []
+    for reason in dict.fromkeys(result.reason for result in unsure):
+        alike = dict.fromkeys(result.property for result in unsure if result.reason == reason)
+        lines += _wrap(f"NOT SHOWN ({reason}): {', '.join(alike)}")
+    return lines
 
 
 def _tours(checked: Checked, label: str = "") -> list[str]:
@@ -135,6 +175,9 @@ def _summary(run: Run) -> str:
     results, finding = run.results, run.job.finding
     if not results:
         return "nothing to check"
+    if run.job.mutant:
+        labels = {Verdict.HOLDS: "mutant", Verdict.VIOLATED: "MUTANT SURVIVES"}
+        return f"{labels.get(results[0].verdict, 'INCONCLUSIVE')}: {results[0].reason}"
     known = "known: breaks"
     if finding and not run.job.variant:
         known = _STATUSES.get(finding.status, f"{finding.status}: breaks")
@@ -155,7 +198,7 @@ def _summary(run: Run) -> str:
 
 def _coverage(checked: Checked) -> list[str]:
     if all(run.job.engine is not Engine.EXPLORE for run in checked.runs):
-        return ["This engine checks invariants only: not liveness, deadlock or coverage."]
+        return ["This engine does not check that each action fires and each witness is reached."]
     gaps = [f"{r.property}: {r.reason}" for r in checked.coverage if r.verdict is not Verdict.HOLDS]
     if not gaps:
         has_witnesses = bool(names(checked.plan.spec.witnesses))

@@ -2,14 +2,18 @@
 
 import functools
 import time
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from model.compiler import compile_spec
+from model.compiler import compile_spec, ir
+from model.engines import conditions
 from model.engines.explore import Explorer
 from model.engines.native.search import Limits
 from model.lang.declarations import names
 from model.lang.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.run import pool, ray_cluster, results
+from model.run.assumptions import Difference, switched
+from model.run.audit import audit
 from model.run.plan import Engine, Job, Plan
 from model.tours.choice import choose_tours
 from model.tours.coverage import ScenarioTours
@@ -26,7 +30,9 @@ class Options:
 
 
 # A Run less its job, which cannot cross between processes.
-_Done = tuple[Outcome, float, list[results.Result], list[Trace], ScenarioTours | None]
+_Done = tuple[
+    Outcome, float, list[results.Result], list[Trace], ScenarioTours | None, results.Fit | None
+]
 
 
 def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
@@ -52,44 +58,88 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     checked = {}
     for plan in largest_first:
         runs = [results.Run(job, *next(done)) for job in plan.jobs]
-        checked[plan.spec] = results.Checked(plan, runs, results.coverage(plan, runs))
+        coverage = results.coverage(plan, runs)
+        checked[plan.spec] = results.Checked(plan, runs, coverage, audit(plan, runs))
     return [checked[plan.spec] for plan in plans]
 
 
 def _run_job(job: Job, options: Options, tours: bool, quietly: bool, earlier: list[_Done]) -> _Done:
-    start, toured = time.perf_counter(), None
+    start = time.perf_counter()
     program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
     if job.engine is Engine.EXPLORE:
-        explorer = Explorer(program, options.limits)
-        explorer.search_states(job.title.strip(), quietly)
-        outcome = explorer.outcome()
-        if tours and outcome.is_exhaustive and program.goals:
-            before = [each for *_, each in earlier if each]
-            toured = choose_tours(program, explorer, job.scenario or "", job.older(), before)
+        before = [each for *_, each, _ in earlier if each] if tours else None
+        run = _explore_with_assumptions(job, program, options.limits, quietly, before)
     else:
-        # Exploring does without z3, and so without the time that importing it takes.
-        from model.engines.bmc import bmc
-        from model.engines.induct import induct
-        from model.engines.smt import Undecided
+        run = _solve(job, program, options)
+    seconds = round(time.perf_counter() - start, 3)
+    rows = [replace(result, seconds=seconds) for result in run.results]
+    return run.outcome, seconds, rows, run.traces, run.toured, run.fit
 
+
+def _explore_with_assumptions(
+    job: Job, program: ir.Program, limits: Limits, quietly: bool, toured: list[ScenarioTours] | None
+) -> results.Run:
+    """Explore a job, and then what its assumptions or a finding with no window could hide."""
+    window = job.finding.window if job.finding else None
+    off, on = switched(job.spec, dict.fromkeys(job.lifted, False)), switched(job.spec, job.restored)
+    lifting = Difference.between(program, off, job.lifted_windows) if off else None
+    fitting = Difference.between(on, program, job.windows) if on and window else None
+    watched = [where for each in (lifting, fitting) if each for where in each.steps.values()]
+    explorer = Explorer(program, limits, watched, job.windows)
+    run = _explore(job, explorer, quietly)
+    if toured is not None and run.outcome.is_exhaustive and program.goals:
+        run.toured = choose_tours(program, explorer, job.scenario or "", job.older(), toured)
+    if fitting:
+        run.fit = fitting.fit(explorer, job.restored, job.spec)
+    beside: list[tuple[ir.Program, list[str]]] = [(on, [])] if on and not window else []
+    if off and lifting and lifting.shows_in(explorer):
+        beside.append((off, list(job.lifted_windows)))
+    del explorer  # One search at a time has the memory.
+    for other, stops_at in beside if results.exit_status(run.results) == 0 else ():
+        known = [each for each in job.other_findings if each.is_exposed_by(other.spec)]
+        varied = replace(job, spec=other.spec, finding=None, expects=(), other_findings=known)
+        search = Explorer(other, limits, (), varied.windows, stops_at)
+        results.add_unexpected(run, _explore(varied, search, quietly))
+        del search
+    return run
+
+
+def _explore(job: Job, explorer: Explorer, quietly: bool) -> results.Run:
+    explorer.search_states(job.title.strip(), quietly)
+    return results.judge(job, explorer.outcome(), 0, explorer.outside)
+
+
+def _solve(job: Job, program: ir.Program, options: Options) -> results.Run:
+    # Exploring does without z3, and so without the time that importing it takes.
+    from model.engines.bmc import bmc
+    from model.engines.induct import induct
+    from model.engines.smt import Undecided
+
+    def outside(prop: str, windows: Collection[str]) -> Judgement:
         try:
-            is_bmc = job.engine is Engine.BMC
-            outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
+            return bmc(program, options.depth, conditions.inside(program, windows)).judgements[prop]
         except Undecided as error:
-            outcome = _undecided(job, str(error))
-    return _judged(job, outcome, time.perf_counter() - start, toured)
+            return Judgement(Verdict.INCONCLUSIVE, reason=str(error))
+
+    unchecked = [name for name in names(job.spec.liveness) if name in job.wanted]
+    # Where liveness is left open the run shows nothing anyway, and this proof can be long.
+    skips_deadlock = job.engine is Engine.INDUCT and bool(unchecked)
+    if NO_DEADLOCK in job.wanted and not skips_deadlock:
+        program = conditions.with_deadlock_as_invariant(program)
+    try:
+        is_bmc = job.engine is Engine.BMC
+        outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
+    except Undecided as error:
+        outcome = _undecided(job, str(error))
+    rest = _undecided(job, f"left to --engine {Engine.EXPLORE}").judgements
+    return results.judge(job, replace(outcome, judgements=rest | outcome.judgements), 0, outside)
 
 
 def _lost(job: Job, reason: str) -> _Done:
-    return _judged(job, _undecided(job, reason), 0, None)
+    unknown = Judgement(Verdict.INCONCLUSIVE, reason=reason)
+    run = results.judge(job, _undecided(job, reason), 0, lambda *_: unknown)
+    return run.outcome, 0, run.results, [], None, None
 
 
 def _undecided(job: Job, reason: str) -> Outcome:
-    is_explored = job.engine is Engine.EXPLORE
-    properties = [*job.spec.properties, NO_DEADLOCK] if is_explored else names(job.spec.invariants)
-    return Outcome(dict.fromkeys(properties, Judgement(Verdict.INCONCLUSIVE, reason=reason)))
-
-
-def _judged(job: Job, outcome: Outcome, seconds: float, toured: ScenarioTours | None) -> _Done:
-    run = results.judge(job, outcome, seconds)
-    return outcome, run.seconds, run.results, run.traces, toured
+    return Outcome(dict.fromkeys(job.wanted, Judgement(Verdict.INCONCLUSIVE, reason=reason)))

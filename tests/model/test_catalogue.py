@@ -104,7 +104,7 @@ def test_a_broken_catalogue_is_refused(check, write_spec, catalogue, old, new, w
 
 @pytest.mark.parametrize(
     ("status", "locks", "is_folded"),
-    [("fixed", "False", True), ("open", "False", False), ("fixed", "True", False)],
+    [("fixed", "False", True), ("open", "False", False), ("open", "True", False)],
 )
 def test_the_default_table_folds_only_closed_findings_that_still_show(
     check, write_spec, catalogue, monkeypatch, status, locks, is_folded

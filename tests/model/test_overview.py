@@ -70,3 +70,13 @@ def test_the_largest_spec_starts_first_and_is_reported_in_its_place(bundle, chec
     monkeypatch.setattr(pool, "run_tasks", record)
     reported = dict.fromkeys(result["spec"] for result in check("--json").results)
     assert (started, list(reported)) == (["large", "a", "z"], ["a", "large", "z"])
+
+
+def test_findings_with_one_cause_count_as_one_bug(bundle, check, tmp_path):
+    bundle(a=["open", "open"], b=["open"])
+    path = tmp_path / "findings.toml"
+    path.write_text(path.read_text() + 'cause = "a-reaches-1"\n')
+    assert check().out.startswith("2 open bugs found, in 3 findings.")
+    text = path.read_text().replace('"a-reaches-2"', '"a-reaches-2"\ncause = "b-reaches-1"')
+    path.write_text(text)
+    assert "has a cause itself" in check().refusal()

@@ -139,15 +139,11 @@ def test_bmc_says_holds_once_every_behaviour_has_ended(check, write_spec):
 
 
 @pytest.mark.parametrize("engine", ["bmc", "induct"])
-def test_z3_gives_no_verdict_on_liveness_and_says_so(check, write_spec, engine):
+def test_z3_leaves_liveness_not_shown_and_says_so(check, write_spec, engine):
     path = write_spec(COUNTER, WRAPS)
-    assert "Wraps" not in check(path, "--json", "--engine", engine).verdicts
-    assert "not liveness, deadlock or coverage" in check(path, "--engine", engine).out
-
-
-@pytest.mark.parametrize("engine", ["bmc", "induct"])
-def test_z3_does_not_claim_that_a_spec_has_no_deadlock(check, write_spec, engine):
-    assert "no deadlock" not in check(write_spec(LADDER), "--engine", engine).out
+    ran = check(path, "--json", "--engine", engine)
+    assert (ran.status, ran.verdicts["Wraps"]) == (3, "inconclusive")
+    assert "NOT SHOWN (left to --engine explore): Wraps" in check(path, "--engine", engine).out
 
 
 @pytest.mark.parametrize(
