@@ -5,6 +5,7 @@ from spec.connectors.ascend_mooncake.components import SCHEDULER_HALF, TRACKER
 from spec.connectors.ascend_mooncake.phases import phase_of
 from spec.connectors.ascend_mooncake.settings import (
     DONE_NEEDS_HOLD,
+    KEEPS_BLOCKS,
     RECORDS_EARLY_DONE,
     RECORDS_FORCE_FREED,
     TRACKS_IDS,
@@ -34,7 +35,7 @@ class Producer(Connector):
             )
             s.holds[r].need_send = True
             s.routes[r].receive_params(s.prefill.requests[r].block)
-        return normally
+        return normally and KEEPS_BLOCKS
 
     def start_load_kv(self, s: State) -> None:
         for r, hold in enumerate(s.holds):

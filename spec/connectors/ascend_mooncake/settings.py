@@ -53,9 +53,12 @@ RECORDS_FORCE_FREED = param(
     "RECORDS_FORCE_FREED", False, meaning="P keeps a force-freed id, to swallow its done"
 )
 
+# For a mutant.
+KEEPS_BLOCKS = param("KEEPS_BLOCKS", True, meaning="P's request_finished delays the free")
+
 READS_BEAT_THE_TIMEOUT = assumption("READS_BEAT_THE_TIMEOUT", "no hold runs out before D has read")
 DONE_BEATS_THE_TIMEOUT = assumption(
-    "DONE_BEATS_THE_TIMEOUT", "no hold runs out while its done is on the way"
+    "DONE_BEATS_THE_TIMEOUT", "no hold runs out while its done is on the way", until="ascend-0.13.0"
 )
 READS_SUCCEED = assumption("READS_SUCCEED", "no read fails", until="ascend-0.35.0rc1")
 READS_OUTLAST_THEIR_STEP = assumption(

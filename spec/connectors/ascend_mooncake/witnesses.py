@@ -1,6 +1,7 @@
 """The situations that a check must reach."""
 
 from model import sometimes
+from spec.connectors.ascend_mooncake.settings import REPORTS_BEFORE_DONE
 from spec.connectors.ascend_mooncake.state import State
 from spec.frame import pair, router
 from spec.frame.router import Stage
@@ -32,7 +33,8 @@ def DoneBeforeHold(s: State) -> bool:
 @sometimes
 def DoneAfterForceFree(s: State) -> bool:
     return any(
-        s.receiver.is_sending_done_for(r) and s.prefill.requests[r].status is Status.UNKNOWN
+        s.receiver.is_sending_done_for(r)
+        and (s.prefill.requests[r].status is Status.UNKNOWN or s.prefill.output[r].finished_sending)
         for r in REQUESTS
     )
 
@@ -76,12 +78,23 @@ def AbortInDecodeQueue(s: State) -> bool:
 
 @sometimes
 def AbortWhileLoading(s: State) -> bool:
-    return any(_is_gone_before_read(s, r) and s.pulls[r].local_block is not None for r in REQUESTS)
+    """From the allocation until the scheduler has the load's report."""
+    return any(
+        (request.awaits_recving and s.decode.aborts_queue[r])
+        or (not request.is_live and _is_unreported(s, r))
+        for r, request in enumerate(s.decode.requests)
+    )
 
 
 @sometimes
 def AbortAfterLoad(s: State) -> bool:
     return s.decode.keeps_stale_report
+
+
+def _is_unreported(s: State, r: int) -> bool:
+    pull = s.pulls[r]
+    awaits_ack = not (REPORTS_BEFORE_DONE or pull.is_empty) and s.receiver.is_sending_done_for(r)
+    return pull.local_block is not None or pull.finished or awaits_ack
 
 
 def _is_gone_before_read(s: State, r: int) -> bool:

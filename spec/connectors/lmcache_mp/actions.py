@@ -45,6 +45,9 @@ def start(s: State) -> None:
 def _window(s: State, r: int) -> Window:
     request, answer = s.engine.requests[r], s.trackers[r].answer
     if request.status is Status.WAITING and answer is not Lookup.NONE:
+        # A miss locks nothing, and leaves no job once the query for it has been sent.
+        if FINISH_DROPS_LOOKUP and Lookup.MISS in (s.server.jobs[r], s.server.sessions[r]):
+            return Window.NONE
         return Window.BEFORE_ANSWER if answer is Lookup.PENDING else Window.AFTER_ANSWER
     return Window.DURING_LOAD if request.awaits_recving else Window.NONE
 
@@ -65,13 +68,11 @@ def client_leaves(s: State, r: int) -> None:
     require(is_up(s) and s.engine.requests[r].is_live)
     require(not s.engine.aborts_queue[r])
     window = _window(s, r)
-    # The assumption need not forbid this: a miss locks nothing.
-    is_harmless = FINISH_DROPS_LOOKUP and s.trackers[r].answer is Lookup.MISS
     require(not (NO_ABORT_BEFORE_ANSWER and window is Window.BEFORE_ANSWER))
-    require(not (NO_ABORT_AFTER_ANSWER and window is Window.AFTER_ANSWER) or is_harmless)
+    require(not (NO_ABORT_AFTER_ANSWER and window is Window.AFTER_ANSWER))
     require(not (NO_ABORT_DURING_LOAD and window is Window.DURING_LOAD))
     cover("abort", phase_of(s, r))
-    s.last_abort = Window.NONE if is_harmless else window
+    s.last_abort = window
     router.abort(s, ENGINE, r, names_engine=False)
 
 

@@ -10,6 +10,8 @@ from spec.connectors.lmcache_mp.settings import (
     BLOCKING_LOOKUP,
     BLOCKING_TRANSFERS,
     FREE_FOLLOWS_SESSION,
+    LOAD_UNLOCKS,
+    LOOKUP_LOCKS,
 )
 from spec.connectors.lmcache_mp.state import Future, Kind, Lookup, Message, State
 from spec.frame.sizes import NAMES, prompt_of
@@ -69,7 +71,7 @@ def lookup(s: State, r: int) -> None:
     chunk = s.server.chunks[prompt_of(r)]
     if chunk.is_stored:
         say(_LOOKER, f"{_LOOKS}read-locks {NAMES[r]}'s chunk", at=LOOKUPS.lookup)
-        chunk.readers += 1
+        chunk.readers += int(LOOKUP_LOCKS)
     else:
         say(_LOOKER, f"{_LOOKS}misses {NAMES[r]}", at=LOOKUPS.lookup)
     s.server.jobs[r] = Lookup.HIT if chunk.is_stored else Lookup.MISS
@@ -123,7 +125,8 @@ def retrieve(s: State, r: int) -> None:
             to="engine worker",
         )
         s.transfers[r].retrieve = Future.FAILED
-    _unlock(s, r)
+    if LOAD_UNLOCKS:
+        _unlock(s, r)
 
 
 def store(s: State, r: int) -> None:

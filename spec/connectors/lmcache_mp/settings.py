@@ -54,8 +54,12 @@ LOAD_REPLACES_SENT = param(
     meaning="a request that finishes before its load is reported is not reported as sent",
 )
 
+# For mutants.
+LOOKUP_LOCKS = param("LOOKUP_LOCKS", True, meaning="a lookup read-locks the chunk that it finds")
+LOAD_UNLOCKS = param("LOAD_UNLOCKS", True, meaning="a retrieve frees its read lock")
+
 NO_ABORT_BEFORE_ANSWER = assumption(
-    "NO_ABORT_BEFORE_ANSWER", "no client leaves while the scheduler awaits its lookup's answer"
+    "NO_ABORT_BEFORE_ANSWER", "no client leaves before a hit's answer, or a miss's query"
 )
 NO_ABORT_AFTER_ANSWER = assumption(
     "NO_ABORT_AFTER_ANSWER", "no client leaves between its lookup's answer and its allocation"

@@ -10,6 +10,7 @@ from spec.connectors.multi.settings import (
     NIXL_FAILS,
     NIXL_READS_EVERY_HAND_OFF,
     NO_ABORT_BEFORE_HANDSHAKE,
+    NO_ABORT_IN_DECODE_QUEUE,
     RANGE_AWARE,
     ROOM_FOR_A_SECOND_LOAD,
     STORES_BEAT_READS,
@@ -71,7 +72,7 @@ def client_leaves(s: State, r: int) -> None:
     """At most one leaves in a pass. With two, a set's order would decide which block goes first."""
     require(is_up(s) and not any(s.decode.aborts_queue))
     if s.pulls[r].do_remote_prefill:
-        require(not NIXL_READS_EVERY_HAND_OFF)
+        require(not NO_ABORT_IN_DECODE_QUEUE)
         require(s.handshake is Handshake.DONE or not NO_ABORT_BEFORE_HANDSHAKE)
     cover("abort", phase_of(s, r))
     router.abort_on_decode(s, D, r)

@@ -1,6 +1,11 @@
 """multi_connector.py. Neither child holds D's blocks, so there are no extra saves to count off."""
 
-from spec.connectors.multi.settings import COUNTS_OWN_RESERVATION, FIRST, UNCHOSEN_REPORTS
+from spec.connectors.multi.settings import (
+    COUNTS_OWN_RESERVATION,
+    FIRST,
+    SENDS_RELEASES,
+    UNCHOSEN_REPORTS,
+)
 from spec.connectors.multi.state import Child, State
 from spec.connectors.nixl_pull import state as nixl
 from spec.connectors.nixl_pull.decode import Consumer
@@ -16,6 +21,8 @@ class NixlChild(Consumer):
         """This protocol's rig does not signal them."""
 
     def _read_blocks_for_req(self, s: nixl.State, r: int) -> None:
+        if not SENDS_RELEASES and s.pulls[r].ready is nixl.Recv.RELEASE:
+            return
         is_known = s.decode.requests[r].status is not Status.UNKNOWN
         if UNCHOSEN_REPORTS and is_known and s.pulls[r].ready is nixl.Recv.RELEASE:
             s.pulls[r].transfers[0] = nixl.Transfer.DONE

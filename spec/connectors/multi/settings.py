@@ -30,6 +30,11 @@ UNCHOSEN_REPORTS = param(
     meaning="NIXL reports a request that it was given nothing to load for",
 )
 
+# For a mutant.
+SENDS_RELEASES = param(
+    "SENDS_RELEASES", True, meaning="NIXL sends the release of a request that it does not read"
+)
+
 refuse(MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER")
 refuse(
     SUBMITS_FAIL or STORES_TIME_OUT or STORES_ON_PREEMPTION,
@@ -78,6 +83,9 @@ STORES_BEAT_READS = assumption(
 )
 NIXL_READS_EVERY_HAND_OFF = assumption(
     "NIXL_READS_EVERY_HAND_OFF",
-    "no request is aborted in D's queue, or has a prompt that an earlier child would load",
+    "no request has a prompt that an earlier child would load",
     until="0.30.0",
+)
+NO_ABORT_IN_DECODE_QUEUE = assumption(
+    "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.30.0"
 )

@@ -2,8 +2,8 @@
 
 from model import sometimes
 from spec.connectors.multi.phases import Phase, phase_of
+from spec.connectors.multi.protocol import is_idle_in_handshake
 from spec.connectors.multi.state import State
-from spec.connectors.nixl_pull.state import Handshake, Recv
 from spec.connectors.offloading.state import Presence
 from spec.frame.sizes import REQUESTS
 
@@ -28,9 +28,7 @@ def OffloadingWinsOverNixl(s: State) -> bool:
 
 @sometimes
 def OffloadingWinsBeforeHandshake(s: State) -> bool:
-    return s.handshake is Handshake.PENDING and any(
-        s.pulls[r].ready is Recv.RELEASE and s.offloading.jobs[r].is_load for r in REQUESTS
-    )
+    return is_idle_in_handshake(s)
 
 
 @sometimes

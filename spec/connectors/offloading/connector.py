@@ -13,6 +13,7 @@ from spec.connectors.offloading.settings import (
     FLUSH_SKIPS_NEW_LOADS,
     FLUSHES_ON_DEVICE,
     FLUSHES_PREEMPTED,
+    HOLDS_UNDER_STORE,
     LOOKUP_RESTARTS_STORES,
     STORES_ON_PREEMPTION,
     TRACKS_JOBS,
@@ -71,7 +72,7 @@ class OffloadingConnector(Connector):
         is_computed = TRACKS_JOBS and self.engine(s).requests[r].computed_chunks > 0
         if not (tracker.is_preempted if STORES_ON_PREEMPTION else is_computed):
             tracker.block = None
-        return not TRACKS_JOBS and s.offloading.jobs[r].is_store
+        return HOLDS_UNDER_STORE and not TRACKS_JOBS and s.offloading.jobs[r].is_store
 
     def build_connector_meta(self, s: Offloads, place: int) -> None:
         """Also stands for handle_preemptions, which the worker calls before the forward pass."""

@@ -71,4 +71,9 @@ SKIPPED_GO_FIRST = switch(
     until="0.31.0",
 )
 
+# For a mutant.
+HOLDS_UNDER_STORE = param(
+    "HOLDS_UNDER_STORE", True, meaning="without TRACKS_JOBS, a store delays its request's free"
+)
+
 refuse(STORES_ON_PREEMPTION and not HAS_STORE_TRIGGERS, "on_preemption on this release")
