@@ -154,6 +154,8 @@ def _judge_property(run: Run, prop: str, outside: Outside) -> Iterator[Result]:
         return
 
     def violated(trace: Trace) -> Result:
+        if job.trace_id and trace.finding not in (None, job.finding and job.finding.name):
+            return run.result(prop, Verdict.VIOLATED, finding=trace.finding)  # It has its own run.
         kept = _keep(run, trace)
         return run.result(prop, Verdict.VIOLATED, trace=kept.id, finding=kept.finding)
 
