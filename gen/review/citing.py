@@ -1,128 +1,85 @@
-"""Cites a difference as a trace: a finding's own, or a test's steps as far as the failure."""
+"""Cites a difference by what the code did: the rig's steps, each with what was seen to happen."""
 
 import ast
-import dataclasses
+import shlex
+from collections.abc import Iterator, Sequence
 
-from gen.render.script import script_of
-from gen.review.causes import finding_of
-from gen.review.differences import Difference, Kind
+from gen.review.causes import Cause
+from gen.review.differences import Kind
+from gen.rig.journal import Violation
 from gen.run.expectations import GeneratedTest
-from model.lang import loader
-from model.lang.declarations import Spec
-from model.lang.naming import identifier
-from model.tours import saved
-from model.tours.following import StepResult, follow
-from model.traces import citation, itf
-from model.traces.citation.facts import Item
-from model.traces.itf import Step, Trace
+from gen.run.neighbours import schedules
+from gen.run.record import Record
+from model.traces.citation.escaping import code, fenced, prose
+
+_IMPLIED = (".blocks", ".owners", ".in_step")  # by the rest of a view, or by the step
 
 
-def cite(difference: Difference) -> citation.Citation | None:
-    """The citation, or None if the test has no trace or the saved one has changed since."""
-    test, release = difference.side.seen.test, difference.side.release
-    if not test.has_trace:
-        return None
-    if not (whole := _tour(test, release) if test.finding is None else _saved_trace(test)):
-        return None
-    broken = [each.property for each in difference.violations]
-    if finding_of(difference):
-        cited = citation.cite(whole)
-    else:
-        cited = citation.cite(_up_to_failure(whole, difference))
-        side = "base" if difference.kind is Kind.FIXED else "head"
-        outcome = f"breaks {' and '.join(broken)}" if broken else "does otherwise"
-        text = f"The model describes the steps like this. By the last of them the {side} {outcome}."
-        cited = dataclasses.replace(cited, summary=text)
-    facts = {name: items for name, items in cited.facts.items() if broken or name != "Breaks"}
-    if cited.trace.release != release:
-        facts["Release"] = [
-            Item(cited.trace.release or "", "of the model that describes these steps")
-        ]
-    return dataclasses.replace(cited, facts=facts)
+def trace(cause: Cause, again: str) -> str:
+    """In Markdown. `again` is the command of this review."""
+    shown, seen = cause.shown, cause.shown.side.seen
+    test, parts = seen.test, [_searched(cause)]
+    if shown.kind is not Kind.STILL_BROKEN:
+        side = "base" if shown.kind.is_gone else "head"
+        about = f"What the {side} did in {'a neighbour of ' * bool(shown.of_fix)}{code(test.id)}"
+        parts += [f"{about}: {prose(_summary(test))}", _told(seen, shown.violations, shown.step)]
+    if near := shown.neighbour:
+        side = "base" if shown.kind is Kind.SLID else "head"
+        last = near.violations[0].step or len(near.record.steps)
+        parts.append(f"What the {side} did in a neighbour of {code(test.id)}:")
+        parts += [_told(near.record, near.violations, last), _as_test(test, near.record)]
+    elif shown.of_fix:
+        parts.append(_as_test(test, seen))
+    command = f"{again} --connector {test.connector} --only {shlex.quote(test.id)}"
+    return "\n\n".join(filter(None, [*parts, fenced("sh", [command])]))
 
 
-def summary(test: GeneratedTest) -> str:
+def _searched(cause: Cause) -> str:
+    tried = f"{cause.tried} neighbouring schedule{'s' * (cause.tried != 1)}"
+    return {
+        Kind.BROKEN: f"The base does not do the same in any of {tried}." if cause.tried else "",
+        Kind.STILL_BROKEN: "The head passes that, but breaks the same in a neighbouring schedule.",
+        Kind.SLID: "At the head's pace the base breaks the same, in the same way.",
+        Kind.UNCONFIRMED: "The head passes that, but none of its neighbouring schedules could run.",
+        Kind.FIXED: f"The head passes that, and {tried} do not show it either.",
+    }.get(cause.shown.kind, "")
+
+
+def _as_test(test: GeneratedTest, record: Record) -> str:
+    return fenced("python", schedules.as_test(test.connector, record.steps))
+
+
+def _told(record: Record, violations: Sequence[Violation], last: int) -> str:
+    lines = []
+    for number, step in enumerate(record.steps[:last], 1):
+        broken = (v.property for v in violations if (v.step or len(record.steps)) == number)
+        names = " and ".join(map(code, dict.fromkeys(broken)))
+        events = "; ".join(_events(record, number))
+        lines.append(
+            f"{number}. {code(step)}{events and f': {events}'}{names and f' **Breaks {names}.**'}"
+        )
+    return "\n".join(lines)
+
+
+def _events(record: Record, number: int) -> Iterator[str]:
+    """The step's signals, and what it changed in the view."""
+    for signals in record.signals[number - 1 : number]:
+        yield from map(prose, signals)
+    if 1 < number <= len(record.views):
+        before, after = record.views[number - 2 : number]
+        for key in sorted({*before, *after}):
+            if before.get(key) != after.get(key) and not key.endswith(_IMPLIED):
+                yield f"{code(key)} is {prose(_shown(after.get(key)))}"
+
+
+def _shown(value: object) -> str:
+    return ", ".join(value) if isinstance(value, list) else str(value or "none").lower()
+
+
+def _summary(test: GeneratedTest) -> str:
     """The test's docstring, on one line."""
     functions = (
         n for n in ast.parse(test.path.read_bytes()).body if isinstance(n, ast.FunctionDef)
     )
     text = next(ast.get_docstring(each) for each in functions if each.name == test.name)
     return " ".join((text or "").split())
-
-
-def _up_to_failure(whole: Trace, difference: Difference) -> Trace:
-    """Cuts the trace at the failure, and marks what the code broke, not what the model does."""
-    statements = script_of(whole.id, whole.steps).steps
-
-    def action_at(step: int | None) -> int:
-        later = (s.upto for s in statements[step - 1 :] if s.upto is not None) if step else iter(())
-        return next(later, len(whole.steps) - 1)
-
-    end = action_at(difference.step)
-    broken = [(v.property, min(action_at(v.step), end)) for v in difference.violations]
-    steps = [
-        step.model_copy(update={"breaks": [prop for prop, at in broken if at == index]})
-        for index, step in enumerate(whole.steps[: end + 1])
-    ]
-    prop = broken[0][0] if broken else ""
-    return whole.model_copy(
-        update={"steps": steps, "property": prop, "finding": None, "loop": None}
-    )
-
-
-def _saved_trace(test: GeneratedTest) -> Trace | None:
-    for name, path in itf.saved_in(loader.spec_folder() / "traces").items():
-        if f"test_{identifier(name)}" == test.name:
-            return itf.read(path)
-    return None
-
-
-def _tour(test: GeneratedTest, release: str) -> Trace | None:
-    """The tour as a trace: on this release's model if that can take it, or else on its own."""
-    for path in saved.saved_in(loader.spec_folder() / "tours"):
-        if f"test_tours_{identifier(path.name.removesuffix(saved.SUFFIX))}" != test.path.stem:
-            continue
-        tours = saved.read(path)
-        for tour in (each for each in tours.tours if f"test_{each.name}" == test.name):
-            calls, trace = None, None
-            for name in dict.fromkeys([tours.release or release, release]):
-                spec = _model(tours, name)
-                results = list(follow(spec, tour.steps, calls))
-                if len(results) == len(tour.steps):
-                    calls = [result.narration.calls for result in results]
-                    trace = _as_trace(tours, tour, name, spec, results)
-            return trace
-    return None
-
-
-def _model(tours: saved.Tours, release: str) -> Spec:
-    source = loader.find(tours.spec)
-    declared = loader.load(source)
-    if release != tours.release:
-        return loader.load(source, declared.as_released(release, tours.scenario, tours.settings))
-    return loader.load(source, declared.settings_for(release, tours.scenario) | tours.settings)
-
-
-def _as_trace(
-    tours: saved.Tours, tour: saved.Tour, release: str, spec: Spec, results: list[StepResult]
-) -> Trace:
-    def step(label: str, result: StepResult) -> Step:
-        narration = result.narration
-        return Step(
-            action=saved.parse_step(label)[0] or None,
-            sentences=narration.sentences,
-            calls=narration.calls,
-            seconds=narration.seconds,
-            state=vars(itf.itf_value(result.state)),
-        )
-
-    return Trace(
-        id=f"{tours.id}.{tour.name}",
-        spec=tours.spec,
-        release=release,
-        scenario=tours.scenario,
-        config=spec.values,
-        property="",
-        loop=None,
-        steps=[step(label, result) for label, result in zip(tour.steps, results, strict=True)],
-    )

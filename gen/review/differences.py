@@ -7,13 +7,23 @@ from dataclasses import dataclass, field
 from gen.review.observations import Observation
 from gen.rig.journal import Violation
 from gen.rig.lockstep import Mismatch, differences
+from gen.run import harm
+from gen.run.neighbours.search import Neighbour
 from gen.run.verdicts import Outcome, Verdict
 
 
 class Kind(enum.StrEnum):
     BROKEN = "newly broken"
+    STILL_BROKEN = "not fixed"  # The test passes, and a neighbour of it does not.
+    SLID = "broken on the base too"  # in a neighbour of the test
     OUT_OF_DATE = "model out of date"
+    UNCONFIRMED = "perhaps fixed"  # The test passes, and no neighbour of it could run.
     FIXED = "newly fixed"
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether it is the base that fails the test."""
+        return self in (Kind.STILL_BROKEN, Kind.UNCONFIRMED, Kind.FIXED)
 
 
 @dataclass(frozen=True)
@@ -45,9 +55,15 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     kind: Kind
-    side: Side  # where it fails: the base if it is fixed, and else the head
+    side: Side  # where it fails: the base if it is gone, and else the head
     violations: list[Violation] = field(default_factory=list)  # that the other side does not have
     mismatch: Mismatch | None = None
+    other: Side | None = None
+    # These come from the search of its neighbours.
+    tried: int = 0
+    neighbour: Neighbour | None = None  # that breaks the same on the other side
+    slid_into: list[str] = field(default_factory=list)  # the base's findings
+    of_fix: "Difference | None" = None  # if this is a neighbour of a test that seemed fixed
 
     @property
     def step(self) -> int:
@@ -78,7 +94,7 @@ class Comparison:
         if head.release not in test.releases:
             return self._leave_out("head", head)
         # Where the base says nothing, the head is judged by its own release.
-        new = _only_in(seen, base.seen) if base.is_comparable else head.verdict.unexpected
+        new = _beyond(seen, base.seen) if base.is_comparable else head.verdict.unexpected
         mismatch, is_stopped = head.verdict.mismatch, head.is_stopped
         is_shared = mismatch and mismatch == base.seen.verdict_on(head.release).mismatch
         if is_shared and base.is_comparable:
@@ -90,7 +106,7 @@ class Comparison:
             self.known[test.finding or ""] = None
         is_missed = seen.missed and not base.seen.missed and head.verdict.outcome is Outcome.ERROR
         if new:
-            self.differences.append(Difference(Kind.BROKEN, head, new, mismatch))
+            self.differences.append(Difference(Kind.BROKEN, head, new, mismatch, base))
         elif mismatch or is_missed:
             self.differences.append(Difference(Kind.OUT_OF_DATE, head, mismatch=mismatch))
         elif {base.release, head.release} <= test.not_applicable.keys():
@@ -111,7 +127,7 @@ class Comparison:
 
     def _add_harmless(self, base: Side, head: Side) -> None:
         if gone := _only_in(base.seen, head.seen):
-            self.differences.append(Difference(Kind.FIXED, base, gone))
+            self.differences.append(Difference(Kind.FIXED, base, gone, other=head))
         elif head.seen.verdict_on(base.release).mismatch != base.verdict.mismatch:
             self.as_modelled.append(head.seen.test.id)
         if head.verdict.mismatch or head.verdict.unexpected:
@@ -126,8 +142,17 @@ class Comparison:
         self.left_out.setdefault(why, []).append(side.seen)
 
 
+def _beyond(seen: Observation, other: Observation) -> list[Violation]:
+    """The first of each property."""
+    found = harm.beyond(seen.all_violations, other.all_violations)
+    return [
+        each for n, each in enumerate(found) if each.property not in {v.property for v in found[:n]}
+    ]
+
+
 def _only_in(seen: Observation, other: Observation) -> list[Violation]:
-    return [v for v in seen.violations if (v.property, v.component) not in other.breaches]
+    kept = {(each.property, each.component) for each in other.all_violations}
+    return [each for each in seen.violations if (each.property, each.component) not in kept]
 
 
 def _first_mismatch(base: Observation, head: Observation) -> Mismatch | None:

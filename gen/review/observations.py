@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pydantic
 
 from gen.run.expectations import GeneratedTest
+from gen.run.neighbours.search import Result, Search
 from gen.run.record import Record
 from gen.run.verdicts import Verdict, judge
 
@@ -50,7 +51,11 @@ class Answer(pydantic.BaseModel):
     """What gen.review.observer writes."""
 
     runs: list[Run] = []
+    searched: list[list[list[Result]]] = []  # for each search, if it was given those
     failure: str | None = None  # why vLLM could not be imported
+
+
+Searches = pydantic.TypeAdapter(list[Search])
 
 
 def selected(tests: Iterable[GeneratedTest], only: str) -> list[GeneratedTest]:

@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gen.review.observations import Answer, Run, selected
+from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
 from gen.rig.contract import target
 from gen.rig.errors import RigError
 from gen.run import expectations
 from gen.run.expectations import GeneratedTest
+from gen.run.neighbours.search import Result, Search
 from gen.run.record import Record
 from gen.run.recorder import Recorder, explain
 from model.run import pool
@@ -60,15 +61,21 @@ class _Worker:
         self._guarded(self._load)
         return Record(error=self._gave_up), self._imports.take()
 
-    def run(self, function: Function, is_tour: bool, _: object) -> _Result:
-        record = self._guarded(functools.partial(self._record, function, is_tour))
-        return record or Record(error=self._gave_up), self._imports.take()
+    def run(self, function: Function, _: object) -> _Result:
+        return self._run_test(function), self._imports.take()
 
-    def _record(self, function: Function, is_tour: bool) -> Record:
+    def search(self, search: Search, _: object) -> list[list[Result]]:
+        return search.run(self._run_test)
+
+    def _run_test(self, function: Function) -> Record:
+        record = self._guarded(functools.partial(self._record, function))
+        return record or Record(error=self._gave_up)
+
+    def _record(self, function: Function) -> Record:
         new_cluster, recorder = self._load(), None
         try:
             with new_cluster() as cluster:
-                recorder = Recorder(cluster, is_tour=is_tour)
+                recorder = Recorder(cluster)
                 with recorder.running():
                     function(cluster)
         except Exception as error:  # The cluster would not close. The next one may.
@@ -111,7 +118,7 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
     tasks = [pool.Task(worker.start, killed)]
     for test in tests:
-        work = functools.partial(worker.run, files[test.path][test.name], test.has_lockstep)
+        work = functools.partial(worker.run, files[test.path][test.name])
         tasks.append(pool.Task(work, killed))
     results = pool.run_tasks(tasks, jobs)
     imported = {name for _, modules in results for name in modules}
@@ -125,6 +132,24 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     return run
 
 
+def _searched(path: Path, imports: _Imports, jobs: int, timeout: int) -> Answer:
+    searches = Searches.validate_json(path.read_bytes())
+    workers = {each.connector: _Worker(each.connector, imports, timeout) for each in searches}
+    results: dict[int, list[list[Result]]] = {}
+    for connector, worker in workers.items():  # A process runs only one connector.
+        own = {n: each for n, each in enumerate(searches) if each.connector == connector}
+        tasks = [
+            pool.Task(functools.partial(worker.search, each), functools.partial(_unsearched, each))
+            for each in own.values()
+        ]
+        results |= zip(own, pool.run_tasks(tasks, jobs), strict=True)
+    return Answer(searched=[results[number] for number in range(len(searches))])
+
+
+def _unsearched(search: Search, _: str) -> list[list[Result]]:
+    return [[] for _ in search.bugs]
+
+
 def _answer(options: argparse.Namespace) -> Answer:
     sys.meta_path.insert(0, imports := _Imports())
     gc.disable()  # Importing makes no garbage, and looking for some takes seconds.
@@ -135,6 +160,8 @@ def _answer(options: argparse.Namespace) -> Answer:
         return Answer(failure=explain(error))
     gc.freeze()
     gc.enable()
+    if options.searches:
+        return _searched(options.searches, imports, options.jobs, options.timeout)
     tests = selected(expectations.read_folder(options.tests), options.only)
     groups = ([test for test in tests if test.connector == name] for name in options.connectors)
     return Answer(runs=[_run(group, imports, options.jobs, options.timeout) for group in groups])
@@ -146,6 +173,7 @@ def main() -> None:
     kinds = {"tests": Path, "out": Path, "only": str, "jobs": int, "timeout": int}
     for name, kind in kinds.items():
         parser.add_argument(f"--{name}", type=kind, required=True)
+    parser.add_argument("--searches", type=Path, help="run these in place of the tests")
     options = parser.parse_args()
     options.out.write_text(_answer(options).model_dump_json(), "utf-8")
 

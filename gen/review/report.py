@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +10,6 @@ from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.review.observations import Observation
 from gen.review.review import Judged, Review
-from model.traces import citation
 from model.traces.citation.escaping import code, fenced, prose
 
 LISTED = 5  # names or symptoms in one list
@@ -43,7 +41,7 @@ def as_markdown(review: Review, again: str) -> str:
     for number, cause in enumerate(review.causes):
         parts += [f"### {cause.shown.kind.capitalize()}: {_title(cause)}", _evidence(cause)]
         if number < CITED:
-            parts.append(_trace(cause, again))
+            parts.append(citing.trace(cause, again))
     return "\n\n".join(parts)
 
 
@@ -90,7 +88,9 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
         "missed": shown.side.seen.missed,
         "tests": [each.side.seen.test.id for each in cause.differences],
         "steps": shown.side.seen.steps[: shown.step],
-        "markdown": _trace(cause, again),
+        "schedules_tried": cause.tried,
+        "neighbour": shown.neighbour and shown.neighbour.record.steps,
+        "markdown": citing.trace(cause, again),
     }
 
 
@@ -185,19 +185,9 @@ def _evidence(cause: Cause) -> str:
         lines.append(f"The rig could not go on at step {len(seen.steps)}: {seen.error}")
     for violation, test in [each for each in cause.violations if each[1] != seen.test.id][:LISTED]:
         lines += [f"In {test}:", f"  {violation}"]
-    side = "The base had" if shown.kind is Kind.FIXED else "The head has"
+    side = "The base had" if shown.kind.is_gone else "The head has"
     tests = f"{_counted(len(cause.differences), 'test')} of {_names(_connectors(cause), None)}"
     return f"{side} this in {tests}:\n\n" + fenced("text", lines or [seen.missed or ""])
-
-
-def _trace(cause: Cause, again: str) -> str:
-    shown, seen = cause.shown, cause.shown.side.seen
-    commands = [f"{again} --connector {seen.test.connector} --only {shlex.quote(seen.test.id)}"]
-    if cited := citing.cite(shown):
-        return citation.markdown(dataclasses.replace(cited, commands=commands), None).rstrip()
-    steps = [f"{number}. {code(step)}" for number, step in enumerate(seen.steps[: shown.step], 1)]
-    parts = [prose(citing.summary(seen.test)), "\n".join(steps), fenced("sh", commands)]
-    return "\n\n".join(filter(None, parts))
 
 
 def _connectors(cause: Cause) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gen.review import causes, edits
+from gen.review import causes, confirming, edits
 from gen.review.closest import closest
 from gen.review.differences import Comparison, Kind, Side
 from gen.review.observations import Observation, Run, selected
@@ -92,6 +92,8 @@ def review(
     for (where, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
             runner.cache.discard(head if where == "head" else base, name)
+    trees = {"base": base, "head": head}
+    confirming.confirm(comparison, lambda side, asked: runner.search(side, trees[side], asked))
     imported = {name for c in started for r in (on_base, on_head) for name in r[c.name].loaded}
     edit = edits.only_edit(base, head, [name for name in changed if name in imported])
     return Review(

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from gen.review.cache import Cache
 from gen.review.interpreter import Interpreter
-from gen.review.observations import Answer, Run
+from gen.review.observations import Answer, Run, Searches
 from gen.review.trees import Tree
 from gen.run import loopback
 from gen.run.errors import RunError
+from gen.run.neighbours.search import Result, Search
 from gen.run.processes import Processes
-from gen.run.releases import Connector
+from gen.run.releases import Connector, table
 from model.lang.errors import UsageError
 
 LOG_LINES = 20
@@ -47,10 +48,19 @@ class Runner:
             print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
         return {name: run for name, run in found.items() if run}
 
+    def search(self, side: str, tree: Tree, searches: list[Search]) -> list[list[list[Result]]]:
+        print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)
+        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json(searches))
+        connectors = [table().connectors[each.connector] for each in searches]
+        return self._ask(side, tree, connectors, f"--searches={path}").searched
+
     def _observe(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> list[Run]:
+        return self._ask(side, tree, connectors).runs
+
+    def _ask(self, side: str, tree: Tree, connectors: Sequence[Connector], *options: str) -> Answer:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         out, log, python = folder / "answer.json", folder / "log", self.interpreter.python
-        command: list[str | Path] = [python, "-m", "gen.review.observer"]
+        command: list[str | Path] = [python, "-m", "gen.review.observer", *options]
         command += [f"--tests={self.tests}", f"--out={out}", f"--only={self.only}"]
         command += [f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
         command += [each.name for each in connectors]
@@ -76,7 +86,7 @@ class Runner:
         answer = Answer.model_validate_json(out.read_bytes())
         if answer.failure:
             raise UsageError(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
-        return answer.runs
+        return answer
 
     def _overlay(self, tree: Tree, folder: Path) -> Path:
         """Make a folder for the path with only the package: a clone's root has `tests` and more."""

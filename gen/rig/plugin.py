@@ -15,6 +15,7 @@ from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
 from gen.run.hooks.results import Results
 from gen.run.hooks.selection import Selection, connector_of
+from gen.run.neighbours import search
 
 __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 
@@ -42,6 +43,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add("--kv-adapter", metavar="MODULE:CLASS", help="gives those tests control of the connector")
     add("--kv-timeout", metavar="SECONDS", type=float, default=target.DEFAULT_TIMEOUT_SECONDS,
         help="how long they wait for a hook or a transfer (default: %(default)g)")  # fmt: skip
+    add("--kv-neighbours", metavar="N", type=int, default=search.SCHEDULES,
+        help="schedules to try if a finding's test passes (default: %(default)s)")  # fmt: skip
     add("--kv-results", type=Path, help=argparse.SUPPRESS)
     pluginmanager.register(_Session(), "kvspec")
 

@@ -11,9 +11,12 @@ from gen.run.expectations import Breach, ExpectedStep
 @dataclass
 class Record:
     steps: list[str] = field(default_factory=list)  # those that began
-    views: list[dict[str, Any]] = field(default_factory=list)  # after each step, in a tour
-    signals: list[list[str]] = field(default_factory=list)  # of each step, in a tour
-    violations: list[Violation] = field(default_factory=list)
+    views: list[dict[str, Any]] = field(default_factory=list)  # after each step
+    signals: list[list[str]] = field(default_factory=list)  # of each step
+    violations: list[Violation] = field(default_factory=list)  # the first of each property
+    further: list[Violation] = field(default_factory=list)  # the others of those properties
+    windows: list[str] = field(default_factory=list)  # that held after some step
+    faults: list[str] = field(default_factory=list)  # the requests that one could have hurt
     cut_at: int | None = None  # The run left out the steps after this one, and settled.
     missed: str | None = None  # It ended early, as the events came in another order.
     error: str | None = None  # It ended early, as the rig could not go on.
@@ -21,6 +24,10 @@ class Record:
     @property
     def breaches(self) -> set[Breach]:
         return {(each.property, each.component) for each in self.violations}
+
+    @property
+    def all_violations(self) -> list[Violation]:
+        return self.violations + self.further
 
     @property
     def is_complete(self) -> bool:

@@ -1,6 +1,7 @@
 """Runs a test on a cluster and records what happens. gen/run/verdicts.py judges the record."""
 
 import contextlib
+import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from gen.rig.contract.verdicts import NotExercised
 from gen.rig.errors import RigError, WindowMissed
-from gen.rig.journal import PropertyViolation
+from gen.rig.journal import PropertyViolation, Violation, is_the_rigs_own
 from gen.rig.lockstep import observe
 from gen.run.expectations import Expectation
 from gen.run.record import Record
@@ -26,12 +27,11 @@ class Recorder:
     Without one the test takes all its steps, so that two runs can be compared with each other.
     """
 
-    def __init__(self, cluster: Any, *, is_tour: bool, follow: Expectation | None = None) -> None:
+    def __init__(self, cluster: Any, follow: Expectation | None = None) -> None:
         self.record = Record(steps=cluster.journal.steps)
         self.raised: BaseException | None = None  # what ended the test's body
-        self._cluster, self._follow = cluster, follow if is_tour else None
-        if is_tour:
-            cluster.journal.after_step.append(self._look)
+        self._cluster, self._follow = cluster, follow if follow and follow.steps else None
+        cluster.journal.after_step.append(self._look)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -57,13 +57,26 @@ class Recorder:
                 record.missed = str(error).partition(" by: ")[0]
             else:
                 record.error = explain(error)
-        record.violations += self._cluster.journal.violations.values()
+        journal = self._cluster.journal
+        record.violations += journal.violations.values()
+        record.further = _further(record.violations, journal.reports)
+        record.faults = sorted(journal.excused)
+        if len(record.signals) < len(record.steps):  # The last step has raised.
+            record.signals.append(sorted(journal.take_signals()))
+
+    def _note_windows(self) -> None:
+        for name, window in getattr(self._cluster, "windows", {}).items():
+            with contextlib.suppress(AttributeError, LookupError):  # It is another deployment's.
+                if name not in self.record.windows and window(self._cluster):
+                    self.record.windows.append(name)
 
     def _look(self) -> None:
         __tracebackhide__ = True
         record, journal = self.record, self._cluster.journal
         record.views.append(observe(self._cluster))
         record.signals.append(sorted(journal.take_signals()))
+        if record.steps[-1] != "cluster.settle()":  # That lets every lease end.
+            self._note_windows()
         number = len(record.views)
         if not self._follow or number > len(steps := self._follow.steps):
             return
@@ -78,6 +91,18 @@ class Recorder:
         for monitor in journal.after_step[journal.after_step.index(self._look) + 1 :]:
             monitor()
         raise _Stop
+
+
+def _further(first: list[Violation], reports: list[Violation]) -> list[Violation]:
+    """Each other message once, but for those about the rig's own requests."""
+    broken = {each.property for each in first}
+    distinct: dict[tuple[str, str, str], Violation] = {}
+    for each in (*first, *reports):
+        if each.property in broken and not any(
+            map(is_the_rigs_own, re.findall(r"\w+", each.detail))
+        ):
+            distinct.setdefault((each.property, each.component, each.detail), each)
+    return [each for each in distinct.values() if each not in first]
 
 
 def explain(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gen.rig.journal import PropertyViolation, Violation
 from gen.rig.lockstep import Mismatch
 from gen.run.expectations import Expectation
+from gen.run.neighbours import search
 from gen.run.record import Record
 
 
@@ -82,3 +83,19 @@ def judge(record: Record, expected: Expectation) -> Verdict:
         return Verdict(Outcome.DISAGREES, listed, [], unexpected)
     findings = sorted({expected.may_break[each.property, each.component] for each in broken})
     return Verdict(Outcome.REPRODUCED if findings else Outcome.PASSES, None, findings)
+
+
+def judge_again(result: search.Result, expected: Expectation) -> Verdict:
+    """The verdict on a finding whose test has passed, once its neighbours have been searched."""
+    name, near = expected.finding, "its test passes, but in a neighbouring schedule"
+    if found := result.found:
+        return Verdict(Outcome.DISAGREES, f"{name} is still there: {near} {found.violations[0]}")
+    if stray := result.stray:
+        detail = f"{name} has given way to another bug: {near} {stray.violations[0]}"
+        return Verdict(Outcome.DISAGREES, detail, unexpected=stray.violations)
+    if not result.tried:
+        return Verdict(Outcome.ERROR, f"the test of {name} passes, but no neighbour of it can run")
+    detail = (
+        f"{name} looks fixed: neither its test nor {result.tried} neighbouring schedules show it"
+    )
+    return Verdict(Outcome.DISAGREES, detail, looks_fixed=True)

@@ -15,7 +15,7 @@ LEAKY = {"kv_connector": "AbortReleasesPeer", "kv_connector_module_path": "tests
 
 
 @pytest.mark.parametrize(
-    ("config", "outcome"), [(LEAKY, "*1 xfailed*"), (target.TUTORIAL, "*XPASS(strict)*")]
+    ("config", "outcome"), [(LEAKY, "*1 xfailed*"), (target.TUTORIAL, "*looks fixed*")]
 )
 def test_its_finding_shows_only_on_a_connector_that_has_it(run, config, outcome):
     spec = SPEC.replace('drive("start")', 'drive("start", pair=True)')
@@ -24,4 +24,4 @@ def test_its_finding_shows_only_on_a_connector_that_has_it(run, config, outcome)
     assert check.main(["abort.py", "--jobs=1", "--out=traces"]) == 0
     assert main(["abort.py", "--connector=contract", "--traces=traces", "--out=."]) == 0
     adapter = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
-    run(config, adapter, "--kv-timeout=0.5").stdout.fnmatch_lines([outcome])
+    run(config, adapter, "--kv-timeout=0.5", "--kv-neighbours=12").stdout.fnmatch_lines([outcome])

@@ -12,6 +12,7 @@ from gen.review.__main__ import main
 from gen.review.observations import Run
 from gen.rig.journal import Violation
 from gen.rig.vllm import originals
+from gen.run.neighbours.search import Result
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
@@ -45,7 +46,7 @@ class World:
         self.edits = {"base": [], "head": []}
         self.imports = dict(IMPORTS)
         self.failures = {}
-        self.ran = []
+        self.ran, self.searched = [], []
         self._capsys = capsys
 
     def observe(self, side, _, connectors):
@@ -60,6 +61,11 @@ class World:
             runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
             runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
         return runs
+
+    def search(self, side, _, searches):
+        """No neighbour does anything else than its test."""
+        self.searched += [(side, each) for each in searches]
+        return [[[Result(tried=7)] for _ in each.bugs] for each in searches]
 
     def markdown(self, *options):
         self.status = main([f"--base={self.base}", f"--head={self.head}", *options])
@@ -82,6 +88,7 @@ def world(tmp_path, monkeypatch, capsys):
     python = interpreter.Interpreter(Path(sys.executable), "3.11", made.base / "vllm", {}, True)
     monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
     monkeypatch.setattr("gen.review.runner.Runner._observe", made.observe)
+    monkeypatch.setattr("gen.review.runner.Runner.search", made.search)
     return made
 
 
@@ -123,7 +130,10 @@ def test_a_fix_that_is_undone_is_told_by_its_findings_trace(world):
     (entry,) = world.json()["differences"]
     assert (world.status, entry["kind"]) == (1, "newly broken")
     assert entry["findings"] == ["unchosen-nixl-leaves-metadata"]
-    assert "```mermaid" in entry["markdown"] and "**Breaks `CleanAtRest`.**" in entry["markdown"]
+    assert (
+        "What the head did" in entry["markdown"]
+        and "**Breaks `CleanAtRest`.**" in entry["markdown"]
+    )
     assert f"--connector multi --only {entry['tests'][0]}" in entry["markdown"]
 
 
@@ -140,7 +150,6 @@ def test_one_cause_is_one_entry_told_by_the_shortest_tour_up_to_its_failure(worl
     assert entry["tests"][0] == tours(behave("multi", NEWEST))[3].test.id
     numbered = [line for line in entry["markdown"].splitlines() if line[:1].isdigit()]
     assert len(numbered) <= 4 and numbered[-1].endswith("**Breaks `NoCrash`.**")
-    assert "sequenceDiagram" in entry["markdown"]
 
 
 def test_other_causes_are_other_entries(world):
@@ -449,7 +458,7 @@ def test_a_timing_test_is_told_by_its_own_steps_unless_another_has_a_trace(world
     world.edits["head"].append(lambda seen: crash(seen, "late"))
     tree(world.head, nixl=f"{TWO_EDITS}# Again.")
     text = world.markdown("--connector=nixl-pull")
-    assert "in 5 tests" in text and "```mermaid" in text
+    assert "in 5 tests" in text and "What the head did in `test_tours_" in text
 
 
 def test_asking_for_what_cannot_run_is_an_error(world):

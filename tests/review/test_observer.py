@@ -11,9 +11,9 @@ from tests.review.simulated import described
 __all__ = ["vllm_is_loaded"]
 
 
-def recorded(new_cluster, function, is_tour=False):
+def recorded(new_cluster, function):
     with new_cluster() as cluster:
-        recorder = Recorder(cluster, is_tour=is_tour)
+        recorder = Recorder(cluster)
         with recorder.running():
             function(cluster)
     return recorder.record
@@ -33,7 +33,7 @@ def test_a_known_finding_shows_and_is_a_disagreement_where_it_is_not_known(vllm_
 
 def test_a_tour_agrees_with_its_own_release_until_a_signal_is_lost(vllm_is_loaded):
     test = next(each for each in described("nixl-pull") if each.path.stem.endswith("_aborts"))
-    record, expected = recorded(vllm_is_loaded, body(test), True), test.on(table().newest)
+    record, expected = recorded(vllm_is_loaded, body(test)), test.on(table().newest)
     assert judge(record, expected).outcome is Outcome.PASSES
     record.signals[record.signals.index(["prefill runs a"])] = []
     (row,) = judge(record, expected).mismatch.rows

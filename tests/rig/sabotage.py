@@ -12,6 +12,13 @@ CLASSES = {
     "connector_scheduler": (f"{NIXL}.pull_scheduler", "NixlPullConnectorScheduler"),
     "connector_worker": (f"{NIXL}.pull_worker", "NixlPullConnectorWorker"),
 }
+# P reports the releases that it has read two polls later, which is harmless.
+RELEASES_LATE = (
+    "connector_worker._get_new_notifs",
+    "return notified_req_ids",
+    "late = vars(self).setdefault('_late', [set(), set()]); "
+    "late.append(notified_req_ids); return late.pop(0)",
+)
 
 
 def rewrite(monkeypatch, target, old, new):

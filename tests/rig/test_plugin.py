@@ -14,6 +14,7 @@ from gen.run.releases import table
 from model.lang import loader
 from model.traces import itf
 from tests.gen.faking import write_generated
+from tests.rig.sabotage import RELEASES_LATE, rewrite
 
 GENERATED = Path(__file__).parents[1] / "generated"
 CONFTEST = (GENERATED / "conftest.py").read_text()
@@ -56,7 +57,6 @@ CHANGES = {
     "step": {"edit": lambda entry: move(entry, steps=1)},
     "one more property": {"edit": lambda e: e["shows_on"][table().newest].remove("NoUseAfterFree")},
     "another release": {"edit": lambda entry: entry["shows_on"].pop(table().newest)},
-    "passes": {"old": "    cluster.settle()", "new": "    cluster.journal.violations.clear()"},
     "window missed": {"old": 'window("SecondReader")', "new": 'window("AnswerDropped")'},
 }
 
@@ -66,8 +66,33 @@ def test_anything_but_the_prediction_fails(run, change):
     run(**CHANGES[change]).assert_outcomes(failed=1)
 
 
-def test_with_runxfail_a_finding_that_is_gone_passes(run):
-    run("--runxfail", **CHANGES["passes"]).assert_outcomes(passed=1)
+FIXED = {
+    "old": "def test_second_reader(cluster):",
+    "new": """def test_second_reader(cluster):
+    from gen.rig.adapters.nixl_pull.fixes import connector_with
+    cluster.connector_class = connector_with("PARAMS_SERVE_ONCE")""",
+}
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 3), (["--runxfail"], 0)])
+def test_a_finding_that_no_neighbour_shows_looks_fixed(run, options, status):
+    result = run("--kv-neighbours=8", *options, **FIXED)
+    assert result.ret == status
+    result.stdout.fnmatch_lines(["kvspec: second-reader looks fixed: * 8 neighbouring schedules*"])
+
+
+def test_a_finding_that_has_only_moved_is_still_there_in_a_test_to_paste(
+    run, pytester, monkeypatch
+):
+    rewrite(monkeypatch, *RELEASES_LATE)
+    result = run("--runxfail")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(
+        ["kvspec: second-reader is still there: its test passes, but *is broken*"]
+    )
+    pasted = re.search(r"@pytest.*?settle\(\)", result.stdout.str(), re.DOTALL)[0]
+    result = pytester.runpytest_inprocess(pytester.makepyfile(f"import pytest\n{pasted}"))
+    result.stdout.fnmatch_lines(["E* is broken in the decode worker*"])
 
 
 @pytest.mark.parametrize(("half", "outcome"), [("decode", "xfailed"), ("prefill", "failed")])

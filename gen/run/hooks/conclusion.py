@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 import pytest
 
 from gen.run.hooks.results import outcome_of
-from gen.run.hooks.running import VERDICT
+from gen.run.hooks.running import NOTE, VERDICT
 from gen.run.hooks.selection import Selection, connector_of
 from gen.run.verdicts import Outcome, Status
 
@@ -44,6 +44,7 @@ class Conclusion:
         self._selection = selection
         self._endings: dict[str, Ending] = {}
         self._reasons: list[str] = []
+        self._notes: dict[str, None] = {}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # Outermost, to see what xfail made of the test.
     def pytest_runtest_makereport(
@@ -56,6 +57,7 @@ class Conclusion:
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._notes |= {str(text): None for key, text in report.user_properties if key == NOTE}
         if report.failed:
             ending = Ending[str(dict(report.user_properties).get("kvspec_ending", "WRONG"))]
         elif report.skipped:
@@ -103,6 +105,8 @@ class Conclusion:
         colour = {Status.SHOWN_RIGHT: "green", Status.SHOWN_WRONG: "red"}.get(self.status, "yellow")
         line = f"kvspec: {verdict}: {'; '.join([*self._reasons, *counts])}"
         terminalreporter.write_line(line, bold=True, **{colour: True})
+        for note in self._notes:
+            terminalreporter.write_line(f"kvspec: {note}")
 
     def _count(self, *endings: Ending) -> int:
         return sum(each in endings for each in self._endings.values())

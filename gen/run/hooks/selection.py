@@ -66,7 +66,7 @@ class Selection:
                         " as they list only earlier releases"
                     )
             elif test:
-                expect(item, expected := test.on(release))
+                expected = expect(item, test, release)
                 if test.has_lockstep:
                     tours.append(expected)
                     if not expected.steps:

@@ -48,6 +48,7 @@ class Suite:
         environment.prepare()
         os.environ["KVSPEC_FUZZ_SHRINK"] = "0"
         options = ["--kv-connector=nixl-pull", f"--kv-release={RELEASE}", "--capture=no"]
+        options.append("--kv-neighbours=0")  # A search would read as a hang.
         quiet = ["-qq", "--tb=no", "--no-summary", "-p", "no:cacheprovider"]
         status = pytest.main([*options, *quiet, *arguments], [self])
         if self.error:
