@@ -131,28 +131,6 @@ def test_read_after_force_free(cluster):
     cluster.settle()  # 15
 
 
-@pytest.mark.finding("read-after-force-free")
-def test_read_after_force_free_no_crash(cluster):
-    """After the force-free, D's late read succeeds on reused blocks, and D is told of no error."""
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.prefill.step()  # 4. puts a on hold for 480 s
-    cluster.wait(lease_sixths=6)  # 5. 480 s go by
-    cluster.prefill.step()  # 6. force-frees a; frees a's block
-    cluster.router.hand_off("a")  # 7
-    cluster.decode.step()  # 8. queues the read of a
-    cluster.network.move_bytes("a")  # 9
-    cluster.assert_window("ReadAfterForceFree")
-    cluster.prefill.submit_other_traffic()  # 10
-    # begins a step that gives its free blocks to other requests; ends that step
-    cluster.prefill.step()  # 11
-    cluster.network.deliver_done("a")  # 12
-    # reports a as sent; asserts: a is reported, but is not a finished request
-    cluster.prefill.step()  # 13
-    cluster.settle()  # 14
-
-
 @pytest.mark.finding("read-lands-after-abort")
 def test_read_lands_after_abort(cluster):
     """An abort on D frees the block under a queued read, which then writes into it."""

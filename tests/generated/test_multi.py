@@ -142,10 +142,10 @@ def test_unchosen_release_unsent_when_idle(cluster):
     # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
     # the handshake
     cluster.decode.step()  # 7
-    cluster.assert_window("OffloadingWinsBeforeHandshake")
     cluster.copier.run("a")  # 8. loads a
     cluster.decode.step()  # 9. reports a as received
     cluster.decode.step()  # 10. decodes a; finishes a with no error
     cluster.decode.step()  # 11
+    cluster.assert_window("OffloadingWinsBeforeHandshake")
     cluster.network.complete_handshakes()  # 12
     cluster.settle()  # 13

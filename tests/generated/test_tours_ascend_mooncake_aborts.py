@@ -80,6 +80,7 @@ def test_abort_read(cluster):
 def test_abort_sending_done(cluster):
     """Covers:
     - abort: SENDING_DONE
+    - the hold runs out: SENDING_DONE
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2)  # 1
     cluster.router.submit("a")  # 2
@@ -89,10 +90,12 @@ def test_abort_sending_done(cluster):
     cluster.network.rush_next_read()  # 6
     cluster.decode.step()  # 7. queues the read of a; copies a's block to D; reports a as received
     cluster.router.abort("a")  # 8
-    cluster.decode.step()  # 9
-    cluster.network.deliver_done("a")  # 10
-    cluster.prefill.step()  # 11. reports a as sent; frees a's block
-    cluster.settle()  # 12
+    cluster.prefill.step()  # 9. puts a on hold for 480 s
+    cluster.decode.step()  # 10
+    cluster.wait(lease_sixths=6)  # 11. 480 s go by
+    cluster.prefill.step()  # 12. force-frees a; frees a's block
+    cluster.network.deliver_done("a")  # 13
+    cluster.settle()  # 14
 
 
 def test_abort_reading(cluster):

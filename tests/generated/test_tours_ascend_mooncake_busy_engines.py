@@ -54,6 +54,30 @@ def test_other_traffic_arrives_d(cluster):
     cluster.settle()  # 15
 
 
+def test_busy_engines_the_hold_runs_out_sending_done(cluster):
+    """Covers:
+    - the hold runs out: SENDING_DONE
+    - other_traffic_arrives(D): `REPORTS_BEFORE_DONE` is true in decode.end_read
+    - abort: QUEUED_ON_D
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.prefill.step()  # 4. puts a on hold for 480 s
+    cluster.wait(lease_sixths=5)  # 5. 400 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.router.abort("a")  # 7
+    cluster.decode.step()  # 8. queues the read of a
+    cluster.wait(lease_sixths=1)  # 9. 80 s go by, 480 s in all
+    cluster.prefill.step()  # 10. force-frees a; frees a's block
+    cluster.decode.submit_other_traffic()  # 11
+    # begins a step that gives its free blocks to other requests; ends that step
+    cluster.decode.step()  # 12
+    cluster.decode.step()  # 13
+    cluster.network.deliver_done("a")  # 14
+    cluster.settle()  # 15
+
+
 def test_busy_engines_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
@@ -143,15 +167,14 @@ def test_busy_engines_abort_reading(cluster):
 
 def test_busy_engines_abort_queued_on_d(cluster):
     """Covers:
-    - abort: QUEUED_ON_D
     - other_traffic_arrives(D): `s.pulls[r].need_recv` is true in decode.start_load_kv
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
     cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.router.abort("a")  # 5
-    cluster.prefill.step()  # 6. puts a on hold for 480 s
+    cluster.prefill.step()  # 4. puts a on hold for 480 s
+    cluster.router.hand_off("a")  # 5
+    cluster.router.abort("a")  # 6
     cluster.decode.submit_other_traffic()  # 7
     # begins a step that gives its free blocks to other requests; queues the read of a; ends that
     # step

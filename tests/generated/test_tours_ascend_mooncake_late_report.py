@@ -37,6 +37,27 @@ def test_late_report_bytes_move(cluster):
     cluster.settle()  # 12
 
 
+def test_late_report_the_hold_runs_out_sending_done(cluster):
+    """Covers:
+    - the hold runs out: SENDING_DONE
+    - abort: SENDING_DONE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.prefill.step()  # 4. puts a on hold for 480 s
+    cluster.wait(lease_sixths=5)  # 5. 400 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.network.rush_next_read()  # 7
+    cluster.decode.step()  # 8. queues the read of a; copies a's block to D
+    cluster.wait(lease_sixths=1)  # 9. 80 s go by, 480 s in all
+    cluster.prefill.step()  # 10. force-frees a; frees a's block
+    cluster.router.abort("a")  # 11
+    cluster.network.deliver_done("a")  # 12
+    cluster.decode.step()  # 13. reports a as received; frees a's block
+    cluster.settle()  # 14
+
+
 def test_late_report_abort_decoding(cluster):
     """Covers:
     - abort: DECODING
@@ -69,23 +90,6 @@ def test_late_report_abort_read(cluster):
     cluster.decode.step()  # 6. queues the read of a; copies a's block to D
     cluster.network.deliver_done("a")  # 7
     cluster.router.abort("a")  # 8
-    cluster.prefill.step()  # 9. reports a as sent; frees a's block
-    cluster.decode.step()  # 10. reports a as received; frees a's block
-    cluster.settle()  # 11
-
-
-def test_late_report_abort_sending_done(cluster):
-    """Covers:
-    - abort: SENDING_DONE
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.network.rush_next_read()  # 5
-    cluster.decode.step()  # 6. queues the read of a; copies a's block to D
-    cluster.router.abort("a")  # 7
-    cluster.network.deliver_done("a")  # 8
     cluster.prefill.step()  # 9. reports a as sent; frees a's block
     cluster.decode.step()  # 10. reports a as received; frees a's block
     cluster.settle()  # 11

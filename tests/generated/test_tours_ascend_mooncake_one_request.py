@@ -15,10 +15,10 @@ def test_bytes_move(cluster):
     - step_begins(D): `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished
     - time_passes
-    - time_passes: `self.fault or self.stalled_ticks == PATIENCE - 1` is true in
+    - time_passes: `self.excused[r] or self.stalled_ticks[r] == PATIENCE - 1` is true in
       history.record_stall
     - time_passes: `hold.ticks_left` is false in protocol.tick
-    - time_passes: `is_stall` is false in clock.time_passes
+    - time_passes: `is_delayed[r]` is false in clock.time_passes
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2
@@ -39,6 +39,29 @@ def test_bytes_move(cluster):
     cluster.settle()  # 17
 
 
+def test_the_hold_runs_out_sending_done(cluster):
+    """Covers:
+    - the hold runs out: SENDING_DONE
+    - done_arrives: `hold.force_freed or (TRACKS_IDS and (not hold.to_process)) or
+      (DONE_NEEDS_HOLD and (not is_held))` is true in prefill.receive_done
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
+    cluster.prefill.step()  # 4. puts a on hold for 480 s
+    cluster.wait(lease_sixths=5)  # 5. 400 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.network.rush_next_read()  # 7
+    cluster.decode.step()  # 8. queues the read of a; copies a's block to D; reports a as received
+    with cluster.decode.forward_pass():  # 9. decodes a
+        cluster.wait(lease_sixths=1)  # 10. 80 s go by, 480 s in all
+        cluster.prefill.step()  # 11. force-frees a; frees a's block
+        cluster.network.deliver_done("a")  # 12
+        # 13. the step ends
+    cluster.decode.step()  # 14
+    cluster.settle()  # 15
+
+
 def test_the_read_fails_reading(cluster):
     """Covers:
     - the read fails: READING
@@ -56,21 +79,4 @@ def test_the_read_fails_reading(cluster):
     cluster.network.deliver_done("a")  # 8
     cluster.prefill.step()  # 9. reports a as sent; frees a's block
     cluster.decode.step()  # 10
-    cluster.settle()  # 11
-
-
-def test_read_outruns_step(cluster):
-    """Covers:
-    - read_outruns_step
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.hand_off("a")  # 4
-    cluster.network.rush_next_read()  # 5
-    cluster.decode.step()  # 6. queues the read of a; copies a's block to D; reports a as received
-    cluster.decode.step()  # 7. decodes a
-    cluster.decode.step()  # 8
-    cluster.network.deliver_done("a")  # 9
-    cluster.prefill.step()  # 10. reports a as sent; frees a's block
     cluster.settle()  # 11

@@ -50,58 +50,31 @@ def test_queueing_abort_queued_on_p_2(cluster):
     cluster.settle()  # 14
 
 
-def test_the_hold_runs_out_sending_done(cluster):
+def test_the_hold_runs_out_ended(cluster):
     """Covers:
+    - the hold runs out: ENDED
+    - done_arrives: `r is not None and s.pulls[r].is_empty and (not s.pulls[r].need_recv)` is
+      true in decode._skip_empty_read
     - the hold runs out: SENDING_DONE
-    - done_arrives: `hold.force_freed or (TRACKS_IDS and (not hold.to_process)) or
-      (DONE_NEEDS_HOLD and (not is_held))` is true in prefill.receive_done
     - abort: QUEUED_ON_D
     """
     cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
     cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.submit("b")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills b; puts a on hold for 480 s
-        cluster.wait(lease_sixths=1)  # 6. 80 s go by
-        # 7. the step ends; keeps b's block, and answers
-    cluster.prefill.step()  # 8. puts b on hold for 480 s
-    cluster.wait(lease_sixths=4)  # 9. 320 s go by, 400 s in all
-    cluster.router.hand_off("a")  # 10
-    cluster.router.hand_off("b")  # 11
-    cluster.router.abort("b")  # 12
-    cluster.router.abort("a")  # 13
-    cluster.decode.step()  # 14. queues the read of a; queues the read of b
-    cluster.wait(lease_sixths=1)  # 15. 80 s go by, 480 s in all
-    cluster.network.deliver_done("b")  # 16
-    cluster.prefill.step()  # 17. force-frees a; reports b as sent; frees a's block; frees b's block
-    cluster.network.deliver_done("a")  # 18
-    cluster.settle()  # 19
-
-
-def test_the_hold_runs_out_ended(cluster):
-    """Covers:
-    - the hold runs out: ENDED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1)  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; keeps a's block, and answers
-    cluster.router.submit("b")  # 4
-    with cluster.prefill.forward_pass():  # 5. prefills b; puts a on hold for 480 s
-        cluster.wait(lease_sixths=1)  # 6. 80 s go by
-        # 7. the step ends; keeps b's block, and answers
-    cluster.prefill.step()  # 8. puts b on hold for 480 s
-    cluster.wait(lease_sixths=4)  # 9. 320 s go by, 400 s in all
-    cluster.router.hand_off("a")  # 10
-    cluster.router.hand_off("b")  # 11
-    cluster.router.abort("b")  # 12
-    cluster.router.abort("a")  # 13
-    cluster.decode.step()  # 14. queues the read of a; queues the read of b
-    cluster.wait(lease_sixths=1)  # 15. 80 s go by, 480 s in all
-    cluster.prefill.step()  # 16. force-frees a; frees a's block
-    cluster.network.deliver_done("b")  # 17
-    cluster.prefill.step()  # 18. reports b as sent; frees b's block
-    cluster.network.deliver_done("a")  # 19
-    cluster.settle()  # 20
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; keeps a's block, and answers; keeps b's block, and answers
+    cluster.prefill.step()  # 4
+    cluster.prefill.step()  # 5. puts a on hold for 480 s; puts b on hold for 480 s
+    cluster.wait(lease_sixths=5)  # 6. 400 s go by
+    cluster.router.hand_off("a")  # 7
+    cluster.router.hand_off("b")  # 8
+    cluster.router.abort("a")  # 9
+    cluster.router.abort("b")  # 10
+    cluster.decode.step()  # 11. queues the read of a; queues the read of b
+    cluster.wait(lease_sixths=1)  # 12. 80 s go by, 480 s in all
+    cluster.prefill.step()  # 13. force-frees a; force-frees b; frees a's block; frees b's block
+    cluster.network.deliver_done("a")  # 14
+    cluster.network.deliver_done("b")  # 15
+    cluster.settle()  # 16
 
 
 def test_queueing_abort_decoding(cluster):

@@ -41,9 +41,7 @@ def test_abort_running(cluster):
     """Covers:
     - abort: RUNNING
     - step_ends
-    - abort: STORING
-    - server_answers_worker: `s.server.sessions[r] is Lookup.NONE` is true in
-      server._begin_transfer
+    - abort: AWAITING_ITS_LOOKUP
     """
     cluster.start(blocks=1, failure_policy="fail", short_ttl=False)  # 1
     cluster.router.submit("a")  # 2
@@ -57,19 +55,19 @@ def test_abort_running(cluster):
     cluster.engine.step()  # 10. looks b up; reports a as sent; frees a's block
     # ends a's session; misses b; replies for b
     cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 11
-    with cluster.engine.forward_pass():  # 12. prefills b
-        cluster.router.abort("b")  # 13
-        # 14. the step ends
-    cluster.server.handle("END_SESSION", "b")  # 15. ends b's session
-    cluster.server.handle("STORE", "b")  # 16. stores b
-    cluster.engine.step()  # 17. reports b as sent; frees b's block
-    cluster.settle()  # 18
+    cluster.router.abort("b")  # 12
+    cluster.engine.step()  # 13. reports b as sent
+    cluster.server.handle("END_SESSION", "b")  # 14. ends b's session
+    cluster.settle()  # 15
 
 
 def test_abort_after_a_miss(cluster):
     """Covers:
     - abort: AFTER_A_MISS
+    - abort: STORING
     - step_ends: `behind` is true in request_queue.remove
+    - server_answers_worker: `s.server.sessions[r] is Lookup.NONE` is true in
+      server._begin_transfer
     """
     cluster.start(blocks=1, failure_policy="fail", short_ttl=False)  # 1
     cluster.router.submit("a")  # 2
@@ -79,16 +77,21 @@ def test_abort_after_a_miss(cluster):
     cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 5
     with cluster.engine.forward_pass():  # 6. prefills a
         cluster.router.abort("b")  # 7
-        # 8. the step ends
-    cluster.server.handle("END_SESSION", "a")  # 9. ends b's session; ends a's session
-    cluster.server.handle("STORE", "a")  # 10. stores a
-    cluster.engine.step()  # 11. reports a as sent; reports b as sent; frees a's block
-    cluster.settle()  # 12
+        cluster.router.abort("a")  # 8
+        # 9. the step ends
+    cluster.server.handle("END_SESSION", "a")  # 10. ends a's session
+    cluster.server.handle("STORE", "a")  # 11. stores a
+    cluster.engine.step()  # 12. reports a as sent; reports b as sent; frees a's block
+    cluster.server.handle("END_SESSION", "b")  # 13. ends b's session
+    cluster.settle()  # 14
 
 
-def test_step_begins(cluster):
+def test_abort_awaiting_its_lookup(cluster):
     """Covers:
     - step_begins: `work.start and (not is_dropped)` is true in forward_pass.compute
+    - step_ends: `is_in_last_pass(s, role, r) and (not engine.output[r].failed_sync_load)` is
+      true in engine_core.finish_step
+    - server_answers_scheduler: `is_awaited` is false in server.handle_scheduler_message
     """
     cluster.start(blocks=1, failure_policy="fail", short_ttl=False)  # 1
     cluster.warm_up("a")  # 2
@@ -99,25 +102,31 @@ def test_step_begins(cluster):
     cluster.server.handle("RETRIEVE", "a")  # 7. loads a
     cluster.engine.step()  # 8. reports a as received
     cluster.engine.step()  # 9. decodes a
-    cluster.engine.step()  # 10. reports a as sent; frees a's block
-    cluster.server.handle("END_SESSION", "a")  # 11. ends a's session
-    cluster.settle()  # 12
+    cluster.router.submit("b")  # 10
+    cluster.engine.step()  # 11. looks b up; reports a as sent; frees a's block
+    cluster.server.handle("END_SESSION", "a")  # 12. ends a's session
+    cluster.server.handle("LOOKUP", "b")  # 13. misses b
+    cluster.router.abort("b")  # 14
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 15. replies for b
+    cluster.engine.step()  # 16. reports b as sent
+    cluster.server.handle("END_SESSION", "b")  # 17. ends b's session
+    cluster.settle()  # 18
 
 
-def test_abort_queued(cluster):
+def test_one_block_abort_awaiting_its_lookup(cluster):
     """Covers:
     - step_ends: `ASSERTS_SENT_IS_KNOWN or request.status is not Status.UNKNOWN` is true in
       scheduler._update_from_kv_xfer_finished
     """
     cluster.start(blocks=1, failure_policy="fail", short_ttl=False)  # 1
     cluster.router.submit("a")  # 2
-    cluster.engine.step()  # 3. looks a up
-    cluster.router.submit("b")  # 4
-    cluster.router.abort("b")  # 5
-    # misses a; ends b's session; replies for a
-    cluster.server.handle("QUERY_PREFETCH_STATUS", "a")  # 6
-    cluster.engine.step()  # 7. prefills a; reports b as sent
-    cluster.server.handle("END_SESSION", "a")  # 8. ends a's session
-    cluster.server.handle("STORE", "a")  # 9. stores a
-    cluster.engine.step()  # 10. reports a as sent; frees a's block
+    cluster.router.submit("b")  # 3
+    cluster.engine.step()  # 4. looks a up; looks b up
+    # misses a; misses b; replies for a; replies for b
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 5
+    cluster.router.abort("a")  # 6
+    cluster.engine.step()  # 7. prefills b; reports a as sent
+    cluster.server.handle("END_SESSION", "b")  # 8. ends a's session; ends b's session
+    cluster.server.handle("STORE", "b")  # 9. stores b
+    cluster.engine.step()  # 10. reports b as sent; frees b's block
     cluster.settle()  # 11

@@ -69,27 +69,34 @@ def test_shared_prompt_abort_after_a_miss(cluster):
     cluster.settle()  # 15
 
 
-def test_step_ends(cluster):
+def test_shared_prompt_abort_awaiting_its_lookup(cluster):
     """Covers:
-    - step_ends: `block is not None and FREED_BLOCKS_FIRST` is true in block_pool.free_block
+    - abort: AWAITING_ITS_LOOKUP
+    - step_ends: `engine.requests[r].block is not None and (not silently)` is true in
+      scheduler._free_blocks
     """
     cluster.start(blocks=2, failure_policy="fail", short_ttl=False)  # 1
     cluster.router.submit("a")  # 2
     cluster.engine.step()  # 3. looks a up
-    cluster.router.submit("b")  # 4
-    cluster.server.handle("QUERY_PREFETCH_STATUS", "a")  # 5. misses a; replies for a
-    cluster.engine.step()  # 6. looks b up; prefills a
-    # misses b; ends a's session; replies for b
-    cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 7
-    cluster.server.handle("STORE", "a")  # 8. stores a
-    cluster.engine.step()  # 9. prefills b; reports a as sent; frees a's block
-    cluster.server.handle("END_SESSION", "b")  # 10. ends b's session
-    cluster.server.handle("STORE", "b")  # 11. stores b
-    cluster.engine.step()  # 12. reports b as sent; frees b's block
-    cluster.settle()  # 13
+    cluster.server.handle("LOOKUP", "a")  # 4. misses a
+    cluster.router.abort("a")  # 5
+    cluster.router.submit("b")  # 6
+    cluster.engine.step()  # 7. looks b up; reports a as sent
+    cluster.router.submit("a2", prompt="a")  # 8
+    # replies for a; ends a's session; misses b; replies for b
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 9
+    cluster.engine.step()  # 10. looks a2 up; prefills b
+    # misses a2; ends b's session; replies for a2
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "a2")  # 11
+    cluster.server.handle("STORE", "b")  # 12. stores b
+    cluster.engine.step()  # 13. prefills a2; reports b as sent; frees b's block
+    cluster.server.handle("END_SESSION", "a2")  # 14. ends a2's session
+    cluster.server.handle("STORE", "a2")  # 15. stores a2
+    cluster.engine.step()  # 16. reports a2 as sent; frees a2's block
+    cluster.settle()  # 17
 
 
-def test_shared_prompt_step_ends(cluster):
+def test_step_ends(cluster):
     """Covers:
     - step_ends: `request.status is Status.WAITING_FOR_REMOTE_KVS` is true in
       scheduler._update_from_kv_xfer_finished
