@@ -34,7 +34,15 @@ def render_page(folder: Path) -> str:
         releases = list(loader.load(loader.find(name)).releases)
         specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
     pages = templates(as_text=story.as_text, code=_code, cell=_cell)
-    return pages.get_template("findings.md.j2").render(specs=specs)
+    return pages.get_template("findings.md.j2").render(specs=specs, bugs=_by_cause(catalogue))
+
+
+def _by_cause(catalogue: list[Finding]) -> list[list[Finding]]:
+    """Each bug's findings, with the one that the others name first."""
+    bugs: dict[str, list[Finding]] = {}
+    for finding in sorted(catalogue, key=lambda each: each.cause is not None):
+        bugs.setdefault(finding.bug, []).append(finding)
+    return list(bugs.values())
 
 
 def _entry(finding: Finding, releases: list[str], saved: list[Trace]) -> _Entry:

@@ -99,17 +99,18 @@ def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
 
 def _unavoidable(
     source: loader.Source, spec: Spec, releases: list[str]
-) -> dict[str, list[tuple[str, str, str]]]:
-    """By release, what the findings that no assumption hides break: name, property, component."""
+) -> dict[str, list[tuple[str, str, str, str]]]:
+    """By release, the findings that no assumption hides: name, property, component, message."""
     findings = [
         each
         for each in read_findings(source)
-        if not any(spec.parameters[name].is_assumption for name in each.set)
+        if not each.assumptions(spec) and (each.releases or each.status != "fixed")
     ]
     found = {
         release: [
-            (each.name, prop, (each.breaks | each.also)[prop])
+            (each.name, prop, (each.breaks | each.also)[prop], each.message)
             for each in findings
+            if release not in each.not_applicable
             for prop in each.breaks_on(release)
         ]
         for release in releases

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gen.rig.journal import Violation
+
 FORMAT = 1
 SUFFIX = ".expected.json"
 
@@ -40,6 +42,12 @@ class Expectation:
     must_break: Breaks = field(default_factory=dict)
     may_break: dict[Breach, str] = field(default_factory=dict)  # each with its finding
     steps: list[ExpectedStep] = field(default_factory=list)  # if the test runs in lockstep
+    messages: dict[Breach, list[str]] = field(default_factory=dict)  # If any, it must have one.
+
+    def allows(self, violation: Violation) -> bool:
+        breach = violation.property, violation.component
+        texts = self.messages.get(breach, [""])
+        return breach in self.may_break and any(text in violation.detail for text in texts)
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class GeneratedTest:
     name: str
     connector: str
     releases: list[str]
-    unavoidable: dict[str, list[list[str]]]  # release: the finding, property and component
+    unavoidable: dict[str, list[list[str]]]  # release: finding, property, component, message
     finding: str | None = None
     breaks: dict[str, list[Any]] = field(default_factory=dict)  # as Breaks
     may_break: dict[str, str] = field(default_factory=dict)  # property: component, at any step
@@ -79,11 +87,13 @@ class GeneratedTest:
             return Expectation(release, 0, self.not_applicable.get(release))
         if self.has_lockstep:
             steps = self._steps.get(release, [])
-            known = {
-                (p, component): name for name, p, component in self.unavoidable.get(release, [])
-            }
+            known: dict[Breach, str] = {}
+            messages: dict[Breach, list[str]] = {}
+            for name, prop, component, *message in self.unavoidable.get(release, []):
+                known[prop, component] = name
+                messages.setdefault((prop, component), []).append("".join(message))
             reach = math.inf if len(steps) == self.length else len(steps)
-            return Expectation(release, reach, may_break=known, steps=steps)
+            return Expectation(release, reach, may_break=known, steps=steps, messages=messages)
         if not (self.finding and release in self.shows_on):
             return Expectation(release)
         listed = self.shows_on[release]

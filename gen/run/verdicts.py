@@ -65,7 +65,10 @@ def judge(record: Record, expected: Expectation) -> Verdict:
         return Verdict(Outcome.NOT_APPLICABLE, expected.not_applicable)
     reach = math.inf if record.cut_at else expected.reach
     broken = [each for each in record.violations if (each.step or math.inf) <= reach]
-    unexpected = [v for v in broken if (v.property, v.component) not in expected.may_break]
+    if broken and not expected.finding and all(map(expected.allows, broken)):
+        # A finding that every tour meets must not hide another violation of its property.
+        broken += [v for v in record.further if (v.step or math.inf) <= reach]
+    unexpected = [each for each in broken if not expected.allows(each)]
     numbers = range(1, min(len(expected.steps), len(record.views)) + 1)
     mismatch = next(filter(None, (record.mismatch_at(n, expected.steps) for n in numbers)), None)
     listed = "; ".join(map(str, broken))

@@ -59,6 +59,17 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
     }
 
 
+def test_findings_are_counted_and_listed_by_cause(monkeypatch):
+    shared = {"spec": "multi", "status": "open", "summary": "", "breaks": {"NoCrash": "worker"}}
+    causes = {"effect": "root", "root": None, "other": None}
+    findings = [Finding(name=name, cause=cause, **shared) for name, cause in causes.items()]
+    monkeypatch.setattr("gen.render.findings_page.bundled_findings", lambda: findings)
+    page = render_page(TRACES)
+    assert "There are 2 distinct open bugs, in 3 findings." in page
+    rows = [line.partition("]")[0] for line in page.splitlines() if "| multi |" in line]
+    assert rows == ["| [root", "| ↳ [effect", "| [other"]
+
+
 def test_the_page_goes_with_the_default_folder_only(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["--out", "elsewhere"]) == main(["--out", "elsewhere", "--check"]) == 0

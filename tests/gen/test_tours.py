@@ -101,6 +101,7 @@ spec = "nixl-pull"
 status = "open"
 summary = ""
 breaks = { NoDeadlock = "engine" }
+message = "known"
 releases = { "0.13.0" = ["NoDeadlock"] }
 """
 CODE = """
@@ -290,8 +291,17 @@ def test_no_tour_runs_where_the_spec_rules_them_out(run):
     ],
 )
 def test_only_an_unavoidable_finding_is_an_xfail(run, release, component, code, outcomes):
-    leak = ("pass  # at rest", f"self.journal.report('NoDeadlock', '{component}', '')")
+    leak = ("pass  # at rest", f"self.journal.report('NoDeadlock', '{component}', 'known')")
     run(release, code=[leak, *code]).assert_outcomes(**outcomes)
+
+
+@pytest.mark.parametrize("second", ["'engine', 'other table'", "'server', 'known table'"])
+def test_an_unavoidable_finding_hides_no_other_leak(run, second):
+    report = "self.journal.report('NoDeadlock', {})".format
+    leaks = ("pass  # at rest", "; ".join(map(report, ["'engine', 'known table'", second])))
+    result = run("0.13.0", code=[leaks])
+    result.assert_outcomes(failed=3)
+    result.stdout.fnmatch_lines([f"*broken in the {second[1:7]}*"])
 
 
 @pytest.mark.parametrize("test", [("cluster.submit()", "pass"), ("cluster.start()", "return")])

@@ -70,7 +70,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
             reason = f"it agrees with the model, and meets {', '.join(verdict.findings)}"
             pyfuncitem.add_marker(pytest.mark.xfail(reason=reason, raises=KnownFinding))
     elif record.violations:  # A broken property says more than the mismatch that it causes.
-        error = PropertyViolation(record.violations, record.steps)
+        listed = dict.fromkeys([*record.violations, *verdict.unexpected])
+        error = PropertyViolation(list(listed), record.steps)
     elif verdict.mismatch:
         error = verdict.mismatch.as_error(record.steps)
     else:

@@ -20,7 +20,8 @@ def OffloadingWinsOverNixl(cluster: Cluster) -> bool:
 
 
 def OffloadingWinsBeforeHandshake(cluster: Cluster) -> bool:
-    return OffloadingWinsOverNixl(cluster) and not cluster.network.handshakes_done
+    """Without a handshake, only Offloading can have loaded a request."""
+    return bool(cluster.decode.received) and not cluster.network.handshakes_done
 
 
 def TierHasAFailedRead(cluster: Cluster) -> bool:
