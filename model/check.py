@@ -50,7 +50,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--depth", type=command.count, default=12, metavar="N", help="steps for bmc (default: 12)")
     add("--max-states", type=command.count, metavar="N", help="stop a search at this many states")
     add("--max-memory", type=_size, default="4G", metavar="SIZE",
-        help="stop a search at this much memory; a bare number is MiB (default: 4G)")  # fmt: skip
+        help="stop a check at this much memory; a bare number is MiB (default: 4G)")  # fmt: skip
+    add("--max-seconds", type=command.count, metavar="N",
+        help="stop after this long (default: 120 for z3 and for initial states)")  # fmt: skip
     add("--json", action="store_true", help="print the results as JSON")
     add("--out", type=Path, metavar="DIR", help="save the traces here")
     add(
@@ -69,13 +71,16 @@ def _check(options: argparse.Namespace) -> list[Checked]:
     )
     planned = plans(selection)
     # numpy and LLVM take a while to import: bad input is answered first.
-    from model.engines.native.search import Limits
+    from model.engines.limits import Limits
     from model.run.runner import Options, run_plans
 
     states = min(options.max_states or Limits.states, Limits.states)
     # Ray lends a check one core.
     threads = 1 if options.ray else min(options.jobs or pool.cores(), MAX_THREADS)
-    limits, tours = Limits(states, options.max_memory, threads), bool(options.tours)
+    limits, tours = (
+        Limits(states, options.max_memory, threads, options.max_seconds),
+        bool(options.tours),
+    )
     return run_plans(planned, Options(limits, options.depth, options.jobs, tours, options.ray))
 
 

@@ -4,6 +4,7 @@ import z3
 
 from model.compiler import ir
 from model.engines import smt
+from model.engines.limits import Undecided
 from model.lang.declarations import names
 from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
 from model.traces import replay
@@ -25,20 +26,23 @@ def bmc(program: ir.Program, depth: int, avoided: ir.Expr = ir.FALSE) -> Outcome
     unrefuted = Judgement(Verdict.INCONCLUSIVE, reason=f"no violation within --depth {depth}")
     violated: dict[str, Judgement] = {}
     invariants = names(program.spec.invariants)
-    for steps in range(depth + 1):
-        if steps:
-            states.append(encoding.state(str(steps)))
-            solver.add(encoding.at(encoding.step, states[-2], states[-1]))
-        solver.add(encoding.at(encoding.term(ir.not_(avoided)), states[-1]))
-        if not reaches(z3.BoolVal(True)):
-            unrefuted = Judgement(Verdict.HOLDS)  # Every behaviour has ended.
-            break
-        if behaviour := reaches(encoding.fault):
-            replay.raise_fault(program.spec, behaviour)
-        for name in invariants:
-            holds = encoding.holds(p for p in program.invariants if p.source.name == name)
-            if name not in violated and (behaviour := reaches(z3.Not(holds))):
-                violated[name] = Judgement(Verdict.VIOLATED, behaviour)
-        if len(violated) == len(invariants):
-            break
+    try:
+        for steps in range(depth + 1):
+            if steps:
+                states.append(encoding.state(str(steps)))
+                solver.add(encoding.at(encoding.step, states[-2], states[-1]))
+            solver.add(encoding.at(encoding.term(ir.not_(avoided)), states[-1]))
+            if not reaches(z3.BoolVal(True)):
+                unrefuted = Judgement(Verdict.HOLDS)  # Every behaviour has ended.
+                break
+            if behaviour := reaches(encoding.fault):
+                replay.raise_fault(program.spec, behaviour)
+            for name in invariants:
+                holds = encoding.holds(p for p in program.invariants if p.source.name == name)
+                if name not in violated and (behaviour := reaches(z3.Not(holds))):
+                    violated[name] = Judgement(Verdict.VIOLATED, behaviour)
+            if len(violated) == len(invariants):
+                break
+    except Undecided as error:  # What has been found so far still counts.
+        unrefuted = Judgement(Verdict.INCONCLUSIVE, reason=str(error))
     return Outcome({name: violated.get(name, unrefuted) for name in invariants})

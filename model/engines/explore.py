@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from model.compiler import ir
 from model.engines import conditions
 from model.engines.lasso import find_lasso, recurrent
+from model.engines.limits import Limits, initial_states
 from model.engines.native import circuit, cycles
 from model.engines.native.codegen import NativeCode
 from model.engines.native.cycles import Mask
 from model.engines.native.packing import Packing
-from model.engines.native.search import Limits, Search
-from model.lang import reference
+from model.engines.native.search import Search
 from model.lang.declarations import Fairness, Instance, names
 from model.lang.errors import UsageError
 from model.lang.outcome import NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
@@ -59,7 +59,7 @@ class Explorer:
         stop = [ir.Check(conditions.inside(program, stops_at), False)] if stops_at else []
         steps = [dataclasses.replace(t, checks=(*stop, *t.checks)) for t in program.transitions]
         gates = circuit.build(packing, steps, list(self._bits), fault)
-        initial = reference.initial_states(self._spec)
+        initial = initial_states(self._spec, limits)
         self.initial = len(initial)
         keeps_graph = bool(program.liveness or program.goals or windows or stops_at)
         self.search = Search(gates, packing, initial, limits, keeps_graph)

@@ -1,16 +1,19 @@
 """The IR as z3 terms, over bit-vectors just wide enough that nothing wraps."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import z3
 
 from model.compiler import ir
+from model.engines.limits import Undecided, seconds_left
 from model.lang import reference
 from model.lang.records import Codes
 
 Term = Any
+_NO_TIMEOUT = 2**32 - 1
 _CONTEXT = z3.main_ctx()
 # z3's C functions: its Python operators spend ten times as long on checking their arguments.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -31,8 +34,18 @@ z3.set_param("ctrl_c", False)  # Else z3 swallows Ctrl-C, and answers "unknown".
 z3.set_param("model.compact", False)  # It takes as long as finding the model.
 
 
-class Undecided(Exception):
-    """z3 could not answer, which must never pass for "no counterexample"."""
+@contextlib.contextmanager
+def within(memory: int) -> Iterator[None]:
+    """Limit z3 to this many bytes."""
+    z3.set_param("memory_max_size", max(1, memory // 2**20))
+    try:
+        yield
+    except z3.Z3Exception as error:
+        if "memory" not in str(error):
+            raise
+        raise Undecided(f"z3 gave up: {error.value.decode()}") from None
+    finally:
+        z3.set_param("memory_max_size", 0)
 
 
 def solver() -> Any:
@@ -40,8 +53,10 @@ def solver() -> Any:
 
 
 def is_satisfiable(solver: Any, *assumptions: Term) -> bool:
+    solver.set("timeout", int(min(1000 * seconds_left() + 1, _NO_TIMEOUT)))
     answer = solver.check(*assumptions)
     if answer == z3.unknown:
+        seconds_left()
         raise Undecided(f"z3 gave up: {solver.reason_unknown()}")
     return bool(answer == z3.sat)
 
@@ -99,6 +114,7 @@ class Encoding:
         return [z3.BitVec(f"{name}.{i}", width) for i, width in enumerate(widths)]
 
     def is_state(self, codes: Codes) -> Term:
+        seconds_left()  # There may be millions of initial states.
         return z3.And([variable == code for variable, code in zip(self.now, codes, strict=True)])
 
     @cached_property

@@ -26,14 +26,22 @@ class Move:
 _decoded = functools.lru_cache(maxsize=64)(decode)
 
 
-def initial_moves(spec: Spec) -> list[Move]:
+def initial_moves(spec: Spec, before_each_try: Callable[[], object] = object) -> Iterator[Move]:
     blank = encode(spec.state, spec.state.kind())
+
+    def fresh() -> Any:
+        before_each_try()
+        return clone(_decoded(spec.state, blank))
+
     if not spec.initials:
-        return [Move(None, blank, Narration())]
-    found = [move for start in spec.initials for move in outcomes(spec, start, blank)]
-    if not found:
+        yield Move(None, blank, Narration())
+        return
+    s = None
+    for start in spec.initials:
+        for s, narration in _attempts(start, fresh):
+            yield Move(start, encode(spec.state, s), narration)
+    if s is None:
         raise SpecError(f"{spec.name} has no initial state: every `require` in @initial fails")
-    return found
 
 
 def initial_states(spec: Spec) -> list[Codes]:

@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from model.compiler import compile_spec, ir
 from model.engines import conditions
 from model.engines.explore import Explorer
-from model.engines.native.search import Limits
+from model.engines.limits import (
+    MACHINES_MEMORY,
+    Limits,
+    Undecided,
+    initial_states,
+    spare_memory,
+    timed,
+)
 from model.lang.declarations import names
 from model.lang.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.run import pool, ray_cluster, results
@@ -65,12 +72,17 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
 
 def _run_job(job: Job, options: Options, tours: bool, quietly: bool, earlier: list[_Done]) -> _Done:
     start = time.perf_counter()
-    program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
-    if job.engine is Engine.EXPLORE:
-        before = [each for *_, each, _ in earlier if each] if tours else None
-        run = _explore_with_assumptions(job, program, options.limits, quietly, before)
-    else:
-        run = _solve(job, program, options)
+    try:
+        program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
+        if job.engine is Engine.EXPLORE:
+            before = [each for *_, each, _ in earlier if each] if tours else None
+            run = _explore_with_assumptions(job, program, options.limits, quietly, before)
+        else:
+            with timed(options.limits, job.title.strip() or job.engine, quietly):
+                run = _solve(job, program, options)
+    except (MemoryError, Undecided) as error:
+        reason = str(error) if isinstance(error, Undecided) else f"reached {MACHINES_MEMORY}"
+        return _lost(job, reason, time.perf_counter() - start)
     seconds = round(time.perf_counter() - start, 3)
     rows = [replace(result, seconds=seconds) for result in run.results]
     return run.outcome, seconds, rows, run.traces, run.toured, run.fit
@@ -113,32 +125,29 @@ def _solve(job: Job, program: ir.Program, options: Options) -> results.Run:
     # Exploring does without z3, and so without the time that importing it takes.
     from model.engines.bmc import bmc
     from model.engines.induct import induct
-    from model.engines.smt import Undecided
+    from model.engines.smt import within
 
     def outside(prop: str, windows: Collection[str]) -> Judgement:
-        try:
-            return bmc(program, options.depth, conditions.inside(program, windows)).judgements[prop]
-        except Undecided as error:
-            return Judgement(Verdict.INCONCLUSIVE, reason=str(error))
+        return bmc(program, options.depth, conditions.inside(program, windows)).judgements[prop]
 
+    initial_states(job.spec, options.limits)  # z3 is given them one by one.
     unchecked = [name for name in names(job.spec.liveness) if name in job.wanted]
     # Where liveness is left open the run shows nothing anyway, and this proof can be long.
     skips_deadlock = job.engine is Engine.INDUCT and bool(unchecked)
     if NO_DEADLOCK in job.wanted and not skips_deadlock:
         program = conditions.with_deadlock_as_invariant(program)
-    try:
+    rest = _undecided(job, f"left to --engine {Engine.EXPLORE}").judgements
+    with within(min(options.limits.memory, spare_memory())):
         is_bmc = job.engine is Engine.BMC
         outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
-    except Undecided as error:
-        outcome = _undecided(job, str(error))
-    rest = _undecided(job, f"left to --engine {Engine.EXPLORE}").judgements
-    return results.judge(job, replace(outcome, judgements=rest | outcome.judgements), 0, outside)
+        outcome = replace(outcome, judgements=rest | outcome.judgements)
+        return results.judge(job, outcome, 0, outside)
 
 
-def _lost(job: Job, reason: str) -> _Done:
+def _lost(job: Job, reason: str, seconds: float = 0) -> _Done:
     unknown = Judgement(Verdict.INCONCLUSIVE, reason=reason)
-    run = results.judge(job, _undecided(job, reason), 0, lambda *_: unknown)
-    return run.outcome, 0, run.results, [], None, None
+    run = results.judge(job, _undecided(job, reason), seconds, lambda *_: unknown)
+    return run.outcome, run.seconds, run.results, [], None, None
 
 
 def _undecided(job: Job, reason: str) -> Outcome:

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from gen.run.releases import table
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
-from model.engines.native.search import Limits
+from model.engines.limits import Limits
 from model.lang import loader, reference
 
 TARGET = 1_000_000

@@ -11,11 +11,12 @@ from model.engines import smt
 from model.engines.bmc import bmc
 from model.engines.explore import explore
 from model.engines.induct import induct
+from model.engines.limits import Limits
 from model.engines.native import circuit, kernel
 from model.engines.native.calls import call
 from model.engines.native.codegen import FAULT, NativeCode
 from model.engines.native.packing import Packing
-from model.engines.native.search import Limits, Search
+from model.engines.native.search import Search
 from model.lang import reference
 from model.lang.declarations import names
 from model.lang.errors import SpecError

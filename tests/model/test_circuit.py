@@ -6,7 +6,7 @@ import pytest
 
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
-from model.engines.native.search import Limits
+from model.engines.limits import Limits
 from model.lang import loader
 
 SPEC = """

@@ -78,7 +78,9 @@ def test_a_pipe_shows_none(check, write_spec):
     assert (ran.status, ran.err) == (0, "") and "states/s" not in ran.out
 
 
-@pytest.mark.parametrize(("engine", "sign"), [("explore", b"%|"), ("bmc", b"solving")])
+@pytest.mark.parametrize(
+    ("engine", "sign"), [("explore", b"%|"), ("bmc", b"solving"), ("induct", b"1 of at most 120 s")]
+)
 def test_ctrl_c_ends_the_run_cleanly(write_spec, terminal, tmp_path, engine, sign):
     screen, device = terminal
     options = ["--engine", engine, "--depth=80", "--out", tmp_path / "out"]

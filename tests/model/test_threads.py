@@ -5,8 +5,8 @@ import pytest
 
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
+from model.engines.limits import Limits
 from model.engines.native import kernel, search
-from model.engines.native.search import Limits
 from model.lang import loader
 from model.lang.errors import SpecError
 from tests.model.examples import ROOT

@@ -13,7 +13,7 @@ import pytest
 import model.export.__main__ as export
 from model.compiler import compile_spec
 from model.engines.explore import explore
-from model.engines.native.search import Limits
+from model.engines.limits import Limits
 from model.lang import loader
 from model.lang.declarations import format_value, names
 from model.lang.errors import SpecError

@@ -38,7 +38,7 @@ def walk(spec, chance, never):
     # Each walk has its own habits: in one clients leave at once, in another time flies.
     weights = {action.name: chance.choice([1, 4, 16]) for action in spec.actions}
     weights |= {name: weights[name] / 16 for name in weights if any(w in name for w in RARE)}
-    first = chance.choice(reference.initial_moves(spec))
+    first = chance.choice([*reference.initial_moves(spec)])
     s, narration = decode(spec.state, first.state), first.narration
     for _ in range(table().connectors[spec.name].walks.get("steps", 60)):
         yield s, narration

@@ -1,14 +1,16 @@
 """Runs the search kernel: owns its arrays, grows them within the limits, and shows progress."""
 
+import math
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from model.engines.limits import MACHINES_MEMORY, SURELY_FREE, Limits, spare_memory
 from model.engines.native import kernel
 from model.engines.native.calls import call
 from model.engines.native.circuit import FIRST_INPUT, LANES, Circuit
@@ -20,13 +22,6 @@ BATCH_WORDS = 2**18  # the room for a batch's successors
 STATES_PER_TURN = 2**17  # between two looks at the progress bar
 THREADS_AT = 200_000  # states
 FIRST_CAPACITY = 768
-
-
-@dataclass(frozen=True)
-class Limits:
-    states: int = kernel.NO_PARENT // 2
-    memory: int = 4 * 2**30  # bytes
-    threads: int = 1  # No result depends on it.
 
 
 class Search:
@@ -81,7 +76,7 @@ class Search:
         return set(self._circuit.actions[np.flatnonzero(bits)].tolist())
 
     def run(self, title: str, quietly: bool = False) -> None:
-        off = quietly or None
+        off, start = quietly or None, time.monotonic()
         with (
             tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar,
             ThreadPoolExecutor(self._limits.threads) as threads,
@@ -101,6 +96,9 @@ class Search:
                     )
                 bar.total = self.found
                 bar.update(self.expanded - bar.n)
+                is_late = time.monotonic() - start > (self._limits.seconds or math.inf)
+                if is_late and self.expanded < self.found:
+                    self.stopped_by = "--max-seconds"
 
     @property
     def _may_go_on(self) -> bool:
@@ -123,13 +121,17 @@ class Search:
     def _settle(self, status: int, batch: kernel.Batch) -> None:
         while status != kernel.DONE:
             self._wait_for_lookups()  # They would keep the old arrays in memory.
-            if status == kernel.FAULTED:
-                self.faulted_at = self.expanded
-            elif status == kernel.NEEDS_STATES:
-                self._grow()
-            else:
-                edges = self.arrays.counters[EDGES] + batch.ends[batch.counters[kernel.SIZE] - 1]
-                self._resize(targets=2 * int(edges), actions=2 * int(edges))
+            try:
+                if status == kernel.FAULTED:
+                    self.faulted_at = self.expanded
+                elif status == kernel.NEEDS_STATES:
+                    self._grow()
+                else:
+                    more = batch.ends[batch.counters[kernel.SIZE] - 1]
+                    edges = 2 * int(self.arrays.counters[EDGES] + more)
+                    self._resize(targets=edges, actions=edges)
+            except MemoryError:  # What has been found so far still counts.
+                self.stopped_by = MACHINES_MEMORY
             if not self._may_go_on:
                 return
             status = call("search.commit", self.arrays, batch)
@@ -165,6 +167,8 @@ class Search:
     def has_room_for(self, extra_bytes: int) -> bool:
         if sum(array.nbytes for array in self.arrays) + extra_bytes > self._limits.memory:
             self.stopped_by = "--max-memory"
+        elif extra_bytes > SURELY_FREE and extra_bytes > spare_memory():
+            self.stopped_by = MACHINES_MEMORY
         return not self.stopped_by
 
     def _grow(self) -> None:
@@ -186,8 +190,9 @@ class Search:
     def _resize(self, **lengths: int) -> None:
         for name, length in lengths.items():
             old: NDArray[Any] = getattr(self.arrays, name)
-            new = np.empty((length, *old.shape[1:]), old.dtype)  # Untouched pages cost nothing.
-            if self.has_room_for(new.nbytes):
+            shape = (length, *old.shape[1:])
+            if self.has_room_for(math.prod(shape) * old.itemsize):
+                new = np.empty(shape, old.dtype)
                 new[: len(old)] = old
                 self.arrays = self.arrays._replace(**{name: new})
 
