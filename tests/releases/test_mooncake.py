@@ -152,3 +152,14 @@ def test_a_late_pull_leaves_a_placeholder_once_p_has_stepped(cluster):
     cluster.router.hand_off("a")
     with pytest.raises(PropertyViolation, match="reqs_need_send still names the transfer of a"):
         cluster.settle()
+
+
+@with_layerwise_mode
+def test_two_samples_fail_one_and_leak_its_block_in_layerwise_mode(cluster):
+    """The model has children only in request mode."""
+    cluster.start(prefill_blocks=2, decode_blocks=2, transfer_mode="layerwise")
+    cluster.router.submit("a", sibling="b")
+    with pytest.raises(PropertyViolation) as raised:
+        cluster.settle()
+    broken = {each.property for each in raised.value.violations}
+    assert broken == {"NoFailureWithoutFault", "FreedWithoutTimeout", "BlocksFreed"}

@@ -6,6 +6,7 @@ from spec.connectors.mooncake.decode import D
 from spec.connectors.mooncake.phases import Phase, decode_phase, prefill_phase
 from spec.connectors.mooncake.prefill import P
 from spec.connectors.mooncake.settings import (
+    CHILDREN_SHARE_AN_ID,
     LAYERWISE,
     LEAVES_EARLY,
     NO_ABORT_AFTER_HOLD,
@@ -18,6 +19,7 @@ from spec.connectors.mooncake.settings import (
     UNIQUE_TRANSFER_IDS,
 )
 from spec.connectors.mooncake.state import State
+from spec.frame.children import CHILDREN, HAS_CHILDREN, is_child
 from spec.frame.protocol import is_up
 from spec.frame.router import ABORTS, STREAMS, deliver, reject_after_end
 from spec.frame.sizes import NAMES, REQUESTS
@@ -39,6 +41,7 @@ def _send(s: State, role: Role, r: int, step: str) -> None:
 @action(r=REQUESTS, fairness=STRONG)
 def router_sends_to_prefill(s: State, r: int) -> None:
     """Requests are alike, so P gets them in the order of their names."""
+    require(not is_child(r))
     require(not s.routes[r].to_prefill and all(each.to_prefill for each in s.routes[:r]))
     s.routes[r].to_prefill = True
     if not PREFILL_ENDS_BY_LENGTH and choose((False, True)):
@@ -49,10 +52,34 @@ def router_sends_to_prefill(s: State, r: int) -> None:
 
 @action(r=REQUESTS, fairness=STRONG)
 def router_sends_to_decode(s: State, r: int) -> None:
-    require(not s.routes[r].to_decode and not s.routes[r].has_left)
+    require(not (is_child(r) or s.routes[r].to_decode or s.routes[r].has_left))
     s.routes[r].to_decode = True
     _send(s, D, r, "router.hand_off")
     require(not (assumed.overtakes_too_far(s) or assumed.shares_a_message(s)))
+
+
+@action(role=(P, D) if HAS_CHILDREN else (), fairness=STRONG)
+def router_sends_children(s: State, role: Role) -> None:
+    """One client's request, of which each API server makes a and b. P gets it first."""
+    require(is_up(s) and not role.engine(s).in_forward_pass)
+    require(s.routes[0].owes_decode if role is D else not s.routes[0].to_prefill)
+    if role is D:
+        drive("router.hand_off", "a")
+    elif CHILDREN == "samples":
+        drive("router.submit", "a", sibling="b")
+    else:
+        drive("router.submit", "a", next_prompt="b")
+    say(
+        "router",
+        f"sends {role.name} a request with {'n = 2' if CHILDREN == 'samples' else 'two prompts'}"
+        + ", whose children a and b have one transfer id" * CHILDREN_SHARE_AN_ID,
+        at=CORE.add_request,
+        to=role.scheduler,
+    )
+    s.routes[1].shares_id = CHILDREN_SHARE_AN_ID
+    for r in (0, 1):
+        s.routes[r].to_prefill, s.routes[r].to_decode = True, role is D
+        scheduler.add_request(s, role, r)
 
 
 @action(r=REQUESTS)

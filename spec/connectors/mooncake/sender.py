@@ -18,6 +18,7 @@ from spec.connectors.mooncake.settings import (
     request_of,
 )
 from spec.connectors.mooncake.state import TIMEOUT, Send, Stage, State
+from spec.frame.children import have_one_prompt
 from spec.frame.sizes import NAMES, REQUESTS
 from spec.vllm import request_queue
 from spec.vllm.block_pool import Block
@@ -166,7 +167,9 @@ def copy_block(s: State, r: int) -> None:
         to="D worker",
     )
     kv = None if block is None else s.prefill.pool.blocks[block].kv
-    s.decode.pool.blocks[pull.target] = Block(kv=kv, dangling=block is None or pull.source != r)
+    kv = r if kv is not None and have_one_prompt(kv, r) else kv
+    dangling = block is None or not have_one_prompt(pull.source, r)
+    s.decode.pool.blocks[pull.target] = Block(kv=kv, dangling=dangling)
     s.history.use_after_free |= is_lost
     s.seen.write_after_giving_up |= pull.patience is None
 

@@ -1,6 +1,7 @@
 """The mechanisms that a scenario can enable, the switches of a release, and the assumptions."""
 
 from model import param
+from spec.frame.children import CHILDREN, HAS_CHILDREN, SHARE_PARAMS
 from spec.frame.releases import assumption, switch
 from spec.frame.router import STREAMS, rejection_of
 from spec.frame.sizes import BLOCKS, MAX_TOKENS, NAMES, REQUESTS, RETRIES, refuse
@@ -51,6 +52,10 @@ REMEMBERS_ABORTED = switch(
 HOLD_NEEDS_ENTRY = switch(
     "HOLD_NEEDS_ENTRY", "record_send_reqs raises for a hold that has no entry", until="0.36.0"
 )
+PROMPTS_HAVE_OWN_IDS = switch(
+    "PROMPTS_HAVE_OWN_IDS", "the API server numbers the transfer ids of a list", since="0.36.0"
+)
+CHILDREN_SHARE_AN_ID = SHARE_PARAMS and not (CHILDREN == "prompts" and PROMPTS_HAVE_OWN_IDS)
 HAS_TRANSFER_MODE = switch(
     "HAS_TRANSFER_MODE", "the connector has the option transfer_mode", since="0.36.0"
 )
@@ -125,6 +130,7 @@ NO_PREEMPTION = assumption("NO_PREEMPTION", "nobody makes a layerwise P preempt"
 
 if LAYERWISE and not HAS_TRANSFER_MODE:
     raise ValueError("this release has no layerwise mode")
+refuse(LAYERWISE and HAS_CHILDREN, "LAYERWISE with CHILDREN")
 refuse(CONNECTIONS_LOST and not WATCHES_CONNECTION, "CONNECTIONS_LOST without WATCHES_CONNECTION")
 
 

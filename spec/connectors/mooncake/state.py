@@ -7,7 +7,13 @@ from enum import Enum, auto
 from typing import Annotated
 
 from model import Range, Record, Size
-from spec.connectors.mooncake.settings import LAYERWISE, PULLS, UNIQUE_TRANSFER_IDS, request_of
+from spec.connectors.mooncake.settings import (
+    CHILDREN_SHARE_AN_ID,
+    LAYERWISE,
+    PULLS,
+    UNIQUE_TRANSFER_IDS,
+    request_of,
+)
 from spec.frame.history import History
 from spec.frame.sizes import REQUESTS, BlockId, RequestId
 from spec.vllm import metadata
@@ -163,4 +169,5 @@ class State(Record):
     def transfer_of(self, p: int) -> int:
         """Of a pull, or of the request with that number."""
         r = request_of(p)
-        return 0 if not UNIQUE_TRANSFER_IDS and self.routes[r].shares_id else r
+        may_share = CHILDREN_SHARE_AN_ID or not UNIQUE_TRANSFER_IDS  # Else this is a constant.
+        return 0 if may_share and self.routes[r].shares_id else r
