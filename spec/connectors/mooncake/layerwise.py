@@ -9,7 +9,6 @@ from spec.connectors.mooncake import decode
 from spec.connectors.mooncake.components import HANDLER, SCHEDULER_HALF, WORKER
 from spec.connectors.mooncake.phases import decode_phase, prefill_phase
 from spec.connectors.mooncake.settings import (
-    ACKS_FOLLOW_WRITES,
     PULL_NAMES,
     PULLS,
     REJECTIONS,
@@ -340,8 +339,7 @@ def _receive_pull(s: State, p: int) -> None:
 
 
 def _complete_after_sends(s: State, r: int) -> None:
-    is_sent = _is_sent(s, r) or not ACKS_FOLLOW_WRITES
-    if s.layerwise[r].is_ack_scheduled and is_sent and not s.layerwise[r].has_error:
+    if s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and not s.layerwise[r].has_error:
         _send_ack(s, r, Ack.OK)
 
 

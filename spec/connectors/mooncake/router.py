@@ -7,6 +7,7 @@ from spec.connectors.mooncake.phases import Phase, decode_phase, prefill_phase
 from spec.connectors.mooncake.prefill import P
 from spec.connectors.mooncake.settings import (
     CHILDREN_SHARE_AN_ID,
+    IDS_MAY_BE_SHARED,
     LAYERWISE,
     LEAVES_EARLY,
     NO_ABORT_AFTER_HOLD,
@@ -16,6 +17,7 @@ from spec.connectors.mooncake.settings import (
     NO_PREEMPTION,
     PREFILL_ENDS_BY_LENGTH,
     PREFILL_GETS_REQUEST,
+    QUEUED_ABORT_RELEASES,
     UNIQUE_TRANSFER_IDS,
 )
 from spec.connectors.mooncake.state import State
@@ -29,11 +31,10 @@ from spec.vllm.engine import Role, Status
 
 
 def _send(s: State, role: Role, r: int, step: str) -> None:
-    """The model shares a transfer id only in request mode, and with no rejections."""
     require(is_up(s))
     is_new = not (s.routes[r].to_prefill and s.routes[r].to_decode)
     is_in_use = r > 0 and (s.routes[0].to_prefill or s.routes[0].to_decode)
-    if not (UNIQUE_TRANSFER_IDS or LAYERWISE) and STREAMS and is_new and is_in_use:
+    if IDS_MAY_BE_SHARED and not UNIQUE_TRANSFER_IDS and is_new and is_in_use:
         s.routes[r].shares_id = choose((True, False))
     deliver(s, role, r, step, "transfer_of", s.transfer_of(r))
 
@@ -130,7 +131,7 @@ def decode_rejects(s: State, r: int) -> None:
     require(is_up(s))
     cover("the rejection", decode_phase(s, r))
     reject_after_end(s, D, r)
-    s.pulls[len(REQUESTS) + r].need_recv[-1] = True
+    s.pulls[len(REQUESTS) + r].need_recv[-1] = QUEUED_ABORT_RELEASES
     require(not assumed.shares_a_message(s))
 
 

@@ -23,6 +23,7 @@ SENDER_TASKS = 2 * NUM_WORKERS
 PULL_NAMES = (*NAMES[: len(REQUESTS)], *[rejection_of(r) for r in REQUESTS if not STREAMS])
 PULLS = range(len(PULL_NAMES))
 REJECTIONS = PULLS[len(REQUESTS) :]
+IDS_MAY_BE_SHARED = STREAMS and not LAYERWISE  # The model covers no other case.
 
 # Switches.
 REPORTS_FAILED_PULL = switch(
@@ -76,9 +77,6 @@ QUEUED_ABORT_RELEASES = param(
 )
 KEEPS_PLACEHOLDER = param(
     "KEEPS_PLACEHOLDER", True, meaning="a prefill takes over the entry that an early pull waits on"
-)
-ACKS_FOLLOW_WRITES = param(
-    "ACKS_FOLLOW_WRITES", True, meaning="_complete_after_sends waits for the request's writes"
 )
 
 PULLS_SUCCEED = assumption(

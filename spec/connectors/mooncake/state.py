@@ -8,10 +8,9 @@ from typing import Annotated
 
 from model import Range, Record, Size
 from spec.connectors.mooncake.settings import (
-    CHILDREN_SHARE_AN_ID,
+    IDS_MAY_BE_SHARED,
     LAYERWISE,
     PULLS,
-    UNIQUE_TRANSFER_IDS,
     request_of,
 )
 from spec.frame.history import History
@@ -169,5 +168,4 @@ class State(Record):
     def transfer_of(self, p: int) -> int:
         """Of a pull, or of the request with that number."""
         r = request_of(p)
-        may_share = CHILDREN_SHARE_AN_ID or not UNIQUE_TRANSFER_IDS  # Else this is a constant.
-        return 0 if may_share and self.routes[r].shares_id else r
+        return 0 if IDS_MAY_BE_SHARED and self.routes[r].shares_id else r
