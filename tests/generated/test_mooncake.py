@@ -266,6 +266,73 @@ def test_preemption_kills_prefill(cluster):
     cluster.settle()  # 6
 
 
+@pytest.mark.finding("prompts-share-a-transfer-id")
+def test_prompts_share_a_transfer_id(cluster):
+    """Each prompt of a list must have a transfer id of its own, or D decodes them all from the
+    last one's KV, with no race.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a", next_prompt="b")  # 2
+    cluster.assert_window("TransferIdReused")
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a; prefills b
+        cluster.decode.step()  # 5. sends P a pull for a; sends P a pull for b
+        # 6. the step ends; keeps a's block; keeps b's block
+    # puts a on hold for 480 s; overwrites the hold of a; puts b on hold for 480 s
+    cluster.prefill.step()  # 7
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("b")  # 9
+    cluster.decode.step()  # 10. reports a as received; reports b as received
+    cluster.decode.begin_step()  # 11. decodes a from another request's KV; decodes b
+    cluster.settle()  # 12
+
+
+@pytest.mark.finding("prompts-share-a-transfer-id")
+def test_prompts_share_a_transfer_id_blocks_freed(cluster):
+    """Each prompt of a list must have a transfer id of its own, or D decodes them all from the
+    last one's KV, with no race.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a", next_prompt="b")  # 2
+    cluster.assert_window("TransferIdReused")
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a; prefills b
+        cluster.decode.step()  # 5. sends P a pull for a; sends P a pull for b
+        # 6. the step ends; keeps a's block; keeps b's block
+    # puts a on hold for 480 s; overwrites the hold of a; puts b on hold for 480 s
+    cluster.prefill.step()  # 7
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("b")  # 9
+    cluster.prefill.step()  # 10. reports b as sent; frees b's block
+    cluster.decode.step()  # 11. reports a as received; reports b as received
+    cluster.decode.step()  # 12. decodes a from another request's KV; decodes b
+    cluster.decode.step()  # 13
+    cluster.settle()  # 14
+
+
+@pytest.mark.finding("prompts-share-a-transfer-id")
+def test_prompts_share_a_transfer_id_freed_without_timeout(cluster):
+    """Each prompt of a list must have a transfer id of its own, or D decodes them all from the
+    last one's KV, with no race.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=2, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a", next_prompt="b")  # 2
+    cluster.assert_window("TransferIdReused")
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a; prefills b
+        cluster.decode.step()  # 5. sends P a pull for a; sends P a pull for b
+        # 6. the step ends; keeps a's block; keeps b's block
+    # puts a on hold for 480 s; overwrites the hold of a; puts b on hold for 480 s
+    cluster.prefill.step()  # 7
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("b")  # 9
+    cluster.prefill.step()  # 10. reports b as sent; frees b's block
+    cluster.decode.step()  # 11. reports a as received; reports b as received
+    cluster.decode.step()  # 12. decodes a from another request's KV; decodes b
+    cluster.decode.step()  # 13
+    cluster.settle()  # 14
+
+
 @pytest.mark.finding("queued-abort-drops-other-aborts")
 def test_queued_abort_drops_other_aborts(cluster):
     """An abort in P's queue must not keep P's worker from forgetting the other requests aborted
@@ -531,6 +598,58 @@ def test_release_fails_other_pulls_no_use_after_free(cluster):
     cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
     cluster.network.move_bytes("a", layer=0)  # 11
     cluster.settle()  # 12
+
+
+@pytest.mark.finding("samples-share-a-transfer-id")
+def test_samples_share_a_transfer_id(cluster):
+    """With n > 1 the children have one transfer id, so P never frees the blocks of all but one.
+    It takes no race and no fault.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a", sibling="b")  # 2
+    cluster.assert_window("TransferIdReused")
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a; prefills b
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends; keeps a's block; keeps b's block
+    # puts a on hold for 480 s; overwrites the hold of a; puts b on hold for 480 s
+    cluster.prefill.step()  # 7
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("b")  # 9
+    cluster.prefill.step()  # 10. reports b as sent; frees b's block
+    cluster.decode.step()  # 11. reports a as received
+    cluster.decode.step()  # 12. decodes a
+    cluster.decode.step()  # 13. sends P a pull for b
+    cluster.network.deliver_pulls()  # 14
+    # 480 s go by; refuses the pull of b, which has waited too long
+    cluster.wait(lease_sixths=6)  # 15
+    cluster.decode.step()  # 16. reports b as failed; ends b with an error; frees b's block
+    cluster.decode.step()  # 17
+    cluster.settle()  # 18
+
+
+@pytest.mark.finding("samples-share-a-transfer-id")
+def test_samples_share_a_transfer_id_freed_without_timeout(cluster):
+    """With n > 1 the children have one transfer id, so P never frees the blocks of all but one.
+    It takes no race and no fault.
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a", sibling="b")  # 2
+    cluster.assert_window("TransferIdReused")
+    cluster.router.hand_off("a")  # 3
+    with cluster.prefill.forward_pass():  # 4. prefills a; prefills b
+        cluster.decode.step()  # 5. sends P a pull for a
+        # 6. the step ends; keeps a's block; keeps b's block
+    # puts a on hold for 480 s; overwrites the hold of a; puts b on hold for 480 s
+    cluster.prefill.step()  # 7
+    cluster.network.deliver_pulls()  # 8
+    cluster.network.move_bytes("b")  # 9
+    cluster.prefill.step()  # 10. reports b as sent; frees b's block
+    cluster.decode.step()  # 11. reports a as received
+    cluster.decode.step()  # 12. decodes a
+    cluster.decode.step()  # 13. sends P a pull for b
+    cluster.network.deliver_pulls()  # 14
+    cluster.settle()  # 15
 
 
 @pytest.mark.finding("stopped-prefill-strands-pull")

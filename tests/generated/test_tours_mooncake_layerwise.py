@@ -120,7 +120,7 @@ def test_a_layerwise_transfer_expires_writing(cluster):
     """Covers:
     - a layerwise transfer expires: WRITING
     - abort on D: WRITING
-    - layers_move: `s.layerwise[r].is_ack_scheduled and is_sent and (not
+    - layers_move: `s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and (not
       s.layerwise[r].has_error)` is false in layerwise._complete_after_sends
     - step_begins(P): `state.has_error` is true in layerwise._finish_destination
     - acks_arrive: `is_ok` is false in decode.receive_result

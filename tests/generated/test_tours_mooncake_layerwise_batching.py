@@ -247,7 +247,7 @@ def test_layerwise_batching_p_drops_a_layerwise_transfer_waiting_for_p(cluster):
 def test_layerwise_batching_the_layerwise_pull_arrives_prefilling(cluster):
     """Covers:
     - the layerwise pull arrives: PREFILLING
-    - step_begins(P): `s.layerwise[r].is_ack_scheduled and is_sent and (not
+    - step_begins(P): `s.layerwise[r].is_ack_scheduled and _is_sent(s, r) and (not
       s.layerwise[r].has_error)` is true in layerwise._complete_after_sends
     """
     cluster.start(
