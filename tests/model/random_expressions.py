@@ -95,6 +95,8 @@ class Expressions:
         if scope.depth <= 0 or self.random.random() < 0.25:
             return (self.random.random() < 0.8 and read()) or self.literal(shape, scope)
         inner = scope.deeper()
+        if self.random.random() < 0.2 and (called := self.call(shape, inner)):
+            return called
         if isinstance(shape, Scalar) and self.random.random() < 0.65:
             if shape.optional:
                 return self._optional(shape, inner)
@@ -293,6 +295,8 @@ class Expressions:
 
         def equality():
             text, shape = self.place(scope, lambda each, steps: steps or each == INT)
+            if text is None:
+                return None
             is_singleton = isinstance(shape, Scalar) and shape.kind != "int"
             operator = choice(["==", "!="] + ["is", "is not"] * is_singleton)
             other = self.constants.get(shape) if self.random.random() < 0.3 else None
@@ -306,7 +310,7 @@ class Expressions:
 
         def is_none():
             text, _ = self.place(scope, lambda each, _: not isinstance(each, Struct | Array))
-            return f"({text} {choice(['is', 'is not', '==', '!='])} None)"
+            return text and f"({text} {choice(['is', 'is not', '==', '!='])} None)"
 
         return self.one_of(
             lambda: f"({n()} {choice(ORDERINGS)} {n()})",

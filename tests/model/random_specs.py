@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from tests.model.random_expressions import Expressions, Helper, Scope, fits
-from tests.model.random_types import BOOL, ENUMS, INT, Scalar, declare, random_records
+from tests.model.random_classes import IMPORTS, Classes, indented
+from tests.model.random_expressions import Helper, Scope, fits
+from tests.model.random_types import BOOL, COLOR, INT, Scalar, declare, random_records
 
 HEAD = "from enum import Enum\nfrom typing import Annotated\n\nfrom model import *\n"
 
@@ -12,15 +13,15 @@ def random_spec(random):
     return _Writer(random, risk=random.choice([0, 0, 0.05, 0.15])).spec()
 
 
-def indented(lines):
-    return [f"    {line}" for line in lines]
-
-
-class _Writer(Expressions):
+class _Writer(Classes):
     def spec(self):
         random = self.random
         self.cell, box, state = random_records(random)
-        lines = [HEAD, ENUMS, *declare(random, self.cell), *indented(self._members())]
+        lines = [IMPORTS, HEAD, COLOR, *self.side()]
+        for part in random.sample([self.message, self.container, self.functions], 2):
+            lines += part()
+        lines += [*self.mixin(), *declare(random, self.cell, "Mixin, Record")]
+        lines += indented(self._members())
         lines += [*declare(random, box), *declare(random, state), "SPARE = Cell()"]
         self.constants[self.cell] = "SPARE"
         reading = Scope((("s", state),))
@@ -51,9 +52,13 @@ class _Writer(Expressions):
 
     def _members(self):
         scope = Scope((("self", self.cell),), depth=1)
-        changing = replace(scope, may_change=True).having("k", INT)
+        changing_alone = replace(scope, may_change=True)
+        changing = changing_alone.having("k", INT)
         lines = ["@property", "def busy(self):", f"    return {self.of(BOOL, scope)}"]
+        lines += ["@property", "def taken(self):", *indented(self._store(changing_alone))]
+        lines.append(f"    return {self.of(INT, scope)}")
         lines += ["def bump(self, k):", *indented(self._store(changing))]
+        self.helpers.append(Helper("{}.taken", (self.cell,), INT, changes=True))
         self.helpers.append(Helper("{}.busy", (self.cell,), BOOL))
         self.helpers.append(Helper("{}.bump({})", (self.cell, INT), None, changes=True))
         return lines
@@ -150,6 +155,12 @@ class _Writer(Expressions):
             return call and [call]
 
         makers = [rebind, lambda: [f"assert {self.test(scope)}"] if self.dares() else None]
+
+        def narration():
+            place, _ = self._field(scope)
+            return [f"say('P', ' '.join(sorted({{f'{{{place}}}', str(SPARE)}})))"]
+
+        makers += [narration] * (scope.may_change and self.random.random() < 0.3)
         makers += [branch, branch, loop, loop] * (nesting > 0)
         if scope.may_change:
             makers += [lambda: self._store(scope)] * 3 + [procedure]

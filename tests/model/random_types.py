@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 MEMBERS = {"Color": ["RED", "GREEN", "BLUE"], "Side": ["LEFT", "RIGHT"]}
-ENUMS = """
+COLOR = """
 class Color(Enum):
     RED = 5
     GREEN = -1
@@ -15,11 +15,6 @@ class Color(Enum):
 
     def after(self):
         return Color.GREEN if self is Color.RED else Color.BLUE
-
-
-class Side(Enum):
-    LEFT = 1
-    RIGHT = 2
 """
 
 
@@ -104,8 +99,8 @@ def random_records(random):
     return cell, box, Struct("State", tuple((f"f{i}", each) for i, each in enumerate(fields)))
 
 
-def declare(random, struct):
-    lines = [f"class {struct.name}(Record):"]
+def declare(random, struct, bases="Record"):
+    lines = [f"class {struct.name}({bases}):"]
     for name, shape in struct.fields:
         has_default = isinstance(shape, Scalar) and random.random() < 0.4
         default = f" = {random.choice(shape.literals())}" if has_default else ""
