@@ -9,6 +9,7 @@ from model.lang import loader
 from model.lang.declarations import Settings, Spec, names
 from model.lang.errors import UsageError, prefix_errors, unknown
 from model.lang.outcome import NO_DEADLOCK
+from model.run import vacuity
 from model.run.catalogue import (
     Catalogue,
     Finding,
@@ -229,6 +230,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     if is_whole and release == newest and selection.engine in (None, Engine.INDUCT):
         for name, settings in declared.proofs:
             proof = job("induction", release, None, settings)
+            vacuity.refuse_empty_proof(proof.spec, name)
             jobs.append(replace(proof, engine=Engine.INDUCT, only=name))
     if is_whole and engine is not Engine.INDUCT:
         jobs += [each for finding in findings for each in finding_jobs(finding)]
@@ -244,6 +246,10 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
         jobs.append(replace(broken, mutant=mutant, other_findings=known))
     spec = job("", release, None, {}).spec
     required = [p for p in [*spec.properties, NO_DEADLOCK] if is_whole or p in selection.properties]
+    checked = [each.spec for each in jobs if not each.mutant]
+    vacuity.refuse_dropped(declared, checked)
+    if is_whole:
+        vacuity.refuse_always_empty(declared, checked)
     jobs = [each for each in jobs if each.wanted]
     return Plan(spec, release, selection.settings, catalogue, jobs, judges_coverage, required)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from model.lang import reference
-from model.lang.declarations import Settings, names
+from model.lang.declarations import Settings
 from model.lang.outcome import NO_DEAD_ACTION, NO_DEADLOCK, Behaviour, Judgement, Outcome, Verdict
+from model.run import vacuity
 from model.run.plan import Engine, Job, Plan
 from model.tours.coverage import Coverage, ScenarioTours, measure
 from model.tours.saved import Tours
@@ -91,6 +92,10 @@ class Checked:
         scenarios = [run.job for run in self.runs if run.job.is_scenario]
         checked = {name for job in scenarios for name in job.wanted}
         reasons = {name: "no scenario checks it" for name in plan.required if name not in checked}
+        proved = [run.job.only for run in self.runs]
+        asked = [job.spec for job in scenarios if not job.properties]
+        for each in vacuity.without_instances(asked, "invariants", "liveness"):
+            reasons |= {} if each.name in proved else {each.name: vacuity.describe(each)}
         specs = [plan.spec, *(job.spec for job in scenarios)]
         declares = any(each.properties or each.witnesses or each.terminals for each in specs)
         if not (declares or any(job.properties for job in scenarios)):
@@ -260,7 +265,8 @@ def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
         return run.result(prop, verdict if problem else Verdict.HOLDS, reason=problem, variant=None)
 
     results = []
-    for witness in names([each for run in explored for each in run.job.spec.witnesses]):
+    specs = [run.job.spec for run in explored]
+    for witness in vacuity.declared_names(specs, "witnesses"):
         # An assumption may hide its own finding's window, and nothing else.
         reaching = [
             run
@@ -271,7 +277,7 @@ def coverage(plan: Plan, runs: list[Run]) -> list[Result]:
         problem = None if reaching else "never reached"
         results.append(result(witness, (reaching or explored)[0], problem))
     fired = {name for run in explored for name in run.outcome.covered}
-    actions = names([each for run in explored for each in run.job.spec.actions])
+    actions = vacuity.declared_names(specs, "actions")
     dead = ", ".join(name for name in actions if name not in fired)
     results.append(result(NO_DEAD_ACTION, explored[0], f"never fired: {dead}" if dead else None))
     return results

@@ -37,11 +37,13 @@ def declare_steps(protocol: Protocol, *, of: Role | None = None) -> None:
             protocol.begin_step(s, role)
         protocol.clear_dead_state(s)
 
-    @action(role=asynchronous, fairness=WEAK)
-    def worker_launches(s: Any, role: Role) -> None:
-        require(is_up(s))
-        batch_queue.launch(s, role)
-        protocol.clear_dead_state(s)
+    if asynchronous:
+
+        @action(role=asynchronous, fairness=WEAK)
+        def worker_launches(s: Any, role: Role) -> None:
+            require(is_up(s))
+            batch_queue.launch(s, role)
+            protocol.clear_dead_state(s)
 
     @action(**each, fairness=WEAK)
     def step_ends(s: Any, role: Role = roles[0]) -> None:

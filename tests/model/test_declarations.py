@@ -56,6 +56,13 @@ PAIRS = "(p=itertools.combinations(range(N), 2))"
         ("R = iter([0])\n@action(r=R, t=R)  # here\ndef a(s, r, t): pass", "t= is an iterator"),
         ("U = iter([step])\nliveness(unfair=U)(ends)\nliveness(unfair=U)(never)  # here",
          "unfair= is an iterator"),
+        ("@invariant(r=range(N, 0))  # here\ndef P(s, r): return False", "P would never be used"),
+        ("R = iter([0])\nlist(R)\n@action(r=R)  # here\ndef a(s, r): pass", "r= has no values"),
+        ("@liveness(r={})  # here\ndef P(s, r): return never(s)", "P would never be used"),
+        ("@sometimes(r=())  # here\ndef P(s, r): return False", "P would never be used"),
+        ("@lemma(r=())  # here\ndef P(s, r): return False", "P would never be used"),
+        ("@initial(r=range(N - 2))  # here\ndef a(s, r): pass", "there is no initial state"),
+        (f"@invariant{PAIRS}  # here\ndef P(s, p): return True\nprove(P, N=1)", "nothing to prove"),
         ("invariant(None)  # here", "this decorates a function"),
         ("@wrapped  # here\n@action\ndef a(s): pass", "without its outer decorator"),
         ("@initial\ndef start(s): invariant(Low)  # here", "declared too late"),
@@ -107,6 +114,40 @@ def test_what_is_declared_in_an_odd_way_is_checked(check, write_spec, declaratio
 )
 def test_what_drops_nothing_passes(check, write_spec, declaration):
     assert check(write_spec(COUNTER, declaration)).status == 0
+
+
+@pytest.mark.parametrize("engine", ["explore", "induct"])
+@pytest.mark.parametrize(
+    ("scenarios", "options"),
+    [
+        ("scenario('a', '', N=1)", []),
+        ("scenario('a', '', N=1)\nscenario('b', '')", ["--scenario", "a"]),
+        ("", ["--set", "N=1"]),
+    ],
+)
+def test_a_property_with_no_instance_in_a_run_is_not_shown(
+    check, write_spec, scenarios, options, engine
+):
+    spec = write_spec(COUNTER, scenarios, f"@invariant{PAIRS}\ndef P(s, p): return False")
+    ran = check(spec, *options, "--engine", engine)
+    assert ran.status == 3 and "NOT SHOWN (p= has no values): P" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("declaration", "words"),
+    [
+        (f"@action{PAIRS}\ndef swap(s, p): pass", "never fired: swap"),
+        (f"@sometimes{PAIRS}\ndef Both(s, p): return True", "Both: never reached"),
+    ],
+)
+def test_what_has_no_instance_in_any_scenario_is_not_covered(check, write_spec, declaration, words):
+    ran = check(write_spec(COUNTER, "scenario('a', '', N=1)", declaration))
+    assert ran.status == 1 and words in ran.out
+
+
+def test_a_scenario_that_only_another_one_declares_is_refused(check, write_spec):
+    spec = write_spec(COUNTER, "scenario('a', '', N=1)\nif N == 1:\n    scenario('b', '', N=3)")
+    assert "scenario b would never run" in check(spec).refusal()
 
 
 def test_each_proof_of_an_invariant_is_run(check, write_spec):
