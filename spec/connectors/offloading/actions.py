@@ -6,7 +6,13 @@ from spec.connectors.offloading.phases import phase_of
 from spec.connectors.offloading.protocol import ENGINE, PROTOCOL, State
 from spec.connectors.offloading.settings import STORE_TRIGGER, STORES_ON_PREEMPTION, TIER_CHUNKS
 from spec.connectors.offloading.state import Chunk, Presence
-from spec.connectors.offloading.world import NO_HIT_BEHIND_A_REPEAT, NO_RESET_OF_OFFLOADED, PREEMPTS
+from spec.connectors.offloading.witnesses import ResetRequestHasCompany
+from spec.connectors.offloading.world import (
+    NO_HIT_BEHIND_A_REPEAT,
+    NO_RESET_OF_OFFLOADED,
+    PREEMPTS,
+    RESET_REQUEST_WAITS_ALONE,
+)
 from spec.frame import router
 from spec.frame.failure_policy import FAILURE_POLICY
 from spec.frame.protocol import is_up
@@ -49,6 +55,7 @@ def router_submits(s: State, r: int) -> None:
     require(not (NO_HIT_BEHIND_A_REPEAT and is_hit and is_behind_repeat))
     s.submitted[r] = True
     router.send(s, ENGINE, r)
+    require(not (RESET_REQUEST_WAITS_ALONE and ResetRequestHasCompany(s)))
 
 
 @action(r=IDS)
@@ -102,3 +109,4 @@ def operator_preempts(s: State) -> None:
     say("operator", "resets the prefix cache", at=CORE.reset_prefix_cache, to=ENGINE.scheduler)
     s.has_preempted = True
     scheduler.preempt_running(s, ENGINE)
+    require(not (RESET_REQUEST_WAITS_ALONE and ResetRequestHasCompany(s)))

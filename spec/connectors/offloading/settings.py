@@ -64,6 +64,11 @@ DRAINS_FINISHED = switch(
     since="0.36.0",
 )
 HAS_STORE_TRIGGERS = switch("HAS_STORE_TRIGGERS", "store_trigger can be set", since="0.36.0")
+RESERVES_FOR_LOADS = switch(
+    "RESERVES_FOR_LOADS",
+    "a load is admitted only if it leaves the blocks that earlier ones will still need",
+    since="0.29.0",
+)
 SKIPPED_GO_FIRST = switch(
     "SKIPPED_GO_FIRST",
     "put-off and loading requests share one queue, skipped_waiting",

@@ -11,7 +11,7 @@ __all__ = ["State", "actions", "witnesses"]
 declare_properties(PROTOCOL)
 view(PROTOCOL.view)
 
-# On 0.13.0 only preemption is modelled: what an abort does to a load there is nixl-pull's.
+# On 0.13.0 only preemptions are modelled: what an abort does to a load there is nixl-pull's.
 on_releases(until="0.29.0", ABORTS=False)
 RELEASES = declare_releases("offloading")
 
@@ -33,6 +33,14 @@ scenario(
     BLOCKS=3,
     PREEMPTS=True,
     SMALL_TIER=True,
+)
+scenario(
+    "resumed-load",
+    "an operator preempts, and the pool has no block to spare for a second load",
+    MAX_TOKENS=2,
+    BLOCKS=2,
+    PREEMPTS=True,
+    ABORTS=False,
 )
 scenario(
     "failed-copies",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from spec.connectors.offloading.connector import OffloadingConnector
-from spec.connectors.offloading.settings import SKIPPED_GO_FIRST
+from spec.connectors.offloading.settings import RESERVES_FOR_LOADS, SKIPPED_GO_FIRST
 from spec.connectors.offloading.state import Offloads
 from spec.frame.sizes import IDS, MAX_TOKENS
 from spec.vllm import engine_core, forward_pass, kv_cache_manager, request_queue, scheduler
@@ -21,9 +21,13 @@ def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
     for r in IDS:
         engine.requests[r].finished_recving &= not unseen[r]
     _order_queue(s, role)
+    is_stuck = not RESERVES_FOR_LOADS and _scan_stops_at_loaded(engine)
+    behind = [is_stuck and each.finished_recving for each in engine.requests]
+    for r in IDS:
+        engine.requests[r].finished_recving &= not is_stuck
     engine_core.begin_step(s, role)
     for r in IDS:
-        engine.requests[r].finished_recving |= unseen[r]
+        engine.requests[r].finished_recving |= unseen[r] or behind[r]
     forward_pass.write_output_blocks(engine)
     if not (engine.in_forward_pass or s.history.crashed):
         connector.take_worker_meta(s)
@@ -51,6 +55,16 @@ def _scan_stops_at_skipped(s: Offloads, role: Role) -> bool:
         and not role.connector.awaits_lookup(s, r)
         and not kv_cache_manager.can_allocate(engine, engine.requests[r])
         for r in IDS
+    )
+
+
+def _scan_stops_at_loaded(engine: Engine) -> bool:
+    """A resumed request is first in the queue. Once it has loaded, it needs one more block."""
+    return any(
+        each.status is Status.WAITING
+        and each.block is not None
+        and not kv_cache_manager.can_allocate(engine, each)
+        for each in engine.requests
     )
 
 
@@ -97,7 +111,7 @@ class Resuming(OffloadingConnector):
         match = OffloadingConnector.get_num_new_matched_tokens(self, s, r)
         s.offloading.trackers[r].was_skipped |= match is Match.ASK_AGAIN
         # A load may not take the block that a resumed request will need after its own.
-        is_reserved = any(
+        is_reserved = RESERVES_FOR_LOADS and any(
             each.is_live and each.status is not Status.RUNNING and each.block is not None
             for each in engine.requests
             if each.num_output_tokens

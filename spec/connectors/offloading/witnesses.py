@@ -83,3 +83,10 @@ def ResetOfOffloaded(s: State) -> bool:
 @sometimes
 def LoadOvertakesALookup(s: State) -> bool:
     return any(tracker.has_overtaken for tracker in s.offloading.trackers)
+
+
+@sometimes
+def ResetRequestHasCompany(s: State) -> bool:
+    queued = [each.is_live and each.status is not Status.RUNNING for each in s.engine.requests]
+    is_resumed = any(queued[r] and s.engine.requests[r].num_output_tokens > 0 for r in IDS)
+    return s.has_preempted and is_resumed and sum(queued) > 1

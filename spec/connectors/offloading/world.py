@@ -18,7 +18,13 @@ STORES_BEAT_PREEMPTION = assumption(
 NO_RESET_OF_OFFLOADED = assumption(
     "NO_RESET_OF_OFFLOADED",
     "no operator preempts a request whose prompt is in the CPU tier",
+    since="0.29.0",
     until="0.33.0",
+)
+RESET_REQUEST_WAITS_ALONE = assumption(
+    "RESET_REQUEST_WAITS_ALONE",
+    "no other request waits or loads until the one that an operator has preempted runs again",
+    until="0.29.0",
 )
 NO_HIT_BEHIND_A_REPEAT = assumption(
     "NO_HIT_BEHIND_A_REPEAT",

@@ -31,6 +31,12 @@ def LoadOvertakesALookup(cluster: Cluster) -> bool:
     return ("waiting", "loading") in itertools.combinations(statuses, 2)
 
 
+def ResetRequestHasCompany(cluster: Cluster) -> bool:
+    statuses = engine_core.statuses(cluster.engine.core)
+    queued = {each for each, status in statuses.items() if status in ("waiting", "loading")}
+    return len(queued) > 1 and bool(queued & cluster.engine.computed)
+
+
 def PreemptedUnderStore(cluster: Cluster) -> bool:
     return bool(cluster.copier.preempted_under_store)
 
