@@ -23,6 +23,31 @@ def test_loaded_behind_put_off_lookup(cluster):
     cluster.settle()  # 10
 
 
+@pytest.mark.finding("loads-wait-for-each-other")
+def test_loads_wait_for_each_other(cluster):
+    """A second load must not take the block that the first request needs after its own load, or
+    neither ever runs.
+    """
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("a")  # 2
+    cluster.warm_up("b")  # 3
+    cluster.router.submit("a")  # 4
+    cluster.engine.step()  # 5. starts to load a from the CPU tier
+    cluster.copier.run("a")  # 6. loads a
+    cluster.engine.step()  # 7. reports a as received
+    cluster.engine.step()  # 8. decodes a
+    cluster.router.submit("b")  # 9
+    cluster.engine.preempt()  # 10. resets the prefix cache; preempts a
+    cluster.assert_window("ResetRequestHasCompany")
+    # starts to load a from the CPU tier; starts to load b from the CPU tier
+    cluster.engine.step()  # 11
+    cluster.copier.run("a")  # 12. loads a
+    cluster.engine.step()  # 13. reports a as received
+    cluster.copier.run("b")  # 14. loads b
+    cluster.engine.step()  # 15. reports b as received
+    cluster.settle()  # 16
+
+
 @pytest.mark.finding("preempted-under-store")
 def test_preempted_under_store(cluster):
     """A store must not save another request's KV after its own request is preempted."""
