@@ -40,6 +40,12 @@ def device() -> str:
     return _device
 
 
+def refuse_on_gpu(distribution: str) -> None:
+    """For a build without CUDA, which would take the GPU's addresses for the host's."""
+    if _device == "cuda" and any(importlib.metadata.distributions(name=distribution)):
+        raise RigError(f"--kv-device cuda cannot run with {distribution}, which has no CUDA")
+
+
 def installed_release() -> str:
     try:
         return importlib.metadata.version("vllm")

@@ -1,5 +1,6 @@
 """What `--kv-device` does where there is no GPU. tests/gpu has the rest."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -52,3 +53,33 @@ def test_the_writes_for_a_stream_are_those_of_a_pass_that_claims_no_block():
     direct.forward(work, is_owner=False)
     assert np.any(direct.tensors)
     np.testing.assert_array_equal(queued.tensors, direct.tensors)
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_build_of_mooncake_without_cuda_is_refused_on_a_gpu(
+    vllm_is_loaded, monkeypatch, tmp_path, is_installed
+):
+    from gen.rig.vllm import stand_ins
+
+    name = "mooncake_transfer_engine" + "_non_cuda" * is_installed
+    (tmp_path / f"{name}-1.dist-info").mkdir()
+    (tmp_path / f"{name}-1.dist-info" / "METADATA").write_text(f"Name: {name}\n")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    children = {"connectors": [{"kv_connector": "MooncakeConnector"}]}
+    config = {"kv_connector": "MultiConnector", "kv_connector_extra_config": children}
+    stand_ins.for_this_device(None, config)
+    monkeypatch.setattr(environment, "_device", "cuda")
+    refusal = pytest.raises(RigError, match="non-cuda, which has no CUDA")
+    with refusal if is_installed else contextlib.nullcontext():
+        stand_ins.for_this_device(None, config)
+
+
+@pytest.mark.connector("offloading")
+def test_offloadings_gpu_worker_finds_the_world_group_as_it_starts(cluster):
+    from vllm.v1.kv_offload.cpu.spec import _all_workers_barrier
+
+    cluster.start()
+    with pytest.raises(AssertionError, match="world group"):
+        _all_workers_barrier()
+    with cluster.engine.worker.as_this_process():
+        _all_workers_barrier()
