@@ -22,6 +22,7 @@ class _Batch:
     run_workers: Callable[[], Callable[[], Any]]
     take_output: Callable[[], Any] | None = None  # once it is launched
     on_streams: list[Callable[[], None]] = field(default_factory=list)  # Each ends a rank's pass.
+    later_writes: list[Callable[[], None]] = field(default_factory=list)  # behind its pass
 
 
 @dataclass
@@ -69,6 +70,14 @@ class Device:
         if not self.is_async:
             self._forward(batch, rank)
 
+    def queue_write(self, write: Callable[[], None]) -> None:
+        """A worker zeroes or copies blocks, on the stream that its earlier passes are on."""
+        earlier = [batch for batch in self._in_flight if batch.take_output and batch.work]
+        if earlier:
+            earlier[-1].later_writes.append(write)
+        else:
+            write()
+
     def _oldest_unlaunched(self) -> _Batch:
         return next(batch for batch in self._in_flight if not batch.take_output)
 
@@ -83,6 +92,8 @@ class Device:
             for rank in range(self.ranks):
                 self._forward(batch, rank)
         self._in_flight.remove(batch)
+        for write in batch.later_writes:
+            write()
         return batch.take_output()
 
     def _forward(self, batch: _Batch, rank: int) -> None:

@@ -21,6 +21,7 @@ from gen.rig.monitors.crashes import CrashMonitor
 from gen.rig.monitors.pool import Pool
 from gen.rig.monitors.reports import ReportMonitor
 from gen.rig.vllm import engine_core, frontend
+from gen.rig.vllm.api_server import ApiServer
 
 
 class Engine:
@@ -29,6 +30,7 @@ class Engine:
     ) -> None:
         self.name, self.journal, self._clock, self.settings = name, journal, clock, settings
         self.core = engine_core.build_core(settings)
+        self._api_server = ApiServer(self.core.vllm_config)
         self.workers = self.core.model_executor.workers
         self.worker = self.workers[0]
         # What can be seen from outside, by request id.
@@ -341,7 +343,8 @@ class Engine:
         self._process_input_queue()
 
     def _run_step(self) -> None:
-        outputs = engine_core.step(self.core)
+        sent = engine_core.step(self.core)
+        outputs = [output for each in sent for output in self._api_server.receive(each)]
         self.contents.observe_delivered(each.request_id for each in outputs if each.new_token_ids)
         for output in outputs:
             self._reports.observe_output(output)

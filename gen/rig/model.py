@@ -56,6 +56,7 @@ class Work:
     blocks: list[int]
     start: int
     end: int
+    state_index: int = 0  # the request's row in the runner's tables
 
     @property
     def samples(self) -> bool:
@@ -106,6 +107,16 @@ class KVCache:
     def erase_kv(self) -> None:
         for tensor in self.tensors:
             tensor[..., :-1] = 0
+
+    def zero(self, blocks: list[int]) -> None:
+        for array in self._arrays():
+            array[np.array(blocks), :, :, :-1] = np.float32(0)
+
+    def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """Copy the KV of each first block to the second."""
+        sources, targets = np.array(pairs).T
+        for array in self._arrays():
+            array[targets, :, :, :-1] = array[sources, :, :, :-1]
 
     def tag(self, block: int, owner: int) -> None:
         for array in self._arrays():

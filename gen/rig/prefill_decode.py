@@ -33,6 +33,8 @@ class PrefillDecode(Transport):
         decode_tokens: int = 1,
         prefix_caching: bool = False,
         token_budget: int = EngineSettings.max_batched_tokens,
+        zeroes_blocks: bool = False,
+        draft_tokens: int = 0,
     ) -> Deployment:
         check_choice("prefill_ranks", prefill_ranks, 1, 2)
         check_choice("decode_ranks", decode_ranks, 1, 2)
@@ -47,6 +49,7 @@ class PrefillDecode(Transport):
             raise RigError("chunks come from the token budget, so they need pools of one block")
         config = {"kv_load_failure_policy": failure_policy}
         common = EngineSettings(config, prefill_blocks, chunks, max_batched_tokens=token_budget)
+        common = replace(common, zeroes_blocks=zeroes_blocks, draft_tokens=draft_tokens)
         prefill = replace(
             common.with_config(kv_role="kv_producer"),
             ranks=prefill_ranks,

@@ -15,6 +15,7 @@ RUNNER, WORKER = "v1/worker/gpu/model_runner.py", "v1/worker/gpu_worker.py"
 CORE, WARM_UP = "v1/engine/core.py", "v1/worker/gpu/warmup.py"
 ASYNC_OUTPUT = "v1/worker/gpu/async_utils.py"
 PREEMPT = "        self.kv_connector.handle_preemptions(scheduler_output)\n"
+UPDATE = "            self.update_requests(scheduler_output)\n"
 FINISH = "        self.kv_connector.finish_forward()\n"
 
 
@@ -37,7 +38,37 @@ def edit(tmp_path):
 
 
 CHANGES = {
-    "dropped": (RUNNER, {PREEMPT: ""}, "execute_model", "now calls [no_forward, add_kv_checksums]"),
+    "dropped": (RUNNER, {PREEMPT: ""}, "execute_model", "[no_forward, add_kv_checksums]"),
+    "blocks zeroed before a preemption is handled": (
+        RUNNER,
+        {PREEMPT: "", UPDATE: f"{UPDATE}    {PREEMPT}"},
+        "execute_model",
+        "[update_requests, handle_preemptions, no_forward",
+    ),
+    "blocks not zeroed": (
+        RUNNER,
+        {"self.kv_block_zeroer.zero_block_ids(": "print("},
+        "update_requests",
+        "no longer calls [zero]",
+    ),
+    "an argument dropped": (
+        RUNNER,
+        {"input_batch, attn_metadata=attn_metadata\n": "input_batch\n"},
+        "execute_model",
+        "now calls pre_forward(scheduler_output, input_batch)",
+    ),
+    "a new argument": (
+        RUNNER,
+        {"finish_forward()": "finish_forward(wait=False)"},
+        "execute_model",
+        "now calls finish_forward(wait=False)",
+    ),
+    "another value": (
+        RUNNER,
+        {"finished_req_ids, defer_finalize=": "set(), defer_finalize="},
+        "sample_tokens",
+        "post_forward(finished_req_ids=set(), defer_finalize)",
+    ),
     "moved": (
         RUNNER,
         {PREEMPT: "", FINISH: PREEMPT + FINISH},
@@ -114,6 +145,10 @@ def test_a_change_names_its_function_and_the_difference(edit, change):
 HARMLESS = {
     "a comment and another call": {FINISH: f"        # Why.\n        logger.debug('x')\n{FINISH}"},
     "a renamed local": {"empty_output": "nothing"},
+    "an argument by keyword": {
+        "no_forward(scheduler_output)": "no_forward(scheduler_output=scheduler_output)"
+    },
+    "a renamed argument": {"defer_kv_finalize": "is_drafting"},
     "a renamed attribute": {"self.kv_connector": "self.glue"},
     "a local for the glue": {
         FINISH: "        it = self.kv_connector\n        it.finish_forward()\n"
@@ -164,18 +199,20 @@ def test_the_rig_makes_the_calls_that_it_says_it_copies(cluster):
     class Spy:
         def __getattr__(self, name):
             method = getattr(glue, name)
-            return lambda *arguments: (calls.append(name), method(*arguments))[1]
+            return lambda *args, **keywords: (calls.append(name), method(*args, **keywords))[1]
 
     cluster.start()
     worker, calls = cluster.prefill.worker, []
     glue, launch = worker._glue, worker.launch
     worker._glue, worker.launch = Spy(), lambda: (calls.append("forward"), launch())
+    worker._update_requests = lambda _: calls.append("update_requests")
     cluster.router.submit("a")
     cluster.prefill.step()
     cluster.prefill.step()
-    execute, sample, *_ = originals.of_runner(originals.Source((VLLM / originals.GLUE).read_text()))
-    without_forward, with_forward = execute.copied
-    assert " ".join(calls) == " ".join([with_forward, *sample.copied, without_forward])
+    sources = (originals.Source((VLLM / file).read_text()) for file in (originals.GLUE, WORKER))
+    execute, _, sample, *_ = originals.of_runner(*sources)
+    without_forward, with_forward, _ = execute.copied
+    assert " ".join(calls) == " ".join([with_forward, sample.copied[0], without_forward])
 
 
 def test_the_busy_loops_own_condition_decides_whether_an_engine_steps(cluster, monkeypatch):

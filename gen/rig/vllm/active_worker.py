@@ -1,6 +1,9 @@
 """The worker for releases whose GPU model runner has an ActiveKVConnector."""
 
+import contextlib
 import copy
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +11,18 @@ from vllm.config import set_current_vllm_config
 from vllm.distributed import kv_transfer
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.utils import allocate_kv_cache
 from vllm.v1.worker.worker_base import WorkerBase
 
-from gen.rig.model import KVCache, Work
+from gen.rig.model import SAMPLED_TOKEN, KVCache, Work
+from gen.rig.vllm import attention
 from gen.rig.vllm.executor import LAYERS, BaseWorker, sampled_output
 from gen.rig.vllm.internals import call_with_known
+
+_PRE_FORWARD = inspect.signature(ActiveKVConnector.pre_forward).parameters
+_POLLS = hasattr(ActiveKVConnector, "poll")
 
 
 class Worker(BaseWorker):
@@ -32,7 +40,10 @@ class Worker(BaseWorker):
         with set_current_vllm_config(self.config):
             kv_transfer.ensure_kv_transfer_initialized(self.config, kv_cache_config)
             self.connector = kv_transfer.get_kv_transfer_group()
-            tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
+            memory_pool = getattr(self.connector, "get_mem_pool_context", lambda: None)()
+            with contextlib.nullcontext() if memory_pool is None else memory_pool:
+                tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
+            attention.register_layers(self.config, tensors)
             self._glue = call_with_known(
                 ActiveKVConnector,
                 vllm_config=self.config,
@@ -41,6 +52,14 @@ class Worker(BaseWorker):
                 output_copy_stream=None,  # Only KV checksums are copied on it.
             )
         self.cache = KVCache(list(tensors.values()))
+        extra = self.config.kv_transfer_config.kv_connector_extra_config
+        self._has_full_graphs = not self.connector.requires_piecewise_for_cudagraph(extra)
+        self._drafts: int = self.config.num_speculative_tokens
+        self._sampled: list[str] = []
+
+    def compile_or_warm_up_model(self) -> None:
+        """Of the capture of CUDA graphs, a connector hears only the end."""
+        self._if_it_has("reset_capture_state")
 
     def get_kv_connector_handshake_metadata(self) -> dict[tuple[int, int], Any] | None:
         metadata = self.connector.get_handshake_metadata()
@@ -53,17 +72,25 @@ class Worker(BaseWorker):
         if self.stream:
             self.stream.drain()
 
+    def take_draft_token_ids(self) -> Any:
+        """The drafter always guesses right."""
+        return DraftTokenIds(self._sampled, [[SAMPLED_TOKEN] * self._drafts for _ in self._sampled])
+
+    def poll_if_due(self) -> None:
+        if _POLLS and self._glue.next_poll_time() is not None:
+            with self.as_this_process():
+                self._glue.poll()
+
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
         """Make the calls of the runner's execute_model and sample_tokens. See originals.py."""
         take_transfer_results = None
         with self.as_this_process():
             self._if_it_has("handle_preemptions", scheduled)
+            self._update_requests(scheduled)
             if batch:
-                self._glue.pre_forward(scheduled)
-                self.launch()
-                self._if_it_has("finish_forward")
+                self._execute_model(scheduled, batch)
                 take_transfer_results = self._if_it_has("transfer_results_taker")
-                output = sampled_output(batch, self._glue.post_forward(scheduled.finished_req_ids))
+                output = self._sample_tokens(scheduled, batch)
             else:
                 output = copy.copy(self._glue.no_forward(scheduled))
             with_checksums = self._if_it_has("add_kv_checksums", output) or output
@@ -75,6 +102,45 @@ class Worker(BaseWorker):
             return output if with_checksums is output else with_checksums.get_output()
 
         return take
+
+    def forward(self) -> None:
+        """The layers' hooks run as the pass is queued, and so before it has touched any KV."""
+        self.run_layers(attend=lambda _: None)
+        self.launch()
+
+    def run_layers(self, attend: Callable[[int], None]) -> None:
+        attention.run_layers(attend, with_hooks=not self._replays_graph)
+
+    def _update_requests(self, scheduled: Any) -> None:
+        if blocks := scheduled.new_block_ids_to_zero:
+            self.queue_write(functools.partial(self.cache.zero, blocks))
+        if pairs := scheduled.kv_cache_block_copies:
+            self.queue_write(functools.partial(self.cache.copy, pairs))
+
+    def _execute_model(self, scheduled: Any, batch: list[Work]) -> None:
+        """A full CUDA graph is replayed with no forward context, and runs no Python."""
+        self._replays_graph = self._has_full_graphs and attention.is_uniform_decode(
+            batch, scheduled.scheduled_spec_decode_tokens, self._drafts
+        )
+        inputs = attention.Inputs(batch, self.block_size, self.device)
+        keywords: dict[str, Any] = {"input_batch": inputs} if "input_batch" in _PRE_FORWARD else {}
+        if "kwargs" in _PRE_FORWARD:
+            keywords = inputs.as_keywords()
+        if keywords and (self._replays_graph or _POLLS):
+            keywords["attn_metadata"] = inputs.attn_metadata
+        with contextlib.nullcontext() if self._replays_graph else inputs.context(self.config):
+            self._glue.pre_forward(scheduled, **keywords)
+            self.forward()
+        self._if_it_has("finish_forward")
+
+    def _sample_tokens(self, scheduled: Any, batch: list[Work]) -> Any:
+        self._sampled = [work.request_id for work in batch if work.samples]
+        if self._drafts and hasattr(self._glue, "finalize_step"):
+            reports = self._glue.post_forward(scheduled.finished_req_ids, defer_finalize=True)
+            self._glue.finalize_step()
+        else:
+            reports = self._glue.post_forward(scheduled.finished_req_ids)
+        return sampled_output(batch, reports, scheduled.scheduled_spec_decode_tokens)
 
     def _if_it_has(self, method: str, *arguments: Any) -> Any:
         """Call a method of the glue that older releases lack."""

@@ -6,13 +6,16 @@ after a local is renamed, branches are swapped or a helper is extracted.
 """
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 Order = tuple[str, ...]
-# Given a call's dotted name and its literal bool arguments, its name in an order, if it counts.
-Watch = Callable[[str, list[bool]], str | None]
+# By position or keyword: a literal's text, an attribute's last name, or "" for any other value.
+Arguments = dict[int | str, str]
+# Given a call's dotted name and its arguments, its name in an order, if it counts.
+Watch = Callable[[str, Arguments], str | None]
 # The calls so far, and the statement that has cut the block short, if one has.
 _Paths = set[tuple[Order, type[ast.stmt] | None]]
 _NOTHING: _Paths = {((), None)}
@@ -50,9 +53,11 @@ class _Function:
         return {(order, None) for order, end in found if end is not ast.Raise}
 
     def _call(self, node: ast.Call) -> _Paths:
-        called, values = self._dotted(node.func), [*node.args, *(k.value for k in node.keywords)]
-        literals = [each.value for each in values if isinstance(each, ast.Constant)]
-        if event := self.watch(called, [each for each in literals if isinstance(each, bool)]):
+        called = self._dotted(node.func)
+        arguments: Arguments = {at: self._described(each) for at, each in enumerate(node.args)}
+        for keyword in node.keywords:
+            arguments[keyword.arg or "**"] = self._described(keyword.value)
+        if event := self.watch(called, arguments):
             return {((event,), None)}
         name = called.replace("self.", f"{self.stack[-1].rpartition('.')[0]}.", 1)
         if name not in self.source.functions or name in self.stack:
@@ -109,6 +114,12 @@ class _Function:
             case ast.FunctionDef() | ast.Lambda():
                 return _NOTHING
         return self._in_turn(ast.iter_child_nodes(node))
+
+    def _described(self, node: ast.expr) -> str:
+        with contextlib.suppress(ValueError, TypeError):
+            return repr(ast.literal_eval(node))
+        owner, _, attribute = self._dotted(node).rpartition(".")
+        return attribute if owner else ""
 
     def _dotted(self, node: ast.expr) -> str:
         """As in "self.runner.connector" or "get_group().rank". Empty for other expressions."""

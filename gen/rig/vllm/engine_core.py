@@ -32,6 +32,7 @@ if environment.device() == "cpu" and not vllm.platforms.current_platform.is_cpu(
 # These read the platform as they load.
 from vllm import config
 from vllm.v1.engine import core
+from vllm.v1.kv_cache_interface import KVCacheConfig
 
 from gen.rig.vllm.executor import BaseWorker, RigExecutor, SpecWorker
 
@@ -62,6 +63,8 @@ class EngineSettings:
     is_async: bool = False
     defers_loads: bool = False
     caches_prefixes: bool = False
+    zeroes_blocks: bool = False  # as for a model with Mamba layers, or KV of mixed precision
+    draft_tokens: int = 0
     shares_request_ids: bool = False  # with the other engines
     worker: type[BaseWorker] = Worker
 
@@ -92,7 +95,8 @@ def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
     if issubclass(Worker, SpecWorker):  # There it asks for kernels that no test runs.
         stack.enter_context(mock.patch.object(CpuPlatform, "check_and_update_config"))
     if not Worker.has_connector:  # There it loads a tokenizer even when told to skip that.
-        rebind(stack, core.__name__, "StructuredOutputManager", mock.Mock())
+        manager = mock.Mock(**{"grammar_bitmask.return_value": None})
+        rebind(stack, core.__name__, "StructuredOutputManager", lambda *_: manager)
     # With a topology, a connector pins the whole process to one core.
     stack.enter_context(mock.patch.object(CpuPlatform, "discover_numa_topology", list, create=True))
 
@@ -116,9 +120,22 @@ def build_core(settings: EngineSettings) -> Any:
     model_config = copy.copy(shared_model_config()[0])
     model_config.max_model_len = settings.blocks * block_size  # vLLM starts with no more.
     parallel = {"distributed_executor_backend": "mp"} if settings.ranks > 1 else {}
+    parallel_config = config.ParallelConfig(tensor_parallel_size=settings.ranks, **parallel)
+    if (settings.zeroes_blocks or settings.draft_tokens) and issubclass(Worker, SpecWorker):
+        raise RigError("on this release the rig neither zeroes blocks nor drafts tokens")
+    speculative_config = None
+    if settings.draft_tokens:
+        speculative_config = config.SpeculativeConfig(
+            method="ngram",
+            num_speculative_tokens=settings.draft_tokens,
+            prompt_lookup_max=1,
+            target_model_config=model_config,
+            target_parallel_config=parallel_config,
+        )
     vllm_config = config.VllmConfig(
         model_config=model_config,
-        parallel_config=config.ParallelConfig(tensor_parallel_size=settings.ranks, **parallel),
+        parallel_config=parallel_config,
+        speculative_config=speculative_config,
         kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
         device_config=config.DeviceConfig(environment.device()),
         cache_config=config.CacheConfig(
@@ -144,7 +161,9 @@ def build_core(settings: EngineSettings) -> Any:
         if scheduling.scheduler_cls:
             scheduling.scheduler_cls = "vllm.v1.core.sched.async_scheduler.AsyncScheduler"
     executor = type("Executor", (RigExecutor,), {"worker_class": settings.worker})
-    engine = core.EngineCore(vllm_config, executor, False)
+    mixed = mock.patch.object(KVCacheConfig, "has_mixed_precision_kv_cache", True)
+    with mixed if settings.zeroes_blocks else contextlib.nullcontext():
+        engine = core.EngineCore(vllm_config, executor, True)  # with statistics
     if settings.defers_loads:
         if not hasattr(engine.scheduler, "defer_async_loads"):
             raise RigError("this release's scheduler cannot defer loads")
@@ -192,12 +211,11 @@ def has_work(engine: Any) -> bool:
 
 
 def step(engine: Any) -> list[Any]:
-    """One turn of the busy loop. See originals.py."""
+    """One turn of the busy loop, and the EngineCoreOutputs that it sends. See originals.py."""
     result = getattr(engine, "step_fn", engine.step)()
     if hasattr(engine, "post_step"):
         engine.post_step(result[1])
-    batches = (result[0] or {}).values() if isinstance(result, tuple) else [result]
-    return [output for batch in batches for output in batch.outputs]
+    return list((result[0] or {}).values()) if isinstance(result, tuple) else [result]
 
 
 def aborts_queue(engine: Any) -> queue.Queue[list[str]]:

@@ -2,9 +2,9 @@
 
 import abc
 import contextlib
-import copy
 import functools
-from collections.abc import Callable, Iterator
+import pickle
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
@@ -19,11 +19,12 @@ from gen.rig import environment, gpu, model
 from gen.rig.device import Device
 from gen.rig.errors import OutOfDate, RigError
 from gen.rig.model import KVCache, Work
+from gen.rig.monitors.crashes import injected
 from gen.rig.vllm import process_groups
 from gen.rig.vllm.internals import call_with_known
 
 LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
-_WITHOUT_EFFECT = {"compile_or_warm_up_model", "initialize_cache", "set_kv_cache_layout"}
+_WITHOUT_EFFECT = {"initialize_cache", "set_kv_cache_layout"}
 
 
 class BaseWorker(abc.ABC):
@@ -35,6 +36,7 @@ class BaseWorker(abc.ABC):
     # Set by the executor.
     rank: int
     launch: Callable[[], None]  # hands the forward pass to the device
+    queue_write: Callable[[Callable[[], None]], None]  # and any other write of the KV cache
 
     def __init__(self, vllm_config: Any) -> None:
         self.config = vllm_config
@@ -44,6 +46,7 @@ class BaseWorker(abc.ABC):
         self.device = torch.device(environment.device())
         self.stream = gpu.Stream() if self.device.type == "cuda" else None
         self._requests: dict[str, tuple[list[int], list[int]]] = {}
+        self._state_indexes: dict[str, int] = {}
 
     @abc.abstractmethod
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
@@ -71,6 +74,12 @@ class BaseWorker(abc.ABC):
         if not self.cache.is_on_gpu:
             raise RigError("this connector's adapter cannot keep its KV cache on a GPU")
         return self.stream.hold(self.cache.kv_writes(batch))
+
+    def poll_if_due(self) -> None:  # noqa: B027
+        """What a worker process does between two calls. Older releases do nothing."""
+
+    def compile_or_warm_up_model(self) -> None:  # noqa: B027
+        pass
 
     def determine_available_memory(self) -> int:
         return 2**26
@@ -100,15 +109,26 @@ class BaseWorker(abc.ABC):
             kept = [] if _is_resumed(cached, index) else blocks
             self._requests[request_id] = prompt, kept + (cached.new_block_ids[index] or [[]])[0]
             starts[request_id] = cached.num_computed_tokens[index]
+        indexes = self._state_indexes
+        preempted = getattr(scheduled, "preempted_req_ids", None) or set()
+        for gone in scheduled.finished_req_ids | preempted:
+            indexes.pop(gone, None)
+        for each in starts:
+            indexes.setdefault(each, min(set(range(len(indexes) + 1)) - set(indexes.values())))
         return [
-            Work(each, *self._requests[each], starts[each], starts[each] + count)
+            Work(each, *self._requests[each], starts[each], starts[each] + count, indexes[each])
             for each, count in scheduled.num_scheduled_tokens.items()
         ]
 
 
-def sampled_output(batch: list[Work], kv_connector_output: Any) -> Any:
-    """The model runner's output for a forward pass."""
-    tokens: list[Any] = [[model.SAMPLED_TOKEN] * work.samples for work in batch]
+def sampled_output(
+    batch: list[Work], kv_connector_output: Any, drafts: Mapping[str, list[int]]
+) -> Any:
+    """The model runner's output for a forward pass. It accepts the drafts that are not padding."""
+    token = model.SAMPLED_TOKEN
+    tokens: list[Any] = [
+        [token] * (work.samples + drafts.get(work.request_id, []).count(token)) for work in batch
+    ]
     if "ndarray" in str(ModelRunnerOutput.__annotations__["sampled_token_ids"]):
         tokens = [np.array(each, int) for each in tokens]
     return call_with_known(
@@ -162,6 +182,7 @@ class RigExecutor(Executor):
         self.workers = [self.worker_class(self.vllm_config) for _ in range(ranks)]
         for rank, worker in enumerate(self.workers):
             worker.rank, worker.launch = rank, functools.partial(self._launch, rank)
+            worker.queue_write = lambda write: self.device.queue_write(write)
 
     @property
     def max_concurrent_batches(self) -> int:
@@ -181,15 +202,19 @@ class RigExecutor(Executor):
                 results.append(getattr(worker, method)(*args, **(kwargs or {})))
             if worker.stream and method == "initialize_from_config":
                 worker.stream.drain()  # It zeroes the cache, which the rig is about to tag.
-        return results
+        if method == "compile_or_warm_up_model":
+            return []  # No worker has spent any time on it.
+        return [_as_sent(each, f"the result of {method}") for each in results]
 
     def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
         work = self.workers[0].plan(scheduler_output)
-        copies = [_as_sent(scheduler_output) for _ in self.workers]
+        copies = [_as_sent(scheduler_output, "the scheduler's metadata") for _ in self.workers]
 
         def run_workers() -> Callable[[], Any]:
             takers = [w.run(each, work) for w, each in zip(self.workers, copies, strict=True)]
-            return lambda: self._aggregate([take() for take in takers])
+            return lambda: self._aggregate(
+                [_as_sent(take(), "a worker's output") for take in takers]
+            )
 
         self._latest = _Output(self.device.submit(work, run_workers))
         if work and hasattr(Executor, "sample_tokens"):  # A model runner keeps it for that call.
@@ -218,9 +243,9 @@ class RigExecutor(Executor):
         return self.kv_output_aggregator.aggregate(outputs) if has_connector else outputs[0]
 
 
-def _as_sent(scheduler_output: Any) -> Any:
-    """A copy such as another process would get, whose metadata and ids nobody shares."""
-    sent = copy.copy(scheduler_output)
-    sent.kv_connector_metadata = copy.deepcopy(sent.kv_connector_metadata)
-    sent.finished_req_ids = set(sent.finished_req_ids)
-    return sent
+def _as_sent(message: Any, what: str) -> Any:
+    """A copy such as another process gets. With more than one rank, each worker is one."""
+    try:
+        return pickle.loads(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    except Exception as error:
+        raise injected(pickle.PickleError(f"{what} cannot be pickled: {error}")) from error

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gen.rig.errors import OutOfDate
-from gen.rig.vllm.call_order import Source
+from gen.rig.vllm.call_order import Arguments, Source
 
 GLUE = "v1/worker/gpu/kv_connector.py"
 MIXIN = "v1/worker/kv_connector_model_runner_mixin.py"
@@ -20,9 +20,10 @@ _RUNNER, _WORKER, _CORE = (
     "v1/worker/gpu_worker.py",
     "v1/engine/core.py",
 )
-# Only M-RoPE models, CUDA graphs and memory pools need these, and the rig has none of them.
-_IGNORED = ("record_mrope_position_delta", "reset_capture_state", "get_mem_pool_context")
+_IGNORED = "record_mrope_position_delta"  # Only a model with M-RoPE has one.
 _FORWARD = r"(?P<forward>self\.model)"
+_UPDATE = "update_requests"
+_INPUTS = ("scheduler_output", "input_batch", "attn_metadata")  # of pre_forward
 _STEP = r"(?P<step>.*(?:execute_model|sample_tokens))"
 
 
@@ -37,12 +38,15 @@ class Original:
     # Calls that count besides those on a connector. A group's name, or else its text, names them.
     also: str = "(?!)"
     repeats: bool = False  # whether calls that are made again at once count only once
+    # The calls on a connector that take arguments, as `_with_arguments` writes them. The rig
+    # copies these. For a function that has None, they are not compared.
+    arguments: frozenset[str] | None = frozenset()
 
 
 def check(vllm: Path) -> None:
     """Raise OutOfDate if the package in this folder differs from the rig."""
     if found := _described(vllm):
-        raise OutOfDate(f"it copies an order of calls that vLLM has changed. {found}")
+        raise OutOfDate(f"it copies calls that vLLM has changed. {found}")
 
 
 @functools.cache
@@ -57,7 +61,7 @@ def differences(vllm: Path) -> Iterator[str]:
 
     originals = [*_of_busy_loop(read(_CORE))]
     if (vllm / GLUE).exists():
-        originals += of_runner(read(GLUE))
+        originals += of_runner(read(GLUE), read(_WORKER))
     elif (vllm / MIXIN).exists():
         originals.append(_MIXIN_RUNNER)
     for original in originals:
@@ -65,43 +69,88 @@ def differences(vllm: Path) -> Iterator[str]:
         if original.function not in source.functions:
             yield f"{where} is gone"
             continue
-        found = _orders(source, original)
+        found, calls = _read_calls(source, original, read(GLUE))
         new, gone = found - {*original.copied, *original.others}, set(original.copied) - found
         parts = {"now calls": new, "no longer calls": gone}
         if changes := [f"{how} {_listed(orders)}" for how, orders in parts.items() if orders]:
             yield f"{where} {', and '.join(changes)}"
+        elif original.arguments is not None and calls != original.arguments:
+            parts = {
+                "now calls": calls - original.arguments,
+                "no longer calls": {*original.arguments} - calls,
+            }
+            changes = [f"{how} {' and '.join(sorted(each))}" for how, each in parts.items() if each]
+            yield f"{where} {', and '.join(changes)}"
 
 
-def of_runner(glue: Source) -> list[Original]:
+def of_runner(glue: Source, worker: Source) -> list[Original]:
     """What active_worker.py copies, less the methods that this release's glue does not have."""
 
-    def orders(*texts: str) -> tuple[str, ...]:
-        def has(call: str) -> bool:
-            return call == "forward" or f"ActiveKVConnector.{call}" in glue.functions
+    def has(call: str) -> bool:
+        return (
+            call in ("forward", "_dummy_run", _UPDATE)
+            or f"ActiveKVConnector.{call}" in glue.functions
+        )
 
+    def orders(*texts: str) -> tuple[str, ...]:
         return tuple(" ".join(filter(has, text.split())) for text in texts)
 
+    def calls(*texts: str) -> frozenset[str]:
+        return frozenset(text for text in texts if has(text.partition("(")[0]))
+
     disabled = ("set_disabled(True) step set_disabled(False)",)
-    takes_results = "ActiveKVConnector.transfer_results_taker" in glue.functions
+    takes_results = has("transfer_results_taker")
+    inputs = ", ".join(each for each in _parameters(glue, "pre_forward") if each in _INPUTS)
+    pre_forward = [f"pre_forward({inputs})"]
+    if "input_batch" in inputs and not has("poll"):  # There only a graph's replay gets the last.
+        pre_forward.append("pre_forward(scheduler_output, input_batch)")
+    elif "input_batch" not in inputs and has("finish_forward"):
+        pre_forward = ["pre_forward(**)", "pre_forward(**, attn_metadata)"]
+    memory_pool = "get_mem_pool_context " * ("get_mem_pool_context" in worker.text)
+    finished = "post_forward(finished_req_ids=finished_req_ids"
     return [
         Original(
             _RUNNER,
             "GPUModelRunner.execute_model",
             copied=orders(
+                f"handle_preemptions {_UPDATE} no_forward add_kv_checksums",
+                f"handle_preemptions {_UPDATE} pre_forward forward finish_forward",
+                f"handle_preemptions {_UPDATE} pre_forward finish_forward",  # around a CUDA graph
+            ),
+            others=orders(  # in a dummy run
                 "handle_preemptions no_forward add_kv_checksums",
                 "handle_preemptions pre_forward forward finish_forward",
+                "handle_preemptions pre_forward finish_forward",
             ),
-            others=orders("handle_preemptions pre_forward finish_forward"),  # around a CUDA graph
-            also=_FORWARD,
+            also=rf"{_FORWARD}|self\.({_UPDATE})",
+            arguments=calls(
+                "handle_preemptions(scheduler_output)",
+                "no_forward(scheduler_output)",
+                "add_kv_checksums(output)",
+                *pre_forward,
+            ),
+        ),
+        Original(
+            _RUNNER,
+            f"GPUModelRunner.{_UPDATE}",
+            copied=("", "zero", "copy", "zero copy"),
+            also=r"(?P<zero>.*zero_block_ids)|(?P<copy>copy_kv_cache_blocks_inplace)",
         ),
         Original(
             _RUNNER,
             "GPUModelRunner.sample_tokens",
-            copied=orders("transfer_results_taker post_forward add_kv_checksums"),
+            copied=orders(
+                "transfer_results_taker post_forward add_kv_checksums",
+                "transfer_results_taker post_forward finalize_step add_kv_checksums",  # drafting
+            ),
             others=orders(
                 "",
                 "post_forward add_kv_checksums",  # on an earlier stage of a pipeline
-                "transfer_results_taker post_forward finalize_step add_kv_checksums",  # drafting
+            ),
+            arguments=calls(
+                f"{finished})",
+                finished + ", defer_finalize" * has("finalize_step") + ")",
+                "add_kv_checksums(output)",
             ),
         ),
         Original(
@@ -121,8 +170,11 @@ def of_runner(glue: Source) -> list[Original]:
         Original(
             _WORKER,
             "Worker.initialize_from_config",
-            copied=("ensure_kv_transfer_initialized initialize_kv_cache",),
-            others=("initialize_kv_cache",),  # with a cache that grows
+            copied=(f"ensure_kv_transfer_initialized {memory_pool}initialize_kv_cache",),
+            others=(
+                "ensure_kv_transfer_initialized initialize_kv_cache",  # with no connector
+                "initialize_kv_cache",  # with a cache that grows
+            ),
             also=r"(?:.*\.)?(ensure_kv_transfer_initialized|initialize_kv_cache)",
         ),
         Original(
@@ -133,10 +185,23 @@ def of_runner(glue: Source) -> list[Original]:
         ),
         Original(_WORKER, "Worker.execute_model", ("",)),
         Original(_WORKER, "Worker.sample_tokens", ("",)),
+        Original(
+            _RUNNER,
+            "GPUModelRunner.capture_model",
+            copied=orders("reset_capture_state"),
+            others=("", *orders("_dummy_run reset_capture_state")),
+            also=r"self\.(_dummy_run)",
+            repeats=True,
+        ),
         # The rig has no warm-up, which is right as long as no connector can notice one.
         Original(_WORKER, "Worker.compile_or_warm_up_model", ("",)),
-        Original(_RUNNER, "GPUModelRunner._dummy_run", disabled, ("",), _STEP, repeats=True),
-        Original("v1/worker/gpu/warmup.py", "warmup_kernels", disabled, ("",), _STEP, repeats=True),
+        *(
+            Original(file, function, disabled, ("",), _STEP, repeats=True, arguments=None)
+            for file, function in (
+                (_RUNNER, "GPUModelRunner._dummy_run"),
+                ("v1/worker/gpu/warmup.py", "warmup_kernels"),
+            )
+        ),
     ]
 
 
@@ -173,20 +238,41 @@ def _of_busy_loop(core: Source) -> Iterator[Original]:
         )
 
 
-def _orders(source: Source, original: Original) -> set[str]:
-    glue = re.findall(r"self\.(\w+) = get_kv_connector\(", source.text)
-    connector = "|".join([*glue, "kv_connector", "connector", r"get_kv_transfer_group\(\)"])
+def _read_calls(source: Source, original: Original, glue: Source) -> tuple[set[str], set[str]]:
+    """The function's orders, and its calls on a connector that have arguments."""
+    attributes = re.findall(r"self\.(\w+) = get_kv_connector\(", source.text)
+    connector = "|".join([*attributes, "kv_connector", "connector", r"get_kv_transfer_group\(\)"])
     on_connector, also = re.compile(rf"(?:.*\.)?(?:{connector})\.(\w+)"), re.compile(original.also)
 
-    def name(called: str, flags: list[bool]) -> str | None:
+    calls = set()
+
+    def name(called: str, arguments: Arguments) -> str | None:
         if match := on_connector.fullmatch(called):
-            flag = "".join(f"({each})" for each in flags if match[1] == "set_disabled")
-            return None if match[1] in _IGNORED else match[1] + flag
+            if match[1] == _IGNORED:
+                return None
+            if arguments:
+                calls.add(_with_arguments(match[1], arguments, glue))
+            flags = arguments.values() if match[1] == "set_disabled" else ()
+            return match[1] + "".join(f"({each})" for each in flags)
         match = also.fullmatch(called)
         return match and (match.lastgroup or match[match.lastindex or 0])
 
     found = {" ".join(order) for order in source.orders(original.function, name)}
-    return set(map(_without_repeats, found)) if original.repeats else found
+    return (set(map(_without_repeats, found)) if original.repeats else found), calls
+
+
+def _parameters(glue: Source, method: str) -> list[str]:
+    function = glue.functions.get(f"ActiveKVConnector.{method}")
+    return [each.arg for each in function.args.args[1:]] if function else []
+
+
+def _with_arguments(method: str, arguments: Arguments, glue: Source) -> str:
+    """As in "f(a, b=None)": the parameters that are given, by keyword or not, and known values."""
+    parameters: dict[int | str, str] = dict(enumerate(_parameters(glue, method)))
+    given = {parameters.get(key, str(key)): value for key, value in arguments.items()}
+    names = [*(each for each in parameters.values() if each in given)]
+    names += sorted(given.keys() - names)
+    return f"{method}({', '.join(f'{n}={given[n]}' if given[n] else n for n in names)})"
 
 
 def _without_repeats(order: str) -> str:

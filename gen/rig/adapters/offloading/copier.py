@@ -1,5 +1,6 @@
 """What a test can have the copying worker do, and RightKV and NoUseAfterFree for its copies."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,14 @@ class Copier:
         self.stored_prompts: list[list[int]] = []
         self.preempted_under_store = self.load_under_store = False
         self._quarantined = 0
-        launch = engine.worker.launch
+        launch, queue_write = engine.worker.launch, engine.worker.queue_write
 
-        def launch_after_flushed_stores() -> None:
+        def after_flushed_stores(use_stream: Callable[..., None], *arguments: Any) -> None:
             self._worker.drain_compute_stream()
-            launch()
+            use_stream(*arguments)
 
-        engine.worker.launch = launch_after_flushed_stores
+        engine.worker.launch = functools.partial(after_flushed_stores, launch)
+        engine.worker.queue_write = functools.partial(after_flushed_stores, queue_write)
 
     @property
     def busy_chunks(self) -> int:

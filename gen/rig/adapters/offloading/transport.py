@@ -54,16 +54,24 @@ class Offloading(Transport):
         failure_policy: str = "fail",
         store_trigger: str | None = None,
         token_budget: int = 256,
+        zeroes_blocks: bool = False,
+        draft_tokens: int = 0,
     ) -> Deployment:
         if tier_chunks < 1 or decode_tokens not in range(1, min(blocks, 2) + 1):
             raise RigError("the tier needs a chunk, and decode_tokens is 1, or 2 with two blocks")
         self._tier_chunks, self._store_trigger = tier_chunks, store_trigger
-        self._token_budget = token_budget
-        return one_engine(blocks, failure_policy, decode_tokens)
+        deployment = one_engine(blocks, failure_policy, decode_tokens)
+        engine = replace(
+            deployment.engines["engine"],
+            max_batched_tokens=token_budget,
+            zeroes_blocks=zeroes_blocks,
+            draft_tokens=draft_tokens,
+        )
+        return replace(deployment, engines={"engine": engine})
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         config = installed.kv_transfer_config(self._tier_chunks, self._store_trigger)
-        return replace(settings.with_config(**config), max_batched_tokens=self._token_budget)
+        return settings.with_config(**config)
 
     def attach(self, engine: Engine) -> None:
         halves = engine.core.scheduler.connector, engine.worker.connector
