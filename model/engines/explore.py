@@ -116,7 +116,8 @@ class Explorer:
         search = self.search
         if not any(map(self.has_met, goals)):
             return None
-        if not (search.stopped_by or search.has_room_for(cycles.BYTES_PER_STATE * search.found)):
+        search.has_room_for(cycles.BYTES_PER_STATE * search.found)
+        if search.stopped_by not in (None, "--max-states"):
             return None
         # A search that was cut short knows nothing of the states that it did not expand.
         allowed = ~self._any(avoiding) & (np.arange(search.found) < search.expanded)

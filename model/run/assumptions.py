@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from model.compiler import compile_spec, ir
+from model.compiler import ir
 from model.engines import conditions
 from model.engines.explore import Explorer
 from model.lang import loader, reference
@@ -13,13 +13,13 @@ from model.run.results import Fit
 from model.traces import replay
 
 
-def switched(spec: Spec, settings: Settings) -> ir.Program | None:
+def switched(spec: Spec, settings: Settings) -> Spec | None:
     """The spec with as many of these settings as it accepts, or None if there are none."""
     changed = _load(spec, settings) if settings else None
     if changed is None:
         for name, value in settings.items():
             changed = _load(changed or spec, {name: value}) or changed
-    return compile_spec(changed, with_lemmas=False) if changed else None
+    return changed
 
 
 def _load(spec: Spec, settings: Settings) -> Spec | None:

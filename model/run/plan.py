@@ -189,6 +189,11 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     def finding_jobs(finding: Finding) -> Iterator[Job]:
         """Check a finding with its assumption off, then with its fix and each variant."""
         discovered_on = finding.release or newest
+        if discovered_on in finding.not_applicable:
+            had = (
+                each for each in reversed(declared.releases) if _breaks_on(finding, each, declared)
+            )
+            discovered_on = next(had, discovered_on)
         on = selection.release or discovered_on
         if on in finding.not_applicable:
             return

@@ -16,7 +16,9 @@ from model.engines.limits import (
     spare_memory,
     timed,
 )
-from model.lang.declarations import names
+from model.lang import loader
+from model.lang.declarations import Spec, names
+from model.lang.errors import SpecError
 from model.lang.outcome import NO_DEADLOCK, Judgement, Outcome, Verdict
 from model.run import pool, ray_cluster, results
 from model.run.assumptions import Difference, switched
@@ -25,6 +27,7 @@ from model.run.plan import Engine, Job, Plan
 from model.tours.choice import choose_tours
 from model.tours.coverage import ScenarioTours
 from model.traces.itf import Trace
+from model.traces.replay import Disagreement
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
             tasks.append(pool.Task(run, functools.partial(_lost, job), needs))
             if tours and options.ray:
                 job.older()  # These may import more files, which then have to travel too.
+            if options.ray and not loader.sources[job.spec].is_bundled:
+                _switched(job)  # So may these.
     if options.ray is None:
         done = iter(pool.run_tasks(tasks, workers))
     else:
@@ -93,7 +98,7 @@ def _explore_with_assumptions(
 ) -> results.Run:
     """Explore a job, and then what its assumptions or a finding with no window could hide."""
     window = job.finding.window if job.finding else None
-    off, on = switched(job.spec, dict.fromkeys(job.lifted, False)), switched(job.spec, job.restored)
+    off, on = (each and compile_spec(each, with_lemmas=False) for each in _switched(job))
     lifting = Difference.between(program, off, job.lifted_windows) if off else None
     fitting = Difference.between(on, program, job.windows) if on and window else None
     watched = [where for each in (lifting, fitting) if each for where in each.steps.values()]
@@ -103,6 +108,7 @@ def _explore_with_assumptions(
         run.toured = choose_tours(program, explorer, job.scenario or "", job.older(), toured)
     if fitting:
         run.fit = fitting.fit(explorer, job.restored, job.spec)
+        run.outcome = replace(run.outcome, is_exhaustive=not explorer.search.stopped_by)
     beside: list[tuple[ir.Program, list[str]]] = [(on, [])] if on and not window else []
     if off and lifting and lifting.shows_in(explorer):
         beside.append((off, list(job.lifted_windows)))
@@ -110,10 +116,25 @@ def _explore_with_assumptions(
     for other, stops_at in beside if results.exit_status(run.results) == 0 else ():
         known = [each for each in job.other_findings if each.is_exposed_by(other.spec)]
         varied = replace(job, spec=other.spec, finding=None, expects=(), other_findings=known)
-        search = Explorer(other, limits, (), varied.windows, stops_at)
-        results.add_unexpected(run, _explore(varied, search, quietly))
-        del search
+        results.add_unexpected(run, _explore_beside(varied, other, limits, stops_at, quietly))
     return run
+
+
+def _switched(job: Job) -> tuple[Spec | None, Spec | None]:
+    return switched(job.spec, dict.fromkeys(job.lifted, False)), switched(job.spec, job.restored)
+
+
+def _explore_beside(
+    job: Job, program: ir.Program, limits: Limits, stops_at: list[str], quietly: bool
+) -> results.Run:
+    """An overflow here is no mistake in a configuration that the spec declares."""
+    try:
+        return _explore(job, Explorer(program, limits, (), job.windows, stops_at), quietly)
+    except Disagreement:
+        raise
+    except SpecError as error:
+        outcome = _undecided(job, f"the spec fails: {error}")
+        return results.judge(job, outcome, 0, lambda prop, _: outcome.judgements[prop])
 
 
 def _explore(job: Job, explorer: Explorer, quietly: bool) -> results.Run:

@@ -140,3 +140,9 @@ def test_a_needless_entry_fails(lease):
 )
 def test_a_wrong_mutant_is_refused(lease, old, new, words):
     assert words in lease(FINDING, MUTANT.replace(old, new)).refusal()
+
+
+def test_an_error_that_only_an_assumption_prevents_is_not_shown(lease):
+    overflow = "@action\ndef extends(s):\n require(QUEUE and not TIMELY)\n s.lease += 1"
+    ran = lease(FINDING, more=overflow, options=["--scenario", "queue"])
+    assert ran.status == 3 and "with TIMELY changed, the spec fails" in ran.out

@@ -202,3 +202,8 @@ def test_set_exposes_a_finding_only_on_releases_that_have_it(check, roads, keys)
 @pytest.mark.parametrize("key", ['scenario = "rain"', 'window = "Ford"', 'cause = "flood"'])
 def test_a_misspelt_name_is_refused(check, roads, key):
     assert f"unknown {key.split()[0]}" in check(roads(key)).refusal()
+
+
+def test_a_finding_that_the_newest_release_cannot_show_runs_on_an_older_one(check, roads):
+    skipped = 'not_applicable = { "2" = "x" }'
+    assert broken(check(roads(WINDOW, WET, skipped, more=RELEASES), "--json")) == KNOWN
