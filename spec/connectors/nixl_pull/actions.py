@@ -129,6 +129,7 @@ def router_retries(s: State) -> None:
     s.history.record_fault(r)
     s.history.record_fault(RETRY)
     scheduler.add_request(s, D, RETRY)
+    require(not (world.READS_BEAT_THE_LEASE and windows.LeaseEndsUnread(s)))
     require(not (world.ONE_READER and windows.SecondReader(s)))
 
 

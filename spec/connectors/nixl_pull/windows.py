@@ -153,7 +153,10 @@ def LeaseEndsUnread(s: State) -> bool:
 
 @sometimes
 def HandleFailsBesideAnother(s: State) -> bool:
-    return any(pull.is_reading and Transfer.ERR in pull.transfers for pull in s.pulls)
+    return any(
+        pull.is_reading and (Transfer.ERR in pull.transfers or pull.failures > 0)
+        for pull in s.pulls
+    )
 
 
 @sometimes

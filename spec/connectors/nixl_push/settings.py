@@ -145,7 +145,7 @@ NO_ID_REUSE_WHILE_HELD = assumption(
 )
 WRITES_BEAT_THE_LEASE = assumption(
     "WRITES_BEAT_THE_LEASE",
-    "no fault, stall or ignored heartbeat lets a lease end under a posted write",
+    "no fault, stall, abort or ignored heartbeat lets a lease end under a posted write",
     until="0.35.0",
 )
 

@@ -97,8 +97,10 @@ def LeaseEndsInDecodeQueue(s: State) -> bool:
 
 @sometimes
 def LeaseEndsUnderAWrite(s: State) -> bool:
+    """Heartbeats have not renewed it: they were late or ignored, or the client has left."""
     return any(
-        _ends_under_a_write(s, r) and (s.history.excused[r] or s.ignored_heartbeat[r])
+        _ends_under_a_write(s, r)
+        and (s.history.excused[r] or s.ignored_heartbeat[r] or not s.decode.requests[r].is_live)
         for r in REQUESTS
     )
 
