@@ -5,11 +5,11 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from gen.rig import gaps
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal
 
-_RIG = Path(__file__).parents[1]
-_EXECUTOR = str(_RIG / "vllm" / "executor.py")
+_EXECUTOR = str(Path(__file__).parents[1] / "vllm" / "executor.py")
 _INJECTED = "The rig injected this fault."
 
 
@@ -19,8 +19,9 @@ def injected(error: Exception) -> Exception:
     return error
 
 
-def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return Path(frame.filename).is_relative_to(_RIG)
+def rigs_gap(error: BaseException) -> str | None:
+    """What the rig lacks, unless the error is the code's own or one that it must bear."""
+    return None if _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
 
 
 class CrashMonitor:
@@ -33,14 +34,10 @@ class CrashMonitor:
         try:
             yield
         except Exception as error:
+            if gap := rigs_gap(error):
+                raise RigError(gap) from error
             frames = traceback.extract_tb(error.__traceback__)
-            while _INJECTED in getattr(error, "__notes__", ()) and _is_ours(frames[-1]):
-                frames.pop()
-            last = frames[-1]
-            if _is_ours(last):
-                raise RigError(
-                    f"the rig itself failed, perhaps on a moved API: {error!r}"
-                ) from error
+            last = next((f for f in reversed(frames) if not gaps.is_ours(f.filename)), frames[-1])
             half = "worker" if any(f.filename == _EXECUTOR for f in frames) else "scheduler"
             place = f"{Path(last.filename).name}:{last.lineno}"
             detail = f"{error!r} in {last.name} ({place}): {last.line}"
