@@ -9,7 +9,10 @@ permissions:
   contents: read
 
 jobs:
-  contract:
+  run:
+    name: run (not a verdict)
+    outputs:
+      status: ${{ steps.test.outputs.status }}
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
@@ -27,6 +30,7 @@ jobs:
           uv pip install --no-cache --python "$RUNNER_TEMP/venv" \
             . "kvspec[vllm] @ ${KVSPEC:?set the repository variable}"
       - name: Test it against the contract
+        id: test
         working-directory: ${{ runner.temp }}
         env:
           CONFIG: >-
@@ -34,4 +38,18 @@ jobs:
             "kv_connector_module_path": "my_package.connector"}
         run: |
           venv/bin/kvspec gen --out kv-tests
-          venv/bin/kvspec test kv-tests --kv-transfer-config "$CONFIG"
+          status=0
+          venv/bin/kvspec test kv-tests --kv-transfer-config "$CONFIG" || status=$?
+          echo "status=$status" >> "$GITHUB_OUTPUT"
+          if [ "$status" = 3 ]; then echo "::warning title=Not shown::The log says what was not tested."; fi
+
+  # A job cannot end as neutral, and a fork's token cannot make a check run that does. So "not
+  # shown", status 3, skips this job, which GitHub shows in grey.
+  contract:
+    needs: run
+    if: ${{ !cancelled() && needs.run.outputs.status != '3' }}
+    runs-on: ubuntu-24.04
+    steps:
+      - env:
+          STATUS: ${{ needs.run.outputs.status }}
+        run: test "$STATUS" = 0

@@ -11,7 +11,10 @@ permissions:
   contents: read
 
 jobs:
-  review:
+  run:
+    name: run (not a verdict)
+    outputs:
+      status: ${{ steps.test.outputs.status }}
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     defaults:
@@ -46,4 +49,20 @@ jobs:
           key: kvspec-${{ github.sha }}
           restore-keys: kvspec-
       - name: Compare the pull request with its base
-        run: .venv/bin/kvspec review --base base --head head | tee -a "$GITHUB_STEP_SUMMARY"
+        id: test
+        run: |
+          status=0
+          .venv/bin/kvspec review --base base --head head | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
+          echo "status=$status" >> "$GITHUB_OUTPUT"
+          if [ "$status" = 3 ]; then echo "::warning title=Not shown::The summary says what was not tested."; fi
+
+  # A job cannot end as neutral, and a fork's token cannot make a check run that does. So "not
+  # shown", status 3, skips this job, which GitHub shows in grey.
+  review:
+    needs: run
+    if: ${{ !cancelled() && needs.run.outputs.status != '3' }}
+    runs-on: ubuntu-24.04
+    steps:
+      - env:
+          STATUS: ${{ needs.run.outputs.status }}
+        run: test "$STATUS" = 0

@@ -10,15 +10,15 @@ from pathlib import Path
 from gen.review import interpreter, report, trees
 from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
-from gen.review.runner import Runner
+from gen.review.runner import Runner, Stopped
 from gen.run.processes import Processes
 from gen.run.releases import TableError, table
 from model.lang.errors import UsageError
 from model.run import caches, command, pool
 from model.run.command import count
 
-_EPILOG = """exit status: 0 nothing is newly broken; 1 something is; 2 bad usage, a tree that will
-not import, an API that has moved, or a change to a connector that cannot be tested here"""
+_EPILOG = """exit status: 0 all that changed has run, and nothing is newly broken; 1 something is;
+3 not shown, as changed code did not run or could not be tested; 2 bad usage"""
 TREE_SECONDS = 3600  # for a hang in native code, which a test's own limit cannot interrupt
 
 
@@ -67,11 +67,16 @@ def _again(options: argparse.Namespace) -> str:
 def main(arguments: list[str] | None = None) -> int:
     options, processes = _parser().parse_args(arguments), Processes(TREE_SECONDS)
     with tempfile.TemporaryDirectory(prefix="kvspec-") as scratch, processes.stopped_by_signals():
-        result = _review(options, processes, Path(scratch))
+        try:
+            result = _review(options, processes, Path(scratch))
+        except Stopped as stop:
+            print((report.stop_as_json if options.json else report.stop_as_markdown)(stop))
+            print(f"error: {stop}", file=sys.stderr)
+            return stop.status
     print((report.as_json if options.json else report.as_markdown)(result, _again(options)))
     for line in report.errors(result):
         print(f"error: {line}", file=sys.stderr)
-    return result.exit_status
+    return result.status
 
 
 if __name__ == "__main__":

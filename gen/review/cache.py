@@ -15,9 +15,15 @@ from gen.review.observations import Run
 from gen.review.trees import Tree
 from model.run import caches, files
 
-KEPT = 20  # runs of each connector, of up to 2 MB each
+KEPT = 20  # runs of each connector, of up to 5 MB each
 _GEN = Path(__file__).parents[1]
-_DRIVERS = ("rig/**/*.py", "tutorial/*.py", "run/record*.py", "review/observ*.py")
+_DRIVERS = (
+    "rig/**/*.py",
+    "tutorial/*.py",
+    "run/record*.py",
+    "review/observ*.py",
+    "review/probes.py",
+)
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.
 
 
@@ -37,8 +43,12 @@ def setup_digest(interpreter: Interpreter, tests: Path) -> str:
     return digest.hexdigest()[:12]
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
 class Cache:
-    """A file has two lines: the sources for which it holds, and the run."""
+    """A file has three lines: the sources for which it holds, the run, and a digest of the two."""
 
     def __init__(self, folder: Path, setup: str) -> None:
         self._folder, self._setup = folder, setup
@@ -46,17 +56,19 @@ class Cache:
     def find(self, tree: Tree, connector: str) -> Run | None:
         for path in self._holding_for(tree, connector):
             with contextlib.suppress(OSError, ValueError):  # A damaged file is only a miss.
-                run = Run.model_validate_json(path.read_bytes().partition(b"\n")[2])
-                path.touch()
-                return run
+                sources, run, digest = path.read_text("utf-8").rstrip("\n").split("\n")
+                if digest == _digest(sources + run):
+                    path.touch()
+                    return Run.model_validate_json(run)
         return None
 
     def keep(self, tree: Tree, run: Run) -> None:
         self.discard(tree, run.connector)  # An older run may have imported other modules.
         sources = json.dumps(tree.sources(run.imported))
-        name = f"{self._setup}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}.jsonl"
+        name = f"{self._setup}-{_digest(sources)}.jsonl"
         folder = self._folder / run.connector
-        files.write_all(folder, {name: f"{sources}\n{run.model_dump_json()}\n"})
+        text = run.model_dump_json()
+        files.write_all(folder, {name: f"{sources}\n{text}\n{_digest(sources + text)}\n"})
         with contextlib.suppress(FileNotFoundError):  # Another review is doing the same.
             for old in sorted(folder.glob("*.jsonl"), key=lambda p: -p.stat().st_mtime)[KEPT:]:
                 old.unlink()

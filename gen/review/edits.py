@@ -1,37 +1,142 @@
-"""Finds the one function that a small diff changes: whatever differs then has one cause."""
+"""What a diff changes in the code that KV transfer uses, and what must run to show that."""
 
 import ast
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
+from gen.review import renames
+from gen.review.needs import Change, Need, Version
+from gen.review.probes import Event, fact
+from gen.review.reach import Reach, is_named_for_it
+from gen.review.statements import MEMBER, VARIABLE, Function, Statement, statements
 from gen.review.trees import Tree
 
-MAX_MODULES = 10  # Comments may change in several. More is no small diff, and slow to parse.
+
+@dataclass(frozen=True)
+class Edits:
+    needs: list[Need]
+    renames: list[renames.Rename]
+    scopes: list[str]  # the changed ones that KV transfer uses, as module:Class.method
+    unrelated: list[str]  # the modules and files that have only changes that it does not use
+    unreadable: dict[str, str]  # path: why no test can show what the change to it does
+
+    @property
+    def only_renames(self) -> bool:
+        return not (self.needs or self.scopes or self.unrelated or self.unreadable)
 
 
-def only_edit(base: Tree, head: Tree, modules: Sequence[str]) -> str | None:
-    """The one changed function, as module:Class.method. Comments and imports do not count."""
-    if len(modules) > MAX_MODULES:
-        return None
+class Diff:
+    def __init__(self, base: Tree, head: Tree) -> None:
+        self.base, self.head = base, head
+        self.changed = head.changes_from(base)
+        self._reach = Reach(head)
+
+    def syntax_errors(self) -> Iterator[str]:
+        """In the changed modules of the head that name KV transfer."""
+        for module in sorted(self._reach.modules.intersection(self.changed)):
+            try:
+                compile(self.head.texts[module], self.head.path(module), "exec", dont_inherit=True)
+            except SyntaxError as error:
+                yield f"{type(error).__name__}: {error.msg} ({error.filename}:{error.lineno})"
+
+    def edits(self, imported: Collection[str], has_run: Callable[[str, int], bool]) -> Edits:
+        """`has_run` says whether a test on this side, and not the import, gave a fact."""
+        moved = renames.moved_modules(self.base, self.head)
+        former = {new: old for old, new in moved.items()}
+        parsed, unreadable, unrelated = {}, {}, []
+        for module in (each for each in self.changed if each not in moved):
+            old = former.get(module, module)
+            try:
+                after = self.head.parse(module)
+            except (SyntaxError, ValueError) as error:
+                unreadable[self.head.path(module)] = f"does not parse: {error}"
+                continue
+            text = self.base.texts.get(old, b"") + self.head.texts.get(module, b"")
+            if module in imported or old in imported or self._reach.may_use(module, text):
+                parsed[module] = _or_empty(self.base, old), after
+            else:
+                unrelated.append(module)
+        found = renames.apply(self.base, self.head, parsed, moved)
+        needs, scopes = list[Need](), []
+        for module, trees in parsed.items():
+            was, now = (statements(t, splits_tables=not is_named_for_it(module)) for t in trees)
+            before = Version("base", former.get(module, module), was)
+            change = Change(before, Version("head", module, now))
+            used = self._used(change, has_run)
+            unrelated += (
+                [module] if not (used or all(map(change.is_only_import, change.scopes))) else []
+            )
+            scopes += [f"{module}:{scope}" for scope in used if not change.is_only_import(scope)]
+            for scope in used:
+                needs += change.needs(scope)
+                if change.affects_users(scope):
+                    needs += self._of_users(change, scope, has_run)
+        for path in self.head.data_changes_from(self.base):
+            if self._reach.reads_file(path):
+                unreadable[path] = "is not Python, so nothing shows what uses it"
+            else:
+                unrelated.append(path)
+        distinct = {(n.side, n.module, n.line, n.unit, n.facts): n for n in needs[::-1]}
+        return Edits([*distinct.values()][::-1], found, scopes, sorted(unrelated), unreadable)
+
+    def _used(self, change: Change, has_run: Callable[[str, int], bool]) -> list[str]:
+        versions = (change.before, change.after)
+        ran = {scope for version in versions for scope in _entered(version, has_run)}
+        if ran.issuperset(change.scopes):  # That saves reading all that names KV transfer.
+            return change.scopes
+        used = {scope for v in versions for scope in self._reach.scopes(v.module, v.body, ran)}
+        return [scope for scope in change.scopes if scope in used]
+
+    def _of_users(
+        self, change: Change, scope: str, has_run: Callable[[str, int], bool]
+    ) -> Iterator[Need]:
+        module, (owner, _, name) = change.after.module, scope.rpartition(".")
+        if name == "__init__":
+            owner, _, name = owner.rpartition(".")
+        for other in self.head.with_word(name, sorted({module, *self._reach.modules})):
+            version = change.after
+            if other != module:
+                version = Version("head", other, self._reach.read(other))
+            if not (users := list(_users(version, module, owner, name))):
+                continue
+            used = self._reach.scopes(other, version.body, {*_entered(version, has_run)})
+            for each in users:
+                if each.scope in used and (other, each.scope) != (module, scope):
+                    yield from version.as_reader(each, name)
+
+
+def _users(version: Version, module: str, owner: str, name: str) -> Iterator[Statement]:
+    """The statements that may mean this name of a module, or of its class `owner`."""
+    own, last = version.module == module, VARIABLE + module.rpartition(".")[2]
+    is_imported = any(_imports(each, module, name) for each in version.body)
+    is_tied = own or not name.startswith("_") or any(owner in s.names for s in version.body)
+    for each in version.body:
+        if owner:
+            is_user = is_tied and MEMBER + name in each.tokens and each.name != name
+        else:
+            is_user = (own or is_imported) and VARIABLE + name in each.tokens
+            is_user |= (last, MEMBER + name) in zip(each.tokens, each.tokens[1:], strict=False)
+        if is_user:
+            yield each
+
+
+def _imports(each: Statement, module: str, name: str) -> bool:
+    """A package above the module may pass the name on."""
+    path = [token[1:] for token in each.tokens[2:-1]]
+    return each.is_import and path[-1] == name and module.startswith(".".join(path[:-1]) or "?")
+
+
+def _entered(version: Version, has_run: Callable[[str, int], bool]) -> Iterator[str]:
+    has = functools.partial(has_run, version.side)
+    for each in version.body:
+        if isinstance(each.node, Function) and has(fact(version.module, each.node, Event.ENTERED)):
+            yield each.scope
+
+
+def _or_empty(tree: Tree, module: str) -> ast.Module:
+    """All of a module is new if the diff is what makes it parse."""
     try:
-        before, after = (
-            {part for name in modules for part in _parts(ast.parse(tree.source(name)), f"{name}:")}
-            for tree in (base, head)
-        )
-    except (OSError, SyntaxError, ValueError):
-        return None
-    changed = {name for name, _ in before ^ after}
-    return changed.pop().rstrip(":.") if len(changed) == 1 else None
-
-
-def _parts(scope: ast.Module | ast.ClassDef, prefix: str) -> Iterator[tuple[str, str]]:
-    rest: list[ast.AST] = []
-    if isinstance(scope, ast.ClassDef):
-        rest += [*scope.decorator_list, *scope.bases, *scope.keywords]
-    for node in scope.body:
-        if isinstance(node, ast.ClassDef):
-            yield from _parts(node, f"{prefix}{node.name}.")
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + node.name, ast.dump(node)
-        elif not isinstance(node, ast.Import | ast.ImportFrom):
-            rest.append(node)
-    yield prefix, "".join(map(ast.dump, rest))
+        return tree.parse(module)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])

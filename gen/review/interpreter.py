@@ -1,6 +1,7 @@
 """The Python that runs the trees: what it has installed, and so which connectors it can test."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,10 @@ class Interpreter:
     vllm: Path | None  # the installed package
     packages: Mapping[str, str]
     has_namespace: bool
+
+    @property
+    def has_our_syntax(self) -> bool:
+        return self.version.split(".")[:2] == sys.version.split(".")[:2]
 
     def lacks(self, connector: Connector) -> str | None:
         """Why this connector cannot be tested."""

@@ -1,6 +1,8 @@
 """What a tree did in each test, with no verdict: the release to judge it by is chosen later."""
 
-from collections.abc import Iterable
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import pydantic
@@ -16,6 +18,7 @@ class Observation(Record):
     """A record, with the test that it is of."""
 
     test: GeneratedTest
+    gaps: Sequence[str] = ()  # of the rig, in errors that the code handled
 
     def verdict_on(self, release: str) -> Verdict:
         return judge(self, self.test.on(release))
@@ -26,6 +29,25 @@ class Observation(Record):
         return any((prop, where[0]) in self.breaches for prop, where in self.test.breaks.items())
 
 
+class Facts(pydantic.BaseModel):
+    """What the probes recorded."""
+
+    at_import: list[int] = []
+    at_start: list[int] = []  # of the connector
+    in_tests: list[int] = []
+    by_test: dict[str, str] = {}  # a bit for each of `in_tests`, in hexadecimal
+
+    def add_tests(self, facts: Mapping[str, Set[int]]) -> None:
+        self.in_tests = sorted(set[int]().union(*facts.values()))
+        for test, own in facts.items():
+            bits = "".join("01"[each in own] for each in reversed(self.in_tests))
+            self.by_test[test] = f"{int(bits or '0', 2):x}"
+
+    def of_tests(self, tests: Iterable[str]) -> set[int]:
+        mask = functools.reduce(operator.or_, (int(self.by_test.get(t, "0"), 16) for t in tests), 0)
+        return {*self.at_start, *(each for n, each in enumerate(self.in_tests) if mask >> n & 1)}
+
+
 class Run(pydantic.BaseModel):
     """One connector's tests on one tree."""
 
@@ -33,6 +55,8 @@ class Run(pydantic.BaseModel):
     imported: list[str]  # the modules of vLLM that they looked for, whether found or not
     unloaded: list[str] = []  # those of them that are not there, or that raised
     records: dict[str, Record] = {}  # by the test's id
+    gaps: dict[str, list[str]] = {}  # the same
+    facts: Facts = Facts()
     failure: str | None = None  # why the connector did not start
 
     @property
@@ -44,7 +68,10 @@ class Run(pydantic.BaseModel):
         own = [test for test in tests if test.connector == self.connector]
         if self.failure:
             return [Observation(test=test, error=self.failure) for test in own]
-        return [Observation(test=test, **vars(self.records[test.id])) for test in own]
+        return [
+            Observation(test=test, gaps=self.gaps.get(test.id, ()), **vars(self.records[test.id]))
+            for test in own
+        ]
 
 
 class Answer(pydantic.BaseModel):

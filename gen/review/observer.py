@@ -12,12 +12,14 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from gen.review import probes
 from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
 from gen.rig.contract import target
 from gen.rig.errors import RigError
+from gen.rig.monitors.crashes import rigs_gap
 from gen.run import expectations
 from gen.run.expectations import GeneratedTest
 from gen.run.neighbours.search import Result, Search
@@ -27,7 +29,14 @@ from model.run import pool
 
 Function = Callable[[Any], None]
 _Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
-_Result = tuple[Record, _Modules]
+_gaps: list[str] = []  # of the rig, in errors that the tree's code has handled
+
+
+class _Result(NamedTuple):
+    record: Record
+    modules: _Modules
+    facts: set[int]
+    gaps: list[str]
 
 
 class _Imports:
@@ -59,10 +68,14 @@ class _Worker:
 
     def start(self, _: object) -> _Result:
         self._guarded(self._load)
-        return Record(error=self._gave_up), self._imports.take()
+        return self._result(Record(error=self._gave_up))
 
     def run(self, function: Function, _: object) -> _Result:
-        return self._run_test(function), self._imports.take()
+        return self._result(self._run_test(function))
+
+    def _result(self, record: Record) -> _Result:
+        gaps, _gaps[:] = sorted(set(_gaps)), []
+        return _Result(record, self._imports.take(), probes.take(), gaps)
 
     def search(self, search: Search, _: object) -> list[list[Result]]:
         return search.run(self._run_test)
@@ -111,7 +124,7 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     """The tests are all of one connector."""
 
     def killed(how: str) -> _Result:
-        return Record(error=f"the process died: {how}"), {}
+        return _Result(Record(error=f"the process died: {how}"), {}, set(), [])
 
     connector = tests[0].connector
     worker = _Worker(connector, imports, timeout)
@@ -121,14 +134,17 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
         work = functools.partial(worker.run, files[test.path][test.name])
         tasks.append(pool.Task(work, killed))
     results = pool.run_tasks(tasks, jobs)
-    imported = {name for _, modules in results for name in modules}
-    loaded = {name for _, modules in results for name in modules if modules[name]}
+    imported = {name for each in results for name in each.modules}
+    loaded = {name for each in results for name, is_loaded in each.modules.items() if is_loaded}
     run = Run(connector=connector, imported=sorted(imported), unloaded=sorted(imported - loaded))
-    start, *records = (record for record, _ in results)
-    if start.error:
-        run.failure = start.error
+    start, by_test = results[0], {t.id: each for t, each in zip(tests, results[1:], strict=True)}
+    if start.record.error:
+        run.failure = start.record.error
     else:
-        run.records = {test.id: record for test, record in zip(tests, records, strict=True)}
+        run.records = {test: each.record for test, each in by_test.items()}
+        run.gaps = {test: each.gaps for test, each in by_test.items() if each.gaps}
+        run.facts.at_start = sorted(start.facts)
+        run.facts.add_tests({test: each.facts for test, each in by_test.items()})
     return run
 
 
@@ -150,7 +166,13 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
     return [[] for _ in search.bugs]
 
 
+def _note_gap(error: BaseException) -> None:
+    if gap := rigs_gap(error):
+        _gaps.append(gap)
+
+
 def _answer(options: argparse.Namespace) -> Answer:
+    probes.install("vllm", _note_gap)
     sys.meta_path.insert(0, imports := _Imports())
     gc.disable()  # Importing makes no garbage, and looking for some takes seconds.
     try:
@@ -164,7 +186,11 @@ def _answer(options: argparse.Namespace) -> Answer:
         return _searched(options.searches, imports, options.jobs, options.timeout)
     tests = selected(expectations.read_folder(options.tests), options.only)
     groups = ([test for test in tests if test.connector == name] for name in options.connectors)
-    return Answer(runs=[_run(group, imports, options.jobs, options.timeout) for group in groups])
+    at_import = sorted(probes.take())
+    runs = [_run(group, imports, options.jobs, options.timeout) for group in groups]
+    for run in runs:
+        run.facts.at_import = at_import
+    return Answer(runs=runs)
 
 
 def main() -> None:

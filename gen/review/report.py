@@ -5,11 +5,13 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from gen.review import citing
+from gen.review import citing, shares
 from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.review.observations import Observation
 from gen.review.review import Judged, Review
+from gen.review.runner import Stopped
+from gen.run.verdicts import Status
 from model.traces.citation.escaping import code, fenced, prose
 
 LISTED = 5  # names or symptoms in one list
@@ -28,8 +30,7 @@ def errors(review: Review) -> list[str]:
 
 def _needs(review: Review) -> list[str]:
     return [
-        f"the diff changes {name}, which {review.untested[name]}; "
-        "give --python for an environment that can test it, or --connector for the others alone"
+        f"{name} {review.untested[name]}; give --python for an environment that can test it"
         for name in review.needed
     ]
 
@@ -42,12 +43,31 @@ def as_markdown(review: Review, again: str) -> str:
         parts += [f"### {cause.shown.kind.capitalize()}: {_title(cause)}", _evidence(cause)]
         if number < CITED:
             parts.append(citing.trace(cause, again))
-    return "\n\n".join(parts)
+    return "\n\n".join(
+        [*parts, *shares.not_run(review.evidence, review.base.tree, review.head.tree)]
+    )
+
+
+def stop_as_markdown(stop: Stopped) -> str:
+    verdict = "not shown: nothing could be compared"
+    if stop.status is Status.SHOWN_WRONG:
+        verdict = "newly broken: the head does not compile"
+    return f"## KV connectors: {verdict}\n\n{fenced('text', str(stop).splitlines())}"
+
+
+def stop_as_json(stop: Stopped) -> str:
+    error: dict[str, object] = {"side": None, "cause": str(stop), "tests": []}
+    return json.dumps({"verdict": _word(stop.status), "differences": [], "errors": [error]})
+
+
+def _word(status: Status) -> str:
+    return status.name.lower().replace("_", " ")
 
 
 def as_json(review: Review, again: str) -> str:
     compared = review.comparison
     document = {
+        "verdict": _word(review.status),
         "base": _side(review.base),
         "head": _side(review.head),
         "changed_modules": review.changed,
@@ -58,6 +78,7 @@ def as_json(review: Review, again: str) -> str:
         "untested": review.untested,
         "tests": compared.compared,
         "differences": [_entry(cause, again) for cause in review.causes],
+        "evidence": shares.as_json(review.evidence),
         "known_findings": list(compared.known),
         "head_only_findings": _head_only(review),
         "changed_as_modelled": compared.as_modelled,
@@ -96,19 +117,21 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
 
 def _verdict(review: Review) -> str:
     counts = Counter(cause.shown.kind for cause in review.causes)
-    words = ["some tests could not run"] if review.comparison.errors else []
+    words = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    words += ["some tests could not run"] if review.comparison.errors or review.lost else []
     words += [f"{_names(review.needed, None)} could not be tested"] if review.needed else []
-    words += [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    if review.status is Status.NOT_SHOWN:
+        words += [] if review.evidence.is_complete else ["some of the change was not exercised"]
+        return f"not shown: {', '.join(words)}"
     if words:
         return ", ".join(words)
-    if not review.tested:
-        return "the diff touches no module that the tests import"
-    unseen = len(review.unimported)
-    rest = f", {_counted(unseen, 'changed module')} not tested" if unseen else ""
+    edits = review.evidence.edits
+    if edits.unrelated and not (edits.needs or edits.scopes):
+        return "the diff changes nothing that KV transfer uses"
     if review.comparison.as_modelled or review.comparison.left_out:
-        return f"nothing newly broken or fixed{rest}"
-    if unseen or review.untested or review.only:
-        return f"nothing differs in what was tested{rest}"
+        return "nothing newly broken or fixed"
+    if review.tested and (review.untested or review.only):
+        return "nothing differs in what was tested"
     return "no change in behaviour"
 
 
@@ -130,6 +153,7 @@ def _overview(review: Review) -> Iterator[str]:
     edit = f"; of what the tests import, only {code(review.edit)}" if review.edit else ""
     lines = {
         "Changed": changed + edit,
+        **shares.overview(review.evidence),
         "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
         "Compared": tested if review.tested else "",
         "Not touched by the diff": _names(review.untouched, None),

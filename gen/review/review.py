@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gen.review import causes, confirming, edits
+from gen.review import blame, causes, confirming
 from gen.review.closest import closest
 from gen.review.differences import Comparison, Kind, Side
+from gen.review.edits import Diff, Edits
+from gen.review.evidence import Evidence, weigh
 from gen.review.observations import Observation, Run, selected
-from gen.review.runner import Runner
+from gen.review.runner import Runner, Stopped
 from gen.review.trees import Tree
 from gen.rig.errors import OutOfDate
 from gen.rig.vllm import originals
 from gen.run import expectations, versions
 from gen.run.expectations import GeneratedTest, StaleTests
 from gen.run.releases import Connector, table
+from gen.run.verdicts import Status
 from model.lang.errors import UsageError
 
 Releases = dict[str, list[str]]  # by distribution, those that fit best. The last is used.
@@ -39,31 +42,42 @@ class Review:
     tested: list[str]
     untouched: list[str]
     untested: dict[str, str]  # connector: why
-    needed: list[str]  # those of the untested whose own modules have changed
+    needed: list[str]  # those of the untested that were asked for, or whose code has changed
     comparison: Comparison
     causes: list[causes.Cause]
+    evidence: Evidence
 
     @property
-    def exit_status(self) -> int:
-        if self.comparison.errors or self.needed:
-            return 2
-        return int(any(cause.shown.kind is Kind.BROKEN for cause in self.causes))
+    def status(self) -> Status:
+        kinds = {cause.shown.kind for cause in self.causes}
+        if Kind.BROKEN in kinds:
+            return Status.SHOWN_WRONG
+        is_unsure = self.comparison.errors or self.needed or self.lost or kinds - {Kind.FIXED}
+        is_shown = self.evidence.is_complete and not is_unsure
+        return Status.SHOWN_RIGHT if is_shown else Status.NOT_SHOWN
+
+    @property
+    def lost(self) -> list[Observation]:
+        """The tests that only the base could take to their end."""
+        return self.comparison.left_out.get("whose steps the head cannot take", [])
 
 
 def review(
     runner: Runner, base: Tree, head: Tree, wanted: Sequence[str], everything: bool
 ) -> Review:
-    changed = head.changes_from(base)
-    able, untested = _connectors(runner, wanted)
+    diff = Diff(base, head)
+    changed, (able, untested) = diff.changed, _connectors(runner, wanted)
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]
+    if runner.interpreter.has_our_syntax and (faults := list(diff.syntax_errors())):
+        raise Stopped("\n".join(faults), Status.SHOWN_WRONG)
     _check_rig_fits("head", head)
     _check_rig_fits("base", base)
     # The head first, since it is the one that may not start.
     on_head = runner.runs("head", head, chosen, afresh=everything)
     if all(run.failure for run in on_head.values()):
         failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
-        raise UsageError(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
+        raise Stopped(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
     untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
     on_head = {name: run for name, run in on_head.items() if name not in untested}
     started = [c for c in chosen if c.name in on_head and not on_head[c.name].failure]
@@ -77,25 +91,41 @@ def review(
     # A version that only the head has may be left from an old build of it.
     version = base.version and head.version
     after = Judged(head, _releases(later, packages, version, before.releases))
-    comparison = Comparison()
+    runs = {"base": on_base, "head": on_head}
+    imported = {name for side in runs.values() for run in side.values() for name in run.loaded}
+    reached = {side: _facts(runs[side], [test.id for test in tests]) for side in runs}
+    edits = diff.edits(imported, lambda side, fact: fact in reached[side])
+    renamed = edits.renames if edits.only_renames else blame.names_the_rig_needs(edits.renames)
+    usual = {gap for seen in earlier.values() for gap in seen.gaps}
+    comparison, counted = Comparison(), {side: list[str]() for side in runs}
     for name, seen in later.items():
         connector = table().connectors[seen.test.connector]
+        seen = blame.excused(seen, earlier.get(name, seen), renamed, usual)
         side = Side(seen, after.release_for(connector))
         if connector not in started:
             comparison.add_unstarted(side)
-        elif connector in touched or seen.error:  # An untouched one can only have errors to report.
-            comparison.add(Side(earlier[name], before.release_for(connector)), side)
+            continue
+        other = Side(earlier[name], before.release_for(connector))
+        if connector in touched or seen.error:  # An untouched one can only have errors to report.
+            comparison.add(other, side)
+        if side.is_comparable:
+            counted["head"].append(name)
+            counted["base"] += [name] * other.is_comparable
     if touched and not (comparison.compared or comparison.errors):
         reasons = {seen.error or why for why, left in comparison.left_out.items() for seen in left}
         why = "; ".join(sorted(reasons)) or "none applies to these releases"
-        raise UsageError(f"no test could be compared: {why}")
+        raise Stopped(f"no test could be compared: {why}")
     for (where, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
             runner.cache.discard(head if where == "head" else base, name)
     trees = {"base": base, "head": head}
     confirming.confirm(comparison, lambda side, asked: runner.search(side, trees[side], asked))
-    imported = {name for c in started for r in (on_base, on_head) for name in r[c.name].loaded}
-    edit = edits.only_edit(base, head, [name for name in changed if name in imported])
+    facts = {side: _facts(runs[side], counted[side]) for side in runs}
+    for name, own in runs.items():
+        facts[name].update(*(run.facts.at_import for run in own.values()))
+    evidence = weigh(edits, facts)
+    edit = _only_edit(edits, imported)
+    unshown = {need.module for need in evidence.unmet}
     return Review(
         before,
         after,
@@ -106,10 +136,21 @@ def review(
         tested=[each.name for each in touched],
         untouched=[each.name for each in started if each not in touched],
         untested=untested,
-        needed=[name for name in untested if any(map(table().connectors[name].owns, changed))],
+        needed=[n for n in untested if wanted or any(map(table().connectors[n].owns, unshown))],
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
+        evidence=evidence,
     )
+
+
+def _facts(runs: Mapping[str, Run], tests: Sequence[str]) -> set[int]:
+    return {fact for run in runs.values() for fact in run.facts.of_tests(tests)}
+
+
+def _only_edit(edits: Edits, imported: set[str]) -> str | None:
+    """The one changed function that the tests import: whatever differs then has one cause."""
+    scopes = [each for each in edits.scopes if each.partition(":")[0] in imported]
+    return scopes[0].rstrip(":") if len(scopes) == 1 else None
 
 
 def _check_rig_fits(side: str, tree: Tree) -> None:
@@ -117,9 +158,9 @@ def _check_rig_fits(side: str, tree: Tree) -> None:
     try:
         originals.check(tree.folder / "vllm")
     except OutOfDate as error:
-        raise UsageError(f"the {side}, {tree.folder}, cannot be tested, as {error}") from None
+        raise Stopped(f"the {side}, {tree.folder}, cannot be tested, as {error}") from None
     except (SyntaxError, ValueError) as error:
-        raise UsageError(f"the rig cannot read the {side}, {tree.folder}: {error}") from None
+        raise Stopped(f"the rig cannot read the {side}, {tree.folder}: {error}") from None
 
 
 def _bypassed(runs: dict[str, Run], changed: list[str]) -> dict[str, str]:
@@ -157,10 +198,10 @@ def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector],
             continue
         if not (why := runner.interpreter.lacks(connector)):
             able.append(connector)
-        elif wanted:
-            raise UsageError(f"{name} {why}")
         else:
             untested[name] = why
+    if not able:
+        raise Stopped("; ".join(f"{name} {why}" for name, why in untested.items()))
     return able, untested
 
 

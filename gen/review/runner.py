@@ -17,10 +17,18 @@ from gen.run.errors import RunError
 from gen.run.neighbours.search import Result, Search
 from gen.run.processes import Processes
 from gen.run.releases import Connector, table
-from model.lang.errors import UsageError
+from gen.run.verdicts import Status
 
 LOG_LINES = 20
 _RIGS_MODEL = "vllm.model_executor.models.llama"
+
+
+class Stopped(Exception):
+    """Nothing could be compared."""
+
+    def __init__(self, cause: str, status: Status = Status.NOT_SHOWN) -> None:
+        super().__init__(cause)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -82,10 +90,10 @@ class Runner:
                 raise RunError(f"{what} ended with status {status}", log)
         except RunError as error:
             tail = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
-            raise UsageError("\n  | ".join([str(error), *tail])) from None
+            raise Stopped("\n  | ".join([str(error), *tail])) from None
         answer = Answer.model_validate_json(out.read_bytes())
         if answer.failure:
-            raise UsageError(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
+            raise Stopped(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
         return answer
 
     def _overlay(self, tree: Tree, folder: Path) -> Path:

@@ -40,5 +40,5 @@ def test_a_fix_that_is_undone(head, capsys):
 
 def test_a_method_that_has_moved(head, capsys):
     edit(head / "vllm/v1/core/sched/scheduler.py", "self.kv_cache_manager", "self.manager")
-    assert main([f"--head={head}", *OPTIONS]) == 2
+    assert main([f"--head={head}", *OPTIONS]) == 3
     assert "kv_cache_manager" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """The whole command. Where a test says what each tree does, only the child process is left out."""
 
+import contextlib
 import json
 import re
 import sys
@@ -9,14 +10,15 @@ import pytest
 
 from gen.review import interpreter
 from gen.review.__main__ import main
-from gen.review.observations import Run
+from gen.review.observations import Facts, Run
 from gen.rig.journal import Violation
 from gen.rig.vllm import originals
 from gen.run.neighbours.search import Result
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
-from tests.review.simulated import behave, predicted
+from tests.review import running
+from tests.review.simulated import behave, described, predicted
 
 NEWEST = table().newest
 CHECK = originals.check
@@ -27,16 +29,29 @@ BOTH = ("--connector=multi", "--connector=offloading")
 
 
 def tree(folder, **modules):
-    (folder / "vllm").mkdir(parents=True, exist_ok=True)
-    for name, text in ({"__init__": "", "nixl": "", "tier": "x = 1\n"} | modules).items():
-        path = folder / "vllm" / f"{name.replace('.', '/')}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
-    return folder
+    return running.tree(folder, **({"nixl": "", "tier": "x = 1\n"} | modules))
+
+
+def facts_of(folder, tests):
+    """Each test calls `poll` and `post`, where vllm.nixl has them."""
+
+    def call(nixl):
+        for name in ("poll", "post"):
+            getattr(nixl, name, str)()
+            getattr(getattr(nixl, "Worker", None), name, str)(None)
+
+    facts = Facts()
+    with contextlib.suppress(NameError):  # Some of these trees are only told apart by a word.
+        at_import, in_test = running.run(folder, ["vllm.nixl"], call)
+        facts.at_import = sorted(at_import)
+        facts.add_tests(dict.fromkeys(tests, in_test))
+    return facts
 
 
 def as_record(seen):
-    return Record(**{key: value for key, value in vars(seen).items() if key != "test"})
+    return Record(
+        **{key: value for key, value in vars(seen).items() if key not in ("test", "gaps")}
+    )
 
 
 class World:
@@ -49,7 +64,7 @@ class World:
         self.ran, self.searched = [], []
         self._capsys = capsys
 
-    def observe(self, side, _, connectors):
+    def observe(self, side, source, connectors):
         self.ran.append((side, *(each.name for each in connectors)))
         runs = []
         for name in (each.name for each in connectors):
@@ -59,6 +74,9 @@ class World:
             records = {each.test.id: as_record(each) for each in seen}
             imported, failure = self.imports.get(name, []), self.failures.get((side, name))
             runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
+            runs[-1].gaps = {each.test.id: [*each.gaps] for each in seen if each.gaps}
+            if "vllm.nixl" in imported and not failure:
+                runs[-1].facts = facts_of(source.folder, records)
             runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
         return runs
 
@@ -85,7 +103,9 @@ def rig_fits(monkeypatch):
 @pytest.fixture
 def world(tmp_path, monkeypatch, capsys):
     made = World(tmp_path, capsys)
-    python = interpreter.Interpreter(Path(sys.executable), "3.11", made.base / "vllm", {}, True)
+    python = interpreter.Interpreter(
+        Path(sys.executable), sys.version, made.base / "vllm", {}, True
+    )
     monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
     monkeypatch.setattr("gen.review.runner.Runner._observe", made.observe)
     monkeypatch.setattr("gen.review.runner.Runner.search", made.search)
@@ -158,8 +178,8 @@ def test_other_causes_are_other_entries(world):
 
 
 def test_one_changed_function_is_one_cause_whatever_its_symptoms(world):
-    tree(world.base, nixl="class Worker:\n  def poll(self): 1\n  def post(self): 2")
-    edited = "import os\nclass Worker:\n  def poll(self): 0\n  def post(self): 2  # As before."
+    tree(world.base, nixl="class Worker:\n  def poll(self): return 1\n  def post(self): return 2")
+    edited = "import os\nclass Worker:\n  def poll(self): pass\n  def post(self): return 2  # Same."
     tree(world.head, nixl=edited, unrelated="def other(): ...")
     world.edits["head"] += [crash, drift, undo("unchosen-nixl-leaves-metadata")]
     text = world.markdown(*BOTH)
@@ -181,7 +201,7 @@ def test_a_leak_is_known_by_its_table(world):
 def test_a_change_that_breaks_nothing_puts_the_model_out_of_date(world):
     world.edits["head"].append(drift)
     (entry,) = world.json()["differences"]
-    assert (world.status, entry["kind"], len(entry["tests"])) == (0, "model out of date", 3)
+    assert (world.status, entry["kind"], len(entry["tests"])) == (3, "model out of date", 3)
     assert [row["code"] for row in entry["disagreement"]["rows"]] == ["99"]
     assert "Breaks" not in entry["markdown"]
 
@@ -215,7 +235,7 @@ def stop(seen):
 def test_a_moved_api_is_an_error_after_both_have_left_the_model_too(world):
     world.edits = {"base": [drift], "head": [drift, stop]}
     world.json()
-    assert world.status == 2 and "no module has `poll`" in world.err
+    assert world.status == 3 and "no module has `poll`" in world.err
     world.ran.clear()
     world.json()
     assert world.ran == [("head", "multi")]
@@ -263,7 +283,7 @@ def test_a_moved_api_is_an_error_and_is_not_cached(world, sides):
     for side in sides:
         world.edits[side].append(move)
     assert "no change" not in world.markdown(*BOTH)
-    assert world.status == 2 and "no module has `poll`" in world.err
+    assert world.status == 3 and "no module has `poll`" in world.err
     world.ran.clear()
     world.markdown(*BOTH)
     assert sorted(world.ran) == [(side, "multi") for side in sides]
@@ -273,7 +293,7 @@ def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world
     tree(world.head, nixl=TWO_EDITS, tier="new", unrelated="new")
     world.failures["head", "offloading"] = "the rig is out of date"
     result = world.json()
-    assert (world.status, result["tested"], result["differences"]) == (2, ["multi"], [])
+    assert (world.status, result["tested"], result["differences"]) == (3, ["multi"], [])
     assert [(each["side"], each["cause"]) for each in result["errors"]] == [
         ("head", "the rig is out of date")
     ]
@@ -283,10 +303,9 @@ def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world
 
 def test_a_head_on_which_nothing_starts_ends_the_review(world):
     world.failures = {("head", name): "it has moved" for name in IMPORTS}
-    with pytest.raises(
-        UsageError, match=r"cannot start a connector on the head, .*: it has moved$"
-    ):
-        world.json()
+    result = world.json()
+    assert (world.status, result["verdict"]) == (3, "not shown")
+    assert re.search("cannot start a connector on the head, .*: it has moved$", world.err)
     assert world.ran == [("head", "multi", "offloading")]
 
 
@@ -294,8 +313,9 @@ def test_a_rig_that_is_out_of_date_stops_even_a_cached_review_at_once(world, mon
     world.json()
     world.ran.clear()
     monkeypatch.setattr("gen.rig.vllm.originals.check", CHECK)
-    with pytest.raises(UsageError, match=r"the head, .* the rig is out of date: .*run_busy_loop"):
-        world.json()
+    assert world.markdown(*BOTH).startswith("## KV connectors: not shown: nothing could be")
+    assert world.status == 3
+    assert re.search("the head, .* the rig is out of date: .*run_busy_loop", world.out)
     assert world.ran == []
 
 
@@ -306,15 +326,15 @@ def test_a_connector_that_runs_without_its_changed_module_is_not_tested(world):
     world.failures["head", module] = "it raises"
     world.edits["head"].append(crash)
     result = world.json()
-    assert (world.status, result["differences"], [*result["untested"]]) == (2, [], ["multi"])
-    assert module in result["unimported"] and f"multi, which cannot import {module}" in world.err
+    assert (world.status, result["differences"], [*result["untested"]]) == (3, [], ["multi"])
+    assert module in result["unimported"] and f"multi cannot import {module}" in world.err
     assert world.ran == [("head", "multi", "offloading")]
 
 
 def test_a_version_chooses_only_among_the_releases_that_fit(world):
     def judged(base, head, *options):
         for folder, version in ((world.base, base), (world.head, head)):
-            tree(folder, nixl=str(folder), _version=f"__version__ = version = '{version}'\n")
+            tree(folder, nixl=f"# {folder}", _version=f"__version__ = version = '{version}'\n")
         result = world.json(*options)
         return [result[side]["releases"]["vllm"] for side in ("base", "head")]
 
@@ -330,8 +350,8 @@ def test_comparing_nothing_is_an_error(world):
         tours(seen)[0].missed = "its window was not reached"
 
     world.edits = {"base": [miss], "head": [miss]}
-    with pytest.raises(UsageError, match="no test could be compared: whose steps the base cannot"):
-        world.markdown(f"--only={tours(behave('multi', NEWEST))[0].test.id}")
+    text = world.markdown(f"--only={tours(behave('multi', NEWEST))[0].test.id}")
+    assert world.status == 3 and "no test could be compared: whose steps the base cannot" in text
 
 
 def test_only_what_the_diff_can_touch_runs_again(world):
@@ -372,7 +392,7 @@ def test_a_variable_that_the_code_reads_is_a_miss(world, monkeypatch, name, runs
 def test_other_packages_or_a_damaged_file_are_a_miss(world, tmp_path):
     world.json()
     for path in (tmp_path / "cache" / "review" / "multi").iterdir():
-        path.write_bytes(path.read_bytes()[:-100])
+        path.write_bytes(path.read_bytes().replace(b"cluster.start", b"cluster.stark", 1))
     world.json()
     interpreter.probe().packages["torch"] = "3"
     world.json()
@@ -391,34 +411,87 @@ def test_the_base_is_the_installed_vllm(world, capsys):
 @pytest.mark.parametrize(("nixl", "options"), [("", []), ("", ["--all"]), (TWO_EDITS, [])])
 def test_a_diff_to_a_connector_that_cannot_run_here_is_an_error(world, nixl, options):
     tree(world.head, nixl=nixl, **{f"{V1}.mooncake.mooncake_connector": "new"})
-    assert world.markdown(*options).startswith("## KV connectors: `mooncake` could not be tested\n")
-    assert world.status == 2
-    assert "changes mooncake, which needs mooncake-transfer-engine" in world.err
+    assert world.markdown(*options).startswith("## KV connectors: not shown: `mooncake` could not")
+    assert world.status == 3
+    assert "mooncake needs mooncake-transfer-engine" in world.err
 
 
 def test_the_other_connectors_are_still_reported_and_may_be_chosen(world):
     tree(world.head, nixl=TWO_EDITS, **{f"{V1}.lmcache_mp_connector": "new"})
     world.edits["head"].append(crash)
     result = json.loads(world.markdown("--json"))
-    assert (world.status, result["differences"][0]["kind"]) == (2, "newly broken")
-    assert "changes lmcache-mp, which needs lmcache" in result["errors"][0]["cause"]
+    assert (world.status, result["differences"][0]["kind"]) == (1, "newly broken")
+    assert "lmcache-mp needs lmcache" in result["errors"][0]["cause"]
     assert (world.json()["errors"], world.status) == ([], 1)
 
 
-@pytest.mark.parametrize(
-    "module",
-    [f"{V1}.lmcache_connector", f"{V1}.mooncake_store.worker", "v1.worker.gpu_model_runner"],
-)
-def test_a_module_that_no_test_imports_is_named_and_qualifies_the_headline(world, module):
-    tree(world.head, **{module: "new"})
-    assert "touches no module that the tests import" in world.markdown()
-    tree(world.head, nixl=TWO_EDITS)
+def test_a_comment_in_a_connector_that_cannot_run_here_needs_no_test(world):
+    module = f"{V1}.mooncake.mooncake_connector"
+    tree(world.base, **{module: "def send(): ..."})
+    tree(world.head, **{module: "def send(): ...  # Nothing yet."})
+    assert (json.loads(world.markdown("--json"))["verdict"], world.status) == ("shown right", 0)
+
+
+@pytest.mark.parametrize("module", [f"{V1}.lmcache_connector", "v1.worker.gpu_model_runner"])
+def test_what_kv_transfer_uses_and_no_test_imports_is_not_shown(world, module):
+    tree(world.head, nixl=TWO_EDITS, **{module: "def load(self):\n    self.kv_connector = None"})
     headline, *lines = world.markdown(*BOTH).splitlines()
-    assert headline.endswith(": nothing differs in what was tested, 1 changed module not tested")
+    assert headline == "## KV connectors: not shown: some of the change was not exercised"
     assert "- **Changed:** 2 modules, of which the tests import 1" in lines
-    (line,) = (each for each in lines if "imported by no test" in each)
-    assert world.status == 0 and f"{module.removeprefix(V1)}`" in line
-    assert world.json()["unimported"] == [f"vllm.{module}"]
+    assert "- **Ran on the head:** 2 of 4 changed statements (50%)" in lines
+    assert world.status == 3 and "  - line 2: `self.kv_connector = None` did not run" in lines
+    world.ran.clear()
+    result = world.json()
+    assert (world.status, world.ran, result["unimported"]) == (3, [], [f"vllm.{module}"])
+    assert result["evidence"]["head"]["statements"] == {"ran": 2, "total": 4}
+    assert [each["function"] for each in result["evidence"]["not_run"]] == ["load"]
+
+
+def test_what_kv_transfer_does_not_use_passes_and_the_report_says_why(world):
+    tree(world.head, **{"models.new": "def forward(x):\n    return x"})
+    text = world.markdown(*BOTH)
+    assert text.startswith("## KV connectors: the diff changes nothing that KV transfer uses\n")
+    assert world.status == 0 and "- **Not used by KV transfer:** `models.new`: no test ran" in text
+
+
+def test_only_a_test_that_is_compared_is_evidence(world, monkeypatch):
+    def of_one_that_does_not_apply(folder, tests):
+        chosen = (t.id for t in described("multi") if NEWEST in t.not_applicable)
+        return real(folder, [next(chosen)])
+
+    real = facts_of
+    monkeypatch.setitem(globals(), "facts_of", of_one_that_does_not_apply)
+    assert world.json()["evidence"]["head"]["statements"] == {"ran": 0, "total": 2}
+    assert world.status == 3
+
+
+def test_a_head_that_does_not_compile_is_broken_at_once(world):
+    tree(world.head, **{f"{V1}.base": "def broken(:"})
+    assert world.markdown().startswith("## KV connectors: newly broken: the head does not compile")
+    assert (world.status, world.ran) == (1, []) and "v1/base.py:1" in world.out
+
+
+@pytest.mark.parametrize(("name", "status"), [("aborts_queue", 3), ("_not_in_the_rig", 1)])
+def test_what_breaks_once_the_rig_has_lost_a_name_is_not_blamed(world, name, status):
+    source = "def poll():\n    poll.{} = {}\n"
+    tree(world.base, nixl=source.format(name, "[]"))
+    tree(world.head, nixl=source.format("_renamed", "[]") + "def post(): ...")
+    world.edits["head"].append(crash)
+    assert world.json()["evidence"]["renamed"] == {name: "_renamed"}
+    assert world.status == status
+
+
+@pytest.mark.parametrize(("sides", "status"), [(["head"], 3), (["base", "head"], 1)])
+def test_what_breaks_after_a_new_gap_of_the_rig_is_not_blamed(world, sides, status):
+    def meet_gap(seen):
+        for each in tours(seen)[:4]:
+            each.gaps = ["the rig lacks a process group"]
+
+    world.edits["head"].append(crash)
+    for side in sides:
+        world.edits[side].append(meet_gap)
+    world.json()
+    assert (world.status, "lacks a process group" in world.err) == (status, status == 3)
 
 
 def test_a_part_of_the_tests_or_of_the_connectors_qualifies_the_headline(world):
@@ -462,8 +535,9 @@ def test_a_timing_test_is_told_by_its_own_steps_unless_another_has_a_trace(world
 
 
 def test_asking_for_what_cannot_run_is_an_error(world):
-    with pytest.raises(UsageError, match="mooncake needs mooncake-transfer-engine"):
-        world.markdown("--connector=mooncake")
+    for others in ([], BOTH):
+        assert "mooncake needs mooncake-transfer" in world.markdown("--connector=mooncake", *others)
+        assert world.status == 3
     with pytest.raises(UsageError, match="has 'misspelt' in its name"):
         world.markdown("--only=misspelt", *BOTH)
 
@@ -475,11 +549,13 @@ def test_asking_for_what_cannot_run_is_an_error(world):
         ("import os; print('last words'); os._exit(0)", r"ended with status 0\n  \| last words"),
     ],
 )
-def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(tmp_path, text, cause):
+def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(
+    tmp_path, capsys, text, cause
+):
     head = tree(tmp_path / "a tree", __init__="import vllm.tier, vllm.nixl", nixl=text)
     before = sorted(head.rglob("*"))
-    with pytest.raises(UsageError, match=cause):
-        main([f"--head={head}", f"--base={head}", "--connector=nixl-pull"])
+    assert main([f"--head={head}", f"--base={head}", "--connector=nixl-pull"]) == 3
+    assert re.search(cause, capsys.readouterr().out)
     assert sorted(head.rglob("*")) == before
 
 

@@ -1,0 +1,196 @@
+"""Records which statements of a tree run, and which way each of its conditions goes.
+
+Line coverage would miss short circuits, conditional expressions and the values that a comparison
+meets. So its modules are compiled with probes, which need no package and no hook in each
+thread or greenlet. A fact is a number that `fact` gives for a node of the unchanged source.
+"""
+
+import ast
+import builtins
+import enum
+import functools
+import importlib.abc
+import importlib.machinery
+import operator
+import sys
+import types
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+NEAR = 3  # A comparison's sides that are this far apart, or further, are all alike.
+COMPARISONS = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_UNMEASURED = ("annotation", "returns", "pattern", "type_params")
+_facts: set[int] = set()
+
+
+class Event(enum.IntEnum):
+    RAN = 0
+    ENTERED = 1  # the body of a function, a loop, a handler or a case
+    FALSE = 2
+    TRUE = 3
+    EQUAL = 4 + NEAR  # Add to it how much greater a comparison's left side was than its right.
+
+
+def fact(module: str, node: Any, event: int) -> int:
+    node = getattr(node, "pattern", node)  # A case has no place of its own.
+    place = (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+    return zlib.crc32(f"{module} {type(node).__name__} {place}".encode()) * 16 + event
+
+
+def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
+    """Compile the package's modules with probes. `on_caught` gets each error that they handle."""
+    vars(builtins).update(
+        __kvspec_add__=_facts.add,
+        __kvspec_caught__=lambda: on_caught(cast(BaseException, sys.exception())),
+        __kvspec_truth__=_truth,
+        __kvspec_sides__=_sides,
+        **{f"__kvspec_{kind.__name__}__": compare for kind, compare in COMPARISONS.items()},
+    )
+    sys.meta_path.insert(0, _Finder(package))
+
+
+def take() -> set[int]:
+    """The facts since the last call."""
+    facts = _facts.copy()
+    _facts.difference_update(facts)
+    return facts
+
+
+def _truth(false: int, value: Any) -> Any:
+    try:
+        _facts.add(false + bool(value))
+    except Exception:  # Such as a tensor. If the code takes it for a condition, it raises itself.
+        _facts.update((false, false + 1))
+    return value
+
+
+def _sides(equal: int, left: Any, right: Any) -> tuple[Any, Any]:
+    if isinstance(left, int) and isinstance(right, int):
+        _facts.add(equal + max(-NEAR, min(NEAR, left - right)))
+    elif isinstance(left, int | float) and isinstance(right, int | float):
+        _facts.add(equal + NEAR * ((left > right) - (left < right)))
+    return left, right
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        is_wanted = name.partition(".")[0] == self._package
+        spec = is_wanted and importlib.machinery.PathFinder.find_spec(name, path)
+        if not (spec and type(spec.loader) is importlib.machinery.SourceFileLoader):
+            return None
+        spec.loader = _Loader(name, str(spec.origin))
+        return spec
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> types.CodeType:
+        tree = ast.parse(self.get_data(self.path), self.path)
+        _Probes(fullname).add_to(tree)
+        return compile(tree, self.path, "exec", dont_inherit=True)
+
+
+class _Probes:
+    def __init__(self, module: str) -> None:
+        self._fact = functools.partial(fact, module)
+
+    def add_to(self, node: ast.AST) -> None:
+        # A kernel's compiler may read its bytecode, and places in an f-string differ by Python.
+        decorators = getattr(node, "decorator_list", ())
+        if isinstance(node, ast.JoinedStr) or any("jit" in ast.dump(each) for each in decorators):
+            return
+        for field in node._fields:
+            value = getattr(node, field, None)
+            if not value or field in _UNMEASURED:
+                continue
+            if isinstance(value, ast.AST):
+                setattr(node, field, self._part(node, field, value))
+            elif isinstance(value, list) and isinstance(value[0], ast.stmt):
+                setattr(node, field, self._block(node, field, value))
+            elif isinstance(value, list):
+                value[:] = [self._part(node, field, each) for each in value]
+
+    def _block(self, parent: ast.AST, field: str, block: list[ast.stmt]) -> list[ast.stmt]:
+        # A docstring and the imports from __future__ must stay first.
+        first = 0
+        while first < len(block) and is_preamble(block[first]):
+            first += 1
+        probed = block[:first]
+        if field == "body" and not isinstance(parent, ast.Module | ast.If):
+            probed.append(_at(block[0], ast.Expr(self._add(parent, Event.ENTERED, block[0]))))
+        if isinstance(parent, ast.ExceptHandler):
+            probed.append(_at(parent, ast.Expr(_call(parent, "caught"))))
+        for each in block[first:]:
+            self.add_to(each)
+            probed += [_at(each, ast.Expr(self._add(each, Event.RAN, each))), each]
+        return probed
+
+    def _part(self, parent: ast.AST, field: str, node: Any) -> Any:
+        if not isinstance(node, ast.AST) or not node._fields:
+            return node
+        self.add_to(node)
+        if not isinstance(node, ast.expr):
+            return node
+        probed: ast.expr = node
+        if isinstance(node, ast.Compare) and is_plain_comparison(node):
+            equal = _at(node, ast.Constant(self._fact(node, Event.EQUAL)))
+            sides = _call(node, "sides", equal, node.left, node.comparators[0])
+            name = type(node.ops[0]).__name__
+            probed = _call(node, name, _at(node, ast.Starred(sides, ast.Load())))
+        if is_condition(parent, field, node):
+            false = _at(node, ast.Constant(self._fact(node, Event.FALSE)))
+            probed = _call(node, "truth", false, probed)
+        if is_arm(parent, field):
+            probed = _at(node, ast.BoolOp(ast.Or(), [self._add(node, Event.RAN, node), probed]))
+        return probed
+
+    def _add(self, node: ast.AST, event: Event, place: ast.AST) -> ast.Call:
+        return _call(place, "add", _at(place, ast.Constant(self._fact(node, event))))
+
+
+def is_preamble(node: ast.stmt) -> bool:
+    if isinstance(node, ast.ImportFrom):
+        return node.module == "__future__"
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def is_plain_comparison(node: ast.Compare) -> bool:
+    return len(node.ops) == 1 and type(node.ops[0]) in COMPARISONS
+
+
+def is_negation(node: ast.AST) -> bool:
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+
+
+def is_condition(parent: ast.AST, field: str, node: ast.expr) -> bool:
+    """Whether the node has the events TRUE and FALSE."""
+    is_operand = isinstance(parent, ast.BoolOp) or is_negation(parent)
+    return is_operand or field in ("test", "ifs", "guard") or isinstance(node, ast.Compare)
+
+
+def is_arm(parent: ast.AST, field: str) -> bool:
+    """Whether an expression in this field has the event RAN: its parent may run without it."""
+    if isinstance(parent, ast.IfExp | ast.Lambda):
+        return field in ("body", "orelse")
+    return field == "elt" or (isinstance(parent, ast.DictComp) and field in ("key", "value"))
+
+
+def _call(place: ast.AST, name: str, *arguments: ast.expr) -> ast.Call:
+    function = _at(place, ast.Name(f"__kvspec_{name}__", ast.Load()))
+    return _at(place, ast.Call(function, list(arguments), []))  # type: ignore[no-any-return]
+
+
+def _at(place: Any, node: Any) -> Any:
+    node.lineno, node.col_offset = place.lineno, place.col_offset
+    node.end_lineno, node.end_col_offset = place.end_lineno, place.end_col_offset
+    return node
