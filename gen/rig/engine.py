@@ -48,8 +48,9 @@ class Engine:
         self.waits_for_shutdown = False
         self.on_kill: list[Callable[[], None]] = []
         self._ids: dict[str, str] = {}
-        self._inputs: deque[Callable[[], None]] = deque()
+        self._inputs: deque[engine_core.Input] = deque()
         self._turn: greenlet | None = None
+        self._turn_began_at = 0.0
         self._serial = itertools.count(1)
         caches = [worker.cache for worker in self.workers]
         self.contents = ContentMonitor(name, journal, caches, self.prompts)
@@ -192,12 +193,14 @@ class Engine:
             raise RigError(f"{self.name} has never had a request {name!r}")
         self.aborted.add(request_id)
         engine_core.aborts_queue(self.core).put_nowait([request_id])
-        self._send(lambda: self.core.abort_requests([request_id]))
+        self._send(engine_core.ABORT, lambda: self.core.abort_requests([request_id]))
 
     @step
     def preempt(self) -> None:
         """Preempt every running request, by the call that resets the prefix cache."""
-        self._send(lambda: engine_core.preempt_all(self.core, self.settings.blocks))
+        self._send(
+            engine_core.UTILITY, lambda: engine_core.preempt_all(self.core, self.settings.blocks)
+        )
 
     @step
     def kill(self) -> None:
@@ -231,7 +234,7 @@ class Engine:
         if self._needs_traffic:
             self.submit_and_abort()
         if self._is_up and self._has_work():
-            self._turn = greenlet(self._run_step)
+            self._turn, self._turn_began_at = greenlet(self._run_step), self._clock.now
             self._resume()
 
     @step
@@ -240,6 +243,21 @@ class Engine:
         if self._is_up and self.device.has_unlaunched:
             with self._crashes.watching():
                 self.device.launch()
+
+    @step
+    def take_inputs(self) -> None:
+        """With worker processes, a step that waits takes new requests and aborts for a second."""
+        if self._turn and self._is_up:
+            waited = self._clock.now - self._turn_began_at
+            with self._crashes.watching():
+                engine_core.take_inputs_in_step(self.core, self._inputs, waited)
+
+    @step
+    def poll(self) -> None:
+        """Worker processes that are in no call look for finished transfers, if any are pending."""
+        if self._is_up and (self.settings.is_async or not self._turn):
+            with self._crashes.watching():
+                self.core.model_executor.poll_workers()
 
     @step
     def begin_step(self) -> None:
@@ -322,16 +340,17 @@ class Engine:
         # A release that keeps the client's id can be given one twice.
         self.answers.pop(request_id, None)
         self.aborted.discard(request_id)
-        self._send(lambda: engine_core.add_request(self.core, request))
+        self._send(engine_core.ADD, lambda: engine_core.add_request(self.core, request))
 
-    def _send(self, message: Callable[[], None]) -> None:
-        self._inputs.append(message)
+    def _send(self, kind: Any, handle: Callable[[], None]) -> None:
+        self._inputs.append((kind, handle))
         self._process_input_queue()
 
     def _process_input_queue(self) -> None:
         while self._inputs and not self._turn and self._is_up:
             with self._crashes.watching():
-                self._inputs.popleft()()
+                _, handle = self._inputs.popleft()
+                handle()
         if not self._turn and not self._has_work():
             engine_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()

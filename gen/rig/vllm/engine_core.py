@@ -10,8 +10,11 @@ import json
 import queue
 import sys
 import tempfile
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -36,6 +39,9 @@ from vllm.v1.kv_cache_interface import KVCacheConfig
 
 from gen.rig.vllm.executor import BaseWorker, RigExecutor, SpecWorker
 
+# An entry of the input queue: its EngineCoreRequestType, and what the engine does with it.
+Input = tuple[Any, Callable[[], None]]
+ADD, ABORT, UTILITY = (core.EngineCoreRequestType[name] for name in ("ADD", "ABORT", "UTILITY"))
 MAX_NUM_SEQS = 16
 _STATUSES = {
     "WAITING": "waiting",
@@ -208,6 +214,19 @@ def has_work(engine: Any) -> bool:
     if hasattr(core.EngineCoreProc, "has_work"):
         return bool(core.EngineCoreProc.has_work(_AsProcess(engine)))
     return bool(engine.scheduler.has_requests() or engine.batch_queue)
+
+
+def take_inputs_in_step(engine: Any, inputs: deque[Input], seconds_waited: float) -> None:
+    """Have the busy loop's own code handle what it does while it waits for a worker process."""
+    if seconds_waited >= getattr(core, "_INPUT_SPIN_DURATION_S", 0):  # Older releases take none.
+        return
+    process: Any = _AsProcess(engine)
+    process.input_queue, process._deferred_inputs = queue.Queue(), deque()
+    process.input_queue.queue = inputs
+    process._handle_client_request = lambda _, handle: handle()
+    output = SimpleNamespace(poll=lambda: not inputs, wait_briefly=lambda *_: None)
+    core.EngineCoreProc._handle_inputs_while_waiting(process, output)
+    inputs.extendleft(reversed(process._deferred_inputs))
 
 
 def step(engine: Any) -> list[Any]:

@@ -23,6 +23,7 @@ _RUNNER, _WORKER, _CORE = (
 _IGNORED = "record_mrope_position_delta"  # Only a model with M-RoPE has one.
 _FORWARD = r"(?P<forward>self\.model)"
 _UPDATE = "update_requests"
+_BETWEEN_CALLS = {"next_kv_transfer_poll_time": "next_poll_time", "poll_kv_transfers": "poll"}
 _INPUTS = ("scheduler_output", "input_batch", "attn_metadata")  # of pre_forward
 _STEP = r"(?P<step>.*(?:execute_model|sample_tokens))"
 
@@ -182,6 +183,11 @@ def of_runner(glue: Source, worker: Source) -> list[Original]:
             "Worker.get_kv_connector_handshake_metadata",
             ("get_handshake_metadata",),
             ("",),
+        ),
+        *(
+            Original(_WORKER, f"Worker.{function}", (call,))
+            for function, call in _BETWEEN_CALLS.items()
+            if has(call)
         ),
         Original(_WORKER, "Worker.execute_model", ("",)),
         Original(_WORKER, "Worker.sample_tokens", ("",)),
