@@ -30,7 +30,8 @@ def declare_clock(protocol: Protocol, tick_seconds: int) -> Callable[..., None]:
                 s.history.record_stall(r)
         protocol.tick(s)
         for role in protocol.roles:
-            role.engine(s).polls = False  # _POLL_ACTIVE_WINDOW_S is less than a tick.
+            # _POLL_ACTIVE_WINDOW_S and _INPUT_SPIN_DURATION_S are less than a tick.
+            role.engine(s).polls = role.engine(s).takes_input = False
 
     return time_passes
 

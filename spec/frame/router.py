@@ -50,7 +50,7 @@ class Routed(Cluster, Protocol):
 
 def deliver(s: Cluster, role: Role, r: int, step: str, shares: str, other: int) -> None:
     """Add a request to an engine. Unless it is `other`, it shares that one's prompt or an id."""
-    require(not role.engine(s).in_forward_pass)
+    require(engine_core.accepts_requests(role.engine(s)))
     drive(
         step,
         NAMES[r],
@@ -65,6 +65,7 @@ def deliver(s: Cluster, role: Role, r: int, step: str, shares: str, other: int) 
         at=CORE.add_request,
         to=role.scheduler,
     )
+    engine_core.take_input(s, role)
     scheduler.add_request(s, role, r)
 
 
@@ -82,10 +83,13 @@ def submit(s: Routed, prefill: Role, r: int, id_of: int | None = None) -> None:
 
 
 def hand_off(s: Routed, decode: Role, r: int) -> None:
-    require(s.routes[r].stage is Stage.HAS_PARAMS and not decode.engine(s).in_forward_pass)
+    require(
+        s.routes[r].stage is Stage.HAS_PARAMS and engine_core.accepts_requests(decode.engine(s))
+    )
     drive("router.hand_off", NAMES[r], **({} if STREAMS else {"stream": False}))
     say("router", f"hands {NAMES[r]} to D", at=CORE.add_request, to=decode.scheduler)
     s.routes[r].stage = Stage.AT_DECODE
+    engine_core.take_input(s, decode)
     scheduler.add_request(s, decode, r)
 
 

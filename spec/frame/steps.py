@@ -11,6 +11,7 @@ from spec.frame.protocol import Protocol, is_up
 from spec.frame.sizes import ASYNC, refuse
 from spec.vllm import batch_queue, engine_core
 from spec.vllm.engine import Role
+from spec.vllm.switches import WORKER_PROCESSES
 
 
 def declare_steps(protocol: Protocol, *, of: Role | None = None) -> None:
@@ -52,6 +53,26 @@ def declare_steps(protocol: Protocol, *, of: Role | None = None) -> None:
             batch_queue.end_step(s, role)
         else:
             protocol.end_step(s, role)
+        protocol.clear_dead_state(s)
+
+    if WORKER_PROCESSES:
+        _declare_worker_processes(protocol)
+
+
+def _declare_worker_processes(protocol: Protocol) -> None:
+    """Declare what engines do between steps, and in them, when each worker is a process."""
+    refuse(not protocol.models_worker_processes, "WORKER_PROCESSES with this connector")
+
+    @action(role=protocol.roles)
+    def engine_takes_aborts(s: Any, role: Role) -> None:
+        require(is_up(s) and role.engine(s).takes_input and any(role.engine(s).aborts_queue))
+        engine_core.take_input(s, role)
+        protocol.clear_dead_state(s)
+
+    @action(role=protocol.roles)
+    def worker_polls(s: Any, role: Role) -> None:
+        require(is_up(s) and role.connector.has_news(s))
+        engine_core.poll(s, role)
         protocol.clear_dead_state(s)
 
 

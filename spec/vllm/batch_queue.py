@@ -54,6 +54,7 @@ def schedule(s: Cluster, role: Role) -> None:
         engine.batch_queue[int(not was_empty)] = batch
     goes_on = was_empty and (engine.batch_queue[0].has_tokens or engine_core.has_work(s, role))
     engine.in_forward_pass = not goes_on
+    engine.takes_input = role.has_worker_processes and not goes_on
 
 
 def launch(s: Cluster, role: Role) -> None:
@@ -79,7 +80,7 @@ def launch(s: Cluster, role: Role) -> None:
     # ActiveKVConnector holds results for the first pass to end, even one that was launched before.
     if not (role.polls_after_forward and (oldest.has_tokens or batch.has_tokens)):
         _take_transfer_results(engine, batch)
-    engine.polls &= oldest.has_tokens or batch.has_tokens
+    engine.polls &= oldest.has_tokens or batch.has_tokens or role.has_worker_processes
 
 
 def _take_transfer_results(engine: Engine, batch: Batch) -> None:
@@ -111,4 +112,4 @@ def end_step(s: Cluster, role: Role) -> None:
         if ended.work[r].samples:
             scheduler.take_token(s, role, r)
     scheduler.take_reports(s, role, ended.output)
-    engine.in_forward_pass = False
+    engine.in_forward_pass = engine.takes_input = False

@@ -18,7 +18,7 @@ from spec.frame.sizes import (
     RequestId,
 )
 from spec.vllm.block_pool import BlockPool
-from spec.vllm.switches import DEFERS_BLOCK_FREE, POLLS_AFTER_FORWARD
+from spec.vllm.switches import DEFERS_BLOCK_FREE, POLLS_AFTER_FORWARD, WORKER_PROCESSES
 
 
 class Status(Enum):
@@ -98,7 +98,8 @@ class Engine(Record):
     output: Annotated[list[Report], Size(len(IDS))]  # on its way to the scheduler
     in_forward_pass: bool = False  # the busy loop is waiting for an output
     has_other_traffic: bool = False
-    polls: bool = False  # the worker will look for finished transfers when the pass ends
+    polls: bool = False  # the worker looks for finished transfers: as a pass ends, or when idle
+    takes_input: bool = False  # the busy loop has waited for a worker process for under a second
 
     def knows(self, r: int) -> bool:
         return self.requests[r].status is not Status.UNKNOWN
@@ -203,6 +204,11 @@ class Role:
     @property
     def polls_after_forward(self) -> bool:
         return POLLS_AFTER_FORWARD and self.connector.supports_transfer_polling
+
+    @property
+    def has_worker_processes(self) -> bool:
+        """Before the release that polls, they bring no ordering of their own."""
+        return WORKER_PROCESSES and POLLS_AFTER_FORWARD
 
     @property
     def defers_frees(self) -> bool:

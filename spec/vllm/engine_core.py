@@ -3,13 +3,14 @@
 A step is split around its forward pass, since that is where time goes by. One that schedules no
 tokens is atomic. Between steps the input queue is handled at once. During a pass only aborts are
 queued: a new request cannot be scheduled before the next step, so here it arrives after the pass.
+With worker processes, the loop may take both at once.
 """
 
 from model import drive, require, say, signal
 from spec.frame.sizes import CHUNKS, NAMES
 from spec.vllm import forward_pass, scheduler
-from spec.vllm.components import CORE, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
-from spec.vllm.engine import Cluster, Engine, Role, Status
+from spec.vllm.components import CORE, GPU_WORKER, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
+from spec.vllm.engine import Cluster, Engine, Report, Role, Status
 from spec.vllm.switches import ABORTS_BEFORE_OUTPUT
 
 
@@ -23,6 +24,10 @@ def has_news(s: Cluster, role: Role) -> bool:
     engine = role.engine(s)
     if engine.in_forward_pass or not has_work(s, role):
         return False
+    if role.has_worker_processes and role.polls_after_forward:
+        holds_results = any(report != Report() for report in engine.output)
+        if holds_results or (has_pending_kv_transfers(engine) and not engine.polls):
+            return True  # The step takes them, or lets the worker poll again.
     return engine.finished_req_ids or scheduler.can_schedule(s, role) or role.connector.has_news(s)
 
 
@@ -46,6 +51,27 @@ def abort(s: Cluster, role: Role, r: int) -> None:
         role.engine(s).aborts_queue[r] = True
     else:
         scheduler.finish_request(s, role, r)
+
+
+def accepts_requests(engine: Engine) -> bool:
+    return not engine.in_forward_pass or engine.takes_input
+
+
+def take_input(s: Cluster, role: Role) -> None:
+    """_handle_inputs_while_waiting. Call it once a request is sent, and before that is added."""
+    if role.engine(s).takes_input:
+        drive(f"{role.rig}.take_inputs")
+        say(role.name, "takes its input while it waits", at=CORE._handle_inputs_while_waiting)
+        process_aborts_queue(s, role)
+
+
+def poll(s: Cluster, role: Role) -> None:
+    """A worker process between two calls. It holds the results for the next output."""
+    engine = role.engine(s)
+    require(engine.polls and (role.is_async or not engine.in_forward_pass))
+    drive(f"{role.rig}.poll")
+    say(role.name, "polls its connector between two calls", at=GPU_WORKER.poll_kv_transfers)
+    role.connector.get_transfer_results(s)
 
 
 def admit_other_traffic(s: Cluster, role: Role) -> None:
@@ -87,8 +113,10 @@ def begin_step(s: Cluster, role: Role) -> None:
         role.connector.get_transfer_results(s)
     if s.history.crashed:
         return
-    if engine.in_forward_pass:
+    if engine.in_forward_pass or role.has_worker_processes:
         engine.polls = role.polls_after_forward and has_pending_kv_transfers(engine)
+    if engine.in_forward_pass:
+        engine.takes_input = role.has_worker_processes
     else:
         scheduler.take_reports(s, role, engine.output)
 
@@ -115,7 +143,7 @@ def finish_step(s: Cluster, role: Role) -> None:
     if not ABORTS_BEFORE_OUTPUT:
         process_aborts_queue(s, role)
     engine.finished_req_ids |= engine.has_other_traffic
-    engine.in_forward_pass = engine.has_other_traffic = engine.polls = False
+    engine.in_forward_pass = engine.has_other_traffic = engine.polls = engine.takes_input = False
 
 
 def process_aborts_queue(s: Cluster, role: Role) -> None:

@@ -37,6 +37,11 @@ HELD_BLOCKS_KEEP_STEPPING = switch(
 POLLS_AFTER_FORWARD = switch(
     "POLLS_AFTER_FORWARD", "ActiveKVConnector polls again as a forward pass ends", since="0.35.0"
 )
+WORKER_PROCESSES = param(
+    "WORKER_PROCESSES",
+    False,
+    meaning="workers poll between steps, and a step that waits for them takes input",
+)
 FREED_BLOCKS_FIRST = switch(
     "FREED_BLOCKS_FIRST", "BlockPool.free_blocks puts uncached blocks at the front", since="0.29.0"
 )

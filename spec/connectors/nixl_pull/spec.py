@@ -195,6 +195,23 @@ scenario(
     OTHER_TRAFFIC="later",
 )
 scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID=True, BLOCKS=2)
+scenario(
+    "worker-processes",
+    "workers poll between steps, and an engine takes input in one",
+    RELEASES.since("0.35.0"),
+    **_ONE,
+    WORKER_PROCESSES=True,
+    READS_FAIL=True,
+)
+scenario(
+    "async-worker-processes",
+    "the same for two requests, while D schedules ahead",
+    RELEASES.since("0.35.0"),
+    **_PROMPT,
+    WORKER_PROCESSES=True,
+    ASYNC="decode",
+    BLOCKS=2,
+)
 scenario("dead-peer", "P or D disappears", _RECENT, **_PROMPT, PEERS_DIE=True, BLOCKS=2)
 
 touring(
