@@ -4,6 +4,7 @@ import z3
 
 from model.compiler import ir
 from model.engines import smt
+from model.engines.crosscheck.encoded import Terms
 from model.engines.limits import Undecided
 from model.lang.declarations import names
 from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
@@ -12,6 +13,8 @@ from model.traces import replay
 
 def bmc(program: ir.Program, depth: int, avoided: ir.Expr = ir.FALSE) -> Outcome:
     """Only the behaviours in which `avoided` never holds are searched."""
+    if avoided is ir.FALSE:  # Else this follows a run without it.
+        Terms(program).compare_walks(depth)
     encoding, solver = smt.Encoding(program), smt.solver()
     states = [encoding.state("0")]
     solver.add(encoding.at(encoding.initial, states[0]))

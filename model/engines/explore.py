@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from model.compiler import ir
 from model.engines import conditions
+from model.engines.crosscheck.searched import compare_search
 from model.engines.lasso import find_lasso, recurrent
 from model.engines.limits import Limits, initial_states
 from model.engines.native import circuit, cycles
@@ -44,7 +45,7 @@ class Explorer:
         windows: Collection[str] = (),
         stops_at: Collection[str] = (),
     ) -> None:
-        self._stops_at = stops_at
+        self._stops_at, self._work = stops_at, limits.crosscheck
         self._program, self._spec = program, program.spec
         if len(self._spec.actions) > MAX_ACTIONS:
             raise UsageError(f"{self._spec.name} has over {MAX_ACTIONS} instances of its actions")
@@ -77,6 +78,7 @@ class Explorer:
         self.search.run(title, quietly)
         if self.search.faulted_at is not None:
             replay.raise_fault(self._spec, Behaviour(self.search.path_to(self.search.faulted_at)))
+        compare_search(self._program, self.search, self._bits, self._work, self._stops_at)
 
     def outcome(self) -> Outcome:
         program, spec, search = self._program, self._spec, self.search

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from model.compiler import ir
+from model.engines.crosscheck.encoded import Terms
 from model.engines.induction import explanation, inference, obligations
 from model.lang import reference
 from model.lang.declarations import names
@@ -32,7 +33,10 @@ def induct(program: ir.Program, only: str | None = None) -> Outcome:
 def _prove(encoding: obligations.Encoding, goals: dict[str, list[ir.Expr]]) -> dict[str, Judgement]:
     lemmas, stated = encoding.program.lemmas, _claims(encoding.program.lemmas)
     wanted = [claim for claims in goals.values() for claim in claims]
+    terms = Terms(encoding.program)
+    terms.compare_walks()
     if obligations.is_inductive(encoding, dict.fromkeys(stated + wanted)):
+        terms.compare_proof(encoding, stated + wanted)
         return dict.fromkeys(goals, Judgement(Verdict.PROVED))
 
     found = inference.infer(encoding, list(goals.values()), stated)
@@ -55,6 +59,7 @@ def _prove(encoding: obligations.Encoding, goals: dict[str, list[ir.Expr]]) -> d
         claims = [*found.claims, *(claim for name in left for claim in goals[name])]
         if not obligations.is_inductive(encoding, dict.fromkeys(claims)):
             raise RuntimeError("the inferred lemmas are not inductive")
+        terms.compare_proof(encoding, claims)
         verdict = Judgement(Verdict.PROVED)
     return judged | dict.fromkeys(left, verdict)
 

@@ -36,6 +36,7 @@ class Limits:
     threads: int = 1  # No result depends on it.
     # Memory ends a search, so that has no default. Nothing else would end z3, or `@initial`.
     seconds: int | None = None
+    crosscheck: int = 200_000  # work for comparing a search with CPython: about 0.1 s
 
 
 def spare_memory() -> int:

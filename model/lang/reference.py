@@ -80,17 +80,18 @@ def moves(spec: Spec, state: Codes) -> Iterator[Move]:
 
 
 def evaluate(spec: Spec, predicate: Instance, state: Codes) -> Any:
+    return value_of(predicate, clone(_decoded(spec.state, state)))
+
+
+def value_of(predicate: Instance, s: Any) -> Any:
     with located(predicate.place):
-        return predicate.function(clone(_decoded(spec.state, state)), **predicate.arguments)
+        return predicate.function(s, **predicate.arguments)
 
 
 def evaluate_all(spec: Spec, predicates: list[Instance], state: Codes) -> dict[Instance, Any]:
     """Evaluate predicates on one copy of the state, which the compiler lets none change."""
-    s, values = clone(_decoded(spec.state, state)), {}
-    for predicate in predicates:
-        with located(predicate.place):
-            values[predicate] = predicate.function(s, **predicate.arguments)
-    return values
+    s = clone(_decoded(spec.state, state))
+    return {predicate: value_of(predicate, s) for predicate in predicates}
 
 
 def breaks_an_invariant(spec: Spec, s: Any) -> bool:

@@ -48,7 +48,10 @@ _Done = tuple[
 def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
     tasks: list[pool.Task[_Done]] = []
     workers = options.workers or pool.default_size()
-    quietly = options.ray is not None or min(workers, sum(len(plan.jobs) for plan in plans)) > 1
+    jobs = sum(len(plan.jobs) for plan in plans)
+    quietly = options.ray is not None or min(workers, jobs) > 1
+    share = options.limits.crosscheck // max(1, jobs)
+    options = replace(options, limits=replace(options.limits, crosscheck=share))
     # The largest specs start first, or the other workers would be left waiting for them.
     largest_first = sorted(plans, key=lambda p: -sum(len(job.spec.actions) for job in p.jobs))
     for plan in largest_first:

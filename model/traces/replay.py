@@ -13,10 +13,11 @@ from model.traces.itf import Step, itf_value
 
 
 class Disagreement(SpecError):
-    def __init__(self, spec: Spec, what: str) -> None:
+    def __init__(self, spec: Spec, what: str, place: str | None = None) -> None:
         super().__init__(
             f"CPython does not confirm {what} in {spec.name}. Either the spec depends on something "
-            "other than its state and parameters, or this is a bug in kvspec"
+            "other than its state and parameters, or this is a bug in kvspec",
+            place,
         )
 
 

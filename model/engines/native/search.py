@@ -33,7 +33,7 @@ class Search:
         limits: Limits,
         keep_graph: bool,
     ) -> None:
-        self._circuit, self._packing = circuit, packing
+        self.circuit, self.packing = circuit, packing
         self._limits, self._keep_graph = limits, keep_graph
         self.stopped_by: str | None = None
         self.faulted_at: int | None = None
@@ -73,7 +73,7 @@ class Search:
     def fired(self) -> set[int]:
         """The actions that were enabled somewhere."""
         bits = np.unpackbits(self.arrays.fired.astype("<u8").view(np.uint8), bitorder="little")
-        return set(self._circuit.actions[np.flatnonzero(bits)].tolist())
+        return set(self.circuit.actions[np.flatnonzero(bits)].tolist())
 
     def run(self, title: str, quietly: bool = False) -> None:
         off, start = quietly or None, time.monotonic()
@@ -92,7 +92,7 @@ class Search:
                 else:
                     batch, until = self._spare[-1], self.expanded + STATES_PER_TURN
                     self._settle(
-                        call("search.search", self._circuit, self.arrays, batch, until), batch
+                        call("search.search", self.circuit, self.arrays, batch, until), batch
                     )
                 bar.total = self.found
                 bar.update(self.expanded - bar.n)
@@ -112,7 +112,7 @@ class Search:
             if first + size > self.found:
                 return
             batch = self._spare.pop() if self._spare else self._new_batch()
-            arguments = self._circuit, states, self.arrays.table, batch, first, size
+            arguments = self.circuit, states, self.arrays.table, batch, first, size
             self._lookups.append((batch, threads.submit(call, "search.look_up", *arguments)))
 
     def _wait_for_lookups(self) -> None:
@@ -137,7 +137,7 @@ class Search:
             status = call("search.commit", self.arrays, batch)
 
     def _new_batch(self) -> kernel.Batch:
-        size, circuit, words = self._batch_size, self._circuit, self._packing.words
+        size, circuit, words = self._batch_size, self.circuit, self.packing.words
         room = size * len(circuit.actions)
         return kernel.Batch(
             counters=np.zeros(4, np.int64),
@@ -155,8 +155,19 @@ class Search:
             actions=np.empty(room, np.uint16),
         )
 
+    @property
+    def lanes(self) -> int:
+        return min(LANES, self._batch_size)
+
+    def outputs(self, numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
+        """Run the circuit again on up to `lanes` states. Each has a column."""
+        self._spare = self._spare or [self._new_batch()]
+        batch, rows, no_table = self._spare[-1], self.arrays.states[numbers], np.zeros(2, np.uint64)
+        call("search.look_up", self.circuit, rows, no_table, batch, 0, len(rows))
+        return batch.outputs[:, : len(rows)].copy()
+
     def state(self, number: int) -> Codes:
-        return self._packing.unpack(self.arrays.states[number])
+        return self.packing.unpack(self.arrays.states[number])
 
     def path_to(self, number: int) -> list[Codes]:
         path = [number]
