@@ -22,11 +22,13 @@ def trace(cause: Cause, again: str) -> str:
     if shown.kind is not Kind.STILL_BROKEN:
         side = "base" if shown.kind.is_gone else "head"
         about = f"What the {side} did in {'a neighbour of ' * bool(shown.of_fix)}{code(test.id)}"
-        parts += [f"{about}: {prose(_summary(test))}", _told(seen, shown.violations, shown.step)]
-    if near := shown.neighbour:
-        side = "base" if shown.kind is Kind.SLID else "head"
+        summary = "" if test.has_lockstep else prose(_summary(test))  # A tour's is of the model.
+        parts += [f"{about}. {summary}".rstrip(), _told(seen, shown.violations, shown.step)]
+    if (near := shown.neighbour) and shown.kind is Kind.SLID:
+        parts += ["This fails on the base:", _as_test(test, near.record)]
+    elif near:
         last = near.violations[0].step or len(near.record.steps)
-        parts.append(f"What the {side} did in a neighbour of {code(test.id)}:")
+        parts.append(f"What the head did in a neighbour of {code(test.id)}.")
         parts += [_told(near.record, near.violations, last), _as_test(test, near.record)]
     elif shown.of_fix:
         parts.append(_as_test(test, seen))
@@ -38,10 +40,10 @@ def _searched(cause: Cause) -> str:
     tried = f"{cause.tried} neighbouring schedule{'s' * (cause.tried != 1)}"
     return {
         Kind.BROKEN: f"The base does not do the same in any of {tried}." if cause.tried else "",
-        Kind.STILL_BROKEN: "The head passes that, but breaks the same in a neighbouring schedule.",
+        Kind.STILL_BROKEN: "Its test no longer shows this on the head, which still has it in a neighbouring schedule.",
         Kind.SLID: "At the head's pace the base breaks the same, in the same way.",
-        Kind.UNCONFIRMED: "The head passes that, but none of its neighbouring schedules could run.",
-        Kind.FIXED: f"The head passes that, and {tried} do not show it either.",
+        Kind.UNCONFIRMED: "Its test no longer shows this, but none of its neighbouring schedules could run.",
+        Kind.FIXED: f"On the head, neither its test nor {tried} show this.",
     }.get(cause.shown.kind, "")
 
 
@@ -69,11 +71,12 @@ def _events(record: Record, number: int) -> Iterator[str]:
         before, after = record.views[number - 2 : number]
         for key in sorted({*before, *after}):
             if before.get(key) != after.get(key) and not key.endswith(_IMPLIED):
-                yield f"{code(key)} is {prose(_shown(after.get(key)))}"
+                yield f"{code(key)} is {prose(_shown(after.get(key, type(before.get(key))())))}"
 
 
 def _shown(value: object) -> str:
-    return ", ".join(value) if isinstance(value, list) else str(value or "none").lower()
+    """A view leaves out what is falsy, such as the status of a request that has gone."""
+    return (", ".join(value) or "empty") if isinstance(value, list) else str(value).lower() or "gone"
 
 
 def _summary(test: GeneratedTest) -> str:
