@@ -33,7 +33,7 @@ def findings_beside(about: GeneratedTest, release: str) -> list[Finding]:
     present = set()
     tests = expectations.read_folder(about.path.parent)
     for test in (each for each in [about, *tests] if each.connector == about.connector):
-        for name, prop, component in test.unavoidable.get(release, []):
+        for name, prop, component, *_ in test.unavoidable.get(release, []):
             breaches.setdefault(name, set()).add((prop, component))
             present.add(name)
         if name := test.finding or "":
