@@ -43,10 +43,23 @@ def violated(results):
     return {row["property"]: row["finding"] for row in results if row["verdict"] == "violated"}
 
 
-def test_an_old_switch_shows_its_finding_as_known(run):
-    status, results = run("--scenario", "aborts", "--set", "ABORTS_BEFORE_OUTPUT=false")
-    assert violated(results) == {"FreedWithoutTimeout": "abort-in-final-step"}
-    assert status == 0
+@pytest.mark.parametrize(
+    ("options", "finding"),
+    [
+        (["--release", "0.12.0", "--set", "NO_ABORT_IN_LAST_PASS=false"], "abort-in-final-step"),
+        (["--set", "ABORTS_BEFORE_OUTPUT=false"], None),
+    ],
+)
+def test_an_old_bug_is_known_only_on_a_release_that_has_it(run, options, finding):
+    status, results = run("--scenario", "aborts", *options)
+    assert (status, violated(results)) == (int(not finding), {"FreedWithoutTimeout": finding})
+
+
+def test_a_list_of_prompts_gets_wrong_kv_with_no_fault_and_no_wait():
+    trace = itf.read(itf.saved_in(SPEC / "traces")["prompts-share-a-hand-off"])
+    assert "RightKV" in trace.broken()
+    assert not trace.steps[-1].state["history"]["fault"]
+    assert not any(step.seconds for step in trace.steps)
 
 
 def test_a_fixed_bug_that_comes_back_is_new(run, edit):
