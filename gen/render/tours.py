@@ -68,7 +68,7 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
         if tours.release:
             models = expectations.models(source, declared, tours)
         expected = expectations.in_lockstep(models, played)
-        unavoidable = _unavoidable(source, declared, releases)
+        unavoidable = _unavoidable(source, models)
         header.append(_IN_LOCKSTEP)
     elif is_compared:
         header.append(_NO_VIEW)
@@ -98,21 +98,21 @@ def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
 
 
 def _unavoidable(
-    source: loader.Source, spec: Spec, releases: list[str]
+    source: loader.Source, models: dict[str, Spec]
 ) -> dict[str, list[tuple[str, str, str, str]]]:
-    """By release, the findings that no assumption hides: name, property, component, message."""
-    findings = [
-        each
-        for each in read_findings(source)
-        if not each.assumptions(spec) and (each.releases or each.status != "fixed")
-    ]
+    """By release, the findings that no assumption hides: name, property, component, message.
+
+    One that needs a mechanism which the tours lack counts only if its message tells it apart.
+    """
+    findings = [each for each in read_findings(source) if each.releases or each.status != "fixed"]
     found = {
         release: [
             (each.name, prop, (each.breaks | each.also)[prop], each.message)
             for each in findings
-            if release not in each.not_applicable
+            if release not in each.not_applicable and not each.assumptions(spec)
+            if each.message or each.is_exposed_by(spec)
             for prop in each.breaks_on(release)
         ]
-        for release in releases
+        for release, spec in models.items()
     }
     return {release: broken for release, broken in found.items() if broken}

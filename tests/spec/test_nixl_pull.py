@@ -58,7 +58,7 @@ def test_an_old_bug_is_known_only_on_a_release_that_has_it(run, options, finding
 def test_a_list_of_prompts_gets_wrong_kv_with_no_fault_and_no_wait():
     trace = itf.read(itf.saved_in(SPEC / "traces")["prompts-share-a-hand-off"])
     assert "RightKV" in trace.broken()
-    assert not trace.steps[-1].state["history"]["fault"]
+    assert not trace.steps[-1].state["history"].fault
     assert not any(step.seconds for step in trace.steps)
 
 
@@ -188,3 +188,10 @@ def test_every_finding_has_a_trace_for_each_of_its_properties():
         assert finding.name in [trace.id for trace in own]
         broken = {prop for trace in own for prop in trace.broken()}
         assert broken == set(finding.breaks_on(own[0].release))
+
+
+def test_no_tour_is_excused_by_a_finding_that_needs_children():
+    files = list((SPEC.parent / "tests" / "generated").glob("test_tours_nixl_pull_*.json"))
+    assert files and [json.loads(file.read_text())["unavoidable"] for file in files] == [{}] * len(
+        files
+    )
