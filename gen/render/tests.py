@@ -187,8 +187,13 @@ def _test(
         p: component for p, component in (finding.breaks | finding.also).items() if p in listed
     }
     last = body.settle.numbers[0]
+    have_tests = having.get(trace.release or "", ())  # Each shows in its own, if not in this one.
     in_settle = {
-        r: {p: (finding.breaks[p], None if p in JUDGED_AT_REST else last) for p in props}
+        r: {
+            p: (finding.breaks[p], None if p in JUDGED_AT_REST else last)
+            for p in props
+            if p in breaks or p not in have_tests
+        }
         for r, props in finding.in_settle.items()
         if r in releases and trace.release not in finding.in_settle  # Else it has their steps.
     }
