@@ -12,6 +12,7 @@ from spec.connectors.ascend_mooncake.phases import phase_of
 from spec.connectors.ascend_mooncake.prefill import P
 from spec.connectors.ascend_mooncake.protocol import PROTOCOL
 from spec.connectors.ascend_mooncake.settings import (
+    JOB_NAMES,
     NO_ABORT_AFTER_HOLD,
     NO_ABORT_IN_DECODE_QUEUE,
     NO_ABORT_WHILE_LOADING,
@@ -75,6 +76,14 @@ def client_leaves_decode(s: State, r: int) -> None:
     router.abort_on_decode(s, D, r)
 
 
+@action(r=() if router.STREAMS else REQUESTS, fairness=STRONG)
+def decode_rejects(s: State, r: int) -> None:
+    require(is_up(s))
+    cover("the rejection", phase_of(s, r))
+    router.reject_after_end(s, D, r)
+    decode.finish_without_blocks(s, len(REQUESTS) + r)
+
+
 # D's receiving thread, and the network
 
 
@@ -119,11 +128,12 @@ def read_outruns_step(s: State) -> None:
 def done_arrives(s: State) -> None:
     """None is lost, and the ACK comes back at once."""
     require(is_up(s) and s.receiver.is_sending_done)
-    r = decode.in_hand(s)
-    drive("network.deliver_done", NAMES[r])
+    job = decode.in_hand(s)
+    r = job % len(REQUESTS)
+    drive("network.deliver_done", JOB_NAMES[job])
     say(
         "zmq",
-        f'delivers "done" for {NAMES[r]} to P' + ", before the hold" * s.holds[r].need_send,
+        f'delivers "done" for {JOB_NAMES[job]} to P' + ", before the hold" * s.holds[r].need_send,
         at=RECEIVER._send_done_recv_signal,
         to="P worker",
     )

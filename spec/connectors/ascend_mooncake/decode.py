@@ -4,12 +4,14 @@ from model import say
 from spec.connectors.ascend_mooncake.components import RECEIVER, SCHEDULER_HALF, TRACKER
 from spec.connectors.ascend_mooncake.settings import (
     FINISH_QUEUES_EMPTY_READ,
+    JOB_NAMES,
     RECORDS_RECEIVED,
     REPORTS_BEFORE_DONE,
     TRACKS_BEFORE_READ,
     TRACKS_IDS,
 )
 from spec.connectors.ascend_mooncake.state import State
+from spec.frame import router
 from spec.frame.pair import decode_of
 from spec.frame.reports import report_received
 from spec.frame.sizes import NAMES, REQUESTS
@@ -29,18 +31,17 @@ class Consumer(Connector):
         _need_recv(s, r)
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
-        if FINISH_QUEUES_EMPTY_READ and s.decode.requests[r].block is None:
-            say("D", f"asks for an empty read of {NAMES[r]}", at=SCHEDULER_HALF.request_finished)
-            s.pulls[r].is_empty = True
-            _need_recv(s, r)
+        if s.decode.requests[r].block is None:
+            finish_without_blocks(s, r)
+        router.end_on_decode(s, r, normally)
         return False
 
     def start_load_kv(self, s: State) -> None:
         if TRACKS_BEFORE_READ:
             self._track(s)
-        for r in REQUESTS:
-            if s.pulls[r].need_recv:
-                say("D", f"queues the read of {NAMES[r]}", at=RECEIVER.add_request)
+        for job, pull in enumerate(s.pulls):
+            if pull.need_recv:
+                say("D", f"queues the read of {JOB_NAMES[job]}", at=RECEIVER.add_request)
         if s.receiver.outruns_step:
             s.receiver.outruns_step = False
             read(s)
@@ -55,7 +56,8 @@ class Consumer(Connector):
             pull.to_process |= TRACKS_IDS and pull.need_recv and not pull.is_empty
 
     def get_transfer_results(self, s: State) -> None:
-        for r, pull in enumerate(s.pulls):
+        for r in REQUESTS:
+            pull = s.pulls[r]
             if pull.finished:
                 report_received(
                     "D", s.decode, r, pull.failed, TRACKER.get_and_clear_finished_requests
@@ -64,6 +66,13 @@ class Consumer(Connector):
 
     def has_news(self, s: State) -> bool:
         return any(pull.finished for pull in s.pulls)
+
+
+def finish_without_blocks(s: State, job: int) -> None:
+    if FINISH_QUEUES_EMPTY_READ:
+        say("D", f"asks for an empty read of {JOB_NAMES[job]}", at=SCHEDULER_HALF.request_finished)
+        s.pulls[job].is_empty = True
+        _need_recv(s, job)
 
 
 def _need_recv(s: State, r: int) -> None:
@@ -114,7 +123,7 @@ def _skip_empty_read(s: State) -> None:
 def end_read(s: State) -> None:
     """The `finally` of _handle_request, which is the same after a failure."""
     r = in_hand(s)
-    s.pulls[r].local_block = s.routes[r].remote_block = None
+    s.pulls[r].local_block = s.routes[r % len(REQUESTS)].remote_block = None
     s.receiver.is_sending_done = True
     if REPORTS_BEFORE_DONE:
         _update_done_task_count(s, r)

@@ -3,12 +3,15 @@
 from model import require
 from spec.connectors.ascend_mooncake.decode import D, in_hand, is_reading
 from spec.connectors.ascend_mooncake.prefill import P
-from spec.connectors.ascend_mooncake.settings import DONE_BEATS_THE_TIMEOUT, READS_BEAT_THE_TIMEOUT
+from spec.connectors.ascend_mooncake.settings import (
+    DONE_BEATS_THE_TIMEOUT,
+    JOB_NAMES,
+    READS_BEAT_THE_TIMEOUT,
+)
 from spec.connectors.ascend_mooncake.state import Hold, Pull, State
 from spec.frame import router
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import Stage
-from spec.frame.sizes import NAMES
 from spec.vllm.engine import Status
 
 
@@ -16,7 +19,7 @@ class AscendMooncake(Protocol):
     roles = (P, D)
 
     def peers_are_idle(self, s: State) -> bool:
-        return s.receiver.jobs[0] is None and not router.has_answer(s)
+        return s.receiver.jobs[0] is None and not _router_owes(s)
 
     def is_clean(self, s: State) -> bool:
         """A hold, and an id in finished_requests, are exempt: later steps drain them."""
@@ -28,7 +31,10 @@ class AscendMooncake(Protocol):
 
     def is_held_up(self, s: State) -> bool:
         """A slow read does not count: nothing bounds how long a load takes."""
-        return router.has_answer(s) or s.receiver.is_sending_done
+        return _router_owes(s) or s.receiver.is_sending_done
+
+    def is_under_way(self, s: State, r: int) -> bool:
+        return s.routes[r].owes_rejection or s.prefill.knows(r) or s.decode.knows(r)
 
     def tick(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
@@ -41,11 +47,15 @@ class AscendMooncake(Protocol):
     def view(self, s: State) -> View:
         seen = super().view(s)
         if s.receiver.is_sending_done or is_reading(s):
-            seen["network.read" if is_reading(s) else "network.done"] = NAMES[in_hand(s)]
+            seen["network.read" if is_reading(s) else "network.done"] = JOB_NAMES[in_hand(s)]
         return seen
 
 
 PROTOCOL = AscendMooncake()
+
+
+def _router_owes(s: State) -> bool:
+    return router.has_answer(s) or router.owes_rejection(s)
 
 
 def _will_be_read(s: State, r: int) -> bool:

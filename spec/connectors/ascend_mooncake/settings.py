@@ -2,11 +2,15 @@
 
 from model import param
 from spec.frame.releases import assumption, switch
-from spec.frame.sizes import MAX_TOKENS, RETRIES, refuse
+from spec.frame.router import STREAMS, rejection_of
+from spec.frame.sizes import MAX_TOKENS, NAMES, REQUESTS, RETRIES, refuse
 
 OTHER_TRAFFIC = param("OTHER_TRAFFIC", False, meaning="the engines serve other requests too")
 
 refuse(MAX_TOKENS > 1 or RETRIES, "MAX_TOKENS or RETRIES")
+
+# Each request's own read, and then the empty one that follows each one's rejection.
+JOB_NAMES = (*NAMES[: len(REQUESTS)], *[rejection_of(r) for r in REQUESTS if not STREAMS])
 
 # Switches.
 TRACKS_IDS = switch(

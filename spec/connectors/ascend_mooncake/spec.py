@@ -12,7 +12,7 @@ __all__ = ["State", "lemmas", "witnesses"]
 declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
 
-declare_releases("ascend-mooncake")
+releases = declare_releases("ascend-mooncake")
 
 scenario("one-request", "one request, whose client stays", REQUESTS=1, ABORTS=False)
 scenario("aborts", "one chunked request, whose client may leave", REQUESTS=1, CHUNKS=2)
@@ -28,6 +28,13 @@ scenario(
 # A trace that waits for the ACK runs alike on every release.
 scenario(
     "late-report", "D reports a read only after P's ACK", REQUESTS=1, REPORTS_BEFORE_DONE=False
+)
+scenario(
+    "rejections",
+    "one request is not streamed, so an abort or an error on D ends in a rejection",
+    releases.since("0.29.0"),
+    REQUESTS=1,
+    STREAMS=False,
 )
 
 touring(steps=60, at_least=1, also_on=["ascend-0.13.0"])

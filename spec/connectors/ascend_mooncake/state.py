@@ -6,13 +6,16 @@ Time moves in ticks of a sixth of the timeout, after which P frees a held block.
 from typing import Annotated
 
 from model import Range, Record, Size
+from spec.connectors.ascend_mooncake.settings import JOB_NAMES
 from spec.frame.history import History
 from spec.frame.router import Route
-from spec.frame.sizes import REQUESTS, BlockId, RequestId
+from spec.frame.sizes import REQUESTS, BlockId
 from spec.vllm.engine import Engine
 
 TIMEOUT = 6
 TICK_SECONDS = 80
+
+Job = Annotated[int, Range(0, len(JOB_NAMES) - 1)]
 
 
 class Hold(Record):
@@ -47,7 +50,7 @@ class Pull(Record):
 class Receiver(Record):
     """KVCacheRecvingThread. It reads, sends "done" and waits for the ACK, one job at a time."""
 
-    jobs: Annotated[list[RequestId | None], Size(len(REQUESTS))]  # the first is in hand
+    jobs: Annotated[list[Job | None], Size(len(JOB_NAMES))]  # the first is in hand
     is_sending_done: bool = False
     outruns_step: bool = False  # within one action only
 
@@ -68,7 +71,7 @@ class State(Record):
     prefill: Engine
     holds: Annotated[list[Hold], Size(len(REQUESTS))]
     decode: Engine
-    pulls: Annotated[list[Pull], Size(len(REQUESTS))]
+    pulls: Annotated[list[Pull], Size(len(JOB_NAMES))]
     receiver: Receiver
     seen: Seen
     history: History
