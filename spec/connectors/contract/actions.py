@@ -1,6 +1,6 @@
 """What can happen next: the clients, the busy loops, the transfers and the clock."""
 
-from model import WEAK, action, choose, cover, drive, initial, require, say
+from model import STRONG, WEAK, action, choose, cover, drive, initial, require, say
 from spec.connectors.contract import transfers
 from spec.connectors.contract.connector import CONSUMER, PRODUCER, ROLES
 from spec.connectors.contract.phases import phase_of, phases
@@ -82,6 +82,14 @@ def client_leaves(s: State, r: int) -> None:
     else:
         cover("abort", phase_of(s, r))
         router.abort_on_decode(s, CONSUMER, r)
+
+
+@action(r=IDS if PAIR and not router.STREAMS else (), fairness=STRONG)
+def decode_rejects(s: State, r: int) -> None:
+    """D's connector sees the same parameters end again. The request's own end has seen to P."""
+    _from_outside(s)
+    cover("the rejection", s.tasks[r].load)
+    router.reject_after_end(s, CONSUMER, r)
 
 
 @action

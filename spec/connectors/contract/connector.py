@@ -4,6 +4,7 @@ from model import Component, say
 from spec.connectors.contract import transfers
 from spec.connectors.contract.settings import BREAKS, LOADS, PAIR, SYNC_LOADS_FAIL
 from spec.connectors.contract.state import Answer, Copy, Hold, State, Task
+from spec.frame import router
 from spec.frame.failure_policy import RECOMPUTES
 from spec.frame.reports import report_sent
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
@@ -69,6 +70,8 @@ class Consumer(Connector):
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         task = s.tasks[r]
+        if PAIR:
+            router.end_on_decode(s, r, normally)
         is_known = task.is_allocated or task.answer is not Answer.NONE
         if BREAKS["finish-needs-no-lookup"] and not is_known:
             say(

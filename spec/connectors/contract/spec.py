@@ -18,6 +18,14 @@ scenario("one-block", "two requests compete for one block")
 scenario("sync-loads", "the cache loads during the forward pass", LOADS="sync")
 scenario("preemption", "a second token needs a second block", BLOCKS=2, MAX_TOKENS=2)
 scenario("pair", "P hands two requests to D", PAIR=True)
+scenario(
+    "rejection",
+    "P hands D a request that is not streamed, so an abort or an error there ends in a rejection",
+    RELEASES.since("0.29.0"),
+    PAIR=True,
+    REQUESTS=1,
+    STREAMS=False,
+)
 # Before, the request keeps its block, and so passes through other phases than these tours wait for.
 scenario(
     "failed-sync-loads",
