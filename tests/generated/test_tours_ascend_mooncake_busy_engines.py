@@ -167,7 +167,7 @@ def test_busy_engines_abort_reading(cluster):
 
 def test_busy_engines_abort_queued_on_d(cluster):
     """Covers:
-    - other_traffic_arrives(D): `s.pulls[r].need_recv` is true in decode.start_load_kv
+    - other_traffic_arrives(D): `pull.need_recv` is true in decode.start_load_kv
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1)  # 1
     cluster.router.submit("a")  # 2

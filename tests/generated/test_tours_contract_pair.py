@@ -9,7 +9,8 @@ pytestmark = [pytest.mark.connector("contract"), pytest.mark.tour]
 def test_abort_on_p_finished(cluster):
     """Covers:
     - abort on P: FINISHED
-    - step_begins(P): `engine.in_forward_pass` is false in engine_core.begin_step
+    - step_begins(P): `engine.in_forward_pass or role.has_worker_processes` is false in
+      engine_core.begin_step
     - hold_expires
     - step_begins(P): `s.holds[r] is Hold.RELEASED` is true in connector.get_transfer_results
     - abort on P: QUEUED
