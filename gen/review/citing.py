@@ -76,7 +76,9 @@ def _events(record: Record, number: int) -> Iterator[str]:
 
 def _shown(value: object) -> str:
     """A view leaves out what is falsy, such as the status of a request that has gone."""
-    return (", ".join(value) or "empty") if isinstance(value, list) else str(value).lower() or "gone"
+    return (
+        (", ".join(value) or "empty") if isinstance(value, list) else str(value).lower() or "gone"
+    )
 
 
 def _summary(test: GeneratedTest) -> str:

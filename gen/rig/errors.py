@@ -16,6 +16,10 @@ class WindowMissed(RigError):
     """The events of a test did not come in the order that it is about."""
 
 
+class NotExercised(BaseException):
+    """A test of the contract cannot get to what it is about on this connector."""
+
+
 def check_choice(setting: str, value: object, *choices: object) -> None:
     if value not in choices:
         raise RigError(f"{setting} is one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,6 +1,7 @@
 """The rig's pytest options and fixtures. Only a conftest.py that imports them has them."""
 
 import argparse
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import pytest
 
 from gen.rig import contract, environment, loading
-from gen.rig.contract import stragglers, target, verdicts
+from gen.rig.contract import rules, stragglers, summary, target, verdicts
 from gen.rig.errors import RigError
 from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
@@ -45,11 +46,15 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="how long they wait for a hook or a transfer (default: %(default)g)")  # fmt: skip
     add("--kv-neighbours", metavar="N", type=int, default=search.SCHEDULES,
         help="schedules to try if a finding's test passes (default: %(default)s)")  # fmt: skip
+    add("--kv-require", metavar="RULE,...", action="append", default=[],
+        help="exit with 3 unless these rules of the contract, or `all`, pass")  # fmt: skip
     add("--kv-results", type=Path, help=argparse.SUPPRESS)
     pluginmanager.register(_Session(), "kvspec")
 
 
 class _Session:
+    _watch: contextlib.ExitStack | None = None
+
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in _MARKERS:
             config.addinivalue_line("markers", marker)
@@ -57,13 +62,20 @@ class _Session:
             environment.choose_device(config.getoption("--kv-device"))
             options = ("--kv-transfer-config", "--kv-adapter", "--kv-timeout")
             config.stash[_TARGET] = target.parse(*map(config.getoption, options))
+            required = rules.parse(config.getoption("--kv-require"))
         except RigError as error:
             raise pytest.UsageError(str(error)) from None
         config.stash[_SELECTION] = Selection(config)
         # A later wrapper goes around an earlier one, so the rules see what `running` raises.
-        rules = verdicts.Verdicts(config.stash[_TARGET].name)
+        judge = verdicts.Verdicts()
         conclusion = config.stash[CONCLUSION] = Conclusion(config.stash[_SELECTION])
-        for hooks in (config.stash[_SELECTION], running, rules, conclusion):
+        is_outside = any(map(config.getoption, options[:2]))
+        tally = summary.Summary(config.stash[_TARGET], required, must_load=is_outside)
+        conclusion.gaps.append(tally.not_shown)
+        if is_outside:  # Added this early, it ends after pytest has collected the garbage.
+            self._watch = contextlib.ExitStack()
+            config.add_cleanup(self._watch.close)
+        for hooks in (config.stash[_SELECTION], running, judge, tally, conclusion):
             config.pluginmanager.register(hooks)
         if path := config.getoption("--kv-results"):
             config.pluginmanager.register(Results(path))
@@ -72,13 +84,15 @@ class _Session:
         """Starts the contract's connector here, so that bad input gets one message."""
         config = session.config
         if any(map(verdicts.is_ours, session.items)) and not config.getoption("--collect-only"):
+            if self._watch:
+                self._watch.enter_context(config.stash[_TARGET].watchdog.watching(may_exit=True))
             try:
                 config.stash[_CONTRACT] = loading.load(contract.NAME, config.stash[_TARGET])
             except RigError as error:
                 raise pytest.UsageError(str(error)) from None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.config.getoption("--kv-transfer-config"):
+        if self._watch:
             stragglers.give_up_at_exit(session.config.stash[_TARGET].timeout, session.exitstatus)
 
 

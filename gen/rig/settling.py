@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gen.rig.engine import Engine
-from gen.rig.monitors import rest, reuse
+from gen.rig.errors import RigError
+from gen.rig.monitors import bounds, rest, reuse, tables
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
@@ -20,6 +21,8 @@ TIMEOUT_LEASES = 3
 
 class Settler:
     """Settles a transport that holds back all its connector does, so it waits for no thread."""
+
+    repeats_the_test = False  # as one kind of `traffic`
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.journal = cluster, cluster.journal
@@ -63,14 +66,72 @@ class Settler:
         def on_peers() -> list[tuple[str, str]]:
             return cluster.transport.leaks() if self._judged() else []
 
-        if not on_peers() and rest.is_clean(judged()):
+        def left() -> set[str]:
+            return {"the peer"} if on_peers() else set()
+
+        if not on_peers() and not tables.entries(judged()):
             return
+        self.let_entries_expire()
         cluster.submit_another_request()  # A table that later traffic prunes stays bounded.
         self.run_to_rest()
-        self.wait_for(lambda: not (on_peers() or rest.needs_pruning(judged())))
+        self.wait_for(left)
         # The journal keeps one leak, and a worker that always has one must not hide a peer's.
-        for component, detail in on_peers() + rest.leaks(judged(), self.run_to_rest):
+        for component, detail in on_peers():
             self.journal.report("CleanAtRest", component, detail)
+        if "CleanAtRest" not in self.journal.violations:
+            self._judge_tables(judged())
+
+    def _judge_tables(self, ids: dict[Engine, list[str]]) -> None:
+        def left() -> set[str]:
+            unknown = [e for e in tables.entries(ids) if not tables.is_bounded.get(e.place.path)]
+            return {"a table"} if unknown else set()
+
+        self.wait_for(left, is_brief=True)
+        violations = dict(self.journal.violations)  # What measures them is no part of the test.
+        kept = bounds.unbounded(ids, self.traffic(), lambda: self.wait_for(left))
+        self.journal.violations = violations
+        for each in kept:
+            component, request_id, (path, *_) = each.entry
+            if each.claims_a_bound:
+                self.cannot_judge(f"{path} has a bound that is too large to reach")
+            elif each.kills_when_full:
+                self.cannot_judge(f"the engine died when {path} was made to look full")
+            elif each.is_fed or not self.repeats_the_test:
+                self.journal.report("CleanAtRest", component, f"{path} still names {request_id}")
+            else:
+                self.cannot_judge(f"{path} keeps a request, and took no other in the same steps")
+
+    def traffic(self) -> list[bounds.Traffic]:
+        """The kinds of request that may fill a table, the cheapest first."""
+
+        def abort(count: int) -> list[str]:
+            ids = [engine.submit_and_abort() for engine in self._judged() for _ in range(count)]
+            self.run_to_rest()
+            return ids
+
+        return [
+            bounds.Traffic(abort, bounds.MOST_ABORTED),
+            bounds.Traffic(self.sender(self.cluster.submit_another_request), bounds.MOST_SERVED),
+        ]
+
+    def sender(self, submit: Callable[[], None]) -> Callable[[int], list[str]]:
+        """What submits so many times, comes to rest after each, and returns the new ids."""
+
+        def send(count: int) -> list[str]:
+            first = self.cluster.engines[0]
+            before = set(self.ids_so_far()[first])
+            for _ in range(count):
+                submit()
+                self.run_to_rest()
+            return [each for each in self.ids_so_far()[first] if each not in before]
+
+        return send
+
+    def cannot_judge(self, why: str) -> None:
+        raise RigError(why)
+
+    def let_entries_expire(self) -> None:
+        """Move the clock past the life of any table's entry. Here the leases have done so."""
 
     def ids_so_far(self) -> dict[Engine, list[str]]:
         """For each engine, the ids of the requests on any engine, and of their transfers."""
@@ -92,8 +153,8 @@ class Settler:
         self.wait_out_leases(TIMEOUT_LEASES)
         return True
 
-    def wait_for(self, condition: Callable[[], bool]) -> None:
-        """Give the connector's threads time to make it true. Here none runs by itself."""
+    def wait_for(self, left: Callable[[], set[str]], is_brief: bool = False) -> None:
+        """Give the connector's threads time to clear what is left. Here none runs by itself."""
 
     def wait_out_leases(self, leases: int) -> None:
         """Let leases pass since the last answer: a request that had to queue gets a whole one."""

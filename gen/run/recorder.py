@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gen.rig.contract.verdicts import NotExercised
-from gen.rig.errors import RigError, WindowMissed
+from gen.rig.errors import NotExercised, RigError, WindowMissed
 from gen.rig.journal import PropertyViolation, Violation, is_the_rigs_own
 from gen.rig.lockstep import observe
 from gen.run.expectations import Expectation

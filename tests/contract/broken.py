@@ -2,8 +2,11 @@
 
 import contextlib
 import dataclasses
+import json
+import logging
 import threading
 import uuid
+from pathlib import Path
 
 from gen.tutorial.hand_off import HandOffConnector
 
@@ -230,6 +233,11 @@ class LookupGivesANumber(Broken):
         return 0
 
 
+class LookupTakesTooLittle(Broken):
+    def get_num_new_matched_tokens(self, request):
+        return 0, False
+
+
 class FinishGivesNothing(Broken):
     def request_finished(self, request, block_ids):
         super().request_finished(request, block_ids)
@@ -249,4 +257,63 @@ class HangsAsItStarts(Broken):
 
 class Raises(Broken):
     def __init__(self, vllm_config, role, kv_cache_config):
-        raise ConnectionError("the store is not there")
+        try:
+            Path("no-such-socket").read_bytes()
+        except OSError:
+            raise ConnectionError("the store is not there") from None
+
+
+class ServerIsDown(Broken):
+    def get_num_new_matched_tokens(self, request, computed):
+        logging.getLogger(__name__).warning("no answer from %s", "the server")
+        return 0, False
+
+
+class LoadsNothing(Broken):
+    def load(self, load):
+        self.store.remove(load.file)
+
+
+class CrashesAsItSaves(Broken):
+    def wait_for_save(self):
+        try:
+            self.memory["layout"]
+        except KeyError as error:
+            json.loads(str(error))
+
+
+class LosesItsThread(Broken):
+    def start_load_kv(self, forward_context, **kwargs):
+        for load in self._get_connector_metadata().loads:
+            (thread := threading.Thread(target=self.fetch, args=(load,))).start()
+            thread.join()
+
+    def fetch(self, load):
+        raise ValueError("no such layout")
+
+
+class ShutdownRaises(Broken):
+    def shutdown(self):
+        super().shutdown()
+        raise OSError("closed twice")
+
+
+class ShutdownHangs(Broken):
+    def shutdown(self):
+        super().shutdown()
+        threading.Event().wait()
+
+
+class HoldsItsBlocks(Broken):
+    def request_finished(self, request, block_ids):
+        return True, super().request_finished(request, block_ids)[1]
+
+    def get_transfer_results(self, finished_req_ids):
+        self.held.clear()
+        return super().get_transfer_results(finished_req_ids)
+
+
+class KeepsEveryId(Broken):
+    def request_finished(self, request, block_ids):
+        self.memory[request.request_id] = None
+        return super().request_finished(request, block_ids)

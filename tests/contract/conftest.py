@@ -9,8 +9,28 @@ import pytest
 
 # Now, or another folder's pytester may import it and forget it, and leave two copies of its parts.
 import gen.rig.plugin  # noqa: F401
+from gen.rig.contract import target
+from gen.rig.monitors import tables
 
 GENERATED = Path(__file__).parents[1] / "generated"
+ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
+
+
+def outside(name, module="tests.contract.broken"):
+    return {"kv_connector": name, "kv_connector_module_path": module}
+
+
+def unusual(name, **options):
+    return outside(name, "tests.contract.unusual") | {"kv_connector_extra_config": options}
+
+
+def having(verdict, result):
+    return {rule for rule, each in result.verdicts.items() if each == verdict}
+
+
+def only(*rules):
+    """Selects the first test of each."""
+    return [f"test_contract.py::test_{rule.replace('-', '_')}" for rule in rules]
 
 
 @pytest.fixture
@@ -28,7 +48,11 @@ def run(pytester, monkeypatch):
     # That would end this process, for the threads of later tests.
     monkeypatch.setattr("gen.rig.contract.stragglers.give_up_at_exit", lambda *_: None)
 
+    monkeypatch.setattr("gen.rig.monitors.bounds.MOST_ABORTED", 32)
+    monkeypatch.setattr("gen.rig.monitors.bounds.MOST_SERVED", 32)
+
     def run_on(config, *arguments):
+        tables.is_bounded.clear()
         text = config if isinstance(config, str) else json.dumps({"kv_role": "kv_both"} | config)
         options = ["--import-mode=importlib", "--kv-transfer-config", text, *arguments]
         result = pytester.runpytest_inprocess(*options)

@@ -1,17 +1,9 @@
-"""What cannot be tested gets one message before any test, and a hang names its hook."""
-
-import subprocess
-import sys
+"""What cannot be tested gets one message before any test."""
 
 import pytest
 
 from gen.rig.contract import target
-
-ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
-
-
-def outside(name, module="tests.contract.broken"):
-    return {"kv_connector": name, "kv_connector_module_path": module}
+from tests.contract.conftest import ADAPTER, outside
 
 
 @pytest.mark.parametrize(
@@ -24,12 +16,17 @@ def outside(name, module="tests.contract.broken"):
         ({"kv_connector": "ExampleConnector", "kv_rôle": 1}, [], "vLLM refuses*kv_rôle"),
         ({"kv_connector": "Nope"}, [], "unknown connector 'Nope'*choose from: *NixlConnector"),
         (outside("A", "no_such_module"), [], "cannot be imported*No module named 'no_such_module'"),
-        (outside("A", "half_written"), [], "cannot be imported: NameError*(half_written.py:1)"),
+        (
+            outside("A", "half_written"),
+            [],
+            "cannot be imported: NameError*(half_written.py:1): oops",
+        ),
         (outside("Nope"), [], "Class Nope not found in tests.contract.broken"),
         (
             outside("Raises"),
             [],
-            "Raises cannot start: ConnectionError: the store is not there, in __init__",
+            "Raises cannot start: ConnectionError: the store is not there, in __init__ (broken.py:*"
+            "; caused by FileNotFoundError: *no-such-socket*",
         ),
         (
             outside("HangsAsItStarts"),
@@ -42,6 +39,11 @@ def outside(name, module="tests.contract.broken"):
             "--kv-adapter*No module named 'nowhere'",
         ),
         (target.TUTORIAL, ["--kv-adapter=builtins:dict"], "is not a gen.rig.contract.Adapter"),
+        (
+            target.TUTORIAL,
+            ["--kv-require=hold-expire"],
+            "no rule 'hold-expire'; did you mean hold-expires?",
+        ),
         (target.TUTORIAL, ["--kv-timeout=0"], "takes a positive number"),
         (target.TUTORIAL, ["--kv-connector=nixl-pull"], "the contract's tests, not nixl-pull's"),
     ],
@@ -57,15 +59,6 @@ def test_one_message_names_the_cause(run, pytester, config, arguments, message):
     result.stderr.fnmatch_lines([f"ERROR: *{message}*"])
 
 
-def test_a_hang_fails_each_test_with_its_hook(run):
-    tests = "async_needs_tokens or save_follows_layer"
-    result = run(outside("Hangs"), ADAPTER, "--kv-timeout=0.3", "-k", tests)
-    result.assert_outcomes(failed=2)
-    result.stdout.fnmatch_lines(["*timeout: Hangs.wait_for_save has not returned after 0.3 s"])
-    assert "passed" not in result.verdicts.values()
-    result.stdout.fnmatch_lines(["tests that failed, and that no one rule explains: 2"])
-
-
 @pytest.mark.parametrize(
     ("name", "unpacked"), [("LookupGivesANumber", "int"), ("FinishGivesNothing", "NoneType")]
 )
@@ -74,20 +67,13 @@ def test_an_answer_of_the_wrong_shape_is_the_connectors_crash(run, name, unpacke
     result.stdout.fnmatch_lines([f"*NoCrash*cannot unpack non-iterable {unpacked}*"])
 
 
+def test_a_hook_that_cannot_take_its_arguments_is_the_connectors_crash(run):
+    result = run(outside("LookupTakesTooLittle"), ADAPTER, "-k", "save_follows_layer")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+
+
 def test_mooncake_does_not_start_beside_a_real_interface(run, monkeypatch):
     monkeypatch.setattr("gen.rig.isolation.other_interfaces", lambda: ["eth0"])
     # Should the guard fail, this keeps the engine from starting.
     monkeypatch.setattr("gen.rig.cluster.Cluster.start", None)
     run({"kv_connector": "MooncakeConnector"}).stderr.fnmatch_lines(["*would listen on eth0*"])
-
-
-@pytest.mark.parametrize(("work", "status"), [("threading.Event().wait", 1), ("print", 0)])
-def test_a_stuck_thread_does_not_keep_the_process_alive(work, status):
-    program = f"""
-import concurrent.futures, threading
-from gen.rig.contract import stragglers
-concurrent.futures.ThreadPoolExecutor(thread_name_prefix="loader").submit({work})
-stragglers.give_up_at_exit({0.1 if status else 60}, 0)
-"""
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
-    assert (ended.returncode, b"loader" in ended.stderr) == (status, bool(status))

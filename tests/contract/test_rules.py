@@ -7,13 +7,7 @@ import pytest
 from gen.rig.contract import rules, target
 from model.lang import loader
 from model.run.catalogue import bundled_findings
-from tests.contract.conftest import GENERATED
-
-ADAPTER = f"--kv-adapter={target.TUTORIAL_ADAPTER}"
-
-
-def having(verdict, result):
-    return {rule for rule, each in result.verdicts.items() if each == verdict}
+from tests.contract.conftest import ADAPTER, GENERATED, having
 
 
 def test_the_spec_the_catalogue_and_the_rig_have_the_same_rules():
@@ -73,3 +67,10 @@ def test_the_stock_nixl_connector_runs_as_a_pair(run):
     result = run(config, "-k", "hand_off_keeps or save_keeps")
     assert result.ret == pytest.ExitCode.OK
     assert having("passed", result) == {"hand-off-keeps-blocks"}
+
+
+@pytest.mark.parametrize("name", ["OffloadingConnector", "SimpleCPUOffloadConnector"])
+def test_vllms_offloading_connectors_load(run, name):
+    config = {"kv_connector": name, "kv_connector_extra_config": {"cpu_bytes_to_use": 2**22}}
+    result = run(config, "-k", "save_follows_layer")
+    assert (result.ret, having("passed", result)) == (0, {"save-follows-layer"})

@@ -50,7 +50,7 @@ def test_adapter():
     {adapter}
 """
 TOURS = """
-from gen.rig.contract.verdicts import NotExercised
+from gen.rig.errors import NotExercised
 
 pytestmark = [pytestmark, pytest.mark.tour]
 

@@ -2,18 +2,21 @@
 
 import math
 from collections import deque
+from unittest import mock
 
 import pytest
 
 from gen.rig import loading
 from gen.rig.journal import PropertyViolation
-from gen.rig.monitors import rest
+from gen.rig.monitors import bounds, tables
 
 
 @pytest.fixture(autouse=True)
 def nothing_measured(monkeypatch):
-    monkeypatch.setattr(rest, "is_bounded", {})
-    monkeypatch.setattr(rest, "LARGEST_BOUND", 512)
+    monkeypatch.setattr(bounds, "MOST_ABORTED", 64)
+    monkeypatch.setattr(bounds, "MOST_SERVED", 32)
+    with mock.patch.dict(tables.is_bounded, clear=True):
+        yield
 
 
 def remember_finished(cluster, table_name, bound, only=""):
@@ -43,10 +46,10 @@ def leak(cluster):
 
 def test_a_table_that_evicts_is_no_leak(cluster):
     cluster.start()
-    remember_finished(cluster, "recent", bound=300)
+    remember_finished(cluster, "recent", bound=10**6)
     cluster.router.submit("a")
     cluster.settle()
-    assert rest.is_bounded == {"NixlPullConnector.connector_scheduler.recent": True}
+    assert tables.is_bounded == {"NixlPullConnector.connector_scheduler.recent": True}
 
 
 def test_the_same_table_without_its_bound_is_one(cluster):
@@ -63,7 +66,7 @@ def test_offloadings_finished_ids_pass_only_because_of_their_bound(monkeypatch):
         cluster.start()
         cluster.router.submit("a")
         cluster.settle()
-    rest.is_bounded.clear()
+    tables.is_bounded.clear()
     monkeypatch.setattr(bound, math.inf)
     with new_cluster() as cluster:
         cluster.start()
@@ -77,12 +80,27 @@ def test_a_bounded_table_hides_no_leak(cluster):
     assert ".stuck still names <a@decode>" in leak(cluster)
 
 
-def test_a_declared_bound_needs_no_measuring(cluster):
+def test_a_table_that_takes_no_other_request_and_cannot_grow_is_no_leak(cluster):
     cluster.start()
     cluster.router.submit("a")
-    cluster.prefill.worker.connector.recent = deque([cluster.prefill.request_id("a")], maxlen=9)
+    half, first = cluster.prefill.worker.connector, cluster.prefill.request_id("a")
+    half.recent, half.first = deque([first], maxlen=9), first
     cluster.settle()
-    assert not rest.is_bounded
+
+
+def test_a_table_that_hands_its_entries_on_hides_no_leak(cluster):
+    cluster.start()
+    half = cluster.decode.core.scheduler.connector.connector_scheduler
+    half.recent, half.older, request_finished = [], [], half.request_finished
+
+    def remembering(request, *args):
+        half.recent.append(request.request_id)
+        if len(half.recent) > 500:
+            half.older.append(half.recent.pop(0))
+        return request_finished(request, *args)
+
+    half.request_finished = remembering
+    assert ".older still names <a@decode>" in leak(cluster)
 
 
 def test_two_tables_with_different_bounds_are_no_leak(cluster):

@@ -19,11 +19,11 @@ class Adapter:
         """Let the request's transfers end, of those that are being held."""
 
     def fail(self, request_id: str) -> bool:
-        """Make the request's load fail, if it is being held. Says whether there was one."""
+        """Make the request's load fail, if it is being held. The rig does not go by the answer."""
         return False
 
     def fail_next_load(self, request_id: str) -> bool:
-        """Make the request's synchronous load fail when it comes. Says whether it will."""
+        """Make the request's synchronous load fail when it comes."""
         return False
 
     def pass_timeouts(self) -> bool:
@@ -36,3 +36,8 @@ class Adapter:
 
     def close(self) -> None:
         """The engines have been shut down."""
+
+
+def overrides(adapter: Adapter, method: str) -> bool:
+    """Whether the adapter tries. What it achieves is for the rig to see."""
+    return getattr(getattr(adapter, method), "__func__", None) is not getattr(Adapter, method)

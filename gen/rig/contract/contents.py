@@ -10,25 +10,28 @@ from typing import Any
 
 import torch
 
-from gen.rig.journal import Journal
+from gen.rig.contract.loads import Loads
+from gen.rig.engine import Engine
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 
 
 class LayerMonitor(ContentMonitor):
-    def __init__(self, engine: str, journal: Journal, worker: Any, prompts: Any) -> None:
-        super().__init__(engine, journal, [worker.cache], prompts)
-        self._worker, self._cache = worker, worker.cache
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.name, engine.journal, [engine.worker.cache], engine.prompts)
+        self._worker, self._cache, self.loads = engine.worker, engine.worker.cache, Loads(engine)
         self._when_freed: dict[int, Any] = {}
         self.with_wrong_kv: set[str] = set()
         self.failing: set[str] = set()  # Their load fails, so only a delivered token counts.
 
     def observe_owners(self, tables: dict[str, list[int]]) -> None:
+        self.loads.observe(tables)
         owned = {block for blocks in tables.values() for block in blocks}
         for block in range(self._cache.blocks):
             before = self._when_freed.pop(block, None)
             if block not in owned:
-                now = self._when_freed[block] = torch.stack([t[block] for t in self._cache.tensors])
+                now = torch.stack([tensor[block, ..., :-1] for tensor in self._cache.tensors])
+                self._when_freed[block] = now
                 if before is not None and not torch.equal(before, now):
                     self.report("NoUseAfterFree", "a transfer wrote into a free block")
 
@@ -38,6 +41,7 @@ class LayerMonitor(ContentMonitor):
     def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
         expected = [torch.as_tensor(self._cache.expected(work)) for work in batch]
         self._worker.run_layers(functools.partial(self._attend, batch, expected))
+        self.loads.stop_awaiting([work.request_id for work in batch])
 
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
         for request_id in sorted(self._wrong_if_delivered.intersection(request_ids)):
@@ -47,6 +51,7 @@ class LayerMonitor(ContentMonitor):
 
     def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
         tensor, size = self._cache.tensors[layer], self._cache.block_size
+        self.loads.look()
         for work, layers in zip(batch, expected, strict=True):
             values, new = layers[layer].to(tensor.device), work.start
             positions = torch.arange(work.end)

@@ -1,9 +1,15 @@
-"""Lets the process end, though a thread of the connector never does."""
+"""Lets the process end, though a thread or a finalizer of the connector never does."""
 
 import atexit
+import faulthandler
 import os
+import signal
 import sys
 import threading
+
+from gen.rig import causes
+
+_UNLOADING_SECONDS = 10  # Python takes some to unload torch and vLLM.
 
 
 def give_up_at_exit(seconds: float, status: int) -> None:
@@ -13,13 +19,23 @@ def give_up_at_exit(seconds: float, status: int) -> None:
             return
         others = set(threading.enumerate()) - {threading.main_thread()}
         names = ", ".join(sorted(each.name for each in others if not each.daemon))
+        message = "; ".join([names, *causes.where_threads_are()])
         sys.stdout.flush()
-        print(f"kvspec: these threads outlive shutdown(): {names}", file=sys.stderr, flush=True)
-        os._exit(status or 1)
+        print(f"kvspec: these threads outlive shutdown(): {message}", file=sys.stderr, flush=True)
+        os._exit(1 if status in (0, 3) else status)
+
+    def begin_exit() -> None:
+        """Once Python is unloading no thread runs, and at the very end faulthandler does not."""
+        sys.stdout.flush()
+        limit = seconds + _UNLOADING_SECONDS
+        faulthandler.dump_traceback_later(limit, exit=True, file=2)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(int(limit) + 2)
+        is_exiting.set()
 
     is_exiting, has_joined = threading.Event(), threading.Event()
     # Started now, because Python 3.12 starts no thread once it is exiting.
     threading.Thread(target=give_up, daemon=True).start()
     # Python joins its threads after the first of these hooks, and before the second.
-    threading._register_atexit(is_exiting.set)  # type: ignore[attr-defined]
+    threading._register_atexit(begin_exit)  # type: ignore[attr-defined]
     atexit.register(has_joined.set)

@@ -1,11 +1,15 @@
 """The connector under test, as the command line names it."""
 
+import functools
 import json
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from gen.rig import causes
 from gen.rig.contract.adapter import Adapter
+from gen.rig.contract.patience import Patience
+from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
 
 DEFAULT_TIMEOUT_SECONDS = 10.0
@@ -17,11 +21,28 @@ TUTORIAL = {
 TUTORIAL_ADAPTER = "gen.tutorial.adapter:TutorialAdapter"
 
 
+@dataclass
+class Habits:
+    """What it takes for the connector to load what it has stored. startup.py finds out."""
+
+    needs_prefix_caching: bool = False
+    store_seconds: float = 0  # from when the engine is at rest
+
+
 @dataclass(frozen=True)
 class Target:
     config: dict[str, Any]
     adapter: str | None = None
     timeout: float = DEFAULT_TIMEOUT_SECONDS
+    habits: Habits = field(default_factory=Habits)
+
+    @functools.cached_property
+    def watchdog(self) -> Watchdog:
+        return Watchdog(self.timeout)
+
+    @functools.cached_property
+    def patience(self) -> Patience:
+        return Patience(self.timeout)
 
     @property
     def name(self) -> str:
@@ -31,9 +52,11 @@ class Target:
         if not self.adapter:
             return Adapter()
         try:
-            adapter = pkgutil.resolve_name(self.adapter)()
-        except Exception as error:
-            raise RigError(f"--kv-adapter {self.adapter} cannot be made: {error!r}") from None
+            with self.watchdog.starting("the adapter's import or constructor"):
+                adapter = pkgutil.resolve_name(self.adapter)()
+        except (Exception, SystemExit, Hang) as error:
+            cause = causes.describe(error)
+            raise RigError(f"--kv-adapter {self.adapter} cannot be made: {cause}") from None
         if not isinstance(adapter, Adapter):
             raise RigError(f"--kv-adapter {self.adapter} is not a gen.rig.contract.Adapter")
         return adapter

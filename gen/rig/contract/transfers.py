@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gen.rig.contract.adapter import Adapter
+from gen.rig.contract.adapter import overrides
 from gen.rig.journal import step
 
 if TYPE_CHECKING:
@@ -17,21 +17,22 @@ class Transfers:
     def __init__(self, transport: AnyConnector) -> None:
         self.journal, self._transport = transport.journal, transport
         self._engines = transport.cluster.engines
-
-    @property
-    def are_held(self) -> bool:
-        return type(self._transport.adapter).release is not Adapter.release
+        self.must_hold: str | None = None  # "loads" or "saves", for a rule that is a race
+        self.are_held = False  # whether those were seen to wait for the adapter
 
     @step
     def finish(self, name: str) -> None:
+        self._transport.locks.count()
         for engine in self._engines:
             if (request_id := engine.request_id(name)) in engine.prompts:
                 self._transport.adapter.release(request_id)
 
     @step
     def fail(self, name: str) -> None:
-        calls = self._transport.calls_of(name)
-        if calls.is_loading and self._transport.adapter.fail(self._engines[-1].request_id(name)):
+        """The adapter's answer is not trusted: the cache shows whether the load fails."""
+        calls, adapter = self._transport.calls_of(name), self._transport.adapter
+        if calls.is_loading and overrides(adapter, "fail"):
+            adapter.fail(self._engines[-1].request_id(name))
             calls.was_made_to_fail = True
             self.journal.record_fault([name])
         else:
@@ -43,7 +44,8 @@ class Transfers:
         calls, engine = self._transport.calls_of(name), self._engines[-1]
         if calls.loads:
             self._transport.missed.append(f"the load of {name} came before it could be failed")
-        elif self._transport.adapter.fail_next_load(engine.request_id(name)):
+        elif overrides(adapter := self._transport.adapter, "fail_next_load"):
+            adapter.fail_next_load(engine.request_id(name))
             calls.sync_load_fails = True
             self.journal.record_fault([name])
             self._transport.monitors[engine].failing.add(engine.request_id(name))

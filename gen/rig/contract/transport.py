@@ -1,21 +1,26 @@
 """The transport of a connector that the rig knows only by its config, and by an adapter."""
 
+import contextlib
 import copy
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 
+from gen.rig import causes
 from gen.rig.cluster import Cluster
-from gen.rig.contract import watchdog
+from gen.rig.contract import clocks, complaints
 from gen.rig.contract.contents import LayerMonitor
-from gen.rig.contract.settling import ThreadedSettler, repeat
+from gen.rig.contract.patience import let_threads_run
+from gen.rig.contract.peer import Locks, Timeouts
+from gen.rig.contract.settling import ThreadedSettler, awaited, progress
 from gen.rig.contract.target import Target
 from gen.rig.contract.transfers import Transfers
-from gen.rig.contract.verdicts import NotExercised
+from gen.rig.contract.watchdog import Hang
 from gen.rig.deployment import Deployment, Routing, Shape
 from gen.rig.engine import Engine
-from gen.rig.errors import check_choice
+from gen.rig.errors import NotExercised, check_choice
 from gen.rig.journal import step
-from gen.rig.monitors.calls import Calls
+from gen.rig.monitors.calls import Calls, watch
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
@@ -26,6 +31,7 @@ PHASES = ("queued", "looked_up", "loading", "loaded", "computing", "decoding", "
 BLOCKS_A_PROMPT = 2
 _BLOCK = LayeredWorker.block_size
 _SHORT_PROMPT = _BLOCK + _BLOCK // 4
+_RECENT = 256  # Only the filling of a table sends more requests, and brings each to rest.
 
 
 class AnyConnector(Transport):
@@ -35,13 +41,24 @@ class AnyConnector(Transport):
 
     def __init__(self, cluster: Cluster, target: Target) -> None:
         super().__init__(cluster)
-        self.target, self.adapter, self.transfers = target, target.new_adapter(), Transfers(self)
+        self.target, self.transfers = target, Transfers(self)
         self.missed: list[str] = []  # where the test meant to act, and could not
+        self.doubts: list[str] = []  # what looked wrong, and could not be judged
+        self.is_judged = True  # to the end
         self.monitors: dict[Engine, LayerMonitor] = {}
+        self.final_requests: list[Calls] | None = None  # once only unjudged traffic follows
         self._wanted_phases: dict[str, str] = {}
         self._warmed: set[str] = set()
+        with contextlib.ExitStack() as stack:  # The cluster closes nothing if this raises.
+            stack.enter_context(clocks.movable())
+            stack.enter_context(target.watchdog.watching())
+            self.complaints = stack.enter_context(complaints.listening())
+            self.adapter = target.new_adapter()
+            cluster.enter_context(stack.pop_all())
+        self.locks, self.timeouts = Locks(self), Timeouts(self)
+        self._starting = cluster.enter_context(contextlib.ExitStack())
         cluster.callback(self.adapter.close)
-        cluster.enter_context(watchdog.watching(target.timeout))
+        cluster.enter_context(_blamed_on_the_connector())
 
     def deploy(
         self,
@@ -57,7 +74,10 @@ class AnyConnector(Transport):
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
         self._loads = loads
         common = EngineSettings(
-            {"kv_load_failure_policy": failure_policy}, room * BLOCKS_A_PROMPT, worker=LayeredWorker
+            {"kv_load_failure_policy": failure_policy},
+            room * BLOCKS_A_PROMPT,
+            caches_prefixes=self.target.habits.needs_prefix_caching,
+            worker=LayeredWorker,
         )
         roles = (
             {"prefill": "kv_producer", "decode": "kv_consumer"} if pair else {"engine": "kv_both"}
@@ -71,6 +91,7 @@ class AnyConnector(Transport):
         return Deployment(engines, shape, Routing(needs_params=False))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
+        self._starting.enter_context(self.target.watchdog.starting())
         ours = settings.kv_transfer_config
         config = ours | copy.deepcopy(self.target.config)
         if config["kv_role"] != "kv_both":
@@ -83,10 +104,15 @@ class AnyConnector(Transport):
         return replace(settings, kv_transfer_config=config)
 
     def attach(self, engine: Engine) -> None:
-        monitor = LayerMonitor(engine.name, self.journal, engine.worker, engine.prompts)
+        monitor = LayerMonitor(engine)
+        monitor.loads.marks_ends = self.transfers.must_hold == "saves"
         engine.contents = engine.device.contents = self.monitors[engine] = monitor
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
         self.adapter.attach(engine.core.scheduler.connector, engine.worker.connector)
+        self._starting.close()
+        self.locks.start_counting()
+        lookups = engine.core.scheduler.connector, "get_num_new_matched_tokens"
+        watch(*lookups, after=lambda *_: self.locks.count())  # A lock may not outlast the step.
 
     @step
     def warm_up(self, name: str) -> None:
@@ -94,6 +120,7 @@ class AnyConnector(Transport):
         self._warmed.add(name)
         self.serve_again(name, f"earlier-{name}", _SHORT_PROMPT)
         self.cluster.run_to_rest()
+        self.wait_for_stores()
         self.overwrite_free_blocks()
 
     @step
@@ -114,23 +141,28 @@ class AnyConnector(Transport):
                 if behind():
                     (engine.end_step if engine.is_in_step else engine.schedule)()
 
-        repeat(self.cluster, half_step, lambda: not behind(), self.target.timeout / 10)
+        def left() -> set[str]:
+            is_up = not any(engine.is_dead for engine in self.cluster.engines)
+            return awaited(self.cluster) or {"a request"} if is_up and behind() else set()
+
+        self.target.patience.wait(half_step, left, lambda: progress(self.cluster), share=0.1)
 
     @step
     def pass_timeouts(self) -> None:
         """Pass the timeouts, unless a request still needs a hold: no rule says how long one is."""
         if any(engine.live for engine in self.cluster.engines) or self.cluster.router.in_hand:
             return
-        if not self.try_to_pass_timeouts():
+        if not self.timeouts.try_to_pass():
             self.missed.append("no adapter moved the clock")
 
     def release_everything(self) -> None:
+        self.locks.count()
         for engine in self.cluster.engines:
-            for request_id in list(engine.prompts):
+            for request_id in list(engine.prompts)[-_RECENT:]:
                 self.adapter.release(request_id)
 
     def leaks(self) -> list[tuple[str, str]]:
-        locks = self.adapter.count_locks()
+        locks = self.locks.count()
         return [("peer", f"it still has {locks} locks or jobs")] if locks else []
 
     def before_abort(self, name: str) -> None:
@@ -140,6 +172,8 @@ class AnyConnector(Transport):
     @property
     def requests(self) -> list[Calls]:
         """Each request on each engine, with what the rig knows of it, for the rules to judge."""
+        if self.final_requests is not None:
+            return self.final_requests
         first, router = self.cluster.engines[0], self.cluster.router
         computed_by: dict[str, Calls] = {}
         for name, route in router.routes.items():
@@ -163,12 +197,6 @@ class AnyConnector(Transport):
         engine = self.cluster.router.engine_of(name)
         return engine.calls[engine.request_id(name)]
 
-    def try_to_pass_timeouts(self) -> bool:
-        has_passed, first = self.adapter.pass_timeouts(), self.cluster.engines[0]
-        for request_id in self.abandoned & first.held:
-            first.calls[request_id].has_outlived_timeouts |= has_passed
-        return has_passed
-
     def check_load_happened(self, name: str) -> None:
         """Note it if a request that should have hit had no load of the kind that the test wants."""
         calls, router = self.calls_of(name), self.cluster.router
@@ -176,10 +204,17 @@ class AnyConnector(Transport):
         is_hit = calls.first_block is not None and (name in self._warmed or is_handed_off)
         if is_hit and not (calls.sync_loads if self._loads == "sync" else calls.async_loads):
             self.missed.append(f"{name} was to have a load that is {self._loads}")
+        if (calls.was_made_to_fail or calls.sync_load_fails) and not calls.has_failed_load:
+            self.missed.append(f"the load of {name} was to fail, and did not")
 
     def serve_again(self, name: str, sender: str, tokens: int) -> None:
         """Another client sends so many tokens of this request's prompt."""
         self.cluster.router.submit(sender, own_tokens=tokens, decode_tokens=1, prompt=name)
+
+    def wait_for_stores(self) -> None:
+        """A connector that has copied the KV out need not tell the engine when it is stored."""
+        let_threads_run()
+        clocks.sleep(self.target.habits.store_seconds)
 
     def overwrite_free_blocks(self) -> None:
         """Run other traffic, so that what a request left in its blocks cannot pass for a load."""
@@ -197,6 +232,17 @@ class AnyConnector(Transport):
             return "computing" if engine.is_in_step else "decoding"
         # One that is live with no status is still in the input queue.
         return "queued" if engine.request_id(name) in engine.live else "finished"
+
+
+@contextlib.contextmanager
+def _blamed_on_the_connector() -> Iterator[None]:
+    """Goes around the engines, so that an error in `shutdown` fails the test."""
+    try:
+        yield
+    except (Exception, Hang) as error:
+        if any(frame.f_code.co_name == "shutdown" for frame, _ in causes.frames_of(error)):
+            raise AssertionError(f"shutdown fails: {causes.describe(error)}") from None
+        raise
 
 
 TRANSPORT = AnyConnector

@@ -1,64 +1,171 @@
-"""Interrupts a hook that does not return, and names it."""
+"""Interrupts a call that does not return, and names it. Failing that, it ends the process."""
 
 import contextlib
+import faulthandler
+import os
 import signal
 import sys
 import threading
-import time
-import traceback
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import FrameType
 
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from gen.rig import causes
+from gen.rig.contract.adapter import Adapter
+from gen.rig.contract.clocks import monotonic
 
-# These may import libraries and register memory.
-_SLOW_HOOKS, _SLOW_FACTOR = ("__init__", "register_kv_caches"), 6
+SLOW_FACTOR = 6  # for a start, which may import libraries and register memory
+GRACE_SECONDS = 5  # before the process is ended, since a busy machine can stall it too
+_TICK_SECONDS = 0.05
 _SIGNAL = signal.SIGUSR2  # pytest-timeout has SIGALRM.
 
 
 class Hang(BaseException):
-    """A hook has not returned. It is no Exception, which the connector could catch."""
+    """A call has not returned. It is no Exception, which the connector could catch."""
+
+    is_the_adapters = False
 
 
-def _hook(innermost: FrameType | None) -> FrameType | None:
-    """The outermost call of a connector's method."""
-    frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
-    methods = [frame for frame in frames if frame.f_code.co_varnames[:1] == ("self",)]
-    hooks = [f for f in methods if KVConnectorBase_V1 in type(f.f_locals.get("self")).__mro__]
-    # The base class's get_transfer_results only passes the call on to get_finished.
-    own = [f for f in hooks if f.f_globals["__name__"] != KVConnectorBase_V1.__module__]
-    return own[-1] if own else None
+@dataclass(frozen=True)
+class _Call:
+    frame: FrameType
+    name: str
+    is_the_adapters: bool = False
 
 
-@contextlib.contextmanager
-def watching(timeout: float) -> Iterator[None]:
-    main, is_over = threading.get_ident(), threading.Event()
-    overdue: list[tuple[FrameType, float]] = []
+def _call(innermost: FrameType | None) -> _Call | None:
+    """The outermost call of a connector's method, or else of an adapter's or of a finalizer."""
+    others = []
+    for frame, _ in causes.stack(innermost):
+        code = frame.f_code
+        # The base class's get_transfer_results only passes the call on to get_finished.
+        if code.co_varnames[:1] != ("self",) or _module(frame) == causes.BASE_MODULE:
+            continue
+        kind = type(frame.f_locals.get("self"))
+        name = f"{kind.__name__}.{code.co_name}"
+        if any(each.__module__ == causes.BASE_MODULE for each in kind.__mro__[1:]):
+            return _Call(frame, name)
+        if issubclass(kind, Adapter) or code.co_name == "__del__":
+            others.append(_Call(frame, name, issubclass(kind, Adapter)))
+    return others[0] if others else None
 
-    def watch() -> None:
-        seen, since = None, 0.0
-        while not is_over.wait(min(timeout / 4, 0.25)):
-            hook = _hook(sys._current_frames().get(main))
-            if hook is None or hook is not seen:
-                seen, since = hook, time.monotonic()
+
+class Watchdog:
+    """One for a run, since a line that has hung once is not given the whole timeout again."""
+
+    def __init__(self, timeout: float) -> None:
+        self.hangs: list[str] = []  # Python only prints what a finalizer raises.
+        self._timeout, self._is_watching = timeout, False
+        self._stderr: int | None = None  # if it may end the process
+        self._start: _Call | None = None
+        self._hung_at: set[str] = set()
+        self._longest = 0.0  # of the calls that returned
+        self._overdue: list[tuple[FrameType, Hang]] = []
+
+    @contextlib.contextmanager
+    def watching(self, may_exit: bool = False) -> Iterator[None]:
+        """An inner use adds nothing. With `may_exit`, use it where stderr is not captured."""
+        if self._is_watching:
+            yield
+            return
+        self._is_watching, self._stderr = True, os.dup(2) if may_exit else None
+        is_over, before = threading.Lock(), signal.signal(_SIGNAL, self._interrupt)
+        thread = threading.Thread(target=self._watch, args=(threading.get_ident(), is_over))
+        thread.daemon = True
+        try:
+            with is_over:
+                self._arm()
+                thread.start()
+                yield
+        finally:
+            thread.join()
+            signal.signal(_SIGNAL, before)
+            if self._stderr is not None:
+                faulthandler.cancel_dump_traceback_later()
+                os.close(self._stderr)
+            self._is_watching, self._stderr = False, None
+
+    @contextlib.contextmanager
+    def starting(self, what: str | None = None) -> Iterator[None]:
+        """Calls get longer in here. With `what`, all of it is one call of that name."""
+        before, self._start = self._start, _Call(sys._getframe(), what or "")
+        self._arm()
+        try:
+            yield
+        finally:
+            self._start = before
+
+    @property
+    def _limit(self) -> float:
+        if not self._start:
+            return self._timeout
+        return self._timeout * SLOW_FACTOR + GRACE_SECONDS * bool(self._start.name)
+
+    def _current(self, innermost: FrameType | None) -> _Call | None:
+        start = self._start
+        return start if start and start.name else _call(innermost)
+
+    def _arm(self) -> None:
+        """Native code that keeps the GIL stops the watching thread too, but not faulthandler's."""
+        if self._stderr is not None:
+            seconds = self._limit + GRACE_SECONDS
+            faulthandler.dump_traceback_later(seconds, exit=True, file=self._stderr)
+
+    def _watch(self, main: int, is_over: threading.Lock) -> None:
+        seen, since, waited = None, 0.0, 0.0
+        is_signalled = False
+        while not is_over.acquire(timeout=_TICK_SECONDS):
+            self._arm()
+            innermost = sys._current_frames().get(main)
+            call = self._current(innermost)
+            if not call or call.frame is not seen:
+                if not (is_signalled or self._start):
+                    self._longest = max(self._longest, waited)
+                seen, since, waited, is_signalled = call and call.frame, monotonic(), 0.0, False
                 continue
-            limit = timeout * (_SLOW_FACTOR if hook.f_code.co_name in _SLOW_HOOKS else 1)
-            if time.monotonic() - since > limit:
-                overdue[:] = [(hook, limit)]
-                signal.pthread_kill(main, _SIGNAL)
+            waited, where = monotonic() - since, _where(innermost)
+            limit = min(self._limit, 2 * self._longest) if where in self._hung_at else self._limit
+            if waited <= limit:
+                continue
+            text = f"timeout: {call.name} has not returned after {self._limit:g} s\nin {where}"
+            again = ["that was earlier in the run, and it hangs there again"] * (
+                limit < self._limit
+            )
+            hang = Hang("\n".join(["; ".join([text, *causes.where_threads_are()]), *again]))
+            hang.is_the_adapters = call.is_the_adapters
+            is_signalled = True
+            if self._stderr is not None and waited > self._limit + GRACE_SECONDS:
+                os.write(self._stderr, f"\nkvspec: {hang}\nIt cannot be interrupted.\n".encode())
+                os._exit(1)
+            self._overdue[:] = [(call.frame, hang)]
+            signal.pthread_kill(main, _SIGNAL)
 
-    def interrupt(_: int, innermost: FrameType | None) -> None:
+    def _interrupt(self, _: int, innermost: FrameType | None) -> None:
         __tracebackhide__ = True
-        if overdue and _hook(innermost) is overdue[0][0]:  # Else it has just returned.
-            hook, limit = overdue.pop()
-            name = f"{type(hook.f_locals['self']).__name__}.{hook.f_code.co_name}"
-            raise Hang(f"timeout: {name} has not returned after {limit:g} s")
+        call = self._current(innermost)
+        if self._overdue and call and call.frame is self._overdue[0][0]:  # Else it has returned.
+            hang = self._overdue.pop()[1]
+            self._hung_at.add(_where(innermost))
+            if call.name.endswith(".__del__"):
+                self.hangs.append(str(hang))
+            raise hang
 
-    before = signal.signal(_SIGNAL, interrupt)
-    (thread := threading.Thread(target=watch, daemon=True)).start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
-        signal.signal(_SIGNAL, before)
+
+def _where(innermost: FrameType | None) -> str:
+    """The connector's own line, or else the last one outside the rig and the standard library."""
+    frames = causes.stack(innermost)
+    call = _call(innermost)
+    if call:
+        frames = frames[[frame for frame, _ in frames].index(call.frame) :]
+    outside = [
+        (frame, line)
+        for frame, line in frames
+        if (module := _module(frame)).partition(".")[0] not in sys.stdlib_module_names
+        and not module.startswith("gen.rig")
+    ]
+    own = call and causes.own_line_of(frames)
+    return own or (causes.place(*outside[-1]) if outside else "the rig")
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

@@ -1,9 +1,18 @@
 """What passed between the scheduler and its connector, request by request."""
 
+import enum
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+
+class Mark(enum.IntEnum):
+    """What the contract's rig writes beside a request's KV, and when."""
+
+    PREEMPTED = -2000
+    FINISHED = -2001
+    RELEASED = -2002  # just before the adapter lets its transfers go
 
 
 @dataclass
@@ -31,6 +40,11 @@ class Calls:
     was_made_to_fail: bool = False
     sync_load_fails: bool = False
     has_wrong_kv: bool = False
+    landed: int = 0  # the loads that were seen to bring their KV
+    unlanded: int = 0  # and those that were not, into blocks that lacked it
+    was_polled_unlanded: bool = False
+    was_flagged: bool = False  # as failed, by its connector
+    marks: set[Mark] = field(default_factory=set)  # that its loads brought
     is_handed_off: bool = False  # to this engine, with P's parameters
     source: "Calls | None" = None  # the request that computed what this one may load
     has_outlived_timeouts: bool = False  # on P, with no reader
@@ -40,8 +54,30 @@ class Calls:
         return self.sync_loads + self.async_loads
 
     @property
+    def has_failed_load(self) -> bool:
+        """Whether a load that the test had fail was seen to."""
+        was_asked = self.was_made_to_fail or self.sync_load_fails
+        return was_asked and bool(self.unlanded or self.was_flagged)
+
+    @property
     def is_loading(self) -> bool:
         return self.async_loads > self.received
+
+
+def watch(connector: Any, hook: str, before: Any = None, after: Any = None) -> None:
+    """`before` gets the hook's arguments, and `after` its result and then those."""
+    real: Any = getattr(connector, hook, None)
+
+    def watched(*args: Any, **keywords: Any) -> Any:
+        if before:
+            before(*args, *keywords.values())
+        result = real(*args, **keywords)
+        if after:
+            after(result, *args, *keywords.values())
+        return result
+
+    if real:
+        setattr(connector, hook, watched)
 
 
 class Ledger:
@@ -49,28 +85,14 @@ class Ledger:
 
     def __init__(self, connector: Any, on_output: Callable[[Any], None]) -> None:
         self.calls: dict[str, Calls] = defaultdict(Calls)
-        self._connector, self._on_output = connector, on_output
-        self._watch("get_num_new_matched_tokens", after=self._looked_up)
-        self._watch("update_state_after_alloc", before=self._allocating)
-        self._watch("build_connector_meta", before=self._building)
+        self._on_output = on_output
+        watch(connector, "get_num_new_matched_tokens", after=self._looked_up)
+        watch(connector, "update_state_after_alloc", before=self._allocating)
+        watch(connector, "build_connector_meta", before=self._building)
         for hook in ("request_finished", "request_finished_all_groups"):
-            self._watch(hook, before=self._finishing, after=self._finished)
+            watch(connector, hook, before=self._finishing, after=self._finished)
         # Some connectors rewrite the sets in this hook, so they are read after it.
-        self._watch("update_connector_output", after=self._reported)
-
-    def _watch(self, hook: str, before: Any = None, after: Any = None) -> None:
-        real: Any = getattr(self._connector, hook, None)
-
-        def watched(*args: Any, **keywords: Any) -> Any:
-            if before:
-                before(*args, *keywords.values())
-            result = real(*args, **keywords)
-            if after:
-                after(result, *args, *keywords.values())
-            return result
-
-        if real:
-            setattr(self._connector, hook, watched)
+        watch(connector, "update_connector_output", after=self._reported)
 
     def _looked_up(self, answer: Any, request: Any, *_: Any) -> None:
         if _is_pair(answer):

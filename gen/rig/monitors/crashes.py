@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from gen.rig import gaps
+from gen.rig import causes, gaps
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal
 
@@ -21,7 +21,9 @@ def injected(error: Exception) -> Exception:
 
 def rigs_gap(error: BaseException) -> str | None:
     """What the rig lacks, unless the error is the code's own or one that it must bear."""
-    return None if _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
+    last = [frame.f_code.co_qualname for frame, _ in causes.frames_of(error)[-1:]]
+    is_bad_hook = last == ["watch.<locals>.watched"]  # It cannot take what vLLM passes it.
+    return None if is_bad_hook or _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
 
 
 class CrashMonitor:
@@ -41,5 +43,8 @@ class CrashMonitor:
             half = "worker" if any(f.filename == _EXECUTOR for f in frames) else "scheduler"
             place = f"{Path(last.filename).name}:{last.lineno}"
             detail = f"{error!r} in {last.name} ({place}): {last.line}"
+            if (own := causes.own_line(error)) and f"({place})" not in own:
+                detail += f"; reached from {own}"
+            detail += causes.behind(error)
             self._journal.report("NoCrash", f"{self._engine} {half}", detail)
             self.has_crashed = True

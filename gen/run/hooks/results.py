@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gen.rig.contract.verdicts import NotExercised
-from gen.rig.errors import RigError
+from gen.rig.errors import NotExercised, RigError
 from gen.run.hooks.running import EXPECTED, VERDICT
 from gen.run.hooks.selection import connector_of
 from gen.run.verdicts import Outcome, Result
