@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["default-run", "two-phase", "proofs", "explorer"]
+PARTS = ["default-run", "two-phase", "proofs", "failing", "explorer"]
 
 
 def main():
@@ -28,7 +28,7 @@ def main():
         # A cache of its own, to empty at will.
         os.environ["XDG_CACHE_HOME"] = folder
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        from tests.bench import default_run, proofs, two_phase
+        from tests.bench import default_run, failing, proofs, two_phase
 
         def explorer():
             # Last, since a child's peak memory starts from that of this process.
@@ -41,7 +41,7 @@ def main():
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"{cpu}, {cores} cores, load {load:.1f}, Python {platform.python_version()}")
         parts = [default_run.main, lambda: two_phase.main(Path(folder), jar, options.largest)]
-        for name, part in zip(PARTS, [*parts, proofs.main, explorer], strict=True):
+        for name, part in zip(PARTS, [*parts, proofs.main, failing.main, explorer], strict=True):
             if options.only in (None, name):
                 print(f"\n{name}")
                 part()
