@@ -11,6 +11,7 @@ CLASSES = {
     "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler"),
     "connector_scheduler": (f"{NIXL}.pull_scheduler", "NixlPullConnectorScheduler"),
     "connector_worker": (f"{NIXL}.pull_worker", "NixlPullConnectorWorker"),
+    "base_worker": (f"{NIXL}.base_worker", "NixlBaseConnectorWorker"),
 }
 # P reports the releases that it has read two polls later, which is harmless.
 RELEASES_LATE = (
@@ -30,5 +31,6 @@ def rewrite(monkeypatch, target, old, new):
     source = textwrap.dedent(inspect.getsource(method))
     assert old in source
     defined = {}
-    exec(compile(source.replace(old, new), module, "exec"), method.__globals__, defined)
+    source = f"from __future__ import annotations\n{source.replace(old, new)}"
+    exec(compile(source, module, "exec"), method.__globals__, defined)
     monkeypatch.setattr(owner, name, defined[name])

@@ -45,14 +45,14 @@ class Search:
         shown = 0
         for goals, own in zip(self.bugs, results, strict=True):
             for goal in goals if shown < _BUGS else ():
-                own.append(search(self.connector, goal, run_test))
+                own.append(search(self.connector, goal, run_test, SCHEDULES))
                 if bool(own[-1].found) == isinstance(goal, Recurrence):
                     shown += 1
                     break
         return results
 
 
-def search(connector: str, goal: Goal, run_test: RunTest, most: int = SCHEDULES) -> Result:
+def search(connector: str, goal: Goal, run_test: RunTest, most: int) -> Result:
     """A neighbour that gets closer to the goal has its own neighbours tried sooner."""
     result, serial = Result(), itertools.count()
     queue: list[tuple[float, int, int, schedules.Schedule]] = []
