@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gen.review.observations import Observation
 from gen.review.renames import Rename
+from gen.run import harm
 
 _RIG = Path(__file__).parents[1] / "rig"
 
@@ -39,6 +40,6 @@ def excused(
     """
     causes = [f"the rig may know {each.new} only by its old name, {each.old}" for each in renamed]
     causes += [each for each in head.gaps if each not in usual]
-    if not causes or head.breaches <= base.breaches:
+    if not causes or not harm.beyond(head.all_violations, base.all_violations):
         return head
     return Observation(test=head.test, error=causes[0])
