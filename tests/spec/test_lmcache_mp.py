@@ -23,9 +23,11 @@ def violated(capsys):
     return run
 
 
-def test_the_fixes_together_need_no_assumption(violated):
+def test_the_fixes_together_leave_only_what_an_expired_lock_does(violated):
     fixes = ["FINISH_FREES_LOCKS=whole-prompt", "LOAD_REPLACES_SENT=true"]
-    assert violated("shared-prompt", *ANY_ABORT, "LOADS_BEFORE_EXPIRY=false", *fixes) == {}
+    assert violated("shared-prompt", *ANY_ABORT, "LOADS_BEFORE_EXPIRY=false", *fixes) == {
+        "NoFailureWithoutFault": "late-load-takes-anothers-lock"
+    }
 
 
 def test_the_proposed_fix_also_cures_the_built_in_class(violated):
