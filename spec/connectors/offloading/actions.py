@@ -103,6 +103,7 @@ def operator_preempts(s: State) -> None:
         if s.engine.requests[r].status is Status.RUNNING:
             is_offloaded = s.offloading.tier[prompt_of(r)].presence is Presence.READY
             require(not (NO_RESET_OF_OFFLOADED and is_offloaded))
+            require(not (NO_HIT_BEHIND_A_REPEAT and s.offloading.jobs[r].is_store))
             cover("an operator preempts", phase_of(s, s.engine, r))
             s.offloading.trackers[r].is_preempted = True
     drive("engine.preempt")

@@ -28,6 +28,7 @@ RESET_REQUEST_WAITS_ALONE = assumption(
 )
 NO_HIT_BEHIND_A_REPEAT = assumption(
     "NO_HIT_BEHIND_A_REPEAT",
-    "no offloaded prompt queues behind a request that repeats another's",
+    "no hit queues behind a repeated prompt, and no operator preempts a request under its store",
+    since="0.29.0",
     until="0.31.0",
 )
