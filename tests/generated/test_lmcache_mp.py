@@ -128,6 +128,37 @@ def test_failed_load_reported_twice(cluster):
     cluster.settle()  # 11
 
 
+@pytest.mark.finding("late-load-takes-anothers-lock")
+def test_late_load_takes_anothers_lock(cluster):
+    """A load whose read lock has expired frees the lock of a later request for the same chunk,
+    whose load then fails.
+    """
+    cluster.start(blocks=2, failure_policy="fail", short_ttl=True)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
+    cluster.engine.step()  # 5. looks a up; looks b up
+    # read-locks a's chunk; misses b; replies for a; replies for b
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "b")  # 6
+    cluster.server.let_locks_expire()  # 7. 300 s go by; lets the read locks expire
+    cluster.assert_window("LockExpiresBeforeLoad")
+    cluster.router.submit("a2", prompt="a")  # 8
+    cluster.engine.step()  # 9. learns of a's hit; looks a2 up; prefills b; starts to load a
+    # read-locks a2's chunk; ends b's session; replies for a2
+    cluster.server.handle("QUERY_PREFETCH_STATUS", "a2")  # 10
+    cluster.server.handle("RETRIEVE", "a")  # 11. loads a
+    cluster.server.handle("STORE", "b")  # 12. stores b
+    # learns of a2's hit, but has no free block; reports a as received; reports b as sent; frees b's
+    # block
+    cluster.engine.step()  # 13
+    cluster.engine.step()  # 14. decodes a; starts to load a2
+    cluster.server.handle("RETRIEVE", "a2")  # 15. fails the load of a2: its chunk is not locked
+    # reports a as sent; reports a2 as failed; frees a's block; ends a2 with an error; frees a2's
+    # block
+    cluster.engine.step()  # 16
+    cluster.settle()  # 17
+
+
 @pytest.mark.finding("lookup-locks-leak")
 def test_lookup_locks_leak(cluster):
     """An abort between the lookup's answer and the allocation leaves the chunks read-locked
