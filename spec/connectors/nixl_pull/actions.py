@@ -8,6 +8,7 @@ from spec.connectors.nixl_pull.phases import Phase, phase_of
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.protocol import PROTOCOL, may_retry
 from spec.connectors.nixl_pull.settings import (
+    CHECKS_LEASE,
     D_RANKS,
     DEFERS_LOADS,
     HALF_READS,
@@ -115,6 +116,8 @@ def router_hands_off(s: State, r: int) -> None:
 @action
 def router_retries(s: State) -> None:
     """The router takes the first attempt for lost. That is a fault: failing the second is fine."""
+    # Tours stop early on older releases, and `settle` would then let the release overtake the read.
+    require(CHECKS_LEASE or not world.ONE_READER)
     r = prompt_of(RETRY)
     require(is_up(s) and may_retry(s, r) and s.peers is not Peers.D_IS_GONE)
     require(s.routes[r].stage is Stage.AT_DECODE and not s.decode.in_forward_pass)
