@@ -40,9 +40,9 @@ def _searched(cause: Cause) -> str:
     tried = f"{cause.tried} neighbouring schedule{'s' * (cause.tried != 1)}"
     return {
         Kind.BROKEN: f"The base does not do the same in any of {tried}." if cause.tried else "",
-        Kind.STILL_BROKEN: "Its test no longer shows this on the head, which still has it in a neighbouring schedule.",
+        Kind.STILL_BROKEN: "On the head its test no longer shows this, but a neighbour does.",
         Kind.SLID: "At the head's pace the base breaks the same, in the same way.",
-        Kind.UNCONFIRMED: "Its test no longer shows this, but none of its neighbouring schedules could run.",
+        Kind.UNCONFIRMED: "On the head its test no longer shows this, and no neighbour could run.",
         Kind.FIXED: f"On the head, neither its test nor {tried} show this.",
     }.get(cause.shown.kind, "")
 

@@ -91,7 +91,7 @@ def test_a_fix_that_breaks_a_neighbour_is_newly_broken(review):
         "scheduler.schedule",
         "    token_budget = self.max_num",
         "    self.turns = vars(self).get('turns', 0) + 1 if not self.requests else 0\n"
-        "    assert self.turns < 7\n"
+        "    assert self.turns < 5\n"
         "    token_budget = self.max_num",
     )
     head = [fixed("STEPS_UNTIL_RELEASED"), crashes_if_kept_waiting]

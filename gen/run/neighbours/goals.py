@@ -154,9 +154,9 @@ class Mirror:
     def met_by(self, record: Record) -> list[Violation]:
         is_same = record.steps == self.target.steps
         is_alike = is_same or self._history(record) == self._history(self.target)
-        if not is_alike or harm.beyond(self.violations, record.all_violations):
+        if not is_alike or harm.beyond(self._harm_in(self.target), record.all_violations):
             return []
-        return [v for v in record.all_violations if (v.property, v.component) in self._breaches]
+        return self._harm_in(record)
 
     def strays_in(self, record: Record) -> list[Violation]:
         return []
@@ -169,7 +169,10 @@ class Mirror:
     def _hurt(self) -> set[str]:
         """All requests, if the violations name none."""
         everyone = {name for text in self.target.steps[1:] for name in parse(text).names}
-        return everyone & harm.requests_in(self.violations) or everyone
+        return everyone & harm.requests_in(self._harm_in(self.target)) or everyone
+
+    def _harm_in(self, record: Record) -> list[Violation]:
+        return [v for v in record.all_violations if (v.property, v.component) in self._breaches]
 
     def _checkpoints(self, record: Record) -> list[tuple[int, object]]:
         """Each step from outside that reaches a hurt request, with those requests' statuses."""

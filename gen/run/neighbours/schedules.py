@@ -18,7 +18,7 @@ from gen.rig import steps
 Schedule = tuple[str, ...]
 
 ENGINES = ("prefill", "decode", "engine")
-_TURNS = ("step", "begin_step", "end_step", "schedule", "launch")
+_TURNS = ("step", "begin_step", "end_step", "schedule", "launch", "poll", "take_inputs")
 # What a transport's steps are called if they only let something happen that was held back.
 _RELEASES = ("complete_", "deliver_", "move_", "run", "handle", "finish")
 _TAKES_TIME = ("wait", "advance", "pass_timeouts", "let_locks_expire", "settle")
