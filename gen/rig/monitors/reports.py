@@ -44,6 +44,8 @@ class ReportMonitor:
         for request_id in getattr(output, "failed_recving", ()):  # Older releases have none.
             if request_id in requests and not requests[request_id].is_finished():
                 self._failed("worker", request_id, "the load of {} was abandoned")
+        for request_id in self._recomputed_loads(output):
+            self._failed("worker", request_id, "the load of {} was abandoned")
         freed = set()
         reports = {"received": output.finished_recving, "sent": output.finished_sending}
         for kind, reported in reports.items():
@@ -57,6 +59,16 @@ class ReportMonitor:
                     self._journal.report("ReportedOnce", f"{self._engine} worker", detail)
                 elif requests[request_id].is_finished():
                     freed.add(request_id)  # Either completion frees a finished request.
+
+    def _recomputed_loads(self, output: Any) -> list[str]:
+        """Those that failed by block id. A request that fails for it has ended by now."""
+        invalid, scheduler = getattr(output, "invalid_block_ids", None), self._scheduler
+        return [
+            each
+            for each in sorted((invalid and output.finished_recving) or ())
+            if each in scheduler.requests and not scheduler.requests[each].is_finished()
+            if any(invalid.intersection(g) for g in scheduler.kv_cache_manager.get_block_ids(each))
+        ]
 
     def _failed(self, half: str, request_id: str, template: str) -> None:
         if self._names.get(request_id) not in self._journal.excused:
