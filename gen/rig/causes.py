@@ -1,5 +1,7 @@
 """Puts an error on one line, with what caused it and the connector's own line. Needs no vLLM."""
 
+import contextlib
+import gc
 import linecache
 import sys
 import threading
@@ -10,6 +12,7 @@ from types import FrameType
 
 BASE_MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.base"
 Frames = Iterable[tuple[FrameType, int]]  # each with its line, the outermost first
+_walking = threading.RLock()
 
 
 def describe(error: BaseException) -> str:
@@ -47,10 +50,27 @@ def own_frames(frames: Frames) -> list[tuple[FrameType, int]]:
 
 def where_threads_are() -> list[str]:
     """For each other thread that is in a connector's code, its name and line."""
-    frames = sys._current_frames()
     others = set(threading.enumerate()) - {threading.current_thread()}
-    lines = {each.name: own_line_of(stack(frames.get(each.ident or 0))) for each in others}
+    with current_frames() as frames:
+        lines = {each.name: own_line_of(stack(frames.get(each.ident or 0))) for each in others}
     return [f"the thread {name} is in {line}" for name, line in sorted(lines.items()) if line]
+
+
+@contextlib.contextmanager
+def current_frames() -> Iterator[dict[int, FrameType]]:
+    """Each thread's innermost frame. Walk them only in here.
+
+    Python 3.11 may collect garbage as it makes a frame object, and so let that frame's thread
+    return from it. The object is then made of freed memory.
+    """
+    with _walking:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield sys._current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def stack(innermost: FrameType | None) -> list[tuple[FrameType, int]]:

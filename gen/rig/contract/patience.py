@@ -4,7 +4,6 @@ From outside, only the timeout tells a stuck connector from a slow one. So each 
 the whole timeout once. When it comes again, it gets twice as long as any wait that has ended well.
 """
 
-import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -90,7 +89,7 @@ def let_threads_run(seconds: float = 0.05) -> None:
 
 def _running() -> set[CodeType]:
     """The connector's functions that other threads are in."""
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    stacks = (causes.own_frames(causes.stack(each)) for each in frames.values())
-    return {frame.f_code for own in stacks for frame, _ in own}
+    with causes.current_frames() as frames:
+        del frames[threading.get_ident()]
+        stacks = (causes.own_frames(causes.stack(each)) for each in frames.values())
+        return {frame.f_code for own in stacks for frame, _ in own}

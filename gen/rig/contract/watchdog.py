@@ -116,14 +116,16 @@ class Watchdog:
         is_signalled = False
         while not is_over.acquire(timeout=_TICK_SECONDS):
             self._arm()
-            innermost = sys._current_frames().get(main)
-            call = self._current(innermost)
+            with causes.current_frames() as frames:
+                call = self._current(frames.get(main))
+                where = _where(frames.get(main)) if call and call.frame is seen else ""
+                del frames  # They would keep what the threads have let go of.
             if not call or call.frame is not seen:
                 if not (is_signalled or self._start):
                     self._longest = max(self._longest, waited)
                 seen, since, waited, is_signalled = call and call.frame, monotonic(), 0.0, False
                 continue
-            waited, where = monotonic() - since, _where(innermost)
+            waited = monotonic() - since
             limit = min(self._limit, 2 * self._longest) if where in self._hung_at else self._limit
             if waited <= limit:
                 continue
