@@ -11,7 +11,7 @@ from spec.frame.sizes import CHUNKS, NAMES
 from spec.vllm import forward_pass, scheduler
 from spec.vllm.components import CORE, GPU_WORKER, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Cluster, Engine, Report, Role, Status
-from spec.vllm.switches import ABORTS_BEFORE_OUTPUT
+from spec.vllm.switches import ABORTS_BEFORE_OUTPUT, WORKER_PROCESSES
 
 
 def has_work(s: Cluster, role: Role) -> bool:
@@ -54,12 +54,12 @@ def abort(s: Cluster, role: Role, r: int) -> None:
 
 
 def accepts_requests(engine: Engine) -> bool:
-    return not engine.in_forward_pass or engine.takes_input
+    return not engine.in_forward_pass or (WORKER_PROCESSES and engine.takes_input)
 
 
 def take_input(s: Cluster, role: Role) -> None:
     """_handle_inputs_while_waiting. Call it once a request is sent, and before that is added."""
-    if role.engine(s).takes_input:
+    if WORKER_PROCESSES and role.engine(s).takes_input:
         drive(f"{role.rig}.take_inputs")
         say(role.name, "takes its input while it waits", at=CORE._handle_inputs_while_waiting)
         process_aborts_queue(s, role)
