@@ -23,6 +23,20 @@ def is_up(s: Cluster) -> bool:
     return not s.history.crashed
 
 
+def doubled(view: View) -> View:
+    """The view of engines in which each block of the model is two real ones."""
+
+    seen = dict(view)
+    for key, value in view.items():
+        if key.endswith("blocks") and isinstance(value, int):
+            seen[key] = 2 * value
+        elif key.endswith(".owners") and isinstance(value, list):
+            firsts = [each.replace("[1]", "[2]") for each in value]
+            seconds = [each.replace("[1]", "[3]").replace("[0]", "[1]") for each in value]
+            seen[key] = sorted(firsts + seconds)
+    return seen
+
+
 class Protocol:
     """A subclass overrides what it needs. "The peers" are all but the engines' busy loops."""
 

@@ -50,7 +50,7 @@ def test_a_connector_that_expects_no_request_in_a_step_crashes(cluster, monkeypa
         cluster.router.submit("b")
         if takes_inputs:
             cluster.prefill.take_inputs()
-    crash = pytest.raises(PropertyViolation, match="NoCrash .* in between_steps_only")
+    crash = pytest.raises(PropertyViolation, match=r"NoCrash .* in between_steps_only")
     with crash if takes_inputs else contextlib.nullcontext():
         cluster.journal.raise_violations()
 

@@ -77,7 +77,8 @@ def RequestsMatchTheirStatus(s: State, role: Role, r: int) -> bool:
 @lemma(role=(P, D), r=IDS)
 def OutputBelongsToAForwardPass(s: State, role: Role, r: int) -> bool:
     engine = role.engine(s)
-    may_report = r in role.ids and (engine.in_forward_pass or s.history.crashed)
+    may_hold = engine.in_forward_pass or role.has_worker_processes
+    may_report = r in role.ids and (may_hold or s.history.crashed)
     return not engine.output[r].failed_sync_load and (may_report or engine.output[r] == Report())
 
 

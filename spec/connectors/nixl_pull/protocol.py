@@ -21,7 +21,7 @@ from spec.connectors.nixl_pull.world import (
     TIMELY_HEARTBEATS,
 )
 from spec.frame import children, router
-from spec.frame.protocol import Protocol, View
+from spec.frame.protocol import Protocol, View, doubled
 from spec.frame.router import STREAMS, Stage
 from spec.frame.sizes import REQUESTS, RETRIES, RETRY, prompt_of
 from spec.vllm.engine import Role
@@ -110,7 +110,8 @@ class NixlPull(Protocol):
             return {}
         seen = super().engine_view(s, role)
         if role is P:
-            return _doubled(seen) if PREFIX_HIT == "partial" else seen
+            # P caches nothing, so a block of the model is two there: the prefix and the rest.
+            return doubled(seen) if PREFIX_HIT == "partial" else seen
         return seen if PREFIX_HIT == "none" else _with_prefix(seen)
 
 
@@ -123,23 +124,11 @@ def may_retry(s: State, r: int) -> bool:
     )
 
 
-def _doubled(seen: View) -> View:
-    """P caches nothing, so a block of the model is two there: the prefix and the rest."""
-    owners = seen["prefill.owners"]
-    assert isinstance(owners, list)
-    counts = {key: 2 * value for key, value in seen.items() if type(value) is int}
-    return seen | counts | {"prefill.owners": sorted(owners + _one_block_on(owners))}
-
-
-def _one_block_on(owners: list[str]) -> list[str]:
-    return [each.replace("[0]", "[1]") for each in owners]
-
-
 def _with_prefix(seen: View) -> View:
     """D's cached prefix is one more block, which all share. It is free while none uses it."""
     users = [key for key, value in seen.items() if key.endswith(".blocks") and value]
     free, owners = seen["decode.free_blocks"], seen["decode.owners"]
     assert isinstance(free, int) and isinstance(owners, list)
     prefix = " ".join(each for each in owners if "[0]" in each) or "free"
-    seen["decode.owners"] = sorted([prefix, *_one_block_on(owners)])
+    seen["decode.owners"] = sorted([prefix, *(each.replace("[0]", "[1]") for each in owners)])
     return seen | dict.fromkeys(users, 2) | {"decode.free_blocks": free + (not users)}
