@@ -42,14 +42,13 @@ _with_large_frame.__code__ = _with_large_frame.__code__.replace(co_stacksize=2**
 
 
 def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:
-    _refuse_memory(spec.initials)
     compiler = _Compiler(spec, with_goals)
 
     def predicates(instances: list[Instance]) -> list[ir.Predicate]:
         return [compiler.predicates(instance, 1)[0] for instance in instances]
 
     pairs = [compiler.predicates(instance, 2) for instance in spec.liveness]
-    return ir.Program(
+    program = ir.Program(
         spec,
         compiler.slots,
         transitions=[
@@ -64,15 +63,22 @@ def _compile(spec: Spec, with_goals: bool, with_lemmas: bool) -> ir.Program:
         open_arms=frozenset(compiler.open_arms),
         narration=compiler.narration(),
     )
+    _refuse_memory(spec.initials, compiler.shared)
+    return program
 
 
-def _refuse_memory(initials: list[Instance]) -> None:
+def _refuse_memory(initials: list[Instance], shared: Shared) -> None:
     """CPython runs an @initial once for each way of choosing, and again for each trace."""
     effects = Effects(Harm.REMEMBERS)
     for each in initials:
         if found := effects.of_values([each.function, *each.arguments.values()]):
             problem = f"{each.name} may give other states each time: it {found.what}"
             raise SpecError(problem, found.place or each.place)
+    read = {id(value) for each in shared.functions.values() for value in each.outer.values()}
+    for value, node in effects.changed:
+        if id(value) in read:
+            problem = "an @initial changes this, and other functions read it; put it in the State"
+            raise SpecError(problem, place_of(node))
 
 
 class _Compiler:
@@ -128,6 +134,7 @@ class _Compiler:
 
     def predicates(self, instance: Instance, count: int) -> list[ir.Predicate]:
         interpreter, state = self._start(is_action=False)
+        interpreter.has_leads_to = count > 1
         try:
             with interpreter.placing_errors(instance.place):
                 result = interpreter.call(instance.function, [state], dict(instance.arguments))

@@ -10,6 +10,7 @@ import builtins
 import enum
 import functools
 import gc
+import io
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,12 +18,12 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from model.compiler.summaries import CHANGERS, CONSTRUCTORS, Summary, summary_of
+from model.compiler.summaries import CHANGERS, CONSTRUCTORS, Change, Summary, summary_of
 from model.compiler.syntax import definitions_of, place_of
 from model.compiler.values import Filtered, Ref, Stream, Symbol, Unusable, remembered
-from model.lang import language
+from model.lang import imports, language
 from model.lang.errors import is_spec_file
-from model.lang.records import ArrayShape, RecordShape, Scalar
+from model.lang.records import ArrayShape, Record, RecordShape, Scalar
 
 INERT = frozenset({bool, bytes, float, int, range, slice, str, type(None)})
 _CONTAINERS = (dict, frozenset, list, set, tuple)
@@ -58,7 +59,12 @@ class Effects:
         return self._find(lambda search: search.start(values, attribute))
 
     def of_code(self, node: ast.AST, look_up: Callable[[str], Any]) -> Found | None:
-        return self._find(lambda search: search.code(summary_of(node), look_up))
+        return self._find(lambda search: search.code(node, look_up))
+
+    @property
+    def changed(self) -> list[tuple[object, ast.AST]]:
+        """The module-level objects that were seen to be changed, if that is no harm here."""
+        return self._cleared.changed
 
     def _find(self, start: Callable[["_Search"], None]) -> Found | None:
         # The earlier questions' names can only add to what is found, so ask again without them.
@@ -104,43 +110,61 @@ class _Search:
         self._called: set[str] = set()
         self._fields: set[str] = set()
         self._texts: set[str] = set()
-        self._calls: list[ast.Attribute] = []
+        self._changes: list[tuple[Change, str]] = []  # each with the class that has it in a method
+        self._existing: set[str] = set()  # the classes that have an instance outside the code
+        self._callbacks: list[Any] = []  # in named tuples, whose fields go by name too
+        self._calls_a_value = False
+        self.changed: list[tuple[object, ast.AST]] = []
 
     def start(self, values: Iterable[Any], attribute: str) -> None:
         self._add(values)
         self._use({attribute}, set())
 
-    def code(self, summary: Summary, look_up: Callable[[str], Any]) -> None:
+    def code(self, node: ast.AST, look_up: Callable[[str], Any], owner: str = "") -> None:
+        if (summary := summary_of(node)).changes:
+            summary = summary_of(node, frozenset(n for n in summary.called if _makes(look_up(n))))
         for name in summary.names:
-            if type(value := look_up(name)) not in INERT:
+            value = look_up(name)
+            if type(value) is ModuleType and name in summary.dotted:
+                self._look_in(vars(value), summary.dotted[name], summary.called)
+            elif value is not None:
                 self._add([value])
                 if name in summary.called and isinstance(value, type):
                     self._construct(value)
-            elif type(value) is str:
-                self._texts.add(value)
-        if id(summary) in self._seen:
-            return
-        self._seen[id(summary)] = summary
+        if id(summary) not in self._seen:
+            self._seen[id(summary)] = summary
+            self._take(summary, look_up, owner)
+
+    def _take(self, summary: Summary, look_up: Callable[[str], Any], owner: str) -> None:
         for node in summary.rebinds:
             self._report(Harm.CHANGES | Harm.REMEMBERS, f"has `{ast.unparse(node)}`", node)
-        for node in summary.stores:
-            self._report(Harm.CHANGES, f"changes `{ast.unparse(node)}`", node)
-        self._calls += summary.calls
+        for change in summary.changes:
+            root = look_up(change.root)
+            if not (change.method and type(root) is ModuleType and change.method in vars(root)):
+                self._changes.append((change, owner if change.root == "self" else ""))
+                self.changed += [] if type(root) in INERT else [(root, change.node)]
         self._texts |= summary.texts
+        self._calls_a_value |= summary.calls_a_value
         self._use(summary.attributes, summary.called)
 
     def finish(self) -> None:
-        while self._waiting:
+        while True:
+            if not self._waiting:
+                self._add(self._callbacks if self._calls_a_value else ())
+                if id(getattr) in self._seen:
+                    self._use(self._texts, self._texts)
+            if not self._waiting:
+                break
             value, self._place = self._waiting.pop()
             self._visit(value)
-            if not self._waiting and id(getattr) in self._seen:
-                self._use(self._texts, self._texts)
         self._place = None
-        for node in self._calls:
-            # If a module or a spec's own class has that name, it was followed there.
-            if not any(node.attr in each for each in self._namespaces):
-                self._report(Harm.CHANGES, f"calls `{ast.unparse(node)}`", node)
-        self._calls = []
+        for change, owner in self._changes:
+            # A method of that name in a spec's own class has been followed.
+            is_followed = any(change.method in each for each in self._namespaces)
+            is_temporary = owner and change.is_shallow and owner not in self._existing
+            if not (is_followed or is_temporary):
+                verb = "calls" if change.method else "changes"
+                self._report(Harm.CHANGES, f"{verb} `{ast.unparse(change.node)}`", change.node)
 
     def _report(self, harm: Harm, what: str, node: ast.AST | None = None) -> None:
         if harm & self._harm:
@@ -161,22 +185,22 @@ class _Search:
         self._attributes |= new
         self._called |= called & attributes
         for namespace in self._namespaces if new else ():
-            self._look_in(namespace, new)
+            self._look_in(namespace, new, self._called)
 
-    def _look_in(self, namespace: Mapping[str, Any], names: set[str]) -> None:
+    def _look_in(self, namespace: Mapping[str, Any], names: set[str], called: set[str]) -> None:
         for name in names & namespace.keys():
-            is_field = name in self._fields and name not in self._called
+            is_field = name in self._fields and name not in called
             if not (is_field and type(namespace[name]) is FunctionType):
                 self._add([namespace[name]])
-            if name in self._called and isinstance(namespace[name], type):
+            if name in called and isinstance(namespace[name], type):
                 self._construct(namespace[name])
 
     def _open(self, namespace: Mapping[str, Any]) -> None:
         self._namespaces.append(namespace)
-        self._look_in(namespace, self._attributes)
+        self._look_in(namespace, self._attributes, self._called)
 
     def _construct(self, kind: type) -> None:
-        if not issubclass(kind, enum.Enum):
+        if not (issubclass(kind, enum.Enum) or _is_library(kind)):
             self._add(getattr(kind, name, None) for name in CONSTRUCTORS)
 
     def _visit(self, value: Any) -> None:
@@ -213,16 +237,22 @@ class _Search:
             return
         self._open(vars(kind))
         self._add([*kind.__bases__, type(kind), *implicit_methods(kind)])
+        if issubclass(kind, Record):  # A method cannot tell a new one from the state's.
+            self._existing |= {each.__name__ for each in kind.__mro__}
         if issubclass(kind, enum.Enum):
             self._add(kind.__members__.values())
 
     def _instance(self, value: Any) -> None:
         kind = type(value)
+        self._existing |= {each.__name__ for each in kind.__mro__}
+        if isinstance(value, io.IOBase):
+            return
         if isinstance(value, Iterator | random.Random):
             self._report(Harm.REMEMBERS, f"uses up a {kind.__name__} from outside itself")
         elif hasattr(kind, "_fields") and isinstance(value, tuple):
             self._open(dict(zip(kind._fields, value, strict=False)))
             self._add([kind, *(each for each in value if not callable(each))])
+            self._callbacks += filter(callable, value)
         elif _is_library(kind):
             self._add(each for each in gc.get_referents(value) if each is not kind)
         else:
@@ -251,12 +281,22 @@ class _Search:
                 self._report(Harm.CHANGES, f"calls {name}, which is in no file")
             return
         code = function.__code__
+        if Harm.REMEMBERS in self._harm and imports.is_installed_library(function):
+            return  # It may well fill a cache of its own.
         self._place = f"{code.co_filename}:{code.co_firstlineno}"
         self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()])
         if not (nodes := definitions_of(code)):
             self._report(Harm.CHANGES, f"calls {name}, which is in no file")
+        owner = code.co_qualname.rpartition(".")[0].rpartition(".")[2].removeprefix("<locals>")
         for node in nodes:
-            self.code(summary_of(node), functools.partial(outer_value, function))
+            self.code(node, functools.partial(outer_value, function), owner)
+
+
+def _makes(callee: Any) -> bool:
+    """Whether calling it gives something new."""
+    if type(callee) is FunctionType and (nodes := definitions_of(callee.__code__)):
+        return all(type(n) is ast.FunctionDef and summary_of(n).returns_its_own for n in nodes)
+    return isinstance(callee, type) and not issubclass(callee, enum.Enum | type)
 
 
 def outer_value(function: FunctionType, name: str) -> Any:

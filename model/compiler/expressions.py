@@ -177,7 +177,7 @@ class Expressions(Attributes, abc.ABC):
             return only.shape.length
         if function is len and type(only) in (tuple, list, Keywords):
             return len(only)
-        if (function is any or function is all) and not is_static(only):
+        if (function is any or function is all) and only is not None:
             if function is any:
                 return from_bool(self._exists(only, self.truth))
             return from_bool(ir.not_(self._exists(only, lambda item: ir.not_(self.truth(item)))))

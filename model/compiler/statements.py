@@ -18,7 +18,8 @@ from model.lang.errors import SpecError
 
 MAX_DEPTH = 30
 _IMMUTABLE = (bytes, float, frozenset, str, tuple, type(None))
-_ONE_LEADS_TO = "this leads_to would not be checked; give each one a @liveness of its own"
+_ONE_EACH = "give each one a @liveness of its own"
+_ONE_LEADS_TO = f"this leads_to would not be checked; {_ONE_EACH}"
 _RESULT = "return value"
 _EFFECTLESS = (ast.Attribute, ast.BinOp, ast.Compare, ast.GeneratorExp, ast.Name, ast.UnaryOp)
 
@@ -201,15 +202,21 @@ def _body(definition: ast.FunctionDef) -> tuple[_Block, Value | None]:
     """A last `return` is set apart, since it needs no jump."""
     body = definition.body[ast.get_docstring(definition, clean=False) is not None :]
     if body and isinstance(last := body[-1], ast.Return):
-        return _block(body[:-1]), value_of(last.value) if last.value else None
+        return _block(body)[:-1], value_of(last.value) if last.value else None
     return _block(body), None
 
 
-def _block(statements: list[ast.stmt]) -> _Block:
-    return [(place_of(node), _statement(node)) for node in statements]
+def _block(statements: list[ast.stmt], is_loop: bool = False) -> _Block:
+    """A `return` may cut off the statements after it, or a loop's other turns."""
+    inner = (each for node in statements for each in ast.walk(node))
+    cuts_turns = is_loop and not any(isinstance(each, ast.Continue) for each in inner)
+    return [
+        (place_of(node), _statement(node, cuts_off=cuts_turns or node is not statements[-1]))
+        for node in statements
+    ]
 
 
-def _statement(node: ast.stmt) -> _Statement:
+def _statement(node: ast.stmt, cuts_off: bool) -> _Statement:
     match node:
         case ast.Expr() if not isinstance(node.value, _EFFECTLESS):
             return _expression(node)
@@ -221,7 +228,7 @@ def _statement(node: ast.stmt) -> _Statement:
         case ast.For():
             return _for(node)
         case ast.Return():
-            return _return(node)
+            return _return(node, cuts_off)
     return lambda run, scope, frame: run.rarer_statement(node, scope, frame)
 
 
@@ -254,7 +261,7 @@ def _if(node: ast.If) -> _Statement:
 
 def _for(node: ast.For) -> _Statement:
     iterable, target, late = value_of(node.iter), node.target, late_reads(node)
-    body, orelse = _block(node.body), _block(node.orelse)
+    body, orelse = _block(node.body, is_loop=True), _block(node.orelse)
 
     def execute(run: Interpreter, scope: Scope, outer: _Frame) -> None:
         items = iterable(run, scope)
@@ -283,11 +290,14 @@ def _for(node: ast.For) -> _Statement:
     return execute
 
 
-def _return(node: ast.Return) -> _Statement:
+def _return(node: ast.Return, cuts_off: bool) -> _Statement:
     value = value_of(node.value) if node.value else None
 
     def execute(run: Interpreter, scope: Scope, frame: _Frame) -> None:
-        run.leave(value and value(run, scope), frame.returned)
+        result = value and value(run, scope)
+        if cuts_off and run.is_leads_to(result):
+            raise SpecError(f"only the first leads_to would be checked; {_ONE_EACH}")
+        run.leave(result, frame.returned)
         raise Unreachable
 
     return execute

@@ -1,7 +1,7 @@
 """What a spec declares while it loads."""
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -88,6 +88,16 @@ class Declaration:
         return Instance(self.function).place
 
 
+@dataclass
+class Use:
+    """A call such as `action(r=REQUESTS)`, which makes a decorator."""
+
+    place: str
+    decorator: Callable[[], object]  # a weak reference
+    growable: Mapping[str, tuple[Sized, int]]  # the arguments' lists and sets, with their lengths
+    is_applied: bool = False
+
+
 @dataclass(frozen=True)
 class Scenario:
     meaning: str
@@ -129,6 +139,7 @@ class Spec:
     views: list[Callable[[Any], View]] = field(default_factory=list)
     touring: Touring = field(default_factory=Touring)
     declarations: list[Declaration] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
     used_up: list[object] = field(default_factory=list)  # iterators that declarations have read
 
     @property

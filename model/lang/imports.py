@@ -38,6 +38,12 @@ def _compiled(file: str, text: bytes) -> types.CodeType:
     return compile(text, file, "exec", dont_inherit=True, optimize=0)
 
 
+def is_installed_library(function: types.FunctionType) -> bool:
+    top = function.__globals__.get("__name__", "").partition(".")[0]
+    is_specs = top in (PACKAGE, MAIN) or top in declaring_packages
+    return not (is_specs or _is_loose(function.__code__.co_filename))
+
+
 def package_of(file: Path) -> tuple[Path, str]:
     """The folder from which a file's package is imported, and that package's name, if any."""
     root = file.parent

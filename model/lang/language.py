@@ -4,6 +4,7 @@ import inspect
 import itertools
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar, cast, overload
@@ -16,6 +17,7 @@ from model.lang.declarations import (
     Scenario,
     Spec,
     Touring,
+    Use,
     Value,
     format_value,
 )
@@ -180,6 +182,7 @@ def _decorator(section: str, *options: str) -> Decorator:
         if "unfair" in chosen:
             chosen["unfair"] = tuple(each.__name__ for each in _listed("unfair", chosen["unfair"]))
 
+        growable = {k: (v, len(v)) for k, v in domains.items() if isinstance(v, list | set | dict)}
         for name, values in domains.items():
             if not isinstance(values, Iterable):
                 also = f"; the options here are: {', '.join(options)}" if options else ""
@@ -188,8 +191,12 @@ def _decorator(section: str, *options: str) -> Decorator:
 
         def declare(function: F) -> F:
             _declare(section, function, domains, chosen)
+            use.is_applied = True
             return function
 
+        caller = sys._getframe(1)
+        use = Use(f"{caller.f_code.co_filename}:{caller.f_lineno}", weakref.ref(declare), growable)
+        _spec().uses.append(use)
         return declare(*function) if function else declare
 
     return cast(Decorator, decorator)

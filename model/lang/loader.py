@@ -16,6 +16,7 @@ from model.lang.errors import SpecError, UsageError, is_spec_file, unknown
 from model.lang.imports import PACKAGE as PACKAGE
 from model.lang.language import loading
 from model.lang.records import Record
+from model.lang.slips import refuse_slips
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
             module = _execute(source.target)
     finally:
         loading.pop()
-    _refuse_outer_decorators(spec)
+    refuse_slips(spec, file)
     for name in spec.settings:
         if name not in spec.parameters:
             raise UsageError(unknown(f"parameter of {source.name}", name, spec.parameters))
@@ -106,20 +107,6 @@ def _execute(target: str | Path) -> types.ModuleType:
     module.__file__, module.__package__ = str(target), imports.package_of(target)[1]
     exec(imports.code_of(str(target)), vars(module))
     return module
-
-
-def _refuse_outer_decorators(spec: Spec) -> None:
-    """A decorator that is written above `@action` wraps the function after it was declared."""
-    declared = [each.function for each in spec.declarations]
-    for each in spec.declarations:
-        named = each.function.__globals__.get(each.name)
-        if isinstance(named, types.FunctionType) and named not in declared:
-            cells = [types.CellType(each.function)]
-            if vars(named).get("__wrapped__") is each.function or any(
-                cell in cells for cell in named.__closure__ or ()
-            ):
-                problem = f"{each.name} is declared without its outer decorator; swap the two"
-                raise SpecError(problem, each.place)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from tests.model.examples import marked
 
 STATE = """
 import collections, copy, dataclasses, functools, heapq, itertools, json, random, time, typing
+from packaging.version import Version
 
 class Light(Enum):
     OFF = 0
@@ -205,6 +206,33 @@ def describes(s):
     trial.count[0] = 1
     return json.dumps([parts, grid, seen, trial, time.time() > 0])
 
+class Line:
+    def __init__(self):
+        self.words = []
+
+    def write(self, word):
+        self.words.append(word)
+        self.last = word
+
+NEW, OLD, LINE = Version("1.2"), Version("1"), Line()
+
+def full(s):
+    return [i for i, cell in enumerate(s.cells) if cell.count]
+
+def builds(s):
+    line, found = Line(), full(s)
+    found.append(s.n)
+    line.write(f"{found.pop()}")
+    return line.last
+
+def First(s):
+    return s.cells[0]
+
+def fills(s):
+    cell, text = First(s), f"{s.n}"
+    cell.count = 1
+    return text
+
 def sneaks(s):
     cells = list(s.cells)
     cells[0].count = len(f"{s.n}")
@@ -243,6 +271,8 @@ SAME = {
     "keywords": "s.n = named(n=s.n // 2) + named(m=s.n)",
     "a nested target": "s.cells[0], (cell,) = Cell(count=1), s.cells\ns.n = cell.count",
     "narration that builds its own lists": "say('P', describes(s))",
+    "narration that builds its own objects": "say('P', builds(s))",
+    "a library's own operators": "s.free = NEW > OLD",
     "narration on a path with no effect": "say('P', f'{maybe_frees(s, False)} {REPLY.to}')",
     "narration of a field named as a method": "say('P', ' '.join(f'{s.free}' for _ in 'ab'))",
     "narration with a name of its own": "say('P', f'{(x := s.n)} {x}')",
@@ -273,6 +303,9 @@ REFUSED = {
     "never_yields(s)": "cannot translate `(yield)`",
     "say('P', frees(s))": "changes `self.count`",
     "say('P', guards(s))": "calls require",
+    "say('P', fills(s))": "changes `cell.count`",
+    "say('P', f'{LINE.write(0)}')": "does more than read the state",
+    "say('P', str([f(s.cells[0]) for f in REPLY if callable(f)]))": "changes `self.count`",
     "say('P', sneaks(s))": "changes `cells[0].count`",
     "say('P', f'{s.cells[0].taken}')": "does more than read the state",
     "elapse(s.cells[0].taken)": "does more than read the state",
@@ -324,6 +357,8 @@ def test_it_is_refused_with_its_line(check, write_spec, body, words):
          "class R(Record): e: E  # here", "must equal itself and no other"),
         ("class R(Record): n: Annotated[int, Range(0, 5), Range(0, 1)]  # here", "has both"),
         ("class R(Record): on: Annotated[bool, Size(2)]  # here", "does not apply to a bool"),
+        ("@initial\ndef start(s): LOG.append(1)  # here\n@action\ndef act(s): s.n = len(LOG)",
+         "other functions read it"),
         ("ONCE = iter([0, 1, 2])\n@initial  # here\ndef start(s): s.n = choose(ONCE)",
          "may give other states each time"),
         ("@initial  # here\ndef start(s): s.n = random.randrange(3)", "may give other states"),
@@ -335,6 +370,19 @@ def test_a_type_or_a_start_that_the_compiler_does_not_model(check, write_spec, d
     spec = write_spec(STATE, declaration)
     message = check(spec).refusal()
     assert message.startswith(f"error: {marked(spec)}: ") and words in message
+
+
+def test_a_start_may_be_any_python_that_gives_the_same_states(check, write_spec):
+    start = """
+    import sys
+    @initial
+    def start(s):
+        LOG.append(print("starts", file=sys.stderr))
+        s.n = choose(random.Random(1).choice([{0, 1}]))
+    @invariant
+    def Low(s): return s.n < 1
+    """
+    assert check(write_spec(STATE, start), "--json").verdicts["Low"] == "violated"
 
 
 @pytest.mark.parametrize("engine", ["explore", "bmc", "induct"])

@@ -63,6 +63,14 @@ PAIRS = "(p=itertools.combinations(range(N), 2))"
         ("@lemma(r=())  # here\ndef P(s, r): return False", "P would never be used"),
         ("@initial(r=range(N - 2))  # here\ndef a(s, r): pass", "there is no initial state"),
         (f"@invariant{PAIRS}  # here\ndef P(s, p): return True\nprove(P, N=1)", "nothing to prove"),
+        ("invariant(r=range(2))  # here\ndef P(s, r): return False", "is the @ missing?"),
+        ("R = [0]\n@action(r=R)  # here\ndef a(s, r): pass\nR.append(1)", "r= is changed after"),
+        ("if __name__ == '__main__':\n    scenario('a', '')  # here", "the checker imports a spec"),
+        ("def more():\n    @invariant  # here\n    def P(s): return False", "nothing calls more"),
+        ("@liveness\ndef P(s):\n    return ends(s)  # here\n    return never(s)", "only the first"),
+        ("@liveness\ndef P(s):\n    for f in ends, never:\n        return f(s)  # here",
+         "only the first leads_to"),
+        ("@liveness\ndef P(s): return (True, False) and (s.n > 0, True)  # here", "no condition"),
         ("invariant(None)  # here", "this decorates a function"),
         ("@wrapped  # here\n@action\ndef a(s): pass", "without its outer decorator"),
         ("@initial\ndef start(s): invariant(Low)  # here", "declared too late"),
@@ -88,6 +96,7 @@ def test_what_would_be_dropped_or_replaced_is_refused(check, write_spec, declara
 @pytest.mark.parametrize(
     "declaration",
     [
+        "def more():\n    @invariant\n    def Low(s): return False\nmore()",
         "invariant(Low)\ndef Low(s): return True",
         "t = threading.Thread(target=invariant, args=[Low])\nt.start()\nt.join()",
         "each = invariant(r=iter([1, 2]))\n@each\ndef P(s, r): return True\n"
@@ -108,6 +117,7 @@ def test_what_is_declared_in_an_odd_way_is_checked(check, write_spec, declaratio
         "@liveness\ndef P(s):\n    a = never(s)\n    if N > 1:\n        a = ends(s)\n    return a",
         "@liveness\ndef P(s):\n    a = never(s)\n    a = leads_to(a[0], True)\n    return a",
         "@liveness(k=[0])\ndef P(s, k): return [ends(s), never(s)][k]",
+        "spare = action(fairness=WEAK)\nif __name__ == '__main__':\n    print(State())",
         "@invariant\n@wrapped\ndef P(s): return True",
         f"scenario('a', '', N=1)\nscenario('b', '')\n@invariant{PAIRS}\ndef P(s, p): return True",
     ],
