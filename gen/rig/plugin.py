@@ -93,7 +93,8 @@ class _Session:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._watch:
-            stragglers.give_up_at_exit(session.config.stash[_TARGET].timeout, session.exitstatus)
+            tested = session.config.stash[_TARGET]
+            stragglers.give_up_at_exit(tested.timeout, session.exitstatus, tested.watchdog.hangs)
 
 
 @pytest.fixture

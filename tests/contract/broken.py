@@ -304,6 +304,16 @@ class ShutdownHangs(Broken):
         threading.Event().wait()
 
 
+class FinalizerHangs(Broken):
+    def __del__(self):
+        if self.memory:
+            threading.Event().wait()
+
+    def request_finished(self, request, block_ids):
+        self.memory["has served"] = True
+        return super().request_finished(request, block_ids)
+
+
 class HoldsItsBlocks(Broken):
     def request_finished(self, request, block_ids):
         return True, super().request_finished(request, block_ids)[1]

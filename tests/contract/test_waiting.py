@@ -72,6 +72,13 @@ def test_a_hang_fails_each_test_with_its_line(run, config, adapter, call, status
     result.stdout.fnmatch_lines([message])
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_finalizer_that_hangs_is_part_of_the_verdict(run):
+    result = run(outside("FinalizerHangs"), ADAPTER, "--kv-timeout=0.3", *TWO[1:])
+    assert result.ret == 3
+    result.stdout.fnmatch_lines(["not shown: timeout: *has not returned*in __del__ (broken.py:*"])
+
+
 PROGRAM = """
 import concurrent.futures, ctypes, threading
 from gen.rig.contract import Adapter, stragglers, watchdog

@@ -6,13 +6,16 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 
 from gen.rig import causes
 
 _UNLOADING_SECONDS = 10  # Python takes some to unload torch and vLLM.
 
 
-def give_up_at_exit(seconds: float, status: int) -> None:
+def give_up_at_exit(seconds: float, status: int, hangs: Sequence[str] = ()) -> None:
+    """`hangs` are those of finalizers, which may yet come after the verdict."""
+
     def give_up() -> None:
         is_exiting.wait()
         if has_joined.wait(seconds):
@@ -27,6 +30,9 @@ def give_up_at_exit(seconds: float, status: int) -> None:
     def begin_exit() -> None:
         """Once Python is unloading no thread runs, and at the very end faulthandler does not."""
         sys.stdout.flush()
+        if hangs and not status:
+            print(f"kvspec: {hangs[0]}", file=sys.stderr, flush=True)
+            os._exit(1)
         limit = seconds + _UNLOADING_SECONDS
         faulthandler.dump_traceback_later(limit, exit=True, file=2)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -1,8 +1,9 @@
 """Sums up the contract's tests, from the notes in their reports. Needs no vLLM."""
 
+import gc
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -31,6 +32,13 @@ class Summary:
         self._failed: set[str] = set()
         self._explained: set[str] = set()
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        result = yield
+        if self._must_load:
+            gc.collect()  # A finalizer of the connector that hangs must do so before the verdict.
+        return result
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = report.nodeid
         notes: list[Any] = [value for key, value in report.user_properties if key == NOTE]
@@ -54,7 +62,7 @@ class Summary:
         if self._must_load and not self._counts["loads"]:
             yield "no KV was loaded"
         yield from sorted(self._doubts)
-        yield from (" ".join(each.split()) for each in dict.fromkeys(self._target.watchdog.hangs))
+        yield from dict.fromkeys(self._target.watchdog.hangs)
         unmet = [each for each in self._required if self._verdict(each)[0] is Verdict.NOT_EXERCISED]
         if unmet:
             yield f"required and not exercised: {', '.join(unmet)}"

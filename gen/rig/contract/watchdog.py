@@ -148,8 +148,8 @@ class Watchdog:
         if self._overdue and call and call.frame is self._overdue[0][0]:  # Else it has returned.
             hang = self._overdue.pop()[1]
             self._hung_at.add(_where(innermost))
-            if call.name.endswith(".__del__"):
-                self.hangs.append(str(hang))
+            if any(frame.f_code.co_name == "__del__" for frame, _ in causes.stack(innermost)):
+                self.hangs.append(" ".join(str(hang).splitlines()[:2]))
             raise hang
 
 
