@@ -1,5 +1,6 @@
 """Runs the jobs of some plans, each on its engine."""
 
+import copy
 import functools
 import time
 from collections.abc import Collection
@@ -28,6 +29,8 @@ from model.tours.choice import choose_tours
 from model.tours.coverage import ScenarioTours
 from model.traces.itf import Trace
 from model.traces.replay import Disagreement
+
+BRIEF_SEARCH = 2**20  # states
 
 
 @dataclass(frozen=True)
@@ -158,14 +161,33 @@ def _solve(job: Job, program: ir.Program, options: Options) -> results.Run:
     unchecked = [name for name in names(job.spec.liveness) if name in job.wanted]
     # Where liveness is left open the run shows nothing anyway, and this proof can be long.
     skips_deadlock = job.engine is Engine.INDUCT and bool(unchecked)
+    declared = program
     if NO_DEADLOCK in job.wanted and not skips_deadlock:
         program = conditions.with_deadlock_as_invariant(program)
     rest = _undecided(job, f"left to --engine {Engine.EXPLORE}").judgements
     with within(min(options.limits.memory, spare_memory())):
         is_bmc = job.engine is Engine.BMC
         outcome = bmc(program, options.depth) if is_bmc else induct(program, job.only)
-        outcome = replace(outcome, judgements=rest | outcome.judgements)
+        found = _counterexamples(declared, outcome, options.limits)
+        outcome = replace(outcome, judgements=rest | outcome.judgements | found)
         return results.judge(job, outcome, 0, outside)
+
+
+def _counterexamples(program: ir.Program, proof: Outcome, limits: Limits) -> dict[str, Judgement]:
+    """Search briefly for the traces to the reachable steps on which a proof has failed."""
+    failed = [
+        p for p, j in proof.judgements.items() if j.failed_step and j.failed_step.is_reachable
+    ]
+    if not failed:
+        return {}
+    safety = replace(program, liveness=[], spec=copy.copy(program.spec))
+    safety.spec.liveness = []
+    explorer = Explorer(safety, replace(limits, states=min(limits.states, BRIEF_SEARCH)))
+    explorer.search.run("", quietly=True)
+    if explorer.search.faulted_at is not None:
+        return {}  # The proof's own report has the error.
+    found = explorer.outcome().judgements
+    return {prop: found[prop] for prop in failed if found[prop].counterexample}
 
 
 def _lost(job: Job, reason: str, seconds: float = 0) -> _Done:

@@ -332,6 +332,7 @@ def acting(body):
     return "@action\ndef act(s):\n" + textwrap.indent(body, "    ")
 
 
+@pytest.mark.filterwarnings("ignore:in 3.12 __contains__")
 @pytest.mark.parametrize("body", SAME.values(), ids=SAME)
 def test_it_means_what_cpython_means(write_spec, body):
     comparison = Comparison(loader.load(loader.find(str(write_spec(STATE, acting(body))))))
@@ -389,5 +390,4 @@ def test_a_start_may_be_any_python_that_gives_the_same_states(check, write_spec)
 def test_no_engine_passes_a_field_that_is_named_as_a_method(check, write_spec, engine):
     invariant = "@invariant\ndef Low(s): return s.n < 2"
     spec = write_spec(STATE, acting("if MSG.count == 1:\n    s.n = 2"), invariant)
-    verdict = check(spec, "--engine", engine, "--json").verdicts["Low"]
-    assert verdict == ("inconclusive" if engine == "induct" else "violated")
+    assert check(spec, "--engine", engine, "--json").verdicts["Low"] == "violated"

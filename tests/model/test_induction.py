@@ -83,8 +83,13 @@ def test_inference_is_not_trusted(twins, monkeypatch, claims):
         induct(twins(SLIPS_AT=4))
 
 
-def test_a_failed_proof_shows_the_step_and_the_fields_that_decide_it(check, write_spec):
+def test_a_proof_that_fails_on_a_reachable_step_gives_the_trace(check, write_spec):
     ran = check(write_spec(TWINS), "--engine=induct", "--set=SLIPS_AT=4")
+    assert ran.status == 1 and "NEW: breaks TopTogether" in ran.out
+
+
+def test_a_failed_proof_shows_the_step_and_the_fields_that_decide_it(check, write_spec):
+    ran = check(write_spec(TWINS), "--engine=induct", "--set=SLIPS_AT=4", "--max-states=2")
     assert ran.status == 3 and "INCONCLUSIVE (a reachable step breaks it)" in ran.out
     assert ran.out.splitlines()[-8:] == [
         "NOT PROVED in example: TopTogether",
