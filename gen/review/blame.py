@@ -16,10 +16,8 @@ def names_the_rig_needs(renames: Sequence[Rename]) -> list[Rename]:
     """Those whose old name alone the rig has. It may do without, as it does on an old release."""
     if not renames:
         return []
-    nodes = [node for path in _RIG.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    fields = ("attr", "name", "arg", "module", "value")
-    words = {value for n in nodes for f in fields if isinstance(value := getattr(n, f, None), str)}
-    words = {word for word in words if " " not in word}
+    trees = (ast.parse(path.read_bytes()) for path in _RIG.rglob("*.py"))
+    words = {word for tree in trees for node in ast.walk(tree) for word in _quiet_uses(node)}
     parts = {part for word in words for part in re.split(r"[./]", word)}
 
     def has(name: str) -> bool:
@@ -29,6 +27,20 @@ def names_the_rig_needs(renames: Sequence[Rename]) -> list[Rename]:
         return any(name in word or f"{path}.py" in word for word in words)
 
     return [each for each in renames if has(each.old) and not has(each.new)]
+
+
+def _quiet_uses(node: ast.AST) -> list[str]:
+    """The names that raise no error here if vLLM no longer has them."""
+    match node:
+        case ast.Constant(str(text)) if " " not in text:
+            return [text]
+        case ast.Attribute(owner, name, ast.Store()) if ast.unparse(owner) != "self":
+            return [name]
+        case ast.Call(ast.Name("call_with_known"), _, keywords):
+            return [each.arg or "" for each in keywords]
+        case ast.ClassDef(bases=[_, *_], body=body):
+            return [each.name for each in body if isinstance(each, ast.FunctionDef)]
+    return []
 
 
 def excused(

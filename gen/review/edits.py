@@ -9,7 +9,7 @@ from gen.review import renames
 from gen.review.needs import Change, Need, Version
 from gen.review.probes import Event, fact
 from gen.review.reach import Reach, is_named_for_it
-from gen.review.statements import MEMBER, VARIABLE, Function, Statement, statements
+from gen.review.statements import MEMBER, VARIABLE, Function, Statement
 from gen.review.trees import Tree
 
 
@@ -54,15 +54,15 @@ class Diff:
                 continue
             text = self.base.texts.get(old, b"") + self.head.texts.get(module, b"")
             if module in imported or old in imported or self._reach.may_use(module, text):
-                parsed[module] = _or_empty(self.base, old), after
+                before, splits = _or_empty(self.base, old), not is_named_for_it(module)
+                parsed[module] = renames.Versions(before, after, splits_tables=splits)
             else:
                 unrelated.append(module)
         found = renames.apply(self.base, self.head, parsed, moved)
         needs, scopes = list[Need](), []
-        for module, trees in parsed.items():
-            was, now = (statements(t, splits_tables=not is_named_for_it(module)) for t in trees)
-            before = Version("base", former.get(module, module), was)
-            change = Change(before, Version("head", module, now))
+        for module, each in parsed.items():
+            earlier = Version("base", former.get(module, module), each.before)
+            change = Change(earlier, Version("head", module, each.after))
             used = self._used(change, has_run)
             unrelated += (
                 [module] if not (used or all(map(change.is_only_import, change.scopes))) else []

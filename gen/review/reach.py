@@ -14,7 +14,7 @@ from gen.review.statements import LITERAL, Statement, statements
 from gen.review.trees import Tree
 
 _WORDS = ("kv_transfer", "kv_connector", "kv_offload", "kvtransfer", "kvconnector", "kvoffload")
-_DEFINED = re.compile(rb"^(?:\s*(?:async )?(?:def|class) | {4}|)(\w+)", re.MULTILINE)
+_TOP_LEVEL = re.compile(r"^(?:async def |def |class )?(\w+)(\([^)]*\):)?", re.MULTILINE)
 _IMPORT = re.compile(r"from (vllm[\w.]*) import (\([^)]*\)|.*)")
 
 
@@ -34,10 +34,14 @@ class Reach:
         }
 
     def may_use(self, module: str, text: bytes) -> bool:
-        """A quick test for a module that no test imports. If it fails, `scopes` would be empty."""
+        """A quick test for a module that no test imports. It may only err towards true."""
         if is_named_for_it(module) or is_named_for_it(text.decode("latin-1")):
             return True
-        return not self._names.isdisjoint(each.decode() for each in _DEFINED.findall(text))
+        source = text.decode("latin-1")
+        found = (m.groups("") for m in _TOP_LEVEL.finditer(source))
+        return any(
+            self._has_import(module, name, re.findall(r"\w+", bases)) for name, bases in found
+        )
 
     def reads_file(self, path: str) -> bool:
         if path.endswith((".md", ".pyi", ".typed")):

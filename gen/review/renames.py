@@ -8,19 +8,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gen.review.statements import MEMBER, VARIABLE, Function, Statement, statements
+from gen.review.statements import LITERAL, MEMBER, VARIABLE, Function, Statement, statements
 from gen.review.trees import Tree
 
-Parsed = Mapping[str, tuple[ast.Module, ast.Module]]  # by the head's module: before and after
 _NAMED = ("id", "attr", "name", "asname", "arg", "value")  # the fields that may hold a name
 _DEFINITION = re.compile(rb"^\s*(?:async )?(?:def|class) (\w+)", re.MULTILINE)
+
+
+class Versions:
+    """A module's statements before and after."""
+
+    def __init__(self, before: ast.Module, after: ast.Module, *, splits_tables: bool) -> None:
+        self.old_tree, self._splits_tables = before, splits_tables
+        self.before, self.after = (
+            statements(t, splits_tables=splits_tables) for t in (before, after)
+        )
+
+    def reread(self) -> None:
+        """Call this once `old_tree` has been renamed in."""
+        self.before = statements(self.old_tree, splits_tables=self._splits_tables)
 
 
 @dataclass(frozen=True)
 class Rename:
     old: str
     new: str
-    is_module: bool = False
 
 
 def moved_modules(base: Tree, head: Tree) -> dict[str, str]:
@@ -42,32 +54,31 @@ def moved_modules(base: Tree, head: Tree) -> dict[str, str]:
     return moved
 
 
-def apply(base: Tree, head: Tree, parsed: Parsed, moved: Mapping[str, str]) -> list[Rename]:
+def apply(
+    base: Tree, head: Tree, parsed: Mapping[str, Versions], moved: Mapping[str, str]
+) -> list[Rename]:
     """Rename in the base's modules. Returns all but the locals, even those left half done."""
-    found = {}
-    for module, (before, after) in parsed.items():
-        _move_imports(before, moved)
-        found[module] = _pairs(_read(before), _read(after), _words(before), _words(after))
-    defined = {
-        (old, found[module][old])
-        for module, (before, _) in parsed.items()
-        if found[module]
-        for old in found[module].keys() & _defined(before)
-    }
-    for module, (before, after) in parsed.items():
-        whole = {
+    found, defined = {}, set[tuple[str, str]]()
+    for module, each in parsed.items():
+        if any(old.rpartition(".")[2].encode() in base.texts.get(module, b"") for old in moved):
+            _rename(ast.walk(each.old_tree), moved, ("module", "name", "value"))
+            each.reread()
+        found[module] = pairs = _pairs(
+            each.before, each.after, _words(each.before), _words(each.after)
+        )
+        defined |= {(old, pairs[old]) for old in pairs.keys() & _defined(each)} if pairs else set()
+    for module, each in parsed.items():
+        if whole := {
             old: new
-            for old, new in found[module].items()
-            if (old, new) in defined and not (_has(head, old, module) or _has(base, new, module))
-        }
-        _rename(ast.walk(before) if whole else (), whole, _NAMED)
-        _rename_locals(_read(before), _read(after), head)
+            for old, new in found[module].items() & defined
+            if not (_has(head, old, module) or _has(base, new, module))
+        }:
+            _rename(ast.walk(each.old_tree), whole, _NAMED)
+            each.reread()
+        if _rename_locals(each.before, each.after, head):
+            each.reread()
     renames = [Rename(old, new) for old, new in sorted(defined)]
-    return renames + [Rename(old, new, is_module=True) for old, new in moved.items()]
-
-
-def _read(tree: ast.Module) -> list[Statement]:
-    return statements(tree, splits_tables=False)
+    return renames + [Rename(old, new) for old, new in moved.items()]
 
 
 def _pairs(
@@ -89,10 +100,23 @@ def _pairs(
                     pairs[was[1:]] = now[1:]
                     gone.remove(was[1:])
                     fresh.remove(now[1:])
-    return {was: now for was, now in pairs.items() if not was.endswith("__")}
+    # Two names may also come to stand in one place by chance.
+    later = {each.tokens for each in after}
+
+    def is_kept(each: Statement) -> bool:
+        return tuple(t[0] + pairs.get(t[1:], t[1:]) for t in each.tokens) in later
+
+    kept = {was: [is_kept(each) for each in before if was in each.names] for was in pairs}
+    return {
+        was: now
+        for was, now in pairs.items()
+        if 2 * sum(kept[was]) > len(kept[was]) and not was.endswith("__")
+    }
 
 
-def _rename_locals(before: Sequence[Statement], after: Sequence[Statement], head: Tree) -> None:
+def _rename_locals(before: Sequence[Statement], after: Sequence[Statement], head: Tree) -> bool:
+    """Returns whether there were any."""
+
     def by_function(side: Sequence[Statement]) -> dict[str, list[Statement]]:
         found: dict[str, list[Statement]] = {}
         for each in side:
@@ -103,18 +127,21 @@ def _rename_locals(before: Sequence[Statement], after: Sequence[Statement], head
     def variables(body: list[Statement]) -> set[str]:
         return {token[1:] for each in body for token in each.tokens if token[0] == VARIABLE}
 
-    later = by_function(after)
+    later, has_renamed = by_function(after), False
     for scope, old in by_function(before).items():
         new = later.get(scope, old)
         if not variables(old) - variables(new):
             continue
-        pairs = _pairs(old, new, variables(old), variables(new))
+        if not (pairs := _pairs(old, new, variables(old), variables(new))):
+            continue
+        has_renamed = True
         function = next(each.node for each in old if isinstance(each.node, Function))
         own = pairs.keys() & _locals(function)
         pairs = {was: pairs[was] for was in own if not _is_given_by_name(head, function, was)}
         for body in {each.node for each in old if isinstance(each.node, Function)}:
             nodes = (n for n in ast.walk(body) if n is not body and not isinstance(n, ast.keyword))
             _rename(nodes, pairs, ("id", "arg", "name"))
+    return has_renamed
 
 
 def _locals(function: Function) -> set[str]:
@@ -142,20 +169,16 @@ def _rename(nodes: Iterable[Any], pairs: Mapping[str, str], fields: Sequence[str
                 setattr(node, field, pairs[name])
 
 
-def _move_imports(tree: ast.Module, moved: Mapping[str, str]) -> None:
-    _rename(ast.walk(tree) if moved else (), moved, ("module", "name", "value"))
-
-
-def _words(tree: ast.AST) -> set[str]:
+def _words(body: Sequence[Statement]) -> set[str]:
     """Every name, and every string, which `getattr` may take for one."""
-    values = (getattr(node, field, None) for node in ast.walk(tree) for field in _NAMED)
-    return {value for value in values if isinstance(value, str)}
+    tokens = set[str]().union(*(each.tokens for each in body))
+    return {t[1:].strip("'") for t in tokens if t[0] in (VARIABLE, MEMBER, LITERAL)}
 
 
-def _defined(tree: ast.Module) -> set[str]:
-    """The names that a module gives, without those of local variables."""
-    found = {each.name for each in _read(tree) if not each.is_import}
-    for node in ast.walk(tree):
+def _defined(module: Versions) -> set[str]:
+    """The names that it gave, without those of local variables."""
+    found = {each.name for each in module.before if not each.is_import}
+    for node in ast.walk(module.old_tree):
         if isinstance(node, ast.arg):
             found.add(node.arg)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -170,6 +193,6 @@ def _has(tree: Tree, name: str, module: str) -> bool:
         is_tied = last.encode() in tree.texts[other] or other.rpartition(".")[2].encode() in text
         if is_tied or not name.startswith("_"):
             with contextlib.suppress(SyntaxError, ValueError):
-                if name in _words(tree.parse(other)):
+                if name in _words(statements(tree.parse(other), splits_tables=False)):
                     return True
     return False
