@@ -67,7 +67,7 @@ class Campaign:
             self.examples += 1
             self.steps += len(world.calls)
             if not cluster.journal.has_fault:
-                world.seen.add("no fault, so that all nine properties are judged")
+                world.seen.add("no fault, so that all properties are judged")
             self.seen.update(world.seen)
             cluster.settle()
 

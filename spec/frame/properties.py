@@ -1,4 +1,4 @@
-"""The nine properties. A trace's citation and the manual quote their docstrings."""
+"""The properties. A trace's citation and the manual quote their docstrings."""
 
 from collections.abc import Callable
 
@@ -41,6 +41,11 @@ def NoFailureWithoutFault(s: Cluster) -> bool:
     return not s.history.failure_without_fault
 
 
+def LoadedAgain(s: Cluster, protocol: Protocol) -> bool:
+    """Without a fault, KV that a connector was given and still has room for is loaded again."""
+    return s.history.crashed or s.history.fault or not protocol.has_wasted_kv(s)
+
+
 def BlocksFreed(s: Cluster, role: Role, r: int) -> LeadsTo:
     """A finished request's blocks return to the pool."""
     holds_blocks = role.engine(s).requests[r].status is Status.FINISHED
@@ -62,7 +67,7 @@ def RequestEnds(s: Cluster, role: Role, r: int) -> LeadsTo:
 
 
 _OF_HISTORY = (RightKV, NoUseAfterFree, ReportedOnce, NoCrash, NoFailureWithoutFault)
-PROPERTIES = (CleanAtRest, *_OF_HISTORY, BlocksFreed, FreedWithoutTimeout, RequestEnds)
+PROPERTIES = (CleanAtRest, *_OF_HISTORY, LoadedAgain, BlocksFreed, FreedWithoutTimeout, RequestEnds)
 
 
 def IsOver(s: Cluster, protocol: Protocol) -> bool:
@@ -82,6 +87,8 @@ def declare_properties(protocol: Protocol, *timeouts: Callable[..., None]) -> No
     invariant(protocol=[protocol])(CleanAtRest)
     for each in _OF_HISTORY:
         invariant(each)
+    if protocol.keeps_kv:
+        invariant(protocol=[protocol])(LoadedAgain)
     liveness(role=protocol.roles, r=IDS)(BlocksFreed)
     liveness(role=protocol.roles, r=IDS, protocol=[protocol], unfair=timeouts)(FreedWithoutTimeout)
     liveness(role=protocol.roles, r=IDS)(RequestEnds)

@@ -55,6 +55,13 @@ class Protocol:
         """Whether the connectors and peers, at rest, have let go of every request."""
         raise NotImplementedError
 
+    # Whether it keeps KV for later requests. A hand-off that is not loaded is a failure instead.
+    keeps_kv = False
+
+    def has_wasted_kv(self, s: Any) -> bool:
+        """Whether a request has computed KV that was kept, or KV that had room is not kept."""
+        raise NotImplementedError
+
     # For spec/frame/steps.py
 
     # Whether a step is left out unless the scheduler or Connector.has_news has something for it.

@@ -20,7 +20,7 @@ MUST_REACH = {
     "async_scheduling=both",
     "decode_ranks=2",
     "network.fail_transfer",
-    "no fault, so that all nine properties are judged",
+    "no fault, so that all properties are judged",
     "prefill_ranks=2",
     "wait",
 }

@@ -38,6 +38,12 @@ def test_the_assumption_about_flushes_does_not_hide_a_missing_fence(violated):
             "report_received(self.name, engine, r, job.has_failed, WORKER_HALF.get_finished)",
             "pass",
         ),
+        (
+            {"LoadedAgain"},
+            "connector.py",
+            "Match.ASYNC_HIT if is_hit else",
+            "Match.MISS if is_hit else",
+        ),
         ({"NoFailureWithoutFault"}, "copier.py", "s.history.record_fault(r)", "pass"),
     ],
 )

@@ -103,6 +103,7 @@ class State(Record):
     from_worker: Annotated[list[Message], Size(len(IDS))]
     server: Server
     history: History
+    has_wasted_kv: bool = False  # Only LoadedAgain reads it.
     # Only the witnesses read these.
     last_abort: Window = Window.NONE
     expired_before_load: bool = False

@@ -16,6 +16,7 @@ from spec.vllm.engine import Role
 class Multi(Protocol):
     roles = (P, D)
     skips_idle_steps = False
+    keeps_kv = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not OFFLOADING.has_pending_push_work(s)
@@ -23,6 +24,9 @@ class Multi(Protocol):
     def is_clean(self, s: State) -> bool:
         is_unchosen = all(child is Child.NONE for child in s.chosen)
         return s.is_clean and s.offloading.is_clean and is_unchosen
+
+    def has_wasted_kv(self, s: State) -> bool:
+        return steps.has_wasted_kv(s, s.decode)
 
     def begin_step(self, s: State, role: Role) -> None:
         steps.begin_step(s, role, OFFLOADING)

@@ -32,12 +32,16 @@ ENGINE = Role("engine", "engine", _engine, IDS, CONNECTOR, RECOMPUTES, MAX_TOKEN
 class OffloadingProtocol(Protocol):
     roles = (ENGINE,)
     skips_idle_steps = False
+    keeps_kv = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not CONNECTOR.has_pending_push_work(s)
 
     def is_clean(self, s: State) -> bool:
         return s.offloading.is_clean
+
+    def has_wasted_kv(self, s: State) -> bool:
+        return steps.has_wasted_kv(s, s.engine)
 
     def begin_step(self, s: State, role: Role) -> None:
         steps.begin_step(s, role, CONNECTOR)

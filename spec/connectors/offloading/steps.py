@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 
 from spec.connectors.offloading.connector import OffloadingConnector
-from spec.connectors.offloading.settings import RESERVES_FOR_LOADS, SKIPPED_GO_FIRST
-from spec.connectors.offloading.state import Offloads
-from spec.frame.sizes import IDS, MAX_TOKENS
+from spec.connectors.offloading.settings import (
+    RESERVES_FOR_LOADS,
+    SKIPPED_GO_FIRST,
+    SMALL_TIER,
+    STORES_ON_PREEMPTION,
+)
+from spec.connectors.offloading.state import Offloads, Presence
+from spec.frame.sizes import IDS, MAX_TOKENS, prompt_of
 from spec.vllm import engine_core, forward_pass, kv_cache_manager, request_queue, scheduler
 from spec.vllm.engine import Engine, Match, Role, Status
 from spec.vllm.switches import FREED_BLOCKS_FIRST
@@ -25,7 +30,10 @@ def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
     behind = [is_stuck and each.finished_recving for each in engine.requests]
     for r in IDS:
         engine.requests[r].finished_recving &= not is_stuck
+    is_due = [_can_load(s, engine, r) for r in IDS]
     engine_core.begin_step(s, role)
+    for r in IDS:
+        s.offloading.has_recomputed |= is_due[r] and engine.requests[r].status is Status.RUNNING
     for r in IDS:
         engine.requests[r].finished_recving |= unseen[r] or behind[r]
     forward_pass.write_output_blocks(engine)
@@ -41,6 +49,25 @@ def end_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
             scheduler.take_token(s, role, r)
     engine_core.end_step(s, role)
     connector.take_worker_meta(s)
+
+
+def has_wasted_kv(s: Offloads, engine: Engine) -> bool:
+    """A request in a forward pass has had its chunk offered. Only a small tier runs out of room."""
+    is_unstored = engine.in_forward_pass and any(
+        request.status is Status.RUNNING and _presence(s, r) is Presence.ABSENT
+        for r, request in enumerate(engine.requests)
+    )
+    return s.offloading.has_recomputed or (is_unstored and not (SMALL_TIER or STORES_ON_PREEMPTION))
+
+
+def _can_load(s: Offloads, engine: Engine, r: int) -> bool:
+    request = engine.requests[r]
+    is_new = request.status is Status.WAITING and request.block is None
+    return is_new and _presence(s, r) is Presence.READY and not s.history.fault
+
+
+def _presence(s: Offloads, r: int) -> Presence:
+    return s.offloading.tier[prompt_of(r)].presence
 
 
 def _is_skipped(s: Offloads, engine: Engine, r: int) -> bool:
