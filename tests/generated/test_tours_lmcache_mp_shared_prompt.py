@@ -15,7 +15,6 @@ def test_shared_prompt_abort_loaded(cluster):
     - abort: QUEUED
     - server_answers_scheduler: `r == RETRY` is true in sizes.prompt_of
     - server_answers_worker: `r == RETRY` is true in sizes.prompt_of
-    - step_begins: `r == RETRY` is true in sizes.prompt_of
     - abort: RUNNING
     """
     cluster.start(blocks=2, failure_policy="fail", short_ttl=False)  # 1
