@@ -54,6 +54,7 @@ def test_a_blocking_lookup_has_no_window_before_its_answer(violated):
             "store = Future.DONE",
             "block = None",
         ),
+        ({"LoadedAgain"}, "connector.py", "if is_prefilling and", "if not is_prefilling and"),
         ({"RequestEnds"}, "server.py", "s.trackers[r].lookup = answer", "pass"),
     ],
 )

@@ -34,7 +34,7 @@ class LMCacheMP(Protocol):
     def begin_step(self, s: State, role: Role) -> None:
         """A request that runs with no load is no hit, and its chunk is stored or on its way."""
         was_waiting = [
-            each.status is Status.WAITING and not each.has_failed_kv_load
+            each.status is Status.WAITING and not (each.has_failed_kv_load or each.finished_recving)
             for each in s.engine.requests
         ]
         was_hit = [each.lookup is Lookup.HIT for each in s.trackers]
