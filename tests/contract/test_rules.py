@@ -7,7 +7,7 @@ import pytest
 from gen.rig.contract import rules, target
 from model.lang import loader
 from model.run.catalogue import bundled_findings
-from tests.contract.conftest import ADAPTER, GENERATED, having
+from tests.contract.conftest import ADAPTER, GENERATED, having, only, outside
 
 
 def test_the_spec_the_catalogue_and_the_rig_have_the_same_rules():
@@ -33,6 +33,12 @@ def test_breaking_a_rule_fails_it_by_name(run, rule):
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     assert having("failed", result) == {rule}
     result.stdout.fnmatch_lines([f"*rule {rule} is broken"])
+
+
+def test_a_load_that_fails_unasked_and_is_flagged_gives_no_wrong_kv(run):
+    result = run(outside("HitIsLoadable"), ADAPTER, *only("layer-waits-for-load"))
+    assert having("failed", result) == {"hit-is-loadable"}
+    result.stdout.no_fnmatch_line("*RightKV*")
 
 
 def test_with_its_own_thread_and_no_adapter_less_is_exercised(run, tmp_path):

@@ -21,6 +21,8 @@ class LayerMonitor(ContentMonitor):
         super().__init__(engine.name, engine.journal, [engine.worker.cache], engine.prompts)
         self._worker, self._cache, self.loads = engine.worker, engine.worker.cache, Loads(engine)
         self._when_freed: dict[int, Any] = {}
+        self._calls, self._was_right_before = engine.calls, True
+        self._wrong_in_step: dict[str, str] = {}  # the details, by request
         self.with_wrong_kv: set[str] = set()
         self.failing: set[str] = set()  # Their load fails, so only a delivered token counts.
 
@@ -44,10 +46,22 @@ class LayerMonitor(ContentMonitor):
         self.loads.stop_awaiting([work.request_id for work in batch])
 
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
-        for request_id in sorted(self._wrong_if_delivered.intersection(request_ids)):
+        delivered = set(request_ids)
+        self._excuse_flagged(delivered)
+        for request_id in sorted(self._wrong_if_delivered & delivered):
             self.with_wrong_kv.add(request_id)
             self.report("RightKV", f"{request_id} gets a token from KV whose load had failed")
         self._wrong_if_delivered.clear()
+
+    def _excuse_flagged(self, delivered: set[str]) -> None:
+        """A load may fail unasked. If it is flagged in that step, its pass gives no token."""
+        wrong, self._wrong_in_step = self._wrong_in_step, {}
+        excused = {each for each in wrong.keys() - delivered if self._calls[each].was_flagged}
+        self.with_wrong_kv -= excused
+        if excused and self._was_right_before:
+            self._journal.violations.pop("RightKV", None)
+            for request_id in sorted(wrong.keys() - excused):
+                self.report("RightKV", wrong[request_id])
 
     def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
         tensor, size = self._cache.tensors[layer], self._cache.block_size
@@ -64,4 +78,7 @@ class LayerMonitor(ContentMonitor):
             else:
                 self.with_wrong_kv.add(work.request_id)
                 detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
+                if not self._wrong_in_step:
+                    self._was_right_before = "RightKV" not in self._journal.violations
+                self._wrong_in_step.setdefault(work.request_id, detail)
                 self.report("RightKV", detail)
