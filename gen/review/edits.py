@@ -31,6 +31,7 @@ class Diff:
         self.base, self.head = base, head
         self.changed = head.changes_from(base)
         self._reach = Reach(head)
+        self._used_in: dict[str, set[str]] = {}  # the scopes of each module that has users
 
     def syntax_errors(self) -> Iterator[str]:
         """In the changed modules of the head that name KV transfer."""
@@ -100,18 +101,23 @@ class Diff:
                 version = Version("head", other, self._reach.read(other))
             if not (users := list(_users(version, module, owner, name))):
                 continue
-            used = self._reach.scopes(other, version.body, {*_entered(version, has_run)})
+            if other not in self._used_in:
+                ran = {*_entered(version, has_run)}
+                self._used_in[other] = self._reach.scopes(other, version.body, ran)
             for each in users:
-                if each.scope in used and (other, each.scope) != (module, scope):
+                if each.scope in self._used_in[other] and (other, each.scope) != (module, scope):
                     yield from version.as_reader(each, name)
 
 
 def _users(version: Version, module: str, owner: str, name: str) -> Iterator[Statement]:
     """The statements that may mean this name of a module, or of its class `owner`."""
     own, last = version.module == module, VARIABLE + module.rpartition(".")[2]
-    is_imported = any(_imports(each, module, name) for each in version.body)
-    is_tied = own or not name.startswith("_") or any(owner in s.names for s in version.body)
-    for each in version.body:
+    naming = [s for s in version.body if VARIABLE + name in s.tokens or MEMBER + name in s.tokens]
+    is_imported = any(_imports(each, module, name) for each in naming)
+    is_tied = (
+        own or not name.startswith("_") or any(MEMBER + owner in s.tokens for s in version.body)
+    )
+    for each in naming:
         if owner:
             is_user = is_tied and MEMBER + name in each.tokens and each.name != name
         else:

@@ -54,7 +54,7 @@ def test_a_blocking_lookup_has_no_window_before_its_answer(violated):
             "store = Future.DONE",
             "block = None",
         ),
-        ({"LoadedAgain"}, "connector.py", "if is_prefilling and", "if not is_prefilling and"),
+        ({"LoadedAgain"}, "connector.py", "if is_prefilling and", "if False and"),
         ({"RequestEnds"}, "server.py", "s.trackers[r].lookup = answer", "pass"),
     ],
 )
