@@ -59,6 +59,10 @@ class CacheConnector(KVConnectorBase_V1):
         self.saves: dict[str, Future[None]] = {}
         self.held: set[str] = set()
 
+    @classmethod
+    def requires_piecewise_for_cudagraph(cls, extra_config: dict[str, Any]) -> bool:
+        return not extra_config.get("async_loads", True)  # layer-waits-for-load
+
     # The scheduler half
 
     def on_new_request(self, request: Any) -> None:

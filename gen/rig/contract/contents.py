@@ -20,6 +20,7 @@ class LayerMonitor(ContentMonitor):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.name, engine.journal, [engine.worker.cache], engine.prompts)
         self._worker, self._cache, self.loads = engine.worker, engine.worker.cache, Loads(engine)
+        self._engine = engine
         self._when_freed: dict[int, Any] = {}
         self._calls, self._was_right_before = engine.calls, True
         self._wrong_in_step: dict[str, str] = {}  # the details, by request
@@ -28,7 +29,8 @@ class LayerMonitor(ContentMonitor):
 
     def observe_owners(self, tables: dict[str, list[int]]) -> None:
         self.loads.observe(tables)
-        owned = {block for blocks in tables.values() for block in blocks}
+        pinned = {block for block, count in self._engine.pool.references.items() if count}
+        owned = pinned.union(*tables.values())
         for block in range(self._cache.blocks):
             before = self._when_freed.pop(block, None)
             if block not in owned:

@@ -154,7 +154,10 @@ class ThreadedSettler(Settler):
         transport.wait_for_stores()
         # A cache may key a prompt that ends with a block by either length.
         tokens = self.cluster.deployment.shape.own_tokens
-        lengths = [tokens] if tokens % engines[0].worker.block_size else [tokens, tokens + 1]
+        block = engines[0].worker.block_size
+        lengths = [tokens] if tokens % block else [tokens, tokens + 1]
+        if any(calls.sync_loads for calls in engines[0].calls.values()):
+            lengths.append(block + 1)  # With one token left to compute, a CUDA graph may run.
         for name, length in itertools.product(names, lengths):
             transport.overwrite_free_blocks()
             serial = len(self.cluster.router.routes)

@@ -77,6 +77,7 @@ class AnyConnector(Transport):
             {"kv_load_failure_policy": failure_policy},
             room * BLOCKS_A_PROMPT,
             caches_prefixes=self.target.habits.needs_prefix_caching,
+            zeroes_blocks=LayeredWorker.handles_preemptions_first,
             worker=LayeredWorker,
         )
         roles = (

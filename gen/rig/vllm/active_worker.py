@@ -26,6 +26,9 @@ _POLLS = hasattr(ActiveKVConnector, "poll")
 
 
 class Worker(BaseWorker):
+    # Else it zeroes new blocks before that hook, and no connector can save a block that is reused.
+    handles_preemptions_first = hasattr(ActiveKVConnector, "handle_preemptions")
+
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
         """Newer releases ask for this in place of get_kv_cache_spec."""
         spec = self.layer_spec(kv_cache_interface.AttentionSpec)
