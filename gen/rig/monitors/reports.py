@@ -62,7 +62,7 @@ class ReportMonitor:
 
     def _recomputed_loads(self, output: Any) -> list[str]:
         """Those that failed by block id. A request that fails for it has ended by now."""
-        invalid, scheduler = getattr(output, "invalid_block_ids", None), self._scheduler
+        invalid, scheduler = getattr(output, "invalid_block_ids", None) or set(), self._scheduler
         return [
             each
             for each in sorted((invalid and output.finished_recving) or ())
