@@ -65,6 +65,7 @@ class _Entry(pydantic.BaseModel):
     also: dict[str, str] = {}  # the same, for what another finding breaks in its tests
     upstream: str | None = None
     ran_on_real_code: bool = False
+    on_servers: str | None = None  # what was seen of it with `vllm serve`
     message: str = ""  # what the rig's message must contain for a tour to count as meeting it
     cause: str | None = None  # the finding that it shares its cause with
     variant: list[Variant] = []
