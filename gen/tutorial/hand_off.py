@@ -50,7 +50,7 @@ class HandOffConnector(CacheConnector):
         if not (token := self.claim(request)):
             super().update_state_after_alloc(request, blocks, tokens)
         elif not tokens:
-            self.store.mark(f"{token}.drop")
+            self.drop(token)
         else:
             first = (request.num_prompt_tokens - tokens) // self.block_size
             places = dict(list(enumerate(blocks.get_block_ids()[0]))[first:])
@@ -63,9 +63,15 @@ class HandOffConnector(CacheConnector):
             return None
         return uuid.UUID(params["token"]).hex  # It comes from outside, and becomes a file's name.
 
+    def drop(self, token: str) -> None:
+        """A rejection can follow a load, when P has no offer left and will not look."""
+        self.store.mark(f"{token}.drop")
+        if not self.store.has(f"{token}.offer"):
+            self.store.remove(f"{token}.drop")
+
     def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, Any]:
         if token := self.claim(request):
-            self.store.mark(f"{token}.drop")  # abort-releases-peer
+            self.drop(token)  # abort-releases-peer
         answer = super().request_finished(request, block_ids)
         is_complete = request.status in (
             RequestStatus.FINISHED_LENGTH_CAPPED,
@@ -91,7 +97,7 @@ class HandOffConnector(CacheConnector):
 
     def export(self, save: Save) -> None:
         self.save(save)
-        self.store.remove(save.file.replace(".data", ".offer"))
+        self.store.remove(*(save.file.replace(".data", end) for end in (".offer", ".drop")))
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         for token, (save, deadline) in list(self.offers.items()):
