@@ -254,7 +254,12 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
     checked = [each.spec for each in jobs if not each.mutant]
     vacuity.refuse_dropped(declared, checked)
     if is_whole:
-        vacuity.refuse_always_empty(declared, checked)
+        opened = [
+            {**declared.settings_for(each.release or newest, each.scenario), **each.set, **more}
+            for each in findings
+            for more in [{}, each.fix, *(variant.set for variant in each.variant)]
+        ]
+        vacuity.refuse_always_empty(declared, checked, opened)
     jobs = [each for each in jobs if each.wanted]
     return Plan(spec, release, selection.settings, catalogue, jobs, judges_coverage, required)
 

@@ -47,10 +47,12 @@ def refuse_dropped(declared: Spec, checked: Sequence[Spec]) -> None:
             raise SpecError(problem, str(source.target))
 
 
-def refuse_always_empty(declared: Spec, checked: Sequence[Spec]) -> None:
-    """Refuse a declaration that has no instance in this run, nor with other settings."""
+def refuse_always_empty(
+    declared: Spec, checked: Sequence[Spec], listed: Sequence[Settings]
+) -> None:
+    """Refuse a declaration that has no instance in this run, with `listed` or other settings."""
     lacking = without_instances(checked)
-    others = _other_configurations(declared)
+    others = _other_configurations(declared, listed)
     while lacking and (other := next(others, None)):
         having = {each.name for each in other.declarations if not each.empty}
         lacking = [each for each in lacking if each.name not in having]
@@ -66,9 +68,9 @@ def _plan_of(spec: Spec) -> set[str]:
     }
 
 
-def _other_configurations(declared: Spec) -> Iterator[Spec]:
-    """Each scenario, release and proof, other values of the parameters, and then mixes."""
-    settings: list[Settings] = [each.settings for each in declared.scenarios.values()]
+def _other_configurations(declared: Spec, listed: Sequence[Settings]) -> Iterator[Spec]:
+    """Those, each scenario, release and proof, other values of the parameters, and then mixes."""
+    settings = [*listed, *(each.settings for each in declared.scenarios.values())]
     settings += [*declared.releases.values(), *(each for _, each in declared.proofs)]
     parameters = declared.parameters.items()
     for name, parameter in parameters:

@@ -8,6 +8,7 @@ import pytest
 from model.compiler import compile_spec, ir
 from model.lang import loader, reference
 from model.lang.errors import SpecError
+from model.run.plan import Engine, Selection, plans
 from tests.model.examples import marked
 
 COUNTER = """
@@ -153,6 +154,12 @@ def test_a_property_with_no_instance_in_a_run_is_not_shown(
 def test_what_has_no_instance_in_any_scenario_is_not_covered(check, write_spec, declaration, words):
     ran = check(write_spec(COUNTER, "scenario('a', '', N=1)", declaration))
     assert ran.status == 1 and words in ran.out
+
+
+def test_an_action_that_only_a_finding_has_is_not_refused():
+    """`router_sends_children` takes several settings at once, and a proof runs no finding."""
+    (plan,) = plans(Selection("mooncake", engine=Engine.INDUCT))
+    assert all("router_sends_children" in job.spec.without_instances for job in plan.jobs)
 
 
 def test_a_scenario_that_only_another_one_declares_is_refused(check, write_spec):
