@@ -13,15 +13,22 @@ from gen.run.record import Record
 TESTS_A_FIX = 3  # of the tests that one fix has cured, those whose neighbours are searched
 
 Ask = Callable[[str, list[Search]], list[list[list[Result]]]]  # runs searches on one side
+Excused = Callable[[Observation, Observation], Observation]  # see blame.excused
 _Bug = list[Difference]  # those that seem to have one cause
 
 
-def confirm(comparison: Comparison, ask: Ask) -> None:
+def confirm(comparison: Comparison, ask: Ask, excused: Excused) -> None:
     """The head is searched first, since a fix may turn out to break something else."""
     confirming = _Confirming(ask)
     fixed = [each for each in comparison.differences if each.kind is Kind.FIXED]
     rest = [each for each in comparison.differences if each.kind is not Kind.FIXED]
-    found = confirming.with_mirrors(rest + confirming.with_recurrences(fixed))
+    for each in confirming.with_recurrences(fixed):
+        seen = excused(each.side.seen, each.of_fix.side.seen) if each.of_fix else None
+        if seen and seen.error:
+            comparison.add_error("head", replace(each.side, seen=seen))
+        else:
+            rest.append(each)
+    found = confirming.with_mirrors(rest)
     # A test that passes only because something else is broken has shown no fix.
     spoilt = {_name(each.of_fix) for each in found if each.of_fix and each.kind is Kind.BROKEN}
     comparison.differences = [

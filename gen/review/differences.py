@@ -87,9 +87,9 @@ class Comparison:
     def add(self, base: Side, head: Side) -> None:
         test, seen = head.seen.test, head.seen
         if base.is_stopped:
-            self._add_error("base", base)
+            self.add_error("base", base)
             if head.is_stopped:
-                self._add_error("head", head)
+                self.add_error("head", head)
             return
         if head.release not in test.releases:
             return self._leave_out("head", head)
@@ -101,7 +101,7 @@ class Comparison:
             # The model says no more of either, but the base has shown that the steps can be taken.
             mismatch, is_stopped = _first_mismatch(base.seen, seen), bool(seen.error)
         if is_stopped and not new:
-            return self._add_error("head", head)
+            return self.add_error("head", head)
         if all(side.is_comparable and side.seen.shows_finding for side in (base, head)):
             self.known[test.finding or ""] = None
         is_missed = seen.missed and not base.seen.missed and head.verdict.outcome is Outcome.ERROR
@@ -123,7 +123,7 @@ class Comparison:
 
     def add_unstarted(self, head: Side) -> None:
         """A test of a connector that did not start on the head, and so was not run on the base."""
-        (self._add_error if head.is_stopped else self._leave_out)("head", head)
+        (self.add_error if head.is_stopped else self._leave_out)("head", head)
 
     def _add_harmless(self, base: Side, head: Side) -> None:
         if gone := _only_in(base.seen, head.seen):
@@ -133,7 +133,7 @@ class Comparison:
         if head.verdict.mismatch or head.verdict.unexpected:
             self.failed_before.append(head.seen.test.id)
 
-    def _add_error(self, name: str, side: Side) -> None:
+    def add_error(self, name: str, side: Side) -> None:
         self.errors.setdefault((name, side.seen.error or ""), []).append(side.seen)
 
     def _leave_out(self, name: str, side: Side) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 import pydantic
@@ -18,7 +18,6 @@ class Observation(Record):
     """A record, with the test that it is of."""
 
     test: GeneratedTest
-    gaps: Sequence[str] = ()  # of the rig, in errors that the code handled
 
     def verdict_on(self, release: str) -> Verdict:
         return judge(self, self.test.on(release))
@@ -55,7 +54,6 @@ class Run(pydantic.BaseModel):
     imported: list[str]  # the modules of vLLM that they looked for, whether found or not
     unloaded: list[str] = []  # those of them that are not there, or that raised
     records: dict[str, Record] = {}  # by the test's id
-    gaps: dict[str, list[str]] = {}  # the same
     facts: Facts = Facts()
     failure: str | None = None  # why the connector did not start
 
@@ -68,10 +66,7 @@ class Run(pydantic.BaseModel):
         own = [test for test in tests if test.connector == self.connector]
         if self.failure:
             return [Observation(test=test, error=self.failure) for test in own]
-        return [
-            Observation(test=test, gaps=self.gaps.get(test.id, ()), **vars(self.records[test.id]))
-            for test in own
-        ]
+        return [Observation(test=test, **vars(self.records[test.id])) for test in own]
 
 
 class Answer(pydantic.BaseModel):

@@ -29,14 +29,13 @@ from model.run import pool
 
 Function = Callable[[Any], None]
 _Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
-_gaps: list[str] = []  # of the rig, in errors that the tree's code has handled
+_gaps: set[str] = set()  # of the rig, in errors that the tree's code has handled
 
 
 class _Result(NamedTuple):
     record: Record
     modules: _Modules
     facts: set[int]
-    gaps: list[str]
 
 
 class _Imports:
@@ -74,8 +73,7 @@ class _Worker:
         return self._result(self._run_test(function))
 
     def _result(self, record: Record) -> _Result:
-        gaps, _gaps[:] = sorted(set(_gaps)), []
-        return _Result(record, self._imports.take(), probes.take(), gaps)
+        return _Result(record, self._imports.take(), probes.take())
 
     def search(self, search: Search, _: object) -> list[list[Result]]:
         return search.run(self._run_test)
@@ -86,6 +84,7 @@ class _Worker:
 
     def _record(self, function: Function) -> Record:
         new_cluster, recorder = self._load(), None
+        _gaps.clear()
         try:
             with new_cluster() as cluster:
                 recorder = Recorder(cluster)
@@ -97,6 +96,7 @@ class _Worker:
             recorder.record.error = recorder.record.error or explain(error)
         if isinstance(recorder.raised, Overdue):
             raise recorder.raised
+        recorder.record.gaps = sorted(_gaps)
         return recorder.record
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
@@ -124,7 +124,7 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     """The tests are all of one connector."""
 
     def killed(how: str) -> _Result:
-        return _Result(Record(error=f"the process died: {how}"), {}, set(), [])
+        return _Result(Record(error=f"the process died: {how}"), {}, set())
 
     connector = tests[0].connector
     worker = _Worker(connector, imports, timeout)
@@ -142,7 +142,6 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
         run.failure = start.record.error
     else:
         run.records = {test: each.record for test, each in by_test.items()}
-        run.gaps = {test: each.gaps for test, each in by_test.items() if each.gaps}
         run.facts.at_start = sorted(start.facts)
         run.facts.add_tests({test: each.facts for test, each in by_test.items()})
     return run
@@ -168,7 +167,7 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
 
 def _note_gap(error: BaseException) -> None:
     if gap := rigs_gap(error):
-        _gaps.append(gap)
+        _gaps.add(gap)
 
 
 def _answer(options: argparse.Namespace) -> Answer:

@@ -1,5 +1,6 @@
 """One review: runs what the diff can touch, and says how the head differs from the base."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -97,10 +98,11 @@ def review(
     edits = diff.edits(imported, lambda side, fact: fact in reached[side])
     renamed = edits.renames if edits.only_renames else blame.names_the_rig_needs(edits.renames)
     usual = {gap for seen in earlier.values() for gap in seen.gaps}
+    excused = functools.partial(blame.excused, renamed=renamed, usual=usual)
     comparison, counted = Comparison(), {side: list[str]() for side in runs}
     for name, seen in later.items():
         connector = table().connectors[seen.test.connector]
-        seen = blame.excused(seen, earlier.get(name, seen), renamed, usual)
+        seen = excused(seen, earlier.get(name, seen))
         side = Side(seen, after.release_for(connector))
         if connector not in started:
             comparison.add_unstarted(side)
@@ -119,7 +121,9 @@ def review(
         for name in {seen.test.connector for seen in stopped}:
             runner.cache.discard(head if where == "head" else base, name)
     trees = {"base": base, "head": head}
-    confirming.confirm(comparison, lambda side, asked: runner.search(side, trees[side], asked))
+    confirming.confirm(
+        comparison, lambda side, asked: runner.search(side, trees[side], asked), excused
+    )
     facts = {side: _facts(runs[side], counted[side]) for side in runs}
     for name, own in runs.items():
         facts[name].update(*(run.facts.at_import for run in own.values()))

@@ -17,6 +17,7 @@ class Record:
     further: list[Violation] = field(default_factory=list)  # the others of those properties
     windows: list[str] = field(default_factory=list)  # that held after some step
     faults: list[str] = field(default_factory=list)  # the requests that one could have hurt
+    gaps: list[str] = field(default_factory=list)  # of the rig, in errors that the code handled
     cut_at: int | None = None  # The run left out the steps after this one, and settled.
     missed: str | None = None  # It ended early, as the events came in another order.
     error: str | None = None  # It ended early, as the rig could not go on.

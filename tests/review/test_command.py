@@ -13,7 +13,7 @@ from gen.review.__main__ import main
 from gen.review.observations import Facts, Run
 from gen.rig.journal import Violation
 from gen.rig.vllm import originals
-from gen.run.neighbours.search import Result
+from gen.run.neighbours.search import Neighbour, Result
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
@@ -49,9 +49,7 @@ def facts_of(folder, tests):
 
 
 def as_record(seen):
-    return Record(
-        **{key: value for key, value in vars(seen).items() if key not in ("test", "gaps")}
-    )
+    return Record(**{key: value for key, value in vars(seen).items() if key != "test"})
 
 
 class World:
@@ -60,7 +58,7 @@ class World:
         self.releases = {"base": NEWEST, "head": NEWEST}
         self.edits = {"base": [], "head": []}
         self.imports = dict(IMPORTS)
-        self.failures = {}
+        self.failures, self.stray = {}, None
         self.ran, self.searched = [], []
         self._capsys = capsys
 
@@ -74,16 +72,16 @@ class World:
             records = {each.test.id: as_record(each) for each in seen}
             imported, failure = self.imports.get(name, []), self.failures.get((side, name))
             runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
-            runs[-1].gaps = {each.test.id: [*each.gaps] for each in seen if each.gaps}
             if "vllm.nixl" in imported and not failure:
                 runs[-1].facts = facts_of(source.folder, records)
             runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
         return runs
 
     def search(self, side, _, searches):
-        """No neighbour does anything else than its test."""
+        """No neighbour does anything else than its test, but for `stray` on the head."""
         self.searched += [(side, each) for each in searches]
-        return [[[Result(tried=7)] for _ in each.bugs] for each in searches]
+        stray = self.stray if side == "head" else None
+        return [[[Result(tried=7, stray=stray)] for _ in each.bugs] for each in searches]
 
     def markdown(self, *options):
         self.status = main([f"--base={self.base}", f"--head={self.head}", *options])
@@ -492,6 +490,17 @@ def test_what_breaks_after_a_new_gap_of_the_rig_is_not_blamed(world, sides, stat
         world.edits[side].append(meet_gap)
     world.json()
     assert (world.status, "lacks a process group" in world.err) == (status, status == 3)
+
+
+@pytest.mark.parametrize(("gaps", "status"), [(["the rig lacks a process group"], 3), ([], 1)])
+def test_nor_is_what_breaks_after_one_in_a_neighbour_of_a_fix(world, gaps, status):
+    world.edits["base"].append(undo("unchosen-nixl-leaves-metadata"))
+    broken = [Violation("RequestEnds", "engine scheduler", None, "b never ends")]
+    record = Record(["cluster.start()", "cluster.settle()"], [{}, {}], [[], []], broken, gaps=gaps)
+    world.stray = Neighbour(record, broken)
+    kinds = [each["kind"] for each in world.json()["differences"]]
+    assert (world.status, "newly broken" in kinds) == (status, status == 1)
+    assert ("lacks a process group" in world.err) == bool(gaps)
 
 
 def test_a_part_of_the_tests_or_of_the_connectors_qualifies_the_headline(world):

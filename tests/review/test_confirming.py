@@ -61,7 +61,7 @@ def review(monkeypatch):
             )
             if any(each.violations for each in comparison.differences):
                 break
-        confirm(comparison, ask)
+        confirm(comparison, ask, lambda head, _: head)
         return causes(comparison.differences, is_one_edit=False)
 
     return run
