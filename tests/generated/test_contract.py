@@ -251,7 +251,10 @@ def test_hold_expires_request_ends(cluster):
 
 @pytest.mark.rule("layer-waits-for-load")
 def test_layer_waits_for_load(cluster):
-    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it."""
+    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it.
+    Unless requires_piecewise_for_cudagraph is true, a CUDA graph may skip that hook, so
+    start_load_kv must do the load.
+    """
     cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
     cluster.warm_up("a")  # 2. has a's prompt
     cluster.router.submit("a")  # 3
@@ -261,7 +264,10 @@ def test_layer_waits_for_load(cluster):
 
 @pytest.mark.rule("layer-waits-for-load")
 def test_layer_waits_for_load_clean_at_rest(cluster):
-    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it."""
+    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it.
+    Unless requires_piecewise_for_cudagraph is true, a CUDA graph may skip that hook, so
+    start_load_kv must do the load.
+    """
     cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
     cluster.warm_up("a")  # 2. has a's prompt
     cluster.router.submit("a")  # 3
@@ -274,7 +280,10 @@ def test_layer_waits_for_load_clean_at_rest(cluster):
 
 @pytest.mark.rule("layer-waits-for-load")
 def test_layer_waits_for_load_no_use_after_free(cluster):
-    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it."""
+    """A synchronous load has filled a layer by the time that wait_for_layer_load returns for it.
+    Unless requires_piecewise_for_cudagraph is true, a CUDA graph may skip that hook, so
+    start_load_kv must do the load.
+    """
     cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
     cluster.warm_up("a")  # 2. has a's prompt
     cluster.router.submit("a")  # 3

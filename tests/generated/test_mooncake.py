@@ -26,8 +26,8 @@ def test_cancelled_prefill_strands_pull(cluster):
 
 @pytest.mark.finding("crossed-order-waits-out-timeout")
 def test_crossed_order_waits_out_timeout(cluster):
-    """Full pools and requests in different orders make P and D wait for each other until both
-    requests fail.
+    """Full pools and requests in different orders make P and D wait for each other until a
+    request fails at the timeout.
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2
@@ -45,8 +45,8 @@ def test_crossed_order_waits_out_timeout(cluster):
 
 @pytest.mark.finding("crossed-order-waits-out-timeout")
 def test_crossed_order_waits_out_timeout_no_failure_without_fault(cluster):
-    """Full pools and requests in different orders make P and D wait for each other until both
-    requests fail.
+    """Full pools and requests in different orders make P and D wait for each other until a
+    request fails at the timeout.
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.router.submit("a")  # 2

@@ -184,7 +184,8 @@ def test_async_worker_processes_abort_being_read(cluster):
 def test_async_worker_processes_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
-    - router_hands_off: `role.engine(s).takes_input` is true in engine_core.take_input
+    - router_hands_off: `WORKER_PROCESSES and role.engine(s).takes_input` is true in
+      engine_core.take_input
     - engine_takes_aborts(D): `behind` is true in request_queue.remove
     """
     cluster.start(
