@@ -158,9 +158,11 @@ def _test(
     body = script(trace, window)
     if finding.status == "rule":  # The rig knows only the contract's rules.
         return Test(name, summary, body, finding if subject.is_bundled else None)
+    # The catalogue may since have given a saved trace's property to another finding.
+    listed_for_it = finding.breaks | (finding.also if trace.property in finding.also else {})
     breaks = {
         prop: (component, None if prop in JUDGED_AT_REST else body.broken_at.get(prop))
-        for prop, component in finding.breaks.items()
+        for prop, component in listed_for_it.items()
         if prop in trace.broken()
     }
     if trace.property not in breaks:
