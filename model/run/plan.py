@@ -282,7 +282,10 @@ def _models_old_code(finding: Finding, spec: Spec) -> bool:
     if finding.fix and changed:
         lacks_fix = not finding.fix.items() <= {**newest, **finding.set}.items()
         return lacks_fix and not (spec.releases and changed.isdisjoint(finding.fix))
-    return not changed.issubset(assumptions_of(spec))
+    if spec.releases:
+        return any(not changed.isdisjoint(switches) for switches in spec.releases.values())
+    # A number is taken for a size, which today's code can have too.
+    return any(type(newest[name]) is not int for name in changed - {*assumptions_of(spec)})
 
 
 def _liftable(

@@ -171,6 +171,8 @@ RELEASES = "release('1')\nrelease('2')"
         ([WINDOW, WET, 'release = "1"'], RELEASES, 1),
         ([WET, 'until = "2"'], RELEASES, 2),
         ([WINDOW, 'since = "1"'], RELEASES, 2),
+        ([WINDOW, "set = { DRY = false, SIZE = 2 }"], "", 1),
+        ([WINDOW, "set = { DRY = false, RAIN = true }"], RELEASES + "\nparam('RAIN', False)", 2),
     ],
 )
 def test_a_fixed_finding_that_still_shows_is_new(check, roads, keys, more, version):
