@@ -1,6 +1,8 @@
 """How an action describes itself to readers and to tests. None of it changes the state."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -69,12 +71,23 @@ class Narration:
 
 
 narrating: ContextVar[Narration] = ContextVar("narrating")
+_is_kept = ContextVar("is_kept", default=True)
+
+
+@contextlib.contextmanager
+def discarded() -> Iterator[None]:
+    """Within the block no trace is made, so an argument may be of any type."""
+    token = _is_kept.set(False)
+    try:
+        yield
+    finally:
+        _is_kept.reset(token)
 
 
 def _expect(kinds: tuple[type, ...], *values: object) -> None:
     """A trace file could not hold anything else."""
     for value in values:
-        if not isinstance(value, kinds):
+        if not isinstance(value, kinds) and _is_kept.get():
             raise SpecError(f"expected {' or '.join(k.__name__ for k in kinds)}, not {value!r}")
 
 

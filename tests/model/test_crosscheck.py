@@ -104,6 +104,12 @@ def test_the_spec_passes_as_it_is(check, write_spec, engine):
     assert check(spec, *OPTIONS[engine]).status == (3 if engine == "bmc" else 0)
 
 
+@pytest.mark.parametrize("call", ["elapse(0.5)", "say('P', s.n)", "drive('step', [s.n], to=None)"])
+def test_a_spec_that_holds_may_narrate_what_no_trace_could_keep(check, write_spec, call):
+    spec = write_spec(SPEC.replace("    s.n += 1", f"    {call}\n    s.n += 1"))
+    assert check(spec).status == 0
+
+
 @pytest.mark.parametrize("engine", OPTIONS)
 @pytest.mark.parametrize(("seed", "words"), SEEDS.values(), ids=SEEDS)
 def test_each_engine_notices(check, write_spec, miscompile, engine, seed, words):

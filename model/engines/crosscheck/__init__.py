@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from model.compiler import ir
-from model.lang import reference
+from model.lang import narration, reference
 from model.lang.errors import SpecError
 from model.lang.records import Codes, decode
 from model.traces.replay import Disagreement
@@ -44,7 +44,8 @@ class CrossCheck:
         instance = self.spec.actions[action]
 
         def run() -> set[Codes]:
-            return {move.state for move in reference.outcomes(self.spec, instance, state)}
+            with narration.discarded():
+                return {move.state for move in reference.outcomes(self.spec, instance, state)}
 
         what = f"what {instance.label} does"
         self._compare(run, found, state, is_reachable, what, instance.place)
