@@ -79,7 +79,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
             module = _execute(source.target)
     finally:
         loading.pop()
-    refuse_slips(spec, file)
+    refuse_slips(spec, file, read)
     for name in spec.settings:
         if name not in spec.parameters:
             raise UsageError(unknown(f"parameter of {source.name}", name, spec.parameters))

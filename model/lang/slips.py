@@ -15,7 +15,7 @@ _DECORATORS = frozenset({
 _CALLS = _DECORATORS | {"prove", "release", "scenario", "touring"}
 
 
-def refuse_slips(spec: Spec, file: Path | None) -> None:
+def refuse_slips(spec: Spec, file: Path | None, imported: set[Path]) -> None:
     for use in spec.uses:
         if not use.is_applied and use.decorator() is None:
             raise SpecError("this decorates nothing; is the @ missing?", use.place)
@@ -28,6 +28,9 @@ def refuse_slips(spec: Spec, file: Path | None) -> None:
         for line, why in _never_run(imports.text_of(str(file))):
             if line not in declared:
                 raise SpecError(f"this is never declared, since {why}", f"{file}:{line}")
+        for path in sorted(each for each in {file, *imported} if each.suffix == ".py"):
+            for line, name in _fields_twice(imports.text_of(str(path))):
+                raise SpecError(f"field {name} is declared twice", f"{path}:{line}")
 
 
 def _refuse_outer_decorators(spec: Spec) -> None:
@@ -40,6 +43,20 @@ def _refuse_outer_decorators(spec: Spec) -> None:
             if is_inside or vars(named).get("__wrapped__") is each.function:
                 problem = f"{each.name} is declared without its outer decorator; swap the two"
                 raise SpecError(problem, each.place)
+
+
+@functools.lru_cache(maxsize=1024)
+def _fields_twice(text: bytes) -> list[tuple[int, str]]:
+    records, found = {"Record"}, []
+    for node in ast.walk(ast.parse(text)) if b"Record" in text else ():
+        if isinstance(node, ast.ClassDef) and records & {
+            ast.unparse(base).rpartition(".")[2] for base in node.bases
+        }:
+            records.add(node.name)
+            fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
+            names = [ast.unparse(each.target) for each in fields]
+            found += [(f.lineno, names[n]) for n, f in enumerate(fields) if names[n] in names[:n]]
+    return found
 
 
 @functools.lru_cache(maxsize=16)

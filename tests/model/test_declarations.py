@@ -49,6 +49,8 @@ PAIRS = "(p=itertools.combinations(range(N), 2))"
         ("scenario('a', '', N=3)\nscenario('a', '', N=1)  # here", "scenario a is declared twice"),
         ("release('1', N=3)\nrelease('1')  # here", "release 1 is declared twice"),
         ("touring(steps=3)\ntouring(at_least=1)  # here", "touring is declared twice"),
+        ("class R(Record):\n    a: bool = True\n    a: bool  # here", "field a is declared twice"),
+        ("class R(State):\n    a: bool\n    a: bool | None  # here", "field a is declared twice"),
         ("touring(incidental='abc')  # here", "incidental= takes a list"),
         ("@invariant(r=[])\ndef P(s, r): return False\n@invariant  # here\ndef P(s): return True",
          "P is declared twice"),
