@@ -57,17 +57,13 @@ def stop_as_markdown(stop: Stopped) -> str:
 
 def stop_as_json(stop: Stopped) -> str:
     error: dict[str, object] = {"side": None, "cause": str(stop), "tests": []}
-    return json.dumps({"verdict": _word(stop.status), "differences": [], "errors": [error]})
-
-
-def _word(status: Status) -> str:
-    return status.name.lower().replace("_", " ")
+    return json.dumps({"verdict": stop.status.verdict, "differences": [], "errors": [error]})
 
 
 def as_json(review: Review, again: str) -> str:
     compared = review.comparison
     document = {
-        "verdict": _word(review.status),
+        "verdict": review.status.verdict,
         "base": _side(review.base),
         "head": _side(review.head),
         "changed_modules": review.changed,

@@ -22,6 +22,10 @@ class Status(enum.IntEnum):
     SHOWN_WRONG = 1
     NOT_SHOWN = 3
 
+    @property
+    def verdict(self) -> str:
+        return self.name.lower().replace("_", " ")
+
 
 class Outcome(enum.StrEnum):
     """A finding's outcome is that of its test which comes first here."""

@@ -75,7 +75,7 @@ class Summary:
 
     def _lines(self, status: Status | None) -> Iterator[str]:
         counts = self._counts
-        verdict = "interrupted" if status is None else status.name.lower().replace("_", " ")
+        verdict = "interrupted" if status is None else status.verdict
         reasons = [f"{_tests(self._failed)} failed"] * bool(self._failed) + [*self.not_shown()]
         yield f"{verdict}: {'; '.join(reasons)}".removesuffix(": ")
         yield f"hits: {counts['hits']}, of which {counts['loads']} were seen to bring their KV"

@@ -101,9 +101,8 @@ class Conclusion:
             for each in Ending
             if (count := self._count(each))
         ]
-        verdict = self.status.name.lower().replace("_", " ")
         colour = {Status.SHOWN_RIGHT: "green", Status.SHOWN_WRONG: "red"}.get(self.status, "yellow")
-        line = f"kvspec: {verdict}: {'; '.join([*self._reasons, *counts])}"
+        line = f"kvspec: {self.status.verdict}: {'; '.join([*self._reasons, *counts])}"
         terminalreporter.write_line(line, bold=True, **{colour: True})
         for note in self._notes:
             terminalreporter.write_line(f"kvspec: {note}")
