@@ -207,7 +207,7 @@ class Role:
 
     @property
     def has_worker_processes(self) -> bool:
-        """Before the release that polls, they bring no ordering of their own."""
+        """0.34.0 takes input in a step too, but only the releases that poll are modelled."""
         return WORKER_PROCESSES and POLLS_AFTER_FORWARD
 
     @property

@@ -3,6 +3,7 @@
 import pytest
 
 from gen.rig.errors import RigError
+from gen.rig.journal import PropertyViolation
 from model.lang import loader
 from spec.frame.releases import Releases, releases_of
 from tests.releases.test_walks import WALKS, walk_in_lockstep
@@ -88,4 +89,33 @@ def test_a_post_to_a_killed_p_raises_once_the_connection_is_reset(cluster, is_re
     assert "decode fails a" in signals
     assert ("decode sends heartbeat a" in signals) != is_reset
     assert ("a" in cluster.network.failed) == is_reset
+    cluster.settle()
+
+
+@since("0.11.0")
+def test_the_last_samples_read_frees_the_blocks_under_the_first(cluster):
+    """Before 0.13.0 a release names D's own request, so only this order gives wrong KV."""
+    cluster.start(prefill_blocks=2, decode_blocks=2)
+    cluster.warm_up()
+    cluster.router.submit("a", sibling="b")
+    cluster.prefill.step()
+    cluster.router.hand_off("a")
+    cluster.decode.step()
+    cluster.network.move_bytes("b")
+    cluster.network.deliver_notifications()
+    cluster.prefill.step()
+    cluster.prefill.submit_other_traffic()
+    cluster.prefill.step()
+    with pytest.raises(PropertyViolation, match="RightKV"):
+        cluster.settle()
+
+
+@since("0.34.0")
+def test_a_step_that_waits_for_a_worker_process_takes_a_request(cluster):
+    cluster.start(prefill_blocks=2)
+    cluster.router.submit("a")
+    with cluster.prefill.forward_pass():
+        cluster.router.submit("b")
+        cluster.prefill.take_inputs()
+        assert cluster.view()["prefill.b"] == "waiting"
     cluster.settle()

@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -224,8 +223,9 @@ def take_inputs_in_step(engine: Any, inputs: deque[Input], seconds_waited: float
     process.input_queue, process._deferred_inputs = queue.Queue(), deque()
     process.input_queue.queue = inputs
     process._handle_client_request = lambda _, handle: handle()
-    output = SimpleNamespace(poll=lambda: not inputs, wait_briefly=lambda *_: None)
-    core.EngineCoreProc._handle_inputs_while_waiting(process, output)
+    output = mock.Mock(poll=lambda: not inputs)
+    wait = vars(core.EngineCoreProc).get("_wait_for_output")  # 0.34.0 has the loop there.
+    (wait or core.EngineCoreProc._handle_inputs_while_waiting)(process, output)
     inputs.extendleft(reversed(process._deferred_inputs))
 
 
