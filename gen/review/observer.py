@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from gen.review import probes
 from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
-from gen.rig.contract import target
 from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import rigs_gap
 from gen.run import expectations
@@ -114,8 +113,7 @@ class _Worker:
 
     def _load(self) -> Callable[[], Any]:
         if not self._new_cluster:
-            tutorial = target.parse(None, None, self._timeout)
-            self._new_cluster = loading.load(self._connector, tutorial)
+            self._new_cluster = loading.load(self._connector)
             gc.freeze()
         return self._new_cluster
 
