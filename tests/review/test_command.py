@@ -263,6 +263,7 @@ def test_a_release_brings_and_fixes_what_the_catalogue_says(world, monkeypatch):
     assert named == {
         ("newly broken", "read-overtakes-flush"),
         ("newly fixed", "second-load-waits-for-itself"),
+        ("newly fixed", "prompts-share-a-transfer-id"),
     }
     assert "release-fails-other-pulls" in result["head_only_findings"]
 
