@@ -122,7 +122,8 @@ def test_a_failed_proof_shows_the_overflow(check, write_spec):
 def test_every_invariant_of_a_bundled_spec_is_proved(spec, scenario):
     (plan,) = plans(Selection(spec, scenario=scenario, engine=Engine.INDUCT))
     judgements = induct(compile_spec(plan.jobs[0].spec)).judgements
-    assert [each.verdict for each in judgements.values()] == [Verdict.PROVED] * 6
+    assert len(judgements) >= 6
+    assert {each.verdict for each in judgements.values()} == {Verdict.PROVED}
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_induction_passes_if_it_is_asked_for_invariants_only(check, write_spec):
 
 @pytest.mark.parametrize(
     ("engine", "stop", "status", "verdict"),
-    [("induct", 4, 0, "proved"), ("induct", 2, 3, "inconclusive"), ("bmc", 2, 1, "violated")],
+    [("induct", 4, 0, "proved"), ("induct", 2, 1, "violated"), ("bmc", 2, 1, "violated")],
 )
 def test_z3_checks_deadlock_too(check, write_spec, engine, stop, status, verdict):
     ran = check(write_spec(LOOP.format(stop=stop), SMALL), "--engine", engine, "--json")
