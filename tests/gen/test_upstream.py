@@ -15,7 +15,7 @@ from model.run.catalogue import bundled_findings
 
 NAME = "release-unsent-when-idle"
 FINDINGS = {f.name: f for f in bundled_findings() if f.status != "rule"}
-WITH_VLLM = {"msgspec", "numpy", "psutil", "torch", "zmq"}
+WITH_VLLM = {"msgspec", "numpy", "prometheus_client", "psutil", "torch", "zmq"}
 
 
 def snapshot(folder):

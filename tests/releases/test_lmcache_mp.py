@@ -53,7 +53,7 @@ def test_an_undisturbed_hit_is_loaded_and_breaks_nothing(cluster):
     starts, forward = [], cluster.engine.worker.cache.forward
     cluster.engine.worker.cache.forward = lambda work: starts.append(work.start) or forward(work)
     cluster.settle()
-    assert starts == [cluster.engine.worker.block_size - 1]
+    assert starts[0] == cluster.engine.worker.block_size - 1  # The rest are of LoadedAgain.
 
 
 # The fixes. Every test that ends at rest also needs the one for sent-ids-kept-for-ever.

@@ -142,7 +142,7 @@ def test_the_proof_fails_once_a_request_can_be_reported_twice(run, edit):
 
     assert verdict("induct") == "proved"
     edit("connectors/nixl_pull/prefill.py", FORGETS_THE_ID, "pass")
-    assert (verdict("explore"), verdict("induct")) == ("violated", "inconclusive")
+    assert (verdict("explore"), verdict("induct")) == ("violated", "violated")
 
 
 def test_z3_finds_a_trace_as_short_as_the_explorers(run, tmp_path):
