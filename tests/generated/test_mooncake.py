@@ -412,8 +412,9 @@ def test_rejection_fails_other_pulls_freed_without_timeout(cluster):
 
 @pytest.mark.finding("rejections-starve-senders")
 def test_rejections_starve_senders(cluster):
-    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
-    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """A client that leaves a request which is not streamed, once its KV is on D, blocks one of
+    P's 20 sender tasks for 480 s. After 20, every other request stalls, and one whose hold is
+    older fails.
     """
     cluster.start(
         prefill_blocks=1,
@@ -468,8 +469,9 @@ def test_rejections_starve_senders(cluster):
 
 @pytest.mark.finding("rejections-starve-senders")
 def test_rejections_starve_senders_clean_at_rest(cluster):
-    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
-    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """A client that leaves a request which is not streamed, once its KV is on D, blocks one of
+    P's 20 sender tasks for 480 s. After 20, every other request stalls, and one whose hold is
+    older fails.
     """
     cluster.start(
         prefill_blocks=1,
@@ -500,8 +502,9 @@ def test_rejections_starve_senders_clean_at_rest(cluster):
 
 @pytest.mark.finding("rejections-starve-senders")
 def test_rejections_starve_senders_freed_without_timeout(cluster):
-    """A client that leaves a request which is not streamed blocks one of P's 20 sender tasks for
-    480 s. After 20, every other request stalls, and one whose hold is older fails.
+    """A client that leaves a request which is not streamed, once its KV is on D, blocks one of
+    P's 20 sender tasks for 480 s. After 20, every other request stalls, and one whose hold is
+    older fails.
     """
     cluster.start(
         prefill_blocks=1,
