@@ -75,8 +75,10 @@ class Summary:
 
     def _lines(self, status: Status | None) -> Iterator[str]:
         counts = self._counts
-        verdict = "interrupted" if status is None else status.verdict
         reasons = [f"{_tests(self._failed)} failed"] * bool(self._failed) + [*self.not_shown()]
+        if status is Status.SHOWN_WRONG and not self._failed:
+            reasons.insert(0, "by other tests than the contract's")
+        verdict = "interrupted" if status is None else status.verdict
         yield f"{verdict}: {'; '.join(reasons)}".removesuffix(": ")
         yield f"hits: {counts['hits']}, of which {counts['loads']} were seen to bring their KV"
         yield f"stores: {counts['stores']} came back, of {counts['asked for']} that were asked for"

@@ -19,6 +19,7 @@ from typing import Any
 import pytest
 
 from gen.rig import environment
+from gen.run.hooks.conclusion import CONCLUSION
 from gen.run.releases import table
 from model.lang.errors import UsageError
 from tests.bench.mutation import forks, mutants, results, verdicts
@@ -60,6 +61,8 @@ class Suite:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        # The tests run in forks, so it would find that none did.
+        session.config.pluginmanager.unregister(session.config.stash[CONCLUSION])
         self._items = {i.nodeid: i for i in session.items if not i.get_closest_marker("skip")}
         try:
             if session.testsfailed or not self._items:
