@@ -305,9 +305,11 @@ class ShutdownHangs(Broken):
 
 
 class FinalizerHangs(Broken):
+    may_end = threading.Event()
+
     def __del__(self):
         if self.memory:
-            threading.Event().wait()
+            self.may_end.wait()
 
     def request_finished(self, request, block_ids):
         self.memory["has served"] = True

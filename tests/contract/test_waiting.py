@@ -1,5 +1,6 @@
 """A stall gets the whole timeout once, a slow connector passes, and a hang says where it is."""
 
+import importlib
 import subprocess
 import sys
 
@@ -73,7 +74,11 @@ def test_a_hang_fails_each_test_with_its_line(run, config, adapter, call, status
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_finalizer_that_hangs_is_part_of_the_verdict(run):
+def test_a_finalizer_that_hangs_is_part_of_the_verdict(run, request):
+    # pytester keeps an instance, which this process would wait for as it ends.
+    request.addfinalizer(
+        importlib.import_module("tests.contract.broken").FinalizerHangs.may_end.set
+    )
     result = run(outside("FinalizerHangs"), ADAPTER, "--kv-timeout=0.3", *TWO[1:])
     assert result.ret == 3
     result.stdout.fnmatch_lines(["not shown: timeout: *has not returned*in __del__ (broken.py:*"])
