@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gen.review import conditions
+from gen.review import conditions, ordering
 from gen.review.probes import Event, fact
 from gen.review.reach import is_named_for_it
 from gen.review.statements import LITERAL, MEMBER, VARIABLE, Function, Statement
@@ -77,8 +77,13 @@ class Change:
         self._removed: dict[str, list[Statement]] = {}
         self._added: dict[str, list[Statement]] = {}
         self._moved: set[Statement] = set()  # into or out of a block
+        self._unordered: set[Statement] = set()  # of the base, which a lock or a wait protected
         for scope in self._new | self._old:
             self._compare(scope, self._old.get(scope, []), self._new.get(scope, []))
+        changed = (
+            [s for body in own.values() for s in body] for own in (self._removed, self._added)
+        )
+        self._unordered.update(ordering.dropped(*changed))
         self._keys = {
             side: {part.key for body in own.values() for s in body for part in conditions.parts(s)}
             for side, own in (("base", self._removed), ("head", self._added))
@@ -111,6 +116,9 @@ class Change:
         for each in self._with_other_values(scope):
             if each not in told_apart:
                 yield self.after.need(each, Unit.VALUE, each.node, [], "has another value")
+        for each in (each for each in self._old.get(scope, ()) if each in self._unordered):
+            why = "was ordered by a lock or a wait, and a test's steps are atomic"
+            yield self.before.need(each, Unit.VALUE, each.node, [], why)
 
     def affects_users(self, scope: str) -> bool:
         """Whether the unchanged statements that name this scope may now do something else."""
@@ -151,6 +159,7 @@ class Change:
         if removed or added:
             self._removed[scope], self._added[scope] = removed, added
             self._moved |= moved
+            self._unordered |= {was for was in pairs if ordering.leaves_its_lock(was, pairs[was])}
 
     def _must_run(self, each: Statement, version: Version) -> bool:
         is_removed = version is self.before

@@ -16,6 +16,7 @@ WORKER = '''
 from __future__ import annotations
 
 import logging
+import threading
 from dataclasses import dataclass
 
 from vllm import envs
@@ -45,6 +46,12 @@ class Worker(Base):
         self._held = {}
         self.pool = Pool()
         self.lease = LEASE
+        self._lock = self.block = threading.RLock()
+        with self._lock:
+            self.sent = []
+            self.received = []
+        with self.block:
+            self.pool.synchronize()
 
     def finish(self, name, saves, failed=False):
         """Says whether blocks are held."""
@@ -72,6 +79,9 @@ class Pool:
 
     def evict(self, name):
         return name
+
+    def synchronize(self):
+        return None
 
     def statistics(self):
         return 0
@@ -155,6 +165,7 @@ WITHOUT_EFFECT = {
     "an attribute's name": (W, "_held", "_kept"),
     "a class's name": (W, "Pool", "Blocks", "pool", "Pool", "Blocks"),
     "a constant's name": (W, "RARE", "FEW"),
+    "a lock's name": (W, "_lock", "_guard"),
 }
 EXERCISED = {
     "a statement": (W, "count = saves + 0", "count = int(saves)"),
@@ -167,6 +178,13 @@ EXERCISED = {
         "count = saves + 0",
         "count = saves + 0\n        assert name and count >= 0",
     ),
+    "a statement under a lock": (W, "self.sent = []", "self.sent = list()"),
+    "a statement that gains a lock": (
+        W,
+        "self.lease = LEASE\n",
+        "with threading.Lock(): self.lease = LEASE\n",
+    ),
+    "a wait that moves": (W, "with self.block:\n            self.pool", "self.pool"),
     "both arms": (W, "count = saves + 0", "count = saves if saves else 0"),
     "a new helper": (W, "saves + 0", "same(saves)", W, "KINDS =", "def same(x): return x\nKINDS ="),
     "an optional parameter": (W, "failed=False", "failed=False, *, quiet=True"),
@@ -252,6 +270,14 @@ NOT_EXERCISED = {
     "an import that is still used": ("Worker._recover", W, "from vllm import envs\n", ""),
     "half a rename": ("Worker._recover", W, "def _recover", "def _mend"),
     "a log of something new": ("Worker.finish", W, 'send %s", name', 'send %s", self.nmae'),
+    "a lock": ("Worker.__init__", W, "with self._lock:", "with self.block:"),
+    "a statement that leaves its lock": (
+        "Worker.__init__",
+        W,
+        "    self.received",
+        "self.received",
+    ),
+    "a wait": ("Worker.__init__", W, "self.pool.synchronize()", "pass"),
     "a new module": ("load", "kv_transfer.new", "", "def load(): ...\n"),
     "the runner's connector": ("Runner.load", "runner", "Worker(None)", "None"),
     "the rest of the runner": ("Runner.execute", "runner", "return batch", "return batch[1:]"),

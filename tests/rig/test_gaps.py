@@ -37,3 +37,8 @@ def test_a_gap_of_the_rig_is_no_crash(cluster, monkeypatch, statement, lacking):
 def test_the_same_mistakes_in_vllms_own_objects_are(cluster, monkeypatch, statement):
     with pytest.raises(PropertyViolation, match="NoCrash"):
         step_with(cluster, monkeypatch, statement)
+
+
+def test_so_is_an_exit(cluster, monkeypatch):
+    with pytest.raises(PropertyViolation, match="NoCrash"):
+        step_with(cluster, monkeypatch, "import sys; sys.exit(0)")

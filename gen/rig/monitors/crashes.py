@@ -35,7 +35,7 @@ class CrashMonitor:
     def watching(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if gap := rigs_gap(error):
                 raise RigError(gap) from error
             frames = traceback.extract_tb(error.__traceback__)
