@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from gen.review.statements import Statement
+from gen.review.statements import Function, Statement
 
 _LOCK = re.compile(r"(?<![bc])lock|condition|mutex", re.IGNORECASE)
 _WAITS = frozenset({"acquire", "synchronize", "wait_event", "wait_stream"})
@@ -34,6 +34,6 @@ def _locks(each: Statement) -> Iterator[str]:
 
 
 def _locks_around(each: Statement) -> Iterator[str]:
-    if each.parent:
+    if each.parent and not isinstance(each.parent.node, Function):  # It may be called later.
         yield from _locks(each.parent)
         yield from _locks_around(each.parent)

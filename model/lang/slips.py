@@ -29,8 +29,8 @@ def refuse_slips(spec: Spec, file: Path | None, imported: set[Path]) -> None:
             if line not in declared:
                 raise SpecError(f"this is never declared, since {why}", f"{file}:{line}")
         for path in sorted(each for each in {file, *imported} if each.suffix == ".py"):
-            for line, name in _fields_twice(imports.text_of(str(path))):
-                raise SpecError(f"field {name} is declared twice", f"{path}:{line}")
+            for line, what in _declared_twice(imports.text_of(str(path))):
+                raise SpecError(f"{what} is declared twice", f"{path}:{line}")
 
 
 def _refuse_outer_decorators(spec: Spec) -> None:
@@ -46,16 +46,22 @@ def _refuse_outer_decorators(spec: Spec) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _fields_twice(text: bytes) -> list[tuple[int, str]]:
-    records, found = {"Record"}, []
-    for node in ast.walk(ast.parse(text)) if b"Record" in text else ():
+def _declared_twice(text: bytes) -> list[tuple[int, str]]:
+    """A Record's fields, and State unless the second extends the first."""
+    if b"Record" not in text:
+        return []
+    tree, records = ast.parse(text), {"Record"}
+    states = [each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == "State"]
+    found = [(s.lineno, "State") for s in states[1:] if "State" not in map(ast.unparse, s.bases)]
+    for node in ast.walk(tree):
         if isinstance(node, ast.ClassDef) and records & {
             ast.unparse(base).rpartition(".")[2] for base in node.bases
         }:
             records.add(node.name)
             fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
             names = [ast.unparse(each.target) for each in fields]
-            found += [(f.lineno, names[n]) for n, f in enumerate(fields) if names[n] in names[:n]]
+            again = (n for n, name in enumerate(names) if name in names[:n])
+            found += [(fields[n].lineno, f"field {names[n]}") for n in again]
     return found
 
 

@@ -37,12 +37,14 @@ def run(main: Callable[[], int], *bad_input: type[Exception]) -> NoReturn:
     except bad_input as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except Exception:
-        traceback.print_exc()
-        sys.exit(os.EX_SOFTWARE)  # Not 1, which is a verdict.
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr, flush=True)
         os._exit(130)  # Native code may still be running, and must not be waited for.
+    except SystemExit:
+        raise
+    except BaseException:
+        traceback.print_exc()
+        sys.exit(os.EX_SOFTWARE)  # Not 1, which is a verdict.
 
 
 def count(text: str) -> int:

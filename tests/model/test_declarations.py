@@ -51,6 +51,7 @@ PAIRS = "(p=itertools.combinations(range(N), 2))"
         ("touring(steps=3)\ntouring(at_least=1)  # here", "touring is declared twice"),
         ("class R(Record):\n    a: bool = True\n    a: bool  # here", "field a is declared twice"),
         ("class R(State):\n    a: bool\n    a: bool | None  # here", "field a is declared twice"),
+        ("class State(Record):  # here\n    n: bool", "State is declared twice"),
         ("touring(incidental='abc')  # here", "incidental= takes a list"),
         ("@invariant(r=[])\ndef P(s, r): return False\n@invariant  # here\ndef P(s): return True",
          "P is declared twice"),

@@ -54,3 +54,7 @@ def test_a_release_that_no_scenario_runs_on_is_not_shown(check, write_spec):
     path = write_spec(LOOP.format(stop=4), SMALL, releases)
     ran = check(path, "--release", "1")
     assert ran.status == 3 and "NOT SHOWN (no scenario checks it): Small" in ran.out
+
+
+def test_an_error_that_is_no_exception_is_no_verdict(check, write_spec):
+    assert check(write_spec("raise BaseException")).status == 70

@@ -49,7 +49,14 @@ class Worker(Base):
         self._lock = self.block = threading.RLock()
         with self._lock:
             self.sent = []
+
+            def later():
+                with (self._lock):
+                    self.soon = 0
+                    self.late = 0
+
             self.received = []
+        later()
         with self.block:
             self.pool.synchronize()
 
@@ -276,6 +283,12 @@ NOT_EXERCISED = {
         W,
         "    self.received",
         "self.received",
+    ),
+    "a statement of a callback that leaves its lock": (
+        "Worker.__init__",
+        W,
+        "    self.late = 0",
+        "self.late = 0",
     ),
     "a wait": ("Worker.__init__", W, "self.pool.synchronize()", "pass"),
     "a new module": ("load", "kv_transfer.new", "", "def load(): ...\n"),
