@@ -39,7 +39,7 @@ def bundle(tmp_path, monkeypatch):
 
 
 def test_it_leads_with_the_open_bugs_and_shows_the_first_of_each_spec(bundle, check):
-    bundle(a=["fixed", "open", "open"], b=["open"], c=["limit"])
+    bundle(a=["trade-off", "open", "open"], b=["open"], c=["limit"])
     ran = check()
     headline, _, _, *rows = ran.out.splitlines()
     assert (ran.status, headline) == (0, "3 open bugs found.")
