@@ -117,7 +117,7 @@ def test_a_failed_proof_shows_the_overflow(check, write_spec):
 
 @pytest.mark.parametrize(
     ("spec", "scenario"),
-    [("nixl-pull", "slow-router"), ("lmcache-mp", "one-block"), ("ascend-mooncake", "aborts")],
+    [("nixl-pull", "slow-router"), ("lmcache-mp", "shared-prompt"), ("ascend-mooncake", "aborts")],
 )
 def test_every_invariant_of_a_bundled_spec_is_proved(spec, scenario):
     (plan,) = plans(Selection(spec, scenario=scenario, engine=Engine.INDUCT))

@@ -19,13 +19,13 @@ def ConnectionsAreQueues(s: State) -> bool:
     return (
         _is_queue_of(s.from_scheduler, lookups)
         and _is_queue_of(s.from_worker, (Kind.RETRIEVE, Kind.STORE))
-        and all(each.kind is Kind.NONE for each in s.from_scheduler[len(IDS) :])
+        and all(each.kind is Kind.NONE for each in s.from_scheduler[2 * len(IDS) :])
     )
 
 
 @lemma(r=IDS)
 def MessagesMatchWhatIsPending(s: State, r: int) -> bool:
-    asks, transfers = s.from_scheduler[: len(IDS)], s.transfers[r]
+    asks, transfers = s.from_scheduler[: 2 * len(IDS)], s.transfers[r]
     queries = _count(asks, Kind.QUERY_PREFETCH_STATUS, r)
     is_over = r < s.submitted and not s.engine.requests[r].is_live
     return (
