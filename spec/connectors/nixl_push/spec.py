@@ -12,7 +12,7 @@ __all__ = ["State", "windows", "witnesses"]
 declare_properties(PROTOCOL, actions.time_passes)
 view(PROTOCOL.view)
 
-declare_releases("nixl-push")
+RELEASES = declare_releases("nixl-push")
 
 _SMALL: Settings = {"ROUTING": "concurrent", "WARM": True, "SLOW_WORLD": False}
 
@@ -50,5 +50,13 @@ scenario(
     **_SMALL,
 )
 scenario("async-decode", "the same for D", ASYNC="decode", **_SMALL)
+scenario(
+    "worker-processes",
+    "workers poll between steps, and an engine takes input in one",
+    RELEASES.since("0.35.0"),
+    REQUESTS=1,
+    WARM=True,
+    WORKER_PROCESSES=True,
+)
 
 touring(steps=60)
