@@ -1,6 +1,7 @@
 """python -m gen.review: what a change to vLLM breaks or fixes in its KV connectors."""
 
 import argparse
+import math
 import shlex
 import shutil
 import sys
@@ -19,7 +20,6 @@ from model.run.command import count
 
 _EPILOG = """exit status: 0 all that changed has run, and nothing is newly broken; 1 something is;
 3 not shown, as changed code did not run or could not be tested; 2 bad usage"""
-TREE_SECONDS = 3600  # for a hang in native code, which a test's own limit cannot interrupt
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +65,10 @@ def _again(options: argparse.Namespace) -> str:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options, processes = _parser().parse_args(arguments), Processes(TREE_SECONDS)
+    options, processes = (
+        _parser().parse_args(arguments),
+        Processes(math.inf),
+    )  # Each test has a limit.
     with tempfile.TemporaryDirectory(prefix="kvspec-") as scratch, processes.stopped_by_signals():
         try:
             result = _review(options, processes, Path(scratch))

@@ -22,6 +22,7 @@ _DRIVERS = (
     "tutorial/*.py",
     "run/record*.py",
     "review/observ*.py",
+    "review/hangs.py",
     "review/probes.py",
 )
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.

@@ -6,8 +6,8 @@ A test runs to its end whatever any model expects, so that two trees take the ve
 import argparse
 import functools
 import gc
+import os
 import runpy
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gen.review import probes
+from gen.review.hangs import Hangs
 from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
+from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import rigs_gap
 from gen.run import expectations
@@ -26,6 +28,7 @@ from gen.run.record import Record
 from gen.run.recorder import Recorder, explain
 from model.run import pool
 
+_IMPORT_SECONDS = 180  # at least, however short a test's limit is
 Function = Callable[[Any], None]
 _Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
 _gaps: set[str] = set()  # of the rig, in errors that the tree's code has handled
@@ -52,21 +55,26 @@ class _Imports:
         return {name: name in sys.modules for name in names}
 
 
-class Overdue(RigError):
-    pass
-
-
 class _Worker:
     """One connector's tests. Each fork has a copy."""
 
     def __init__(self, connector: str, imports: _Imports, timeout: int) -> None:
-        self._connector, self._imports, self._timeout = connector, imports, timeout
+        self._connector, self._imports = connector, imports
+        self._hangs = Hangs("a test", timeout)
         self._new_cluster: Callable[[], Any] | None = None
-        self._gave_up: str | None = None  # Else each later test would wait to fail alike.
+        self._failure: str | None = None
+
+    @property
+    def _gave_up(self) -> str | None:
+        """Why no more tests are run: each would wait to fail alike."""
+        return self._failure or self._hangs.first
+
+    def killed(self, how: str) -> _Result:
+        return _Result(Record(error=self._hangs.first or f"the process died: {how}"), {}, set())
 
     def start(self, _: object) -> _Result:
-        self._guarded(self._load)
-        return self._result(Record(error=self._gave_up))
+        has_started = self._guarded(self._load)
+        return self._result(Record(error=None if has_started else self._gave_up))
 
     def run(self, function: Function, _: object) -> _Result:
         return self._result(self._run_test(function))
@@ -93,23 +101,20 @@ class _Worker:
             if not recorder:
                 raise
             recorder.record.error = recorder.record.error or explain(error)
-        if isinstance(recorder.raised, Overdue):
+        if isinstance(recorder.raised, Hang):
             raise recorder.raised
         recorder.record.gaps = sorted(_gaps)
         return recorder.record
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
-        def interrupt(*_: object) -> None:
-            raise Overdue(f"a test has not ended after {self._timeout} s")
-
-        signal.signal(signal.SIGALRM, interrupt)
-        signal.alarm(self._timeout)
+        if self._gave_up:
+            return None
         try:
-            return None if self._gave_up else work()
+            with self._hangs.watching():
+                return work()
         except BaseException as error:
-            self._gave_up = explain(error)
-        finally:
-            signal.alarm(0)
+            self._failure = explain(error)
+        return None
 
     def _load(self) -> Callable[[], Any]:
         if not self._new_cluster:
@@ -120,17 +125,13 @@ class _Worker:
 
 def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: int) -> Run:
     """The tests are all of one connector."""
-
-    def killed(how: str) -> _Result:
-        return _Result(Record(error=f"the process died: {how}"), {}, set())
-
     connector = tests[0].connector
     worker = _Worker(connector, imports, timeout)
     files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
-    tasks = [pool.Task(worker.start, killed)]
+    tasks = [pool.Task(worker.start, worker.killed)]
     for test in tests:
         work = functools.partial(worker.run, files[test.path][test.name])
-        tasks.append(pool.Task(work, killed))
+        tasks.append(pool.Task(work, worker.killed))
     results = pool.run_tasks(tasks, jobs)
     imported = {name for each in results for name in each.modules}
     loaded = {name for each in results for name, is_loaded in each.modules.items() if is_loaded}
@@ -172,9 +173,11 @@ def _answer(options: argparse.Namespace) -> Answer:
     probes.install("vllm", _note_gap)
     sys.meta_path.insert(0, imports := _Imports())
     gc.disable()  # Importing makes no garbage, and looking for some takes seconds.
+    watchdog = Watchdog(max(options.timeout, _IMPORT_SECONDS))
     try:
-        loading.import_vllm()
-    except (Exception, SystemExit, RigError) as error:
+        with watchdog.watching(may_exit=True), watchdog.timing("the import"):
+            loading.import_vllm()
+    except (Exception, SystemExit, RigError, Hang) as error:
         traceback.print_exc()
         return Answer(failure=explain(error))
     gc.freeze()
@@ -199,6 +202,7 @@ def main() -> None:
     parser.add_argument("--searches", type=Path, help="run these in place of the tests")
     options = parser.parse_args()
     options.out.write_text(_answer(options).model_dump_json(), "utf-8")
+    os._exit(0)  # An exit would wait for the tree's threads.
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """A test that kills its process or never ends gets an error, and the run goes on."""
 
 import contextlib
+import ctypes
 import importlib
+import signal
 import sys
+import time
 import types
 from unittest import mock
 
@@ -15,9 +18,9 @@ from gen.run import expectations
 from tests.gen.faking import write_generated
 
 BODIES = {
-    "test_dies": "os._exit(7)",
+    "test_dies": "__import__('os')._exit(7)",
     "test_next": "pass",
-    "test_hangs": "signal.raise_signal(signal.SIGALRM)",
+    "test_hangs": "cluster.hang()",
     "test_last": "pass",
 }
 
@@ -26,20 +29,37 @@ BODIES = {
 def run(tmp_path, monkeypatch):
     def run_with(load):
         monkeypatch.setattr("gen.rig.loading.load", load)
-        return observer._run(expectations.read_folder(tmp_path), observer._Imports(), 1, 600)
+        return observer._run(expectations.read_folder(tmp_path), observer._Imports(), 1, 0.3)
 
+    monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 0.3)
     source = "".join(f"def {name}(cluster): {body}\n" for name, body in BODIES.items())
     write_generated(tmp_path / "test_multi.py", source, {name: {} for name in BODIES}, "multi")
     return run_with
 
 
-def test_a_death_costs_one_test_and_a_hang_is_waited_for_once(run):
+def in_python():
+    time.sleep(20)
+
+
+def in_native_code():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ctypes.CDLL(None).sleep(20)
+
+
+def with_the_gil():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ctypes.PyDLL(None).sleep(20)
+
+
+@pytest.mark.parametrize("hang", [in_python, in_native_code, with_the_gil])
+def test_a_death_costs_one_test_and_a_hang_is_waited_for_once(run, hang):
     def new_cluster():
-        return contextlib.nullcontext(types.SimpleNamespace(journal=Journal()))
+        return contextlib.nullcontext(types.SimpleNamespace(journal=Journal(), hang=hang))
 
     died, after, hung, last = run(lambda *_: new_cluster).records.values()
     assert "status 7" in died.error and after.error is None
-    assert hung.error == last.error and "has not ended after 600 s" in hung.error
+    assert hung.error == last.error and hang.__name__ in hung.error
+    assert "a test has not returned after 0.3 s" in hung.error
 
 
 def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, monkeypatch):

@@ -53,11 +53,13 @@ def _call(innermost: FrameType | None) -> _Call | None:
 class Watchdog:
     """One for a run, since a line that has hung once is not given the whole timeout again."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, last_words: int = 2) -> None:
+        """`last_words` is the file descriptor that is told why the process is ended."""
         self.hangs: list[str] = []  # Python only prints what a finalizer raises.
-        self._timeout, self._is_watching = timeout, False
+        self._timeout, self._last_words, self._is_watching = timeout, last_words, False
         self._stderr: int | None = None  # if it may end the process
         self._start: _Call | None = None
+        self._whole: _Call | None = None
         self._hung_at: set[str] = set()
         self._longest = 0.0  # of the calls that returned
         self._overdue: list[tuple[FrameType, Hang]] = []
@@ -68,7 +70,7 @@ class Watchdog:
         if self._is_watching:
             yield
             return
-        self._is_watching, self._stderr = True, os.dup(2) if may_exit else None
+        self._is_watching, self._stderr = True, os.dup(self._last_words) if may_exit else None
         is_over, before = threading.Lock(), signal.signal(_SIGNAL, self._interrupt)
         thread = threading.Thread(target=self._watch, args=(threading.get_ident(), is_over))
         thread.daemon = True
@@ -95,6 +97,15 @@ class Watchdog:
         finally:
             self._start = before
 
+    @contextlib.contextmanager
+    def timing(self, what: str) -> Iterator[None]:
+        """All that is in here is one call of that name."""
+        self._whole = _Call(sys._getframe(), what)
+        try:
+            yield
+        finally:
+            self._whole = None
+
     @property
     def _limit(self) -> float:
         if not self._start:
@@ -103,7 +114,7 @@ class Watchdog:
 
     def _current(self, innermost: FrameType | None) -> _Call | None:
         start = self._start
-        return start if start and start.name else _call(innermost)
+        return start if start and start.name else self._whole or _call(innermost)
 
     def _arm(self) -> None:
         """Native code that keeps the GIL stops the watching thread too, but not faulthandler's."""
@@ -116,16 +127,18 @@ class Watchdog:
         is_signalled = False
         while not is_over.acquire(timeout=_TICK_SECONDS):
             self._arm()
+            now = monotonic()
             with causes.current_frames() as frames:
                 call = self._current(frames.get(main))
-                where = _where(frames.get(main)) if call and call.frame is seen else ""
+                may_hang = self._hung_at or now - since > self._limit
+                where = _where(frames.get(main)) if may_hang and call and call.frame is seen else ""
                 del frames  # They would keep what the threads have let go of.
             if not call or call.frame is not seen:
                 if not (is_signalled or self._start):
                     self._longest = max(self._longest, waited)
-                seen, since, waited, is_signalled = call and call.frame, monotonic(), 0.0, False
+                seen, since, waited, is_signalled = call and call.frame, now, 0.0, False
                 continue
-            waited = monotonic() - since
+            waited = now - since
             limit = min(self._limit, 2 * self._longest) if where in self._hung_at else self._limit
             if waited <= limit:
                 continue
