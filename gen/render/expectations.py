@@ -12,7 +12,7 @@ from model.lang import loader, reference
 from model.lang.declarations import Spec, View
 from model.lang.narration import Call
 from model.tours.following import follow
-from model.tours.saved import Tour, Tours
+from model.tours.saved import Tour, Tours, parse_step
 
 HEADER = '{"generated": "by `python -m gen`"'
 Row = tuple[str, dict[str, Any] | None, list[str] | None]  # a call, its changes and its signals
@@ -98,6 +98,8 @@ def _rows(spec: Spec, played: Played) -> Iterator[Row]:
         if reference.breaks_an_invariant(spec, result.state):
             break
         results.append(result)
+    if len(results) < len(played.tour.steps):
+        del results[_steps_that_may_be_left(spec, played.tour) :]
     pending: list[Row] = []
     before: View = {}
     taken = 0
@@ -116,6 +118,13 @@ def _rows(spec: Spec, played: Played) -> Iterator[Row]:
         yield from pending
         yield statement.call.step, changes, sorted(signals) if taken else None
         pending, before, taken = [], view, statement.upto + 1
+
+
+def _steps_that_may_be_left(spec: Spec, tour: Tour) -> int:
+    """How many of its steps a tour may end early after. `settle` keeps to no assumption."""
+    labels = {each.label for each in spec.actions if each.name in spec.touring.must_finish}
+    found = (n for n, step in enumerate(tour.steps) if parse_step(step)[0] in labels)
+    return next(found, len(tour.steps))
 
 
 def _ways(by_release: Mapping[str, list[Row]]) -> list[dict[str, object]]:

@@ -115,6 +115,7 @@ class Touring:
     not_on: tuple[str, ...] = ()
     also_on: tuple[str, ...] = ()
     incidental: tuple[str, ...] = ()
+    must_finish: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)

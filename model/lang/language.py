@@ -122,11 +122,17 @@ def touring(
     not_on: Iterable[str] = (),
     also_on: Iterable[str] = (),
     incidental: Iterable[str] = (),
+    must_finish: Iterable[str] = (),
 ) -> None:
     """Set how the tours are chosen."""
     if not all(type(number) is int and number >= 0 for number in (steps, at_least)):
         raise SpecError("steps and at_least are whole numbers")
-    lists = {"not_on": not_on, "also_on": also_on, "incidental": incidental}
+    lists = {
+        "not_on": not_on,
+        "also_on": also_on,
+        "incidental": incidental,
+        "must_finish": must_finish,
+    }
     for name, values in lists.items():
         if isinstance(values, str) and values:
             raise SpecError(f"{name}= takes a list")

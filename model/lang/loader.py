@@ -89,6 +89,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     spec.state = state._shape
     mentions = [("invariant to prove", name, spec.invariants) for name, _ in spec.proofs]
     mentions += [("unfair action", n, spec.actions) for each in spec.liveness for n in each.unfair]
+    mentions += [("action", name, spec.actions) for name in spec.touring.must_finish]
     for what, name, instances in mentions:
         if name not in spec.without_instances and name not in names(instances):
             raise SpecError(unknown(what, name, names(instances)), module.__file__)

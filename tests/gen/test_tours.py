@@ -270,6 +270,13 @@ def test_a_tour_ends_where_its_release_cannot_follow_and_the_run_says_so(run):
     result.stdout.fnmatch_lines(["kvspec: of 3 tours, 1 end early and 0 are left out on 0.12.0*"])
 
 
+@pytest.mark.parametrize(("release", "passed"), [("0.12.0", 2), ("0.35.0", 3)])
+def test_a_release_takes_an_action_that_must_finish_only_if_it_can(run, release, passed):
+    result = run(release, model=("touring(", "touring(must_finish=['begin'], "))
+    # On 0.12.0, what is left of abort_running is the beginning of another tour.
+    result.assert_outcomes(passed=passed, deselected=3 - passed)
+
+
 def test_a_tour_ends_before_its_release_would_break_a_property(run):
     broken = "@invariant\ndef Early(s):\n    return not (SPARE and s.phase is Phase.held)\n@view"
     result = run("0.13.0", model=("@view", broken))

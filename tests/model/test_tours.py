@@ -288,6 +288,7 @@ def test_a_search_that_was_cut_short_has_no_tours(shop, check, tmp_path):
         ("{'post'}", "{s.day}", "the same one in every state"),
         ("steps=18", "not_on=['9']", "unknown release '9'"),
         ("steps=18", "also_on=['9']", "unknown release '9'"),
+        ("steps=18", "must_finish=['nap']", "unknown action 'nap'"),
         ("steps=18", "steps='long'", "whole numbers"),
         ('"plain", ""', '"plain", "", ["9"]', "unknown release '9'"),
     ],
