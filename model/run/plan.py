@@ -168,7 +168,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             if each.is_exposed_by(changed.spec)
             and not (each.set and each.is_exposed_by(plain.spec))
         ]
-        lifted, windows = _liftable(changed, findings, having(on), selection.settings)
+        lifted, windows = _liftable(changed, catalogue, having(on), selection.settings)
         windowless = (each for each in other_findings if not each.window)
         usual = plain.spec.values
         opened = {k: usual[k] for each in windowless for k in each.set if type(usual[k]) is not int}
@@ -289,18 +289,22 @@ def _models_old_code(finding: Finding, spec: Spec) -> bool:
 
 
 def _liftable(
-    job: Job, findings: list[Finding], had: list[Finding], settings: Settings
+    job: Job, catalogue: Catalogue, had: list[Finding], settings: Settings
 ) -> tuple[list[str], list[str]]:
     """The assumptions that may hide nothing outside the windows of findings, and those windows.
 
     If the release has none of an assumption's findings, the assumption may hide nothing at all.
+    Where one is not applicable, an assumption that is wider than its window may hide only that.
     """
     lifted, windows = [], []
     for name in (each for each in job.assumed if each not in settings):
         listed, present = (
-            [f for f in each if f.set.get(name) is False] for each in (findings, had)
+            [f for f in each if f.set.get(name) is False] for each in (catalogue.findings, had)
         )
-        is_gone = listed and not any(job.release in each.not_applicable for each in listed)
+        inapplicable = [each for each in listed if job.release in each.not_applicable]
+        if name in catalogue.assumptions:
+            present = present or inapplicable
+        is_gone = listed and not inapplicable
         if all(each.window for each in present) if present else is_gone:
             lifted.append(name)
             windows += [each.window for each in present if each.window]

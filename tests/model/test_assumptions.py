@@ -99,6 +99,14 @@ def test_what_it_excludes_outside_the_window_is_searched_in_each_scenario(lease,
     assert (ran.status, "--scenario queue --set TIMELY=false" in ran.out) == (status, drops)
 
 
+@pytest.mark.parametrize(("drops", "status"), [(False, 0), (True, 1)])
+def test_a_wide_one_is_searched_where_its_finding_is_not_applicable(lease, drops, status):
+    finding = FINDING + 'not_applicable = [{ until = "2", reason = "x" }]\n'
+    more, options = 'release("1")\nrelease("2")', ["--release", "1"]
+    ran = lease(LISTED, finding, guard=WIDE, drops=drops, more=more, options=options)
+    assert (ran.status, "--set TIMELY=false" in ran.out) == (status, drops)
+
+
 def test_set_keeps_an_assumption_on(lease):
     assert lease(FINDING, guard=WIDE, drops=True, options=["--set", "TIMELY=true"]).status == 0
 
