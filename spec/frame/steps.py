@@ -69,11 +69,13 @@ def _declare_worker_processes(protocol: Protocol) -> None:
         engine_core.take_input(s, role)
         protocol.clear_dead_state(s)
 
-    @action(role=protocol.roles)
-    def worker_polls(s: Any, role: Role) -> None:
-        require(is_up(s) and role.connector.has_news(s))
-        engine_core.poll(s, role)
-        protocol.clear_dead_state(s)
+    if polled := [role for role in protocol.roles if role.connector.supports_transfer_polling]:
+
+        @action(role=polled)
+        def worker_polls(s: Any, role: Role) -> None:
+            require(is_up(s) and role.connector.has_news(s))
+            engine_core.poll(s, role)
+            protocol.clear_dead_state(s)
 
 
 def _can_step(s: Any, protocol: Protocol, role: Role) -> bool:
