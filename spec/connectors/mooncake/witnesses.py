@@ -2,7 +2,7 @@
 
 from model import sometimes
 from spec.connectors.mooncake import decode, layerwise, sender
-from spec.connectors.mooncake.settings import PULLS, SENDER_TASKS, request_of
+from spec.connectors.mooncake.settings import LAYERWISE, PULLS, SENDER_TASKS, request_of
 from spec.connectors.mooncake.state import Stage, State
 from spec.frame import pair
 from spec.frame.sizes import REQUESTS
@@ -66,7 +66,7 @@ def PrefillLost(s: State) -> bool:
 
 @sometimes
 def PrefillCancelled(s: State) -> bool:
-    return any(route.is_cancelled for route in s.routes)
+    return not LAYERWISE and any(route.is_cancelled for route in s.routes)
 
 
 @sometimes
@@ -83,14 +83,16 @@ def TransferIdReused(s: State) -> bool:
 def EachWaitsForTheOther(s: State) -> bool:
     """P holds one request that D cannot admit, and D another that P cannot."""
     on_p, on_d = s.prefill.requests, s.decode.requests
-    return any(
-        on_p[r].awaits_sending and on_d[r].status is Status.WAITING for r in REQUESTS
-    ) and any(on_d[r].awaits_recving and on_p[r].status is Status.WAITING for r in REQUESTS)
+    return (
+        not (s.prefill.pool.has_free_block or s.decode.pool.has_free_block)
+        and any(_is_held(s, r) and on_d[r].status is Status.WAITING for r in REQUESTS)
+        and any(on_d[r].awaits_recving and on_p[r].status is Status.WAITING for r in REQUESTS)
+    )
 
 
 @sometimes
 def AnswerDropped(s: State) -> bool:
-    return any(_is_dropped(s, r) and s.prefill.requests[r].awaits_sending for r in REQUESTS)
+    return any(_is_dropped(s, r) and _is_held(s, r) for r in REQUESTS)
 
 
 @sometimes
@@ -118,7 +120,7 @@ def WriteFailed(s: State) -> bool:
 
 @sometimes
 def ReleaseBesidePull(s: State) -> bool:
-    return any(
+    return LAYERWISE and any(
         decode.is_awaited(s, r, release.message) and s.pulls[r].target is not None
         for release in s.pulls[: len(REQUESTS)]
         for r in REQUESTS
@@ -167,6 +169,13 @@ def PrefillPreempted(s: State) -> bool:
 def _leaves_the_queue(engine: Engine, r: int) -> bool:
     """It was aborted during a forward pass, so the scheduler has yet to hear."""
     return engine.aborts_queue[r] and engine.requests[r].status is Status.WAITING
+
+
+def _is_held(s: State, r: int) -> bool:
+    """In layerwise mode an aborted request keeps its block too, but only until P's next step."""
+    return s.prefill.requests[r].awaits_sending and (
+        not LAYERWISE or s.holds[r].changes[0].need_send or s.layerwise[r].inference_finished
+    )
 
 
 def _is_dropped(s: State, r: int) -> bool:

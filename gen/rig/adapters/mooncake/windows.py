@@ -25,7 +25,7 @@ def WriteFailed(cluster: Cluster) -> bool:
 
 
 def ReleaseBesidePull(cluster: Cluster) -> bool:
-    return bool(cluster.network.has_release_beside_pull)
+    return bool(cluster.network.is_layerwise and cluster.network.has_release_beside_pull)
 
 
 def RejectionAfterTransfer(cluster: Cluster) -> bool:
@@ -60,8 +60,9 @@ def PrefillLost(cluster: Cluster) -> bool:
 
 
 def PrefillCancelled(cluster: Cluster) -> bool:
-    prefill = cluster.prefill
-    return any(cluster.router.routes[prefill.names[each]].is_at_decode for each in prefill.aborted)
+    prefill, routes = cluster.prefill, cluster.router.routes
+    is_cancelled = any(routes[prefill.names[each]].is_at_decode for each in prefill.aborted)
+    return is_cancelled and not cluster.network.is_layerwise
 
 
 def PrefillStopped(cluster: Cluster) -> bool:
