@@ -17,6 +17,7 @@ from spec.vllm.engine import Status
 
 class AscendMooncake(Protocol):
     roles = (P, D)
+    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return s.receiver.jobs[0] is None and not _router_owes(s)

@@ -36,5 +36,11 @@ scenario(
     REQUESTS=1,
     STREAMS=False,
 )
+scenario(
+    "worker-processes",
+    "two requests queue, and an engine takes input in a step",
+    releases.since("0.35.0"),
+    WORKER_PROCESSES=True,
+)
 
 touring(steps=60, at_least=1, also_on=["ascend-0.13.0"])

@@ -23,5 +23,12 @@ scenario(
     RELEASES.until("lmcache-0.5.7.post1"),
     RETRIES=1,
 )
+scenario(
+    "worker-processes",
+    "two requests have two blocks, and the engine takes input in a step",
+    RELEASES.since("0.35.0"),
+    WORKER_PROCESSES=True,
+    BLOCKS=2,
+)
 
 touring(steps=100, at_least=2)  # Each test starts a server, so they are few and long.

@@ -62,7 +62,7 @@ def router_sends_to_decode(s: State, r: int) -> None:
 @action(role=(P, D) if HAS_CHILDREN else (), fairness=STRONG)
 def router_sends_children(s: State, role: Role) -> None:
     """One client's request, of which each API server makes a and b. P gets it first."""
-    require(is_up(s) and not role.engine(s).in_forward_pass)
+    require(is_up(s) and engine_core.accepts_requests(role.engine(s)))
     require(s.routes[0].owes_decode if role is D else not s.routes[0].to_prefill)
     if role is D:
         drive("router.hand_off", "a")
@@ -77,6 +77,7 @@ def router_sends_children(s: State, role: Role) -> None:
         at=CORE.add_request,
         to=role.scheduler,
     )
+    engine_core.take_input(s, role)
     s.routes[1].shares_id = CHILDREN_SHARE_AN_ID
     for r in (0, 1):
         s.routes[r].to_prefill, s.routes[r].to_decode = True, role is D

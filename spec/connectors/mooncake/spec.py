@@ -77,5 +77,11 @@ scenario(
     BLOCKS=2,
     D_BLOCKS=2,
 )
+scenario(
+    "worker-processes",
+    "two requests queue; workers poll between steps, and an engine takes input in one",
+    releases.since("0.35.0"),
+    WORKER_PROCESSES=True,
+)
 
 touring(steps=50, at_least=2)
