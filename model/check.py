@@ -29,6 +29,14 @@ def parse_setting(text: str) -> tuple[str, str]:
     return name, value
 
 
+def settings_of(given: list[tuple[str, str]]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for name, value in given:
+        if settings.setdefault(name, value) != value:
+            raise UsageError(f"{name} is set to both {settings[name]} and {value}")
+    return settings
+
+
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?B?)?", text.upper())
     if not match:
@@ -66,8 +74,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _check(options: argparse.Namespace) -> list[Checked]:
     engine = options.engine and Engine(options.engine)
+    settings = settings_of(options.set)
     selection = Selection(
-        options.spec, options.release, options.scenario, dict(options.set), engine, options.property
+        options.spec, options.release, options.scenario, settings, engine, options.property
     )
     planned = plans(selection)
     # numpy and LLVM take a while to import: bad input is answered first.

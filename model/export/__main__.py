@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from model.check import parse_setting
+from model.check import parse_setting, settings_of
 from model.compiler import compile_spec
 from model.export.module import HEADER, Module
 from model.export.text import Names
@@ -39,7 +39,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if not options.spec:
         raise UsageError("name the spec to export")
-    (plan,) = plans(Selection(options.spec, options.release, options.scenario, dict(options.set)))
+    settings = settings_of(options.set)
+    (plan,) = plans(Selection(options.spec, options.release, options.scenario, settings))
     jobs = [job for job in plan.jobs if job.is_scenario]
     known = dict.fromkeys([*(name for job in jobs for name in job.spec.properties), NO_DEADLOCK])
     for name in options.property:

@@ -73,7 +73,7 @@ def fresh_modules(file: Path | None, read: set[Path]) -> Iterator[None]:
         sys.path[:] = search_path
 
 
-class _Loader(SourceFileLoader):
+class Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> types.CodeType:
         return code_of(self.path)
 
@@ -101,7 +101,7 @@ class _Finder:
         if not found or not self._is_own(name.partition(".")[0], found.origin):
             return None
         if type(found.loader) is SourceFileLoader:
-            found.loader = _Loader(name, found.loader.path)
+            found.loader = Loader(name, found.loader.path)
         return found
 
     def take_out(self) -> dict[str, types.ModuleType]:

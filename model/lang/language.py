@@ -22,6 +22,7 @@ from model.lang.declarations import (
     format_value,
 )
 from model.lang.errors import SpecError, UsageError
+from model.lang.iterators import shared_name
 from model.lang.outcome import NO_DEAD_ACTION, NO_DEADLOCK
 
 T = TypeVar("T")
@@ -57,6 +58,9 @@ def _listed(name: str, values: Iterable[T]) -> tuple[T, ...]:
         used_up = _spec().used_up
         if any(values is each for each in used_up):
             raise SpecError(f"{name}= is an iterator that has been used up; make it a list")
+        if shared := shared_name(values):
+            problem = f"{name}= reads {shared}, an iterator that other code reads too"
+            raise SpecError(f"{problem}; make it a list")
         used_up.append(values)
     if isinstance(values, set | frozenset):
         return tuple(sorted(values, key=lambda value: (len(str(value)), str(value))))

@@ -55,13 +55,21 @@ PAIRS = "(p=itertools.combinations(range(N), 2))"
         ("touring(incidental='abc')  # here", "incidental= takes a list"),
         ("@invariant(r=[])\ndef P(s, r): return False\n@invariant  # here\ndef P(s): return True",
          "P is declared twice"),
-        ("R = iter([0])\n@action(r=R)\ndef a(s, r): pass\n@invariant(r=R)  # here\ndef P(s, r): 0",
-         "r= is an iterator that has been used up"),
-        ("R = iter([0])\n@action(r=R, t=R)  # here\ndef a(s, r, t): pass", "t= is an iterator"),
-        ("U = iter([step])\nliveness(unfair=U)(ends)\nliveness(unfair=U)(never)  # here",
-         "unfair= is an iterator"),
+        ("R = iter([0])\n@action(r=R)  # here\ndef a(s, r): pass\n@invariant(r=R)\ndef P(s, r): 0",
+         "r= reads R"),
+        ("R = iter([0])\n@action(r=R, t=R)  # here\ndef a(s, r, t): pass", "r= reads R"),
+        ("U = iter([step])\nfor f in ends, never: liveness(unfair=U)(f)  # here",
+         "unfair= is an iterator that has been used up"),
+        ("R = iter([0, 1])\nnext(R)\n@invariant(r=R)  # here\ndef P(s, r): return r > 0",
+         "r= reads R, an iterator that other code reads too"),
+        ("R = (r for r in (0, 1))\n0 in R\n@invariant(r=enumerate(x for x in R))  # here\n"
+         "def P(s, r): return True", "r= reads R"),
+        ("def f(xs):\n    next(xs)\n    @invariant(r=xs)  # here\n    def P(s, r): return r > 0\n"
+         "f(iter([0, 1]))", "r= reads xs"),
+        ("class C: R = iter([0, 1])\nany(r == 0 for r in C.R)\n@invariant(r=C.R)  # here\n"
+         "def P(s, r): return r > 0", "r= reads R"),
         ("@invariant(r=range(N, 0))  # here\ndef P(s, r): return False", "P would never be used"),
-        ("R = iter([0])\nlist(R)\n@action(r=R)  # here\ndef a(s, r): pass", "r= has no values"),
+        ("R = iter([0])\nlist(R)\n@action(r=R)  # here\ndef a(s, r): pass", "r= reads R"),
         ("@liveness(r={})  # here\ndef P(s, r): return never(s)", "P would never be used"),
         ("@sometimes(r=())  # here\ndef P(s, r): return False", "P would never be used"),
         ("@lemma(r=())  # here\ndef P(s, r): return False", "P would never be used"),
@@ -263,3 +271,22 @@ def test_an_edit_during_a_run_is_not_compiled(write_spec):
     spec = loader.load(loader.find(str(path)))
     path.write_text(path.read_text().replace("No(s): return False", "No(s): return True"))
     assert compile_spec(spec).invariants[-1].value is ir.FALSE
+
+
+def test_an_iterator_that_only_its_declaration_reads_gives_all_its_values(check, write_spec):
+    twice = [f"R = iter([0, 1])\n@invariant(r=R)\ndef {p}(s, r): return r > 0" for p in "PQ"]
+    verdicts = check(write_spec(COUNTER, *twice), "--json").verdicts
+    assert verdicts["P"] == verdicts["Q"] == "violated"
+
+
+@pytest.mark.parametrize("name", ["ALL", "sizes.R"])
+def test_an_iterator_that_another_module_has_read_is_refused(check, write_spec, tmp_path, name):
+    (tmp_path / "sizes.py").write_text("R = iter([0, 1])\nFIRST = next(R)")
+    declaration = f"import sizes\nfrom sizes import R as ALL\n@invariant(r={name})\ndef P(s, r): 0"
+    assert "other code reads too" in check(write_spec(COUNTER, declaration)).refusal()
+
+
+def test_a_parameter_is_set_to_only_one_value(check, write_spec):
+    path = write_spec(COUNTER)
+    assert "N is set to both 1 and 2" in check(path, "--set=N=1", "--set=N=2").refusal()
+    assert check(path, "--set=N=2", "--set=N=2").status == check(path, "--set=N=2").status != 2

@@ -209,3 +209,11 @@ def test_a_misspelt_name_is_refused(check, roads, key):
 def test_a_finding_that_the_newest_release_cannot_show_runs_on_an_older_one(check, roads):
     skipped = 'not_applicable = { "2" = "x" }'
     assert broken(check(roads(WINDOW, WET, skipped, more=RELEASES), "--json")) == KNOWN
+
+
+@pytest.mark.parametrize(("fix", "is_new"), [([], True), (["fix = { SIZE = 1 }"], False)])
+def test_a_fixed_findings_number_is_a_size_unless_its_fix_changes_it(check, roads, fix, is_new):
+    more = "@initial\ndef start(s): s.at = Place.hill if SIZE == 1 else Place.home"
+    ran = check(roads("set = { SIZE = 2 }", *fix, status="fixed", more=more), "--json")
+    safe = [r for r in ran.results if (r["property"], r["verdict"]) == ("Safe", "violated")]
+    assert {r["finding"] for r in safe} == {None if is_new else "ford"}
