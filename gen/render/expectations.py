@@ -95,7 +95,7 @@ def _rows(spec: Spec, played: Played) -> Iterator[Row]:
     """A row for each statement that this model can take without breaking an invariant."""
     results = []
     for result in follow(spec, played.tour.steps, played.calls):
-        if reference.breaks_an_invariant(spec, result.state):
+        if reference.broken_invariant(spec, result.state):
             break
         results.append(result)
     if len(results) < len(played.tour.steps):

@@ -1,5 +1,6 @@
 """What tests are generated for: a spec, bundled or a user's own, and the rig that it drives."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from gen.run.releases import table
 from model.lang import loader
 from model.lang.declarations import Spec
 from model.lang.errors import UsageError, unknown
-from model.run.catalogue import read_findings
+from model.run.catalogue import Finding, read_findings
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,18 @@ class Subject:
     def is_bundled(self) -> bool:
         return self.source.is_bundled
 
-    def releases(self, declared: Spec) -> list[str]:
+    @functools.cached_property
+    def declared(self) -> Spec:
+        return loader.load(self.source)
+
+    @functools.cached_property
+    def findings(self) -> dict[str, Finding]:
+        return {each.name: each for each in read_findings(self.source)}
+
+    @property
+    def releases(self) -> list[str]:
         """A spec that declares none is tested on all that its connector has."""
-        known = list(table().releases_of(self.connector))
+        declared, known = self.declared, list(table().releases_of(self.connector))
         for name in declared.releases:
             if name not in known:
                 problem = unknown(f"release of {self.connector}", name, known)

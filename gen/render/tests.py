@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from model.lang.errors import UsageError, unknown
 from model.lang.naming import identifier
 from model.lang.narration import Call
 from model.run import pool
-from model.run.catalogue import Finding, read_findings
+from model.run.catalogue import Finding
 from model.traces import itf, rerun
 from model.traces.itf import Trace
 from model.version import VERSION
@@ -95,22 +95,32 @@ def render(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
     saved = [itf.read(path) for path in itf.saved_in(folder).values()]
     saved = [trace for trace in saved if not trace.variant]  # No real code behaves like those.
     saved.sort(key=lambda trace: (trace.spec, trace.id))
-
-    def killed(reason: str) -> dict[str, str]:
-        raise UsageError(f"cannot replay the traces: {reason}")
-
-    tasks = [
-        pool.Task(functools.partial(_spec, named(name, subjects, folder), [*group]), killed)
+    parts = [
+        functools.partial(_spec, named(name, subjects, folder), [*group])
         for name, group in itertools.groupby(saved, key=lambda trace: trace.spec)
     ]
-    rendered = pool.run_tasks(tasks, pool.default_size())
-    return {name: text for files in rendered for name, text in files.items()}
+    return render_each(parts, folder, "traces")
+
+
+def render_each(
+    parts: Sequence[Callable[[object], dict[str, str]]], folder: Path, what: str
+) -> dict[str, str]:
+    """The files of all the parts, which run in workers."""
+
+    def killed(reason: str) -> dict[str, str]:
+        raise UsageError(f"cannot replay the {what}: {reason}")
+
+    files: dict[str, str] = {}
+    for own in pool.run_tasks([pool.Task(each, killed) for each in parts], pool.default_size()):
+        if twice := sorted(own.keys() & files.keys()):
+            raise UsageError(f"{folder} has two files of {what} that would both be {twice[-1]}")
+        files |= own
+    return files
 
 
 def _spec(subject: Subject, saved: Sequence[Trace], _: object) -> dict[str, str]:
     files = render_traces(f"test_{identifier(subject.source.name)}", subject, saved)
-    findings = {each.name: each for each in read_findings(subject.source)}
-    declared = loader.load(subject.source)
+    findings, declared = subject.findings, subject.declared
     load = functools.cache(lambda items: loader.load(subject.source, dict(items)))
     for trace in saved:
         if subject.is_bundled and trace.saved_by != VERSION:
@@ -132,9 +142,8 @@ def render_traces(
     saved: Sequence[Trace],
     origin: str = "`python -m gen` from the checker's traces",
 ) -> dict[str, str]:
-    findings = {each.name: each for each in read_findings(subject.source)}
-    releases = subject.releases(loader.load(subject.source))
-    tests = [_test(subject, trace, findings, releases) for trace in saved]
+    releases = subject.releases
+    tests = [_test(subject, trace, subject.findings, releases) for trace in saved]
     if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
         raise UsageError(f"{subject.source.name} has two traces that would both be {twice[0]}")
     has_rules = subject.is_bundled and subject.connector == contract.NAME

@@ -8,14 +8,12 @@ from gen.render import expectations
 from gen.render.expectations import Played
 from gen.render.script import script_of
 from gen.render.subjects import Subject, named
-from gen.render.tests import Test, render_files
+from gen.render.tests import Test, render_each, render_files
 from gen.rig import contract
-from model.lang import loader
+from model.lang import loader, reference
 from model.lang.declarations import Spec
 from model.lang.errors import UsageError
 from model.lang.naming import identifier
-from model.run import pool
-from model.run.catalogue import read_findings
 from model.tours import saved
 from model.tours.following import follow
 from model.traces.itf import Step
@@ -28,27 +26,15 @@ _NO_VIEW = "The spec has no @view, so only the monitors judge these tours."
 
 
 def render_tours(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:
-    def killed(reason: str) -> dict[str, str]:
-        raise UsageError(f"cannot replay the tours: {reason}")
-
-    tasks = [
-        pool.Task(functools.partial(_scenario, path, subjects), killed)
-        for path in saved.saved_in(folder)
-    ]
-    files: dict[str, str] = {}
-    for rendered in pool.run_tasks(tasks, pool.default_size()):
-        if twice := sorted(rendered.keys() & files.keys()):
-            raise UsageError(f"{folder} has two files of tours that would both be {twice[-1]}")
-        files |= rendered
-    return files
+    parts = [functools.partial(_scenario, path, subjects) for path in saved.saved_in(folder)]
+    return render_each(parts, folder, "tours")
 
 
 def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, str]:
     tours = saved.read(path)
     subject = named(tours.spec, subjects, path)
     source, connector = subject.source, subject.connector
-    declared = loader.load(source)
-    all_releases = subject.releases(declared)
+    declared, all_releases = subject.declared, subject.releases
     is_compared = connector != contract.NAME  # No model knows when an arbitrary connector acts.
     if is_compared and not declared.views and subject.is_bundled:
         raise UsageError(f"{tours.spec} needs a @view for its tours to be compared with")
@@ -68,7 +54,7 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
         if tours.release:
             models = expectations.models(source, declared, tours)
         expected = expectations.in_lockstep(models, played)
-        unavoidable = _unavoidable(source, models)
+        unavoidable = _unavoidable(subject, models)
         header.append(_IN_LOCKSTEP)
     elif is_compared:
         header.append(_NO_VIEW)
@@ -85,7 +71,11 @@ def _stale(path: Path, why: str) -> UsageError:
 
 
 def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
-    said = [result.narration for result in follow(spec, tour.steps)]
+    said = []
+    for result in follow(spec, tour.steps):
+        if broken := reference.broken_invariant(spec, result.state):
+            raise _stale(path, f"{tour.name} breaks {broken}")
+        said.append(result.narration)
     if len(said) < len(tour.steps):
         raise _stale(path, f"{tour.name} cannot take {tour.steps[len(said)]}")
     steps = [
@@ -98,13 +88,15 @@ def _play(path: Path, spec: Spec, tour: saved.Tour) -> Played:
 
 
 def _unavoidable(
-    source: loader.Source, models: dict[str, Spec]
+    subject: Subject, models: dict[str, Spec]
 ) -> dict[str, list[tuple[str, str, str, str]]]:
     """By release, the findings that no assumption hides: name, property, component, message.
 
     One that needs a mechanism which the tours lack counts only if its message tells it apart.
     """
-    findings = [each for each in read_findings(source) if each.releases or each.status != "fixed"]
+    findings = [
+        each for each in subject.findings.values() if each.releases or each.status != "fixed"
+    ]
     found = {
         release: [
             (each.name, prop, (each.breaks | each.also)[prop], each.message)

@@ -94,9 +94,9 @@ def evaluate_all(spec: Spec, predicates: list[Instance], state: Codes) -> dict[I
     return {predicate: value_of(predicate, s) for predicate in predicates}
 
 
-def breaks_an_invariant(spec: Spec, s: Any) -> bool:
+def broken_invariant(spec: Spec, s: Any) -> str | None:
     with located(spec.name):
-        return not all(each.function(s, **each.arguments) for each in spec.invariants)
+        return next((p.name for p in spec.invariants if not p.function(s, **p.arguments)), None)
 
 
 def view_of(spec: Spec, s: Any) -> View:

@@ -35,4 +35,4 @@ class OlderReleases:
             return take(model, before, steps[-1])
         wanted = self._result(self._spec, steps)
         result = wanted and take(model, before, steps[-1], wanted.narration.calls)
-        return None if not result or reference.breaks_an_invariant(model, result.state) else result
+        return None if not result or reference.broken_invariant(model, result.state) else result

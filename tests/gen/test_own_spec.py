@@ -58,6 +58,15 @@ def test_a_trace_from_before_an_edit_is_refused_and_the_old_tests_stay(old, new,
     assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
 
 
+def test_a_tour_that_now_breaks_an_invariant_is_refused():
+    generate(findings=None)
+    Path("abort.py").write_text(
+        f"{SPEC}from model import invariant\n@invariant\ndef Unpinned(s): return not s.pinned\n"
+    )
+    with pytest.raises(UsageError, match=r"is stale, as .* breaks Unpinned"):
+        main(["abort.py", "--connector", "nixl-pull", *SAVED])
+
+
 def test_a_trace_outlives_an_edit_that_changes_none_of_its_calls():
     generate()
     edited = SPEC.replace("def abort(", "def leave(").replace("pinned", "is_held")
