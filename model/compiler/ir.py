@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from model.lang.declarations import Instance, Spec
 from model.lang.errors import SpecError
-from model.lang.records import Scalar
+from model.lang.records import Codes, Scalar
 from model.tours.goals import Arm, Goal
 
 BOOLEAN_OPS = frozenset({"bool", "not", "and", "or", "eq", "lt"})
@@ -67,6 +67,7 @@ class Program:
     goals: list[Goal] = field(default_factory=list)  # only if tours are wanted
     open_arms: frozenset[Arm] = frozenset()  # of the conditions that depend on the state
     narration: frozenset[str] = frozenset()  # `file:line` of what only CPython runs
+    initial: Sequence[Codes] = ()  # the initial states, once they have been listed
 
 
 TRUE = Expr("bool", (), 1, 1)

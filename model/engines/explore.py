@@ -60,7 +60,7 @@ class Explorer:
         stop = [ir.Check(conditions.inside(program, stops_at), False)] if stops_at else []
         steps = [dataclasses.replace(t, checks=(*stop, *t.checks)) for t in program.transitions]
         gates = circuit.build(packing, steps, list(self._bits), fault)
-        initial = initial_states(self._spec, limits)
+        initial = [*program.initial] or initial_states(self._spec, limits)
         self.initial = len(initial)
         keeps_graph = bool(program.liveness or program.goals or windows or stops_at)
         self.search = Search(gates, packing, initial, limits, keeps_graph)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from model.compiler import ir
 from model.engines.crosscheck.encoded import Terms
 from model.engines.induction import explanation, inference, obligations
+from model.engines.limits import initial_states_of, seconds_left
 from model.lang import reference
 from model.lang.declarations import names
 from model.lang.outcome import Behaviour, Judgement, Outcome, Verdict
@@ -16,7 +17,8 @@ def induct(program: ir.Program, only: str | None = None) -> Outcome:
     spec = program.spec
     invariants = [each for each in spec.invariants if only in (None, each.name)]
     judged: dict[str, Judgement] = {}
-    for state in reference.initial_states(spec):
+    for state in initial_states_of(program):
+        seconds_left()
         for each in invariants:
             if not reference.evaluate(spec, each, state):
                 judged.setdefault(each.name, Judgement(Verdict.VIOLATED, Behaviour([state])))

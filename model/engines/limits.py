@@ -5,16 +5,21 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 from tqdm import tqdm
 
 from model.lang import reference
 from model.lang.declarations import Spec
+from model.lang.errors import UsageError
 from model.lang.records import Codes
+
+if TYPE_CHECKING:
+    from model.compiler.ir import Program
 
 MAX_STATES = 2**31 - 1  # half of what a state's number can hold
 DEFAULT_SECONDS = 120
@@ -93,3 +98,15 @@ def initial_states(spec: Spec, limits: Limits) -> list[Codes]:
     except Undecided as error:
         raise Undecided(f"{error} in the initial states") from None
     return list(found)
+
+
+def initial_states_of(program: "Program") -> Sequence[Codes]:
+    return program.initial or initial_states(program.spec, Limits())
+
+
+def listable_initial_states(spec: Spec) -> list[Codes]:
+    """For a command that has no options for the limits."""
+    try:
+        return initial_states(spec, Limits())
+    except Undecided:
+        raise UsageError(f"{spec.name} has too many initial states to list") from None

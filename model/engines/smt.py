@@ -8,8 +8,7 @@ from typing import Any
 import z3
 
 from model.compiler import ir
-from model.engines.limits import Undecided, seconds_left
-from model.lang import reference
+from model.engines.limits import Undecided, initial_states_of, seconds_left
 from model.lang.records import Codes
 
 Term = Any
@@ -89,7 +88,7 @@ class Encoding:
 
     @cached_property
     def initial(self) -> Term:
-        return z3.Or([self.is_state(s) for s in reference.initial_states(self.program.spec)])
+        return z3.Or([self.is_state(s) for s in initial_states_of(self.program)])
 
     @cached_property
     def step(self) -> Term:

@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Collection, Iterable
 
 from model.compiler import ir
+from model.engines.limits import listable_initial_states
 from model.export.actions import conjunction, indented, let
 from model.export.expressions import HELPER_NAMES, Expressions
 from model.export.terms import Printed, Rank
 from model.export.text import Names, comment, wrapped
 from model.export.variables import Variables
-from model.lang import reference
 from model.lang.declarations import Fairness, Instance, format_value, names
 from model.lang.outcome import NO_DEADLOCK
 
@@ -80,7 +80,7 @@ class Module:
     def _initial(self) -> list[str]:
         states = [
             [f"/\\ {name} = {value}" for name, value in self._variables.values(state).items()]
-            for state in reference.initial_states(self._spec)
+            for state in listable_initial_states(self._spec)
         ]
         shared = [line for line in states[0] if all(line in state for state in states)]
         if len(states) == 1:

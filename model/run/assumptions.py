@@ -1,11 +1,13 @@
 """Compares a configuration that has some assumptions on with the same one that has them off."""
 
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from model.compiler import ir
 from model.engines import conditions
 from model.engines.explore import Explorer
+from model.engines.limits import Limits, initial_states
 from model.lang import loader, reference
 from model.lang.declarations import Settings, Spec
 from model.lang.errors import UsageError
@@ -35,22 +37,28 @@ class Difference:
 
     windows: list[ir.Expr]
     steps: dict[str, ir.Expr]  # by action: where it differs
-    other: str | None  # what differs apart from steps
+    others: Iterator[str]  # what differs apart from steps; lazy, since that may reach a limit
     fair_actions: list[str]  # that they change in any way
 
     @classmethod
-    def between(cls, on: ir.Program, off: ir.Program, windows: Collection[str]) -> "Difference":
+    def between(
+        cls, on: ir.Program, off: ir.Program, windows: Collection[str], limits: Limits
+    ) -> "Difference":
         window = conditions.inside(off, windows)
         parts = [each.value for each in off.witnesses if each.source.name in windows]
         if [slot.max_code for slot in on.slots] != [slot.max_code for slot in off.slots]:
-            return cls(parts, {}, "the state's fields", [])
+            return cls(parts, {}, iter(["the state's fields"]), [])
         steps = conditions.unmatched_steps(off, on, window)
         for label, added in conditions.unmatched_steps(on, off).items():
             steps[label] = ir.or_(steps.get(label, ir.FALSE), added)
         fair = [each.name for each in off.spec.actions if each.fairness and each.label in steps]
         outside = {label: ir.and_(ir.not_(window), where) for label, where in steps.items()}
-        other = next(_other_differences(on, off, windows), None)
-        return cls(parts, outside, other, list(dict.fromkeys(fair)))
+        others = _other_differences(on, off, windows, limits)
+        return cls(parts, outside, others, list(dict.fromkeys(fair)))
+
+    @functools.cached_property
+    def other(self) -> str | None:
+        return next(self.others, None)
 
     def shows_in(self, explorer: Explorer) -> bool:
         """If not, the search with the assumptions on has covered all that avoids the windows."""
@@ -68,11 +76,13 @@ class Difference:
         return Fit(list(assumptions), excess, self.fair_actions)
 
 
-def _other_differences(on: ir.Program, off: ir.Program, windows: Collection[str]) -> Iterator[str]:
+def _other_differences(
+    on: ir.Program, off: ir.Program, windows: Collection[str], limits: Limits
+) -> Iterator[str]:
     if _claims(on) != _claims(off):
         yield "a property, a terminal state or an action's fairness"
     witnesses = [each for each in off.spec.witnesses if each.name in windows]
-    for state in set(reference.initial_states(off.spec)) - set(reference.initial_states(on.spec)):
+    for state in set(initial_states(off.spec, limits)) - set(initial_states(on.spec, limits)):
         if not any(reference.evaluate(off.spec, each, state) for each in witnesses):
             yield "the initial states"
 

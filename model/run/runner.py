@@ -105,8 +105,8 @@ def _explore_with_assumptions(
     """Explore a job, and then what its assumptions or a finding with no window could hide."""
     window = job.finding.window if job.finding else None
     off, on = (each and compile_spec(each, with_lemmas=False) for each in _switched(job))
-    lifting = Difference.between(program, off, job.lifted_windows) if off else None
-    fitting = Difference.between(on, program, job.windows) if on and window else None
+    lifting = Difference.between(program, off, job.lifted_windows, limits) if off else None
+    fitting = Difference.between(on, program, job.windows, limits) if on and window else None
     watched = [where for each in (lifting, fitting) if each for where in each.steps.values()]
     explorer = Explorer(program, limits, watched, job.windows)
     run = _explore(job, explorer, quietly)
@@ -116,10 +116,11 @@ def _explore_with_assumptions(
         run.fit = fitting.fit(explorer, job.restored, job.spec)
         run.outcome = replace(run.outcome, is_exhaustive=not explorer.search.stopped_by)
     beside: list[tuple[ir.Program, list[str]]] = [(on, [])] if on and not window else []
-    if off and lifting and lifting.shows_in(explorer):
+    is_clean = results.exit_status(run.results) == 0
+    if is_clean and off and lifting and lifting.shows_in(explorer):
         beside.append((off, list(job.lifted_windows)))
     del explorer  # One search at a time has the memory.
-    for other, stops_at in beside if results.exit_status(run.results) == 0 else ():
+    for other, stops_at in beside if is_clean else ():
         known = [each for each in job.other_findings if each.is_exposed_by(other.spec)]
         varied = replace(job, spec=other.spec, finding=None, expects=(), other_findings=known)
         results.add_unexpected(run, _explore_beside(varied, other, limits, stops_at, quietly))
@@ -157,7 +158,7 @@ def _solve(job: Job, program: ir.Program, options: Options) -> results.Run:
     def outside(prop: str, windows: Collection[str]) -> Judgement:
         return bmc(program, options.depth, conditions.inside(program, windows)).judgements[prop]
 
-    initial_states(job.spec, options.limits)  # z3 is given them one by one.
+    program = replace(program, initial=initial_states(job.spec, options.limits))
     unchecked = [name for name in names(job.spec.liveness) if name in job.wanted]
     # Where liveness is left open the run shows nothing anyway, and this proof can be long.
     skips_deadlock = job.engine is Engine.INDUCT and bool(unchecked)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from model.engines.limits import listable_initial_states
 from model.lang import reference
 from model.lang.declarations import Instance, Spec
 from model.lang.narration import Call, Narration
@@ -50,6 +51,7 @@ def take(
 
 @functools.lru_cache(maxsize=16)
 def _starts(spec: Spec) -> list[StepResult]:
+    listable_initial_states(spec)
     moves = reference.initial_moves(spec)
     return [StepResult(decode(spec.state, move.state), move.narration) for move in moves]
 

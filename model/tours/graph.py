@@ -8,6 +8,7 @@ from model.compiler import ir
 from model.engines.explore import Explorer
 from model.engines.native import routes
 from model.lang import reference
+from model.lang.records import Codes
 from model.tours.saved import format_step
 
 Route = list[int]  # edges
@@ -17,8 +18,10 @@ class GoalGraph:
     def __init__(self, program: ir.Program, explorer: Explorer) -> None:
         search, code = explorer.search, explorer.code
         self._labels = [action.label for action in program.spec.actions]
-        initial = [move.state for move in reference.initial_moves(program.spec)]
-        self._starts = [initial.index(search.state(each)) for each in range(explorer.initial)]
+        initial: dict[Codes, int] = {}
+        for number, move in enumerate(reference.initial_moves(program.spec)):
+            initial.setdefault(move.state, number)
+        self._starts = [initial[search.state(each)] for each in range(explorer.initial)]
         moves = search.arrays.targets[: search.arrays.offsets[search.found]]
         states = search.arrays.states[: search.found]
         self._edges = graph = routes.label_edges(code, states, moves)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from model.engines.limits import listable_initial_states
 from model.lang import reference
 from model.lang.declarations import Settings, Spec
 from model.lang.outcome import Behaviour
@@ -32,6 +33,7 @@ def settings_of(trace: Trace, declared: Spec, finding: Finding | None = None) ->
 def rerun(trace: Trace, spec: Spec, matches: Callable[[Step, Move], bool]) -> Rerun:
     """Follows every outcome that matches. Any action may stand for one that has been renamed."""
     actions = {action.label: [action] for action in spec.actions}
+    listable_initial_states(spec)
     first, *rest = trace.steps
     paths = {move.state: [move] for move in reference.initial_moves(spec) if matches(first, move)}
     for taken, step in enumerate(rest):

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from model.engines import limits
+from model.export import __main__ as export
+from model.lang import reference
 from tests.model.examples import COUNTER
 
 MANY_STARTS = """
@@ -118,3 +120,72 @@ def test_an_allocation_that_fails_is_no_traceback(write_spec):
         text=True,
     )
     assert (ran.returncode, ran.stderr) == (3, "") and limits.MACHINES_MEMORY in ran.stdout
+
+
+FEW_IF_ASSUMED = """
+FEW = assumption("FEW", "It starts at zero.")
+class State(Record):
+    digits: Annotated[list[Annotated[int, Range(0, 9)]], Size(4)]
+
+@initial
+def start(s):
+    for place in range(0 if FEW else 4):
+        s.digits[place] = choose(range(10))
+
+@action
+def idle(s):
+    pass
+
+@sometimes
+def Odd(s):
+    return sum(s.digits) > 0
+"""
+ODD = """format_version = 2
+[[finding]]
+name = "odd"
+spec = "example"
+status = "open"
+summary = "x"
+set = { FEW = false }
+window = "Odd"
+breaks = { Low = "x" }
+"""
+
+
+@pytest.fixture
+def tries(monkeypatch, tmp_path):
+    """How many initial states any process has made."""
+    path, real = tmp_path / "tries", reference.initial_moves
+
+    def counting(*arguments, **keywords):
+        for move in real(*arguments, **keywords):
+            with path.open("a") as file:
+                file.write(".")
+            yield move
+
+    monkeypatch.setattr(reference, "initial_moves", counting)
+    return lambda: len(path.read_text())
+
+
+@pytest.mark.parametrize(("claim", "status"), [("s.digits[0] < 9", 3), ("s.digits[0] > 0", 1)])
+def test_the_limits_bind_with_an_assumption_off_too(write_spec, check, tries, claim, status):
+    path = write_spec(FEW_IF_ASSUMED, f"@invariant\ndef Low(s): return {claim}")
+    path.with_name("findings.toml").write_text(ODD)
+    assert check(path, "--max-states=20", "--jobs=1").status == status
+    assert tries() < 200
+
+
+@pytest.mark.parametrize("engine", ["bmc", "induct"])
+def test_z3s_engines_list_the_initial_states_once(write_spec, check, tries, monkeypatch, engine):
+    monkeypatch.setattr("model.engines.crosscheck.encoded.MAX_STARTS", 1)
+    spec = FEW_IF_ASSUMED.replace("0 if FEW else 4", "1")
+    check(write_spec(spec, "@invariant\ndef Low(s): return s.digits[1] < 9"), "--engine", engine)
+    assert 10 <= tries() < 20
+
+
+def test_a_command_without_options_for_limits_has_the_default_ones(write_spec, run, monkeypatch):
+    monkeypatch.setattr(limits, "DEFAULT_SECONDS", 0.1)
+    path = write_spec(
+        "def WANTED(s): return True", MANY_STARTS.replace("in range(10):", "in range(5):")
+    )
+    assert "too many initial states" in run(export, path, "--out", path.parent / "tla").refusal()

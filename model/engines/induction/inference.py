@@ -19,7 +19,7 @@ from model.engines.induction import guesses, obligations
 from model.engines.induction.causes import Circuit, Effect, slots_in
 from model.engines.induction.obligations import CLAIMS_PER_QUERY, Step
 from model.engines.induction.samples import REACHABLE, Cube, Samples
-from model.lang import reference
+from model.engines.limits import initial_states_of
 from model.lang.records import Codes
 
 FIRST_SAMPLES = 2**17
@@ -65,7 +65,7 @@ class _Inference:
         self._circuits: dict[ir.Expr, Circuit] = {}
         self._turns_left, self._drops = MAX_TURNS, 0
         self._supposed: list[tuple[Codes, list[int]]] = []
-        self._walk(reference.initial_states(encoding.program.spec), FIRST_SAMPLES, REACHABLE)
+        self._walk([*initial_states_of(encoding.program)], FIRST_SAMPLES, REACHABLE)
 
     def _has_failed(self) -> bool:
         is_lost = (any(each not in self._claims for each in goal) for goal in self._goals)
