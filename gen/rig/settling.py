@@ -83,7 +83,7 @@ class Settler:
 
     def _judge_tables(self, ids: dict[Engine, list[str]]) -> None:
         def left() -> set[str]:
-            unknown = [e for e in tables.entries(ids) if not tables.is_bounded.get(e.place.path)]
+            unknown = [e for e in tables.entries(ids) if not tables.is_bounded.get(e.place.key)]
             return {"a table"} if unknown else set()
 
         self.wait_for(left, is_brief=True)

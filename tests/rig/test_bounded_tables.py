@@ -49,7 +49,22 @@ def test_a_table_that_evicts_is_no_leak(cluster):
     remember_finished(cluster, "recent", bound=10**6)
     cluster.router.submit("a")
     cluster.settle()
-    assert tables.is_bounded == {"NixlPullConnector.connector_scheduler.recent": True}
+    (((path, _), has_bound),) = tables.is_bounded.items()
+    assert path == "NixlPullConnector.connector_scheduler.recent" and has_bound
+
+
+def test_a_bound_does_not_carry_over_to_another_class_at_the_same_path(vllm_is_loaded):
+    with vllm_is_loaded() as cluster:
+        cluster.start()
+        remember_finished(cluster, "recent", bound=100)
+        cluster.router.submit("a")
+        cluster.settle()
+    with vllm_is_loaded() as cluster:
+        cluster.start()
+        half = cluster.decode.core.scheduler.connector.connector_scheduler
+        half.__class__ = type("Leaky", (type(half),), {})
+        remember_finished(cluster, "recent", bound=math.inf)
+        assert ".recent still names <a@decode>" in leak(cluster)
 
 
 def test_the_same_table_without_its_bound_is_one(cluster):

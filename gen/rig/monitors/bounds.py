@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from gen.rig.errors import RigError
+from gen.rig.monitors.leaks import Key
 from gen.rig.monitors.tables import Entry, entries, is_bounded
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ MOST_ABORTED, MOST_SERVED = 1024, 128  # requests, which take about a second
 _PADDING = 2**17  # entries
 _ENOUGH = 32  # requests, to evict the few entries of a test one at a time
 _HUGE = 63 * 10**13  # A counter that prunes at every nth request does so at this round number.
-_Table = tuple[str, str]
+_Table = tuple[str, Key]
 
 
 class Stalled(Exception):
@@ -81,7 +82,7 @@ def unbounded(
     return [
         Unbounded(
             each,
-            is_fed=has_stalled or each.table in measurement.fed_by or each.place.path in is_bounded,
+            is_fed=has_stalled or each.table in measurement.fed_by or each.place.key in is_bounded,
             kills_when_full=each.table in measurement.unmeasured,
         )
         for each in kept

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from gen.rig.monitors.leaks import Place, find
+from gen.rig.monitors.leaks import Key, Place, find
 
 if TYPE_CHECKING:
     from gen.rig.engine import Engine
 
-# By a table's path. Filling one takes a second or more, so a process remembers the outcome.
-is_bounded: dict[str, bool] = {}
+# Filling one takes a second or more, so a process remembers the outcome.
+is_bounded: dict[Key, bool] = {}
 
 
 class Entry(NamedTuple):
@@ -20,8 +20,8 @@ class Entry(NamedTuple):
     place: Place
 
     @property
-    def table(self) -> tuple[str, str]:
-        return self.component, self.place.path
+    def table(self) -> tuple[str, Key]:
+        return self.component, self.place.key
 
 
 def entries(ids: Mapping[Engine, Collection[str]]) -> list[Entry]:
@@ -34,7 +34,7 @@ def entries(ids: Mapping[Engine, Collection[str]]) -> list[Entry]:
         halves.append((engine, "scheduler", engine.core.scheduler.connector))
         halves += [(engine, "worker", worker.connector) for worker in engine.workers]
     connectors = [connector for *_, connector in halves]
-    bounded = {path for path, has_bound in is_bounded.items() if has_bound}
+    bounded = {key for key, has_bound in is_bounded.items() if has_bound}
     return [
         Entry(f"{engine.name} {half}", request_id, place)
         for engine, half, part in parts + halves
