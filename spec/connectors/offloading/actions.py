@@ -4,7 +4,12 @@ from model import WEAK, action, choose, cover, drive, initial, require, say
 from spec.connectors.offloading import copier
 from spec.connectors.offloading.phases import phase_of
 from spec.connectors.offloading.protocol import ENGINE, PROTOCOL, State
-from spec.connectors.offloading.settings import STORE_TRIGGER, STORES_ON_PREEMPTION, TIER_CHUNKS
+from spec.connectors.offloading.settings import (
+    STORE_TRIGGER,
+    STORES_ON_PREEMPTION,
+    TIER_CHUNKS,
+    ZEROES_BLOCKS,
+)
 from spec.connectors.offloading.state import Chunk, Presence
 from spec.connectors.offloading.witnesses import ResetRequestHasCompany
 from spec.connectors.offloading.world import (
@@ -34,6 +39,7 @@ def start(s: State) -> None:
         decode_tokens=MAX_TOKENS,
         failure_policy=FAILURE_POLICY,
         **({"store_trigger": STORE_TRIGGER} if STORES_ON_PREEMPTION else {}),
+        **({"zeroes_blocks": True} if ZEROES_BLOCKS else {}),
     )
     for prompt in REQUESTS:
         if not STORES_ON_PREEMPTION and choose((False, True)):

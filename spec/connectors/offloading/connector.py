@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from model import say
-from spec.connectors.offloading import copier, manager
+from spec.connectors.offloading import copier, manager, zeroing
 from spec.connectors.offloading.components import SCHEDULER_HALF, WORKER_HALF
 from spec.connectors.offloading.settings import (
     DRAINS_FINISHED,
     FENCES_EVERY_ALLOCATION,
     FLUSH_SKIPS_NEW_LOADS,
+    FLUSHES_BEFORE_ZEROING,
     FLUSHES_ON_DEVICE,
     FLUSHES_PREEMPTED,
     HOLDS_UNDER_STORE,
     LOOKUP_RESTARTS_STORES,
     STORES_ON_PREEMPTION,
     TRACKS_JOBS,
+    ZEROES_BLOCKS,
 )
 from spec.connectors.offloading.state import Job, Offloads, Presence, Stage, Tracker
 from spec.frame.reports import report_received
@@ -78,6 +80,9 @@ class OffloadingConnector(Connector):
         """Also stands for handle_preemptions, which the worker calls before the forward pass."""
         engine, state = self.engine(s), s.offloading
         state.preempted_under_store = state.load_under_store = state.retries_drains = False
+        state.zeroing_under_store = False
+        if ZEROES_BLOCKS and not FLUSHES_BEFORE_ZEROING:
+            zeroing.zero_new_blocks(self.name, engine)
         for r in IDS:
             if state.jobs[r].is_store and state.jobs[r].stage is Stage.UNSUBMITTED:
                 copier.submit(s, r)
@@ -98,6 +103,8 @@ class OffloadingConnector(Connector):
             self._offer_finished(s)
         if any(request.status is Status.RUNNING for request in engine.requests):
             copier.drain_compute_stream(s, engine)
+        if ZEROES_BLOCKS and FLUSHES_BEFORE_ZEROING:
+            zeroing.zero_new_blocks(self.name, engine)
 
     def _handle_preempted(self, s: Offloads, r: int) -> None:
         tracker, job = s.offloading.trackers[r], s.offloading.jobs[r]
@@ -151,6 +158,8 @@ class OffloadingConnector(Connector):
 
     def _flush(self, s: Offloads, r: int) -> None:
         job = s.offloading.jobs[r]
+        if ZEROES_BLOCKS:
+            s.offloading.zeroing_under_store |= zeroing.is_new(self.engine(s), job.block)
         if job.stage is Stage.UNSUBMITTED:
             copier.submit(s, r)
         if job.stage is not Stage.SUBMITTED or job.blocks_compute:

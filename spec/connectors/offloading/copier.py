@@ -10,6 +10,7 @@ from spec.connectors.offloading.settings import (
     SUBMITS_FAIL,
     SURVIVES_FAILED_COPY,
     SURVIVES_REFUSED_SUBMIT,
+    ZEROES_BLOCKS,
 )
 from spec.connectors.offloading.state import Job, Offloads, Presence, Stage
 from spec.frame.protocol import View
@@ -56,9 +57,11 @@ def store(s: Offloads, engine: Engine, r: int) -> None:
     job, chunk = s.offloading.jobs[r], s.offloading.tier[prompt_of(r)]
     assert job.block is not None
     chunk.is_right = engine.pool.blocks[job.block].kv == prompt_of(r)
+    is_zeroed = ZEROES_BLOCKS and engine.pool.blocks[job.block].kv is None
+    wrong = "zeros as " if is_zeroed else "another request's KV as "
     say(
         "copier",
-        "stores " + "another request's KV as " * (not chunk.is_right) + NAMES[r],
+        "stores " + wrong * (not chunk.is_right) + NAMES[r],
         at=COPIER.submit_store,
     )
     signal(f"copier stores {NAMES[r]}")

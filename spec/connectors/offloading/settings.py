@@ -12,6 +12,9 @@ STORE_TRIGGER = param(
 )
 STORES_ON_PREEMPTION = STORE_TRIGGER == "on_preemption"
 SMALL_TIER = param("SMALL_TIER", False, meaning="the CPU tier has one chunk, not one a prompt")
+ZEROES_BLOCKS = param(
+    "ZEROES_BLOCKS", False, meaning="the runner zeroes new blocks, as for a model with Mamba layers"
+)
 TIER_CHUNKS = 1 if SMALL_TIER else len(REQUESTS)
 
 refuse(CHUNKS > 1, "CHUNKS")
@@ -58,6 +61,11 @@ FLUSHES_ON_DEVICE = switch(
     "a flush makes the compute stream wait for the store, and the host goes on",
     since="0.36.0",
 )
+FLUSHES_BEFORE_ZEROING = switch(
+    "FLUSHES_BEFORE_ZEROING",
+    "the V2 model runner calls handle_preemptions before it zeroes new blocks",
+    since="0.36.0",
+)
 DRAINS_FINISHED = switch(
     "DRAINS_FINISHED",
     "a finished request is offered to the tier until it is stored or its block is reused",
@@ -81,4 +89,5 @@ HOLDS_UNDER_STORE = param(
     "HOLDS_UNDER_STORE", True, meaning="without TRACKS_JOBS, a store delays its request's free"
 )
 
+refuse(ZEROES_BLOCKS and not TRACKS_JOBS, "ZEROES_BLOCKS on this release")
 refuse(STORES_ON_PREEMPTION and not HAS_STORE_TRIGGERS, "on_preemption on this release")

@@ -83,5 +83,14 @@ scenario(
     PREEMPTS=True,
     COPIES_FAIL=True,
 )
+scenario(
+    "zeroing",
+    "the runner zeroes the blocks that a finished or a preempted request gives up",
+    RELEASES.since("0.36.0"),
+    ZEROES_BLOCKS=True,
+    MAX_TOKENS=2,
+    BLOCKS=2,
+    ABORTS=False,
+)
 
 touring(not_on=["0.13.0"])  # Its manager shows nothing of the tier.

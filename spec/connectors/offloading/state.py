@@ -81,6 +81,7 @@ class Offloading(Record):
     # What the newest step found, before any flush. Only witnesses and assumptions read these.
     preempted_under_store: bool = False
     load_under_store: bool = False
+    zeroing_under_store: bool = False
     has_recomputed: bool = False  # a chunk that the tier had ready. Only LoadedAgain reads it.
 
     def admit(self, r: int) -> None:

@@ -72,6 +72,11 @@ def PreemptedUnderStore(s: State) -> bool:
 
 
 @sometimes
+def ZeroingUnderStore(s: State) -> bool:
+    return s.offloading.zeroing_under_store
+
+
+@sometimes
 def ResetOfOffloaded(s: State) -> bool:
     return any(
         s.offloading.trackers[r].is_preempted

@@ -9,6 +9,7 @@ from gen.rig.adapters.offloading.held_worker import HeldHandlers, HeldWorker, Jo
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.monitors.calls import watch
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS, OFFLOADING_HAS_RUNTIMES
 
@@ -23,8 +24,10 @@ class Copier:
         kind = HeldWorker if OFFLOADING_HAS_JOBS else HeldHandlers
         self._worker = kind(halves[1].connector_worker, self._observe_owners, self._copy)
         self.stored_prompts: list[list[int]] = []
-        self.preempted_under_store = self.load_under_store = False
+        self.preempted_under_store = self.load_under_store = self.zeroing_under_store = False
         self._quarantined = 0
+        self._to_zero: set[int] = set()  # in the newest step
+        watch(halves[0], "build_connector_meta", before=self._observe_schedule)
         launch, queue_write = engine.worker.launch, engine.worker.queue_write
 
         def after_flushed_stores(use_stream: Callable[..., None], *arguments: Any) -> None:
@@ -121,11 +124,15 @@ class Copier:
             cache.tag(block, tags[block, 0])
         self.stored_prompts.append(prompt)
 
+    def _observe_schedule(self, scheduled: Any) -> None:
+        self._to_zero = set(getattr(scheduled, "new_block_ids_to_zero", None) or ())
+
     def _observe_owners(self) -> None:
         statuses, owners = engine_core.statuses(self._engine.core), self._engine.block_owners
         for job in self._worker.jobs.values():
             if job.is_store:
                 self.preempted_under_store |= statuses.get(job.request_id) == "waiting"
+                self.zeroing_under_store |= not self._to_zero.isdisjoint(job.blocks)
                 self.load_under_store |= any(
                     statuses.get(owners.get(block, "")) == "loading" for block in job.blocks
                 )

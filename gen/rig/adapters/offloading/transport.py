@@ -41,6 +41,10 @@ def PreemptedUnderStore(cluster: Cluster) -> bool:
     return bool(cluster.copier.preempted_under_store)
 
 
+def ZeroingUnderStore(cluster: Cluster) -> bool:
+    return bool(cluster.copier.zeroing_under_store)
+
+
 class Offloading(Transport):
     copier: Copier
     windows = declared_in(globals())
