@@ -13,6 +13,7 @@ from spec.connectors.offloading.settings import (
 from spec.connectors.offloading.state import Chunk, Presence
 from spec.connectors.offloading.witnesses import ResetRequestHasCompany
 from spec.connectors.offloading.world import (
+    NO_ABORT_WHILE_LOADING,
     NO_HIT_BEHIND_A_REPEAT,
     NO_RESET_OF_OFFLOADED,
     PREEMPTS,
@@ -26,6 +27,7 @@ from spec.frame.steps import declare_steps
 from spec.vllm import scheduler
 from spec.vllm.components import CORE
 from spec.vllm.engine import Status
+from spec.vllm.switches import NO_ABORT_AFTER_LOAD
 
 
 @initial
@@ -69,6 +71,8 @@ def client_leaves(s: State, r: int) -> None:
     """At most one leaves in a pass. With two, a set's order would decide which block goes first."""
     require(is_up(s) and s.engine.requests[r].is_live)
     require(not any(s.engine.aborts_queue))
+    require(not (NO_ABORT_WHILE_LOADING and s.engine.requests[r].awaits_recving))
+    require(not (NO_ABORT_AFTER_LOAD and s.engine.requests[r].finished_recving))
     cover("abort", phase_of(s, s.engine, r))
     router.abort(s, ENGINE, r, names_engine=False)
 

@@ -38,7 +38,7 @@ class OffloadingProtocol(Protocol):
         return not CONNECTOR.has_pending_push_work(s)
 
     def is_clean(self, s: State) -> bool:
-        return s.offloading.is_clean
+        return s.offloading.is_clean and not s.engine.keeps_stale_report
 
     def has_wasted_kv(self, s: State) -> bool:
         return steps.has_wasted_kv(s, s.engine)

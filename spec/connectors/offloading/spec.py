@@ -4,15 +4,13 @@ from model import scenario, touring, view
 from spec.connectors.offloading import actions, witnesses
 from spec.connectors.offloading.protocol import PROTOCOL, State
 from spec.frame.properties import declare_properties
-from spec.frame.releases import declare_releases, on_releases
+from spec.frame.releases import declare_releases
 
 __all__ = ["State", "actions", "witnesses"]
 
 declare_properties(PROTOCOL)
 view(PROTOCOL.view)
 
-# On 0.13.0 only preemptions are modelled: what an abort does to a load there is nixl-pull's.
-on_releases(until="0.29.0", ABORTS=False)
 RELEASES = declare_releases("offloading")
 
 _RECENT = RELEASES.since("0.29.0")

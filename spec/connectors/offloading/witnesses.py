@@ -77,6 +77,21 @@ def ZeroingUnderStore(s: State) -> bool:
 
 
 @sometimes
+def AbortWhileLoading(s: State) -> bool:
+    return any(
+        s.offloading.jobs[r].is_load and (s.engine.aborts_queue[r] or not request.is_live)
+        for r, request in enumerate(s.engine.requests)
+    )
+
+
+@sometimes
+def AbortAfterLoad(s: State) -> bool:
+    return s.engine.keeps_stale_report or any(
+        s.engine.aborts_queue[r] and s.engine.requests[r].finished_recving for r in IDS
+    )
+
+
+@sometimes
 def ResetOfOffloaded(s: State) -> bool:
     return any(
         s.offloading.trackers[r].is_preempted

@@ -15,6 +15,9 @@ refuse(STORES_ON_PREEMPTION and SMALL_TIER and PREEMPTS, "on_preemption, SMALL_T
 STORES_BEAT_PREEMPTION = assumption(
     "STORES_BEAT_PREEMPTION", "a request's store ends before a step preempts it", until="0.29.0"
 )
+NO_ABORT_WHILE_LOADING = assumption(
+    "NO_ABORT_WHILE_LOADING", "no request is aborted before its load is reported", until="0.29.0"
+)
 NO_RESET_OF_OFFLOADED = assumption(
     "NO_RESET_OF_OFFLOADED",
     "no operator preempts a request whose prompt is in the CPU tier",

@@ -16,6 +16,15 @@ from gen.rig.vllm.engine_core import EngineSettings
 from gen.rig.windows import declared_in
 
 
+def AbortWhileLoading(cluster: Cluster) -> bool:
+    engine = cluster.engine
+    return any(engine.calls[each].async_loads for each in engine.aborted - engine.received)
+
+
+def AbortAfterLoad(cluster: Cluster) -> bool:
+    return bool(cluster.engine.aborted & cluster.engine.received - cluster.engine.computed)
+
+
 def ResetOfOffloaded(cluster: Cluster) -> bool:
     engine = cluster.engine
     return any(
