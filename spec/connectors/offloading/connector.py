@@ -220,8 +220,11 @@ class OffloadingConnector(Connector):
     def get_transfer_results(self, s: Offloads) -> None:
         self.poll(s, has_other_results=False)
 
+    def has_news(self, s: Offloads) -> bool:
+        return any(job.stage is Stage.ENDED for job in s.offloading.jobs)
+
     def poll(self, s: Offloads, has_other_results: bool) -> None:
-        """A poll at the end of a pass sends the ended stores only along with some other result."""
+        """A poll, between steps or as a pass ends, sends ended stores only with another result."""
         engine, jobs = self.engine(s), s.offloading.jobs
         has_results = any(job.is_load and job.stage is Stage.ENDED for job in jobs)
         if engine.polls and not (has_results or has_other_results):

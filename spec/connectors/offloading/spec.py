@@ -90,5 +90,13 @@ scenario(
     BLOCKS=2,
     ABORTS=False,
 )
+scenario(
+    "worker-processes",
+    "the worker polls between steps, and the engine takes input in one",
+    RELEASES.since("0.35.0"),
+    WORKER_PROCESSES=True,
+    COPIES_FAIL=True,
+    BLOCKS=2,
+)
 
 touring(not_on=["0.13.0"])  # Its manager shows nothing of the tier.

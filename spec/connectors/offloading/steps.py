@@ -18,6 +18,7 @@ from spec.vllm.switches import FREED_BLOCKS_FIRST
 
 def begin_step(s: Offloads, role: Role, connector: OffloadingConnector) -> None:
     engine = role.engine(s)
+    engine.polls = False  # The step's own look at the transfers is no poll.
     is_stopped = SKIPPED_GO_FIRST and _scan_stops_at_skipped(s, role)
     unseen = [
         is_stopped and engine.requests[r].finished_recving and tracker.has_overtaken
