@@ -10,6 +10,7 @@ from spec.frame.reports import report_sent
 from spec.frame.sizes import IDS, MAX_TOKENS, NAMES
 from spec.vllm.components import CONNECTORS, ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Engine, Match, Role
+from spec.vllm.switches import WORKER_PROCESSES
 
 NAME = "D" if PAIR else "engine"
 SCHEDULER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_SCHEDULER)
@@ -19,7 +20,7 @@ WORKER_HALF = Component(f"{CONNECTORS}.base:KVConnectorBase_V1", by=ITS_WORKER)
 class Consumer(Connector):
     """The connector of the engine that has the cache, or of D."""
 
-    supports_transfer_polling = False
+    supports_transfer_polling = WORKER_PROCESSES
 
     def get_num_new_matched_tokens(self, s: State, r: int) -> Match:
         task, entry = s.tasks[r], s.entries[r]
@@ -169,6 +170,12 @@ class Consumer(Connector):
                 task.owes_sent = False
             _clear_target(task)
 
+    def has_news(self, s: State) -> bool:
+        return any(
+            task.load in (Copy.DONE, Copy.FAILED) or (task.owes_sent and task.source is None)
+            for task in s.tasks
+        )
+
 
 def _clear_target(task: Task) -> None:
     if not task.is_allocated and task.load is not Copy.UNDER_WAY:
@@ -178,7 +185,7 @@ def _clear_target(task: Task) -> None:
 class Producer(Connector):
     """P's connector. One that copies the KV out of the blocks releases them sooner."""
 
-    supports_transfer_polling = False
+    supports_transfer_polling = WORKER_PROCESSES
 
     def request_finished(self, s: State, r: int, normally: bool) -> bool:
         if not normally:
@@ -206,6 +213,9 @@ class Producer(Connector):
             if s.holds[r] is Hold.RELEASED:
                 report_sent("P", s.engines[-1], r, WORKER_HALF.get_transfer_results)
                 s.holds[r] = Hold.NONE
+
+    def has_news(self, s: State) -> bool:
+        return any(hold is Hold.RELEASED for hold in s.holds)
 
 
 def _first(s: State) -> Engine:

@@ -35,5 +35,11 @@ scenario(
     SYNC_LOADS_FAIL=True,
     FAILURE_POLICY="recompute",
 )
+scenario(
+    "worker-processes",
+    "the worker polls the cache between steps, and the engine takes input in one",
+    RELEASES.since("0.35.0"),
+    WORKER_PROCESSES=True,
+)
 
 touring(steps=24, at_least=2)
