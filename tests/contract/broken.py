@@ -325,6 +325,14 @@ class HoldsItsBlocks(Broken):
         return super().get_transfer_results(finished_req_ids)
 
 
+class PolledWithoutMetadata(Broken):
+    supports_transfer_polling = True
+
+    def get_transfer_results(self, finished_req_ids):
+        self._get_connector_metadata()
+        return super().get_transfer_results(finished_req_ids)
+
+
 class KeepsEveryId(Broken):
     def request_finished(self, request, block_ids):
         self.memory[request.request_id] = None

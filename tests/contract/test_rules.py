@@ -7,7 +7,7 @@ import pytest
 from gen.rig.contract import rules, target
 from model.lang import loader
 from model.run.catalogue import bundled_findings
-from tests.contract.conftest import ADAPTER, GENERATED, having, only, outside
+from tests.contract.conftest import ADAPTER, GENERATED, having, only, outside, unusual
 
 
 def test_the_spec_the_catalogue_and_the_rig_have_the_same_rules():
@@ -56,6 +56,16 @@ def test_a_tour_of_a_load_does_not_pass_without_one(run, pytester):
     config = {"kv_connector": "NeverHits", "kv_connector_module_path": "tests.contract.broken"}
     result = run(config, ADAPTER, "-k", "sync_loads", "-rs")
     result.stdout.fnmatch_lines(["*not exercised: ? was to have a load that is sync"])
+
+
+def test_a_connector_that_offers_it_is_polled_between_steps(run, pytester):
+    for tours in GENERATED.glob("*contract_worker_processes*"):
+        shutil.copy(tours, pytester.path)
+    selected = ADAPTER, "-k", "worker_processes_a_failed_load"
+    assert run(unusual("Polled"), *selected).ret == pytest.ExitCode.OK
+    result = run(outside("PolledWithoutMetadata"), *selected)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["*NoCrash*get_transfer_results*"])
 
 
 def test_vllms_example_connector_runs_with_real_files(run, tmp_path):

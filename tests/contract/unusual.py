@@ -27,6 +27,10 @@ class Slow(Unusual):
         super().save(save)
 
 
+class Polled(Unusual):
+    supports_transfer_polling = True
+
+
 class StoresLate(Unusual):
     """It copies the KV out at once, and the file appears later."""
 
