@@ -6,6 +6,50 @@ import pytest
 pytestmark = pytest.mark.connector("offloading")
 
 
+@pytest.mark.finding("abort-after-tier-load-keeps-id")
+def test_abort_after_tier_load_keeps_id(cluster):
+    """An abort between the report of a load from the CPU tier and the next step must not leave
+    its id in the scheduler.
+    """
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.engine.step()  # 4. starts to load a from the CPU tier
+    cluster.copier.run("a")  # 5. loads a
+    cluster.engine.step()  # 6. reports a as received
+    cluster.router.abort("a")  # 7
+    cluster.assert_window("AbortAfterLoad")
+    cluster.engine.step()  # 8
+    cluster.settle()  # 9
+
+
+@pytest.mark.finding("abort-frees-block-under-tier-load")
+def test_abort_frees_block_under_tier_load(cluster):
+    """An abort must not free the block that a load from the CPU tier will still write."""
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.engine.step()  # 4. starts to load a from the CPU tier
+    cluster.router.abort("a")  # 5
+    cluster.assert_window("AbortWhileLoading")
+    cluster.copier.run("a")  # 6. loads a
+    cluster.settle()  # 7
+
+
+@pytest.mark.finding("abort-frees-block-under-tier-load")
+def test_abort_frees_block_under_tier_load_reported_once(cluster):
+    """An abort must not free the block that a load from the CPU tier will still write."""
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.engine.step()  # 4. starts to load a from the CPU tier
+    cluster.router.abort("a")  # 5
+    cluster.assert_window("AbortWhileLoading")
+    cluster.copier.run("a")  # 6. loads a
+    cluster.engine.step()  # 7. reports a as received
+    cluster.settle()  # 8
+
+
 @pytest.mark.finding("loaded-behind-put-off-lookup")
 def test_loaded_behind_put_off_lookup(cluster):
     """A loaded request must not wait for ever behind one that needs its block."""
@@ -77,3 +121,26 @@ def test_reload_after_reset_asserts(cluster):
     # starts to load a from the CPU tier; asserts: the job of the preempted a is not a store
     cluster.engine.step()  # 9
     cluster.settle()  # 10
+
+
+@pytest.mark.finding("zeroed-under-store")
+def test_zeroed_under_store(cluster):
+    """The V2 model runner must not zero a reused block before the store out of it is flushed, or
+    the tier keeps zeros.
+    """
+    cluster.start(
+        blocks=2,
+        tier_chunks=2,
+        decode_tokens=2,
+        failure_policy="fail",
+        zeroes_blocks=True,
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # zeroes a new block; zeroes a new block; makes a job to store a; makes a job to store b;
+    # prefills a; prefills b
+    cluster.engine.step()  # 4
+    # preempts b; zeroes a new block; waits for the store of b; stores zeros as b; decodes a
+    cluster.engine.begin_step()  # 5
+    cluster.assert_window("ZeroingUnderStore")
+    cluster.settle()  # 6
