@@ -35,7 +35,7 @@ class Cluster(contextlib.ExitStack):
         self.journal, self.clock = Journal(), Clock()
         self.engines: list[Engine] = []
         self.connector_class: type | None = None  # in place of vLLM's, if set before `start`
-        self._stalled_sixths: Counter[str] = Counter()
+        self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
         self.transport = transport(self, *arguments)
         self.settler = transport.settler(self)
@@ -70,10 +70,8 @@ class Cluster(contextlib.ExitStack):
         for _ in range(lease_sixths):
             for engine in self.engines:
                 engine.keep_turning()
-            is_held_up = self.router.owed or self.transport.is_holding_up()
-            is_stall = is_held_up or any(engine.is_held for engine in self.engines)
-            self._stalled_sixths.update(self.under_way if is_stall else self.behind_a_fault)
-            if late := [name for name, n in self._stalled_sixths.items() if n >= PATIENCE_SIXTHS]:
+            self.stalled_sixths.update(self._delayed())
+            if late := [name for name, n in self.stalled_sixths.items() if n >= PATIENCE_SIXTHS]:
                 self.journal.record_fault(late)
             self.tick()
 
@@ -97,13 +95,18 @@ class Cluster(contextlib.ExitStack):
 
     @property
     def under_way(self) -> set[str]:
-        """The names of the requests that the router or an engine has, and a delay could hurt."""
+        """The names of the requests that the router or an engine has."""
         on_engines = {e.names[each] for e in self.engines for each in e.live | e.known}
         return on_engines | set(self.router.owed)
 
     @property
+    def awaiting_a_peer(self) -> set[str]:
+        """Those whose KV an engine waits for, or whose blocks it keeps for a transfer."""
+        return {name for e in self.engines for name in e.with_status("loading", "finished")}
+
+    @property
     def behind_a_fault(self) -> set[str]:
-        return {name for engine in self.engines for name in engine.behind_a_fault}
+        return self._behind(self.journal.excused)
 
     def view(self) -> View:
         """What can be seen from outside, without the entries whose value is falsy."""
@@ -153,6 +156,26 @@ class Cluster(contextlib.ExitStack):
         engine.add(sender or self._extra_name(), shape.prompt(name), None, shape.decode_tokens)
         self.run_to_rest()
         engine.worker.cache.erase_kv()  # Else what is left in a block could pass for a load.
+
+    def _delayed(self) -> set[str]:
+        """The requests that the test keeps waiting, and those behind them or behind a fault."""
+        delayed = set(self.router.owed) | (self.transport.held_up() & self.under_way)
+        for engine in self.engines:
+            if engine.is_held:
+                delayed |= {engine.names[each] for each in engine.live | engine.known}
+                delayed |= self.awaiting_a_peer
+        # One that queues on P may have a block on D.
+        while more := self._behind(delayed | self.journal.excused) - delayed:
+            delayed |= more
+        return delayed
+
+    def _behind(self, others: set[str]) -> set[str]:
+        """The requests that queue for a block, or in the connector, behind one of the others."""
+        behind = self.transport.queued_behind(others)
+        for engine in self.engines:
+            if any(table and engine.names[e] in others for e, table in engine.block_tables.items()):
+                behind |= engine.with_status("waiting")
+        return behind
 
     def _shown(self) -> list[Engine]:
         return [e for e in self.engines if not (e.is_killed or is_the_rigs_own(e.name))]

@@ -90,14 +90,6 @@ class Engine:
         return set(engine_core.statuses(self.core))
 
     @property
-    def behind_a_fault(self) -> set[str]:
-        """The names of the waiting requests, while one that a fault hit still has a block."""
-        if self.journal.excused.isdisjoint(map(self.names.get, self.block_owners.values())):
-            return set()
-        statuses = engine_core.statuses(self.core)
-        return {self.names[each] for each, status in statuses.items() if status == "waiting"}
-
-    @property
     def held(self) -> set[str]:
         """The requests that are over, and whose blocks have not been freed."""
         return self.block_tables.keys() - self.live
@@ -133,6 +125,11 @@ class Engine:
     @property
     def free_blocks(self) -> int:
         return engine_core.free_blocks(self.core)
+
+    def with_status(self, *statuses: str) -> set[str]:
+        """The names of the requests that `view` shows with one of these."""
+        known = engine_core.statuses(self.core)
+        return {self.names[each] for each, status in known.items() if status in statuses}
 
     def view(self) -> View:
         view: View = {"free_blocks": self.free_blocks, "in_step": self.is_in_step}

@@ -52,9 +52,13 @@ class Transport(abc.ABC):
     def release_everything(self) -> None:
         """Let all that is held back happen, and return once it has."""
 
-    def is_holding_up(self) -> bool:
-        """Whether it holds back something that a request with a deadline is waiting for."""
-        return False
+    def held_up(self) -> set[str]:
+        """The names of the requests that have a deadline, and wait for what it holds back."""
+        return set()
+
+    def queued_behind(self, others: set[str]) -> set[str]:
+        """Those that wait for something scarce in the connector, which one of the others has."""
+        return set()
 
     def before_abort(self, name: str) -> None:  # noqa: B027
         """Called as a client leaves, before any engine has heard of it."""

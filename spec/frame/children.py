@@ -35,6 +35,11 @@ def is_child(r: int) -> bool:
     return HAS_CHILDREN and r < 2
 
 
+def family_of(r: int) -> list[int]:
+    """The request and its sibling, if it has one."""
+    return [0, 1] if is_child(r) else [r]
+
+
 def have_one_prompt(one: int, other: int) -> bool:
     return prompt_of(one) == prompt_of(other) or (CHILDREN == "samples" and one + other == 1)
 
@@ -77,7 +82,6 @@ def hand_off(s: Routed, decode: Role, r: int) -> None:
         scheduler.add_request(s, decode, 1)
 
 
-def has_answer(s: Routed) -> bool:
+def owes(s: Routed, r: int) -> bool:
     """As the router's. P's API server answers once both children have finished."""
-    is_answered = [route.stage is Stage.HAS_PARAMS for route in s.routes]
-    return all(is_answered[:2]) or any(is_answered[2:]) if HAS_CHILDREN else any(is_answered)
+    return all(router.owes(s, each) for each in family_of(r))

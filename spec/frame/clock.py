@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from model import STRONG, action, drive, elapse, require
-from spec.frame.protocol import Protocol, is_up
+from spec.frame.protocol import Protocol, awaits_peer, is_up
 from spec.frame.sizes import IDS
 from spec.vllm import batch_queue, engine_core
 from spec.vllm.engine import Cluster, Role
@@ -17,14 +17,11 @@ def declare_clock(protocol: Protocol, tick_seconds: int) -> Callable[..., None]:
     def time_passes(s: Any) -> None:
         require(is_up(s) and all(_lets_time_pass(s, role) for role in protocol.roles))
         in_pass = any(role.engine(s).in_forward_pass for role in protocol.roles)
-        is_stall = in_pass or protocol.is_held_up(s)
+        is_stall = in_pass or any(protocol.is_owed(s, r) or protocol.is_held_up(s, r) for r in IDS)
         require(protocol.lets_time_pass(s, is_stall))
         drive("wait", lease_sixths=1)
         elapse(tick_seconds)
-        is_delayed = [
-            (is_stall and protocol.is_under_way(s, r)) or protocol.queues_behind_a_fault(s, r)
-            for r in IDS
-        ]
+        is_delayed = _delayed(s, protocol)
         for r in IDS:
             if is_delayed[r]:
                 s.history.record_stall(r)
@@ -34,6 +31,21 @@ def declare_clock(protocol: Protocol, tick_seconds: int) -> Callable[..., None]:
             role.engine(s).polls = role.engine(s).takes_input = False
 
     return time_passes
+
+
+def _delayed(s: Cluster, protocol: Protocol) -> list[bool]:
+    """For each request, whether the outside world keeps it waiting, or one that it is behind."""
+    engines = [role.engine(s) for role in protocol.roles]
+    is_delayed = [
+        protocol.is_owed(s, r)
+        or (protocol.is_held_up(s, r) and any(each.knows(r) for each in engines))
+        or any(e.in_forward_pass and (e.knows(r) or awaits_peer(r, *engines)) for e in engines)
+        for r in IDS
+    ]
+    for _ in IDS[1:]:  # One that queues on P may have a block on D.
+        ahead = [is_delayed[r] or s.history.excused[r] for r in IDS]
+        is_delayed = [is_delayed[r] or protocol.queues_behind(s, r, ahead) for r in IDS]
+    return is_delayed
 
 
 def _lets_time_pass(s: Cluster, role: Role) -> bool:

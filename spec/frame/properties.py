@@ -56,7 +56,7 @@ def FreedWithoutTimeout(s: Cluster, role: Role, r: int, protocol: Protocol) -> L
     """A finished request's blocks return even if the clock stops, unless a fault could have hurt
     it."""
     holds_blocks, is_over = BlocksFreed(s, role, r)
-    is_excused = s.history.excused[r] or protocol.queues_behind_a_fault(s, r)
+    is_excused = s.history.excused[r] or protocol.queues_behind(s, r, s.history.excused)
     return leads_to(holds_blocks, is_over or is_excused)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from spec.frame.sizes import BLOCKS, IDS, NAMES
 from spec.vllm import engine_core
-from spec.vllm.engine import Cluster, Role, Status
+from spec.vllm.engine import Cluster, Engine, Role, Status
 from spec.vllm.kv_cache_manager import num_blocks, owners
 
 View = dict[str, str | int | bool | list[str]]
@@ -21,6 +21,12 @@ STATUSES = {
 def is_up(s: Cluster) -> bool:
     """Guards every action, since a crash ends the behaviour."""
     return not s.history.crashed
+
+
+def awaits_peer(r: int, *engines: Engine) -> bool:
+    """Whether an engine waits for the request's KV, or keeps its blocks for a transfer."""
+    waits = Status.WAITING_FOR_REMOTE_KVS, Status.FINISHED
+    return any(engine.requests[r].status in waits for engine in engines)
 
 
 def doubled(view: View) -> View:
@@ -83,19 +89,19 @@ class Protocol:
 
     # For spec/frame/clock.py
 
-    def is_held_up(self, s: Any) -> bool:
-        """Whether a request is waiting for the router or the network, so that a tick is a stall."""
+    def is_owed(self, s: Any, r: int) -> bool:
+        """Whether the router has yet to send the request, or its rejection, to an engine."""
         return False
 
-    def is_under_way(self, s: Any, r: int) -> bool:
-        """Whether a stall could hurt the request."""
-        return any(role.engine(s).knows(r) for role in self.roles)
+    def is_held_up(self, s: Any, r: int) -> bool:
+        """Whether the network has something that the request waits for."""
+        return False
 
-    def queues_behind_a_fault(self, s: Any, r: int) -> bool:
-        """Whether the request waits in an engine where one that a fault hit still has a block."""
+    def queues_behind(self, s: Any, r: int, others: list[bool]) -> bool:
+        """Whether the request waits in an engine where one of the others has a block."""
         return any(
             engine.requests[r].status is Status.WAITING
-            and s.history.excused[other]
+            and others[other]
             and engine.requests[other].block is not None
             for engine in [role.engine(s) for role in self.roles]
             for other in IDS

@@ -4,8 +4,9 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from model import Record, drive, param, require, say
+from spec.frame.protocol import awaits_peer
 from spec.frame.releases import switch
-from spec.frame.sizes import NAMES, BlockId, prompt_of
+from spec.frame.sizes import NAMES, REQUESTS, BlockId, prompt_of
 from spec.vllm import engine_core, scheduler
 from spec.vllm.components import ASYNC_LLM, CORE
 from spec.vllm.engine import Cluster, Role
@@ -150,6 +151,16 @@ def rejection_of(r: int) -> str:
 def owes_rejection(s: Any) -> bool:
     """Whether one is on its way to D's engine. The router is then neither idle nor on time."""
     return any(route.owes_rejection for route in s.routes)
+
+
+def owes(s: Routed, r: int) -> bool:
+    """Whether it has yet to hand the request to D, or to have it rejected there."""
+    return r in REQUESTS and (s.routes[r].stage is Stage.HAS_PARAMS or s.routes[r].owes_rejection)
+
+
+def needs_handshake(s: Any, r: int) -> bool:
+    """Whether D has been sent the request, and either engine still waits for the other about it."""
+    return s.routes[prompt_of(r)].stage is Stage.AT_DECODE and awaits_peer(r, s.prefill, s.decode)
 
 
 def has_answer(s: Routed) -> bool:

@@ -87,3 +87,6 @@ def assert_same_excused(cluster, spec, s):
         assert on_rig <= in_model, steps  # The rig excuses a request once it meets that engine.
     else:
         assert on_rig == in_model, steps
+        for name, ticks in zip(names, s.history.stalled_ticks, strict=False):
+            if name in cluster.under_way - on_rig:
+                assert cluster.stalled_sixths[name] == ticks, f"{steps}\ndelays {name}"

@@ -195,3 +195,14 @@ def test_no_tour_is_excused_by_a_finding_that_needs_children():
     assert files and [json.loads(file.read_text())["unavoidable"] for file in files] == [{}] * len(
         files
     )
+
+
+def test_d_may_not_fail_a_while_the_router_sits_on_b(run, edit):
+    sits_on_b = "s.routes[1].stage is router.Stage.HAS_PARAMS and not s.remote_leases[1].deadline"
+    edit(
+        "connectors/nixl_pull/decode.py",
+        "return CHECKS_LEASE and",
+        f"return (r == 0 and {sits_on_b}) or CHECKS_LEASE and",
+    )
+    status, results = run("--scenario", "queueing", "--set", "ABORTS=false")
+    assert status == 1 and violated(results)["NoFailureWithoutFault"] is None

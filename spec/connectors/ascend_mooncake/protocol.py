@@ -12,6 +12,7 @@ from spec.connectors.ascend_mooncake.state import Hold, Pull, State
 from spec.frame import router
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import Stage
+from spec.frame.sizes import REQUESTS
 from spec.vllm.engine import Status
 
 
@@ -20,7 +21,7 @@ class AscendMooncake(Protocol):
     models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
-        return s.receiver.jobs[0] is None and not _router_owes(s)
+        return s.receiver.jobs[0] is None and not any(router.owes(s, r) for r in REQUESTS)
 
     def is_clean(self, s: State) -> bool:
         """A hold, and an id in finished_requests, are exempt: later steps drain them."""
@@ -30,12 +31,14 @@ class AscendMooncake(Protocol):
             and all(pull == Pull(finished=pull.finished, failed=pull.failed) for pull in s.pulls)
         )
 
-    def is_held_up(self, s: State) -> bool:
-        """A slow read does not count: nothing bounds how long a load takes."""
-        return _router_owes(s) or s.receiver.is_sending_done
+    def is_owed(self, s: State, r: int) -> bool:
+        return router.owes(s, r)
 
-    def is_under_way(self, s: State, r: int) -> bool:
-        return s.routes[r].owes_rejection or s.prefill.knows(r) or s.decode.knows(r)
+    def is_held_up(self, s: State, r: int) -> bool:
+        """Every job waits for the "done" in hand. Nothing bounds how long a read takes."""
+        return s.receiver.is_sending_done and any(
+            job in (r, r + len(REQUESTS)) for job in s.receiver.jobs
+        )
 
     def tick(self, s: State) -> None:
         for r, hold in enumerate(s.holds):
@@ -53,10 +56,6 @@ class AscendMooncake(Protocol):
 
 
 PROTOCOL = AscendMooncake()
-
-
-def _router_owes(s: State) -> bool:
-    return router.has_answer(s) or router.owes_rejection(s)
 
 
 def _will_be_read(s: State, r: int) -> bool:

@@ -6,8 +6,9 @@ from spec.connectors.mooncake.settings import (
     ONE_STALL,
     PULL_NAMES,
     STALLS,
+    request_of,
 )
-from spec.connectors.mooncake.state import LayerStatus, Stage, State
+from spec.connectors.mooncake.state import LayerStatus, Pull, Stage, State
 from spec.frame.protocol import Protocol, View
 from spec.frame.router import owes_rejection
 from spec.frame.sizes import NAMES, REQUESTS
@@ -24,13 +25,24 @@ class Mooncake(Protocol):
         """Later steps drain a finished id, an expired one, and a placeholder of layerwise mode."""
         return not any(e.has_entry and (e.owner is not None or not LAYERWISE) for e in s.sends)
 
-    def is_held_up(self, s: State) -> bool:
-        """A write counts, since both sides put a deadline on it."""
-        return _router_owes(s) or _network_owes(s)
+    def is_owed(self, s: State, r: int) -> bool:
+        return s.routes[r].is_owed
 
-    def is_under_way(self, s: State, r: int) -> bool:
-        is_owed = s.routes[r].is_owed
-        return is_owed or s.prefill.knows(r) or s.decode.knows(r)
+    def is_held_up(self, s: State, r: int) -> bool:
+        """A write counts, since both sides put a deadline on it. Its whole message waits for it."""
+        return any(pull.stage is Stage.WRITING and pull.source == r for pull in s.pulls) or any(
+            pull.stage in (Stage.QUEUED, Stage.WRITING)
+            or pull.ack is not None
+            or (_has_task(pull) and sender.is_writing(s, pull.message))
+            for pull in _pulls_of(s, r)
+        )
+
+    def queues_behind(self, s: State, r: int, others: list[bool]) -> bool:
+        """Or its pull waits for a sender task, while one of theirs has one."""
+        return Protocol.queues_behind(self, s, r, others) or (
+            any(pull.stage is Stage.BACKLOGGED for pull in _pulls_of(s, r))
+            and any(others[request_of(p)] and _has_task(pull) for p, pull in enumerate(s.pulls))
+        )
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         """Mooncake ends a write in less than a tick, and a rejection is sent at once."""
@@ -74,6 +86,14 @@ class Mooncake(Protocol):
 
 
 PROTOCOL = Mooncake()
+
+
+def _pulls_of(s: State, r: int) -> list[Pull]:
+    return [pull for p, pull in enumerate(s.pulls) if request_of(p) == r]
+
+
+def _has_task(pull: Pull) -> bool:
+    return not LAYERWISE and pull.stage not in (Stage.ABSENT, Stage.QUEUED, Stage.BACKLOGGED)
 
 
 def _router_owes(s: State) -> bool:

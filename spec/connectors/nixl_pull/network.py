@@ -22,6 +22,7 @@ from spec.connectors.nixl_pull.state import (
 )
 from spec.frame.children import HAS_CHILDREN, have_one_prompt, source_of
 from spec.frame.protocol import View
+from spec.frame.router import needs_handshake
 from spec.frame.sizes import NAMES, REQUESTS, prompt_of
 from spec.vllm import engine_core
 from spec.vllm.block_pool import Block
@@ -66,7 +67,7 @@ def fail_handshake(s: State) -> None:
     say("nixl", "fails the handshake", at=BASE_WORKER._nixl_handshake, by="nixl", to="D worker")
     s.handshake = Handshake.NONE
     for r, pull in enumerate(s.pulls):
-        s.history.record_fault(r, s.prefill.knows(r) or s.decode.knows(r))
+        s.history.record_fault(r, needs_handshake(s, r))
         cover("the handshake fails", phase_of(s, r))
         if pull.ready is Recv.READ:
             pull.transfers = [Transfer.ERR for _ in HANDLES]

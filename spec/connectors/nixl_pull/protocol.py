@@ -22,7 +22,7 @@ from spec.connectors.nixl_pull.world import (
 )
 from spec.frame import children, router
 from spec.frame.protocol import Protocol, View, doubled
-from spec.frame.router import STREAMS, Stage
+from spec.frame.router import Stage
 from spec.frame.sizes import REQUESTS, RETRIES, RETRY, prompt_of
 from spec.vllm.engine import Role
 from spec.vllm.switches import ABORT_HOLDS_LOAD
@@ -64,6 +64,8 @@ class NixlPull(Protocol):
                 for block in s.prefill.pool.blocks:
                     if block.kv == r and not s.prefill.requests[r].is_live and not has_stray_read:
                         block.kv = None
+            if is_over and not (self.is_owed(s, r) or s.prefill.knows(r) or s.decode.knows(r)):
+                s.history.stalled_ticks[r] = 0
             if NOTIFS_GET_LOST:
                 lease = s.remote_leases[r]
                 lease.lost_heartbeat &= any(
@@ -75,18 +77,13 @@ class NixlPull(Protocol):
                 route.aborted_after_answer &= not is_over
         s.decode.pool.overwrite_free_blocks()
 
-    def is_held_up(self, s: State) -> bool:
-        """A slow read does not count: nothing bounds how long a load takes."""
-        return (
-            children.has_answer(s)
-            or router.owes_rejection(s)
-            or s.handshake is Handshake.PENDING
-            or any(notifs != Notifs() for notifs in s.in_flight)
-        )
+    def is_owed(self, s: State, r: int) -> bool:
+        return children.owes(s, r)
 
-    def is_under_way(self, s: State, r: int) -> bool:
-        return (
-            s.prefill.knows(r) or s.decode.knows(r) or (not STREAMS and s.routes[r].owes_rejection)
+    def is_held_up(self, s: State, r: int) -> bool:
+        """A slow read does not count: nothing bounds how long a load takes."""
+        return (s.handshake is Handshake.PENDING and router.needs_handshake(s, r)) or any(
+            s.in_flight[each] != Notifs() for each in children.family_of(prompt_of(r))
         )
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:

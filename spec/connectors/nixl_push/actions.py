@@ -233,7 +233,7 @@ def decode_handshake_fails(s: State) -> None:
     say("nixl", "fails D's handshake with P", at=_HANDSHAKE, by="nixl", to="D worker")
     s.d_worker.handshake = Handshake.NONE
     for r, load in enumerate(s.loads):
-        s.history.record_fault(r, PROTOCOL.is_under_way(s, r))
+        s.history.record_fault(r, router.needs_handshake(s, r))
         cover("D's handshake fails", phase_of(s, r))
         if load.queued is Queued.BEHIND_HANDSHAKE:
             load.queued, load.registration, load.has_failed = Queued.NOWHERE, None, True
@@ -256,7 +256,7 @@ def prefill_handshake_fails(s: State) -> None:
     )
     s.p_worker.handshake, s.dropped_write = Handshake.NONE, True
     for r in REQUESTS:
-        s.history.record_fault(r, PROTOCOL.is_under_way(s, r))
+        s.history.record_fault(r, router.needs_handshake(s, r))
     if RETRIES_HANDSHAKE:
         _requeue(s)
     for r in REQUESTS:

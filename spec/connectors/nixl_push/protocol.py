@@ -44,17 +44,15 @@ class NixlPush(Protocol):
         if all(push.source is None for push in s.pushes):
             s.prefill.pool.overwrite_free_blocks()
 
-    def is_held_up(self, s: State) -> bool:
-        """A slow write does not count: nothing bounds how long a load takes."""
-        return (
-            children.has_answer(s)
-            or router.owes_rejection(s)
-            or Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake)
-            or any(notifs != Notifs() for notifs in s.in_flight)
-        )
+    def is_owed(self, s: State, r: int) -> bool:
+        return children.owes(s, r)
 
-    def is_under_way(self, s: State, r: int) -> bool:
-        return s.prefill.knows(r) or s.decode.knows(r) or s.routes[r].owes_rejection
+    def is_held_up(self, s: State, r: int) -> bool:
+        """A slow write does not count: nothing bounds how long a load takes."""
+        is_handshaking = Handshake.PENDING in (s.p_worker.handshake, s.d_worker.handshake)
+        return (is_handshaking and router.needs_handshake(s, r)) or any(
+            s.in_flight[each] != Notifs() for each in children.family_of(r)
+        )
 
     def lets_time_pass(self, s: State, is_stall: bool) -> bool:
         """A writer turns in milliseconds, like a busy loop."""

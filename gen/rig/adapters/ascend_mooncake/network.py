@@ -89,6 +89,12 @@ class MooncakeNetwork:
     def done_in_flight(self) -> str | None:
         return self._receiver.held_at(StopPoint.DONE)
 
+    @property
+    def awaiting_done(self) -> list[str]:
+        """The job whose "done" is held back, and those that the thread has yet to take."""
+        in_hand = self.done_in_flight
+        return [in_hand, *self._receiver.queued] if in_hand else []
+
     @step
     def move_bytes(self, request: str) -> None:
         """Let the request's read happen now, if the thread has come to it."""

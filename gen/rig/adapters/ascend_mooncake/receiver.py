@@ -71,6 +71,10 @@ class Receiver:
                 raise RigError(f"D's receiving thread made no progress in {PATIENCE_SECONDS} s")
             return self._point
 
+    @property
+    def queued(self) -> list[str]:
+        return [job["request_id"] for job in self._jobs]
+
     def held_at(self, point: StopPoint) -> str | None:
         return self._request_id if self.wait() is point else None
 

@@ -11,6 +11,7 @@ from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.router import REJECTED
 from gen.rig.vllm.engine_core import EngineSettings
 
 
@@ -40,9 +41,10 @@ class AscendMooncake(PrefillDecode):
     def release_everything(self) -> None:
         self.network.release_everything()
 
-    def is_holding_up(self) -> bool:
+    def held_up(self) -> set[str]:
         """A slow read does not count: nothing bounds how long a load takes."""
-        return self.network.done_in_flight is not None
+        names = self.cluster.decode.names
+        return {names[each].removesuffix(REJECTED) for each in self.network.awaiting_done}
 
     def view(self) -> View:
         held = {"read": self.network.read_in_flight, "done": self.network.done_in_flight}

@@ -20,10 +20,10 @@ from gen.rig.cluster import Cluster
 from gen.rig.errors import RigError, check_choice
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
+from gen.rig.router import REJECTED
 from gen.rig.vllm.internals import rebind
 
 _MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
-_REJECTED = "-rejected"  # The router adds this to the name of a request that D has had.
 
 
 class MooncakeNetwork:
@@ -31,9 +31,11 @@ class MooncakeNetwork:
     timeout_seconds = 480
     lease_seconds = timeout_seconds + 1  # A hold runs out only once it is older than the timeout.
 
-    def __init__(self, cluster: Cluster, is_layerwise: bool) -> None:
+    def __init__(self, cluster: Cluster, is_layerwise: bool, num_workers: int | None) -> None:
         require_only_loopback()
         self.is_layerwise = is_layerwise
+        self._sender_tasks = 2 * (num_workers or 10)  # as MooncakeConnectorWorker has it
+        self._delivered: list[list[str]] = []  # the messages that P has got
         self.journal, self._cluster = cluster.journal, cluster
         self.bootstrap_port = environment.free_port()
         # What has happened, for the windows.
@@ -96,9 +98,28 @@ class MooncakeNetwork:
         return self.delivered_at.keys() - self._confirmed - self.refused
 
     @property
-    def is_holding_up(self) -> bool:
-        """A write counts, since both sides put a deadline on it."""
-        return bool(self.pulls or self._transfers.writes or self.acks)
+    def held_up(self) -> set[str]:
+        """A write counts, since both sides put a deadline on it. Its whole message waits for it."""
+        routes = self._cluster.router.routes
+        names = {name for write in self._transfers.writes for name in self._sources(write)}
+        transfers = {routes[name].source for name in names & routes.keys()}
+        for message in self._open_messages[: self._sender_tasks]:
+            if any(routes[name].source in transfers for name in message & routes.keys()):
+                names |= message
+        return {name.removesuffix(REJECTED) for name in [*names, *self.pulls, *self.acks]}
+
+    def queued_behind(self, others: set[str]) -> set[str]:
+        """The requests whose pulls wait for a sender task, while one of the others' has one."""
+        messages = [{name.removesuffix(REJECTED) for name in each} for each in self._open_messages]
+        if all(map(others.isdisjoint, messages[: self._sender_tasks])):
+            return set()
+        return set().union(*messages[self._sender_tasks :])
+
+    @property
+    def _open_messages(self) -> list[set[str]]:
+        """What is unanswered of each that has a sender task or waits for one, oldest first."""
+        messages = [] if self.is_layerwise else self._delivered
+        return list(filter(None, map(self.unanswered.intersection, messages)))
 
     @step
     def deliver_pulls(self) -> None:
@@ -106,6 +127,7 @@ class MooncakeNetwork:
         while self._channel.held_pulls:
             names = self._names(self._channel.held_pulls[:1])
             self.delivered_at |= dict.fromkeys(names, self._cluster.clock.now)
+            self._delivered.append(names)
             self._note_rejections(names)
             self._channel.deliver_pull()
 
@@ -144,7 +166,7 @@ class MooncakeNetwork:
 
     def _note_rejections(self, names: list[str]) -> None:
         """For the windows, just before P gets the message with these pulls."""
-        rejected = {name.removesuffix(_REJECTED) for name in names if name.endswith(_REJECTED)}
+        rejected = {name.removesuffix(REJECTED) for name in names if name.endswith(REJECTED)}
         self.has_rejection_after_transfer |= bool(rejected & self._confirmed)
         is_duplicate = bool(rejected.difference(names) & self.unanswered)
         self.has_duplicate_beside_another |= is_duplicate and len(rejected) < len(names)
@@ -187,7 +209,7 @@ class MooncakeNetwork:
         for request_id, (_, blocks) in pull["req_blocks"].items():
             name = self._cluster.decode.names[request_id]
             self.journal.signal(f"decode sends {'pull' if any(blocks) else 'release'} {name}")
-            if not name.endswith(_REJECTED):
+            if not name.endswith(REJECTED):
                 kinds.add(any(blocks))
         self.has_release_beside_pull |= len(kinds) > 1
 
@@ -195,8 +217,8 @@ class MooncakeNetwork:
         names = self._cluster.decode.names
         for request_id in answer.get("ok_reqs", ()):
             self._confirmed.add(name := names[request_id])
-            if name.endswith(_REJECTED):
-                is_open = name.removesuffix(_REJECTED) in self.unanswered.difference(self.writes)
+            if name.endswith(REJECTED):
+                is_open = name.removesuffix(REJECTED) in self.unanswered.difference(self.writes)
                 self.has_overtaken_pull |= is_open
             self.journal.signal(f"prefill confirms {names[request_id]}")
         for request_id in answer.get("err_reqs", ()):

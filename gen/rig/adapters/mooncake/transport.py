@@ -51,7 +51,7 @@ class Mooncake(PrefillDecode):
         check_choice("transfer_mode", transfer_mode, "request", "layerwise")
         deployment = super().deploy(**settings)
         require_one_rank(deployment, "mooncake")
-        self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise")
+        self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise", num_workers)
         return replace(deployment, routing=Routing(self._prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
@@ -70,8 +70,11 @@ class Mooncake(PrefillDecode):
     def release_everything(self) -> None:
         self.network.release_everything()
 
-    def is_holding_up(self) -> bool:
-        return self.network.is_holding_up
+    def held_up(self) -> set[str]:
+        return self.network.held_up
+
+    def queued_behind(self, others: set[str]) -> set[str]:
+        return self.network.queued_behind(others)
 
     def move_clock(self, seconds: float) -> None:
         """A lease ends a second after the timeout. Stopping on each side of the timeout lets a

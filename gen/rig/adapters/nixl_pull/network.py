@@ -124,8 +124,16 @@ class NixlNetwork:
 
     @property
     def is_holding_up(self) -> bool:
-        """A slow read does not count: nothing bounds how long a load takes."""
         return bool(self._handshakes or self.in_flight)
+
+    @property
+    def held_up(self) -> set[str]:
+        """A slow read does not count: nothing bounds how long a load takes."""
+        named = {name for each in self.in_flight for name in self._named_in(each.payload)}
+        for name, route in self._cluster.router.routes.items():
+            if not named.isdisjoint([route.source, *route.children]):
+                named.add(name)
+        return named | (self._needing_handshakes if self._handshakes else set())
 
     def view(self) -> View:
         reads = [
@@ -146,7 +154,7 @@ class NixlNetwork:
     @step
     def fail_handshakes(self, rank: int | None = None) -> None:
         for handshake in self._take_handshakes(rank):
-            self.journal.record_fault(self._cluster.under_way)
+            self.journal.record_fault(self._needing_handshakes)
             handshake.time_out()
 
     @step
@@ -233,6 +241,12 @@ class NixlNetwork:
             and request in (None, read.request)
             and rank in (None, read.rank or 0)
         ]
+
+    @property
+    def _needing_handshakes(self) -> set[str]:
+        """The requests that D has been sent, and about which one engine waits for the other."""
+        cluster = self._cluster
+        return cluster.awaiting_a_peer.intersection(cluster.decode.names.values())
 
     def _named_in(self, payload: bytes) -> list[str]:
         names = (each for engine in self._cluster.engines for each in engine.names.items())

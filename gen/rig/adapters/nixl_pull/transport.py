@@ -29,8 +29,8 @@ class Nixl(PrefillDecode):
     def release_everything(self) -> None:
         self.network.release_everything()
 
-    def is_holding_up(self) -> bool:
-        return self.network.is_holding_up
+    def held_up(self) -> set[str]:
+        return self.network.held_up
 
     def view(self) -> View:
         return self.network.view()
