@@ -93,5 +93,8 @@ class MultiConnector(Connector):
         OFFLOADING.poll(s, any(pull.has_ended_handle for pull in s.pulls))
         NIXL.get_transfer_results(s)
 
+    def has_news(self, s: State) -> bool:
+        return any(child.has_news(s) for _, child in _CHILDREN)
+
 
 D = Role("D", "decode", decode_of, REQUESTS, MultiConnector(), RECOMPUTES)

@@ -8,6 +8,7 @@ from spec.connectors.offloading.settings import (
     STORES_ON_PREEMPTION,
     STORES_TIME_OUT,
     SUBMITS_FAIL,
+    ZEROES_BLOCKS,
 )
 from spec.frame.children import HAS_CHILDREN
 from spec.frame.releases import assumption, switch
@@ -37,8 +38,8 @@ SENDS_RELEASES = param(
 
 refuse(MAX_TOKENS > 1 or RETRIES or SMALL_TIER, "MAX_TOKENS, RETRIES or SMALL_TIER")
 refuse(
-    SUBMITS_FAIL or STORES_TIME_OUT or STORES_ON_PREEMPTION,
-    "SUBMITS_FAIL, STORES_TIME_OUT or STORE_TRIGGER",
+    SUBMITS_FAIL or STORES_TIME_OUT or STORES_ON_PREEMPTION or ZEROES_BLOCKS,
+    "SUBMITS_FAIL, STORES_TIME_OUT, STORE_TRIGGER or ZEROES_BLOCKS",
 )
 # There MultiConnector drops such a report while the chosen child loads.
 refuse(RANGE_AWARE and UNCHOSEN_REPORTS, "RANGE_AWARE with UNCHOSEN_REPORTS")

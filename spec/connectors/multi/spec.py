@@ -45,5 +45,13 @@ scenario(
     NIXL_FAILS=True,
     COPIES_FAIL=True,
 )
+scenario(
+    "worker-processes",
+    "workers poll both children between steps, and D takes input in one",
+    RELEASES.since("0.35.0"),
+    BLOCKS=2,
+    FIRST="offloading",
+    WORKER_PROCESSES=True,
+)
 
 touring(steps=50)
