@@ -72,8 +72,6 @@ class Protocol:
 
     # Whether a step is left out unless the scheduler or Connector.has_news has something for it.
     skips_idle_steps = True
-    # Whether its worker halves may be polled at any time, and its router ends with take_input.
-    models_worker_processes = False
 
     def begin_step(self, s: Any, role: Role) -> None:
         engine_core.begin_step(s, role)

@@ -61,7 +61,6 @@ def declare_steps(protocol: Protocol, *, of: Role | None = None) -> None:
 
 def _declare_worker_processes(protocol: Protocol) -> None:
     """Declare what engines do between steps, and in them, when each worker is a process."""
-    refuse(not protocol.models_worker_processes, "WORKER_PROCESSES with this connector")
 
     @action(role=protocol.roles)
     def engine_takes_aborts(s: Any, role: Role) -> None:

@@ -18,7 +18,6 @@ from spec.vllm.engine import Status
 
 class AscendMooncake(Protocol):
     roles = (P, D)
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return s.receiver.jobs[0] is None and not any(router.owes(s, r) for r in REQUESTS)

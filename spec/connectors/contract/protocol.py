@@ -10,7 +10,6 @@ from spec.vllm.engine import Role
 class Contract(Protocol):
     roles = ROLES
     skips_idle_steps = False
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not any(task.load is Copy.UNDER_WAY or task.source is not None for task in s.tasks)

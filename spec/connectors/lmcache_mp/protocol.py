@@ -12,7 +12,6 @@ class LMCacheMP(Protocol):
     roles = (ENGINE,)
     skips_idle_steps = False
     keeps_kv = True
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return s.from_scheduler[0].kind is Kind.NONE and s.from_worker[0].kind is Kind.NONE

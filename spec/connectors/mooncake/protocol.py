@@ -16,7 +16,6 @@ from spec.frame.sizes import NAMES, REQUESTS
 
 class Mooncake(Protocol):
     roles = (prefill.P, decode.D)
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return all(pull.stage is Stage.ABSENT for pull in s.pulls) and not _router_owes(s)

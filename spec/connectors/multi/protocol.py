@@ -17,7 +17,6 @@ class Multi(Protocol):
     roles = (P, D)
     skips_idle_steps = False
     keeps_kv = True
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not OFFLOADING.has_pending_push_work(s)

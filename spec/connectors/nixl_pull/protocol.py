@@ -30,7 +30,6 @@ from spec.vllm.switches import ABORT_HOLDS_LOAD
 
 class NixlPull(Protocol):
     roles = (P, D)
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not router.owes_rejection(s) and all(pull.local_block is None for pull in s.pulls)

@@ -21,7 +21,6 @@ from spec.vllm.engine import Role
 
 class NixlPush(Protocol):
     roles = (P, D)
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         has_message = REFUSES and writer.has_message_behind_handshake(s)

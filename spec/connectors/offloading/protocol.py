@@ -33,7 +33,6 @@ class OffloadingProtocol(Protocol):
     roles = (ENGINE,)
     skips_idle_steps = False
     keeps_kv = True
-    models_worker_processes = True
 
     def peers_are_idle(self, s: State) -> bool:
         return not CONNECTOR.has_pending_push_work(s)
