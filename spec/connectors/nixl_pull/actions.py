@@ -8,7 +8,6 @@ from spec.connectors.nixl_pull.phases import Phase, phase_of
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.protocol import PROTOCOL, may_retry
 from spec.connectors.nixl_pull.settings import (
-    CHECKS_LEASE,
     D_RANKS,
     DEFERS_LOADS,
     HALF_READS,
@@ -116,8 +115,6 @@ def router_hands_off(s: State, r: int) -> None:
 @action
 def router_retries(s: State) -> None:
     """The router takes the first attempt for lost. That is a fault: failing the second is fine."""
-    # Tours stop early on older releases, and `settle` would then let the release overtake the read.
-    require(CHECKS_LEASE or not world.ONE_READER)
     r = prompt_of(RETRY)
     require(is_up(s) and may_retry(s, r) and s.peers is not Peers.D_IS_GONE)
     require(s.routes[r].stage is Stage.AT_DECODE and not s.decode.in_forward_pass)
@@ -305,7 +302,7 @@ def read_fails(s: State, r: int, handle: int) -> None:
 @action
 def post_fails(s: State) -> None:
     """A step of D in which nixl raises as a read is posted."""
-    require(POSTS_FAIL and not world.READS_SUCCEED and is_up(s) and engine_core.has_news(s, D))
+    require(POSTS_FAIL and is_up(s) and engine_core.has_news(s, D))
     require(len(handles_of(0, D_RANKS)) == 1 or not world.ONLY_LAST_HANDLE_FAILS)
     drive("network.fail_next_post")
     s.refuses_post = True
@@ -374,7 +371,6 @@ def operator_preempts(s: State, role: Role) -> None:
 
 @action
 def prefill_disappears(s: State) -> None:
-    require(not world.READS_SUCCEED)
     _disappear(s, P, Peers.P_IS_GONE)
     s.prefill = Engine()
     for r in REQUESTS:

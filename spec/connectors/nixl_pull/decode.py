@@ -60,6 +60,19 @@ def p_is_gone(s: State) -> bool:
     return PEERS_DIE and s.peers in (Peers.P_IS_GONE, Peers.P_IS_FORGOTTEN)
 
 
+def AbortInDecodeQueue(s: State) -> bool:
+    """A witness, for `sometimes` in a spec that has this connector. So is the next."""
+    return any(
+        (pull.need_recv[-1] is Recv.RELEASE and not s.decode.requests[r].is_live)
+        or (pull.do_remote_prefill and s.decode.aborts_queue[r])
+        for r, pull in enumerate(s.pulls)
+    )
+
+
+def AbortBeforeHandshake(s: State) -> bool:
+    return AbortInDecodeQueue(s) and s.handshake is not Handshake.DONE
+
+
 def send_release(s: State, r: int, handle: int) -> None:
     named = source_of(r) if NAMES_REMOTE_REQUEST else prompt_of(r)
     signal(f"decode sends release {NAMES[named]}")

@@ -218,6 +218,7 @@ touring(
     not_on=RELEASES.until("0.11.0"),  # There the rig has only the scheduler half.
     also_on=["0.13.0", "0.29.0"],
     incidental=["prefill_blocks", "decode_blocks", "failure_policy"],
+    must_finish=["router_retries"],  # `settle` would let a release overtake the second read.
 )
 
 # With the mechanisms of the first seven scenarios and no assumption, far too large to explore.

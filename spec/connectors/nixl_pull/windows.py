@@ -4,9 +4,10 @@ An assumption excludes only the step by which the outside world enters its findi
 """
 
 from model import sometimes
+from spec.connectors.nixl_pull import decode
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.settings import CHECKS_LEASE, HEARTBEATS, P_RANKS
-from spec.connectors.nixl_pull.state import HANDLES, MOVING, Handshake, Recv, State, Transfer
+from spec.connectors.nixl_pull.state import HANDLES, MOVING, Recv, State, Transfer
 from spec.connectors.nixl_pull.world import NOTIFS_GET_LOST, REUSES_ID
 from spec.frame import router
 from spec.frame.children import CHILDREN, source_of
@@ -62,20 +63,8 @@ def AbortCrossesAnswer(s: State) -> bool:
 
 
 sometimes(router.AnswerDropped)
-
-
-@sometimes
-def AbortInDecodeQueue(s: State) -> bool:
-    return any(
-        (pull.need_recv[-1] is Recv.RELEASE and not s.decode.requests[r].is_live)
-        or (pull.do_remote_prefill and s.decode.aborts_queue[r])
-        for r, pull in enumerate(s.pulls)
-    )
-
-
-@sometimes
-def AbortBeforeHandshake(s: State) -> bool:
-    return AbortInDecodeQueue(s) and s.handshake is not Handshake.DONE
+sometimes(decode.AbortInDecodeQueue)
+sometimes(decode.AbortBeforeHandshake)
 
 
 @sometimes
@@ -149,6 +138,11 @@ def LeaseEndsUnread(s: State) -> bool:
         )
         for r in IDS
     )
+
+
+@sometimes
+def ReadFails(s: State) -> bool:
+    return any(Transfer.ERR in pull.transfers for pull in s.pulls)
 
 
 @sometimes

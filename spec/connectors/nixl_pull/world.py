@@ -11,10 +11,11 @@ from spec.connectors.nixl_pull.settings import (
     PEERS_DIE,
     POSTS_FAIL,
     PREFIX_HIT,
+    SURVIVES_FAILED_READ,
 )
 from spec.frame.children import HAS_CHILDREN
 from spec.frame.pair import D_BLOCKS
-from spec.frame.releases import assumption
+from spec.frame.releases import assumption, on_releases
 from spec.frame.router import STREAMS
 from spec.frame.sizes import ASYNC, CHUNKS, MAX_TOKENS, REQUESTS, RETRIES, refuse
 
@@ -45,6 +46,10 @@ refuse(
 refuse(
     NOTIFS_FAIL and (P_RANKS * D_RANKS > 1 or ASYNC != "none"),
     "NOTIFS_FAIL with two ranks or ASYNC",
+)
+refuse(
+    (POSTS_FAIL or HANDSHAKES_FAIL or PEERS_DIE) and not SURVIVES_FAILED_READ,
+    "POSTS_FAIL, HANDSHAKES_FAIL or PEERS_DIE before 0.29.0",
 )
 refuse((RETRIES or PEERS_DIE) and not STREAMS, "RETRIES or PEERS_DIE without STREAMS")
 refuse(
@@ -108,6 +113,7 @@ NO_ABORT_ACROSS_ANSWER = assumption(
 NO_ABORT_IN_DECODE_QUEUE = assumption(
     "NO_ABORT_IN_DECODE_QUEUE", "none is aborted in D's queue", until="0.30.0"
 )
+on_releases(since="0.11.0", until="0.11.1", NO_ABORT_IN_DECODE_QUEUE=False)  # It leaks nothing.
 NO_ABORT_WHILE_LOADING = assumption(
     "NO_ABORT_WHILE_LOADING", "none is aborted while D loads it", until="0.29.0"
 )

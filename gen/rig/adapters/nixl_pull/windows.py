@@ -37,6 +37,10 @@ def PromptsShareAHandOff(cluster: Cluster) -> bool:
     return any(route.is_at_decode and route.is_a_list for route in cluster.router.routes.values())
 
 
+def ReadFails(cluster: Cluster) -> bool:
+    return any(read.request in cluster.network.failed for read in cluster.network.unreleased)
+
+
 def SamplesShareAHandOff(cluster: Cluster) -> bool:
     return any(
         route.is_at_decode and route.children and not route.is_a_list
