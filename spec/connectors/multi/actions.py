@@ -1,12 +1,14 @@
 """What can happen next: the router, both busy loops, nixl, the copier and P's lease."""
 
 from model import STRONG, WEAK, action, choose, cover, drive, elapse, initial, require, say
+from spec.connectors.multi import windows
 from spec.connectors.multi.connector import D
 from spec.connectors.multi.phases import phase_of
 from spec.connectors.multi.protocol import PROTOCOL
 from spec.connectors.multi.settings import (
     FIRST,
     FLUSHES_BEAT_READS,
+    HANDSHAKE_BEATS_IDLENESS,
     NIXL_FAILS,
     NIXL_READS_EVERY_HAND_OFF,
     NO_ABORT_BEFORE_HANDSHAKE,
@@ -20,13 +22,12 @@ from spec.connectors.nixl_pull import network
 from spec.connectors.nixl_pull.components import BASE_WORKER
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.settings import LEASE_SECONDS
-from spec.connectors.nixl_pull.state import LEASE, Handshake, Recv
+from spec.connectors.nixl_pull.state import LEASE, Handshake
 from spec.connectors.offloading import copier
 from spec.connectors.offloading.settings import TIER_CHUNKS
 from spec.connectors.offloading.state import Chunk, Presence
 from spec.frame import pair, router
-from spec.frame.failure_policy import FAILURE_POLICY, RECOMPUTES
-from spec.frame.pair import D_BLOCKS
+from spec.frame.failure_policy import FAILURE_POLICY
 from spec.frame.protocol import is_up
 from spec.frame.sizes import BLOCKS, NAMES, REQUESTS
 from spec.frame.steps import declare_steps
@@ -56,9 +57,9 @@ def start(s: State) -> None:
 def router_submits(s: State, r: int) -> None:
     """It waits until P has room, since nixl-pull covers P's queue."""
     require(sum(each.status is not Status.UNKNOWN for each in s.prefill.requests) < BLOCKS)
-    is_offloaded = FIRST == "offloading" and s.offloading.tier[r].presence is Presence.READY
-    require(is_up(s) and not (NIXL_READS_EVERY_HAND_OFF and is_offloaded))
+    require(is_up(s))
     router.submit(s, P, r)
+    require(not (NIXL_READS_EVERY_HAND_OFF and windows.OffloadingWinsOverNixl(s)))
 
 
 @action(r=REQUESTS, fairness=STRONG)
@@ -100,12 +101,14 @@ declare_steps(PROTOCOL, of=D)
 def copy_ends(s: State, r: int) -> None:
     require(is_up(s))
     copier.run(s, s.decode, r)
+    require(not (HANDSHAKE_BEATS_IDLENESS and windows.OffloadingWinsBeforeHandshake(s)))
 
 
 @action(r=REQUESTS)
 def copy_fails(s: State, r: int) -> None:
     require(is_up(s))
     copier.fail(s, s.decode, r)
+    require(not (HANDSHAKE_BEATS_IDLENESS and windows.OffloadingWinsBeforeHandshake(s)))
 
 
 # nixl
@@ -123,11 +126,11 @@ def handshake_ends(s: State) -> None:
 @action
 def handshake_fails(s: State) -> None:
     require(NIXL_FAILS and is_up(s) and s.handshake is Handshake.PENDING)
-    for r, pull in enumerate(s.pulls):
-        require(pull.ready is not Recv.READ or _may_fail(s, r))
+    for r in REQUESTS:
         cover("NIXL's handshake fails", phase_of(s, r))
     drive("network.fail_handshakes")
     network.fail_handshake(s)
+    require(not (ROOM_FOR_A_SECOND_LOAD and windows.TierHasAFailedRead(s)))
 
 
 @action(r=REQUESTS, fairness=WEAK)
@@ -142,14 +145,10 @@ def bytes_move(s: State, r: int) -> None:
 
 @action(r=REQUESTS)
 def read_fails(s: State, r: int) -> None:
-    require(NIXL_FAILS and is_up(s) and s.pulls[r].is_reading and _may_fail(s, r))
+    require(NIXL_FAILS and is_up(s) and s.pulls[r].is_reading)
     cover("the read fails", phase_of(s, r))
     network.fail_read(s, r, handle=0)
-
-
-def _may_fail(s: State, r: int) -> bool:
-    loads_again = RECOMPUTES and s.offloading.tier[r].presence is Presence.READY
-    return not (ROOM_FOR_A_SECOND_LOAD and loads_again and D_BLOCKS < 2)
+    require(not (ROOM_FOR_A_SECOND_LOAD and windows.TierHasAFailedRead(s)))
 
 
 @action(fairness=WEAK)

@@ -1,15 +1,11 @@
 """MultiConnector's handlers for the frame, from those of its children."""
 
-from model import require
 from spec.connectors.multi.connector import OFFLOADING, D
-from spec.connectors.multi.settings import HANDSHAKE_BEATS_IDLENESS
 from spec.connectors.multi.state import Child, State
 from spec.connectors.nixl_pull import network
 from spec.connectors.nixl_pull.prefill import P
-from spec.connectors.nixl_pull.state import Handshake, Recv
 from spec.connectors.offloading import copier, steps
 from spec.frame.protocol import Protocol, View
-from spec.vllm import engine_core
 from spec.vllm.engine import Role
 
 
@@ -30,8 +26,6 @@ class Multi(Protocol):
 
     def begin_step(self, s: State, role: Role) -> None:
         steps.begin_step(s, role, OFFLOADING)
-        # This only orders the two: the handshake can end now, and D's step can then be taken.
-        require(not (HANDSHAKE_BEATS_IDLENESS and is_idle_in_handshake(s)))
 
     def end_step(self, s: State, role: Role) -> None:
         steps.end_step(s, role, OFFLOADING)
@@ -41,9 +35,3 @@ class Multi(Protocol):
 
 
 PROTOCOL = Multi()
-
-
-def is_idle_in_handshake(s: State) -> bool:
-    """Whether D has run out of work while a release waits for a handshake that is under way."""
-    is_unsent = any(pull.ready is Recv.RELEASE for pull in s.pulls)
-    return is_unsent and s.handshake is Handshake.PENDING and not engine_core.has_work(s, D)

@@ -60,7 +60,7 @@ refuse(
 
 # Assumptions that every release needs.
 HANDSHAKE_BEATS_IDLENESS = assumption(
-    "HANDSHAKE_BEATS_IDLENESS", "a handshake that a release waits for ends before D's last step"
+    "HANDSHAKE_BEATS_IDLENESS", "a handshake that only releases wait for ends before the last load"
 )
 NO_ABORT_BEFORE_HANDSHAKE = assumption(
     "NO_ABORT_BEFORE_HANDSHAKE", "no request is aborted in D's queue before D has met P"

@@ -1,13 +1,13 @@
 """The spec as the checker loads it: its state, properties, releases and scenarios."""
 
 from model import scenario, touring, view
-from spec.connectors.multi import actions, witnesses
+from spec.connectors.multi import actions, windows, witnesses
 from spec.connectors.multi.protocol import PROTOCOL
 from spec.connectors.multi.state import State
 from spec.frame.properties import declare_properties
 from spec.frame.releases import declare_releases
 
-__all__ = ["State", "witnesses"]
+__all__ = ["State", "windows", "witnesses"]
 
 declare_properties(PROTOCOL, actions.leases_end)
 view(PROTOCOL.view)

@@ -14,20 +14,31 @@ from gen.rig.vllm.engine_core import EngineSettings, Worker
 from gen.rig.windows import declared_in
 
 
+def _in_tier(cluster: Cluster, engine: Engine) -> set[str]:
+    """The router's requests on an engine whose prompts D has stored."""
+    stored = cluster.copier.stored_prompts
+    return {
+        each for each, params in engine.params.items() if params and engine.prompts[each] in stored
+    }
+
+
 def OffloadingWinsOverNixl(cluster: Cluster) -> bool:
     """Every request that the router hands off is a hit for NIXL."""
-    return any(not job.is_store for job in cluster.copier.submitted.values())
+    prefill = cluster.prefill
+    return cluster.first == "offloading" and bool(prefill.live & _in_tier(cluster, prefill))
 
 
 def OffloadingWinsBeforeHandshake(cluster: Cluster) -> bool:
-    """Without a handshake, only Offloading can have loaded a request."""
-    return bool(cluster.decode.received) and not cluster.network.handshakes_done
+    """Each request on D has been given to Offloading, whose loads have ended."""
+    decode = cluster.decode
+    served = decode.allocated & _in_tier(cluster, decode)
+    is_over = bool(served) and decode.live <= served and not cluster.copier.submitted
+    return cluster.first == "offloading" and is_over and not cluster.network.handshakes_done
 
 
 def TierHasAFailedRead(cluster: Cluster) -> bool:
-    decode, stored = cluster.decode, cluster.copier.stored_prompts
-    is_stored = any(decode.prompts[each] in stored for each in decode.live & decode.received)
-    return cluster.journal.has_fault and is_stored
+    decode = cluster.decode
+    return cluster.journal.has_fault and bool(decode.live & _in_tier(cluster, decode))
 
 
 def ReadTakesTheBlockOfAStore(cluster: Cluster) -> bool:
@@ -49,7 +60,8 @@ class Multi(NixlPull):
         load_policy: str | None = None,
     ) -> Deployment:
         check_choice("first", first, "nixl", "offloading")
-        self._offloading_index, self._tier_chunks = int(first == "nixl"), tier_chunks
+        self.first, self._tier_chunks = first, tier_chunks
+        self._offloading_index = int(first == "nixl")
         self._load_policy = load_policy
         deployment = super().deploy(
             prefill_blocks=prefill_blocks,
