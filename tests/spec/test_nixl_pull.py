@@ -9,6 +9,7 @@ from model import check
 from model.lang import loader
 from model.lang.errors import UsageError
 from model.run.catalogue import bundled_findings
+from model.tours.following import follow
 from model.traces import itf
 
 SPEC = loader.spec_folder()
@@ -206,3 +207,18 @@ def test_d_may_not_fail_a_while_the_router_sits_on_b(run, edit):
     )
     status, results = run("--scenario", "queueing", "--set", "ABORTS=false")
     assert status == 1 and violated(results)["NoFailureWithoutFault"] is None
+
+
+@pytest.mark.parametrize("release", ["0.13.0", "0.34.0"])
+def test_one_reader_lets_the_router_retry_on_older_releases(release):
+    source = loader.find("nixl-pull")
+    spec = loader.load(source, loader.load(source).settings_for(release, "retry"))
+    steps = ["start", "router_submits(0)", "step_begins(P)", "step_ends(P)", "router_hands_off(0)"]
+    *_, last = follow(spec, [*steps, "router_retries"])
+    assert spec.values["ONE_READER"] and last.state.routes[0].retried
+
+
+@pytest.mark.parametrize("failure", ["POSTS_FAIL", "HANDSHAKES_FAIL", "PEERS_DIE"])
+def test_a_failure_that_is_not_modelled_on_a_release_is_refused(run, failure):
+    with pytest.raises(UsageError, match=r"before 0\.29\.0"):
+        run("--release=0.13.0", *SMALL, f"--set={failure}=true")

@@ -55,3 +55,12 @@ def test_a_broken_connector_is_caught(violated, tmp_path, monkeypatch, propertie
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     assert properties <= violated("offloading", "failed-copies")
+
+
+@pytest.mark.parametrize("scenario", ["failed-copy", "range-aware"])
+def test_a_copy_that_fails_before_the_handshake_breaks_only_what_is_known(scenario, capsys):
+    arguments = ["--scenario", scenario, "--set", "HANDSHAKE_BEATS_IDLENESS=false", "--json"]
+    check.main(["multi", *arguments])
+    results = json.loads(capsys.readouterr().out)["results"]
+    broken = {(row["property"], row["finding"]) for row in results if row["verdict"] == "violated"}
+    assert broken == {("FreedWithoutTimeout", "unchosen-release-unsent-when-idle")}
