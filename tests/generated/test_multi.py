@@ -6,6 +6,60 @@ import pytest
 pytestmark = pytest.mark.connector("multi")
 
 
+@pytest.mark.finding("child-release-leaves-metadata")
+def test_child_release_leaves_metadata(cluster):
+    """A request that is aborted in D's queue must not stay in the NIXL child's tables."""
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        first="nixl",
+        tier_chunks=2,
+        failure_policy="fail",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.decode.step()  # 7. starts a handshake with P
+    cluster.router.abort("a")  # 8
+    cluster.network.complete_handshakes()  # 9
+    cluster.router.abort("b")  # 10
+    cluster.assert_window("AbortInDecodeQueue")
+    cluster.decode.step()  # 11. posts the read of a; sends the release of b
+    cluster.network.move_bytes("a")  # 12
+    cluster.decode.step()  # 13. reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 14
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
+    cluster.prefill.step()  # 15
+    cluster.settle()  # 16
+
+
+@pytest.mark.finding("child-release-unsent-when-idle")
+def test_child_release_unsent_when_idle(cluster):
+    """D goes idle with an aborted request's release queued behind the NIXL child's handshake, so
+    P waits out the lease.
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        first="nixl",
+        tier_chunks=2,
+        failure_policy="fail",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.router.abort("a")  # 5
+    cluster.assert_window("AbortBeforeHandshake")
+    cluster.prefill.step()  # 6
+    # starts a handshake with P; queues the release of a behind the handshake
+    cluster.decode.step()  # 7
+    cluster.network.complete_handshakes()  # 8
+    cluster.settle()  # 9
+
+
 @pytest.mark.finding("read-lands-under-store")
 def test_read_lands_under_store(cluster):
     """NIXL must not read into a freed block that Offloading has yet to store."""
@@ -85,8 +139,8 @@ def test_second_load_waits_for_itself(cluster):
     cluster.prefill.step()  # 6
     cluster.decode.step()  # 7. starts a handshake with P
     cluster.network.fail_handshakes()  # 8
-    cluster.decode.step()  # 9. reports a as failed
     cluster.assert_window("TierHasAFailedRead")
+    cluster.decode.step()  # 9. reports a as failed
     cluster.decode.step()  # 10
     cluster.network.deliver_notifications()  # 11
     cluster.wait(lease_sixths=6)  # 12
@@ -107,15 +161,15 @@ def test_unchosen_nixl_leaves_metadata(cluster):
     )  # 1
     cluster.warm_up_tier("a")  # 2
     cluster.router.submit("a")  # 3
+    cluster.assert_window("OffloadingWinsOverNixl")
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 5
     # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
     # the handshake
     cluster.decode.step()  # 6
-    cluster.assert_window("OffloadingWinsOverNixl")
     cluster.router.abort("a")  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.network.complete_handshakes()  # 9
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("a")  # 9. loads a
     cluster.decode.step()  # 10. sends the release of a; reports a as received; frees a's block
     cluster.network.deliver_notifications()  # 11
     cluster.prefill.step()  # 12. reads the release of a; frees a's block
@@ -142,10 +196,9 @@ def test_unchosen_release_unsent_when_idle(cluster):
     # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
     # the handshake
     cluster.decode.step()  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.decode.step()  # 9. reports a as received
-    cluster.decode.step()  # 10. decodes a; finishes a with no error
-    cluster.decode.step()  # 11
+    cluster.router.abort("a")  # 8
+    cluster.copier.run("a")  # 9. loads a
     cluster.assert_window("OffloadingWinsBeforeHandshake")
-    cluster.network.complete_handshakes()  # 12
-    cluster.settle()  # 13
+    cluster.decode.step()  # 10. reports a as received; frees a's block
+    cluster.network.complete_handshakes()  # 11
+    cluster.settle()  # 12

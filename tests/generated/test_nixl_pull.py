@@ -52,8 +52,8 @@ def test_abort_after_finish_reported_once(cluster):
     cluster.prefill.abort("a")  # 6. finishes a a second time; frees a's block
     cluster.assert_window("AbortCrossesAnswer")
     cluster.router.hand_off("a")  # 7
-    cluster.decode.step()  # 8. posts the read of a
-    cluster.network.move_bytes("a")  # 9
+    cluster.router.abort("a")  # 8
+    cluster.decode.step()  # 9. sends the release of a
     cluster.network.deliver_notifications()  # 10
     cluster.prefill.step()  # 11. reads the release of a
     cluster.settle()  # 12
@@ -202,6 +202,24 @@ def test_abort_leaks_tracked_id(cluster):
         # 5. the step ends; frees a's block
     cluster.prefill.step()  # 6
     cluster.settle()  # 7
+
+
+@pytest.mark.finding("failed-read-kills-decode")
+def test_failed_read_kills_decode(cluster):
+    """A failed read must not kill D. On 0.11.0 its worker raises by design. Later it drops the
+    read's metadata, and then asserts that it has it.
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills chunk 1 of a
+    cluster.prefill.step()  # 5. prefills chunk 2 of a; pins a's block for 480 s
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.fail_transfer("a")  # 8
+    cluster.assert_window("ReadFails")
+    cluster.decode.step()  # 9. raises: the read of a has failed
+    cluster.settle()  # 10
 
 
 @pytest.mark.finding("handles-fail-in-different-polls")

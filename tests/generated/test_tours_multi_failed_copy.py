@@ -41,112 +41,11 @@ def test_the_copy_fails_ended(cluster):
     cluster.settle()  # 16
 
 
-def test_the_handshake_fails_in_a_pass_on_d(cluster):
-    """Covers:
-    - the handshake fails: IN_A_PASS_ON_D
-    - abort: RUNNING
-    - the copy ends: LOADING
-    - NIXL's handshake fails: RUNNING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.fail_handshakes()  # 10
-        cluster.router.abort("a")  # 11
-        cluster.prefill.step()  # 12
-        # 13. the step ends; frees a's block
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.wait(lease_sixths=6)  # 16
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 17
-    cluster.settle()  # 18
-
-
-def test_the_handshake_fails_ended_but_pinned(cluster):
-    """Covers:
-    - the handshake fails: ENDED_BUT_PINNED
-    - abort: LOADED
-    - NIXL's handshake fails: ABSENT
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.router.abort("a")  # 9
-    cluster.network.fail_handshakes()  # 10
-    cluster.prefill.step()  # 11
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.wait(lease_sixths=6)  # 14
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 15
-    cluster.settle()  # 16
-
-
-def test_the_handshake_fails_loaded(cluster):
-    """Covers:
-    - the handshake fails: LOADED
-    - NIXL's handshake fails: LOADED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.fail_handshakes()  # 9
-    cluster.prefill.step()  # 10
-    cluster.decode.step()  # 11. decodes a; finishes a with no error
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.wait(lease_sixths=6)  # 14
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 15
-    cluster.settle()  # 16
-
-
 def test_the_copy_fails_ended_while_loading(cluster):
     """Covers:
     - the copy fails: ENDED_WHILE_LOADING
-    - the handshake ends: ENDED_WHILE_LOADING
     - abort: LOADING_FROM_THE_TIER
+    - the handshake ends: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=1,
@@ -163,18 +62,49 @@ def test_the_copy_fails_ended_while_loading(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.router.abort("a")  # 7
-    cluster.copier.fail("a")  # 8. fails the load of a
-    cluster.network.complete_handshakes()  # 9
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.fail("a")  # 9. fails the load of a
     cluster.decode.step()  # 10. sends the release of a; reports a as failed; frees a's block
     cluster.network.deliver_notifications()  # 11
     cluster.prefill.step()  # 12. reads the release of a; frees a's block
     cluster.settle()  # 13
 
 
+def test_the_copy_fails_loading(cluster):
+    """Covers:
+    - the copy fails: LOADING
+    - abort: LOADED
+    - the handshake ends: LOADING_FROM_THE_TIER
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        first="offloading",
+        tier_chunks=1,
+        failure_policy="recompute",
+    )  # 1
+    cluster.warm_up_tier("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
+    cluster.decode.step()  # 6
+    cluster.network.complete_handshakes()  # 7
+    cluster.copier.fail("a")  # 8. fails the load of a
+    cluster.decode.step()  # 9. sends the release of a; reports a as failed
+    cluster.router.abort("a")  # 10
+    cluster.decode.step()  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.prefill.step()  # 13. reads the release of a; frees a's block
+    cluster.settle()  # 14
+
+
 def test_the_handshake_fails_read_but_unreported(cluster):
     """Covers:
     - the handshake fails: READ_BUT_UNREPORTED
-    - the copy fails: LOADING
+    - the copy ends: LOADING
+    - abort: RUNNING
     - NIXL's handshake fails: LOADING_FROM_THE_TIER
     """
     cluster.start(
@@ -192,73 +122,18 @@ def test_the_handshake_fails_read_but_unreported(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.network.fail_handshakes()  # 7
-    cluster.copier.fail("a")  # 8. fails the load of a
-    cluster.prefill.step()  # 9
-    cluster.decode.step()  # 10. reports a as failed
-    cluster.decode.step()  # 11. prefills a; finishes a with no error
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.wait(lease_sixths=6)  # 14
+    cluster.copier.run("a")  # 8. loads a
+    cluster.decode.step()  # 9. reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.router.abort("a")  # 11
+        cluster.prefill.step()  # 12
+        # 13. the step ends; frees a's block
+    cluster.decode.step()  # 14
+    cluster.network.deliver_notifications()  # 15
+    cluster.wait(lease_sixths=6)  # 16
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 15
-    cluster.settle()  # 16
-
-
-def test_failed_copy_the_handshake_ends_running(cluster):
-    """Covers:
-    - the handshake ends: RUNNING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.complete_handshakes()  # 10
-        # 11. the step ends; finishes a with no error
-    cluster.decode.step()  # 12. sends the release of a
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.step()  # 14. reads the release of a; frees a's block
-    cluster.settle()  # 15
-
-
-def test_failed_copy_the_handshake_ends_absent(cluster):
-    """Covers:
-    - the handshake ends: ABSENT
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.router.abort("a")  # 9
-    cluster.network.complete_handshakes()  # 10
-    cluster.decode.step()  # 11. sends the release of a
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
+    cluster.prefill.step()  # 17
+    cluster.settle()  # 18
 
 
 def test_failed_copy_the_read_fails_ended_while_loading(cluster):
@@ -290,9 +165,9 @@ def test_failed_copy_the_read_fails_ended_while_loading(cluster):
     cluster.settle()  # 15
 
 
-def test_failed_copy_the_handshake_ends_loaded(cluster):
+def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
     """Covers:
-    - the handshake ends: LOADED
+    - the copy ends: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=1,
@@ -308,14 +183,13 @@ def test_failed_copy_the_handshake_ends_loaded(cluster):
     # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
     # the handshake
     cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.complete_handshakes()  # 9
-    cluster.decode.step()  # 10. decodes a; sends the release of a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
+    cluster.router.abort("a")  # 7
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("a")  # 9. loads a
+    cluster.decode.step()  # 10. sends the release of a; reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. reads the release of a; frees a's block
+    cluster.settle()  # 13
 
 
 def test_failed_copy_the_read_fails_reading(cluster):
@@ -351,11 +225,10 @@ def test_failed_copy_the_read_fails_reading(cluster):
     cluster.settle()  # 18
 
 
-def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
+def test_failed_copy_the_handshake_fails_ended_while_loading(cluster):
     """Covers:
-    - the copy ends: ENDED_WHILE_LOADING
-    - NIXL's handshake fails: ENDED_WHILE_LOADING
     - the handshake fails: ENDED_WHILE_LOADING
+    - NIXL's handshake fails: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=1,
@@ -364,48 +237,16 @@ def test_failed_copy_the_copy_ends_ended_while_loading(cluster):
         tier_chunks=1,
         failure_policy="recompute",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.router.abort("a")  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.network.fail_handshakes()  # 9
-    cluster.prefill.step()  # 10
-    cluster.decode.step()  # 11. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 12
-    cluster.wait(lease_sixths=6)  # 13
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. starts a handshake with P
+    cluster.router.abort("a")  # 6
+    cluster.network.fail_handshakes()  # 7
+    cluster.prefill.step()  # 8
+    cluster.decode.step()  # 9. reports a as failed; frees a's block
+    cluster.network.deliver_notifications()  # 10
+    cluster.wait(lease_sixths=6)  # 11
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 14
-    cluster.settle()  # 15
-
-
-def test_failed_copy_the_handshake_ends_loading_from_the_tier(cluster):
-    """Covers:
-    - the handshake ends: LOADING_FROM_THE_TIER
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="recompute",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.network.complete_handshakes()  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.decode.step()  # 9. sends the release of a; reports a as received
-    cluster.decode.step()  # 10. decodes a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
+    cluster.prefill.step()  # 12
+    cluster.settle()  # 13

@@ -11,10 +11,9 @@ pytestmark = [pytest.mark.connector("multi"), pytest.mark.tour]
 def test_the_handshake_ends_running(cluster):
     """Covers:
     - the handshake ends: RUNNING
-    - abort: RUNNING
     - abort: QUEUED
     - the copy ends: LOADING
-    - the handshake ends: ABSENT
+    - the handshake ends: QUEUED
     """
     cluster.start(
         prefill_blocks=2,
@@ -23,28 +22,27 @@ def test_the_handshake_ends_running(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
+    cluster.warm_up_tier("b")  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.router.hand_off("a")  # 7
+    # starts to load b from the CPU tier; starts a handshake with P; queues the release of b behind
     # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.complete_handshakes()  # 10
-        cluster.router.abort("a")  # 11
-        cluster.router.submit("b")  # 12
-        cluster.prefill.step()  # 13. prefills b; pins b's block for 30 s
-        # 14. the step ends; frees a's block
-    cluster.router.hand_off("b")  # 15
-    cluster.router.abort("b")  # 16
-    cluster.decode.step()  # 17. sends the release of a; sends the release of b
-    cluster.network.deliver_notifications()  # 18
+    cluster.decode.step()  # 8
+    cluster.copier.run("b")  # 9. loads b
+    cluster.decode.step()  # 10. reports b as received
+    with cluster.decode.forward_pass():  # 11. decodes b
+        cluster.network.complete_handshakes()  # 12
+        cluster.router.abort("a")  # 13
+        # 14. the step ends; finishes b with no error
+    cluster.decode.step()  # 15. sends the release of a; sends the release of b
+    cluster.network.deliver_notifications()  # 16
     # reads the release of a; reads the release of b; frees a's block; frees b's block
-    cluster.prefill.step()  # 19
-    cluster.settle()  # 20
+    cluster.prefill.step()  # 17
+    cluster.settle()  # 18
 
 
 def test_the_handshake_ends_loaded(cluster):
@@ -60,37 +58,38 @@ def test_the_handshake_ends_loaded(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
+    cluster.warm_up_tier("b")  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.router.hand_off("a")  # 7
+    # starts to load b from the CPU tier; starts a handshake with P; queues the release of b behind
     # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.complete_handshakes()  # 9
-    cluster.router.abort("a")  # 10
-    cluster.router.submit("b")  # 11
-    cluster.prefill.step()  # 12. prefills b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 13
-    cluster.decode.step()  # 14. sends the release of a; posts the read of b
-    cluster.router.abort("b")  # 15
-    cluster.network.move_bytes("b")  # 16
-    cluster.decode.step()  # 17. reports b as received; frees b's block
-    cluster.network.deliver_notifications()  # 18
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()  # 19
-    cluster.settle()  # 20
+    cluster.decode.step()  # 8
+    cluster.copier.run("b")  # 9. loads b
+    cluster.decode.step()  # 10. reports b as received
+    cluster.network.complete_handshakes()  # 11
+    cluster.router.abort("b")  # 12
+    cluster.decode.step()  # 13. posts the read of a; sends the release of b
+    cluster.router.abort("a")  # 14
+    cluster.network.move_bytes("a")  # 15
+    cluster.decode.step()  # 16. reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 17
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
+    cluster.prefill.step()  # 18
+    cluster.settle()  # 19
 
 
 def test_the_copy_ends_ended_while_loading(cluster):
     """Covers:
     - the copy ends: ENDED_WHILE_LOADING
-    - the handshake ends: ENDED_WHILE_LOADING
+    - abort: RUNNING
     - the copy ends: ENDED
     - abort: LOADING_FROM_THE_TIER
+    - the handshake ends: ABSENT
+    - the handshake ends: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=2,
@@ -107,8 +106,8 @@ def test_the_copy_ends_ended_while_loading(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.router.abort("a")  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.network.complete_handshakes()  # 9
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("a")  # 9. loads a
     cluster.router.submit("b")  # 10
     cluster.prefill.step()  # 11. prefills b; pins b's block for 30 s
     cluster.router.hand_off("b")  # 12
@@ -116,15 +115,17 @@ def test_the_copy_ends_ended_while_loading(cluster):
     cluster.decode.step()  # 14. posts the read of b
     cluster.network.move_bytes("b")  # 15
     cluster.decode.step()  # 16. reports b as received
-    cluster.decode.step()  # 17. makes a job to store b; decodes b; finishes b with no error
-    cluster.decode.step()  # 18
-    cluster.copier.run("b")  # 19. stores b
+    with cluster.decode.forward_pass():  # 17. makes a job to store b; decodes b
+        cluster.router.abort("b")  # 18
+        # 19. the step ends; frees b's block
     cluster.decode.step()  # 20
-    cluster.network.deliver_notifications()  # 21
+    cluster.copier.run("b")  # 21. stores b
+    cluster.decode.step()  # 22
+    cluster.network.deliver_notifications()  # 23
     # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
     # block
-    cluster.prefill.step()  # 22
-    cluster.settle()  # 23
+    cluster.prefill.step()  # 24
+    cluster.settle()  # 25
 
 
 def test_the_handshake_ends_loading_from_the_tier(cluster):
@@ -158,7 +159,6 @@ def test_the_handshake_ends_loading_from_the_tier(cluster):
 def test_the_copy_ends_loading(cluster):
     """Covers:
     - copy_ends: `s.offloading.jobs[r].blocks_compute` is true in copier.drain_compute_stream
-    - the handshake ends: QUEUED
     - the handshake ends: READING
     """
     cluster.start(

@@ -68,6 +68,39 @@ def test_range_aware_the_copy_ends_ended(cluster):
     cluster.settle()  # 16
 
 
+def test_range_aware_abort_running(cluster):
+    """Covers:
+    - abort: RUNNING
+    - the copy ends: LOADING
+    - the handshake ends: LOADING_FROM_THE_TIER
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        first="offloading",
+        tier_chunks=1,
+        failure_policy="fail",
+        load_policy="range_aware",
+    )  # 1
+    cluster.warm_up_tier("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
+    cluster.decode.step()  # 6
+    cluster.network.complete_handshakes()  # 7
+    cluster.copier.run("a")  # 8. loads a
+    cluster.decode.step()  # 9. sends the release of a; reports a as received
+    with cluster.decode.forward_pass():  # 10. decodes a
+        cluster.router.abort("a")  # 11
+        # 12. the step ends; frees a's block
+    cluster.decode.step()  # 13
+    cluster.network.deliver_notifications()  # 14
+    cluster.prefill.step()  # 15. reads the release of a; frees a's block
+    cluster.settle()  # 16
+
+
 def test_range_aware_the_lease_expires_ended_but_pinned(cluster):
     """Covers:
     - the lease expires: ENDED_BUT_PINNED
@@ -98,12 +131,9 @@ def test_range_aware_the_lease_expires_ended_but_pinned(cluster):
     cluster.settle()  # 13
 
 
-def test_range_aware_the_handshake_fails_in_a_pass_on_d(cluster):
+def test_range_aware_abort_loaded(cluster):
     """Covers:
-    - the handshake fails: IN_A_PASS_ON_D
-    - abort: RUNNING
-    - the copy ends: LOADING
-    - NIXL's handshake fails: RUNNING
+    - abort: LOADED
     """
     cluster.start(
         prefill_blocks=1,
@@ -120,49 +150,14 @@ def test_range_aware_the_handshake_fails_in_a_pass_on_d(cluster):
     # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
     # the handshake
     cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.fail_handshakes()  # 10
-        cluster.router.abort("a")  # 11
-        cluster.prefill.step()  # 12
-        # 13. the step ends; frees a's block
-    cluster.decode.step()  # 14
-    cluster.network.deliver_notifications()  # 15
-    cluster.wait(lease_sixths=6)  # 16
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 17
-    cluster.settle()  # 18
-
-
-def test_range_aware_the_handshake_ends_running(cluster):
-    """Covers:
-    - the handshake ends: RUNNING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.complete_handshakes()  # 10
-        # 11. the step ends; finishes a with no error
-    cluster.decode.step()  # 12. sends the release of a
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.step()  # 14. reads the release of a; frees a's block
-    cluster.settle()  # 15
+    cluster.network.complete_handshakes()  # 7
+    cluster.copier.run("a")  # 8. loads a
+    cluster.decode.step()  # 9. sends the release of a; reports a as received
+    cluster.router.abort("a")  # 10
+    cluster.decode.step()  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.prefill.step()  # 13. reads the release of a; frees a's block
+    cluster.settle()  # 14
 
 
 def test_range_aware_the_read_fails_ended_while_loading(cluster):
@@ -195,159 +190,6 @@ def test_range_aware_the_read_fails_ended_while_loading(cluster):
     cluster.settle()  # 15
 
 
-def test_range_aware_the_handshake_fails_ended_but_pinned(cluster):
-    """Covers:
-    - the handshake fails: ENDED_BUT_PINNED
-    - the copy fails: LOADING
-    - NIXL's handshake fails: ABSENT
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.fail("a")  # 7. fails the load of a
-    cluster.decode.step()  # 8. reports a as failed; ends a with an error; frees a's block
-    cluster.network.fail_handshakes()  # 9
-    cluster.prefill.step()  # 10
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.wait(lease_sixths=6)  # 13
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 14
-    cluster.settle()  # 15
-
-
-def test_range_aware_the_handshake_ends_absent(cluster):
-    """Covers:
-    - the handshake ends: ABSENT
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.fail("a")  # 7. fails the load of a
-    cluster.decode.step()  # 8. reports a as failed; ends a with an error; frees a's block
-    cluster.network.complete_handshakes()  # 9
-    cluster.decode.step()  # 10. sends the release of a
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. reads the release of a; frees a's block
-    cluster.settle()  # 13
-
-
-def test_range_aware_the_handshake_fails_loaded(cluster):
-    """Covers:
-    - the handshake fails: LOADED
-    - abort: LOADED
-    - NIXL's handshake fails: LOADED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.fail_handshakes()  # 9
-    cluster.router.abort("a")  # 10
-    cluster.prefill.step()  # 11
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.wait(lease_sixths=6)  # 14
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 15
-    cluster.settle()  # 16
-
-
-def test_range_aware_the_handshake_ends_loaded(cluster):
-    """Covers:
-    - the handshake ends: LOADED
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.complete_handshakes()  # 9
-    cluster.decode.step()  # 10. decodes a; sends the release of a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
-
-
-def test_range_aware_the_read_fails_reading(cluster):
-    """Covers:
-    - the read fails: READING
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. starts a handshake with P
-    cluster.network.complete_handshakes()  # 6
-    cluster.decode.step()  # 7. posts the read of a
-    cluster.network.fail_transfer("a")  # 8
-    cluster.prefill.step()  # 9
-    cluster.decode.step()  # 10. reports a as failed; ends a with an error; frees a's block
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.wait(lease_sixths=6)  # 13
-    # 30 s go by; waits out the lease; expires a's lease; frees a's block
-    cluster.prefill.step()  # 14
-    cluster.settle()  # 15
-
-
 def test_range_aware_the_copy_fails_ended_while_loading(cluster):
     """Covers:
     - the copy fails: ENDED_WHILE_LOADING
@@ -369,8 +211,8 @@ def test_range_aware_the_copy_fails_ended_while_loading(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.router.abort("a")  # 7
-    cluster.copier.fail("a")  # 8. fails the load of a
-    cluster.network.complete_handshakes()  # 9
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.fail("a")  # 9. fails the load of a
     cluster.decode.step()  # 10. sends the release of a; reports a as failed; frees a's block
     cluster.network.deliver_notifications()  # 11
     cluster.prefill.step()  # 12. reads the release of a; frees a's block
@@ -397,9 +239,68 @@ def test_range_aware_the_copy_ends_ended_while_loading(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.router.abort("a")  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.network.complete_handshakes()  # 9
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("a")  # 9. loads a
     cluster.decode.step()  # 10. sends the release of a; reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 11
+    cluster.prefill.step()  # 12. reads the release of a; frees a's block
+    cluster.settle()  # 13
+
+
+def test_range_aware_the_read_fails_reading(cluster):
+    """Covers:
+    - the read fails: READING
+    - step_begins: `role.recomputes_failed_loads` is false in scheduler._fail_load
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        first="offloading",
+        tier_chunks=1,
+        failure_policy="fail",
+        load_policy="range_aware",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5. starts a handshake with P
+    cluster.network.complete_handshakes()  # 6
+    cluster.decode.step()  # 7. posts the read of a
+    cluster.network.fail_transfer("a")  # 8
+    cluster.decode.step()  # 9. reports a as failed; ends a with an error; frees a's block
+    cluster.prefill.step()  # 10
+    cluster.decode.step()  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.wait(lease_sixths=6)  # 13
+    # 30 s go by; waits out the lease; expires a's lease; frees a's block
+    cluster.prefill.step()  # 14
+    cluster.settle()  # 15
+
+
+def test_range_aware_the_copy_fails_loading(cluster):
+    """Covers:
+    - the copy fails: LOADING
+    """
+    cluster.start(
+        prefill_blocks=1,
+        decode_blocks=1,
+        first="offloading",
+        tier_chunks=1,
+        failure_policy="fail",
+        load_policy="range_aware",
+    )  # 1
+    cluster.warm_up_tier("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    # the handshake
+    cluster.decode.step()  # 6
+    cluster.network.complete_handshakes()  # 7
+    cluster.copier.fail("a")  # 8. fails the load of a
+    # sends the release of a; reports a as failed; ends a with an error; frees a's block
+    cluster.decode.step()  # 9
+    cluster.decode.step()  # 10
     cluster.network.deliver_notifications()  # 11
     cluster.prefill.step()  # 12. reads the release of a; frees a's block
     cluster.settle()  # 13
@@ -436,35 +337,6 @@ def test_range_aware_the_handshake_fails_read_but_unreported(cluster):
     # 30 s go by; waits out the lease; expires a's lease; frees a's block
     cluster.prefill.step()  # 15
     cluster.settle()  # 16
-
-
-def test_range_aware_the_handshake_ends_loading_from_the_tier(cluster):
-    """Covers:
-    - the handshake ends: LOADING_FROM_THE_TIER
-    """
-    cluster.start(
-        prefill_blocks=1,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=1,
-        failure_policy="fail",
-        load_policy="range_aware",
-    )  # 1
-    cluster.warm_up_tier("a")  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.network.complete_handshakes()  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.decode.step()  # 9. sends the release of a; reports a as received
-    cluster.decode.step()  # 10. decodes a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
 
 
 def test_range_aware_the_handshake_fails_awaiting_the_handshake(cluster):

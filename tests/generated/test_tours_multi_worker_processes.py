@@ -8,57 +8,16 @@ import pytest
 pytestmark = [pytest.mark.connector("multi"), pytest.mark.tour]
 
 
-def test_worker_processes_the_copy_ends_ended(cluster):
-    """Covers:
-    - the copy ends: ENDED
-    - prefill_steps: `holds_results or (has_pending_kv_transfers(engine) and (not
-      engine.polls))` is true in engine_core.has_news
-    - worker_polls(P)
-    - abort: QUEUED
-    - the handshake ends: ABSENT
-    - the handshake ends: READING
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=2,
-        failure_policy="fail",
-    )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. starts a handshake with P
-    cluster.network.complete_handshakes()  # 6
-    cluster.decode.step()  # 7. posts the read of a
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received
-    cluster.decode.step()  # 10. makes a job to store a; decodes a; finishes a with no error
-    cluster.decode.step()  # 11
-    cluster.copier.run("a")  # 12. stores a
-    cluster.prefill.step()  # 13
-    cluster.network.deliver_notifications()  # 14
-    cluster.prefill.poll()  # 15. polls its connector between two calls; reads the release of a
-    cluster.router.submit("b")  # 16
-    cluster.prefill.step()  # 17. prefills b; pins b's block for 30 s; frees a's block
-    cluster.router.hand_off("b")  # 18
-    cluster.router.abort("b")  # 19
-    cluster.decode.step()  # 20. sends the release of b
-    cluster.network.deliver_notifications()  # 21
-    cluster.prefill.step()  # 22. reads the release of b; frees b's block
-    cluster.settle()  # 23
-
-
 def test_worker_processes_the_handshake_ends_running(cluster):
     """Covers:
     - the handshake ends: RUNNING
     - abort: RUNNING
     - engine_takes_aborts(D)
-    - router_hands_off: `WORKER_PROCESSES and role.engine(s).takes_input` is true in
-      engine_core.take_input
     - engine_takes_aborts(D): `not (tracker.is_preempted if STORES_ON_PREEMPTION else
       is_computed)` is true in connector.request_finished
+    - abort: QUEUED
     - the copy ends: LOADING
+    - the handshake ends: QUEUED
     """
     cluster.start(
         prefill_blocks=2,
@@ -67,31 +26,30 @@ def test_worker_processes_the_handshake_ends_running(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
+    cluster.warm_up_tier("b")  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("b")  # 6
+    cluster.router.hand_off("a")  # 7
+    # starts to load b from the CPU tier; starts a handshake with P; queues the release of b behind
     # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    with cluster.decode.forward_pass():  # 9. decodes a
-        cluster.network.complete_handshakes()  # 10
-        cluster.router.abort("a")  # 11
-        cluster.decode.take_inputs()  # 12. takes its input while it waits; frees a's block
-        cluster.router.submit("b")  # 13
-        cluster.prefill.step()  # 14. prefills b; pins b's block for 30 s
-        cluster.router.hand_off("b")  # 15
+    cluster.decode.step()  # 8
+    cluster.copier.run("b")  # 9. loads b
+    cluster.decode.step()  # 10. reports b as received
+    with cluster.decode.forward_pass():  # 11. decodes b
+        cluster.network.complete_handshakes()  # 12
+        cluster.router.abort("b")  # 13
+        cluster.decode.take_inputs()  # 14. takes its input while it waits; frees b's block
+        cluster.router.abort("a")  # 15
         cluster.decode.take_inputs()  # 16. takes its input while it waits
-        cluster.router.abort("b")  # 17
-        cluster.decode.take_inputs()  # 18. takes its input while it waits
-        # 19. the step ends
-    cluster.decode.step()  # 20. sends the release of a; sends the release of b
-    cluster.network.deliver_notifications()  # 21
+        # 17. the step ends
+    cluster.decode.step()  # 18. sends the release of a; sends the release of b
+    cluster.network.deliver_notifications()  # 19
     # reads the release of a; reads the release of b; frees a's block; frees b's block
-    cluster.prefill.step()  # 22
-    cluster.settle()  # 23
+    cluster.prefill.step()  # 20
+    cluster.settle()  # 21
 
 
 def test_worker_processes_the_handshake_ends_loaded(cluster):
@@ -102,8 +60,6 @@ def test_worker_processes_the_handshake_ends_loaded(cluster):
     - abort: READING
     - worker_polls(D): `engine.polls and (not (has_results or has_other_results))` is false in
       connector.poll
-    - worker_polls(P): `s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE`
-      is true in prefill.get_transfer_results
     """
     cluster.start(
         prefill_blocks=2,
@@ -112,80 +68,42 @@ def test_worker_processes_the_handshake_ends_loaded(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
+    cluster.warm_up_tier("b")  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
-    # the handshake
-    cluster.decode.step()  # 6
-    cluster.copier.run("a")  # 7. loads a
-    cluster.decode.step()  # 8. reports a as received
-    cluster.network.complete_handshakes()  # 9
-    cluster.router.abort("a")  # 10
-    cluster.decode.poll()  # 11. polls its connector between two calls
-    cluster.router.submit("b")  # 12
-    cluster.prefill.step()  # 13. prefills b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 14
-    cluster.decode.step()  # 15. sends the release of a; posts the read of b
-    cluster.router.abort("b")  # 16
-    cluster.network.move_bytes("b")  # 17
-    cluster.decode.poll()  # 18. polls its connector between two calls; reports b as received
-    cluster.prefill.step()  # 19
-    cluster.network.deliver_notifications()  # 20
-    # polls its connector between two calls; reads the release of a; renews b's lease; reads the
-    # release of b
-    cluster.prefill.poll()  # 21
-    cluster.prefill.step()  # 22. frees a's block; frees b's block
-    cluster.decode.step()  # 23. frees b's block
-    cluster.settle()  # 24
-
-
-def test_worker_processes_the_handshake_ends_queued(cluster):
-    """Covers:
-    - the handshake ends: QUEUED
-    - worker_polls(D): `job.stage is not Stage.ENDED` is false in connector.poll
-    """
-    cluster.start(
-        prefill_blocks=2,
-        decode_blocks=1,
-        first="offloading",
-        tier_chunks=2,
-        failure_policy="fail",
-    )  # 1
-    cluster.router.submit("a")  # 2
-    cluster.router.submit("b")  # 3
+    cluster.router.submit("b")  # 4
     # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
-    cluster.prefill.step()  # 4
-    cluster.router.hand_off("a")  # 5
+    cluster.prefill.step()  # 5
     cluster.router.hand_off("b")  # 6
-    cluster.decode.step()  # 7. starts a handshake with P
-    cluster.network.complete_handshakes()  # 8
-    cluster.decode.step()  # 9. posts the read of a
-    cluster.network.move_bytes("a")  # 10
-    cluster.decode.step()  # 11. reports a as received
-    cluster.decode.step()  # 12. makes a job to store a; decodes a; finishes a with no error
-    cluster.decode.step()  # 13. has its compute stream wait for the store of a; posts the read of b
-    cluster.copier.run("a")  # 14. stores a
-    cluster.network.move_bytes("b")  # 15
-    cluster.decode.poll()  # 16. polls its connector between two calls; reports b as received
-    cluster.decode.step()  # 17
-    cluster.decode.step()  # 18. makes a job to store b; decodes b; finishes b with no error
-    cluster.decode.step()  # 19
-    cluster.copier.run("b")  # 20. stores b
-    cluster.decode.step()  # 21
-    cluster.network.deliver_notifications()  # 22
+    cluster.router.hand_off("a")  # 7
+    # starts to load b from the CPU tier; starts a handshake with P; queues the release of b behind
+    # the handshake
+    cluster.decode.step()  # 8
+    cluster.copier.run("b")  # 9. loads b
+    cluster.decode.step()  # 10. reports b as received
+    cluster.network.complete_handshakes()  # 11
+    cluster.router.abort("b")  # 12
+    cluster.decode.poll()  # 13. polls its connector between two calls
+    cluster.decode.step()  # 14. posts the read of a; sends the release of b
+    cluster.router.abort("a")  # 15
+    cluster.network.move_bytes("a")  # 16
+    cluster.decode.poll()  # 17. polls its connector between two calls; reports a as received
+    cluster.decode.step()  # 18. frees a's block
+    cluster.network.deliver_notifications()  # 19
     # reads the release of a; reads the release of b; frees a's block; frees b's block
-    cluster.prefill.step()  # 23
-    cluster.settle()  # 24
+    cluster.prefill.step()  # 20
+    cluster.settle()  # 21
 
 
 def test_worker_processes_the_copy_ends_ended_while_loading(cluster):
     """Covers:
     - the copy ends: ENDED_WHILE_LOADING
-    - worker_polls(D): `job.is_load` is true in connector.poll
-    - the handshake ends: ENDED_WHILE_LOADING
+    - worker_polls(D): `job.stage is not Stage.ENDED` is false in connector.poll
+    - worker_polls(P): `s.unread[r].heartbeat and tracking.lease is not None and RENEWS_LEASE`
+      is true in prefill.get_transfer_results
     - abort: LOADING_FROM_THE_TIER
+    - the copy ends: ENDED
+    - the handshake ends: ABSENT
+    - the handshake ends: ENDED_WHILE_LOADING
     """
     cluster.start(
         prefill_blocks=2,
@@ -202,19 +120,33 @@ def test_worker_processes_the_copy_ends_ended_while_loading(cluster):
     # the handshake
     cluster.decode.step()  # 6
     cluster.router.abort("a")  # 7
-    cluster.copier.run("a")  # 8. loads a
-    cluster.decode.poll()  # 9. polls its connector between two calls; reports a as received
-    cluster.network.complete_handshakes()  # 10
-    cluster.decode.step()  # 11. sends the release of a; frees a's block
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.settle()  # 14
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("a")  # 9. loads a
+    cluster.decode.poll()  # 10. polls its connector between two calls; reports a as received
+    cluster.router.submit("b")  # 11
+    cluster.prefill.step()  # 12. prefills b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 13
+    cluster.prefill.step()  # 14
+    cluster.decode.step()  # 15. sends the release of a; frees a's block
+    cluster.network.deliver_notifications()  # 16
+    # polls its connector between two calls; reads the release of a; renews b's lease
+    cluster.prefill.poll()  # 17
+    cluster.decode.step()  # 18. posts the read of b
+    cluster.network.move_bytes("b")  # 19
+    cluster.decode.step()  # 20. reports b as received
+    cluster.decode.step()  # 21. makes a job to store b; decodes b; finishes b with no error
+    cluster.decode.step()  # 22
+    cluster.copier.run("b")  # 23. stores b
+    cluster.decode.step()  # 24
+    cluster.network.deliver_notifications()  # 25
+    cluster.prefill.step()  # 26. reads the release of b; frees a's block; frees b's block
+    cluster.settle()  # 27
 
 
-def test_worker_processes_the_handshake_ends_loading_from_the_tier(cluster):
+def test_worker_processes_the_handshake_ends_queued(cluster):
     """Covers:
-    - the handshake ends: LOADING_FROM_THE_TIER
-    - router_hands_off: `engine.aborts_queue[r]` is true in engine_core.process_aborts_queue
+    - worker_polls(D): `not TRACKS_JOBS` is false in connector.poll
+    - the handshake ends: READING
     """
     cluster.start(
         prefill_blocks=2,
@@ -223,32 +155,72 @@ def test_worker_processes_the_handshake_ends_loading_from_the_tier(cluster):
         tier_chunks=2,
         failure_policy="fail",
     )  # 1
-    cluster.warm_up_tier("a")  # 2
+    cluster.warm_up_tier("b")  # 2
     cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    # starts to load a from the CPU tier; starts a handshake with P; queues the release of a behind
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.router.hand_off("b")  # 7
+    cluster.decode.step()  # 8. starts a handshake with P
+    cluster.network.complete_handshakes()  # 9
+    cluster.decode.step()  # 10. posts the read of a
+    cluster.network.move_bytes("a")  # 11
+    cluster.decode.step()  # 12. reports a as received
+    cluster.decode.step()  # 13. makes a job to store a; decodes a; finishes a with no error
+    # starts to load b from the CPU tier; has its compute stream wait for the store of a; sends the
+    # release of b
+    cluster.decode.step()  # 14
+    cluster.copier.run("b")  # 15. stores a; loads b
+    cluster.decode.poll()  # 16. polls its connector between two calls; reports b as received
+    cluster.decode.step()  # 17
+    cluster.decode.step()  # 18. decodes b; finishes b with no error
+    cluster.decode.step()  # 19
+    cluster.network.deliver_notifications()  # 20
+    # reads the release of a; reads the release of b; frees a's block; frees b's block
+    cluster.prefill.step()  # 21
+    cluster.settle()  # 22
+
+
+def test_worker_processes_the_handshake_ends_absent(cluster):
+    """Covers:
+    - router_hands_off: `block is not None and FREED_BLOCKS_FIRST` is true in
+      block_pool.free_block
+    - the handshake ends: LOADING_FROM_THE_TIER
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        first="offloading",
+        tier_chunks=2,
+        failure_policy="fail",
+    )  # 1
+    cluster.warm_up_tier("b")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.submit("b")  # 4
+    # prefills a; prefills b; pins a's block for 30 s; pins b's block for 30 s
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("b")  # 6
+    # starts to load b from the CPU tier; starts a handshake with P; queues the release of b behind
     # the handshake
-    cluster.decode.step()  # 6
-    cluster.network.complete_handshakes()  # 7
-    cluster.router.submit("b")  # 8
-    cluster.prefill.step()  # 9. prefills b; pins b's block for 30 s
-    cluster.copier.run("a")  # 10. loads a
-    cluster.decode.step()  # 11. sends the release of a; reports a as received
-    with cluster.decode.forward_pass():  # 12. decodes a
-        cluster.router.abort("a")  # 13
-        cluster.router.hand_off("b")  # 14
-        cluster.decode.take_inputs()  # 15. takes its input while it waits; frees a's block
-        # 16. the step ends
-    cluster.decode.step()  # 17. posts the read of b
-    cluster.network.move_bytes("b")  # 18
-    cluster.decode.step()  # 19. reports b as received
-    cluster.decode.step()  # 20. makes a job to store b; decodes b; finishes b with no error
-    cluster.decode.step()  # 21
-    cluster.copier.run("b")  # 22. stores b
-    cluster.decode.step()  # 23
-    cluster.network.deliver_notifications()  # 24
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
+    cluster.decode.step()  # 7
+    cluster.network.complete_handshakes()  # 8
+    cluster.copier.run("b")  # 9. loads b
+    cluster.decode.step()  # 10. sends the release of b; reports b as received
+    with cluster.decode.forward_pass():  # 11. decodes b
+        cluster.router.abort("b")  # 12
+        cluster.router.hand_off("a")  # 13
+        cluster.decode.take_inputs()  # 14. takes its input while it waits; frees b's block
+        # 15. the step ends
+    cluster.decode.step()  # 16. posts the read of a
+    cluster.network.move_bytes("a")  # 17
+    cluster.decode.step()  # 18. reports a as received
+    cluster.decode.step()  # 19. makes a job to store a; decodes a; finishes a with no error
+    cluster.decode.step()  # 20
+    cluster.copier.run("a")  # 21. stores a
+    cluster.decode.step()  # 22
+    cluster.network.deliver_notifications()  # 23
+    # renews a's lease; reads the release of a; reads the release of b; frees a's block; frees b's
     # block
-    cluster.prefill.step()  # 25
-    cluster.settle()  # 26
+    cluster.prefill.step()  # 24
+    cluster.settle()  # 25

@@ -165,8 +165,8 @@ def test_abort_read_but_unreported(cluster):
     - abort: READ_BUT_UNREPORTED
     - step_begins(D): `not kv_cache_manager.can_allocate(engine, engine.requests[head])` is
       true in scheduler.schedule
-    - step_ends(D): `TRACKS_IDS and (not s.holds[r].is_tracked)` is false in
-      protocol.clear_dead_state
+    - step_ends(D): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is false in protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="fail")  # 1
     cluster.warm_up()  # 2

@@ -14,6 +14,8 @@ def test_abort_load_scheduled(cluster):
     - step_begins(D): `oldest.progress is Progress.ABSENT` is false in batch_queue.has_news
     - worker_launches(D)
     - abort: QUEUED_ON_P
+    - worker_launches(D): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     - worker_launches(D): `is_refused` is false in decode._send_notif_raises
     - the read fails: ENDED_WHILE_LOADING
     - worker_launches(D): `state in (Transfer.DONE, Transfer.ERR, Transfer.DISCONNECTED)` is
@@ -37,22 +39,25 @@ def test_abort_load_scheduled(cluster):
     cluster.decode.launch()  # 8. starts a handshake with P
     cluster.router.submit("b")  # 9
     cluster.router.abort("b")  # 10
-    cluster.network.complete_handshakes()  # 11
-    cluster.decode.launch()  # 12. posts the read of a
-    cluster.network.fail_transfer("a")  # 13
-    cluster.decode.end_step()  # 14
-    cluster.decode.schedule()  # 15
-    cluster.decode.launch()  # 16. reports a as failed
+    cluster.decode.launch()  # 11
+    cluster.decode.end_step()  # 12
+    cluster.network.complete_handshakes()  # 13
+    cluster.decode.schedule()  # 14
+    cluster.decode.launch()  # 15. posts the read of a
+    cluster.network.fail_transfer("a")  # 16
     cluster.decode.end_step()  # 17
     cluster.decode.schedule()  # 18
-    cluster.decode.end_step()  # 19. frees a's block
-    cluster.decode.schedule()  # 20
-    cluster.prefill.step()  # 21
-    cluster.decode.launch()  # 22
-    cluster.decode.end_step()  # 23
-    cluster.wait(lease_sixths=6)  # 24. 30 s go by
-    cluster.prefill.step()  # 25. expires a's lease; frees a's block
-    cluster.settle()  # 26
+    cluster.decode.launch()  # 19. reports a as failed
+    cluster.decode.end_step()  # 20
+    cluster.decode.schedule()  # 21
+    cluster.decode.end_step()  # 22. frees a's block
+    cluster.decode.schedule()  # 23
+    cluster.prefill.step()  # 24
+    cluster.decode.launch()  # 25
+    cluster.decode.end_step()  # 26
+    cluster.wait(lease_sixths=6)  # 27. 30 s go by
+    cluster.prefill.step()  # 28. expires a's lease; frees a's block
+    cluster.settle()  # 29
 
 
 def test_async_decode_abort_in_a_pass_on_d(cluster):

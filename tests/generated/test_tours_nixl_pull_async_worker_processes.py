@@ -14,6 +14,8 @@ def test_async_worker_processes_abort_in_a_pass_on_d(cluster):
     - engine_takes_aborts(D): `engine.aborts_queue[r]` is false in
       engine_core.process_aborts_queue
     - abort: QUEUED_ON_P
+    - worker_polls(P): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     """
     cluster.start(
         prefill_blocks=2,
@@ -39,18 +41,21 @@ def test_async_worker_processes_abort_in_a_pass_on_d(cluster):
     cluster.decode.take_inputs()  # 16. takes its input while it waits; frees a's block
     cluster.router.submit("b")  # 17
     cluster.router.abort("b")  # 18
-    cluster.decode.launch()  # 19
-    cluster.decode.launch()  # 20
-    cluster.decode.end_step()  # 21
-    cluster.decode.schedule()  # 22
+    cluster.prefill.step()  # 19
+    cluster.network.deliver_notifications()  # 20
+    # polls its connector between two calls; renews a's lease; reads the release of a
+    cluster.prefill.poll()  # 21
+    cluster.prefill.step()  # 22. frees a's block
     cluster.decode.launch()  # 23
-    cluster.decode.end_step()  # 24. writes a's block, though the result will be dropped
-    cluster.decode.schedule()  # 25
-    cluster.decode.end_step()  # 26
-    cluster.network.deliver_notifications()  # 27
-    cluster.prefill.step()  # 28. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 29. 5 s go by
-    cluster.settle()  # 30
+    cluster.decode.launch()  # 24
+    cluster.decode.end_step()  # 25
+    cluster.decode.schedule()  # 26
+    cluster.decode.launch()  # 27
+    cluster.decode.end_step()  # 28. writes a's block, though the result will be dropped
+    cluster.decode.schedule()  # 29
+    cluster.decode.end_step()  # 30
+    cluster.wait(lease_sixths=1)  # 31. 5 s go by
+    cluster.settle()  # 32
 
 
 def test_async_worker_processes_abort_loaded(cluster):
@@ -145,7 +150,8 @@ def test_async_worker_processes_abort_read_but_unreported(cluster):
 def test_async_worker_processes_abort_being_read(cluster):
     """Covers:
     - abort: BEING_READ
-    - engine_takes_aborts(P): `is_over` is false in protocol.clear_dead_state
+    - worker_polls(D): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     """
     cluster.start(
         prefill_blocks=2,
@@ -162,31 +168,27 @@ def test_async_worker_processes_abort_being_read(cluster):
     cluster.decode.launch()  # 7. posts the read of a
     cluster.router.abort("a")  # 8
     cluster.router.submit("b")  # 9
-    with cluster.prefill.forward_pass():  # 10. prefills b
-        cluster.router.abort("b")  # 11
-        cluster.prefill.take_inputs()  # 12. takes its input while it waits; frees b's block
-        cluster.decode.schedule()  # 13
-        # 14. the step ends
+    cluster.router.abort("b")  # 10
+    cluster.network.move_bytes("a")  # 11
+    cluster.decode.poll()  # 12. polls its connector between two calls; reports a as received
+    cluster.decode.schedule()  # 13
+    cluster.decode.launch()  # 14
     cluster.decode.end_step()  # 15
-    cluster.network.move_bytes("a")  # 16
-    cluster.decode.schedule()  # 17
-    cluster.decode.launch()  # 18. reports a as received
-    cluster.decode.launch()  # 19
-    cluster.decode.end_step()  # 20. frees a's block
-    cluster.decode.schedule()  # 21
-    cluster.decode.end_step()  # 22
-    cluster.network.deliver_notifications()  # 23
-    cluster.prefill.step()  # 24. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 25. 5 s go by
-    cluster.settle()  # 26
+    cluster.decode.schedule()  # 16
+    cluster.decode.launch()  # 17
+    cluster.decode.end_step()  # 18. frees a's block
+    cluster.decode.schedule()  # 19
+    cluster.decode.end_step()  # 20
+    cluster.network.deliver_notifications()  # 21
+    cluster.prefill.step()  # 22. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 23. 5 s go by
+    cluster.settle()  # 24
 
 
 def test_async_worker_processes_abort_awaiting_the_handshake(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
-    - router_hands_off: `WORKER_PROCESSES and role.engine(s).takes_input` is true in
-      engine_core.take_input
-    - engine_takes_aborts(D): `behind` is true in request_queue.remove
+    - engine_takes_aborts(P): `is_over` is false in protocol.clear_dead_state
     """
     cluster.start(
         prefill_blocks=2,
@@ -203,10 +205,54 @@ def test_async_worker_processes_abort_awaiting_the_handshake(cluster):
     cluster.router.abort("a")  # 7
     cluster.router.submit("b")  # 8
     with cluster.prefill.forward_pass():  # 9. prefills b
-        cluster.decode.schedule()  # 10
-        # 11. the step ends; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 12
-    cluster.decode.take_inputs()  # 13. takes its input while it waits
+        cluster.router.abort("b")  # 10
+        cluster.prefill.take_inputs()  # 11. takes its input while it waits; frees b's block
+        cluster.decode.schedule()  # 12
+        # 13. the step ends
+    cluster.decode.end_step()  # 14
+    cluster.network.complete_handshakes()  # 15
+    cluster.decode.schedule()  # 16
+    cluster.decode.launch()  # 17. posts the read of a
+    cluster.decode.end_step()  # 18
+    cluster.network.move_bytes("a")  # 19
+    cluster.decode.schedule()  # 20
+    cluster.decode.launch()  # 21. reports a as received
+    cluster.decode.launch()  # 22
+    cluster.decode.end_step()  # 23. frees a's block
+    cluster.decode.schedule()  # 24
+    cluster.decode.end_step()  # 25
+    cluster.network.deliver_notifications()  # 26
+    cluster.prefill.step()  # 27. reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 28. 5 s go by
+    cluster.settle()  # 29
+
+
+def test_async_worker_processes_abort_load_scheduled(cluster):
+    """Covers:
+    - abort: LOAD_SCHEDULED
+    - router_hands_off: `WORKER_PROCESSES and role.engine(s).takes_input` is true in
+      engine_core.take_input
+    - engine_takes_aborts(D): `behind` is true in request_queue.remove
+    """
+    cluster.start(
+        prefill_blocks=2,
+        decode_blocks=1,
+        chunks=1,
+        failure_policy="fail",
+        async_scheduling="decode",
+    )  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.schedule()  # 5
+    cluster.router.abort("a")  # 6
+    cluster.router.submit("b")  # 7
+    with cluster.prefill.forward_pass():  # 8. prefills b
+        cluster.decode.schedule()  # 9
+        # 10. the step ends; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 11
+    cluster.decode.take_inputs()  # 12. takes its input while it waits
+    cluster.decode.launch()  # 13. starts a handshake with P
     cluster.network.complete_handshakes()  # 14
     cluster.router.abort("b")  # 15
     cluster.decode.take_inputs()  # 16. takes its input while it waits
@@ -234,7 +280,6 @@ def test_async_worker_processes_abort_in_a_pass_on_d_then_abort_load_scheduled(c
       is true in kv_cache_manager.free
     - engine_takes_aborts(D): `not (delay_free_blocks or request.awaits_sending)` is false in
       scheduler._free_request
-    - abort: LOAD_SCHEDULED
     """
     cluster.start(
         prefill_blocks=2,
@@ -289,7 +334,7 @@ def test_async_worker_processes_abort_in_a_pass_on_d_then_abort_load_scheduled(c
     cluster.settle()  # 42
 
 
-def test_async_worker_processes_abort_load_scheduled(cluster):
+def test_async_worker_processes_abort_load_scheduled_2(cluster):
     """Covers:
     - worker_polls(D): `block in self.free_queue` is true in block_pool.overwrite_free_blocks
     """
@@ -347,7 +392,7 @@ def test_async_worker_processes_abort_load_scheduled(cluster):
     cluster.settle()  # 43
 
 
-def test_async_worker_processes_abort_load_scheduled_2(cluster):
+def test_async_worker_processes_abort_load_scheduled_3(cluster):
     """Covers:
     - router_hands_off: `not (delay_free_blocks or request.awaits_sending)` is false in
       scheduler._free_request

@@ -112,6 +112,8 @@ def test_busy_engines_d_declines_the_read_ended_while_loading(cluster):
       Transfer.DISCONNECTED)` is false in decode._pop_done_transfers
     - other_traffic_arrives(P): `TRACKS_IDS and (not s.holds[r].is_tracked)` is true in
       protocol.clear_dead_state
+    - other_traffic_arrives(P): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     - other_traffic_arrives(D): `engine.in_forward_pass or not has_work(s, role)` is true in
       engine_core.has_news
     - abort: AWAITING_THE_HANDSHAKE
@@ -138,17 +140,21 @@ def test_busy_engines_d_declines_the_read_ended_while_loading(cluster):
     with cluster.decode.forward_pass():  # 16
         cluster.wait(lease_sixths=1)  # 17. 5 s go by, 30 s in all
         cluster.prefill.submit_other_traffic()  # 18
-        # begins a step that gives its free blocks to other requests; expires a's lease
-        cluster.prefill.begin_step()  # 19
-        # 20. the step ends; ends that step
-    cluster.decode.submit_other_traffic()  # 21
+        # begins a step that gives its free blocks to other requests; expires a's lease; ends that
+        # step; frees a's block
+        cluster.prefill.step()  # 19
+        cluster.prefill.submit_other_traffic()  # 20
+        # begins a step that gives its free blocks to other requests
+        cluster.prefill.begin_step()  # 21
+        # 22. the step ends; ends that step
+    cluster.decode.submit_other_traffic()  # 23
     # begins a step that gives its free blocks to other requests
-    with cluster.decode.forward_pass():  # 22
-        cluster.prefill.end_step()  # 23. ends that step; frees a's block
-        cluster.prefill.step()  # 24
-        # 25. the step ends; ends that step
-    cluster.decode.step()  # 26
-    cluster.settle()  # 27
+    with cluster.decode.forward_pass():  # 24
+        cluster.prefill.end_step()  # 25. ends that step
+        cluster.prefill.step()  # 26
+        # 27. the step ends; ends that step
+    cluster.decode.step()  # 28
+    cluster.settle()  # 29
 
 
 def test_busy_engines_abort_loaded(cluster):

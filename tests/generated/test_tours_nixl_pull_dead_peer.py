@@ -172,24 +172,6 @@ def test_p_disappears_read_but_unreported(cluster):
     cluster.settle()  # 12
 
 
-def test_d_disappears_ended_while_loading(cluster):
-    """Covers:
-    - D disappears: ENDED_WHILE_LOADING
-    - the lease expires: ENDED_BUT_PINNED
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 4
-    cluster.decode.step()  # 5. starts a handshake with P
-    cluster.router.abort("a")  # 6
-    cluster.decode.kill()  # 7. disappears
-    cluster.prefill.step()  # 8
-    cluster.wait(lease_sixths=6)  # 9. 30 s go by
-    cluster.prefill.step()  # 10. expires a's lease; frees a's block
-    cluster.settle()  # 11
-
-
 def test_p_disappears_ended_while_loading(cluster):
     """Covers:
     - P disappears: ENDED_WHILE_LOADING
@@ -212,6 +194,7 @@ def test_p_disappears_ended_while_loading(cluster):
 def test_d_disappears_being_read(cluster):
     """Covers:
     - D disappears: BEING_READ
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -269,23 +252,6 @@ def test_d_disappears_queued_on_d(cluster):
     cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
     cluster.router.hand_off("a")  # 4
     cluster.decode.kill()  # 5. disappears
-    cluster.prefill.step()  # 6
-    cluster.wait(lease_sixths=6)  # 7. 30 s go by
-    cluster.prefill.step()  # 8. expires a's lease; frees a's block
-    cluster.settle()  # 9
-
-
-def test_d_disappears_with_the_router(cluster):
-    """Covers:
-    - D disappears: WITH_THE_ROUTER
-    - router_hands_off: `PEERS_DIE and s.peers is Peers.D_IS_GONE` is true in
-      actions.router_hands_off
-    """
-    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.router.submit("a")  # 2
-    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
-    cluster.decode.kill()  # 4. disappears
-    cluster.router.hand_off("a")  # 5
     cluster.prefill.step()  # 6
     cluster.wait(lease_sixths=6)  # 7. 30 s go by
     cluster.prefill.step()  # 8. expires a's lease; frees a's block
@@ -416,6 +382,35 @@ def test_p_disappears_awaiting_the_handshake_then_the_handshake_fails_with_the_r
     cluster.decode.step()  # 14
     cluster.wait(lease_sixths=1)  # 15. 5 s go by
     cluster.settle()  # 16
+
+
+def test_abort_being_read_then_d_disappears_ended_while_loading(cluster):
+    """Covers:
+    - abort: BEING_READ
+    - router_hands_off: `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
+    - D disappears: WITH_THE_ROUTER
+    - D disappears: ENDED_WHILE_LOADING
+    """
+    cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6. posts the read of a
+    cluster.router.abort("a")  # 7
+    cluster.router.submit("b")  # 8
+    with cluster.prefill.forward_pass():  # 9. prefills b
+        cluster.network.move_bytes("a")  # 10
+        cluster.network.deliver_notifications()  # 11
+        # 12. the step ends; renews a's lease; reads the release of a; pins b's block for 30 s;
+        # frees a's block
+    cluster.decode.kill()  # 13. disappears
+    cluster.router.hand_off("b")  # 14
+    cluster.prefill.step()  # 15
+    cluster.wait(lease_sixths=6)  # 16. 30 s go by
+    cluster.prefill.step()  # 17. expires b's lease; frees b's block
+    cluster.settle()  # 18
 
 
 def test_p_disappears_queued_on_d(cluster):

@@ -173,6 +173,8 @@ def test_the_id_is_reused_awaiting_the_handshake(cluster):
 def test_the_id_is_reused_ended_but_pinned(cluster):
     """Covers:
     - the id is reused: ENDED_BUT_PINNED
+    - decode_rejects: `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=2, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -180,19 +182,15 @@ def test_the_id_is_reused_ended_but_pinned(cluster):
     cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
     cluster.router.reject("a")  # 5
     cluster.router.submit("b", client_id="a")  # 6
-    cluster.prefill.step()  # 7. prefills b; pins b's block for 30 s
-    cluster.router.hand_off("b")  # 8
-    cluster.decode.step()  # 9. sends the release of a; posts the read of b
-    cluster.network.move_bytes("b")  # 10
-    cluster.decode.step()  # 11. reports b as received
-    cluster.decode.step()  # 12. decodes b; finishes b with no error
-    cluster.decode.step()  # 13
-    cluster.network.deliver_notifications()  # 14
-    # reads the release of a; renews b's lease; reads the release of b; frees a's block; frees b's
-    # block
-    cluster.prefill.step()  # 15
-    cluster.wait(lease_sixths=1)  # 16. 5 s go by
-    cluster.settle()  # 17
+    with cluster.prefill.forward_pass():  # 7. prefills b
+        cluster.decode.step()  # 8. sends the release of a
+        cluster.network.deliver_notifications()  # 9
+        # 10. the step ends; reads the release of a; pins b's block for 30 s; frees a's block
+    cluster.router.reject("b")  # 11
+    cluster.decode.step()  # 12. sends the release of b
+    cluster.network.deliver_notifications()  # 13
+    cluster.prefill.step()  # 14. reads the release of b; frees b's block
+    cluster.settle()  # 15
 
 
 def test_the_id_is_reused_queued_on_d(cluster):

@@ -132,9 +132,11 @@ def test_abort_in_a_pass_on_d_then_preemption_between_passes_on_p(cluster):
     cluster.settle()  # 30
 
 
-def test_reset_abort_awaiting_the_handshake(cluster):
+def test_abort_awaiting_the_handshake_then_preemption_between_passes_on_d(cluster):
     """Covers:
     - abort: AWAITING_THE_HANDSHAKE
+    - operator_preempts(D): `is_over and (not (self.is_owed(s, r) or s.prefill.knows(r) or
+      s.decode.knows(r)))` is true in protocol.clear_dead_state
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=2, failure_policy="recompute")  # 1
     cluster.router.submit("a")  # 2
@@ -143,14 +145,29 @@ def test_reset_abort_awaiting_the_handshake(cluster):
     cluster.router.hand_off("a")  # 5
     cluster.decode.step()  # 6. starts a handshake with P
     cluster.router.abort("a")  # 7
-    cluster.network.complete_handshakes()  # 8
-    cluster.decode.step()  # 9. posts the read of a
-    cluster.network.move_bytes("a")  # 10
-    cluster.decode.step()  # 11. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 12
-    cluster.prefill.step()  # 13. reads the release of a; frees a's block
-    cluster.wait(lease_sixths=1)  # 14. 5 s go by
-    cluster.settle()  # 15
+    cluster.router.submit("b")  # 8
+    cluster.network.complete_handshakes()  # 9
+    cluster.decode.step()  # 10. posts the read of a
+    cluster.network.move_bytes("a")  # 11
+    cluster.decode.step()  # 12. reports a as received; frees a's block
+    cluster.network.deliver_notifications()  # 13
+    cluster.prefill.step()  # 14. reads the release of a; frees a's block
+    cluster.prefill.step()  # 15. prefills chunk 1 of b
+    cluster.prefill.step()  # 16. prefills chunk 2 of b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 17
+    cluster.decode.step()  # 18. posts the read of b
+    cluster.network.fail_transfer("b")  # 19
+    cluster.decode.step()  # 20. reports b as failed
+    cluster.decode.step()  # 21. recomputes b; prefills chunk 1 of b
+    cluster.decode.preempt()  # 22. preempts b
+    cluster.decode.step()  # 23. prefills chunk 1 of b
+    cluster.decode.step()  # 24. prefills chunk 2 of b; finishes b with no error
+    cluster.decode.step()  # 25
+    cluster.network.deliver_notifications()  # 26
+    cluster.prefill.step()  # 27. renews b's lease
+    cluster.wait(lease_sixths=6)  # 28. 30 s go by
+    cluster.prefill.step()  # 29. expires b's lease; frees b's block
+    cluster.settle()  # 30
 
 
 def test_reset_abort_queued_on_d(cluster):

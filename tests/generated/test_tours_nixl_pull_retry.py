@@ -37,9 +37,45 @@ def test_retry_abort_with_the_router(cluster):
     cluster.settle()  # 22
 
 
+def test_retry_d_declines_the_read_ended_while_loading(cluster):
+    """Covers:
+    - D declines the read: ENDED_WHILE_LOADING
+    - router_retries
+    - notifications_arrive: `not (RETRIES and s.routes[0].retried)` is false in
+      windows.SecondReader
+    - abort: AWAITING_THE_HANDSHAKE
+    """
+    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.wait(lease_sixths=4)  # 5. 20 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. starts a handshake with P
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by, 25 s in all
+    cluster.router.abort("a")  # 9
+    cluster.network.complete_handshakes()  # 10
+    # declines to read a: the lease is nearly over; reports a as failed; frees a's block
+    cluster.decode.step()  # 11
+    cluster.router.retry("a", "a2")  # 12
+    # sends a heartbeat, and counts a's lease as renewed; posts the read of a2
+    cluster.decode.step()  # 13
+    cluster.network.deliver_notifications()  # 14
+    cluster.network.move_bytes("a2")  # 15
+    cluster.decode.step()  # 16. reports a2 as received
+    cluster.decode.step()  # 17. decodes a2; finishes a2 with no error
+    cluster.decode.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.prefill.step()  # 20. renews a's lease; reads the release of a; frees a's block
+    cluster.wait(lease_sixths=1)  # 21. 5 s go by, 30 s in all
+    cluster.settle()  # 22
+
+
 def test_retry_abort_loaded(cluster):
     """Covers:
     - abort: LOADED
+    - abort: BEING_READ
+    - abort: READ_BUT_UNREPORTED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
     cluster.warm_up()  # 2
@@ -50,56 +86,29 @@ def test_retry_abort_loaded(cluster):
     cluster.network.move_bytes("a")  # 7
     cluster.decode.step()  # 8. reports a as received
     cluster.router.abort("a")  # 9
-    cluster.decode.step()  # 10
-    cluster.network.deliver_notifications()  # 11
-    cluster.prefill.step()  # 12. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=6)  # 13. 30 s go by
-    cluster.settle()  # 14
-
-
-def test_retry_abort_read_but_unreported(cluster):
-    """Covers:
-    - abort: READ_BUT_UNREPORTED
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.network.move_bytes("a")  # 7
-    cluster.router.abort("a")  # 8
-    cluster.decode.step()  # 9. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 10
-    cluster.prefill.step()  # 11. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=6)  # 12. 30 s go by
-    cluster.settle()  # 13
-
-
-def test_retry_abort_being_read(cluster):
-    """Covers:
-    - abort: BEING_READ
-    """
-    cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.decode.step()  # 6. posts the read of a
-    cluster.router.abort("a")  # 7
-    cluster.network.move_bytes("a")  # 8
-    cluster.decode.step()  # 9. reports a as received; frees a's block
-    cluster.network.deliver_notifications()  # 10
-    cluster.prefill.step()  # 11. renews a's lease; reads the release of a; frees a's block
-    cluster.wait(lease_sixths=6)  # 12. 30 s go by
-    cluster.settle()  # 13
+    cluster.router.retry("a", "a2")  # 10
+    cluster.decode.step()  # 11. posts the read of a2
+    cluster.router.abort("a2")  # 12
+    cluster.router.submit("b")  # 13
+    cluster.network.move_bytes("a2")  # 14
+    cluster.decode.step()  # 15. reports a2 as received; frees a2's block
+    cluster.network.deliver_notifications()  # 16
+    cluster.prefill.step()  # 17. renews a's lease; reads the release of a; frees a's block
+    cluster.prefill.step()  # 18. prefills b; pins b's block for 30 s
+    cluster.router.hand_off("b")  # 19
+    cluster.decode.step()  # 20. posts the read of b
+    cluster.network.move_bytes("b")  # 21
+    cluster.router.abort("b")  # 22
+    cluster.decode.step()  # 23. reports b as received; frees b's block
+    cluster.network.deliver_notifications()  # 24
+    cluster.prefill.step()  # 25. renews b's lease; reads the release of b; frees b's block
+    cluster.wait(lease_sixths=1)  # 26. 5 s go by
+    cluster.settle()  # 27
 
 
 def test_retry_the_lease_expires_read_but_unreported(cluster):
     """Covers:
     - the lease expires: READ_BUT_UNREPORTED
-    - notifications_arrive: `not (RETRIES and s.routes[0].retried)` is false in
-      windows.SecondReader
     - the lease expires: WITH_THE_ROUTER
     - abort: QUEUED_ON_D
     - D declines the read: AWAITING_THE_HANDSHAKE
@@ -116,23 +125,22 @@ def test_retry_the_lease_expires_read_but_unreported(cluster):
     cluster.wait(lease_sixths=6)  # 10. 30 s go by
     cluster.network.move_bytes("a")  # 11
     cluster.prefill.step()  # 12. expires a's lease; frees a's block
-    cluster.network.deliver_notifications()  # 13
-    cluster.router.submit("b")  # 14
-    cluster.router.abort("a")  # 15
-    with cluster.prefill.forward_pass():  # 16. prefills b
-        cluster.decode.step()  # 17. reports a as failed; frees a's block
-        # 18. the step ends; pins b's block for 30 s
-    cluster.prefill.step()  # 19
-    cluster.wait(lease_sixths=6)  # 20. 30 s go by, 60 s in all
-    cluster.prefill.step()  # 21. expires b's lease; frees b's block
-    cluster.router.hand_off("b")  # 22
+    cluster.router.submit("b")  # 13
+    cluster.router.abort("a")  # 14
+    with cluster.prefill.forward_pass():  # 15. prefills b
+        cluster.decode.step()  # 16. reports a as failed; frees a's block
+        # 17. the step ends; pins b's block for 30 s
+    cluster.prefill.step()  # 18
+    cluster.wait(lease_sixths=6)  # 19. 30 s go by, 60 s in all
+    cluster.prefill.step()  # 20. expires b's lease; frees b's block
+    cluster.router.hand_off("b")  # 21
     # declines to read b: the lease is nearly over; reports b as failed; ends b with an error; frees
     # b's block
+    cluster.decode.step()  # 22
     cluster.decode.step()  # 23
-    cluster.decode.step()  # 24
-    cluster.network.deliver_notifications()  # 25
-    cluster.wait(lease_sixths=1)  # 26. 5 s go by, 65 s in all
-    cluster.settle()  # 27
+    cluster.network.deliver_notifications()  # 24
+    cluster.wait(lease_sixths=1)  # 25. 5 s go by, 65 s in all
+    cluster.settle()  # 26
 
 
 def test_retry_the_lease_expires_being_read(cluster):
@@ -168,22 +176,33 @@ def test_retry_the_lease_expires_being_read(cluster):
     cluster.settle()  # 24
 
 
-def test_retry_abort_queued_on_d(cluster):
+def test_retry_the_lease_expires_ended_while_loading(cluster):
     """Covers:
-    - bytes_move: `r == RETRY` is true in sizes.prompt_of
+    - the lease expires: ENDED_WHILE_LOADING
+    - the lease expires: ENDED_BUT_PINNED
     """
     cluster.start(prefill_blocks=1, decode_blocks=1, chunks=1, failure_policy="fail")  # 1
-    cluster.warm_up()  # 2
-    cluster.router.submit("a")  # 3
-    cluster.prefill.step()  # 4. prefills a; pins a's block for 30 s
-    cluster.router.hand_off("a")  # 5
-    cluster.router.retry("a", "a2")  # 6
-    cluster.router.abort("a")  # 7
-    cluster.decode.step()  # 8. sends the release of a; posts the read of a2
-    cluster.network.move_bytes("a2")  # 9
-    cluster.decode.step()  # 10. reports a2 as received
-    cluster.decode.step()  # 11. decodes a2; finishes a2 with no error
-    cluster.decode.step()  # 12
-    cluster.network.deliver_notifications()  # 13
-    cluster.prefill.step()  # 14. reads the release of a; frees a's block
-    cluster.settle()  # 15
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3. prefills a; pins a's block for 30 s
+    cluster.prefill.step()  # 4
+    cluster.wait(lease_sixths=5)  # 5. 25 s go by
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7. starts a handshake with P
+    cluster.wait(lease_sixths=1)  # 8. 5 s go by, 30 s in all
+    cluster.router.abort("a")  # 9
+    cluster.prefill.step()  # 10. expires a's lease; frees a's block
+    cluster.router.submit("b")  # 11
+    with cluster.prefill.forward_pass():  # 12. prefills b
+        cluster.decode.step()  # 13
+        # 14. the step ends; pins b's block for 30 s
+    cluster.prefill.step()  # 15
+    cluster.wait(lease_sixths=6)  # 16. 30 s go by, 60 s in all
+    cluster.router.hand_off("b")  # 17
+    cluster.network.complete_handshakes()  # 18
+    cluster.router.abort("b")  # 19
+    cluster.prefill.step()  # 20. expires b's lease; frees b's block
+    # declines to read a: the lease is nearly over; sends the release of b; reports a as failed;
+    # frees a's block
+    cluster.decode.step()  # 21
+    cluster.network.deliver_notifications()  # 22
+    cluster.settle()  # 23
