@@ -1,7 +1,6 @@
 """The spec itself: each release against the catalogue, and that each property can fail."""
 
 import json
-import shutil
 
 import pytest
 
@@ -22,20 +21,6 @@ def run(capsys):
         return status, {r["property"]: r["finding"] for r in results if r["verdict"] == "violated"}
 
     return violated
-
-
-@pytest.fixture
-def edit(tmp_path, monkeypatch):
-    """Change a copy of the specs, which the loader then finds first."""
-    shutil.copytree(SPEC, tmp_path / "spec", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def replace(name, old, new):
-        path = tmp_path / "spec" / "connectors" / "ascend_mooncake" / name
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new))
-
-    return replace
 
 
 def test_a_late_done_crashes_only_the_release_candidate(run):
@@ -74,6 +59,6 @@ def test_an_idle_engine_never_frees_a_hold(run):
     ],
 )
 def test_a_property_that_no_finding_breaks_can_fail(run, edit, prop, name, old, new):
-    edit(name, old, new)
+    edit(f"connectors/ascend_mooncake/{name}", old, new)
     status, violated = run("--scenario", "one-request")
     assert (status, violated[prop]) == (1, None)

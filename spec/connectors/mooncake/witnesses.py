@@ -71,7 +71,10 @@ def PrefillCancelled(s: State) -> bool:
 
 @sometimes
 def PrefillStopped(s: State) -> bool:
-    return any(s.routes[r].stops and s.holds[r].changes[-1].not_processed for r in REQUESTS)
+    return any(
+        route.stops and s.holds[r].changes[-1].not_processed and not _is_aborted_on_prefill(s, r)
+        for r, route in enumerate(s.routes)
+    )
 
 
 @sometimes
@@ -98,7 +101,7 @@ def AnswerDropped(s: State) -> bool:
 @sometimes
 def AbortBeforeAllocation(s: State) -> bool:
     return any(
-        (s.routes[r].is_cancelled or _is_dropped(s, r))
+        _is_aborted_on_prefill(s, r)
         and (s.holds[r].changes[-1].not_processed or _leaves_the_queue(s.prefill, r))
         and not s.sends[s.transfer_of(r)].has_entry
         for r in REQUESTS
@@ -172,10 +175,15 @@ def _leaves_the_queue(engine: Engine, r: int) -> bool:
 
 
 def _is_held(s: State, r: int) -> bool:
-    """In layerwise mode an aborted request keeps its block too, but only until P's next step."""
-    return s.prefill.requests[r].awaits_sending and (
-        not LAYERWISE or s.holds[r].changes[0].need_send or s.layerwise[r].inference_finished
+    """Whether P keeps a finished prefill for D. In layerwise mode an abort keeps a block too."""
+    has_hold = (
+        s.layerwise[r].inference_finished if LAYERWISE else s.sends[s.transfer_of(r)].owner == r
     )
+    return has_hold or any(changes.need_send for changes in s.holds[r].changes)
+
+
+def _is_aborted_on_prefill(s: State, r: int) -> bool:
+    return s.routes[r].is_cancelled or _is_dropped(s, r)
 
 
 def _is_dropped(s: State, r: int) -> bool:
