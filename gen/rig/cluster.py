@@ -7,11 +7,11 @@ from collections import Counter
 from typing import Any
 
 from gen.rig.clock import Clock
-from gen.rig.deployment import Routing
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.router import Router
+from gen.rig.setup import Routing
 from gen.rig.transport import Transport
 from gen.rig.vllm import stand_ins
 from gen.rig.vllm.engine_core import EngineSettings
@@ -54,12 +54,12 @@ class Cluster(contextlib.ExitStack):
         except TypeError as error:
             raise RigError(f"cluster.start {error}") from None
         stand_ins.install(self, self.clock)
-        self.deployment = deployment = self.transport.deploy(**settings)
-        for name, engine_settings in deployment.engines.items():
+        self.setup = setup = self.transport.deploy(**settings)
+        for name, engine_settings in setup.engines.items():
             assert name in self.transport.engine_names
             setattr(self, name, self.add_engine(name, engine_settings))
         first, last = self.engines[0], self.engines[-1]
-        self.router = Router(first, last, deployment.shape, deployment.routing)
+        self.router = Router(first, last, setup.shape, setup.routing)
         self.router.before_abort = self.transport.before_abort
 
     @step
@@ -144,15 +144,15 @@ class Cluster(contextlib.ExitStack):
         if not self.engines[0].is_killed or len(self.engines) == 1:
             self.router.submit(name)
             return
-        spare = self.add_engine(name, self.deployment.engines["prefill"])  # D has other peers.
-        router = Router(spare, self.decode, self.deployment.shape, Routing())
+        spare = self.add_engine(name, self.setup.engines["prefill"])  # D has other peers.
+        router = Router(spare, self.decode, self.setup.shape, Routing())
         router.submit(name)
         self.run_to_rest()
         router.hand_off(name)
 
     def store_prompt(self, name: str, engine: Engine, sender: str | None = None) -> None:
         """Have the engine serve this request's prompt to an earlier client, and so store it."""
-        shape = self.deployment.shape
+        shape = self.setup.shape
         engine.add(sender or self._extra_name(), shape.prompt(name), None, shape.decode_tokens)
         self.run_to_rest()
         engine.worker.cache.erase_kv()  # Else what is left in a block could pass for a load.

@@ -1,49 +1,61 @@
-"""What a test runs on: the engines, the requests that clients send, and how those are routed."""
+"""What an operator and their users choose. A test's ordering can be replayed under any of these.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+The defaults are vLLM's. This module does not import vLLM.
+"""
 
-from gen.rig.model import PROMPT_TOKENS, prompt_for
-from gen.rig.vllm.engine_core import EngineSettings, Worker
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
-
-@dataclass(frozen=True)
-class Shape:
-    """The lengths of a request's prompt and output."""
-
-    shared_blocks: int = 0  # of a prefix that all prompts have in common
-    own_tokens: int = PROMPT_TOKENS
-    decode_tokens: int = 1
-    adds_first_token: bool = False  # whether D's prompt ends in the token that P sampled
-    seed: str = ""  # Prompts differ with it.
-
-    def prompt(self, name: str) -> list[int]:
-        """The tokens of the request with this name."""
-        shared = prompt_for(f"{self.seed}the shared prefix", self.shared_blocks * Worker.block_size)
-        return shared + prompt_for(self.seed + name, self.own_tokens)
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Routing:
-    """How the router sends a request on to D. By default it waits for P's kv_transfer_params."""
-
-    # A router with this does not wait. Given the client's id, it returns where D can find P.
-    prefill_address: Callable[[str], dict[str, Any]] | None = None
-    aborts_on_both: bool = False  # Else an abort reaches only D, once D has the request.
-    needs_params: bool = True  # Engines that share a store do not.
-    transfer_ids: str = "unique"  # or "client" to make them from the client's id, or "none"
+def _one_of(default: T, *others: T) -> T:
+    return field(default=default, metadata={"choices": (default, *others)})
 
 
 @dataclass(frozen=True)
 class Deployment:
-    engines: dict[str, EngineSettings]  # by name: one engine, or P and then D
-    shape: Shape = field(default_factory=Shape)
-    routing: Routing = field(default_factory=Routing)
+    """A pair is P's value and then D's. One engine takes the first."""
+
+    # The model.
+    model: str = _one_of("full", "sliding", "mamba", "mla")
+    block_size: tuple[int, int] = _one_of((32, 32), (32, 64), (64, 32))
+    kernel_block_size: int | None = _one_of(None, 16)
+
+    # The engines.
+    async_scheduling: bool = _one_of(True, False)
+    enable_prefix_caching: bool = _one_of(True, False)
+    max_num_batched_tokens: int = _one_of(2048, 48, 32)
+    speculative_method: str | None = _one_of(None, "ngram", "eagle")
+    tensor_parallel_size: tuple[int, int] = _one_of((1, 1), (1, 2), (2, 1), (2, 2))
+    kv_load_failure_policy: str = _one_of("fail", "recompute")
+    enable_kv_checksum: bool = _one_of(False, True)
+    small_pool: bool = _one_of(False, True)  # It has room for no more prompts than the test's.
+    small_tier: bool = _one_of(False, True)  # The connector's store has to evict.
+
+    # The requests.
+    prompt_tokens: int = _one_of(100, 32, 63, 64, 65)
+    max_tokens: int = _one_of(2, 1, 40)
+    local_hit: bool = _one_of(False, True)  # The prefix cache has a prompt's first block.
+    external_hit: str = _one_of("full", "partial")  # how much of a stored prompt is shared
+    equal_blocks: bool = _one_of(False, True)  # Prompts differ only in their first block.
+    extra_key: str | None = _one_of(None, "cache_salt", "lora", "image")
+    n: int = _one_of(1, 2)
+    other_requests: int = _one_of(0, 2)  # that go along with each of the test's
+
+    # A call into the transport or the store, as its name, its number, and "fails" or "raises".
+    fault: tuple[str, int, str] | None = None
+    # What only this connector has, such as host buffers or a file tier.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        """As a test would write it: only what differs from the defaults."""
+        usual = vars(Deployment())
+        given = (f"{key}={value!r}" for key, value in vars(self).items() if value != usual[key])
+        return f"Deployment({', '.join(given)})"
 
 
-def one_engine(blocks: int, failure_policy: str, decode_tokens: int = 1) -> Deployment:
-    """An engine that stores and loads. A prompt is one whole block, which is what a cache keeps."""
-    config = {"kv_role": "kv_both", "kv_load_failure_policy": failure_policy}
-    shape = Shape(own_tokens=Worker.block_size, decode_tokens=decode_tokens)
-    return Deployment({"engine": EngineSettings(config, blocks)}, shape)
+CHOICES: dict[str, tuple[Any, ...]] = {
+    each.name: each.metadata["choices"] for each in fields(Deployment) if each.metadata
+}

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from gen.rig.deployment import Deployment, Shape
 from gen.rig.errors import RigError, check_choice
 from gen.rig.journal import step
 from gen.rig.model import PROMPT_TOKENS
+from gen.rig.setup import Setup, Shape
 from gen.rig.transport import Transport
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 
 
-def require_one_rank(deployment: Deployment, connector: str) -> None:
-    if any(engine.ranks > 1 for engine in deployment.engines.values()):
+def require_one_rank(setup: Setup, connector: str) -> None:
+    if any(engine.ranks > 1 for engine in setup.engines.values()):
         raise RigError(f"the rig drives {connector} with one rank on each side")
 
 
@@ -35,7 +35,7 @@ class PrefillDecode(Transport):
         token_budget: int = EngineSettings.max_batched_tokens,
         zeroes_blocks: bool = False,
         draft_tokens: int = 0,
-    ) -> Deployment:
+    ) -> Setup:
         check_choice("prefill_ranks", prefill_ranks, 1, 2)
         check_choice("decode_ranks", decode_ranks, 1, 2)
         check_choice("async_scheduling", async_scheduling, "none", "prefill", "decode", "both")
@@ -69,7 +69,7 @@ class PrefillDecode(Transport):
         shape = Shape(
             int(prefix_hit != "none"), 0 if is_full else own_tokens, decode_tokens, is_full
         )
-        return Deployment({"prefill": prefill, "decode": decode}, shape)
+        return Setup({"prefill": prefill, "decode": decode}, shape)
 
     @step
     def warm_up(self) -> None:

@@ -6,10 +6,10 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.journal import View
 from gen.rig.settling import Settler
+from gen.rig.setup import Setup
 from gen.rig.vllm.engine_core import EngineSettings
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Transport(abc.ABC):
     # Starting. These are called in this order, the last two for each engine.
 
     @abc.abstractmethod
-    def deploy(self) -> Deployment:
+    def deploy(self) -> Setup:
         """Set up what the engines will connect to. Its keywords are those of `cluster.start`."""
 
     @abc.abstractmethod

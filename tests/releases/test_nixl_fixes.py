@@ -130,7 +130,7 @@ def test_a_retry_on_another_decoder_still_reads_freed_blocks(cluster, is_reused)
     cluster.start()
     first, second = (
         cluster.decode,
-        cluster.add_engine("second", cluster.deployment.engines["decode"]),
+        cluster.add_engine("second", cluster.setup.engines["decode"]),
     )
     cluster.router.submit("a")
     cluster.run_to_rest()

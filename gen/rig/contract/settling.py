@@ -153,7 +153,7 @@ class ThreadedSettler(Settler):
             return True
         transport.wait_for_stores()
         # A cache may key a prompt that ends with a block by either length.
-        tokens = self.cluster.deployment.shape.own_tokens
+        tokens = self.cluster.setup.shape.own_tokens
         block = engines[0].worker.block_size
         lengths = [tokens] if tokens % block else [tokens, tokens + 1]
         if any(calls.sync_loads for calls in engines[0].calls.values()):

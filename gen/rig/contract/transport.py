@@ -16,11 +16,11 @@ from gen.rig.contract.settling import ThreadedSettler, awaited, progress
 from gen.rig.contract.target import Target
 from gen.rig.contract.transfers import Transfers
 from gen.rig.contract.watchdog import Hang
-from gen.rig.deployment import Deployment, Routing, Shape
 from gen.rig.engine import Engine
 from gen.rig.errors import NotExercised, check_choice
 from gen.rig.journal import step
 from gen.rig.monitors.calls import Calls, watch
+from gen.rig.setup import Routing, Setup, Shape
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
@@ -68,7 +68,7 @@ class AnyConnector(Transport):
         room: int = 1,
         decode_tokens: int = 1,
         failure_policy: str = "fail",
-    ) -> Deployment:
+    ) -> Setup:
         """`room` is in prompts. With two tokens to decode, the second needs another block."""
         if not pair and self.target.config["kv_role"] != "kv_both":
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
@@ -89,7 +89,7 @@ class AnyConnector(Transport):
             seed=uuid.uuid4().hex,  # A store may outlive the test, and the run.
         )
         engines = {name: common.with_config(kv_role=role) for name, role in roles.items()}
-        return Deployment(engines, shape, Routing(needs_params=False))
+        return Setup(engines, shape, Routing(needs_params=False))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         self._starting.enter_context(self.target.watchdog.starting())

@@ -7,11 +7,11 @@ from gen.rig.adapters.ascend_mooncake import npu
 from gen.rig.adapters.ascend_mooncake.network import MooncakeNetwork
 from gen.rig.adapters.ascend_mooncake.windows import WINDOWS
 from gen.rig.adapters.ascend_mooncake.worker import AscendWorker
-from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.prefill_decode import PrefillDecode
 from gen.rig.router import REJECTED
+from gen.rig.setup import Setup
 from gen.rig.vllm.engine_core import EngineSettings
 
 
@@ -20,10 +20,10 @@ class AscendMooncake(PrefillDecode):
     windows = WINDOWS
     lease_seconds = MooncakeNetwork.lease_seconds
 
-    def deploy(self, **settings: Any) -> Deployment:
-        deployment = super().deploy(**settings)
+    def deploy(self, **settings: Any) -> Setup:
+        setup = super().deploy(**settings)
         self.network = MooncakeNetwork(self.cluster)
-        return deployment
+        return setup
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         one_rank = {"tp_size": 1, "dp_size": 1}

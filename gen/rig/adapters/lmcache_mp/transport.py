@@ -7,10 +7,10 @@ from gen.rig.adapters.lmcache_mp.server import Server
 from gen.rig.adapters.lmcache_mp.transfers import TransferMonitor
 from gen.rig.adapters.lmcache_mp.windows import WINDOWS, Lookups
 from gen.rig.cluster import Cluster
-from gen.rig.deployment import Deployment, one_engine
 from gen.rig.engine import Engine
 from gen.rig.environment import LOOPBACK
 from gen.rig.journal import View, is_the_rigs_own, step
+from gen.rig.setup import Setup, one_engine
 from gen.rig.transport import Transport
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 
@@ -36,7 +36,7 @@ class LMCacheMP(Transport):
         failure_policy: str = "fail",
         short_ttl: bool = False,
         decode_tokens: int = 1,
-    ) -> Deployment:
+    ) -> Setup:
         ttl = SHORT_TTL_SECONDS if short_ttl else DEFAULT_TTL_SECONDS
         self._process = Server(Worker.block_size, ttl, installed.server_options())
         self.cluster.enter_context(self._process)

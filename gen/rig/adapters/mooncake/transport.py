@@ -6,7 +6,6 @@ from typing import Any
 
 from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.adapters.mooncake.windows import WINDOWS
-from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.environment import LOOPBACK
 from gen.rig.errors import RigError, check_choice
@@ -15,6 +14,7 @@ from gen.rig.model import Work
 from gen.rig.monitors.leaks import find_ids
 from gen.rig.prefill_decode import PrefillDecode, require_one_rank
 from gen.rig.settling import Settler
+from gen.rig.setup import Routing, Setup
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 from gen.rig.vllm.layered_worker import LayeredWorker
 
@@ -44,15 +44,15 @@ class Mooncake(PrefillDecode):
 
     def deploy(
         self, *, transfer_mode: str = "request", num_workers: int | None = None, **settings: Any
-    ) -> Deployment:
+    ) -> Setup:
         if num_workers is not None and num_workers < 1:
             raise RigError(f"P needs a sender: num_workers is {num_workers}")
         self._options = {} if num_workers is None else {"num_workers": num_workers}
         check_choice("transfer_mode", transfer_mode, "request", "layerwise")
-        deployment = super().deploy(**settings)
-        require_one_rank(deployment, "mooncake")
+        setup = super().deploy(**settings)
+        require_one_rank(setup, "mooncake")
         self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise", num_workers)
-        return replace(deployment, routing=Routing(self._prefill_address))
+        return replace(setup, routing=Routing(self._prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         extra = {"mooncake_protocol": "tcp", **self._options}

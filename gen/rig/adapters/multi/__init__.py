@@ -6,10 +6,10 @@ from gen.rig.adapters.nixl_pull.transport import NixlPull
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
-from gen.rig.deployment import Deployment, Shape
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, check_choice
 from gen.rig.journal import View, step
+from gen.rig.setup import Setup, Shape
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 from gen.rig.windows import declared_in
 
@@ -58,17 +58,17 @@ class Multi(NixlPull):
         decode_blocks: int = 1,
         failure_policy: str = "fail",
         load_policy: str | None = None,
-    ) -> Deployment:
+    ) -> Setup:
         check_choice("first", first, "nixl", "offloading")
         self.first, self._tier_chunks = first, tier_chunks
         self._offloading_index = int(first == "nixl")
         self._load_policy = load_policy
-        deployment = super().deploy(
+        setup = super().deploy(
             prefill_blocks=prefill_blocks,
             decode_blocks=decode_blocks,
             failure_policy=failure_policy,
         )
-        return replace(deployment, shape=Shape(own_tokens=Worker.block_size))  # One whole chunk.
+        return replace(setup, shape=Shape(own_tokens=Worker.block_size))  # One whole chunk.
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         settings = super().configure(name, settings)

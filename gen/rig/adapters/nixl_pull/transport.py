@@ -5,12 +5,12 @@ from typing import Any
 
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.nixl_pull.windows import WINDOWS
-from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, step
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
+from gen.rig.setup import Setup
 from gen.rig.vllm.engine_core import EngineSettings
 
 
@@ -50,12 +50,12 @@ class NixlPull(Nixl):
     windows = WINDOWS
     poster = "decode worker"
 
-    def deploy(self, *, kv_lease_duration: int | None = None, **settings: Any) -> Deployment:
-        deployment = super().deploy(**settings)
+    def deploy(self, *, kv_lease_duration: int | None = None, **settings: Any) -> Setup:
+        setup = super().deploy(**settings)
         self.network = NixlNetwork(self.cluster, self)
         self.network.lease_seconds = kv_lease_duration or self.network.lease_seconds
         self.lease_seconds = self.network.lease_seconds
-        return deployment
+        return setup
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         settings = super().configure(name, settings)

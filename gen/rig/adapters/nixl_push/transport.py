@@ -6,10 +6,10 @@ from typing import Any
 from gen.rig.adapters.nixl_pull.transport import Nixl
 from gen.rig.adapters.nixl_push.network import REGISTERS, PushNetwork, decode_notification
 from gen.rig.adapters.nixl_push.windows import WINDOWS
-from gen.rig.deployment import Deployment, Routing
 from gen.rig.engine import Engine
 from gen.rig.errors import check_choice
 from gen.rig.prefill_decode import require_one_rank
+from gen.rig.setup import Routing, Setup
 
 
 class NixlPush(Nixl):
@@ -19,19 +19,19 @@ class NixlPush(Nixl):
 
     def deploy(
         self, *, routing: str = "sequential", transfer_ids: str = "unique", **settings: Any
-    ) -> Deployment:
+    ) -> Setup:
         """The concurrent router is like vLLM's example proxy for push mode."""
         check_choice("routing", routing, "sequential", "concurrent")
         check_choice("transfer_ids", transfer_ids, "unique", "client", "none")
-        deployment = super().deploy(**settings)
-        require_one_rank(deployment, "nixl-push")
+        setup = super().deploy(**settings)
+        require_one_rank(setup, "nixl-push")
         self.network = PushNetwork(self.cluster, self)
         self.lease_seconds = self.network.lease_seconds
         # Without a transfer id P may answer with no parameters, and a router then goes on to D.
         routes = Routing(needs_params=transfer_ids != "none", transfer_ids=transfer_ids)
         if routing == "concurrent":
             routes = replace(routes, prefill_address=self._prefill_address, aborts_on_both=True)
-        return replace(deployment, routing=routes)
+        return replace(setup, routing=routes)
 
     def attach(self, engine: Engine) -> None:
         super().attach(engine)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from gen.rig.adapters.offloading import installed
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
-from gen.rig.deployment import Deployment, one_engine
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, step
+from gen.rig.setup import Setup, one_engine
 from gen.rig.transport import Transport
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
@@ -69,18 +69,18 @@ class Offloading(Transport):
         token_budget: int = 256,
         zeroes_blocks: bool = False,
         draft_tokens: int = 0,
-    ) -> Deployment:
+    ) -> Setup:
         if tier_chunks < 1 or decode_tokens not in range(1, min(blocks, 2) + 1):
             raise RigError("the tier needs a chunk, and decode_tokens is 1, or 2 with two blocks")
         self._tier_chunks, self._store_trigger = tier_chunks, store_trigger
-        deployment = one_engine(blocks, failure_policy, decode_tokens)
+        setup = one_engine(blocks, failure_policy, decode_tokens)
         engine = replace(
-            deployment.engines["engine"],
+            setup.engines["engine"],
             max_batched_tokens=token_budget,
             zeroes_blocks=zeroes_blocks,
             draft_tokens=draft_tokens,
         )
-        return replace(deployment, engines={"engine": engine})
+        return replace(setup, engines={"engine": engine})
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         config = installed.kv_transfer_config(self._tier_chunks, self._store_trigger)
