@@ -5,14 +5,30 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from gen.review.observations import Observation
+from gen.review.edits import Edits
+from gen.review.observations import Observation, Run
 from gen.review.renames import Rename
 from gen.run import harm
 
 _RIG = Path(__file__).parents[1] / "rig"
+# A change to these may give a connector something new at its start, which the rig does not.
+_STOOD_IN_FOR = ("vllm.v1.worker.", "vllm.v1.executor.", "vllm.platforms.")
 
 
-def names_the_rig_needs(renames: Sequence[Rename]) -> list[Rename]:
+def excusing_renames(edits: Edits) -> list[Rename]:
+    return edits.renames if edits.only_renames else _names_the_rig_needs(edits.renames)
+
+
+def may_stop_it_starting(edits: Edits, run: Run) -> bool:
+    """Whether its error came from changed code, and the rig is not out of date for all it shows."""
+    changed = {need.module for need in edits.needs} | {s.partition(":")[0] for s in edits.scopes}
+    changed |= {path.removesuffix(".py").replace("/", ".") for path in edits.unreadable}
+    if any(each.startswith(_STOOD_IN_FOR) for each in changed - {*run.raised_in}):
+        return False
+    return not (changed.isdisjoint(run.raised_in) or excusing_renames(edits))
+
+
+def _names_the_rig_needs(renames: Sequence[Rename]) -> list[Rename]:
     """Those whose old name alone the rig has. It may do without, as it does on an old release."""
     if not renames:
         return []

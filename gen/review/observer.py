@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gen.review import probes
+from gen.review import origins, probes
 from gen.review.hangs import Hangs
 from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
@@ -38,6 +38,7 @@ class _Result(NamedTuple):
     record: Record
     modules: _Modules
     facts: set[int]
+    raised_in: Sequence[str] = ()
 
 
 class _Imports:
@@ -63,6 +64,7 @@ class _Worker:
         self._hangs = Hangs("a test", timeout)
         self._new_cluster: Callable[[], Any] | None = None
         self._failure: str | None = None
+        self._raised_in: list[str] = []
 
     @property
     def _gave_up(self) -> str | None:
@@ -74,13 +76,14 @@ class _Worker:
 
     def start(self, _: object) -> _Result:
         has_started = self._guarded(self._load)
-        return self._result(Record(error=None if has_started else self._gave_up))
+        record = Record(gaps=sorted(_gaps), error=None if has_started else self._gave_up)
+        return self._result(record)
 
     def run(self, function: Function, _: object) -> _Result:
         return self._result(self._run_test(function))
 
     def _result(self, record: Record) -> _Result:
-        return _Result(record, self._imports.take(), probes.take())
+        return _Result(record, self._imports.take(), probes.take(), self._raised_in)
 
     def search(self, search: Search, _: object) -> list[list[Result]]:
         return search.run(self._run_test)
@@ -113,7 +116,7 @@ class _Worker:
             with self._hangs.watching():
                 return work()
         except BaseException as error:
-            self._failure = explain(error)
+            self._failure, self._raised_in = explain(error), origins.raised_in(error)
         return None
 
     def _load(self) -> Callable[[], Any]:
@@ -123,9 +126,9 @@ class _Worker:
         return self._new_cluster
 
 
-def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: int) -> Run:
-    """The tests are all of one connector."""
-    connector = tests[0].connector
+def _run(
+    connector: str, tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: int
+) -> Run:
     worker = _Worker(connector, imports, timeout)
     files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
     tasks = [pool.Task(worker.start, worker.killed)]
@@ -137,8 +140,9 @@ def _run(tests: Sequence[GeneratedTest], imports: _Imports, jobs: int, timeout: 
     loaded = {name for each in results for name, is_loaded in each.modules.items() if is_loaded}
     run = Run(connector=connector, imported=sorted(imported), unloaded=sorted(imported - loaded))
     start, by_test = results[0], {t.id: each for t, each in zip(tests, results[1:], strict=True)}
+    run.gaps = start.record.gaps
     if start.record.error:
-        run.failure = start.record.error
+        run.failure, run.raised_in = start.record.error, [*start.raised_in]
     else:
         run.records = {test: each.record for test, each in by_test.items()}
         run.facts.at_start = sorted(start.facts)
@@ -179,15 +183,19 @@ def _answer(options: argparse.Namespace) -> Answer:
             loading.import_vllm()
     except (Exception, SystemExit, RigError, Hang) as error:
         traceback.print_exc()
-        return Answer(failure=explain(error))
+        if options.searches or not (raised_in := origins.raised_in(error)):
+            return Answer(failure=explain(error))
+        failed = functools.partial(Run, imported=[*imports.take()], failure=explain(error))
+        names, gaps = options.connectors, sorted(_gaps)
+        return Answer(runs=[failed(connector=n, raised_in=raised_in, gaps=gaps) for n in names])
     gc.freeze()
     gc.enable()
     if options.searches:
         return _searched(options.searches, imports, options.jobs, options.timeout)
     tests = selected(expectations.read_folder(options.tests), options.only)
-    groups = ([test for test in tests if test.connector == name] for name in options.connectors)
+    groups = {name: [t for t in tests if t.connector == name] for name in options.connectors}
     at_import = sorted(probes.take())
-    runs = [_run(group, imports, options.jobs, options.timeout) for group in groups]
+    runs = [_run(*group, imports, options.jobs, options.timeout) for group in groups.items()]
     for run in runs:
         run.facts.at_import = at_import
     return Answer(runs=runs)

@@ -37,6 +37,8 @@ def _needs(review: Review) -> list[str]:
 
 def as_markdown(review: Review, again: str) -> str:
     parts = [f"## KV connectors: {_verdict(review)}", "\n".join(_overview(review))]
+    if lines := [f"{name}: {why}" for name, why in review.unstarted.items()]:
+        parts += ["### Newly broken: it starts only on the base", fenced("text", lines)]
     if lines := errors(review):
         parts += ["### Could not run", fenced("text", lines)]
     for number, cause in enumerate(review.causes):
@@ -50,8 +52,8 @@ def as_markdown(review: Review, again: str) -> str:
 
 def stop_as_markdown(stop: Stopped) -> str:
     verdict = "not shown: nothing could be compared"
-    if stop.status is Status.SHOWN_WRONG:
-        verdict = "newly broken: the head does not compile"
+    if stop.broken:
+        verdict = f"newly broken: {stop.broken}"
     return f"## KV connectors: {verdict}\n\n{fenced('text', str(stop).splitlines())}"
 
 
@@ -72,6 +74,7 @@ def as_json(review: Review, again: str) -> str:
         "tested": review.tested,
         "untouched": review.untouched,
         "untested": review.untested,
+        "unstarted": review.unstarted,
         "tests": compared.compared,
         "differences": [_entry(cause, again) for cause in review.causes],
         "evidence": shares.as_json(review.evidence),
@@ -114,6 +117,7 @@ def _entry(cause: Cause, again: str) -> dict[str, object]:
 def _verdict(review: Review) -> str:
     counts = Counter(cause.shown.kind for cause in review.causes)
     words = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    words += [f"{code(name)} newly broken: it no longer starts" for name in review.unstarted]
     words += ["some tests could not run"] if review.comparison.errors or review.lost else []
     words += [f"{_names(review.needed, None)} could not be tested"] if review.needed else []
     if review.status is Status.NOT_SHOWN:

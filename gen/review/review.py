@@ -43,6 +43,7 @@ class Review:
     tested: list[str]
     untouched: list[str]
     untested: dict[str, str]  # connector: why
+    unstarted: dict[str, str]  # those that the change keeps from starting, with the error
     needed: list[str]  # those of the untested that were asked for, or whose code has changed
     comparison: Comparison
     causes: list[causes.Cause]
@@ -51,7 +52,7 @@ class Review:
     @property
     def status(self) -> Status:
         kinds = {cause.shown.kind for cause in self.causes}
-        if Kind.BROKEN in kinds:
+        if Kind.BROKEN in kinds or self.unstarted:
             return Status.SHOWN_WRONG
         is_unsure = self.comparison.errors or self.needed or self.lost or kinds - {Kind.FIXED}
         is_shown = self.evidence.is_complete and not is_unsure
@@ -71,12 +72,16 @@ def review(
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]
     if runner.interpreter.has_our_syntax and (faults := list(diff.syntax_errors())):
-        raise Stopped("\n".join(faults), Status.SHOWN_WRONG)
+        raise Stopped("\n".join(faults), broken="the head does not compile")
     _check_rig_fits("head", head)
     _check_rig_fits("base", base)
     # The head first, since it is the one that may not start.
     on_head = runner.runs("head", head, chosen, afresh=everything)
+    unstarted = _newly_unstarted(runner, diff, on_head)
     if all(run.failure for run in on_head.values()):
+        if unstarted:
+            lines = (f"{name}: {why}" for name, why in unstarted.items())
+            raise Stopped("\n".join(lines), broken="the head no longer starts")
         failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
         raise Stopped(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
     untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
@@ -96,7 +101,7 @@ def review(
     imported = {name for side in runs.values() for run in side.values() for name in run.loaded}
     reached = {side: _facts(runs[side], [test.id for test in tests]) for side in runs}
     edits = diff.edits(imported, lambda side, fact: fact in reached[side])
-    renamed = edits.renames if edits.only_renames else blame.names_the_rig_needs(edits.renames)
+    renamed = blame.excusing_renames(edits)
     usual = {gap for seen in earlier.values() for gap in seen.gaps}
     excused = functools.partial(blame.excused, renamed=renamed, usual=usual)
     comparison, counted = Comparison(), {side: list[str]() for side in runs}
@@ -105,7 +110,8 @@ def review(
         seen = excused(seen, earlier.get(name, seen))
         side = Side(seen, after.release_for(connector))
         if connector not in started:
-            comparison.add_unstarted(side)
+            if connector.name not in unstarted:
+                comparison.add_unstarted(side)
             continue
         other = Side(earlier[name], before.release_for(connector))
         if connector in touched or seen.error:  # An untouched one can only have errors to report.
@@ -113,7 +119,7 @@ def review(
         if side.is_comparable:
             counted["head"].append(name)
             counted["base"] += [name] * other.is_comparable
-    if touched and not (comparison.compared or comparison.errors):
+    if touched and not (comparison.compared or comparison.errors or unstarted):
         reasons = {seen.error or why for why, left in comparison.left_out.items() for seen in left}
         why = "; ".join(sorted(reasons)) or "none applies to these releases"
         raise Stopped(f"no test could be compared: {why}")
@@ -140,11 +146,28 @@ def review(
         tested=[each.name for each in touched],
         untouched=[each.name for each in started if each not in touched],
         untested=untested,
+        unstarted=unstarted,
         needed=[n for n in untested if wanted or any(map(table().connectors[n].owns, unshown))],
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
         evidence=evidence,
     )
+
+
+def _newly_unstarted(runner: Runner, diff: Diff, on_head: Mapping[str, Run]) -> dict[str, str]:
+    """The connectors that start on the base, and by the change's own fault not on the head."""
+    failed = [run for run in on_head.values() if {*run.raised_in} & {*diff.changed}]
+    if not failed:
+        return {}
+    modules = {name for run in failed for name in run.raised_in}
+    edits = diff.edits(modules, lambda *_: True)  # What ran before the error is not known.
+    suspects = [run for run in failed if blame.may_stop_it_starting(edits, run)]
+    on_base = runner.starts("base", diff.base, [table().connectors[r.connector] for r in suspects])
+    return {
+        run.connector: run.failure or ""
+        for run in suspects
+        if not (before := on_base[run.connector]).failure and {*run.gaps} <= {*before.gaps}
+    }
 
 
 def _facts(runs: Mapping[str, Run], tests: Sequence[str]) -> set[int]:

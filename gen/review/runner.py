@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gen.review.cache import Cache
@@ -21,14 +21,17 @@ from gen.run.verdicts import Status
 
 LOG_LINES = 20
 _RIGS_MODEL = "vllm.model_executor.models.llama"
+_IN_NO_TEST = "no test"
 
 
 class Stopped(Exception):
     """Nothing could be compared."""
 
-    def __init__(self, cause: str, status: Status = Status.NOT_SHOWN) -> None:
+    def __init__(self, cause: str, broken: str | None = None) -> None:
+        """`broken` says what is newly broken, if that is why."""
         super().__init__(cause)
-        self.status = status
+        self.broken = broken
+        self.status = Status.SHOWN_WRONG if broken else Status.NOT_SHOWN
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class Runner:
                 found[run.connector] = run
             print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
         return {name: run for name, run in found.items() if run}
+
+    def starts(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> dict[str, Run]:
+        """Runs that need have no tests."""
+        return replace(self, only=_IN_NO_TEST).runs(side, tree, connectors)
 
     def search(self, side: str, tree: Tree, searches: list[Search]) -> list[list[list[Result]]]:
         print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)

@@ -59,6 +59,7 @@ class World:
         self.edits = {"base": [], "head": []}
         self.imports = dict(IMPORTS)
         self.failures, self.stray = {}, None
+        self.raised_in, self.gaps = [], {}
         self.ran, self.searched = [], []
         self._capsys = capsys
 
@@ -72,6 +73,8 @@ class World:
             records = {each.test.id: as_record(each) for each in seen}
             imported, failure = self.imports.get(name, []), self.failures.get((side, name))
             runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
+            runs[-1].raised_in = self.raised_in if failure else []
+            runs[-1].gaps = self.gaps.get(side, [])
             if "vllm.nixl" in imported and not failure:
                 runs[-1].facts = facts_of(source.folder, records)
             runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
@@ -306,6 +309,37 @@ def test_a_head_on_which_nothing_starts_ends_the_review(world):
     assert (world.status, result["verdict"]) == (3, "not shown")
     assert re.search("cannot start a connector on the head, .*: it has moved$", world.err)
     assert world.ran == [("head", "multi", "offloading")]
+
+
+@pytest.mark.parametrize("failing", [["multi"], ["multi", "offloading"]])
+def test_a_connector_that_the_change_keeps_from_starting_is_newly_broken(world, failing):
+    world.failures = {("head", name): "KeyError: 'ranks'" for name in failing}
+    world.raised_in = ["vllm.tier", "vllm.nixl"]
+    headline = world.markdown(*BOTH).splitlines()[0]
+    assert world.status == 1 and "newly broken" in headline and "no longer start" in headline
+    assert "KeyError: 'ranks'" in world.out and "the rig cannot" not in world.out
+    assert world.json()["verdict"] == "shown wrong"
+
+
+@pytest.mark.parametrize("doubt", ["base", "elsewhere", "comment", "gap", "runner", "rename"])
+def test_unless_the_change_may_not_be_why(world, doubt):
+    world.failures, world.raised_in = {("head", "multi"): "KeyError"}, ["vllm.nixl"]
+    match doubt:
+        case "base":
+            world.failures["base", "multi"] = "KeyError"
+        case "elsewhere":
+            world.raised_in = ["vllm.tier"]
+        case "comment":
+            tree(world.base, nixl=f"{TWO_EDITS}# It was here.")
+        case "gap":
+            world.gaps["head"] = ["the rig lacks a package"]
+        case "runner":
+            tree(world.head, nixl=TWO_EDITS, **{"v1.worker.runner": "def f(kv_connector): ..."})
+        case "rename":
+            tree(world.base, nixl="def poll():\n    poll.aborts_queue = []\n")
+            tree(world.head, nixl="def poll():\n    poll._renamed = []\ndef post(): ...")
+    world.json()
+    assert world.status == 3
 
 
 def test_a_rig_that_is_out_of_date_stops_even_a_cached_review_at_once(world, monkeypatch):
@@ -555,7 +589,7 @@ def test_asking_for_what_cannot_run_is_an_error(world):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("def broken(:", r"cannot load the head, .*: SyntaxError: .* \(vllm/nixl\.py:1\)"),
+        ("def broken(:", r"on the head, .*: SyntaxError: .* \(vllm/nixl\.py:1\)"),
         ("import os; print('last words'); os._exit(0)", r"ended with status 0\n  \| last words"),
     ],
 )

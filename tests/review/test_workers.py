@@ -16,6 +16,7 @@ from gen.rig.errors import RigError
 from gen.rig.journal import Journal
 from gen.run import expectations
 from tests.gen.faking import write_generated
+from tests.review import running
 
 BODIES = {
     "test_dies": "__import__('os')._exit(7)",
@@ -29,7 +30,9 @@ BODIES = {
 def run(tmp_path, monkeypatch):
     def run_with(load):
         monkeypatch.setattr("gen.rig.loading.load", load)
-        return observer._run(expectations.read_folder(tmp_path), observer._Imports(), 1, 0.3)
+        return observer._run(
+            "multi", expectations.read_folder(tmp_path), observer._Imports(), 1, 0.3
+        )
 
     monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 0.3)
     source = "".join(f"def {name}(cluster): {body}\n" for name, body in BODIES.items())
@@ -84,3 +87,28 @@ def test_a_connector_that_cannot_start_has_no_records(run):
 
     result = run(load)
     assert "no such module" in result.failure and not result.records
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_its_own"),
+    [
+        ("{}['ranks']", True),
+        ("from vllm import absent", True),
+        ("import vllm.kv_connector_absent", True),
+        ("import time; time.absent", True),
+        ("import vllm._C", False),
+        ("import absent", False),
+        ("from pytest import absent", False),
+        ("import pytest; pytest.absent", False),
+        ("import types; types.SimpleNamespace().ranks", False),
+        ("raise OSError('Address already in use')", False),
+        ("try: import absent\nexcept ImportError: raise RuntimeError('no library')", False),
+    ],
+)
+def test_a_start_that_fails_names_the_trees_modules_unless_the_rig_lacks_something(
+    run, tmp_path, statement, is_its_own
+):
+    def load(*_):
+        running.run(running.tree(tmp_path, nixl=statement), ["vllm.nixl"], None)
+
+    assert ("vllm.nixl" in run(load).raised_in) == is_its_own
