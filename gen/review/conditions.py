@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gen.review import probes
@@ -13,7 +13,7 @@ Way = tuple[Sequence[int], str]  # events of which one must happen, and what to 
 _BOTH: list[Way] = [([Event.TRUE], "was never true"), ([Event.FALSE], "was never false")]
 _EITHER: list[Way] = [([Event.TRUE, Event.FALSE], "was never evaluated")]
 _TAKEN: list[Way] = [([Event.RAN], "was never evaluated")]
-_SKIPPED = ("body", "orelse", "finalbody", "handlers", "cases", "msg", "annotation", "pattern")
+SKIPPED = ("body", "orelse", "finalbody", "handlers", "cases", "msg", "annotation", "pattern")
 _FAR = 10**18
 
 
@@ -61,7 +61,7 @@ def _parts(node: Any, parent: Any, field: str, both: list[Way], is_tested: bool)
         yield Part(node.operand, ("not", *tokens(node)), both)
     is_tested = probes.is_negation(node) or (is_tested and isinstance(node, ast.BoolOp))
     for name, value in ast.iter_fields(node):
-        if isinstance(node, ast.expr) or name not in _SKIPPED:
+        if isinstance(node, ast.expr) or name not in SKIPPED:
             for child in value if isinstance(value, list) else [value]:
                 if isinstance(child, ast.AST):
                     yield from _parts(child, node, name, both, is_tested)
@@ -80,9 +80,18 @@ def boundaries(
     for statement, now in later:
         for was in old:
             if apart := now.apart_from(was):
-                unmet = "met no value for which the base's comparison differs"
-                events = [Event.EQUAL + gap for gap in range(-NEAR, NEAR + 1) if gap in apart]
-                yield statement, Part(now.node, (), [(events, unmet)])
+                yield statement, _meeting(now.node, apart)
+
+
+def shifted(node: ast.Compare, by: int) -> Part:
+    """The same for a comparison whose left side has grown by so much."""
+    was = _Comparison(node, ("left",), ("right",), 0, probes.COMPARISONS[type(node.ops[0])])
+    return _meeting(node, replace(was, offset=by).apart_from(was) or set())
+
+
+def _meeting(node: ast.Compare, gaps: set[int]) -> Part:
+    unmet = "met no value for which the base's comparison differs"
+    return Part(node, (), [([Event.EQUAL + gap for gap in sorted(gaps)], unmet)])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from gen.review import renames
@@ -11,6 +11,7 @@ from gen.review.probes import Event, fact
 from gen.review.reach import Reach, is_named_for_it
 from gen.review.statements import MEMBER, VARIABLE, Function, Statement
 from gen.review.trees import Tree
+from gen.review.values import Flow
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Diff:
                 unrelated.append(module)
         found = renames.apply(self.base, self.head, parsed, moved)
         needs, scopes = list[Need](), []
+        flow = Flow(functools.partial(self._used_by, has_run), self._beside)
         for module, each in parsed.items():
             earlier = Version("base", former.get(module, module), each.before)
             change = Change(earlier, Version("head", module, each.after))
@@ -70,7 +72,7 @@ class Diff:
             )
             scopes += [f"{module}:{scope}" for scope in used if not change.is_only_import(scope)]
             for scope in used:
-                needs += change.needs(scope)
+                needs += change.needs(scope, flow.needs)
                 if change.affects_users(scope):
                     needs += self._of_users(change, scope, has_run)
         for path in self.head.data_changes_from(self.base):
@@ -92,21 +94,33 @@ class Diff:
     def _of_users(
         self, change: Change, scope: str, has_run: Callable[[str, int], bool]
     ) -> Iterator[Need]:
-        module, (owner, _, name) = change.after.module, scope.rpartition(".")
+        owner, _, name = scope.rpartition(".")
         if name == "__init__":
             owner, _, name = owner.rpartition(".")
-        for other in self.head.with_word(name, sorted({module, *self._reach.modules})):
-            version = change.after
-            if other != module:
-                version = Version("head", other, self._reach.read(other))
-            if not (users := list(_users(version, module, owner, name))):
+        for version, each in self._used_by(has_run, change.after, owner, name):
+            if version is not change.after or each.scope != scope:
+                yield from version.as_reader(each, name)
+
+    def _used_by(
+        self, has_run: Callable[[str, int], bool], own: Version, owner: str, name: str
+    ) -> Iterator[tuple[Version, Statement]]:
+        for version in self._with_word(own, name, self._reach.modules):
+            other = version.module
+            if not (users := list(_users(version, own.module, owner, name))):
                 continue
             if other not in self._used_in:
                 ran = {*_entered(version, has_run)}
                 self._used_in[other] = self._reach.scopes(other, version.body, ran)
-            for each in users:
-                if each.scope in self._used_in[other] and (other, each.scope) != (module, scope):
-                    yield from version.as_reader(each, name)
+            yield from ((version, each) for each in users if each.scope in self._used_in[other])
+
+    def _beside(self, own: Version, word: str) -> Iterator[Version]:
+        package = own.module.rpartition(".")[0]
+        siblings = (each for each in self._reach.modules if each.rpartition(".")[0] == package)
+        return self._with_word(own, word, siblings)
+
+    def _with_word(self, own: Version, word: str, others: Iterable[str]) -> Iterator[Version]:
+        for name in self.head.with_word(word, sorted({own.module, *others})):
+            yield own if name == own.module else Version("head", name, self._reach.read(name))
 
 
 def _users(version: Version, module: str, owner: str, name: str) -> Iterator[Statement]:

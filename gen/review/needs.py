@@ -5,7 +5,7 @@ import difflib
 import enum
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +68,9 @@ class Version:
                 yield from self.to_take(each, part)
 
 
+OfValue = Callable[[Version, Statement | None, Statement], Iterable[Need]]
+
+
 class Change:
     """The statements that differ between two versions of a module."""
 
@@ -96,7 +99,7 @@ class Change:
     def is_only_import(self, scope: str) -> bool:
         return all(each.is_import for each in self._removed[scope] + self._added[scope])
 
-    def needs(self, scope: str) -> Iterator[Need]:
+    def needs(self, scope: str, of_value: OfValue) -> Iterator[Need]:
         removed, added = self._removed[scope], self._added[scope]
         for version, own, other in ((self.after, added, "base"), (self.before, removed, "head")):
             for each in own:
@@ -113,9 +116,9 @@ class Change:
         for each, part in conditions.boundaries(removed, added, _integers(self._old, self._new)):
             told_apart.add(each)
             yield from self.after.to_take(each, part)
-        for each in self._with_other_values(scope):
+        for was, each in self._with_other_values(scope):
             if each not in told_apart:
-                yield self.after.need(each, Unit.VALUE, each.node, [], "has another value")
+                yield from of_value(self.after, was, each)
         for each in (each for each in self._old.get(scope, ()) if each in self._unordered):
             why = "was ordered by a lock or a wait, and a test's steps are atomic"
             yield self.before.need(each, Unit.VALUE, each.node, [], why)
@@ -172,21 +175,27 @@ class Change:
             return each.tokens[1] not in self._new[each.scope][0].tokens
         return not is_removed or each.is_code or not each.name
 
-    def _with_other_values(self, scope: str) -> Iterator[Statement]:
+    def _with_other_values(self, scope: str) -> Iterator[tuple[Statement | None, Statement]]:
+        """Each with what it was, if it has the same shape or is the same default."""
         removed, added = self._removed[scope], self._added[scope]
         before = {each.tokens for each in removed}
-        shapes = {each.without(LITERAL) for each in removed}
-        defaults = {each.tokens[0] for each in removed if each.is_default}  # what they are of
+        after, paired = {each.tokens for each in added}, set()
         for each in (each for each in added if each.tokens not in before and not each.is_logged):
-            if each.without(LITERAL) in shapes or (each.is_default and each.tokens[0] in defaults):
-                yield each
+            alike = [old for old in removed if _is_alike(old, each)]
+            left = [old for old in alike if old not in paired and old.tokens not in after]
+            if alike:
+                paired |= {each, old := (left or alike)[0]}
+                yield old, each
         # A table or a registration runs at import, whether or not anything then uses it.
-        data = [[each for each in own if not each.is_code] for own in (removed, added)]
+        data = [
+            [each for each in own if not (each.is_code or each in paired)]
+            for own in (removed, added)
+        ]
         was, now = ([literal for each in own for literal in each.literals] for own in data)
         is_redefined = not scope or (scope in self._old and scope in self._new)
         is_extended = not is_named_for_it(self.after.module) and _is_subsequence(was, now)
         if is_redefined and was != now and not is_extended:
-            yield from (data[1] or data[0])[:1]
+            yield None, (data[1] or data[0])[0]
 
 
 def _by_scope(body: Sequence[Statement]) -> dict[str, list[Statement]]:
@@ -194,6 +203,12 @@ def _by_scope(body: Sequence[Statement]) -> dict[str, list[Statement]]:
     for each in body:
         found[each.scope].append(each)
     return dict(found)
+
+
+def _is_alike(old: Statement, new: Statement) -> bool:
+    if old.is_default and new.is_default:
+        return old.tokens[0] == new.tokens[0]  # what they are of
+    return old.without(LITERAL) == new.without(LITERAL)
 
 
 def _is_definition(each: Statement) -> bool:

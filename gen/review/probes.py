@@ -27,6 +27,8 @@ COMPARISONS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+# Each gives its last argument if it finds nothing.
+LOOKUPS = frozenset({"get", "pop", "getattr", "getenv", "next", "get_from_extra_config"})
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
 _facts: set[int] = set()
 
@@ -37,6 +39,7 @@ class Event(enum.IntEnum):
     FALSE = 2
     TRUE = 3
     EQUAL = 4 + NEAR  # Add to it how much greater a comparison's left side was than its right.
+    GIVEN = 5 + 2 * NEAR  # A default, or an argument of `min` or `max`, was the value taken.
 
 
 def fact(module: str, node: Any, event: int) -> int:
@@ -52,6 +55,7 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
         __kvspec_caught__=lambda: on_caught(cast(BaseException, sys.exception())),
         __kvspec_truth__=_truth,
         __kvspec_sides__=_sides,
+        __kvspec_given__=_given,
         **{f"__kvspec_{kind.__name__}__": compare for kind, compare in COMPARISONS.items()},
     )
     sys.meta_path.insert(0, _Finder(package))
@@ -78,6 +82,13 @@ def _sides(equal: int, left: Any, right: Any) -> tuple[Any, Any]:
     elif isinstance(left, int | float) and isinstance(right, int | float):
         _facts.add(equal + NEAR * ((left > right) - (left < right)))
     return left, right
+
+
+def _given(given: int, value: Any, candidate: Any) -> Any:
+    is_scalar = type(value) is type(candidate) and isinstance(value, int | float | str | bytes)
+    if value is candidate or (is_scalar and value == candidate):
+        _facts.add(given)
+    return value
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -128,6 +139,11 @@ class _Probes:
         probed = block[:first]
         if field == "body" and not isinstance(parent, ast.Module | ast.If):
             probed.append(_at(block[0], ast.Expr(self._add(parent, Event.ENTERED, block[0]))))
+        if isinstance(parent, ast.FunctionDef | ast.AsyncFunctionDef):
+            for name, default in defaults(parent):
+                if is_literal(default):
+                    value = _at(default, ast.Name(name, ast.Load()))
+                    probed.append(_at(default, ast.Expr(self._given(value, default))))
         if isinstance(parent, ast.ExceptHandler):
             probed.append(_at(parent, ast.Expr(_call(parent, "caught"))))
         for each in block[first:]:
@@ -147,12 +163,18 @@ class _Probes:
             sides = _call(node, "sides", equal, node.left, node.comparators[0])
             name = type(node.ops[0]).__name__
             probed = _call(node, name, _at(node, ast.Starred(sides, ast.Load())))
+        for each in candidates(node):
+            probed = self._given(probed, each)
         if is_condition(parent, field, node):
             false = _at(node, ast.Constant(self._fact(node, Event.FALSE)))
             probed = _call(node, "truth", false, probed)
         if is_arm(parent, field):
             probed = _at(node, ast.BoolOp(ast.Or(), [self._add(node, Event.RAN, node), probed]))
         return probed
+
+    def _given(self, value: ast.expr, candidate: ast.expr) -> ast.Call:
+        given = _at(value, ast.Constant(self._fact(candidate, Event.GIVEN)))
+        return _call(value, "given", given, value, candidate)
 
     def _add(self, node: ast.AST, event: Event, place: ast.AST) -> ast.Call:
         return _call(place, "add", _at(place, ast.Constant(self._fact(node, event))))
@@ -162,6 +184,38 @@ def is_preamble(node: ast.stmt) -> bool:
     if isinstance(node, ast.ImportFrom):
         return node.module == "__future__"
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def is_literal(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant(int() | float())):
+            return True
+    return False
+
+
+def defaults(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[tuple[str, ast.expr]]:
+    given = function.args
+    pairs: list[tuple[ast.arg, ast.expr | None]]
+    pairs = [*zip([*given.posonlyargs, *given.args][::-1], given.defaults[::-1], strict=False)]
+    pairs += zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    return [(parameter.arg, value) for parameter, value in pairs if value]
+
+
+def callee(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
+def candidates(node: ast.AST) -> list[ast.expr]:
+    """The arguments that a call may give back, and that have the event GIVEN."""
+    if not isinstance(node, ast.Call):
+        return []
+    name, found = callee(node), []
+    if name in ("min", "max") and node.args[1:]:
+        found = node.args
+    elif name in LOOKUPS:
+        found = node.args[1 + (name == "getattr") :]
+        found += [each.value for each in node.keywords if each.arg == "default"]
+    return [each for each in found if is_literal(each) or isinstance(each, ast.Name)]
 
 
 def is_plain_comparison(node: ast.Compare) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gen.review.probes import is_preamble
+from gen.review.probes import defaults, is_preamble
 
 # The first character of a token says what it is.
 VARIABLE, MEMBER, LITERAL = "$", ".", "#"
@@ -163,16 +163,12 @@ class _Reader:
 
         if isinstance(node, Function):
             given = node.args
-            positional = [*given.posonlyargs, *given.args]
-            defaults: list[tuple[ast.arg, ast.expr | None]]
-            defaults = [*zip(positional[::-1], given.defaults[::-1], strict=False)]
-            defaults += zip(given.kwonlyargs, given.kw_defaults, strict=True)
             parameters = given.posonlyargs, given.args, given.vararg, given.kwonlyargs, given.kwarg
             header = tokens(type(node).__name__, node.name, node.decorator_list, *parameters)
             yield made(header, node.name, is_code=True)
-            for parameter, value in defaults:
-                if value:
-                    yield made(tokens(parameter, value), node.name, is_code=True, is_default=True)
+            for parameter, default in defaults(node):
+                named = tokens(ast.arg(parameter), default)
+                yield made(named, node.name, is_code=True, is_default=True)
         elif isinstance(node, ast.ClassDef):
             made_with = [*node.decorator_list, *node.bases, *node.keywords]
             kind = made(("class", *tokens(node.name, made_with)), node.name)

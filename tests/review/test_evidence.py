@@ -257,10 +257,10 @@ NOT_EXERCISED = {
         "try: self.on_idle()\n        except KeyError: pass",
     ),
     "a number": ("Worker.finish", W, "saves + 0", "saves + 0.0"),
-    "a constant": ("LEASE", W, "LEASE = 30", "LEASE = 3"),
+    "a constant": ("Worker.__init__", W, "LEASE = 30", "LEASE = 3"),
     "a constant's reader": ("Worker._recover", W, "RARE = 4", "RARE = abs(4)"),
     "a table": ("KINDS", W, '"read": 1', '"read": 1, "write": 2'),
-    "a default": ("Worker.__init__", W, "retries=3", "retries=0"),
+    "a default": ("Worker.finish", W, "failed=False", "failed=None"),
     "a field's default": ("Options.policy", W, '"fail"', '"recompute"'),
     "an inherited attribute": (
         "Worker._recover",
