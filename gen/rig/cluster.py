@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from gen.rig.clock import Clock
+from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
@@ -35,6 +36,8 @@ class Cluster(contextlib.ExitStack):
         self.journal, self.clock = Journal(), Clock()
         self.engines: list[Engine] = []
         self.connector_class: type | None = None  # in place of vLLM's, if set before `start`
+        # Likewise. Without one, the engines and requests are those that the model describes.
+        self.deployment: Deployment | None = None
         self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
         self.transport = transport(self, *arguments)
@@ -54,7 +57,8 @@ class Cluster(contextlib.ExitStack):
         except TypeError as error:
             raise RigError(f"cluster.start {error}") from None
         stand_ins.install(self, self.clock)
-        self.setup = setup = self.transport.deploy(**settings)
+        setup = self.transport.deploy(**settings)
+        self.setup = setup = setup.under(self.deployment) if self.deployment else setup
         for name, engine_settings in setup.engines.items():
             assert name in self.transport.engine_names
             setattr(self, name, self.add_engine(name, engine_settings))
