@@ -10,6 +10,7 @@ from gen.rig.clock import Clock
 from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
+from gen.rig.faults import Faults
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.router import Router
 from gen.rig.setup import Routing
@@ -40,6 +41,7 @@ class Cluster(contextlib.ExitStack):
         self.deployment: Deployment | None = None
         self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
+        self.faults = Faults(self)
         self.transport = transport(self, *arguments)
         self.settler = transport.settler(self)
 
@@ -86,6 +88,7 @@ class Cluster(contextlib.ExitStack):
         if not self.engines:
             raise RigError("the test never called cluster.start()")
         self.settler.judge()
+        self.faults.judge_recovery()
         self.journal.raise_violations()
 
     def assert_window(self, name: str) -> None:

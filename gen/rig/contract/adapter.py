@@ -2,9 +2,14 @@
 
 from typing import Any
 
+from gen.rig.deployment import Deployment
+
 
 class Adapter:
     """Override any of these. Each test gets an instance of its own."""
+
+    def use_deployment(self, deployment: Deployment) -> None:
+        """Called before `configure`, if the test runs under a deployment."""
 
     def configure(self, config: dict[str, Any], loads: str) -> None:
         """Change the config of the next engine. The test is about "sync" or "async" loads."""
@@ -14,6 +19,11 @@ class Adapter:
 
         A hook that waits for a transfer must still get it.
         """
+
+    def attach_ranks(self, scheduler_half: Any, worker_halves: list[Any]) -> None:
+        """Override this in place of `attach` to get all of an engine's ranks at once."""
+        for worker_half in worker_halves:
+            self.attach(scheduler_half, worker_half)
 
     def release(self, request_id: str) -> None:
         """Let the request's transfers end, of those that are being held."""
@@ -37,7 +47,6 @@ class Adapter:
     def close(self) -> None:
         """The engines have been shut down."""
 
-
-def overrides(adapter: Adapter, method: str) -> bool:
-    """Whether the adapter tries. What it achieves is for the rig to see."""
-    return getattr(getattr(adapter, method), "__func__", None) is not getattr(Adapter, method)
+    def overrides(self, method: str) -> bool:
+        """Whether the adapter tries. What it achieves is for the rig to see."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Adapter, method)

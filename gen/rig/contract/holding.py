@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gen.rig.contract import clocks
-from gen.rig.contract.adapter import overrides
 from gen.rig.contract.patience import let_threads_run
 from gen.rig.monitors.calls import Mark
 
@@ -21,7 +20,7 @@ _FACTOR, _LEAST_SECONDS, _STEPS = 3, 0.03, 8
 
 def is_seen(transport: AnyConnector, kind: str) -> bool:
     """`kind` is "loads" or "saves". The cluster has one engine, and is at rest."""
-    if not overrides(transport.adapter, "release"):
+    if not transport.adapter.overrides("release"):
         return False
     return _holds_loads(transport) if kind == "loads" else _holds_saves(transport)
 

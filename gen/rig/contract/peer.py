@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from gen.rig import causes
 from gen.rig.contract import clocks
-from gen.rig.contract.adapter import overrides
 from gen.rig.errors import RigError
 from gen.rig.monitors.leaks import numbers
 
@@ -52,7 +51,11 @@ class Locks:
 class Timeouts:
     def __init__(self, transport: AnyConnector) -> None:
         self._transport, self._adapter = transport, transport.adapter
-        self.can_be_tried = overrides(self._adapter, "pass_timeouts")
+        self._has_declined = False
+
+    @property
+    def can_be_tried(self) -> bool:
+        return self._adapter.overrides("pass_timeouts") and not self._has_declined
 
     def try_to_pass(self) -> bool:
         """Returns whether a clock was seen to jump. A hold that now ends counts without that."""
@@ -64,7 +67,7 @@ class Timeouts:
         before = self._readings()
         if not self._adapter.pass_timeouts():
             self.take_back()
-            self.can_be_tried = False
+            self._has_declined = True
             return False
         after = self._readings()
         return any(abs(after[path] - before[path]) > 1 for path in after.keys() | before.keys())

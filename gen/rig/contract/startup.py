@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from vllm.config import KVTransferConfig
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
-from gen.rig import causes, isolation
+from gen.rig import causes, factory, isolation
 from gen.rig.cluster import Cluster
 from gen.rig.contract import clocks, complaints
 from gen.rig.contract.target import Target
@@ -18,6 +18,19 @@ from gen.rig.errors import RigError
 
 
 def check(target: Target) -> None:
+    """Raises RigError if it cannot start. It is tried only once, whatever came of that."""
+    if target.habits.start_error is None:
+        try:
+            _try(target)
+            target.habits.start_error = ""
+        except RigError as error:
+            target.habits.start_error = str(error)
+            raise
+    if target.habits.start_error:
+        raise RigError(target.habits.start_error)
+
+
+def _try(target: Target) -> None:
     with _explained("vLLM refuses --kv-transfer-config"):
         config = KVTransferConfig(**target.config)
     with clocks.movable(), target.watchdog.watching():
@@ -41,7 +54,8 @@ def _import(target: Target, config: KVTransferConfig) -> None:
             f"unknown connector {target.name!r}; give its kv_connector_module_path,"
             f" or choose from: {', '.join(known)}"
         )
-    if '"MooncakeConnector"' in json.dumps(target.config):  # A MultiConnector's child too.
+    is_everywhere = any(each.loopback_only for each in factory.entries_of(target.config))
+    if is_everywhere or '"Mooncake' in json.dumps(target.config):
         isolation.require_only_loopback()
     with _explained(f"{target.name} cannot be loaded"), target.watchdog.starting("the import"):
         KVConnectorFactory.get_connector_class(config)

@@ -1,16 +1,22 @@
 """The connector under test, as the command line names it."""
 
+from __future__ import annotations
+
 import functools
 import json
 import pkgutil
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gen.rig import causes
+from gen.rig import causes, factory
+from gen.rig.contract import built_in
 from gen.rig.contract.adapter import Adapter
 from gen.rig.contract.patience import Patience
 from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
+
+if TYPE_CHECKING:
+    from gen.rig.cluster import Cluster
 
 DEFAULT_TIMEOUT_SECONDS = 10.0
 TUTORIAL = {
@@ -27,6 +33,7 @@ class Habits:
 
     needs_prefix_caching: bool = False
     store_seconds: float = 0  # from when the engine is at rest
+    start_error: str | None = None  # It is empty once the connector has started.
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,10 @@ class Target:
     def name(self) -> str:
         return str(self.config["kv_connector"])
 
-    def new_adapter(self) -> Adapter:
+    def new_adapter(self, cluster: Cluster) -> Adapter:
+        """The user's, or else the one that the table has for this config."""
         if not self.adapter:
-            return Adapter()
+            return built_in.for_config(self.config, cluster)
         try:
             with self.watchdog.starting("the adapter's import or constructor"):
                 adapter = pkgutil.resolve_name(self.adapter)()
@@ -60,6 +68,11 @@ class Target:
         if not isinstance(adapter, Adapter):
             raise RigError(f"--kv-adapter {self.adapter} is not a gen.rig.contract.Adapter")
         return adapter
+
+
+def ordinary(timeout: float = DEFAULT_TIMEOUT_SECONDS) -> dict[str, Target]:
+    """The connectors of the installed factory, by the labels of their ordinary configs."""
+    return {label: Target(config, None, timeout) for label, config in factory.configs().items()}
 
 
 def parse(text: str | None, adapter: str | None, timeout: float) -> Target:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gen.rig.contract.adapter import overrides
 from gen.rig.journal import step
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ class Transfers:
     def fail(self, name: str) -> None:
         """The adapter's answer is not trusted: the cache shows whether the load fails."""
         calls, adapter = self._transport.calls_of(name), self._transport.adapter
-        if calls.is_loading and overrides(adapter, "fail"):
+        if calls.is_loading and adapter.overrides("fail"):
             adapter.fail(self._engines[-1].request_id(name))
             calls.was_made_to_fail = True
             self.journal.record_fault([name])
@@ -44,7 +43,7 @@ class Transfers:
         calls, engine = self._transport.calls_of(name), self._engines[-1]
         if calls.loads:
             self._transport.missed.append(f"the load of {name} came before it could be failed")
-        elif overrides(adapter := self._transport.adapter, "fail_next_load"):
+        elif (adapter := self._transport.adapter).overrides("fail_next_load"):
             adapter.fail_next_load(engine.request_id(name))
             calls.sync_load_fails = True
             self.journal.record_fault([name])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gen.rig import causes
 from gen.rig.cluster import Cluster
 from gen.rig.contract import clocks, complaints
+from gen.rig.contract.built_in import BuiltIn
 from gen.rig.contract.contents import LayerMonitor
 from gen.rig.contract.patience import let_threads_run
 from gen.rig.contract.peer import Locks, Timeouts
@@ -53,7 +54,7 @@ class AnyConnector(Transport):
             stack.enter_context(clocks.movable())
             stack.enter_context(target.watchdog.watching())
             self.complaints = stack.enter_context(complaints.listening())
-            self.adapter = target.new_adapter()
+            self.adapter = target.new_adapter(cluster)
             cluster.enter_context(stack.pop_all())
         self.locks, self.timeouts = Locks(self), Timeouts(self)
         self._starting = cluster.enter_context(contextlib.ExitStack())
@@ -73,6 +74,11 @@ class AnyConnector(Transport):
         if not pair and self.target.config["kv_role"] != "kv_both":
             raise NotExercised("one engine stores and loads only with the kv_role kv_both")
         self._loads = loads
+        with self.target.watchdog.starting():
+            if self.cluster.deployment:
+                self.adapter.use_deployment(self.cluster.deployment)
+            if isinstance(self.adapter, BuiltIn):
+                self.adapter.start()
         common = EngineSettings(
             {"kv_load_failure_policy": failure_policy},
             room * BLOCKS_A_PROMPT,
@@ -109,7 +115,8 @@ class AnyConnector(Transport):
         monitor.loads.marks_ends = self.transfers.must_hold == "saves"
         engine.contents = engine.device.contents = self.monitors[engine] = monitor
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
-        self.adapter.attach(engine.core.scheduler.connector, engine.worker.connector)
+        halves = [worker.connector for worker in engine.workers]
+        self.adapter.attach_ranks(engine.core.scheduler.connector, halves)
         self._starting.close()
         self.locks.start_counting()
         lookups = engine.core.scheduler.connector, "get_num_new_matched_tokens"

@@ -3,13 +3,14 @@
 import contextlib
 import ctypes
 import os
+import pkgutil
 from collections import defaultdict
 from typing import Any
 from unittest import mock
 
 import torch
 
-from gen.rig import environment
+from gen.rig import environment, factory
 from gen.rig.clock import Clock
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
@@ -73,6 +74,8 @@ def with_free_ports(stack: contextlib.ExitStack, settings: EngineSettings) -> En
 
 def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
     """The config, changed so that an offloading connector in it can copy without CUDA."""
+    if (entry := factory.entry_of(config)) and entry.stand_ins:
+        return dict(pkgutil.resolve_name(entry.stand_ins)(stack, config))
     extra = dict(config.get("kv_connector_extra_config") or {})
     if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
         extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]

@@ -1,0 +1,101 @@
+"""The table of the connectors in vLLM's factory. It does not import vLLM.
+
+Each module here that has ENTRIES adds them. A function that takes a config covers a
+MultiConnector's children too.
+"""
+
+import ast
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gen.rig.deployment import Deployment
+from gen.rig.factory.entry import Config, Entry
+
+_FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
+
+
+@functools.cache
+def table() -> dict[str, Entry]:
+    names = (f"{__name__}.{each.name}" for each in pkgutil.iter_modules(__path__))
+    entries = (e for name in names for e in getattr(importlib.import_module(name), "ENTRIES", ()))
+    return {each.name: each for each in sorted(entries, key=lambda each: each.name)}
+
+
+def registered() -> dict[str, str]:
+    """The module of each connector that the installed factory registers, by name."""
+    package = importlib.util.find_spec("vllm")
+    if not (package and package.origin):
+        return {}
+    found = {}
+    for node in ast.walk(ast.parse((Path(package.origin).parent / _FACTORY).read_bytes())):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_connector"):
+            given = dict(zip(("name", "module_path"), node.args, strict=False))
+            given |= {str(each.arg): each.value for each in node.keywords}
+            match given.get("name"), given.get("module_path"):
+                case ast.Constant(str(name)), ast.Constant(str(module)):
+                    found[name] = module
+    return found
+
+
+def configs() -> dict[str, Config]:
+    """What the default sample runs, by label. One that the table lacks gets the plainest."""
+    found: dict[str, Config] = {}
+    for name in registered():
+        entry = table().get(name)
+        found |= entry.configs if entry else {name: {"kv_connector": name, "kv_role": "kv_both"}}
+    return found
+
+
+def children_of(config: Config) -> list[Config]:
+    """Those of a MultiConnector. What is malformed is left for vLLM to refuse."""
+    extra = config.get("kv_connector_extra_config")
+    is_multi = config.get("kv_connector") == "MultiConnector" and isinstance(extra, dict)
+    children = extra.get("connectors") if is_multi and extra else None
+    is_list = isinstance(children, list) and all(isinstance(each, dict) for each in children)
+    return children if is_list and children else []
+
+
+def entry_of(config: Config) -> Entry | None:
+    """vLLM takes a class from `kv_connector_module_path` even if the factory has its name."""
+    is_outside = config.get("kv_connector_module_path")
+    return None if is_outside else table().get(str(config.get("kv_connector")))
+
+
+def entries_of(config: Config) -> Iterator[Entry]:
+    if entry := entry_of(config):
+        yield entry
+    for child in children_of(config):
+        yield from entries_of(child)
+
+
+def options_of(config: Config) -> dict[str, tuple[Any, ...]]:
+    return {key: choices for each in entries_of(config) for key, choices in each.options.items()}
+
+
+def calls_of(config: Config) -> dict[str, tuple[str, ...]]:
+    return {call: ways for each in entries_of(config) for call, ways in each.calls.items()}
+
+
+def unsupported(config: Config, deployment: Deployment) -> str | None:
+    """Why the connector is not meant to run under this deployment, if it is not."""
+    return next(filter(None, (each.unsupported(deployment) for each in entries_of(config))), None)
+
+
+def what_is_missing(config: Config) -> str | None:
+    """Why this process cannot run it, if it cannot."""
+    for entry in entries_of(config):
+        for package in entry.packages:
+            if not any(importlib.metadata.distributions(name=package)):
+                return f"{entry.name} needs {package}, which is not installed"
+        if entry.loopback_only:
+            from gen.rig import isolation  # Its psutil comes with vLLM.
+
+            if isolation.other_interfaces():
+                return f"{entry.name} needs a network namespace that has only loopback"
+    return None

@@ -1,0 +1,34 @@
+"""What the rig knows of one connector of vLLM's factory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gen.rig.deployment import Deployment
+
+Config = dict[str, Any]  # as --kv-transfer-config has it
+V1 = "distributed/kv_transfer/kv_connector/v1/"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`adapter` and `stand_ins` are MODULE:NAME, so that the table needs no vLLM."""
+
+    name: str  # in the factory
+    exercised: str  # for the manual: what its tests do, or why it has none
+    paths: tuple[str, ...]  # of its source, as prefixes within the vllm package
+    # Those that the default sample runs, by a label that is unique in the table. It has none if it
+    # lacks hardware. Ports and folders are left to the adapter.
+    configs: Mapping[str, Config] = field(default_factory=dict)
+    adapter: str | None = None  # a subclass of BuiltIn
+    # A function of an ExitStack and a config, which patches what needs a GPU and returns the
+    # config. It applies with a user's adapter and in a bundled spec's rig too.
+    stand_ins: str | None = None
+    spec: str | None = None  # the bundled one whose Transport takes the same options and faults
+    options: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the default comes first
+    # The calls that can be faulted, each with some of "fails", "raises" and "down".
+    calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Why it refuses a deployment or documents it as unsupported, if it does.
+    unsupported: Callable[[Deployment], str | None] = lambda _: None
+    packages: tuple[str, ...] = ()  # the distributions that it needs
+    loopback_only: bool = False  # Its library listens on every interface.

@@ -1,0 +1,14 @@
+"""vLLM's example of a connector, which keeps whole prompts in files."""
+
+from gen.rig.factory.entry import V1, Entry
+
+ENTRIES = [
+    Entry(
+        "ExampleConnector",
+        "Synchronous stores and loads, in a folder.",
+        paths=(V1 + "example_connector.py",),
+        configs={"example": {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}},
+        adapter="gen.rig.adapters.example:ExampleAdapter",
+        calls={"save_file": ("raises",)},
+    )
+]
