@@ -20,6 +20,7 @@ from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.crashes import CrashMonitor
 from gen.rig.monitors.pool import Pool
 from gen.rig.monitors.reports import ReportMonitor
+from gen.rig.prompts import NO_KEYS, ExtraKeys
 from gen.rig.vllm import engine_core, frontend
 from gen.rig.vllm.api_server import ApiServer
 
@@ -35,7 +36,7 @@ class Engine:
         self.worker = self.workers[0]
         # What can be seen from outside, by request id.
         self.names: dict[str, str] = {}
-        self.prompts: dict[str, list[int]] = {}
+        self.prompts: dict[str, list[int]] = {}  # as the model sees them, with images and adapter
         self.params: dict[str, dict[str, Any] | None] = {}
         self.aborted: set[str] = set()
         self.allocated: set[str] = set()  # has had a block
@@ -160,13 +161,16 @@ class Engine:
         client_id: str | None = None,
         stops: bool = False,
         children: Sequence[str] = (),
+        keys: ExtraKeys = NO_KEYS,
     ) -> None:
         """`children` names the requests that the API server makes of one with n > 1."""
         if len(prompt) > self.settings.blocks * self.worker.block_size:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
         external_id = self.external_id(client_id or name)
+        if keys.image:
+            frontend.allow_images(self.core.scheduler)
         request = frontend.new_request(
-            external_id, prompt, params, max_tokens, self._clock.now, stops
+            external_id, prompt, params, max_tokens, self._clock.now, stops, keys
         )
         if self.adds_id_suffix:
             frontend.assign_request_id(request)
@@ -297,6 +301,18 @@ class Engine:
         with mock.patch.object(scheduler, "update_from_output", after_event):
             self.end_step()
 
+    def evict_prefix_cache(self) -> None:
+        """Take the free blocks out of vLLM's prefix cache, as other requests would in time."""
+        if self.settings.caches_prefixes:
+            self.core.scheduler.kv_cache_manager.block_pool.evict_blocks(set(self.pool.free))
+
+    def erase_free_blocks(self) -> None:
+        """Leave nothing in them that could pass for a load, or that the prefix cache offers."""
+        self.evict_prefix_cache()
+        if free := self.pool.free:
+            for worker in self.workers:
+                worker.cache.zero(free)
+
     def check_blocks(self) -> None:
         if not self.is_killed:
             pool = self.pool
@@ -331,7 +347,7 @@ class Engine:
     def _add(self, name: str, request: Any, params: dict[str, Any] | None) -> None:
         request_id = request.request_id
         self._ids[name], self.names[request_id] = request_id, name
-        self.prompts[request_id], self.params[request_id] = list(request.prompt_token_ids), params
+        self.prompts[request_id], self.params[request_id] = frontend.model_inputs(request), params
         if self.is_killed:
             self.journal.record_fault([name])
         # A release that keeps the client's id can be given one twice.

@@ -46,7 +46,7 @@ def expect_load(cluster: Cluster, engine: Engine, prompt: list[int]) -> None:
 def serve(cluster: Cluster, engine: Engine, prompt: list[int]) -> int | None:
     """Returns how many of the prompt's tokens were not computed, or None if it never ran."""
     name = f"extra{next(_serial)}"
-    engine.worker.cache.erase_kv()  # Else what is left in a block could pass for a load.
+    engine.erase_free_blocks()
     engine.add(name, prompt, None)
     cluster.run_to_rest()
     return engine.calls[engine.request_id(name)].computed_from

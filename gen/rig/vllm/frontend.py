@@ -2,17 +2,23 @@
 
 import contextlib
 import copy
+import hashlib
 import importlib
 import importlib.util
+import zlib
 from types import SimpleNamespace
 from typing import Any
 
+from vllm.lora.request import LoRARequest
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreRequest
 
+from gen.rig.errors import RigError
 from gen.rig.model import SAMPLED_TOKEN
+from gen.rig.prompts import IMAGE_PLACES, IMAGE_TOKEN, NO_KEYS, ExtraKeys
 from gen.rig.vllm.internals import call_with_known
 
+_ENCODER_TOKENS = 2048
 _COMPLETION = "vllm.entrypoints.openai.completion"
 _INPUT_PROCESSOR = "vllm.v1.engine.input_processor"
 _processor: Any = importlib.util.find_spec(_INPUT_PROCESSOR) and (
@@ -22,15 +28,23 @@ ADDS_ID_SUFFIX = hasattr(_processor, "assign_request_id")  # Older releases keep
 
 
 def new_request(
-    request_id: str, prompt: list[int], params: Any, max_tokens: int, now: float, stops: bool
+    request_id: str,
+    prompt: list[int],
+    params: Any,
+    max_tokens: int,
+    now: float,
+    stops: bool,
+    keys: ExtraKeys = NO_KEYS,
 ) -> Any:
+    tokens, images = _with_images(prompt, keys.image) if keys.image else (list(prompt), None)
+    lora = keys.lora and LoRARequest(keys.lora, _number(keys.lora), f"adapters/{keys.lora}")
     stop_token_ids = [SAMPLED_TOKEN] if stops else None
     extra_args = {"kv_transfer_params": copy.deepcopy(params)} if params else None
     return call_with_known(
         EngineCoreRequest,
         request_id=request_id,
-        prompt_token_ids=list(prompt),
-        mm_features=None,
+        prompt_token_ids=tokens,
+        mm_features=images,
         mm_inputs=None,
         mm_hashes=None,
         mm_placeholders=None,
@@ -43,10 +57,57 @@ def new_request(
         pooling_params=None,
         eos_token_id=None,
         arrival_time=now,
-        lora_request=None,
-        cache_salt=None,
+        lora_request=lora,
+        cache_salt=keys.cache_salt,
         data_parallel_rank=None,
     )
+
+
+def model_inputs(request: Any) -> list[int]:
+    """What a request's KV is computed from: its tokens, changed by its images and its adapter."""
+    inputs = list(request.prompt_token_ids)
+    for image in getattr(request, "mm_features", None) or ():
+        place = image.mm_position
+        for position in range(place.offset, min(place.offset + place.length, len(inputs))):
+            inputs[position] = _number(image.identifier)
+    if lora := request.lora_request:
+        inputs[0] = _number(f"{lora.lora_name} {inputs[0]}")  # All later KV depends on it.
+    return inputs
+
+
+def allow_images(scheduler: Any) -> None:
+    """Give a scheduler the encoder's budget and cache that a model with images has."""
+    if not scheduler.max_num_encoder_input_tokens:
+        scheduler.max_num_encoder_input_tokens = _ENCODER_TOKENS
+        scheduler.encoder_cache_manager = type(scheduler.encoder_cache_manager)(_ENCODER_TOKENS)
+
+
+def _with_images(prompt: list[int], name: str) -> tuple[list[int], list[Any]]:
+    """The pixels are left out, as for an image that the engine's workers have cached."""
+    if "mm_features" not in EngineCoreRequest.__struct_fields__:
+        raise RigError("on this release the rig sends no images")
+    if len(prompt) < (least := sum(IMAGE_PLACES[-1])):
+        raise RigError(f"a prompt with an image has at least {least} tokens")
+    kinds = importlib.import_module("vllm.multimodal.inputs")
+    tokens, images = list(prompt), []
+    for each, (offset, length) in zip(("a logo", name), IMAGE_PLACES, strict=True):
+        tokens[offset : offset + length] = [IMAGE_TOKEN] * length
+        digest = hashlib.sha256(f"{each} at {offset}".encode()).hexdigest()
+        images.append(
+            call_with_known(
+                kinds.MultiModalFeatureSpec,
+                data=None,
+                modality="image",
+                identifier=digest,
+                mm_hash=digest,
+                mm_position=kinds.PlaceholderRange(offset, length),
+            )
+        )
+    return tokens, images
+
+
+def _number(text: str) -> int:
+    return zlib.crc32(text.encode()) % 2**30 + 1
 
 
 def assign_request_id(request: Any) -> None:
