@@ -124,6 +124,16 @@ class Engine:
         return {block: owner for owner, blocks in self.block_tables.items() for block in blocks}
 
     @property
+    def block_size(self) -> int:
+        """The tokens after which every cache group has a block's end."""
+        return int(getattr(self.core.scheduler, "block_size", None) or self.worker.block_size)
+
+    @property
+    def longest_request(self) -> int:
+        """In tokens, with its answer."""
+        return int(self.core.scheduler.max_model_len)
+
+    @property
     def free_blocks(self) -> int:
         return engine_core.free_blocks(self.core)
 
@@ -177,7 +187,8 @@ class Engine:
         requests = frontend.children_of(request, len(children)) if children else [request]
         for known_as, each in zip(children or [name], requests, strict=True):
             if self.adds_id_suffix:
-                self.journal.stable_ids[each.request_id] = f"<{known_as}@{self.name}>"
+                shown = self.journal.descriptions.get(known_as, known_as)
+                self.journal.stable_ids[each.request_id] = f"<{shown}@{self.name}>"
             self._add(known_as, each, params)
 
     def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:

@@ -48,6 +48,7 @@ class Journal:
     in_step: bool = False
     after_step: list[Callable[[], None]] = field(default_factory=list)
     stable_ids: dict[str, str] = field(default_factory=dict)  # for ids with a random part
+    descriptions: dict[str, str] = field(default_factory=dict)  # of the rig's requests, by name
     _signals: set[str] = field(default_factory=set)
 
     def signal(self, text: str) -> None:
