@@ -4,14 +4,17 @@ import contextlib
 import inspect
 import itertools
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from gen.rig.clock import Clock
+from gen.rig.company import Company
 from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.faults import Faults
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
+from gen.rig.monitors.salts import SaltMonitor
 from gen.rig.router import Router
 from gen.rig.setup import Routing
 from gen.rig.transport import Transport
@@ -41,7 +44,7 @@ class Cluster(contextlib.ExitStack):
         self.deployment: Deployment | None = None
         self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
-        self.faults = Faults(self)
+        self.faults, self._salts = Faults(self), SaltMonitor(self.journal)
         self.transport = transport(self, *arguments)
         self.settler = transport.settler(self)
 
@@ -67,6 +70,8 @@ class Cluster(contextlib.ExitStack):
         first, last = self.engines[0], self.engines[-1]
         self.router = Router(first, last, setup.shape, setup.routing)
         self.router.before_abort = self.transport.before_abort
+        self.company = Company(self)
+        self.company.cache_shared_prefix()
 
     @step
     def wait(self, *, lease_sixths: int) -> None:
@@ -134,6 +139,7 @@ class Cluster(contextlib.ExitStack):
         self.engines.append(engine)
         self.callback(engine.close)
         self.journal.after_step.append(engine.check_blocks)
+        self._salts.watch(engine)
         self.transport.attach(engine)
         return engine
 
@@ -160,9 +166,11 @@ class Cluster(contextlib.ExitStack):
     def store_prompt(self, name: str, engine: Engine, sender: str | None = None) -> None:
         """Have the engine serve this request's prompt to an earlier client, and so store it."""
         shape = self.setup.shape
-        engine.add(sender or self._extra_name(), shape.prompt(name), None, shape.decode_tokens)
+        prompt = replace(shape, own_tokens=shape.stored_tokens or shape.own_tokens).prompt(name)
+        engine.add(sender or self._extra_name(), prompt, None, shape.decode_tokens, keys=shape.keys)
         self.run_to_rest()
-        engine.worker.cache.erase_kv()  # Else what is left in a block could pass for a load.
+        engine.erase_free_blocks()
+        self.company.cache_shared_prefix()
 
     def _delayed(self) -> set[str]:
         """The requests that the test keeps waiting, and those behind them or behind a fault."""

@@ -5,28 +5,30 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gen.rig.deployment import Deployment
 from gen.rig.model import prompt_for
 from gen.rig.prompts import ExtraKeys
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
-    from gen.rig.deployment import Deployment
 
 
 class Company:
     """Each goes to P right behind one of the test's requests, and to D with it or after it."""
 
-    def __init__(self, cluster: Cluster, deployment: Deployment) -> None:
-        self._cluster, self._router, self._deployment = cluster, cluster.router, deployment
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._router = cluster, cluster.router
+        self._deployment = cluster.deployment or Deployment()  # which has no other clients
         self._leaders: dict[str, str] = {}  # the test's request that each goes with
-        self._router.n = deployment.n
-        self._router.after_submit, self._router.after_hand_off = self._submit, self._hand_off
-        cluster.journal.after_step.append(self._keep_up)
+        self._router.n = self._deployment.n
+        if cluster.deployment:
+            self._router.after_submit, self._router.after_hand_off = self._submit, self._hand_off
+            cluster.journal.after_step.append(self._keep_up)
 
     def cache_shared_prefix(self) -> None:
         """Put what all prompts begin with in each engine's prefix cache. The cluster is at rest."""
         shape = self._cluster.setup.shape
-        if shape.shared_blocks and self._deployment.enable_prefix_caching:
+        if self._deployment.local_hit and self._deployment.enable_prefix_caching:
             prompt = replace(shape, own_tokens=1).prompt("an earlier client")
             for engine in self._cluster.engines:
                 engine.add(self._router.unused_name(), prompt, None, keys=shape.keys)
@@ -62,7 +64,9 @@ class Company:
     def _keep_up(self) -> None:
         """A fault that hurts one sample of a request may hurt the others."""
         excused, routes = self._cluster.journal.excused, self._router.routes
-        excused.update([child for name in excused & routes.keys() for child in routes[name].children])
+        excused.update(
+            [child for name in excused & routes.keys() for child in routes[name].children]
+        )
         for leader in dict.fromkeys(self._leaders.values()):
             route = routes[leader]
             if route.is_at_decode or route.is_dropped or route.is_rejected:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.model import PROMPT_TOKENS, prompt_for
+from gen.rig.prompts import NO_KEYS, ExtraKeys
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 
 _SPARE_PROMPTS = 3
@@ -20,11 +21,31 @@ class Shape:
     decode_tokens: int = 1
     adds_first_token: bool = False  # whether D's prompt ends in the token that P sampled
     seed: str = ""  # Prompts differ with it.
+    keys: ExtraKeys = NO_KEYS
+    distinct_tokens: int | None = None  # After so many of their own, all prompts are alike.
+    stored_tokens: int | None = None  # of its own that an earlier client sent, if not all
 
     def prompt(self, name: str) -> list[int]:
         """The tokens of the request with this name."""
         shared = prompt_for(f"{self.seed}the shared prefix", self.shared_blocks * Worker.block_size)
-        return shared + prompt_for(self.seed + name, self.own_tokens)
+        own = prompt_for(self.seed + name, self.own_tokens)[: self.distinct_tokens]
+        return shared + own + prompt_for(self.seed, self.own_tokens)[len(own) :]
+
+    def under(self, deployment: Deployment) -> "Shape":
+        """A local hit is on a block in front of `prompt_tokens`, which all prompts share."""
+        size, tokens = max(deployment.block_size), deployment.prompt_tokens
+        kind, all_but_a_block = deployment.extra_key, max(1, tokens // size - 1) * size + 1
+        return Shape(
+            shared_blocks=deployment.local_hit * -(-size // Worker.block_size),
+            own_tokens=tokens,
+            decode_tokens=deployment.max_tokens,
+            seed=self.seed,
+            keys=ExtraKeys(**{kind: f"the usual {kind}"}) if kind else NO_KEYS,
+            distinct_tokens=size if deployment.equal_blocks else None,
+            stored_tokens=min(
+                tokens, all_but_a_block if deployment.external_hit == "partial" else tokens
+            ),
+        )
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class Setup:
 
     def under(self, deployment: Deployment) -> "Setup":
         """The same engines and router, with the deployment's settings and requests."""
-        shape = Shape(0, deployment.prompt_tokens, deployment.max_tokens, seed=self.shape.seed)
+        shape = self.shape.under(deployment)
         engines = {
             name: _engine_under(deployment, settings, side, self.shape)
             for side, (name, settings) in enumerate(self.engines.items())
@@ -62,10 +83,11 @@ def _engine_under(
 
     drafts = 1 if deployment.speculative_method else 0
     prompts = -(-settings.blocks // blocks(len(modelled.prompt(""))))
-    each = blocks(deployment.prompt_tokens + deployment.max_tokens + drafts)
+    each = blocks(len(modelled.under(deployment).prompt("")) + deployment.max_tokens + drafts)
+    in_company = prompts * (deployment.n + deployment.other_requests)
     return replace(
         settings.with_config(kv_load_failure_policy=deployment.kv_load_failure_policy),
-        blocks=each * (prompts if deployment.small_pool else prompts + _SPARE_PROMPTS),
+        blocks=each * (prompts if deployment.small_pool else in_company + _SPARE_PROMPTS),
         chunks=1,
         max_batched_tokens=deployment.max_num_batched_tokens,
         ranks=deployment.tensor_parallel_size[side],

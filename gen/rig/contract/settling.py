@@ -10,6 +10,7 @@ from gen.rig.cluster import Cluster
 from gen.rig.contract import clocks, holding, replay
 from gen.rig.contract.watchdog import Hang
 from gen.rig.engine import Engine
+from gen.rig.journal import is_the_rigs_own
 from gen.rig.monitors.bounds import Stalled, Traffic
 from gen.rig.settling import Settler
 
@@ -50,7 +51,9 @@ class ThreadedSettler(Settler):
     def judge(self) -> None:
         transport, ids = self._transport, self.ids_so_far()
         names = self._names = [
-            n for n in self.cluster.router.routes if not n.startswith("earlier-")
+            name
+            for name in self.cluster.router.routes
+            if not (name.startswith("earlier-") or is_the_rigs_own(name))
         ]
         is_well = self._is_well()
         for name in names:

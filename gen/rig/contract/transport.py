@@ -126,10 +126,12 @@ class AnyConnector(Transport):
     def warm_up(self, name: str) -> None:
         """An earlier client sent the beginning of this request's prompt."""
         self._warmed.add(name)
-        self.serve_again(name, f"earlier-{name}", _SHORT_PROMPT)
+        tokens = self.cluster.setup.shape.stored_tokens or _SHORT_PROMPT
+        self.serve_again(name, f"earlier-{name}", tokens)
         self.cluster.run_to_rest()
         self.wait_for_stores()
         self.overwrite_free_blocks()
+        self.cluster.company.cache_shared_prefix()
 
     @step
     def catch_up(self, /, **phases: str) -> None:
@@ -228,6 +230,8 @@ class AnyConnector(Transport):
         """Run other traffic, so that what a request left in its blocks cannot pass for a load."""
         self.cluster.engines[0].submit_other_traffic()
         self.cluster.run_to_rest()
+        if self.cluster.deployment:  # The pool hands out its cached blocks last.
+            self.cluster.engines[0].evict_prefix_cache()
 
     def _phase(self, name: str) -> str:
         engine, calls = self.cluster.router.engine_of(name), self.calls_of(name)

@@ -24,7 +24,7 @@ def check(cluster: Cluster, engine: Engine, room: int) -> None:
     size, count = engine.worker.block_size, min(room, MOST_BLOCKS)
     computed = {tuple(engine.prompts[each]) for each in engine.computed}
     # Decoded tokens may have filled a block that the prompt left nearly full.
-    if sum(round(len(prompt) / size) for prompt in computed) <= room:
+    if not cluster.deployment and sum(round(len(prompt) / size) for prompt in computed) <= room:
         ended = [key for key, each in engine.answers.items() if str(each.finish_reason) == "length"]
         for prompt in sorted({tuple(engine.prompts[each]) for each in ended}):
             if len(prompt) >= size:

@@ -20,7 +20,7 @@ from gen.rig.device import Device
 from gen.rig.errors import OutOfDate, RigError
 from gen.rig.model import KVCache, Work
 from gen.rig.monitors.crashes import injected
-from gen.rig.vllm import process_groups
+from gen.rig.vllm import frontend, process_groups
 from gen.rig.vllm.internals import call_with_known
 
 LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
@@ -101,7 +101,7 @@ class BaseWorker(abc.ABC):
         """Keep the block tables as a model runner does: from what the scheduler sends alone."""
         starts = {}
         for new in scheduled.scheduled_new_reqs:
-            self._requests[new.req_id] = list(new.prompt_token_ids), list(new.block_ids[0])
+            self._requests[new.req_id] = frontend.model_inputs(new), list(new.block_ids[0])
             starts[new.req_id] = new.num_computed_tokens
         cached = scheduled.scheduled_cached_reqs
         for index, request_id in enumerate(cached.req_ids):
