@@ -88,23 +88,23 @@ def table() -> Table:
     """Raises TableError for any mistake, since one could leave a connector untested."""
     path, folders = SPEC_FOLDER / "releases.toml", SPEC_FOLDER / "connectors"
     files = [*folders.glob("*/connector.toml"), *folders.glob("*/spec.py")]
-    with _checking(path):
-        document = _Document(**_read(path))
+    with checking(path):
+        document = _Document(**read(path))
     connectors = {}
     for folder in sorted({each.parent for each in files}):
         connector = _connector(folder / "connector.toml", document.releases)
         connectors[connector.name] = connector
     releases: dict[str, Release] = {}
     for name, row in document.releases.items():
-        with _checking(f"{path}: release {name!r}"):
+        with checking(f"{path}: release {name!r}"):
             releases[name] = _release(name, row, [*connectors.values()], releases)
-    with _checking(f"{path}: environment"):
+    with checking(f"{path}: environment"):
         return Table(connectors=connectors, releases=releases, **document.environment)
 
 
 def _connector(path: Path, rows: dict[str, dict[str, Any]]) -> Connector:
-    with _checking(path):
-        connector = Connector(path.parent.name.replace("_", "-"), **_read(path))
+    with checking(path):
+        connector = Connector(path.parent.name.replace("_", "-"), **read(path))
         if connector.is_in_tree == (connector.since is None):
             raise ValueError("it needs either `since` or `distribution`")
         if connector.since is None:
@@ -145,12 +145,12 @@ def _release(
     return replace(release, install=earlier[row["vllm"]].install + release.install)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read(path: Path) -> dict[str, Any]:
     return tomllib.loads(path.read_text("utf-8-sig"))
 
 
 @contextlib.contextmanager
-def _checking(place: object) -> Iterator[None]:
+def checking(place: object) -> Iterator[None]:
     try:
         yield
     except pydantic.ValidationError as error:

@@ -176,6 +176,7 @@ class _Version2(pydantic.BaseModel):
     spec: str | None = None  # of the findings and mutants that name none
     finding: list[_RangedFinding] = []
     mutant: list[Mutant] = []
+    deployment_finding: list[dict[str, Any]] = []  # They have no trace, so only gen reads them.
     assumptions: dict[str, Annotated[str, pydantic.Field(min_length=1)]] = {}
 
     @pydantic.model_validator(mode="before")
@@ -216,6 +217,8 @@ def read_catalogue(source: loader.Source) -> Catalogue:
     path, neighbours = catalogue_path(source), loader.neighbours(source)
     document = _read(path)
     mutants = document.mutant if isinstance(document, _Version2) else []
+    if isinstance(document, _Version2) and document.deployment_finding and not source.is_bundled:
+        raise UsageError(f"{path}: only a bundled connector can have a deployment_finding")
     entries: list[_Entry | Mutant] = [*document.finding, *mutants]
     listed = [entry.name for entry in entries]
     if twice := [name for name in listed if listed.count(name) > 1]:
