@@ -49,12 +49,14 @@ class Journal:
     after_step: list[Callable[[], None]] = field(default_factory=list)
     stable_ids: dict[str, str] = field(default_factory=dict)  # for ids with a random part
     descriptions: dict[str, str] = field(default_factory=dict)  # of the rig's requests, by name
+    heard: set[str] = field(default_factory=set)  # every signal so far
     _signals: set[str] = field(default_factory=set)
 
     def signal(self, text: str) -> None:
         """Record an event that can be seen from outside, unless a word of it is the rig's own."""
         if not any(map(is_the_rigs_own, text.split())):
             self._signals.add(text)
+            self.heard.add(text)
 
     def take_signals(self) -> set[str]:
         signals, self._signals = self._signals, set()

@@ -30,5 +30,8 @@ class Entry:
     calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Why it refuses a deployment or documents it as unsupported, if it does.
     unsupported: Callable[[Deployment], str | None] = lambda _: None
+    # The contract's orderings that the sample gives it: on one "engine" or a "pair", and with loads
+    # that are "async" or "sync".
+    suits: tuple[str, ...] = ("engine", "async")
     packages: tuple[str, ...] = ()  # the distributions that it needs
     loopback_only: bool = False  # Its library listens on every interface.

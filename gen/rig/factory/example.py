@@ -9,6 +9,7 @@ ENTRIES = [
         paths=(V1 + "example_connector.py",),
         configs={"example": {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}},
         adapter="gen.rig.adapters.example:ExampleAdapter",
+        suits=("engine", "sync"),
         calls={"save_file": ("raises",)},
     )
 ]
