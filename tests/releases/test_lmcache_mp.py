@@ -207,5 +207,5 @@ def test_a_server_keeps_to_loopback(vllm_is_loaded, leaves_nothing):
 
 def test_a_server_ends_when_its_parent_does(vllm_is_loaded, leaves_nothing):
     with adapter("server").Server(32, 300, adapter("installed").server_options()) as server:
-        server.process.stdin.close()  # as the kernel does for a parent that is killed
-        server.process.wait(timeout=30)
+        server.process.connection.shutdown(socket.SHUT_WR)  # as for a parent that is killed
+        assert server.process.wait(30) == -9

@@ -4,8 +4,7 @@ import contextlib
 import http.client
 import json
 import os
-import subprocess
-import sys
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gen.rig.environment import LOOPBACK, free_port
+from gen.rig import servers
+from gen.rig.adapters.lmcache_mp.launcher import Program, launcher
+from gen.rig.environment import LOOPBACK, device, free_port
 from gen.rig.errors import RigError
 
 MODULE = "lmcache.v1.multiprocess.http_server"
@@ -30,6 +31,12 @@ class Status:
     locked_chunks: int  # however many readers each has
     prefetch_jobs: int
     sessions: int
+
+
+def _launcher() -> contextlib.AbstractContextManager[socket.socket]:
+    """Importing LMCache on a GPU starts CUDA, which a fork cannot use."""
+    with_full_log = {k: v for k, v in os.environ.items() if k != "LMCACHE_LOG_LEVEL"}
+    return launcher([MODULE] * (device() == "cpu"), with_full_log)
 
 
 class Server(contextlib.ExitStack):
@@ -55,14 +62,9 @@ class Server(contextlib.ExitStack):
         with contextlib.ExitStack() as starting:
             folder = starting.enter_context(tempfile.TemporaryDirectory(prefix="kvspec-"))
             self._log = Path(folder, "server.log")
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("launcher.py"), MODULE, *arguments],
-                env={k: v for k, v in os.environ.items() if k != "LMCACHE_LOG_LEVEL"},  # a full log
-                stdin=subprocess.PIPE,
-                stdout=starting.enter_context(self._log.open("wb")),
-                stderr=subprocess.STDOUT,
-            )
-            starting.enter_context(self.process)
+            with self._log.open("wb") as log:
+                self.process = Program(servers.shared(_launcher), [MODULE, *arguments], log)
+            starting.enter_context(self.process.connection)
             starting.callback(self.process.kill)  # It keeps nothing that needs an orderly end.
             self.wait_until(lambda: self._ask() is not None, "start", START_SECONDS)
             self.push(starting.pop_all())
@@ -73,7 +75,7 @@ class Server(contextlib.ExitStack):
 
     @property
     def is_alive(self) -> bool:
-        return self.process.poll() is None
+        return self.process.wait(0) is None
 
     def check_alive(self) -> None:
         if not self.is_alive:
@@ -95,8 +97,8 @@ class Server(contextlib.ExitStack):
             self.fail(f"did not {what} in {seconds:g} s")
 
     def fail(self, what: str) -> NoReturn:
-        with contextlib.suppress(subprocess.TimeoutExpired):  # Its sockets close before it ends.
-            what = f"exited with status {self.process.wait(timeout=1)}"
+        if (status := self.process.wait(1)) is not None:  # Its sockets close before it ends.
+            what = f"exited with status {status}"
         lines = self._log.read_text(errors="replace").splitlines()
         log = [line for line in lines if "GET /status" not in line][-_LOG_LINES:]
         raise RigError("\n".join([f"LMCache's server {what}. Its log ends:", *log]))
