@@ -169,8 +169,11 @@ class Cluster(contextlib.ExitStack):
         prompt = replace(shape, own_tokens=shape.stored_tokens or shape.own_tokens).prompt(name)
         engine.add(sender or self._extra_name(), prompt, None, shape.decode_tokens, keys=shape.keys)
         self.run_to_rest()
-        engine.erase_free_blocks()
-        self.company.cache_shared_prefix()
+        if self.deployment:
+            self.settler.forget_local_kv(engine)
+            self.company.cache_shared_prefix()
+        else:
+            engine.erase_free_blocks()
 
     def _delayed(self) -> set[str]:
         """The requests that the test keeps waiting, and those behind them or behind a fault."""

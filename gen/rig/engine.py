@@ -37,6 +37,7 @@ class Engine:
         # What can be seen from outside, by request id.
         self.names: dict[str, str] = {}
         self.prompts: dict[str, list[int]] = {}  # as the model sees them, with images and adapter
+        self.max_tokens: dict[str, int] = {}
         self.params: dict[str, dict[str, Any] | None] = {}
         self.aborted: set[str] = set()
         self.allocated: set[str] = set()  # has had a block
@@ -231,6 +232,14 @@ class Engine:
             name = f"other{next(self._serial)}"
             self.add(name, model.prompt_for(name, length), None, max_tokens)
 
+    def submit_fillers(self, count: int) -> None:
+        """Submit requests that overwrite the pool's next blocks in one step, and fill none."""
+        count = min(count, self.free_blocks)
+        for _ in range(count):
+            length = min(self.worker.block_size - 2, self.settings.token_budget // count)
+            name = f"other{next(self._serial)}"
+            self.add(name, model.prompt_for(name, max(1, length)), None)
+
     def submit_and_abort(self) -> str:
         """Add a request whose client leaves at once, which needs no block. Returns its id."""
         name = f"other{next(self._serial)}"
@@ -318,7 +327,7 @@ class Engine:
             self.core.scheduler.kv_cache_manager.block_pool.evict_blocks(set(self.pool.free))
 
     def erase_free_blocks(self) -> None:
-        """Leave nothing in them that could pass for a load, or that the prefix cache offers."""
+        """Leave nothing that could pass for a load. The connector must be done with them."""
         self.evict_prefix_cache()
         if free := self.pool.free:
             for worker in self.workers:
@@ -359,6 +368,7 @@ class Engine:
         request_id = request.request_id
         self._ids[name], self.names[request_id] = request_id, name
         self.prompts[request_id], self.params[request_id] = frontend.model_inputs(request), params
+        self.max_tokens[request_id] = request.sampling_params.max_tokens
         if self.is_killed:
             self.journal.record_fault([name])
         # A release that keeps the client's id can be given one twice.

@@ -1,8 +1,9 @@
 """The record of one test: the steps taken, the faults injected and the properties broken."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -50,6 +51,8 @@ class Journal:
     stable_ids: dict[str, str] = field(default_factory=dict)  # for ids with a random part
     descriptions: dict[str, str] = field(default_factory=dict)  # of the rig's requests, by name
     heard: set[str] = field(default_factory=set)  # every signal so far
+    # For the names of those that a router sends. An engine numbers its own from 1.
+    serial: Iterator[int] = field(default_factory=lambda: itertools.count(10**6))
     _signals: set[str] = field(default_factory=set)
 
     def signal(self, text: str) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from gen.rig import follow_ups
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.monitors import bounds, rest, reuse, tables
+from gen.rig.vllm.engine_core import MAX_NUM_SEQS
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
@@ -23,15 +25,38 @@ class Settler:
     """Settles a transport that holds back all its connector does, so it waits for no thread."""
 
     repeats_the_test = False  # as one kind of `traffic`
+    pauses_for_stores: tuple[float, ...] = ()  # in seconds, after each of which a miss may be a hit
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.journal = cluster, cluster.journal
 
     def judge(self) -> None:
         self.judge_liveness()
+        self.follow_up()
         if not self.journal.violations.keys() & {"BlocksFreed", "RequestEnds"}:
             self.judge_leaks(self.ids_so_far())
-        self.judge_reuse()
+        if not self.cluster.deployment:
+            self.judge_reuse()
+
+    def follow_up(self) -> None:
+        """Send a deployment's last requests, unless an engine is gone or something is broken."""
+        cluster = self.cluster
+        if cluster.deployment and self._judged() == cluster.engines and not self.journal.violations:
+            follow_ups.send(cluster, cluster.deployment)
+            self.judge_liveness()
+
+    def forget_local_kv(self, engine: Engine, tokens: int | None = None) -> None:
+        """Leave nothing that could pass for a load of the next so many tokens, or of a few prompts.
+
+        A connector may read a free block until it is reused, so only requests may overwrite it.
+        """
+        if blocks := MAX_NUM_SEQS if tokens is None else -(-tokens // engine.block_size):
+            engine.submit_fillers(blocks)
+            self.run_to_rest()
+        engine.evict_prefix_cache()
+
+    def wait_for_stores(self, more_seconds: float = 0) -> None:
+        """Give the connector's threads time to store what they have copied. Here none runs."""
 
     def judge_reuse(self) -> None:
         """This goes last, since it sends requests. What else is broken may well cost a hit."""

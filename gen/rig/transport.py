@@ -79,6 +79,10 @@ class Transport(abc.ABC):
         """How many blocks of the prompts that this engine serves its connector is set to keep."""
         return 0
 
+    def chunk_tokens(self, engine: Engine) -> int:
+        """How many tokens its connector stores and loads as one."""
+        return engine.block_size
+
     def leaks(self) -> list[tuple[str, str]]:
         """What it still holds for the test's requests, as components and details."""
         return []

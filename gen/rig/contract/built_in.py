@@ -13,6 +13,7 @@ from gen.rig.contract.adapter import Adapter
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
+    from gen.rig.engine import Engine
 
 
 class BuiltIn(Adapter):
@@ -26,6 +27,13 @@ class BuiltIn(Adapter):
 
         The cluster is an ExitStack. What enters it here is left after the engines have shut down.
         """
+
+    def room(self, engine: Engine) -> int:
+        """As a Transport's. With none, LoadedAgain is not judged."""
+        return 0
+
+    def chunk_tokens(self, engine: Engine) -> int:
+        return engine.block_size
 
     @property
     def options(self) -> dict[str, Any]:

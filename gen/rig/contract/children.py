@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from gen.rig import factory
 from gen.rig.contract.built_in import BuiltIn, for_config
+from gen.rig.engine import Engine
 
 
 class ChildrenAdapter(BuiltIn):
@@ -48,6 +50,13 @@ class ChildrenAdapter(BuiltIn):
 
     def pass_timeouts(self) -> bool:
         return any([child.pass_timeouts() for child in self.children])  # noqa: C419
+
+    def room(self, engine: Engine) -> int:
+        """The first child that has a hit loads, however short that is."""
+        return min(child.room(engine) for child in self.children)
+
+    def chunk_tokens(self, engine: Engine) -> int:
+        return math.lcm(*(child.chunk_tokens(engine) for child in self.children))
 
     def count_locks(self) -> int | None:
         counts = [count for child in self.children if (count := child.count_locks()) is not None]

@@ -42,6 +42,8 @@ def progress(cluster: Cluster) -> list[tuple[int, int]]:
 
 
 class ThreadedSettler(Settler):
+    pauses_for_stores = (0.05, 1)
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._transport = cast("AnyConnector", cluster.transport)
@@ -63,6 +65,10 @@ class ThreadedSettler(Settler):
         if kind := transport.transfers.must_hold:
             transport.transfers.are_held = holding.is_seen(transport, kind)
         if self.journal.violations:
+            return
+        self.follow_up()
+        if self.journal.violations:
+            transport.final_requests = []  # What the test did to its requests explains nothing.
             return
         if not transport.timeouts.try_to_pass():
             # What an engine knows of the other's requests may be a lease that has yet to end.
@@ -92,6 +98,10 @@ class ThreadedSettler(Settler):
         self._came_to_rest = self._run_until(lambda: self._left(self._transport.abandoned))
         if self._is_measuring and self._is_up and not self._came_to_rest:
             raise Stalled
+
+    def wait_for_stores(self, more_seconds: float = 0) -> None:
+        self._transport.wait_for_stores()
+        clocks.sleep(more_seconds)
 
     def may_wait_for_timeout(self) -> bool:
         return self._came_to_rest
@@ -161,6 +171,8 @@ class ThreadedSettler(Settler):
         lengths = [tokens] if tokens % block else [tokens, tokens + 1]
         if any(calls.sync_loads for calls in engines[0].calls.values()):
             lengths.append(block + 1)  # With one token left to compute, a CUDA graph may run.
+        if self.cluster.deployment:  # Its follow-ups have the other lengths.
+            lengths = [tokens]
         for name, length in itertools.product(names, lengths):
             transport.overwrite_free_blocks()
             serial = len(self.cluster.router.routes)

@@ -171,6 +171,17 @@ class AnyConnector(Transport):
             for request_id in list(engine.prompts)[-_RECENT:]:
                 self.adapter.release(request_id)
 
+    def room(self, engine: Engine) -> int:
+        """Nothing obliges an outside connector to store, nor a P or a D to do both."""
+        if isinstance(self.adapter, BuiltIn) and len(self.cluster.engines) == 1:
+            return self.adapter.room(engine)
+        return 0
+
+    def chunk_tokens(self, engine: Engine) -> int:
+        if isinstance(self.adapter, BuiltIn):
+            return self.adapter.chunk_tokens(engine)
+        return engine.block_size
+
     def leaks(self) -> list[tuple[str, str]]:
         locks = self.locks.count()
         return [("peer", f"it still has {locks} locks or jobs")] if locks else []
@@ -228,10 +239,11 @@ class AnyConnector(Transport):
 
     def overwrite_free_blocks(self) -> None:
         """Run other traffic, so that what a request left in its blocks cannot pass for a load."""
-        self.cluster.engines[0].submit_other_traffic()
-        self.cluster.run_to_rest()
-        if self.cluster.deployment:  # The pool hands out its cached blocks last.
-            self.cluster.engines[0].evict_prefix_cache()
+        if self.cluster.deployment:
+            self.cluster.settler.forget_local_kv(self.cluster.engines[0])
+        else:
+            self.cluster.engines[0].submit_other_traffic()
+            self.cluster.run_to_rest()
 
     def _phase(self, name: str) -> str:
         engine, calls = self.cluster.router.engine_of(name), self.calls_of(name)

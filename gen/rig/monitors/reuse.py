@@ -1,6 +1,7 @@
 """LoadedAgain, from where a request's first forward pass begins. It reads no table of a connector.
 
-Whether the right bytes were loaded is for RightKV to say.
+Whether the right bytes were loaded is for RightKV to say. Under a deployment the requests are
+those of follow_ups.py.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ def check(cluster: Cluster, engine: Engine, room: int) -> None:
     size, count = engine.worker.block_size, min(room, MOST_BLOCKS)
     computed = {tuple(engine.prompts[each]) for each in engine.computed}
     # Decoded tokens may have filled a block that the prompt left nearly full.
-    if not cluster.deployment and sum(round(len(prompt) / size) for prompt in computed) <= room:
+    if sum(round(len(prompt) / size) for prompt in computed) <= room:
         ended = [key for key, each in engine.answers.items() if str(each.finish_reason) == "length"]
         for prompt in sorted({tuple(engine.prompts[each]) for each in ended}):
             if len(prompt) >= size:
@@ -39,8 +40,12 @@ def expect_load(cluster: Cluster, engine: Engine, prompt: list[int]) -> None:
     # A prompt's last token is computed in any case.
     wanted = min(len(prompt) - len(prompt) % engine.worker.block_size, len(prompt) - 1)
     if (loaded := serve(cluster, engine, prompt)) is not None and loaded < wanted:
-        detail = f"a prompt of {len(prompt)} tokens is sent again, and {loaded} of them are loaded"
-        engine.journal.report("LoadedAgain", f"{engine.name} scheduler", detail)
+        report(engine, len(prompt), loaded)
+
+
+def report(engine: Engine, tokens: int, loaded: int) -> None:
+    detail = f"a prompt of {tokens} tokens is sent again, and {loaded} of them are loaded"
+    engine.journal.report("LoadedAgain", f"{engine.name} scheduler", detail)
 
 
 def serve(cluster: Cluster, engine: Engine, prompt: list[int]) -> int | None:
