@@ -3,6 +3,7 @@
 The defaults are vLLM's. This module does not import vLLM.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
@@ -50,12 +51,33 @@ class Deployment:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        """As a test would write it: only what differs from the defaults."""
-        usual = vars(Deployment())
-        given = (f"{key}={value!r}" for key, value in vars(self).items() if value != usual[key])
+        """As a test would write it."""
+        given = (f"{key}={value!r}" for key, value in self._changes.items())
         return f"Deployment({', '.join(given)})"
+
+    @property
+    def label(self) -> str:
+        """For a test's id, in the characters that pytest's -k takes."""
+        changes = self._changes
+        options = changes.pop("options", {})
+        return "-".join(_word(*each) for each in (changes | options).items()) or "defaults"
+
+    @property
+    def _changes(self) -> dict[str, Any]:
+        usual = vars(Deployment())
+        return {key: value for key, value in vars(self).items() if value != usual[key]}
+
+
+def _word(name: str, value: object) -> str:
+    name = name.removeprefix("enable_")
+    if isinstance(value, bool):
+        return name if value else f"no_{name}"
+    parts = value if isinstance(value, tuple) else (value,)
+    return ":".join([name, *(re.sub(r"[^\w.+]+", "_", str(each)) for each in parts)])
 
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     each.name: each.metadata["choices"] for each in fields(Deployment) if each.metadata
 }
+# Those that an operator chooses. The users choose the others.
+OF_THE_ENGINES = list(CHOICES)[: list(CHOICES).index("small_pool")]

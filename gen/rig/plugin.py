@@ -15,7 +15,9 @@ from gen.rig.errors import RigError
 from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
 from gen.run.hooks.results import Results
+from gen.run.hooks.sampling import Sampling
 from gen.run.hooks.selection import Selection, connector_of
+from gen.run.hooks.tally import Tally
 from gen.run.neighbours import search
 
 __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
@@ -26,6 +28,7 @@ _CONTRACT = pytest.StashKey[NewCluster]()
 _load_once = functools.cache(loading.load)
 _MARKERS = (
     "connector(name, releases=all): the connector that these tests drive, and on which releases",
+    "deployment: a generated test's ordering, replayed under a deployment",
     "finding(name): the finding that this generated test is about",
     "rule(name): the rule of the contract that this test is about",
     "tour: a generated path on which the model breaks no property",
@@ -48,6 +51,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="schedules to try if a finding's test passes (default: %(default)s)")  # fmt: skip
     add("--kv-require", metavar="RULE,...", action="append", default=[],
         help="exit with 3 unless these rules of the contract, or `all`, pass")  # fmt: skip
+    add("--kv-sample", metavar="N", type=int, default=1,
+        help="0 runs no deployments, and more than 1 so many whole pairwise covers")  # fmt: skip
     add("--kv-results", type=Path, help=argparse.SUPPRESS)
     pluginmanager.register(_Session(), "kvspec")
 
@@ -65,27 +70,37 @@ class _Session:
             required = rules.parse(config.getoption("--kv-require"))
         except RigError as error:
             raise pytest.UsageError(str(error)) from None
+        if (width := config.getoption("--kv-sample")) < 0:
+            raise pytest.UsageError(f"--kv-sample takes 0 or more, not {width}")
         config.stash[_SELECTION] = Selection(config)
         # A later wrapper goes around an earlier one, so the rules see what `running` raises.
         judge = verdicts.Verdicts()
         conclusion = config.stash[CONCLUSION] = Conclusion(config.stash[_SELECTION])
         is_outside = any(map(config.getoption, options[:2]))
         tally = summary.Summary(config.stash[_TARGET], required, must_load=is_outside)
-        conclusion.gaps.append(tally.not_shown)
+        sampling = Sampling(config.stash[_SELECTION], config.stash[_TARGET], is_outside, width)
+        deployments = Tally()
+        conclusion.gaps += [tally.not_shown, deployments.not_shown]
         if is_outside:  # Added this early, it ends after pytest has collected the garbage.
             self._watch = contextlib.ExitStack()
             config.add_cleanup(self._watch.close)
-        for hooks in (config.stash[_SELECTION], running, judge, tally, conclusion):
+        for hooks in (config.stash[_SELECTION], running, judge, sampling, deployments, tally):
             config.pluginmanager.register(hooks)
+        config.pluginmanager.register(conclusion)
         if path := config.getoption("--kv-results"):
             config.pluginmanager.register(Results(path))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        """Choosing a connector's deployments may start it."""
+        if self._watch:
+            watchdog = session.config.stash[_TARGET].watchdog
+            self._watch.enter_context(watchdog.watching(may_exit=True))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Starts the contract's connector here, so that bad input gets one message."""
         config = session.config
         if any(map(verdicts.is_ours, session.items)) and not config.getoption("--collect-only"):
-            if self._watch:
-                self._watch.enter_context(config.stash[_TARGET].watchdog.watching(may_exit=True))
             try:
                 config.stash[_CONTRACT] = loading.load(contract.NAME, config.stash[_TARGET])
             except RigError as error:
@@ -103,6 +118,8 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
     if verdicts.is_ours(request.node):
         return request.config.stash[_CONTRACT]
     try:
+        if subject := request.config.stash[_SELECTION].subject_of(request.node):
+            return subject.load()
         return _load_once(connector_of(request.node))
     except RigError as error:  # pytest cannot tear down a fixture that raised a BaseException.
         raise pytest.fail.Exception(f"RigError: {error}", pytrace=False) from None
@@ -111,6 +128,8 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
 @pytest.fixture
 def kv_release(request: pytest.FixtureRequest) -> str:
     """The release that this test is judged as."""
+    if subject := request.config.stash[_SELECTION].subject_of(request.node):
+        return subject.release
     return request.config.stash[_SELECTION].release_of(connector_of(request.node))
 
 

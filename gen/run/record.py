@@ -21,6 +21,12 @@ class Record:
     cut_at: int | None = None  # The run left out the steps after this one, and settled.
     missed: str | None = None  # It ended early, as the events came in another order.
     error: str | None = None  # It ended early, as the rig could not go on.
+    # Only under a deployment:
+    hits: int = 0
+    loads: int = 0  # that brought their KV
+    preemptions: int = 0  # by requests
+    has_struck: bool = False  # The deployment's fault has.
+    doubts: list[str] = field(default_factory=list)  # what the contract's rig could not judge
 
     @property
     def breaches(self) -> set[Breach]:

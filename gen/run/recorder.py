@@ -10,6 +10,7 @@ from typing import Any
 from gen.rig.errors import NotExercised, RigError, WindowMissed
 from gen.rig.journal import PropertyViolation, Violation, is_the_rigs_own
 from gen.rig.lockstep import observe
+from gen.rig.monitors.calls import watch
 from gen.run.expectations import Expectation
 from gen.run.record import Record
 
@@ -60,8 +61,34 @@ class Recorder:
         record.violations += journal.violations.values()
         record.further = _further(record.violations, journal.reports)
         record.faults = sorted(journal.excused)
+        if getattr(self._cluster, "deployment", None):  # A user's own cluster may lack it.
+            self._count_what_was_exercised()
         if len(record.signals) < len(record.steps):  # The last step has raised.
             record.signals.append(sorted(journal.take_signals()))
+
+    def _count_what_was_exercised(self) -> None:
+        record, cluster = self.record, self._cluster
+        requests = [calls for engine in cluster.engines for calls in engine.calls.values()]
+        record.hits = sum(each.loads for each in requests)
+        record.preemptions = sum(each.was_preempted for each in requests)
+        record.has_struck = cluster.faults.has_fired
+        if hasattr(cluster, "doubts"):  # Only the contract's rig must look to see a load land.
+            record.doubts, record.loads = cluster.doubts, sum(each.landed for each in requests)
+        else:
+            record.loads = sum(min(each.async_loads, each.received) for each in requests)
+
+    def _watch_settling(self) -> None:
+        """A request that is slower than the model's takes its last steps as the cluster settles."""
+        cluster, began_at = self._cluster, list[float]()
+
+        def before_any_timeout() -> None:
+            if self.record.steps[-1] == "cluster.settle()":
+                began_at.append(cluster.clock.now)
+                if began_at[-1] != began_at[0]:
+                    return
+            self._note_windows()
+
+        watch(cluster.transport, "release_everything", before=before_any_timeout)
 
     def _note_windows(self) -> None:
         for name, window in getattr(self._cluster, "windows", {}).items():
@@ -77,6 +104,8 @@ class Recorder:
         if record.steps[-1] != "cluster.settle()":  # That lets every lease end.
             self._note_windows()
         number = len(record.views)
+        if number == 1 and getattr(self._cluster, "deployment", None):
+            self._watch_settling()
         if not self._follow or number > len(steps := self._follow.steps):
             return
         wanted, taken = steps[number - 1].call, record.steps[-1]

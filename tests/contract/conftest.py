@@ -54,7 +54,8 @@ def run(pytester, monkeypatch):
     def run_on(config, *arguments):
         tables.is_bounded.clear()
         text = config if isinstance(config, str) else json.dumps({"kv_role": "kv_both"} | config)
-        options = ["--import-mode=importlib", "--kv-transfer-config", text, *arguments]
+        options = ["--import-mode=importlib", "--kv-sample=0", "--kv-transfer-config", text]
+        options += arguments
         result = pytester.runpytest_inprocess(*options)
         for name in ("conftest", "test_contract", "test_nixl_pull"):
             sys.modules.pop(name, None)

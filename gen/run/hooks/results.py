@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gen.rig.errors import NotExercised, RigError
-from gen.run.hooks.running import EXPECTED, VERDICT
+from gen.run.hooks.running import CASE, EXPECTED, VERDICT
 from gen.run.hooks.selection import connector_of
 from gen.run.verdicts import Outcome, Result
 
@@ -24,7 +24,8 @@ class Results:
         report = yield
         if report.when == "call" or not report.passed:
             mark = item.get_closest_marker("finding") or item.get_closest_marker("rule")
-            tour_of = connector_of(item) if item.get_closest_marker("tour") else None
+            is_tour = item.get_closest_marker("tour") and CASE not in item.stash
+            tour_of = connector_of(item) if is_tour else None
             error = call.excinfo.value if call.excinfo else None
             outcome, detail = outcome_of(item, report, error)
             result = Result(item.nodeid, mark.args[0] if mark else None, outcome, detail, tour_of)

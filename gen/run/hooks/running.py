@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from gen.rig.journal import PropertyViolation
+from gen.run.deployments.sample import Case
 from gen.run.expectations import Expectation, GeneratedTest
 from gen.run.neighbours import goals, schedules, search
 from gen.run.record import Record
@@ -15,6 +16,7 @@ from gen.run.verdicts import KnownFinding, Outcome, Verdict, judge, judge_again
 
 EXPECTED, VERDICT = pytest.StashKey[Expectation](), pytest.StashKey[Verdict]()
 TEST = pytest.StashKey[GeneratedTest]()
+CASE = pytest.StashKey[Case]()  # of a test that runs under a deployment
 NOTE = "kvspec_note"  # a user property: a line for the summary
 
 

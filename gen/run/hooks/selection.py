@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from gen.rig import contract
-from gen.run import expectations, releases, versions
+from gen.rig import contract, factory
+from gen.run import expectations, findings, releases, versions
+from gen.run.deployments import subjects
+from gen.run.deployments.subjects import Subject
 from gen.run.expectations import Expectation, GeneratedTest, StaleTests
-from gen.run.hooks.running import expect
+from gen.run.hooks.running import CASE, expect
 from gen.run.releases import Connector, TableError, table
 
 DEFAULT_CONNECTOR = "nixl-pull"
@@ -26,6 +28,7 @@ class Selection:
     def __init__(self, config: pytest.Config) -> None:
         try:
             table()
+            findings.catalogue()
         except TableError as error:
             raise pytest.UsageError(str(error)) from None
         self.guessed: set[str] = set()  # connectors whose installed version is no known release
@@ -40,19 +43,34 @@ class Selection:
                     f"--kv-transfer-config runs the contract's tests, not {self._connector}'s"
                 )
             self._connector = contract.NAME
-        _check_choice("connector", self._connector, [*table().connectors])
-        known = table().releases_of(self._connector) if self._connector else table().releases
+        self._timeout: float = config.getoption("--kv-timeout")
+        self._has_sample = bool(config.getoption("--kv-sample"))
+        known = table().releases
+        if self._connector in table().connectors:
+            known = table().releases_of(str(self._connector))
+        elif self._connector:
+            configs = factory.configs()
+            classes = sorted({each["kv_connector"] for each in configs.values()})
+            choices = dict.fromkeys([*table().connectors, *configs, *classes])
+            _check_choice("connector", self._connector, [*choices])
         _check_choice(f"{self._connector or ''} release".strip(), self._release, [*known])
 
     @pytest.hookimpl(trylast=True)  # After -k, so that the notes are about tests that were wanted.
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        marks = {item: mark for item in items if (mark := item.get_closest_marker("connector"))}
+        tried = {item: subject for item in items if (subject := self.subject_of(item))}
+        plain = (item for item in items if item not in tried)
+        marks = {item: mark for item in plain if (mark := item.get_closest_marker("connector"))}
         names = sorted(set(map(connector_of, marks)))
         judged = {name: self.release_of(name) for name in names if self._is_selected(name)}
         generated = _generated([item for item in marks if connector_of(item) in judged])
-        left_out, tours = set(), []
+        distinct = {subject.name: subject for subject in tried.values()}
+        can_run = {
+            name for name, each in distinct.items() if self.wants(each) and self._can_run(each)
+        }
+        left_out = {item for item, subject in tried.items() if subject.name not in can_run}
+        tours = []
         for item, mark in marks.items():
             test, known = generated.get(item), [*table().releases_of(mark.args[0])]
             listed = test.releases if test else mark.kwargs.get("releases", known)
@@ -72,6 +90,9 @@ class Selection:
                     if not expected.steps:
                         left_out.add(item)
         self._note_short_tours(tours)
+        for release in {judged[test.connector] for test in generated.values() if self._has_sample}:
+            if not subjects.has_deployments(release):
+                self._notes.add(f"deployments need vLLM {subjects.SINCE}: left out on {release}")
         config.hook.pytest_deselected(items=[item for item in items if item in left_out])
         items[:] = [item for item in items if item not in left_out]
 
@@ -97,6 +118,42 @@ class Selection:
         self.guessed.add(name)
         self._notes.add(f"{why}: judged as {release.name}; --kv-release chooses another")
         return release.name
+
+    def release_for_deployments(self, name: str) -> str | None:
+        """The connector's release, if it takes deployments. It is asked early, so notes nothing."""
+        if name not in table().connectors or not releases.installed("vllm"):
+            return None
+        connector, release = table().connectors[name], self._release
+        if not release and connector.distribution in (found := _installed(connector)):
+            release = (nearest := versions.nearest_earlier(connector, found)) and nearest.name
+        is_known = release in table().releases_of(name)
+        return release if release and is_known and subjects.has_deployments(release) else None
+
+    @functools.cached_property
+    def configs(self) -> dict[str, Subject]:
+        """The factory's connectors, by the names that a `connector` mark takes."""
+        release = self.release_for_deployments(contract.NAME)
+        found = subjects.of_factory(release, self._timeout) if release else []
+        return {each.name: each for each in found}
+
+    def subject_of(self, item: pytest.Item) -> Subject | None:
+        """Unless it is an ordinary test of a spec's rig."""
+        if CASE in item.stash:
+            return item.stash[CASE].subject
+        name = connector_of(item)
+        return None if name in table().connectors else self.configs.get(name)
+
+    def wants(self, subject: Subject) -> bool:
+        return self._connector in (None, *subject.aliases)
+
+    def _can_run(self, subject: Subject) -> bool:
+        if not subject.target or subject.connector in subject.aliases:
+            return self._is_selected(subject.connector)
+        if missing := factory.what_is_missing(subject.target.config):
+            if self._is_strict or self._connector not in (None, *table().connectors):
+                self._missing.add(missing)
+            self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
+        return not missing
 
     def _is_selected(self, name: str) -> bool:
         _check_choice("connector", name, [*table().connectors])

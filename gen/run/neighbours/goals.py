@@ -2,6 +2,7 @@
 
 import ast
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -28,11 +29,15 @@ class Finding:
 
 def findings_beside(about: GeneratedTest, release: str) -> list[Finding]:
     """The findings of the test's connector, from the tests in its folder."""
+    tests = [about, *expectations.read_folder(about.path.parent)]
+    return findings_in(tests, about.connector, release)
+
+
+def findings_in(tests: Sequence[GeneratedTest], connector: str, release: str) -> list[Finding]:
     windows: dict[str, str | None] = {}
     breaches: dict[str, set[Breach]] = {}
     present = set()
-    tests = expectations.read_folder(about.path.parent)
-    for test in (each for each in [about, *tests] if each.connector == about.connector):
+    for test in (each for each in tests if each.connector == connector):
         for name, prop, component, *_ in test.unavoidable.get(release, []):
             breaches.setdefault(name, set()).add((prop, component))
             present.add(name)

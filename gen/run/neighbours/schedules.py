@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gen.rig import steps
+from gen.rig.deployment import Deployment
 
 Schedule = tuple[str, ...]
 
@@ -71,9 +72,15 @@ def take(schedule: Sequence[str], cluster: Any) -> None:
         method(*step.arguments, **step.keywords)
 
 
-def as_test(connector: str, schedule: Sequence[str]) -> list[str]:
+def as_test(
+    connector: str, schedule: Sequence[str], deployment: Deployment | None = None
+) -> list[str]:
     """The lines of a test that takes these steps."""
     lines = [f"@pytest.mark.connector({connector!r})", "def test_neighbour(cluster):"]
+    if deployment:
+        imports = ["import pytest", "from gen.rig.deployment import Deployment", ""]
+        setting = f"    cluster.deployment = {deployment!r}"
+        lines = [*imports, lines[0], "def test_deployment(cluster):", setting]
     return lines + [f"    cluster.{_on_cluster(s)}  # {n}" for n, s in enumerate(schedule, 1)]
 
 

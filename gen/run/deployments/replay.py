@@ -1,0 +1,51 @@
+"""Runs one case, and records what happens."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gen.rig import causes
+from gen.rig.contract.watchdog import Hang
+from gen.rig.errors import NotExercised
+from gen.rig.journal import PropertyViolation, Violation
+from gen.run.deployments import pacing
+from gen.run.deployments.sample import Case
+from gen.run.record import Record
+from gen.run.recorder import Recorder
+
+REFUSED = "refused"  # begins a record's `missed`
+
+
+def perform(case: Case, cluster: Any) -> None:
+    """The body of the case's test, for a Recorder to go around."""
+    __tracebackhide__ = True
+    cluster.deployment = case.deployment
+    try:
+        pacing.take(case.ordering, cluster)
+    except (Exception, NotExercised) as error:
+        if len(cluster.journal.steps) > 1 or isinstance(error, PropertyViolation):
+            raise
+        if isinstance(error, NotExercised) or case.subject.may_refuse:
+            raise NotExercised(f"{REFUSED}: {causes.describe(error)}") from None
+        detail = f"it cannot start: {causes.describe(error)}"
+        raise PropertyViolation([_crash("engine", 1, detail)], cluster.journal.steps) from error
+
+
+def run(case: Case, new_cluster: Callable[[], Any]) -> Record:
+    recorder = None
+    try:
+        with new_cluster() as cluster, (recorder := Recorder(cluster)).running():
+            perform(case, cluster)
+    except AssertionError as error:  # The contract's rig says so if `shutdown` fails.
+        if not recorder:
+            raise
+        if recorder.record.is_complete:
+            recorder.record.violations.append(_crash("connector", None, str(error)))
+    record, raised = recorder.record, recorder.raised
+    if isinstance(raised, Hang) and not raised.is_the_adapters:
+        record.error = None
+        record.violations.append(_crash("connector", len(record.steps), str(raised)))
+    return record
+
+
+def _crash(component: str, step: int | None, detail: str) -> Violation:
+    return Violation("NoCrash", component, step, detail)

@@ -1,0 +1,174 @@
+"""The fixed sample: which orderings one subject runs, under which deployments."""
+
+import itertools
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from gen.rig.deployment import Deployment
+from gen.run.deployments import cover, orderings
+from gen.run.deployments.orderings import Ordering
+from gen.run.deployments.space import Row, Space
+from gen.run.deployments.subjects import Subject
+from gen.run.expectations import GeneratedTest
+from gen.run.neighbours import goals
+from gen.run.neighbours.goals import Finding
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+FEW_ROWS = 10  # of the cover, for a subject that does not get all pairs
+_KINDS = ("fails", "aborts", "preempts", "any")
+_PAIRED = ("block_size", "tensor_parallel_size")
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: Subject
+    ordering: Ordering
+    deployment: Deployment
+    findings: Sequence[Finding] = ()  # of its spec's traces
+    must_load: bool = False  # It shows nothing unless it does.
+
+    def with_steps(self, steps: Sequence[str]) -> "Case":
+        return replace(self, ordering=replace(self.ordering, steps=tuple(steps), is_paced=False))
+
+    @property
+    def label(self) -> str:
+        return f"{self.subject.name}-{self.deployment.label}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.ordering.id}[{self.label}]"
+
+
+@dataclass(frozen=True)
+class Sample:
+    cases: list[Case]
+    space: Space
+    pairs: int  # that the subject supports
+
+
+def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Sample:
+    """`tests` are all of their folder's. A width above 1 gives so many whole covers."""
+    passing = orderings.passing(tests, subject.connector, subject.release)
+    if not (usable := list(filter(subject.takes, passing))):
+        return Sample([], subject.space, 0)
+    chooser = _Chooser(
+        subject, usable, goals.findings_in(tests, subject.connector, subject.release)
+    )
+    space, is_stored = subject.space, subject.connector == "multi"
+    is_stored |= not all(each.is_pair for each in usable)
+    if not any(each.is_pair for each in usable):
+        space = _for_one_engine(space)
+    avoids_samples = _fails_with_samples(subject, tests)
+    known = [each for each in subject.findings if not (each.steps or each.is_in(Deployment()))]
+
+    def shows_much(deployment: Deployment) -> bool:
+        """A store keeps only whole blocks, and a known finding hides the rest of its row."""
+        if is_stored and deployment.prompt_tokens < max(deployment.block_size):
+            return False
+        is_known = any(each.is_in(deployment) for each in known)
+        return not (is_known or (avoids_samples and deployment.n > 1))
+
+    def allows(row: Row) -> bool:
+        return not space.unsupported(space.at(row))
+
+    def prefers(row: Row) -> bool:
+        return shows_much(space.at(row))
+
+    is_whole, pairs = subject.gets_all_pairs or width > 1, set()
+    for seed in range(width):
+        rows = cover.pairwise(space.sizes, allows, prefers, seed)
+        pairs |= {pair for row in rows for pair in cover.pairs_in(row)}
+        chosen = [space.at(row) for row in rows[: None if is_whole else FEW_ROWS]]
+        loading = list(filter(shows_much, chosen)) or chosen
+        if chosen:
+            chooser.fill(chosen, loading, is_whole, seed)
+    cases = list(chooser.cases.values())
+    usual = [each.deployment for each in cases[:1]]
+    cases.sort(key=lambda each: each.deployment not in usual)
+    return Sample(cases, space, len(pairs))
+
+
+class _Chooser:
+    """Takes each kind's orderings in turn, so that as many as possible get a deployment."""
+
+    def __init__(self, subject: Subject, usable: list[Ordering], findings: list[Finding]) -> None:
+        self.cases: dict[str, Case] = {}
+        self._subject, self._findings, self._uses = subject, findings, Counter[str]()
+        self._usable = sorted(usable, key=lambda each: zlib.crc32(each.id.encode()))
+        self._layouts = sorted({each.is_pair for each in usable})
+
+    def fill(
+        self, rows: list[Deployment], loading: list[Deployment], is_whole: bool, seed: int
+    ) -> None:
+        for row in rows:
+            for is_pair in self._layouts:
+                if not (row.small_pool and self.add(row, "loads", "queues", is_pair=is_pair)):
+                    self.add(row, "loads", is_pair=is_pair)
+        for kind in _KINDS * (2 if is_whole else 1):
+            self.add(rows[0], kind)
+        by_model = [[r for r in loading if r.model == m] for m in _once(r.model for r in loading)]
+        for own in by_model:
+            turns = len(own) if is_whole else 0
+            for row, kind in _in_turn(max(turns, 2), own[::-1], _KINDS):
+                self.add(row, kind)
+            for row in [each for each in own if each.small_pool and is_whole][:1]:
+                self.add(row, "queues")
+        self._add_faults(by_model, is_whole, seed)
+
+    def add(self, deployment: Deployment, *kinds: str, is_pair: bool | None = None) -> bool:
+        """Returns whether any ordering is of all those kinds."""
+        fitting = [
+            each
+            for each in self._usable
+            if each.kinds >= {*kinds} and is_pair in (None, each.is_pair)
+        ]
+        if fitting and not self._subject.space.unsupported(deployment):
+            ordering = min(fitting, key=lambda each: self._uses[each.id])
+            self._uses[ordering.id] += 1
+            case = Case(self._subject, ordering, deployment, self._findings, "loads" in kinds)
+            self.cases.setdefault(case.id, case)
+        return bool(fitting)
+
+    def _add_faults(self, by_model: list[list[Deployment]], is_whole: bool, seed: int) -> None:
+        """Each model meets each fault, or in a small sample some of them."""
+        space = self._subject.space
+        faults = [(call, how) for call, ways in space.faults.items() for how in ways]
+        models = range(len(by_model))
+        few = _in_turn(max(len(faults), len(models)), faults, models)
+        meetings = itertools.product(faults, models) if is_whole else few
+        for turn, ((call, how), model) in enumerate(meetings, seed):
+            number = 1 + (turn + turn // len(models)) % (2 + seed)
+            own = by_model[model]
+            start = turn // len(models) % len(own)
+            rows = (replace(each, fault=(call, number, how)) for each in own[start:] + own[:start])
+            if row := next((each for each in rows if not space.unsupported(each)), None):
+                self.add(row, "loads")
+
+
+def _in_turn(count: int, first: Sequence[A], second: Sequence[B]) -> Iterator[tuple[A, B]]:
+    return itertools.islice(zip(itertools.cycle(first), itertools.cycle(second)), count)
+
+
+def _once(names: Iterator[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _for_one_engine(space: Space) -> Space:
+    """It takes only the first of two values, so those that differ in the second are alike."""
+    choices = dict(space.choices)
+    for name in _PAIRED:
+        choices[name] = tuple(
+            (first, first) for first in dict.fromkeys(c[0] for c in choices[name])
+        )
+    return replace(space, choices=choices)
+
+
+def _fails_with_samples(subject: Subject, tests: Sequence[GeneratedTest]) -> bool:
+    """Whether the spec has a finding about n > 1 on this release."""
+    known = (t for t in tests if t.connector == subject.connector and t.on(subject.release).finding)
+    return any("sibling=" in step for test in known for step in orderings.steps_of(test))

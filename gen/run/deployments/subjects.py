@@ -1,0 +1,142 @@
+"""What is tried under deployments: a bundled spec's rig, or a connector under the contract."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gen.rig import contract, factory, loading
+from gen.rig.contract import target as targets
+from gen.rig.contract.target import Target
+from gen.rig.deployment import CHOICES, Deployment
+from gen.rig.factory.entry import Entry
+from gen.run import findings
+from gen.run.deployments.orderings import Ordering
+from gen.run.deployments.space import OPTION, Choices, Space
+from gen.run.findings import DeploymentFinding
+from gen.run.releases import table
+
+SINCE = "0.35.0"
+# Those that are deployed most get the whole cover, as does a connector that the user names.
+_COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
+_COMMON_CLASSES = ("OffloadingConnector", "SimpleCPUOffloadConnector", "MultiConnector")
+_load_once = functools.cache(loading.load)
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str  # in a test's id
+    connector: str  # the spec whose orderings it takes
+    release: str
+    space: Space
+    target: Target | None = None  # if that spec is the contract
+    aliases: tuple[str, ...] = ()  # for --kv-connector; a config's label comes first
+    gets_all_pairs: bool = False
+    is_users: bool = False  # The command line names it.
+    may_refuse: bool = False  # Nothing says which deployments it supports.
+    refused: dict[tuple[str, Any], str] = field(default_factory=dict)  # choices, each with why
+    suits: tuple[str, ...] = ("engine", "pair", "async", "sync")  # of the contract's tests
+
+    @functools.cached_property
+    def findings(self) -> list[DeploymentFinding]:
+        """Those that only a deployment shows."""
+        return findings.found(self.aliases[0], self.release, self.target and self.target.config)
+
+    def load(self) -> Callable[[], Any]:
+        """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""
+        if self.target:
+            return loading.load(self.connector, self.target)
+        return _load_once(self.connector)
+
+    def takes(self, ordering: Ordering) -> bool:
+        if not self.target:
+            return True
+        engines = "pair" if ordering.is_pair else "engine"
+        loads = ordering.settings["loads"]
+        is_both = self.target.config.get("kv_role") == "kv_both"
+        # Only an asynchronous load can be failed by the steps of one, and likewise the other.
+        is_alike = loads in self.suits or (loads == "async" and "fails" not in ordering.kinds)
+        return is_alike and (engines in self.suits if is_both else ordering.is_pair)
+
+
+def has_deployments(release: str) -> bool:
+    known = list(table().releases)
+    return known.index(table().releases[release].versions["vllm"]) >= known.index(SINCE)
+
+
+def built_in(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
+    """The release's bundled specs, and then the configs of the installed factory."""
+    if not has_deployments(release):
+        return []
+    names = [each.name for each in table().releases[release].connectors]
+    found = [of_spec(name, release) for name in names]
+    return found + (of_factory(release, timeout) if contract.NAME in names else [])
+
+
+def of_spec(name: str, release: str) -> Subject:
+    if name == contract.NAME:
+        return of_tutorial(Target(targets.TUTORIAL, targets.TUTORIAL_ADAPTER), release)
+    entries = [each for each in factory.table().values() if each.spec == name]
+    children = ("nixl-pull", "offloading") if name == "multi" else ()
+    with_children = entries + [each for each in factory.table().values() if each.spec in children]
+    space = replace(_space(with_children), choices=_space(entries).choices)
+    return Subject(name, name, release, space, None, (name,), name in _COMMON)
+
+
+def of_tutorial(target: Target, release: str) -> Subject:
+    return Subject(contract.NAME, contract.NAME, release, _space([]), target, (contract.NAME,))
+
+
+def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
+    found = []
+    for label, target in targets.ordinary(timeout).items():
+        entry = factory.entry_of(target.config)
+        entries = list(factory.entries_of(target.config))
+        found.append(
+            Subject(
+                ":".join(dict.fromkeys([target.name, label])),
+                contract.NAME,
+                release,
+                _space(entries),
+                target,
+                (label, target.name, *filter(None, [entry and entry.spec])),
+                target.name in _COMMON_CLASSES,
+                may_refuse=not entry,
+                suits=_suits(entries),
+            )
+        )
+    return found
+
+
+def of_user(target: Target, release: str) -> Subject:
+    """The config's options stay as they are, and faults need the table's own adapter."""
+    entries = list(factory.entries_of(target.config))
+    is_known = bool(entries) and all(map(factory.entry_of, factory.children_of(target.config)))
+    space = _space(entries)
+    choices = {
+        name: (target.config[name],) if name in target.config else each
+        for name, each in space.choices.items()
+        if not name.startswith(OPTION)
+    }
+    space = replace(space, choices=choices, faults={} if target.adapter else space.faults)
+    subject = Subject(target.name, contract.NAME, release, space, target, (contract.NAME,))
+    subject = replace(subject, gets_all_pairs=True, is_users=True)
+    return (
+        replace(subject, suits=_suits(entries)) if is_known else replace(subject, may_refuse=True)
+    )
+
+
+def _space(entries: list[Entry]) -> Space:
+    def unsupported(deployment: Deployment) -> str | None:
+        return next(filter(None, (each.unsupported(deployment) for each in entries)), None)
+
+    options: Choices = {OPTION + k: choices for e in entries for k, choices in e.options.items()}
+    choices = {name: each for name, each in CHOICES.items() if entries or name != "small_tier"}
+    faults = {call: ways for each in entries for call, ways in each.calls.items()}
+    return Space({**choices, **options}, faults, unsupported)
+
+
+def _suits(entries: list[Entry]) -> tuple[str, ...]:
+    """A MultiConnector does what its children do."""
+    own = [each for each in entries if each.name != "MultiConnector"]
+    return tuple({word for each in own for word in each.suits}) or Subject.suits
