@@ -18,7 +18,12 @@ from spec.frame.sizes import (
     RequestId,
 )
 from spec.vllm.block_pool import BlockPool
-from spec.vllm.switches import DEFERS_BLOCK_FREE, POLLS_AFTER_FORWARD, WORKER_PROCESSES
+from spec.vllm.switches import (
+    DEFERS_BLOCK_FREE,
+    POLLS_AFTER_FORWARD,
+    TAKES_INPUT_IN_STEP,
+    WORKER_PROCESSES,
+)
 
 
 class Status(Enum):
@@ -207,8 +212,8 @@ class Role:
 
     @property
     def has_worker_processes(self) -> bool:
-        """0.34.0 takes input in a step too, but only the releases that poll are modelled."""
-        return WORKER_PROCESSES and POLLS_AFTER_FORWARD
+        """On releases that take no input in a step, they act like a worker in the same process."""
+        return WORKER_PROCESSES and TAKES_INPUT_IN_STEP
 
     @property
     def defers_frees(self) -> bool:

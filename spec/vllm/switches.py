@@ -34,6 +34,9 @@ on_releases(since="0.11.0", until="0.11.1", ASSERTS_SENT_IS_KNOWN=False)
 HELD_BLOCKS_KEEP_STEPPING = switch(
     "HELD_BLOCKS_KEEP_STEPPING", "has_finished_requests counts delayed frees", since="0.29.0"
 )
+TAKES_INPUT_IN_STEP = switch(
+    "TAKES_INPUT_IN_STEP", "_wait_for_output handles new requests and aborts", since="0.34.0"
+)
 POLLS_AFTER_FORWARD = switch(
     "POLLS_AFTER_FORWARD", "ActiveKVConnector polls again as a forward pass ends", since="0.35.0"
 )

@@ -80,7 +80,7 @@ scenario(
 scenario(
     "worker-processes",
     "two requests queue; workers poll between steps, and an engine takes input in one",
-    releases.since("0.35.0"),
+    releases.since("0.34.0"),
     WORKER_PROCESSES=True,
 )
 

@@ -48,7 +48,7 @@ scenario(
 scenario(
     "worker-processes",
     "workers poll both children between steps, and D takes input in one",
-    RELEASES.since("0.35.0"),
+    RELEASES.since("0.34.0"),
     BLOCKS=2,
     FIRST="offloading",
     WORKER_PROCESSES=True,

@@ -198,7 +198,7 @@ scenario("reused-id", "a client gives two requests one id", **_PROMPT, REUSES_ID
 scenario(
     "worker-processes",
     "workers poll between steps, and an engine takes input in one",
-    RELEASES.since("0.35.0"),
+    RELEASES.since("0.34.0"),
     **_ONE,
     WORKER_PROCESSES=True,
     READS_FAIL=True,
@@ -206,7 +206,7 @@ scenario(
 scenario(
     "async-worker-processes",
     "the same for two requests, while D schedules ahead",
-    RELEASES.since("0.35.0"),
+    RELEASES.since("0.34.0"),
     **_PROMPT,
     WORKER_PROCESSES=True,
     ASYNC="decode",

@@ -53,7 +53,7 @@ scenario("async-decode", "the same for D", ASYNC="decode", **_SMALL)
 scenario(
     "worker-processes",
     "workers poll between steps, and an engine takes input in one",
-    RELEASES.since("0.35.0"),
+    RELEASES.since("0.34.0"),
     REQUESTS=1,
     WARM=True,
     WORKER_PROCESSES=True,

@@ -93,7 +93,7 @@ scenario(
 scenario(
     "worker-processes",
     "the worker polls between steps, and the engine takes input in one",
-    RELEASES.since("0.35.0"),
+    RELEASES.since("0.34.0"),
     WORKER_PROCESSES=True,
     COPIES_FAIL=True,
     BLOCKS=2,
