@@ -51,3 +51,7 @@ def test_a_bug_that_only_an_assumption_excludes_is_found(
     assert run(*prompt, "--set", f"{assumption}=true") == (0, set())
     status, violated = run(*prompt)
     assert status == 1 and prop in violated
+
+
+def test_a_pull_that_is_taken_late_and_then_queues_is_the_known_limit(run):
+    assert run("--scenario", "queueing", "--set", "STALLS=true") == (0, set())

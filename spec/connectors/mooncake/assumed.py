@@ -17,7 +17,7 @@ from spec.connectors.mooncake.settings import (
     SENDER_TASKS,
     request_of,
 )
-from spec.connectors.mooncake.state import Stage, State
+from spec.connectors.mooncake.state import TIMEOUT, Stage, State
 from spec.frame.pair import D_BLOCKS
 from spec.frame.router import STREAMS
 from spec.frame.sizes import REQUESTS
@@ -103,6 +103,10 @@ def stall_misses_deadline(s: State, r: int) -> bool:
     # A pull that P took in time is for P's own timeout to end.
     is_up_to_prefill = sender.is_waiting(s, r) and pull.ticks_left <= 1
     is_answer_late = pull.patience == 1 and may_be_written(s, r) and not is_up_to_prefill
+    # One that P takes late may then queue behind another request, where no tick is a stall.
+    may_queue = len(REQUESTS) > 1 and send.owner is None and may_be_written(s, r)
+    is_untaken = pull.stage in (Stage.QUEUED, Stage.BACKLOGGED)
+    is_answer_late |= may_queue and is_untaken and pull.patience == TIMEOUT
     return (
         (PULLS_COME_IN_TIME and will_pull and is_about_to_go)
         or (ANSWERS_COME_IN_TIME and is_answer_late)
