@@ -28,6 +28,7 @@ class Stage(Enum):
     HAS_PARAMS = auto()  # P has answered with kv_transfer_params
     AT_DECODE = auto()
     DROPPED = auto()  # the client left before the hand-off
+    LOST = auto()  # it was handed to a D that is gone
 
 
 class Route(Record):

@@ -53,4 +53,9 @@ def TierHasAFailedRead(s: State) -> bool:
 
 @sometimes
 def ReadTakesTheBlockOfAStore(s: State) -> bool:
-    return s.offloading.load_under_store and any(pull.is_reading for pull in s.pulls)
+    """It has written there, and the store has yet to copy."""
+    return any(
+        job.is_pending_store and job.block == pull.local_block and Transfer.DONE in pull.transfers
+        for job in s.offloading.jobs
+        for pull in s.pulls
+    )

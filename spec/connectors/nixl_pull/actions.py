@@ -106,7 +106,7 @@ def router_hands_off(s: State, r: int) -> None:
         require(s.routes[r].stage is Stage.HAS_PARAMS)
         drive("router.hand_off", NAMES[r])
         say("router", f"hands {NAMES[r]} to D, and gets no answer")
-        s.routes[r].stage = Stage.DROPPED
+        s.routes[r].stage = Stage.LOST
         PROTOCOL.clear_dead_state(s)
     else:
         children.hand_off(s, D, r)

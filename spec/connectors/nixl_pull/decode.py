@@ -52,6 +52,7 @@ from spec.frame.sizes import IDS, MAX_TOKENS, NAMES, REQUESTS, prompt_of
 from spec.vllm import metadata
 from spec.vllm.components import ITS_SCHEDULER, ITS_WORKER, SCHEDULER
 from spec.vllm.engine import Connector, Match, Report, Role
+from spec.vllm.switches import FINISHES_UNALLOCATED
 
 _RANKS = [f"D rank {rank}" for rank in range(D_RANKS)] if D_RANKS > 1 else ["D"]
 
@@ -65,8 +66,22 @@ def AbortInDecodeQueue(s: State) -> bool:
     return any(
         (pull.need_recv[-1] is Recv.RELEASE and not s.decode.requests[r].is_live)
         or (pull.do_remote_prefill and s.decode.aborts_queue[r])
+        or (not ABORT_SENDS_RELEASE and _has_left_no_trace(s, r))
         for r, pull in enumerate(s.pulls)
     )
+
+
+def _has_left_no_trace(s: State, r: int) -> bool:
+    """Whether D has ended the request with no read and no release, or has died in the attempt."""
+    if s.history.crashed:
+        return not FINISHES_UNALLOCATED and s.pulls[r].do_remote_prefill
+    source = source_of(r)
+    is_released = any(s.in_flight[source].releases) or any(s.unread[source].releases)
+    is_over = s.routes[source].stage is router.Stage.AT_DECODE and not s.decode.knows(r)
+    was_sent = r in REQUESTS or s.routes[source].retried
+    is_held = s.prefill.requests[source].awaits_sending
+    is_released |= s.prefill.output[source].finished_sending
+    return was_sent and is_over and is_held and not (is_released or s.pulls[r].is_reading)
 
 
 def AbortBeforeHandshake(s: State) -> bool:

@@ -53,7 +53,7 @@ class NixlPull(Protocol):
                 for reader, pull in enumerate(s.pulls)
                 if children.source_of(reader) == r
             )
-            is_over = route.stage is Stage.DROPPED or (
+            is_over = route.stage in (Stage.DROPPED, Stage.LOST) or (
                 route.stage is Stage.AT_DECODE and not may_retry(s, r) and not is_wanted
             )
             if PARAMS_SERVE_ONCE and not may_retry(s, r):

@@ -6,8 +6,8 @@ An assumption excludes only the step by which the outside world enters its findi
 from model import sometimes
 from spec.connectors.nixl_pull import decode
 from spec.connectors.nixl_pull.prefill import P
-from spec.connectors.nixl_pull.settings import CHECKS_LEASE, HEARTBEATS, P_RANKS
-from spec.connectors.nixl_pull.state import HANDLES, MOVING, Recv, State, Transfer
+from spec.connectors.nixl_pull.settings import CHECKS_LEASE, D_RANKS, HEARTBEATS, P_RANKS
+from spec.connectors.nixl_pull.state import HANDLES, MOVING, Recv, State, Transfer, handles_of
 from spec.connectors.nixl_pull.world import NOTIFS_GET_LOST, REUSES_ID
 from spec.frame import router
 from spec.frame.children import CHILDREN, source_of
@@ -147,9 +147,13 @@ def ReadFails(s: State) -> bool:
 
 @sometimes
 def HandleFailsBesideAnother(s: State) -> bool:
+    """Both are one worker's."""
     return any(
-        pull.is_reading and (Transfer.ERR in pull.transfers or pull.failures > 0)
+        pull.transfers[one] in MOVING
+        and (pull.transfers[other] is Transfer.ERR or pull.failures > 0)
         for pull in s.pulls
+        for one in HANDLES
+        for other in handles_of(one % D_RANKS, D_RANKS)
     )
 
 

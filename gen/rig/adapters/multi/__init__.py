@@ -42,7 +42,7 @@ def TierHasAFailedRead(cluster: Cluster) -> bool:
 
 
 def ReadTakesTheBlockOfAStore(cluster: Cluster) -> bool:
-    return bool(cluster.copier.load_under_store and cluster.network.under_way())
+    return bool(cluster.copier.load_under_store and cluster.network.unreleased)
 
 
 class Multi(NixlPull):
