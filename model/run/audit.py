@@ -1,5 +1,6 @@
 """Judges a spec's assumptions: each fits its finding's window, and hides no broken mechanism."""
 
+import itertools
 from collections.abc import Iterator
 
 from model.lang.outcome import Verdict
@@ -39,6 +40,14 @@ def _problems(
         yield from (f"{each}: narrow it, or say why under [assumptions]" for each in loose[:1])
     elif not loose and is_exhaustive:
         yield "it needs no entry under [assumptions]"
+    reached = (
+        (window, run.job.title)
+        for run in runs
+        for window in run.job.lifted.get(name, ())
+        if window in run.outcome.covered
+    )
+    for window, title in itertools.islice(reached, 1):
+        yield f"{title} reaches the window {window} with it on: narrow the window"
     fair = dict.fromkeys(action for _, fit in fits for action in fit.fair_actions)
     if fair and not any(name in each.covers for each in plan.catalogue.mutants):
         yield f"it holds back {', '.join(fair)}, which must happen, and no mutant covers it"

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from model.lang import loader
@@ -57,9 +57,8 @@ class Job:
     older: Callable[[], list[Spec]] = list  # loads the models of `also_on`, newest first
     properties: Sequence[str] = ()  # from --property
     mutant: Mutant | None = None
-    # Assumptions that are on here. What they exclude outside `lifted_windows` is searched too.
-    lifted: Sequence[str] = ()
-    lifted_windows: Sequence[str] = ()
+    # Assumptions that are on here, with their windows. What they exclude outside is searched too.
+    lifted: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Settings that close its findings again. What they exclude is compared with the finding's
     # window or, for findings that have none, stands for it.
     restored: Settings = field(default_factory=dict)
@@ -82,6 +81,10 @@ class Job:
     def windows(self) -> list[str]:
         findings = [] if self.variant else [self.finding, *self.other_findings]
         return [each.window for each in findings if each and each.window]
+
+    @property
+    def lifted_windows(self) -> list[str]:
+        return [window for windows in self.lifted.values() for window in windows]
 
     def excusing(self, prop: str) -> list[Finding]:
         """The findings that are known to break a property here, its own first."""
@@ -168,7 +171,6 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             if each.is_exposed_by(changed.spec)
             and not (each.set and each.is_exposed_by(plain.spec))
         ]
-        lifted, windows = _liftable(changed, catalogue, having(on), selection.settings)
         windowless = (each for each in other_findings if not each.window)
         usual = plain.spec.values
         opened = {k: usual[k] for each in windowless for k in each.set if type(usual[k]) is not int}
@@ -181,8 +183,7 @@ def _plan(source: loader.Source, declared: Spec, selection: Selection) -> Plan:
             changed,
             other_findings=other_findings,
             older=functools.partial(_load_all, source, older),
-            lifted=lifted,
-            lifted_windows=windows,
+            lifted=_liftable(changed, catalogue, having(on), selection.settings),
             restored={k: v for k, v in opened.items() if changed.spec.values[k] != v},
         )
 
@@ -290,25 +291,22 @@ def _models_old_code(finding: Finding, spec: Spec) -> bool:
 
 def _liftable(
     job: Job, catalogue: Catalogue, had: list[Finding], settings: Settings
-) -> tuple[list[str], list[str]]:
-    """The assumptions that may hide nothing outside the windows of findings, and those windows.
+) -> dict[str, list[str]]:
+    """The assumptions that may hide nothing outside the windows of findings, with those windows.
 
-    If the release has none of an assumption's findings, the assumption may hide nothing at all.
-    Where one is not applicable, an assumption that is wider than its window may hide only that.
+    If the release has none of an assumption's findings, it may hide the windows of those that are
+    not applicable, and else nothing at all.
     """
-    lifted, windows = [], []
+    lifted = {}
     for name in (each for each in job.assumed if each not in settings):
         listed, present = (
             [f for f in each if f.set.get(name) is False] for each in (catalogue.findings, had)
         )
-        inapplicable = [each for each in listed if job.release in each.not_applicable]
-        if name in catalogue.assumptions:
-            present = present or inapplicable
-        is_gone = listed and not inapplicable
-        if all(each.window for each in present) if present else is_gone:
-            lifted.append(name)
-            windows += [each.window for each in present if each.window]
-    return lifted, windows
+        present = present or [each for each in listed if job.release in each.not_applicable]
+        needs_finding = catalogue.is_audited and name not in catalogue.assumptions
+        if (listed or needs_finding) and all(each.window for each in present):
+            lifted[name] = [each.window for each in present if each.window]
+    return lifted
 
 
 def _load_all(source: loader.Source, settings: list[Settings]) -> list[Spec]:

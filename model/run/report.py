@@ -106,6 +106,14 @@ def _assumptions(checked: Checked) -> list[str]:
     known = [f for run in runs for f in [run.job.finding, *run.job.other_findings] if f]
     listings = {
         "Assumed, with no finding": [n for job in scenarios for n in job.assumed if n not in owned],
+        "Not applicable, so nothing was searched past their windows": [
+            each.name
+            for job in scenarios
+            for each in plan.findings
+            if job.release in each.not_applicable
+            and (own := each.assumptions(job.spec))
+            and {*own} <= {*job.assumed}
+        ],
         "Wider than their windows, so the rest was searched with them off": [
             name for run in runs if run.fit and run.fit.excess for name in run.fit.assumptions
         ],

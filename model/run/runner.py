@@ -120,11 +120,21 @@ def _explore_with_assumptions(
     if is_clean and off and lifting and lifting.shows_in(explorer):
         beside.append((off, list(job.lifted_windows)))
     del explorer  # One search at a time has the memory.
+    beside += _past_open_windows(job, run.outcome.covered) if is_clean else []
     for other, stops_at in beside if is_clean else ():
         known = [each for each in job.other_findings if each.is_exposed_by(other.spec)]
         varied = replace(job, spec=other.spec, finding=None, expects=(), other_findings=known)
         results.add_unexpected(run, _explore_beside(varied, other, limits, stops_at, quietly))
     return run
+
+
+def _past_open_windows(job: Job, reached: frozenset[str]) -> list[tuple[ir.Program, list[str]]]:
+    """A window that is reached with its assumption on must not cut short the search of others."""
+    closed = {name: each for name, each in job.lifted.items() if reached.isdisjoint(each)}
+    if closed == job.lifted or not (spec := switched(job.spec, dict.fromkeys(closed, False))):
+        return []
+    off = compile_spec(spec, with_lemmas=False)
+    return [(off, [window for windows in closed.values() for window in windows])]
 
 
 def _switched(job: Job) -> tuple[Spec | None, Spec | None]:

@@ -99,12 +99,50 @@ def test_what_it_excludes_outside_the_window_is_searched_in_each_scenario(lease,
     assert (ran.status, "--scenario queue --set TIMELY=false" in ran.out) == (status, drops)
 
 
+@pytest.mark.parametrize("listed", [LISTED, ""])
 @pytest.mark.parametrize(("drops", "status"), [(False, 0), (True, 1)])
-def test_a_wide_one_is_searched_where_its_finding_is_not_applicable(lease, drops, status):
+def test_a_wide_one_is_searched_where_its_finding_is_not_applicable(lease, listed, drops, status):
     finding = FINDING + 'not_applicable = [{ until = "2", reason = "x" }]\n'
     more, options = 'release("1")\nrelease("2")', ["--release", "1"]
-    ran = lease(LISTED, finding, guard=WIDE, drops=drops, more=more, options=options)
+    ran = lease(listed, finding, guard=WIDE, drops=drops, more=more, options=options)
     assert (ran.status, "--set TIMELY=false" in ran.out) == (status, drops)
+    assert "nothing was searched past their windows: late" in ran.out
+
+
+@pytest.mark.parametrize(("entries", "status"), [([MUTANT], 1), ([LISTED, MUTANT], 0), ([], 0)])
+def test_one_with_no_finding_hides_nothing_on_a_release_unless_listed(lease, entries, status):
+    ran = lease(*entries, more='release("1")\nrelease("2")', options=["--release", "1"])
+    assert (ran.status, "--set TIMELY=false" in ran.out) == (status, bool(status))
+
+
+# A second finding, whose window every behaviour passes through at once.
+GENTLE = """
+GENTLE = assumption("GENTLE", "No lease is revoked.")
+
+@action
+def revokes(s):
+    require(s.beat and not GENTLE)
+    s.lease, s.was_late = 0, False
+
+@sometimes
+def Revoked(s):
+    return {}
+"""
+REVOKED = (
+    FINDING.replace('"late"', '"revoked"').replace("TIMELY", "GENTLE").replace("Late", "Revoked")
+)
+
+
+@pytest.mark.parametrize(("drops", "status"), [(False, 0), (True, 1)])
+def test_a_wide_window_does_not_cut_short_the_search_behind_another(lease, drops, status):
+    ran = lease(FINDING, REVOKED, guard=WIDE, drops=drops, more=GENTLE.format("s.beat"))
+    assert (ran.status, "--scenario queue --set TIMELY=false" in ran.out) == (status, drops)
+
+
+@pytest.mark.parametrize(("window", "status"), [("s.beat", 1), ("not (s.lease or s.was_late)", 0)])
+def test_a_window_that_is_reached_with_its_assumption_on_fails(lease, window, status):
+    ran = lease(FINDING, REVOKED, MUTANT, more=GENTLE.format(window))
+    assert (ran.status, "reaches the window Revoked with it on" in ran.out) == (status, status == 1)
 
 
 def test_set_keeps_an_assumption_on(lease):
