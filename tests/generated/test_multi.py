@@ -83,8 +83,8 @@ def test_read_lands_under_store(cluster):
     cluster.decode.step()  # 11. reports a as received
     cluster.decode.step()  # 12. makes a job to store a; decodes a; finishes a with no error
     cluster.decode.step()  # 13. posts the read of b
-    cluster.assert_window("ReadTakesTheBlockOfAStore")
     cluster.network.move_bytes("b")  # 14
+    cluster.assert_window("ReadTakesTheBlockOfAStore")
     cluster.copier.run("a")  # 15. stores another request's KV as a
     cluster.settle()  # 16
 
@@ -114,8 +114,8 @@ def test_read_overtakes_flush(cluster):
     cluster.decode.step()  # 11. reports a as received
     cluster.decode.step()  # 12. makes a job to store a; decodes a; finishes a with no error
     cluster.decode.step()  # 13. has its compute stream wait for the store of a; posts the read of b
-    cluster.assert_window("ReadTakesTheBlockOfAStore")
     cluster.network.move_bytes("b")  # 14
+    cluster.assert_window("ReadTakesTheBlockOfAStore")
     cluster.copier.run("a")  # 15. stores another request's KV as a
     cluster.settle()  # 16
 

@@ -52,8 +52,8 @@ def test_abort_after_finish_reported_once(cluster):
     cluster.prefill.abort("a")  # 6. finishes a a second time; frees a's block
     cluster.assert_window("AbortCrossesAnswer")
     cluster.router.hand_off("a")  # 7
-    cluster.router.abort("a")  # 8
-    cluster.decode.step()  # 9. sends the release of a
+    cluster.decode.step()  # 8. posts the read of a
+    cluster.network.move_bytes("a")  # 9
     cluster.network.deliver_notifications()  # 10
     cluster.prefill.step()  # 11. reads the release of a
     cluster.settle()  # 12
