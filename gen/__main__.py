@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from gen.render import contract_page, subjects, timing
+from gen.render import connectors_page, contract_page, reproductions, subjects, timing
 from gen.render.findings_page import render_page
 from gen.render.folder import Folder
 from gen.render.tests import conftest, render
@@ -68,11 +68,12 @@ def _render(options: argparse.Namespace, out: Path) -> dict[Path, str]:
         raise UsageError(f"{traces} has no *{TRACE_SUFFIX} files; `model.check --out` writes them")
     texts = {"conftest.py": conftest()} | texts | (render_tours(tours, chosen) if tours else {})
     if not (options.traces or options.tours):
-        texts |= timing.render_timing(loader.spec_folder() / "timing")
+        texts |= timing.render_timing(loader.spec_folder() / "timing") | reproductions.render()
     rendered = {out / name: text for name, text in texts.items()}
     if out.resolve() == _TESTS.resolve() and workspace.is_checkout() and not options.spec:
         rendered[_PAGE] = render_page(traces)
         rendered[_PAGE.with_name("contract.md")] = contract_page.render_page(traces)
+        rendered[_PAGE.with_name("connectors.md")] = connectors_page.render_page()
     return rendered
 
 

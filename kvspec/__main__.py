@@ -18,6 +18,7 @@ COMMANDS = {
     "test": ("pytest", "run those files"),
     "upstream": ("gen.upstream", "write a finding as a folder that runs without kvspec"),
     "review": ("gen.review", "compare a change to vLLM with its base"),
+    "findings": ("gen.findings", "save or check a finding that only a deployment shows"),
     "matrix": ("gen.matrix", "test each release in an environment of its own"),
     "fuzz": ("gen.fuzz", "drive the real engines at random"),
 }

@@ -93,7 +93,8 @@ def main(arguments: list[str] | None = None) -> int:
     system.check_packages(releases)
     processes = Processes(options.timeout)
     environments = Environments(default_cache(), processes)
-    runner = Runner(processes, environments, _new_log_folder(environments.cache), for_pytest)
+    logs = _new_log_folder(environments.cache)
+    runner = Runner(processes, environments, logs, for_pytest, is_beside_make_test=options.sample)
     status = 0
     try:
         environments.check_can_build([recipe(table(), release) for release in releases])

@@ -26,6 +26,7 @@ class Runner:
     environments: Environments
     logs: Path
     pytest_arguments: list[str]
+    is_beside_make_test: bool = False  # which runs most deployments on the newest release
 
     def run(self, releases: list[Release], jobs: int) -> list[Run]:
         catalogue = bundled_findings()
@@ -51,9 +52,10 @@ class Runner:
 
     def _test(self, release: Release, run: Run) -> None:
         python, log = self.build(release), self.logs / f"{release.name}.pytest.log"
-        run.tested = real_code.run_tests(
-            self.processes, release, python, self.pytest_arguments, log
-        )
+        arguments = self.pytest_arguments
+        if self.is_beside_make_test and release.name == table().newest:
+            arguments = ["-m", "not deployment(in_make_test=True)", *arguments]
+        run.tested = real_code.run_tests(self.processes, release, python, arguments, log)
 
     def _check(self, spec: str, alike: list[Run]) -> None:
         log = self.logs / f"{alike[0].release}.{spec}.log"

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gen.render.templating import templates
+from gen.run import findings
+from gen.run.deployments import reproductions
+from gen.run.findings import DeploymentFinding
 from model.lang import loader
 from model.run.catalogue import Finding, Variant, bundled_findings
 from model.traces import itf, story
 from model.traces.itf import Trace
+
+_AnyFinding = Finding | DeploymentFinding
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,14 @@ def render_page(folder: Path) -> str:
         releases = list(loader.load(loader.find(name)).releases)
         specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
     pages = templates(as_text=story.as_text, code=_code, cell=_cell)
-    return pages.get_template("findings.md.j2").render(specs=specs, bugs=_by_cause(catalogue))
+    deployed = [(each, reproductions.read(each)) for each in findings.catalogue()]
+    bugs = _by_cause([*catalogue, *findings.catalogue()])
+    return pages.get_template("findings.md.j2").render(specs=specs, deployed=deployed, bugs=bugs)
 
 
-def _by_cause(catalogue: list[Finding]) -> list[list[Finding]]:
+def _by_cause(catalogue: list[_AnyFinding]) -> list[list[_AnyFinding]]:
     """Each bug's findings, with the one that the others name first."""
-    bugs: dict[str, list[Finding]] = {}
+    bugs: dict[str, list[_AnyFinding]] = {}
     for finding in sorted(catalogue, key=lambda each: each.cause is not None):
         bugs.setdefault(finding.bug, []).append(finding)
     return list(bugs.values())

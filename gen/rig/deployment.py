@@ -52,18 +52,18 @@ class Deployment:
 
     def __repr__(self) -> str:
         """As a test would write it."""
-        given = (f"{key}={value!r}" for key, value in self._changes.items())
+        given = (f"{key}={value!r}" for key, value in self.changes.items())
         return f"Deployment({', '.join(given)})"
 
     @property
     def label(self) -> str:
         """For a test's id, in the characters that pytest's -k takes."""
-        changes = self._changes
+        changes = self.changes
         options = changes.pop("options", {})
         return "-".join(_word(*each) for each in (changes | options).items()) or "defaults"
 
     @property
-    def _changes(self) -> dict[str, Any]:
+    def changes(self) -> dict[str, Any]:
         usual = vars(Deployment())
         return {key: value for key, value in vars(self).items() if value != usual[key]}
 

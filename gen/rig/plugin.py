@@ -14,6 +14,7 @@ from gen.rig.contract import rules, stragglers, summary, target, verdicts
 from gen.rig.errors import RigError
 from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
+from gen.run.hooks.reproducing import Reproducing
 from gen.run.hooks.results import Results
 from gen.run.hooks.sampling import Sampling
 from gen.run.hooks.selection import Selection, connector_of
@@ -29,6 +30,7 @@ _load_once = functools.cache(loading.load)
 _MARKERS = (
     "connector(name, releases=all): the connector that these tests drive, and on which releases",
     "deployment: a generated test's ordering, replayed under a deployment",
+    "deployment_finding(name): the finding that this test reproduces, under a deployment",
     "finding(name): the finding that this generated test is about",
     "rule(name): the rule of the contract that this test is about",
     "tour: a generated path on which the model breaks no property",
@@ -86,6 +88,7 @@ class _Session:
             config.add_cleanup(self._watch.close)
         for hooks in (config.stash[_SELECTION], running, judge, sampling, deployments, tally):
             config.pluginmanager.register(hooks)
+        config.pluginmanager.register(Reproducing(config.stash[_SELECTION], is_outside))
         config.pluginmanager.register(conclusion)
         if path := config.getoption("--kv-results"):
             config.pluginmanager.register(Results(path))

@@ -22,6 +22,7 @@ from gen.run import releases
 from gen.run.record import Record
 from gen.run.releases import table
 
+NAME = r"[a-z0-9]+(-[a-z0-9]+)*"
 _Text = Annotated[str, pydantic.Field(min_length=1)]
 _Listed = pydantic.BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 _Texts = Annotated[list[_Text], _Listed, pydantic.Field(min_length=1)]
@@ -33,7 +34,7 @@ class DeploymentFinding:
     """docs/formats.md explains the keys."""
 
     folder: Path
-    name: Annotated[str, pydantic.Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")]
+    name: Annotated[str, pydantic.Field(pattern=f"^{NAME}$")]
     connector: _Texts
     summary: _Text
     status: Literal["open", "trade-off", "limit", "fixed"] = "open"

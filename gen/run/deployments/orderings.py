@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gen.rig import contract
+from gen.rig.deployment import Deployment
 from gen.run.expectations import Expectation, GeneratedTest
 from gen.run.neighbours.schedules import Schedule, Step, parse
 
@@ -76,9 +77,14 @@ def passing(tests: Iterable[GeneratedTest], connector: str, release: str) -> lis
 
 
 def steps_of(test: GeneratedTest) -> Schedule:
+    return listed(_functions(test.path, test.path.read_bytes())[test.name])[1]
+
+
+def listed(test: Callable[[Any], None]) -> tuple[Deployment | None, Schedule]:
+    """The deployment that a test's function sets, and its steps."""
     steps: list[str] = []
-    _functions(test.path, test.path.read_bytes())[test.name](_Listing("cluster", steps))
-    return tuple(steps)
+    test(cluster := _Listing("cluster", steps))
+    return vars(cluster).get("deployment"), tuple(steps)
 
 
 @functools.lru_cache(maxsize=256)

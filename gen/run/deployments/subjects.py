@@ -20,6 +20,7 @@ SINCE = "0.35.0"
 # Those that are deployed most get the whole cover, as does a connector that the user names.
 _COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
 _COMMON_CLASSES = ("OffloadingConnector", "SimpleCPUOffloadConnector", "MultiConnector")
+_WITH_VLLM = {"vllm", "nixl"}
 _load_once = functools.cache(loading.load)
 
 
@@ -41,6 +42,13 @@ class Subject:
     def findings(self) -> list[DeploymentFinding]:
         """Those that only a deployment shows."""
         return findings.found(self.aliases[0], self.release, self.target and self.target.config)
+
+    @functools.cached_property
+    def runs_in_make_test(self) -> bool:
+        """Whether it needs no namespace, and only packages that come with kvspec[vllm]."""
+        spec = table().connectors[self.connector]
+        parts = [*factory.entries_of(self.target.config)] if self.target else [spec]
+        return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in parts)
 
     def load(self) -> Callable[[], Any]:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""

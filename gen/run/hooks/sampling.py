@@ -113,7 +113,7 @@ class Sampling:
             collector, name=f"{name}[{case.label}]", callobj=test, originalname=name
         )
         item.stash[CASE] = case
-        item.add_marker("deployment")
+        item.add_marker(pytest.mark.deployment(in_make_test=case.subject.runs_in_make_test))
         if case.subject.target not in (None, self._target):  # The contract's summary is of that.
             item.add_marker(pytest.mark.connector(case.subject.name))
         return item
