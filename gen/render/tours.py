@@ -14,6 +14,7 @@ from model.lang import loader, reference
 from model.lang.declarations import Spec
 from model.lang.errors import UsageError
 from model.lang.naming import identifier
+from model.run.catalogue import assumptions_of
 from model.tours import saved
 from model.tours.following import follow
 from model.traces.itf import Step
@@ -41,10 +42,21 @@ def _scenario(path: Path, subjects: Sequence[Subject], _: object) -> dict[str, s
     if not declared.has(tours.release, tours.scenario):
         raise _stale(path, "its release or its scenario is gone")
     scenario = declared.scenarios[tours.scenario] if tours.scenario else None
-    home = loader.load(
-        source, declared.settings_for(tours.release, tours.scenario) | tours.settings
-    )
-    played = [_play(path, home, tour) for tour in tours.tours]
+    settings = declared.settings_for(tours.release, tours.scenario) | tours.settings
+    home = loader.load(source, settings)
+
+    def play(tour: saved.Tour) -> Played:
+        try:
+            return _play(path, home, tour)
+        except UsageError:
+            if not subject.is_bundled:
+                raise
+        # Another kvspec's assumptions may have allowed a step that these exclude. The test keeps
+        # every step, and ends early on each release whose model cannot take one.
+        lifted = settings | dict.fromkeys(assumptions_of(home), False)
+        return _play(path, loader.load(source, lifted), tour)
+
+    played = list(map(play, tours.tours))
     header = [f"Scenario {tours.scenario}: {scenario.meaning}."] if scenario else []
     releases = declared.toured_on(tours.scenario) if tours.release else all_releases
     expected: list[dict[str, object]] = [{} for _ in played]
