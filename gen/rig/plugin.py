@@ -121,7 +121,8 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
     if verdicts.is_ours(request.node):
         return request.config.stash[_CONTRACT]
     try:
-        if subject := request.config.stash[_SELECTION].subject_of(request.node):
+        selection = request.config.stash.get(_SELECTION, None)  # The options may not be imported.
+        if subject := selection and selection.subject_of(request.node):
             return subject.load()
         return _load_once(connector_of(request.node))
     except RigError as error:  # pytest cannot tear down a fixture that raised a BaseException.
