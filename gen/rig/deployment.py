@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from gen.rig.layouts import Model, layers_of
+
 T = TypeVar("T")
 
 
@@ -20,7 +22,7 @@ class Deployment:
     """A pair is P's value and then D's. One engine takes the first."""
 
     # The model.
-    model: str = _one_of("full", "sliding", "mamba", "mla")
+    model: str = _one_of("full", "sliding", "mamba", "mla")  # or layers: "sliding,full"
     block_size: tuple[int, int] = _one_of((32, 32), (32, 64), (64, 32))
     kernel_block_size: int | None = _one_of(None, 16)
 
@@ -54,6 +56,15 @@ class Deployment:
         """As a test would write it."""
         given = (f"{key}={value!r}" for key, value in self.changes.items())
         return f"Deployment({', '.join(given)})"
+
+    def model_of(self, side: int) -> Model:
+        """Raises ValueError for a model or block sizes that the rig does not have."""
+        return Model(
+            layers_of(self.model, with_draft_layer=self.speculative_method == "eagle"),
+            self.block_size[side],
+            self.kernel_block_size,
+            rejects_drafts=self.speculative_method is not None,
+        )
 
     @property
     def label(self) -> str:

@@ -5,8 +5,9 @@ and the KV writes lag the workers, by as much as the test says.
 """
 
 import functools
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from greenlet import greenlet
@@ -21,8 +22,6 @@ class _Batch:
     scheduled_at: int
     run_workers: Callable[[], Callable[[], Any]]
     take_output: Callable[[], Any] | None = None  # once it is launched
-    on_streams: list[Callable[[], None]] = field(default_factory=list)  # Each ends a rank's pass.
-    later_writes: list[Callable[[], None]] = field(default_factory=list)  # behind its pass
 
 
 @dataclass
@@ -36,6 +35,10 @@ class Device:
     def __post_init__(self) -> None:
         self.passes = 0
         self._in_flight: list[_Batch] = []
+        # For each rank, the writes that its device has not come to, and the batch that they end.
+        self._streams: list[deque[tuple[_Batch, Callable[[], None]]]] = [
+            deque() for _ in range(self.ranks)
+        ]
 
     @property
     def work(self) -> list[Work]:
@@ -66,17 +69,24 @@ class Device:
     def enqueue(self, rank: int, queue_pass: Callable[[list[Work]], Callable[[], None]]) -> None:
         """A worker has come to its forward pass."""
         batch = self._oldest_unlaunched()
-        batch.on_streams.append(queue_pass(batch.work))
-        if not self.is_async:
-            self._forward(batch, rank)
+        forward = functools.partial(self._forward, batch, rank, queue_pass(batch.work))
+        if not self.is_async or self.contents.runs_hooks:
+            forward()
+        elif batch.work:
+            self._streams[rank].append((batch, forward))
 
-    def queue_write(self, write: Callable[[], None]) -> None:
+    def queue_write(self, write: Callable[[], None], rank: int = 0) -> None:
         """A worker zeroes or copies blocks, on the stream that its earlier passes are on."""
-        earlier = [batch for batch in self._in_flight if batch.take_output and batch.work]
-        if earlier:
-            earlier[-1].later_writes.append(write)
+        if stream := self._streams[rank]:
+            stream.append((stream[-1][0], write))
         else:
             write()
+
+    def synchronize(self, rank: int, batch: _Batch | None = None) -> None:
+        """A worker waits for its stream: to its end, or for one batch."""
+        stream = self._streams[rank]
+        while stream and batch in (None, stream[0][0]):
+            stream.popleft()[1]()
 
     def _oldest_unlaunched(self) -> _Batch:
         return next(batch for batch in self._in_flight if not batch.take_output)
@@ -88,16 +98,13 @@ class Device:
             test.switch()
         while not batch.take_output:
             self.launch()
-        if self.is_async and batch.work:
-            for rank in range(self.ranks):
-                self._forward(batch, rank)
+        for rank in range(self.ranks):
+            self.synchronize(rank, batch)
         self._in_flight.remove(batch)
-        for write in batch.later_writes:
-            write()
+        self.contents.observe_output(batch.scheduled_at)
         return batch.take_output()
 
-    def _forward(self, batch: _Batch, rank: int) -> None:
-        while batch.on_streams:
-            batch.on_streams.pop()()
+    def _forward(self, batch: _Batch, rank: int, end_pass: Callable[[], None]) -> None:
+        end_pass()
         self.check_blocks()
         self.contents.forward(batch.work, rank, batch.scheduled_at)

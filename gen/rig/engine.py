@@ -127,7 +127,7 @@ class Engine:
     @property
     def block_size(self) -> int:
         """The tokens after which every cache group has a block's end."""
-        return int(getattr(self.core.scheduler, "block_size", None) or self.worker.block_size)
+        return self.settings.block_size
 
     @property
     def longest_request(self) -> int:
@@ -211,9 +211,7 @@ class Engine:
     @step
     def preempt(self) -> None:
         """Preempt every running request, by the call that resets the prefix cache."""
-        self._send(
-            engine_core.UTILITY, lambda: engine_core.preempt_all(self.core, self.settings.blocks)
-        )
+        self._send(engine_core.UTILITY, lambda: engine_core.preempt_all(self.core))
 
     @step
     def kill(self) -> None:
@@ -339,7 +337,7 @@ class Engine:
             self.allocated.update(owner for owner, blocks in pool.tables.items() if blocks)
             for detail in () if self.is_dead else pool.mistakes():
                 self.journal.report("NoUseAfterFree", f"{self.name} scheduler", detail)
-            self.contents.observe_owners(pool.tables)
+            self.contents.observe_owners(pool)
 
     def close(self) -> None:
         if self._turn:

@@ -75,6 +75,8 @@ def prepare() -> None:
     os.environ.setdefault("GLOG_minloglevel", "1")
     os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    # NIXL needs it. The CPU platform would choose once for all tests, by the first one's connector.
+    os.environ.setdefault("VLLM_SSM_CONV_STATE_LAYOUT", "DS")
 
 
 def free_port() -> int:

@@ -101,8 +101,8 @@ class Stream:
 @functools.cache
 def _load_kernels() -> None:
     """CUDA loads a kernel at its first launch, and for that it waits for every stream."""
-    array, first = Array(torch.zeros(2, 2, 2, 2, device="cuda")), np.zeros(1, int)
-    array[first, :, first, :1] = np.zeros((1, 2, 1))
+    array, first = Array(torch.zeros(2, 2, 2, 2, 2, device="cuda")), np.zeros(1, int)
+    array[first, first, :, first, :1] = np.zeros((1, 2, 1))
 
 
 def _upload(write: Write) -> Write:

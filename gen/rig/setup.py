@@ -10,6 +10,7 @@ from gen.rig.prompts import NO_KEYS, ExtraKeys
 from gen.rig.vllm.engine_core import EngineSettings, Worker
 
 _SPARE_PROMPTS = 3
+_DRAFTS = 2
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,21 @@ class Setup:
 def _engine_under(
     deployment: Deployment, settings: EngineSettings, side: int, modelled: Shape
 ) -> EngineSettings:
-    def blocks(tokens: int) -> int:
-        return -(-tokens // Worker.block_size)
-
-    drafts = 1 if deployment.speculative_method else 0
-    prompts = -(-settings.blocks // blocks(len(modelled.prompt(""))))
-    each = blocks(len(modelled.under(deployment).prompt("")) + deployment.max_tokens + drafts)
+    model = deployment.model_of(side)
+    drafts = _DRAFTS if deployment.speculative_method else 0
+    prompts = -(-settings.blocks // -(-len(modelled.prompt("")) // Worker.block_size))
+    tokens = len(modelled.under(deployment).prompt("")) + deployment.max_tokens + drafts
+    each = -(-tokens // model.block_size) + bool(drafts)  # A load reserves one for its drafts.
     in_company = prompts * (deployment.n + deployment.other_requests)
+    requests = prompts if deployment.small_pool else in_company + _SPARE_PROMPTS
+    config: dict[str, Any] = {"kv_load_failure_policy": deployment.kv_load_failure_policy}
+    if deployment.enable_kv_checksum:
+        config |= {"enable_kv_checksum": True}
     return replace(
-        settings.with_config(kv_load_failure_policy=deployment.kv_load_failure_policy),
-        blocks=each * (prompts if deployment.small_pool else in_company + _SPARE_PROMPTS),
+        settings.with_config(**config),
+        model=model,
+        blocks=each * requests,
+        requests=requests,
         chunks=1,
         max_batched_tokens=deployment.max_num_batched_tokens,
         ranks=deployment.tensor_parallel_size[side],

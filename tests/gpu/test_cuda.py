@@ -10,7 +10,7 @@ from gen.rig.model import KVCache, Work
 
 BLOCK_SIZE = 32
 # Across a block's end, into blocks that are out of order.
-WORK = Work("a", model.prompt_for("a", 40), [2, 1], 5, 40)
+WORK = Work("a", model.prompt_for("a", 40), [[2, 1]], 5, 40)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -53,10 +53,12 @@ def test_a_pass_leaves_the_same_bytes_as_on_the_cpu(stream, slots_first, is_owne
     stream.hold(on_gpu.kv_writes([WORK]))()
     for cache in (on_cpu, on_gpu):
         cache.forward(WORK, is_owner=is_owner)
-    whole = Work("a", WORK.prompt, WORK.blocks, WORK.end, WORK.end)
+    whole = Work("a", WORK.prompt, WORK.tables, WORK.end, WORK.end)
     assert has_kv(on_gpu)
     np.testing.assert_array_equal(contents(on_gpu), contents(on_cpu))
-    np.testing.assert_array_equal(on_gpu.read(whole), on_cpu.read(whole))
+    for first, second in zip(on_gpu.layers, on_cpu.layers, strict=True):
+        np.testing.assert_array_equal(first.attended(whole).read(), second.attended(whole).read())
+    np.testing.assert_array_equal(on_gpu.fingerprints(), on_cpu.fingerprints())
     np.testing.assert_array_equal(on_gpu.tags(), on_cpu.tags())
 
 
@@ -76,7 +78,7 @@ def test_the_monitors_see_past_a_held_pass_even_inside_a_hook(stream):
     stream.hold(cache.kv_writes([WORK]))
     with stream.current():
         cache.tag(1, 9)
-        assert set(cache.tags()[1]) == {9}
+        assert set(cache.tags()[1].flat) == {9}
     assert not has_kv(cache)
 
 

@@ -47,7 +47,7 @@ def test_cuda_without_torch_says_so_and_leaves_the_device_as_it_was(monkeypatch)
 def test_the_writes_for_a_stream_are_those_of_a_pass_that_claims_no_block():
     shape = (3, model.HEADS, 32, model.HEAD_SIZE)
     queued, direct = (KVCache([torch.zeros(shape), torch.zeros(shape)]) for _ in range(2))
-    work = Work("a", model.prompt_for("a", 40), [2, 1], 5, 40)
+    work = Work("a", model.prompt_for("a", 40), [[2, 1]], 5, 40)
     for tensor, index, values in queued.kv_writes([work]):
         tensor.numpy()[index] = values
     direct.forward(work, is_owner=False)

@@ -5,82 +5,84 @@ go on reading a free block, as long as it stops in handle_preemptions.
 """
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
-import torch
+import numpy as np
 
 from gen.rig.contract.loads import Loads
 from gen.rig.engine import Engine
 from gen.rig.model import Work
-from gen.rig.monitors.contents import ContentMonitor
+from gen.rig.monitors.contents import LOST_BLOCKS, ContentMonitor
+from gen.rig.monitors.pool import Pool
 
 
 class LayerMonitor(ContentMonitor):
+    runs_hooks = True
+
     def __init__(self, engine: Engine) -> None:
-        super().__init__(engine.name, engine.journal, [engine.worker.cache], engine.prompts)
-        self._worker, self._cache, self.loads = engine.worker, engine.worker.cache, Loads(engine)
-        self._engine = engine
-        self._when_freed: dict[int, Any] = {}
-        self._calls, self._was_right_before = engine.calls, True
-        self._wrong_in_step: dict[str, str] = {}  # the details, by request
+        caches = [worker.cache for worker in engine.workers]
+        super().__init__(engine.name, engine.journal, caches, engine.prompts)
+        self._engine, self.loads = engine, Loads(engine)
+        self._were_free: list[int] = []
+        self._fingerprints: Any = None
         self.with_wrong_kv: set[str] = set()
         self.failing: set[str] = set()  # Their load fails, so only a delivered token counts.
 
-    def observe_owners(self, tables: dict[str, list[int]]) -> None:
-        self.loads.observe(tables)
-        pinned = {block for block, count in self._engine.pool.references.items() if count}
-        owned = pinned.union(*tables.values())
-        for block in range(self._cache.blocks):
-            before = self._when_freed.pop(block, None)
-            if block not in owned:
-                now = torch.stack([tensor[block, ..., :-1] for tensor in self._cache.tensors])
-                self._when_freed[block] = now
-                if before is not None and not torch.equal(before, now):
-                    self.report("NoUseAfterFree", "a transfer wrote into a free block")
-
-    def observe_scheduled(self, batch: list[Work]) -> int:
-        return 0  # With synchronous scheduling, a pass never outlives its blocks.
+    def observe_owners(self, pool: Pool) -> None:
+        self.loads.observe(pool.tables)
+        super().observe_owners(pool)
 
     def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
-        expected = [torch.as_tensor(self._cache.expected(work)) for work in batch]
-        self._worker.run_layers(functools.partial(self._attend, batch, expected))
-        self.loads.stop_awaiting([work.request_id for work in batch])
+        attend = functools.partial(self._attend, batch, rank, scheduled_at)
+        self._engine.workers[rank].run_layers(attend)
+        if rank == len(self._caches) - 1:
+            self.loads.stop_awaiting([work.request_id for work in batch])
 
-    def observe_delivered(self, request_ids: Iterable[str]) -> None:
-        delivered = set(request_ids)
-        self._excuse_flagged(delivered)
-        for request_id in sorted(self._wrong_if_delivered & delivered):
-            self.with_wrong_kv.add(request_id)
-            self.report("RightKV", f"{request_id} gets a token from KV whose load had failed")
-        self._wrong_if_delivered.clear()
+    def _attend(self, batch: list[Work], rank: int, scheduled_at: int, number: int) -> None:
+        cache = self._caches[rank]
+        layer = cache.layers[number]
 
-    def _excuse_flagged(self, delivered: set[str]) -> None:
-        """A load may fail unasked. If it is flagged in that step, its pass gives no token."""
-        wrong, self._wrong_in_step = self._wrong_in_step, {}
-        excused = {each for each in wrong.keys() - delivered if self._calls[each].was_flagged}
-        self.with_wrong_kv -= excused
-        if excused and self._was_right_before:
-            self._journal.violations.pop("RightKV", None)
-            for request_id in sorted(wrong.keys() - excused):
-                self.report("RightKV", wrong[request_id])
+        def judge() -> None:
+            for work in batch:
+                if work.start and not layer.attended(work).are_there():
+                    self._note_wrong_kv(work, number, scheduled_at)
 
-    def _attend(self, batch: list[Work], expected: list[Any], layer: int) -> None:
-        tensor, size = self._cache.tensors[layer], self._cache.block_size
         self.loads.look()
-        for work, layers in zip(batch, expected, strict=True):
-            values, new = layers[layer].to(tensor.device), work.start
-            positions = torch.arange(work.end)
-            blocks, slots = torch.tensor(work.blocks)[positions // size], positions % size
-            tensor[blocks[new:], :, slots[new:]] = values[new:]
-            if torch.equal(tensor[blocks, :, slots][..., :-1], values[..., :-1]):
-                continue
-            if work.request_id in self.failing:
-                self._wrong_if_delivered.add(work.request_id)
-            else:
-                self.with_wrong_kv.add(work.request_id)
-                detail = f"{work.request_id} attends to KV that is not its own, in layer {layer}"
-                if not self._wrong_in_step:
-                    self._was_right_before = "RightKV" not in self._journal.violations
-                self._wrong_in_step.setdefault(work.request_id, detail)
-                self.report("RightKV", detail)
+        if layer.is_state:
+            judge()
+        for work in batch:
+            cache.forward(work, layers=[layer])
+        if not layer.is_state:
+            judge()
+
+    def _note_wrong_kv(self, work: Work, number: int, scheduled_at: int) -> None:
+        """A load may fail unasked, so the verdict waits for the step's output."""
+        name = work.request_id
+        detail = f"{name} attends to KV that is not its own, in layer {number}"
+        if name in self.failing:
+            detail = f"{name} gets a token from KV whose load had failed"
+        elif self._lost(work, self._caches[0].in_use(work), scheduled_at):
+            detail = name + LOST_BLOCKS
+        self._wrong_if_delivered[scheduled_at].setdefault(name, detail)
+
+    def _judge_delivery(self, name: str, detail: str, *, is_delivered: bool) -> None:
+        """If a load is flagged as failed, its pass must give no token."""
+        has_failed = self._engine.calls[name].was_flagged or name in self.failing
+        if is_delivered or not (has_failed or detail.endswith(LOST_BLOCKS)):
+            self.with_wrong_kv.add(name)
+            self.report("RightKV", detail)
+
+    def _check_for_writes(self, pool: Pool) -> None:
+        """The workers may still come to a step that was scheduled before its blocks were freed."""
+        cache = self._caches[0]
+        busy = {block for block, count in pool.references.items() if count}
+        busy = busy.union(*pool.tables.values(), *map(cache.in_use, self._engine.batch))
+        free = [block for block in range(cache.blocks) if block not in busy]
+        now = np.array([each.fingerprints() for each in self._caches])
+        still_free = list(set(free).intersection(self._were_free))
+        if still_free and (now != self._fingerprints)[:, still_free].any():
+            self.report("NoUseAfterFree", "a transfer wrote into a free block")
+        self._were_free, self._fingerprints = free, now
+
+    def _retag(self, block: int) -> None:
+        """The tags' place is left to the marks of `Loads`."""

@@ -3,23 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from gen.rig.engine import Engine
-from gen.rig.model import Work
+from gen.rig.model import Values, Work
 from gen.rig.monitors.calls import Mark, watch
 
 
 @dataclass
 class _Load:
-    places: tuple[Any, Any]  # each position's block and slot
-    expected: Any
+    """What it is to bring, to every layer of every rank."""
+
+    kv: list[Values]
+    states: list[Values]  # that have not come yet. A pass may overwrite one before the rest lands.
+
+    def has_landed(self) -> bool:
+        self.states = [each for each in self.states if not each.are_there()]
+        return not self.states and all(each.are_there() for each in self.kv)
 
 
 class Loads:
     def __init__(self, engine: Engine) -> None:
         self.marks_ends = False  # whether blocks get a mark as their request loses them
-        self._engine, self._cache = engine, engine.worker.cache
+        self._engine, self._caches = engine, [worker.cache for worker in engine.workers]
         self._computed: dict[str, int] = {}
         self._awaited: dict[str, _Load] = {}
         self._blocks: dict[str, list[int]] = {}  # the latest that each request had
@@ -39,10 +43,11 @@ class Loads:
 
     def look(self) -> None:
         for request_id, load in list(self._awaited.items()):
-            if self._is_right(load, found := self._read(load)):
+            if load.has_landed():
                 calls = self._engine.calls[request_id]
                 calls.landed, calls.unlanded = calls.landed + 1, calls.unlanded - 1
-                calls.marks |= {mark for mark in Mark if (found[..., -1] == mark).any()}
+                for tags in (each.read()[..., -1] for each in load.kv):
+                    calls.marks |= {mark for mark in Mark if (tags == mark).any()}
                 del self._awaited[request_id]
 
     def stop_awaiting(self, request_ids: list[str]) -> None:
@@ -53,7 +58,8 @@ class Loads:
     def mark(self, request_id: str, mark: Mark) -> None:
         """Write where no KV is. A later load that brings the mark shows that the save read late."""
         for block in self._blocks.get(request_id, ()):
-            self._cache.tag(block, mark.value)
+            for cache in self._caches:
+                cache.tag(block, mark.value)
 
     def _looking_up(self, request: Any, computed: int, *_: Any) -> None:
         self._computed[request.request_id] = computed
@@ -61,18 +67,15 @@ class Loads:
     def _allocating(self, request: Any, blocks: Any, tokens: int, *_: Any) -> None:
         if tokens <= 0:
             return
-        request_id, size, table = (
-            request.request_id,
-            self._cache.block_size,
-            blocks.get_block_ids()[0],
+        request_id, tables = request.request_id, blocks.get_block_ids()
+        start, cache = self._computed[request_id], self._caches[0]
+        end = min(start + tokens, *(len(tables[e.group]) * e.block_size for e in cache.layers))
+        work = Work(request_id, self._engine.prompts[request_id], tables, end, end)
+        load = _Load(
+            [layer.attended(work, start) for each in self._caches for layer in each.attention],
+            [layer.attended(work, start) for each in self._caches for layer in each.states],
         )
-        start = self._computed[request_id]
-        end = min(start + tokens, len(table) * size)
-        positions = torch.arange(start, end)
-        work = Work(request_id, self._engine.prompts[request_id], table, start, end)
-        expected = torch.as_tensor(self._cache.expected(work))[:, start:]
-        load = _Load((torch.tensor(table)[positions // size], positions % size), expected)
-        if not self._is_right(load, self._read(load)):  # Else nothing could show that it landed.
+        if not load.has_landed():  # Else nothing could show that it landed.
             self._awaited[request_id] = load
             self._engine.calls[request_id].unlanded += 1
 
@@ -97,10 +100,3 @@ class Loads:
         for request_id in self._awaited:
             calls = self._engine.calls[request_id]
             calls.was_polled_unlanded |= calls.is_loading
-
-    def _read(self, load: _Load) -> Any:
-        blocks, slots = load.places
-        return torch.stack([tensor[blocks, :, slots] for tensor in self._cache.tensors]).cpu()
-
-    def _is_right(self, load: _Load, found: Any) -> bool:
-        return bool(torch.equal(found[..., :-1], load.expected[..., :-1]))

@@ -23,7 +23,7 @@ def check_everything_ended(engine: Engine) -> None:
 def _check_freed(engine: Engine, prop: str, how_long: str, excused: set[str]) -> None:
     tables = engine.block_tables
     in_use = {block for owner in engine.live | excused for block in tables.get(owner, ())}
-    if held := engine.settings.blocks - engine.free_blocks - len(in_use):
+    if held := len(engine.pool.references) - engine.free_blocks - len(in_use):
         holders = ", ".join(sorted(engine.held - excused)) or "no request"
         detail = f"{held} of its blocks, held for {holders}, stay out of the pool {how_long}"
         engine.journal.report(prop, f"{engine.name} scheduler", detail)

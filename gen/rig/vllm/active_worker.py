@@ -7,18 +7,20 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed import kv_transfer
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
-from vllm.v1.worker.utils import allocate_kv_cache
 from vllm.v1.worker.worker_base import WorkerBase
 
-from gen.rig.model import SAMPLED_TOKEN, KVCache, Work
-from gen.rig.vllm import attention
-from gen.rig.vllm.executor import LAYERS, BaseWorker, sampled_output
+from gen.rig.layouts import Model
+from gen.rig.model import Work
+from gen.rig.monitors.calls import watch
+from gen.rig.vllm import attention, tensors
+from gen.rig.vllm.executor import LAYERS, LAYOUT, BaseWorker, sampled_output
 from gen.rig.vllm.internals import call_with_known
 
 _PRE_FORWARD = inspect.signature(ActiveKVConnector.pre_forward).parameters
@@ -31,11 +33,15 @@ class Worker(BaseWorker):
 
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
         """Newer releases ask for this in place of get_kv_cache_spec."""
+        if self.model != Model():
+            from gen.rig.vllm import layers  # Older releases lack what it imports.
+
+            return layers.register(self.config, self.model)
         spec = self.layer_spec(kv_cache_interface.AttentionSpec)
         return {layer: FullAttentionManager.layer_config(spec) for layer in LAYERS}
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
-        return ["LBHNC"]
+        return [LAYOUT]
 
     def initialize_from_config(self, configs: list[Any]) -> None:
         kv_cache_config = configs[self.rank]
@@ -45,20 +51,22 @@ class Worker(BaseWorker):
             self.connector = kv_transfer.get_kv_transfer_group()
             memory_pool = getattr(self.connector, "get_mem_pool_context", lambda: None)()
             with contextlib.nullcontext() if memory_pool is None else memory_pool:
-                tensors = allocate_kv_cache(kv_cache_config, self.device, layout)
-            attention.register_layers(self.config, tensors)
+                kv_caches = tensors.allocate(self, kv_cache_config, layout)
+            attention.bind_layers(self.config, kv_caches)
             self._glue = call_with_known(
                 ActiveKVConnector,
                 vllm_config=self.config,
                 kv_cache_config=kv_cache_config,
-                kv_caches_dict=tensors,
-                output_copy_stream=None,  # Only KV checksums are copied on it.
+                kv_caches_dict=kv_caches,
+                output_copy_stream=torch.cuda.current_stream(),  # for KV checksums
             )
-        self.cache = KVCache(list(tensors.values()))
+        self.cache = tensors.as_cache(self, kv_cache_config, kv_caches)
+        if checksums := getattr(self._glue, "kv_checksum_worker", None):
+            watch(checksums, "post_forward", before=lambda *_: self.wait_for_device())
         extra = self.config.kv_transfer_config.kv_connector_extra_config
         self._has_full_graphs = not self.connector.requires_piecewise_for_cudagraph(extra)
         self._drafts: int = self.config.num_speculative_tokens
-        self._sampled: list[str] = []
+        self._sampled: list[Work] = []
 
     def compile_or_warm_up_model(self) -> None:
         """Of the capture of CUDA graphs, a connector hears only the end."""
@@ -76,8 +84,8 @@ class Worker(BaseWorker):
             self.stream.drain()
 
     def take_draft_token_ids(self) -> Any:
-        """The drafter always guesses right."""
-        return DraftTokenIds(self._sampled, [[SAMPLED_TOKEN] * self._drafts for _ in self._sampled])
+        drafts = [self.planner.drafts_after(work) for work in self._sampled]
+        return DraftTokenIds([work.request_id for work in self._sampled], drafts)
 
     def poll_if_due(self) -> None:
         if _POLLS and self._glue.next_poll_time() is not None:
@@ -112,7 +120,7 @@ class Worker(BaseWorker):
         self.launch()
 
     def run_layers(self, attend: Callable[[int], None]) -> None:
-        attention.run_layers(attend, with_hooks=not self._replays_graph)
+        attention.run_layers(self.model.layers, attend, with_hooks=not self._replays_graph)
 
     def _update_requests(self, scheduled: Any) -> None:
         if blocks := scheduled.new_block_ids_to_zero:
@@ -125,7 +133,7 @@ class Worker(BaseWorker):
         self._replays_graph = self._has_full_graphs and attention.is_uniform_decode(
             batch, scheduled.scheduled_spec_decode_tokens, self._drafts
         )
-        inputs = attention.Inputs(batch, self.block_size, self.device)
+        inputs = attention.Inputs(batch, self.cache, self.device)
         keywords: dict[str, Any] = {"input_batch": inputs} if "input_batch" in _PRE_FORWARD else {}
         if "kwargs" in _PRE_FORWARD:
             keywords = inputs.as_keywords()
@@ -137,13 +145,13 @@ class Worker(BaseWorker):
         self._if_it_has("finish_forward")
 
     def _sample_tokens(self, scheduled: Any, batch: list[Work]) -> Any:
-        self._sampled = [work.request_id for work in batch if work.samples]
+        self._sampled = [work for work in batch if work.samples]
         if self._drafts and hasattr(self._glue, "finalize_step"):
             reports = self._glue.post_forward(scheduled.finished_req_ids, defer_finalize=True)
             self._glue.finalize_step()
         else:
             reports = self._glue.post_forward(scheduled.finished_req_ids)
-        return sampled_output(batch, reports, scheduled.scheduled_spec_decode_tokens)
+        return sampled_output(batch, reports)
 
     def _if_it_has(self, method: str, *arguments: Any) -> Any:
         """Call a method of the glue that older releases lack."""

@@ -1,8 +1,9 @@
 """What a connector sees of a forward pass: its inputs, its context, and each layer's two hooks."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,36 +11,21 @@ import torch
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention.kv_transfer_utils import maybe_transfer_kv_layer
 
-from gen.rig.model import Work
-from gen.rig.vllm.executor import LAYERS
+from gen.rig.layouts import Layer
+from gen.rig.model import KVCache, LayerCache, Work
 
 
 class Inputs:
     """The part of the runner's InputBatch that a connector is given, and the attention metadata."""
 
-    def __init__(self, batch: list[Work], block_size: int, device: Any) -> None:
-        def int32(values: Any) -> Any:
-            return torch.tensor(values, dtype=torch.int32, device=device)
-
-        counts = [work.end - work.start for work in batch]
-        width = max(len(work.blocks) for work in batch)
-        slots = [
-            work.blocks[at // block_size] * block_size + at % block_size
-            for work in batch
-            for at in range(work.start, work.end)
-        ]
-        self.req_ids, self.num_tokens = [work.request_id for work in batch], sum(counts)
-        self.idx_mapping = int32([work.state_index for work in batch])
-        common = SimpleNamespace(  # The fields that the attention backends have in common.
-            num_actual_tokens=self.num_tokens,
-            max_query_len=max(counts),
-            max_seq_len=max(work.end for work in batch),
-            query_start_loc=int32([0, *itertools.accumulate(counts)]),
-            seq_lens=int32([work.end for work in batch]),
-            block_table=int32([w.blocks + [0] * (width - len(w.blocks)) for w in batch]),
-            slot_mapping=torch.tensor(slots, device=device),
-        )
-        self.attn_metadata = dict.fromkeys(LAYERS, common)
+    def __init__(self, batch: list[Work], cache: KVCache, device: Any) -> None:
+        self._batch, self._device = batch, device
+        self.req_ids = [work.request_id for work in batch]
+        self.num_tokens = sum(work.end - work.start for work in batch)
+        self.idx_mapping = self._int32([work.state_index for work in batch])
+        groups = {layer.group: layer for layer in cache.layers}
+        metadata = {group: self._metadata(layer) for group, layer in groups.items()}
+        self.attn_metadata = {each.layer.name: metadata[each.group] for each in cache.layers}
 
     def as_keywords(self) -> dict[str, Any]:
         """For a release whose runner takes the batch apart itself."""
@@ -56,12 +42,38 @@ class Inputs:
         )
         return context
 
+    def _metadata(self, layer: LayerCache) -> Any:
+        """The fields that the backends have in common. A table is of the kernel's blocks."""
+        batch, size, parts = self._batch, layer.block_size, layer.by_block.shape[1]
+        counts = [work.end - work.start for work in batch]
+        tables = [
+            [block * parts + part for block in work.tables[layer.group] for part in range(parts)]
+            for work in batch
+        ]
+        width = max(map(len, tables))
+        slots = [
+            work.tables[layer.group][at // size] * size + at % size
+            for work in batch
+            for at in range(work.start, work.end)
+        ]
+        return SimpleNamespace(
+            num_actual_tokens=self.num_tokens,
+            max_query_len=max(counts),
+            max_seq_len=max(work.end for work in batch),
+            query_start_loc=self._int32([0, *itertools.accumulate(counts)]),
+            seq_lens=self._int32([work.end for work in batch]),
+            block_table=self._int32([table + [0] * (width - len(table)) for table in tables]),
+            slot_mapping=torch.tensor(slots, device=self._device),
+        )
 
-def register_layers(vllm_config: Any, tensors: dict[str, Any]) -> None:
+    def _int32(self, values: Any) -> Any:
+        return torch.tensor(values, dtype=torch.int32, device=self._device)
+
+
+def bind_layers(vllm_config: Any, tensors: dict[str, Any]) -> None:
     layers = vllm_config.compilation_config.static_forward_context
-    layers.update(
-        {name: SimpleNamespace(layer_name=name, kv_cache=each) for name, each in tensors.items()}
-    )
+    for name, tensor in tensors.items():
+        layers.setdefault(name, SimpleNamespace(layer_name=name)).kv_cache = tensor
 
 
 def is_uniform_decode(batch: list[Work], drafts: Mapping[str, Sized], most_drafts: int) -> bool:
@@ -74,13 +86,15 @@ def is_uniform_decode(batch: list[Work], drafts: Mapping[str, Sized], most_draft
     )
 
 
-def _attend(layer_name: str, attend: Callable[[int], None]) -> None:
-    attend(LAYERS.index(layer_name))
+def _attend(layer_name: str, attend: Callable[[], None]) -> None:
+    attend()
 
 
 _between_hooks = maybe_transfer_kv_layer(_attend)
 
 
-def run_layers(attend: Callable[[int], None], *, with_hooks: bool) -> None:
-    for name in LAYERS:
-        (_between_hooks if with_hooks else _attend)(name, attend)
+def run_layers(layers: Sequence[Layer], attend: Callable[[int], None], *, with_hooks: bool) -> None:
+    """Mamba's layers have no hooks."""
+    for number, layer in enumerate(layers):
+        run = _between_hooks if with_hooks and layer.kind != "mamba" else _attend
+        run(layer.name, functools.partial(attend, number))

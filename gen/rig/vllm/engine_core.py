@@ -1,19 +1,15 @@
 """Builds vLLM's own EngineCore around the rig's executor."""
 
 import contextlib
-import copy
 import functools
 import gc
 import importlib
 import inspect
-import json
 import queue
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -22,7 +18,8 @@ from vllm.platforms.cpu import CpuPlatform
 
 from gen.rig import environment, model
 from gen.rig.clock import Clock
-from gen.rig.errors import OutOfDate, RigError
+from gen.rig.errors import NotExercised, OutOfDate, RigError
+from gen.rig.layouts import Model
 from gen.rig.monitors.pool import Pool
 from gen.rig.vllm import originals
 from gen.rig.vllm.internals import VLLM, call_with_known, has_file, rebind
@@ -36,12 +33,15 @@ from vllm import config
 from vllm.v1.engine import core
 from vllm.v1.kv_cache_interface import KVCacheConfig
 
-from gen.rig.vllm.executor import BaseWorker, RigExecutor, SpecWorker
+from gen.rig.vllm import checksums
+from gen.rig.vllm import model_config as model_configs
+from gen.rig.vllm.executor import LAYOUT, BaseWorker, RigExecutor, SpecWorker
 
 # An entry of the input queue: its EngineCoreRequestType, and what the engine does with it.
 Input = tuple[Any, Callable[[], None]]
 ADD, ABORT, UTILITY = (core.EngineCoreRequestType[name] for name in ("ADD", "ABORT", "UTILITY"))
 MAX_NUM_SEQS = 16
+_FULL_ATTENTION = Model()
 _STATUSES = {
     "WAITING": "waiting",
     "PREEMPTED": "waiting",
@@ -61,7 +61,7 @@ Worker: type[BaseWorker] = importlib.import_module(f"{__package__}.{_FOUND}").Wo
 @dataclass(frozen=True)
 class EngineSettings:
     kv_transfer_config: dict[str, Any]
-    blocks: int
+    blocks: int  # of tokens that the pool has room for. A hybrid's has as many for each group.
     chunks: int = 1
     max_batched_tokens: int = 256  # unless `chunks` decides
     ranks: int = 1
@@ -72,10 +72,21 @@ class EngineSettings:
     draft_tokens: int = 0
     shares_request_ids: bool = False  # with the other engines
     worker: type[BaseWorker] = Worker
+    model: Model = _FULL_ATTENTION
+    requests: int = 1  # whose Mamba states the pool has room for
 
     def with_config(self, **entries: Any) -> "EngineSettings":
         """A copy whose kv_transfer_config has these entries as well."""
         return replace(self, kv_transfer_config=self.kv_transfer_config | entries)
+
+    @property
+    def block_size(self) -> int:
+        return self.model.block_size
+
+    @property
+    def block_bytes(self) -> int:
+        """The most that a block's worth of tokens takes, in all cache groups and on all ranks."""
+        return self.model.block_bytes(self.ranks)
 
     @property
     def token_budget(self) -> int:
@@ -91,6 +102,7 @@ def _freeze_imports() -> None:
 def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
     originals.check(VLLM)
     _freeze_imports()
+    checksums.install(stack)
     # Both are process-wide, and the second would give every engine the first one's port.
     for name in ("freeze_gc_heap", "enable_envs_cache"):
         if hasattr(core, name):
@@ -106,38 +118,28 @@ def patch(stack: contextlib.ExitStack, clock: Clock) -> None:
     stack.enter_context(mock.patch.object(CpuPlatform, "discover_numa_topology", list, create=True))
 
 
-@functools.cache
-def shared_model_config() -> tuple[Any, object]:
-    folder = tempfile.TemporaryDirectory(prefix="kvspec-")  # The cache keeps it until exit.
-    Path(folder.name, "config.json").write_text(json.dumps(model.HUGGING_FACE_CONFIG))
-    model_config = config.ModelConfig(
-        model=folder.name,
-        skip_tokenizer_init=True,
-        dtype="float32",
-        enforce_eager=True,
-        seed=0,
-    )
-    return model_config, folder
+def shared_model_config() -> None:
+    """Have vLLM inspect the model now, which is slow the first time."""
+    model_configs.of_model(Model(), 1)
 
 
 def build_core(settings: EngineSettings) -> Any:
-    block_size = settings.worker.block_size
-    model_config = copy.copy(shared_model_config()[0])
-    model_config.max_model_len = settings.blocks * block_size  # vLLM starts with no more.
+    block_size = settings.block_size
+    # vLLM starts with no more.
+    model_config = model_configs.of_model(settings.model, settings.blocks * block_size)
     parallel = {"distributed_executor_backend": "mp"} if settings.ranks > 1 else {}
     parallel_config = config.ParallelConfig(tensor_parallel_size=settings.ranks, **parallel)
     if (settings.zeroes_blocks or settings.draft_tokens) and issubclass(Worker, SpecWorker):
         raise RigError("on this release the rig neither zeroes blocks nor drafts tokens")
     speculative_config = None
     if settings.draft_tokens:
-        speculative_config = config.SpeculativeConfig(
-            method="ngram",
-            num_speculative_tokens=settings.draft_tokens,
-            prompt_lookup_max=1,
-            target_model_config=model_config,
-            target_parallel_config=parallel_config,
+        speculative_config = model_configs.of_drafter(
+            settings.model, settings.draft_tokens, model_config, parallel_config
         )
-    vllm_config = config.VllmConfig(
+    if settings.kv_transfer_config.get("enable_kv_checksum") and not checksums.EXIST:
+        raise NotExercised("this release has no KV checksums")
+    vllm_config = _vllm_config(
+        settings.model,
         model_config=model_config,
         parallel_config=parallel_config,
         speculative_config=speculative_config,
@@ -165,7 +167,15 @@ def build_core(settings: EngineSettings) -> Any:
         scheduling.async_scheduling = True
         if scheduling.scheduler_cls:
             scheduling.scheduler_cls = "vllm.v1.core.sched.async_scheduler.AsyncScheduler"
-    executor = type("Executor", (RigExecutor,), {"worker_class": settings.worker})
+    executor = type(
+        "Executor", (RigExecutor,), {"worker_class": settings.worker, "model": settings.model}
+    )
+    if settings.model.has("mamba") and scheduling.disable_hybrid_kv_cache_manager:
+        raise NotExercised("vLLM refuses a Mamba hybrid with a connector that lacks SupportsHMA")
+    if settings.model.has("mamba") or settings.model.has("sliding"):
+        vllm_config.cache_config.num_gpu_blocks_override = (
+            _pool_of_groups(settings, vllm_config) + 1
+        )
     mixed = mock.patch.object(KVCacheConfig, "has_mixed_precision_kv_cache", True)
     with mixed if settings.zeroes_blocks else contextlib.nullcontext():
         engine = core.EngineCore(vllm_config, executor, True)  # with statistics
@@ -176,6 +186,28 @@ def build_core(settings: EngineSettings) -> Any:
     return engine
 
 
+def _vllm_config(model: Model, **configs: Any) -> Any:
+    """For MLA the CPU platform would force its block size, and forbid chunks and prefix caching."""
+    as_on_a_gpu = mock.patch.object(CpuPlatform, "check_and_update_config")
+    with as_on_a_gpu if model.has("mla") else contextlib.nullcontext():
+        return config.VllmConfig(**configs)
+
+
+def _pool_of_groups(settings: EngineSettings, vllm_config: Any) -> int:
+    """Every cache group takes its blocks from the one pool."""
+    from gen.rig.vllm import layers  # Older releases lack what it imports.
+
+    configs = [layers.register(vllm_config, settings.model)] * settings.ranks
+    vllm_config.cache_config.kv_cache_layout = LAYOUT
+    states = {layer.name for layer in settings.model.layers if layer.kind == "mamba"}
+    return sum(
+        group.max_allocated_blocks_per_request(vllm_config) * settings.requests
+        if group.layer_names[0] in states
+        else max(group.max_allocated_blocks_per_request(vllm_config), settings.blocks)
+        for group in core.get_global_kv_cache_groups(vllm_config, configs)
+    )
+
+
 def add_request(engine: Any, request: Any) -> None:
     if hasattr(engine, "preprocess_add_request"):
         engine.add_request(*engine.preprocess_add_request(request))
@@ -183,13 +215,13 @@ def add_request(engine: Any, request: Any) -> None:
         engine.add_request(request)
 
 
-def preempt_all(engine: Any, blocks: int) -> None:
+def preempt_all(engine: Any) -> None:
     if "reset_running_requests" not in inspect.signature(engine.reset_prefix_cache).parameters:
         raise RigError("this release has no call that preempts the running requests")
     try:
         engine.reset_prefix_cache(reset_running_requests=True)
     except RuntimeError:  # The busy loop hands this to the caller, and goes on.
-        if free_blocks(engine) == blocks:
+        if free_blocks(engine) == pool_size(engine):
             raise
 
 
@@ -249,13 +281,26 @@ def statuses(engine: Any) -> dict[str, str]:
     }
 
 
-def block_tables(engine: Any) -> dict[str, list[int]]:
-    tables: dict[str, list[int]] = {}
+def group_tables(engine: Any) -> dict[str, tuple[list[int], ...]]:
+    """Each request's table in each cache group. What it no longer needs is the null block."""
+    tables = {}
     for request_id in engine.scheduler.requests:
         with contextlib.suppress(AssertionError):  # One release asserts that it has blocks.
-            groups = engine.scheduler.kv_cache_manager.get_block_ids(request_id)
-            tables[request_id] = [block for group in groups for block in group]
+            tables[request_id] = tuple(engine.scheduler.kv_cache_manager.get_block_ids(request_id))
     return tables
+
+
+def block_tables(engine: Any) -> dict[str, list[int]]:
+    """The blocks that each request has, in all groups."""
+    return {
+        owner: [block for table in tables for block in table if block != model.NULL_BLOCK]
+        for owner, tables in group_tables(engine).items()
+    }
+
+
+def pool_size(engine: Any) -> int:
+    """Without the null block."""
+    return len(engine.scheduler.kv_cache_manager.block_pool.blocks) - 1
 
 
 def free_blocks(engine: Any) -> int:
@@ -275,4 +320,4 @@ def pool(engine: Any) -> Pool:
     while block and block.block_id in references and len(free) <= len(references):
         free.append(block.block_id)
         block = block.next_free_block
-    return Pool(references, free, block_tables(engine))
+    return Pool(references, free, group_tables(engine))

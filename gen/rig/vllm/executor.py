@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
+import copy
 import functools
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
@@ -17,36 +18,41 @@ from vllm.v1.outputs import ModelRunnerOutput
 
 from gen.rig import environment, gpu, model
 from gen.rig.device import Device
-from gen.rig.errors import OutOfDate, RigError
+from gen.rig.errors import NotExercised, OutOfDate, RigError
+from gen.rig.layouts import BLOCK_SIZE, Model
 from gen.rig.model import KVCache, Work
 from gen.rig.monitors.crashes import injected
-from gen.rig.vllm import frontend, process_groups
+from gen.rig.vllm import process_groups
 from gen.rig.vllm.internals import call_with_known
+from gen.rig.vllm.planner import Planner
 
-LAYERS = [f"model.layers.{index}.attn" for index in range(model.LAYERS)]
+LAYERS = [layer.name for layer in Model().layers]
+LAYOUT = "LBHNC"
 _WITHOUT_EFFECT = {"initialize_cache", "set_kv_cache_layout"}
 
 
 class BaseWorker(abc.ABC):
-    block_size: ClassVar[int] = 32  # the smallest that the CPU attention backend takes
+    block_size = BLOCK_SIZE  # A deployment may give a worker another.
     # Whether the engine stops stepping while it holds finished blocks, unless other requests come.
     needs_traffic: ClassVar[bool] = False
     has_connector: ClassVar[bool] = True
     cache: KVCache
     # Set by the executor.
     rank: int
+    model: Model
+    planner: Planner  # one for all ranks
     launch: Callable[[], None]  # hands the forward pass to the device
     queue_write: Callable[[Callable[[], None]], None]  # and any other write of the KV cache
+    wait_for_device: Callable[[], None]  # runs all that has been handed to it
 
     def __init__(self, vllm_config: Any) -> None:
         self.config = vllm_config
+        self.block_size = vllm_config.cache_config.block_size
         self.ranks: int = vllm_config.parallel_config.tensor_parallel_size
         self.heads = model.HEADS // self.ranks
         self.connector: Any = None
         self.device = torch.device(environment.device())
         self.stream = gpu.Stream() if self.device.type == "cuda" else None
-        self._requests: dict[str, tuple[list[int], list[int]]] = {}
-        self._state_indexes: dict[str, int] = {}
 
     @abc.abstractmethod
     def run(self, scheduled: Any, batch: list[Work]) -> Callable[[], Any]:
@@ -73,6 +79,10 @@ class BaseWorker(abc.ABC):
             return lambda: None
         if not self.cache.is_on_gpu:
             raise RigError("this connector's adapter cannot keep its KV cache on a GPU")
+        if self.cache.states:
+            raise NotExercised(
+                "on a GPU the rig cannot check a Mamba state before it is overwritten"
+            )
         return self.stream.hold(self.cache.kv_writes(batch))
 
     def poll_if_due(self) -> None:  # noqa: B027
@@ -98,36 +108,13 @@ class BaseWorker(abc.ABC):
         )
 
     def plan(self, scheduled: Any) -> list[Work]:
-        """Keep the block tables as a model runner does: from what the scheduler sends alone."""
-        starts = {}
-        for new in scheduled.scheduled_new_reqs:
-            self._requests[new.req_id] = frontend.model_inputs(new), list(new.block_ids[0])
-            starts[new.req_id] = new.num_computed_tokens
-        cached = scheduled.scheduled_cached_reqs
-        for index, request_id in enumerate(cached.req_ids):
-            prompt, blocks = self._requests[request_id]
-            kept = [] if _is_resumed(cached, index) else blocks
-            self._requests[request_id] = prompt, kept + (cached.new_block_ids[index] or [[]])[0]
-            starts[request_id] = cached.num_computed_tokens[index]
-        indexes = self._state_indexes
-        preempted = getattr(scheduled, "preempted_req_ids", None) or set()
-        for gone in scheduled.finished_req_ids | preempted:
-            indexes.pop(gone, None)
-        for each in starts:
-            indexes.setdefault(each, min(set(range(len(indexes) + 1)) - set(indexes.values())))
-        return [
-            Work(each, *self._requests[each], starts[each], starts[each] + count, indexes[each])
-            for each, count in scheduled.num_scheduled_tokens.items()
-        ]
+        return self.planner.plan(scheduled)
 
 
-def sampled_output(
-    batch: list[Work], kv_connector_output: Any, drafts: Mapping[str, list[int]]
-) -> Any:
-    """The model runner's output for a forward pass. It accepts the drafts that are not padding."""
-    token = model.SAMPLED_TOKEN
+def sampled_output(batch: list[Work], kv_connector_output: Any) -> Any:
+    """The model runner's output for a forward pass."""
     tokens: list[Any] = [
-        [token] * (work.samples + drafts.get(work.request_id, []).count(token)) for work in batch
+        [model.SAMPLED_TOKEN] * (work.samples + work.drafts - work.rejected) for work in batch
     ]
     if "ndarray" in str(ModelRunnerOutput.__annotations__["sampled_token_ids"]):
         tokens = [np.array(each, int) for each in tokens]
@@ -141,13 +128,6 @@ def sampled_output(
         pooler_output=[],
         kv_connector_output=kv_connector_output,
     )
-
-
-def _is_resumed(cached: Any, index: int) -> bool:
-    """A release with neither field sends a resumed request as a new one."""
-    if hasattr(cached, "resumed_req_ids"):
-        return cached.req_ids[index] in cached.resumed_req_ids
-    return hasattr(cached, "resumed_from_preemption") and cached.resumed_from_preemption[index]
 
 
 class SpecWorker(BaseWorker):
@@ -175,14 +155,18 @@ class _Output(Future[Any]):
 
 class RigExecutor(Executor):
     worker_class: ClassVar[type[BaseWorker]]
+    model: ClassVar[Model]
     device: Device  # set by the rig's engine
 
     def _init_executor(self) -> None:
         ranks = self.vllm_config.parallel_config.tensor_parallel_size
-        self.workers = [self.worker_class(self.vllm_config) for _ in range(ranks)]
+        self.workers = [self.worker_class(self._config_of(rank)) for rank in range(ranks)]
+        planner = Planner(self.model, getattr(self.vllm_config, "num_speculative_tokens", 0))
         for rank, worker in enumerate(self.workers):
             worker.rank, worker.launch = rank, functools.partial(self._launch, rank)
-            worker.queue_write = lambda write: self.device.queue_write(write)
+            worker.queue_write = functools.partial(self._queue_write, rank)
+            worker.wait_for_device = functools.partial(self._synchronize, rank)
+            worker.model, worker.planner = self.model, planner
 
     @property
     def max_concurrent_batches(self) -> int:
@@ -241,6 +225,22 @@ class RigExecutor(Executor):
 
     def _launch(self, rank: int) -> None:
         self.device.enqueue(rank, self.workers[rank].queue_pass)
+
+    def _queue_write(self, rank: int, write: Callable[[], None]) -> None:
+        self.device.queue_write(write, rank)
+
+    def _synchronize(self, rank: int) -> None:
+        self.device.synchronize(rank)
+
+    def _config_of(self, rank: int) -> Any:
+        """A worker process has its own rank, and its own layers."""
+        if not rank:
+            return self.vllm_config
+        config = copy.copy(self.vllm_config)
+        config.parallel_config = copy.copy(config.parallel_config)
+        config.compilation_config = copy.copy(config.compilation_config)
+        config.parallel_config.rank, config.compilation_config.static_forward_context = rank, {}
+        return config
 
     def _aggregate(self, outputs: list[Any]) -> Any:
         has_connector = self.workers[0].connector

@@ -43,4 +43,4 @@ class Worker(SpecWorker):
                 Mixin.maybe_get_kv_connector_output(scheduled) as kv_connector_output,
             ):
                 self.launch()
-        return lambda: sampled_output(batch, kv_connector_output, {})
+        return lambda: sampled_output(batch, kv_connector_output)

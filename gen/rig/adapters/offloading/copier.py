@@ -110,19 +110,13 @@ class Copier:
 
         So the KV decides, and the tier gets the tag that the block had while it was.
         """
-        name, cache, contents = job.request_id, self._engine.worker.cache, self._engine.contents
+        name, contents = job.request_id, self._engine.contents
         is_owner = set(job.blocks) <= set(self._engine.block_tables.get(name, ()))
         if not contents.observe_store(name, job.blocks) and not is_owner:
             contents.report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
-        prompt = self._engine.prompts[name]
-        tags = cache.tags()
-        for block in job.blocks:
-            index = contents.index_of(name, block) or 0
-            cache.tag(block, cache.owner_tags(prompt, index + 1)[index])
-        copy()
-        for block in job.blocks:
-            cache.tag(block, tags[block, 0])
-        self.stored_prompts.append(prompt)
+        with contents.as_its_own(name, job.blocks):
+            copy()
+        self.stored_prompts.append(self._engine.prompts[name])
 
     def _observe_schedule(self, scheduled: Any) -> None:
         self._to_zero = set(getattr(scheduled, "new_block_ids_to_zero", None) or ())
