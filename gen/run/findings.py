@@ -91,7 +91,7 @@ class DeploymentFinding:
 
 def found(subject: str, release: str, config: Config | None = None) -> list[DeploymentFinding]:
     """Those of a bundled spec or a config's label. With a config, also those of its connectors."""
-    entries = [*factory.entries_of(config)] if config else _entries_of_spec(subject)
+    entries = [*factory.entries_of(config)] if config else entries_of_spec(subject)
     names = {subject, *(each.name for each in entries)}
     vllm = table().releases[release].versions["vllm"]
     return [each for each in catalogue() if vllm in each.releases and names & {*each.connector}]
@@ -120,7 +120,7 @@ def catalogue() -> list[DeploymentFinding]:
     return findings
 
 
-def _entries_of_spec(spec: str) -> list[Entry]:
+def entries_of_spec(spec: str) -> list[Entry]:
     specs = ("multi", "nixl-pull", "offloading") if spec == "multi" else (spec,)  # its children
     return [each for each in factory.table().values() if each.spec in specs]
 

@@ -6,6 +6,7 @@ import functools
 import json
 import pkgutil
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gen.rig import causes, factory
@@ -70,9 +71,11 @@ class Target:
         return adapter
 
 
-def ordinary(timeout: float = DEFAULT_TIMEOUT_SECONDS) -> dict[str, Target]:
-    """The connectors of the installed factory, by the labels of their ordinary configs."""
-    return {label: Target(config, None, timeout) for label, config in factory.configs().items()}
+def ordinary(
+    timeout: float = DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
+) -> dict[str, Target]:
+    """The connectors of the factory, by the labels of their ordinary configs."""
+    return {label: Target(config, None, timeout) for label, config in factory.configs(vllm).items()}
 
 
 def parse(text: str | None, adapter: str | None, timeout: float) -> Target:

@@ -27,13 +27,14 @@ def table() -> dict[str, Entry]:
     return {each.name: each for each in sorted(entries, key=lambda each: each.name)}
 
 
-def registered() -> dict[str, str]:
-    """The module of each connector that the installed factory registers, by name."""
-    package = importlib.util.find_spec("vllm")
-    if not (package and package.origin):
+def registered(vllm: Path | None = None) -> dict[str, str]:
+    """The module of each connector in the factory of this package, or of the installed one."""
+    if not vllm and (installed := importlib.util.find_spec("vllm")) and installed.origin:
+        vllm = Path(installed.origin).parent
+    if not (vllm and (vllm / _FACTORY).is_file()):
         return {}
     found = {}
-    for node in ast.walk(ast.parse((Path(package.origin).parent / _FACTORY).read_bytes())):
+    for node in ast.walk(ast.parse((vllm / _FACTORY).read_bytes())):
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_connector"):
             given = dict(zip(("name", "module_path"), node.args, strict=False))
             given |= {str(each.arg): each.value for each in node.keywords}
@@ -43,10 +44,10 @@ def registered() -> dict[str, str]:
     return found
 
 
-def configs() -> dict[str, Config]:
+def configs(vllm: Path | None = None) -> dict[str, Config]:
     """What the default sample runs, by label. One that the table lacks gets the plainest."""
     found: dict[str, Config] = {}
-    for name in registered():
+    for name in registered(vllm):
         entry = table().get(name)
         found |= entry.configs if entry else {name: {"kv_connector": name, "kv_role": "kv_both"}}
     return found

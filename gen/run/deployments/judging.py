@@ -11,7 +11,7 @@ NO_LOAD, NO_FAULT = "it loaded nothing", "the faulty call was never made"
 def judge(case: Case, record: Record) -> Verdict:
     """A case that could not show what it is for is NOT_RUN, and its detail says why."""
     broken = record.all_violations
-    causes = {each: _finding_behind(each, case, record) for each in broken}
+    causes = {each: finding_behind(each, case, record) for each in broken}
     if unexpected := [each for each in broken if not causes[each]]:
         return Verdict(Outcome.DISAGREES, "; ".join(map(str, unexpected)), [], unexpected)
     if broken:
@@ -27,7 +27,7 @@ def judge(case: Case, record: Record) -> Verdict:
     return Verdict(Outcome.PASSES)
 
 
-def _finding_behind(violation: Violation, case: Case, record: Record) -> str | None:
+def finding_behind(violation: Violation, case: Case, record: Record) -> str | None:
     expected = case.ordering.expected
     if expected.allows(violation):  # Every run on this release meets it.
         return expected.may_break[violation.property, violation.component]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from gen.rig import contract, factory, loading
@@ -14,7 +15,7 @@ from gen.run import findings
 from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.space import OPTION, Choices, Space
 from gen.run.findings import DeploymentFinding
-from gen.run.releases import table
+from gen.run.releases import Connector, table
 
 SINCE = "0.35.0"
 # Those that are deployed most get the whole cover, as does a connector that the user names.
@@ -43,12 +44,22 @@ class Subject:
         """Those that only a deployment shows."""
         return findings.found(self.aliases[0], self.release, self.target and self.target.config)
 
+    @property
+    def entries(self) -> list[Entry]:
+        """Of the connectors in it."""
+        if self.target:
+            return [*factory.entries_of(self.target.config)]
+        return findings.entries_of_spec(self.connector)
+
+    @property
+    def parts(self) -> list[Entry | Connector]:
+        """Those that say which packages it needs, and whether a namespace."""
+        return [*self.entries] if self.target else [table().connectors[self.connector]]
+
     @functools.cached_property
     def runs_in_make_test(self) -> bool:
         """Whether it needs no namespace, and only packages that come with kvspec[vllm]."""
-        spec = table().connectors[self.connector]
-        parts = [*factory.entries_of(self.target.config)] if self.target else [spec]
-        return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in parts)
+        return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in self.parts)
 
     def load(self) -> Callable[[], Any]:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""
@@ -72,13 +83,15 @@ def has_deployments(release: str) -> bool:
     return known.index(table().releases[release].versions["vllm"]) >= known.index(SINCE)
 
 
-def built_in(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
-    """The release's bundled specs, and then the configs of the installed factory."""
+def built_in(
+    release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
+) -> list[Subject]:
+    """The release's bundled specs, and the factory's configs: by default the installed one's."""
     if not has_deployments(release):
         return []
     names = [each.name for each in table().releases[release].connectors]
     found = [of_spec(name, release) for name in names]
-    return found + (of_factory(release, timeout) if contract.NAME in names else [])
+    return found + (of_factory(release, timeout, vllm) if contract.NAME in names else [])
 
 
 def of_spec(name: str, release: str) -> Subject:
@@ -95,9 +108,11 @@ def of_tutorial(target: Target, release: str) -> Subject:
     return Subject(contract.NAME, contract.NAME, release, _space([]), target, (contract.NAME,))
 
 
-def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
+def of_factory(
+    release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
+) -> list[Subject]:
     found = []
-    for label, target in targets.ordinary(timeout).items():
+    for label, target in targets.ordinary(timeout, vllm).items():
         entry = factory.entry_of(target.config)
         entries = list(factory.entries_of(target.config))
         found.append(
