@@ -64,8 +64,9 @@ class _Client:
             other = self._new("another prefix", size) + prompt[size:]
             self._try_twin(other, self._shape.keys, "equal blocks after another prefix")
         if kind := deployment.extra_key:
-            without, another = self._shape.keys.others(kind)[::-1]
-            self._serve(prompt, f"a stored prompt with no {kind}", without)
+            another, without = self._shape.keys.others(kind)
+            for each in (prompt, prompt[: chunk + 1]):  # Some store only what one pass computes.
+                self._serve(each, f"a stored prompt with no {kind}", without)
             self._try_twin(prompt, another, f"a stored prompt with another {kind}")
         if deployment.equal_blocks or kind:
             self._serve(prompt, "a stored prompt, after its twin")
@@ -117,12 +118,12 @@ class _Client:
         self._serve(prompt, f"{what}, sent again", keys)
 
     def _converse(self) -> None:
-        """The answer fills a block to its last slot, where no KV is ever computed, or goes on."""
+        """One answer's last token, which has no KV, fills a block. The other goes on past one."""
         chunk = self._chunk
         end = chunk * max(1, min(2, self._longest // chunk - 1))
-        for beyond in (0, 4) if self._deployment.speculative_method else (0,):
-            prompt = self._new(f"a conversation {beyond}", end - 3 - beyond)
-            if name := self._serve(prompt, "a first turn", decode_tokens=3 + 2 * beyond):
+        for length, answer in (end - 1, 1), (end - 3, 6):
+            prompt = self._new(f"a conversation of {length}", length)
+            if name := self._serve(prompt, "a first turn", decode_tokens=answer):
                 self._next_turn(name, "a second turn")
 
     def _next_turn(self, name: str, what: str) -> None:

@@ -42,6 +42,8 @@ class Plan(KVConnectorMetadata):
 class CacheConnector(KVConnectorBase_V1):
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
+        if vllm_config.parallel_config.world_size > 1:
+            raise ValueError(f"{type(self).__name__} supports only one rank")
         options = vllm_config.kv_transfer_config.kv_connector_extra_config
         self.store = Store(options["folder"])
         self.is_async: bool = options.get("async_loads", True)
@@ -71,8 +73,11 @@ class CacheConnector(KVConnectorBase_V1):
     def cached_part(self, request: Any) -> tuple[str, int]:
         """Its file and its number of blocks. The last token is left for the engine to compute."""
         blocks = (request.num_prompt_tokens - 1) // self.block_size
-        tokens = request.prompt_token_ids[: blocks * self.block_size]
-        return f"{key_of(tokens, request.cache_salt)}.kv", blocks
+        lookahead = self._vllm_config.num_hash_lookahead_tokens  # EAGLE's KV depends on them.
+        tokens = request.prompt_token_ids[: blocks * self.block_size + lookahead]
+        lora = request.lora_request and (request.lora_request.name, request.lora_request.path)
+        images = [(each.identifier, each.mm_position.offset) for each in request.mm_features]
+        return f"{key_of(tokens, self.block_size, request.cache_salt, lora, images)}.kv", blocks
 
     def pin_of(self, request_id: str) -> str:
         return f"{key_of(self._kv_transfer_config.engine_id, request_id)}.pin"
@@ -125,7 +130,8 @@ class CacheConnector(KVConnectorBase_V1):
     # The worker half
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
-        self.layers = list(kv_caches.values())
+        shape = self._kv_cache_config.num_blocks, -1  # A kernel's blocks may be smaller.
+        self.layers = [layer.unflatten(0, shape) for layer in kv_caches.values()]
 
     def load(self, load: Load) -> None:
         try:
@@ -162,9 +168,9 @@ class CacheConnector(KVConnectorBase_V1):
 
     def wait_for_save(self) -> None:
         plan = self._get_connector_metadata()
-        failed = {load.request_id for load in self.failed_loads}
+        failed = {block for load in self.failed_loads for block in load.blocks.values()}
         for save in plan.saves:
-            if save.request_id not in failed:
+            if failed.isdisjoint(save.blocks):  # The prefix cache shares them among requests.
                 self.saves[save.request_id] = self.thread.submit(self.save, save)
         self.held |= plan.held
 

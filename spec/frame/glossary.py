@@ -14,6 +14,8 @@ _PARTICIPANTS = (
     *("router", "operator", "P scheduler", "P worker", "engine scheduler", "engine worker"),
     *("nixl", "mooncake", "zmq", "transfer", "D worker", "D scheduler"),
 )
+# No model has salts, since they add no orderings.
+_ONLY_IN_THE_RIG = {"NoHitAcrossSalts": "A request never hits what another `cache_salt` stored."}
 
 
 def _test_command(trace: Trace) -> str | None:
@@ -34,7 +36,8 @@ def _glossary(connector: str) -> Glossary:
     return Glossary(
         participants=_PARTICIPANTS,
         named_for=" and ".join(f"{k} {v}" for k, v in newest_versions(connector).items()),
-        properties={each.__name__: " ".join(str(each.__doc__).split()) for each in PROPERTIES},
+        properties={each.__name__: " ".join(str(each.__doc__).split()) for each in PROPERTIES}
+        | _ONLY_IN_THE_RIG,
         blocks=saved_states.blocks,
         fault=saved_states.fault,
         test=_test_command,

@@ -8,7 +8,7 @@ from typing import Any
 
 from gen.rig.journal import Journal
 from gen.rig.model import Work
-from gen.rig.monitors.calls import Ledger
+from gen.rig.monitors.calls import Ledger, watch
 
 
 class ReportMonitor:
@@ -23,6 +23,7 @@ class ReportMonitor:
         self._names, self._signal = names, signal
         self._engine, self._journal, self._scheduler = engine, journal, scheduler
         self.calls = Ledger(scheduler.connector, self._judge_reports).calls
+        watch(scheduler.connector, "get_num_new_matched_tokens", after=self._judge_hit)
 
     def observe_output(self, output: Any) -> None:
         if str(output.finish_reason) == "error":
@@ -36,8 +37,25 @@ class ReportMonitor:
         self.calls[work.request_id].computed_from = work.start
         # P may have answered that there is nothing to load, and that is a failure too.
         is_from_p = params and "do_remote_prefill" in params and not params.get("do_remote_decode")
-        if work.start < len(work.prompt) - 1 and is_from_p:
+        least = len(work.prompt) - 1
+        if getattr(
+            self._scheduler, "has_mamba_layers", False
+        ):  # P may stop at its last checkpoint.
+            least = max(1, least - self._scheduler.block_size)
+        if work.start < least and is_from_p:
             self._failed("scheduler", work.request_id, "{} is prefilled again, not loaded")
+
+    def _judge_hit(self, answer: Any, request: Any, computed: int, *_: Any) -> None:
+        """The scheduler asserts both, without saying what the connector did."""
+        match answer:
+            case [int(tokens), is_async] if tokens > 0:
+                if computed + tokens > request.num_tokens - (not is_async):
+                    detail = (
+                        f"the lookup of {request.request_id} offers {tokens} tokens beyond the "
+                        f"{computed} that the prefix cache has, which leaves none of its "
+                        f"{request.num_tokens} to compute"
+                    )
+                    self._journal.report("NoCrash", f"{self._engine} scheduler", detail)
 
     def _judge_reports(self, output: Any) -> None:
         requests = self._scheduler.requests
