@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _CHUNKS = 3  # of a new prompt: the first, the last and one between
 _TAIL = 4  # tokens after its last whole chunk
-_LOOKAHEAD = 4  # slots that the scheduler may want beyond a request's end
 _STEPS_TO_START = 16
 _TRIES_WHEN_FULL = 4
 
@@ -48,7 +47,8 @@ class _Client:
         self._is_one_engine = router.prefill is router.decode
         self._engines = [self._engine] if self._is_one_engine else [router.prefill, router.decode]
         self._chunk = max(map(cluster.transport.chunk_tokens, self._engines))
-        self._longest = min(each.longest_request for each in self._engines) - _LOOKAHEAD
+        drafts = bool(deployment.speculative_method)  # A load reserves a block for them.
+        self._longest = min(e.longest_request - drafts * e.block_size for e in self._engines)
         # In chunks. Only a store of the engine's own is expected to load anything again.
         blocks = cluster.transport.room(self._engine) if self._is_one_engine else 0
         self._room = blocks * self._engine.block_size // self._chunk

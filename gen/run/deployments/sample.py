@@ -61,7 +61,7 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     )
     space, is_stored = subject.space, subject.connector == "multi"
     is_stored |= not all(each.is_pair for each in usable)
-    if not any(each.is_pair for each in usable):
+    if subject.is_outside or not any(each.is_pair for each in usable):
         space = _for_one_engine(space)
     avoids_samples = _fails_with_samples(subject, tests)
     known = [each for each in subject.findings if not (each.steps or each.is_in(Deployment()))]
@@ -126,6 +126,7 @@ class _Chooser:
             each
             for each in self._usable
             if each.kinds >= {*kinds} and is_pair in (None, each.is_pair)
+            if not (each.is_pair and deployment.n > 1 and self._subject.is_outside)
         ]
         if fitting and not self._subject.space.unsupported(deployment):
             ordering = min(fitting, key=lambda each: self._uses[each.id])

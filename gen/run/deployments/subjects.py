@@ -61,6 +61,15 @@ class Subject:
         """Whether it needs no namespace, and only packages that come with kvspec[vllm]."""
         return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in self.parts)
 
+    @functools.cached_property
+    def is_outside(self) -> bool:
+        """Then its P and D get one block size and rank count, and n = 1.
+
+        An engine cannot refuse those as it starts, and with n = 2 the API server passes on only
+        one sample's kv_transfer_params.
+        """
+        return bool(self.target and not factory.entry_of(self.target.config))
+
     def load(self) -> Callable[[], Any]:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""
         if self.target:
@@ -105,7 +114,11 @@ def of_spec(name: str, release: str) -> Subject:
 
 
 def of_tutorial(target: Target, release: str) -> Subject:
-    return Subject(contract.NAME, contract.NAME, release, _space([]), target, (contract.NAME,))
+    def unsupported(deployment: Deployment) -> str | None:
+        return "it has one rank" if max(deployment.tensor_parallel_size) > 1 else None
+
+    space = replace(_space([]), unsupported=unsupported)
+    return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,))
 
 
 def of_factory(
