@@ -41,9 +41,9 @@ def shrink(
         if (runs_left := runs_left - 1) < 0 or time.monotonic() > deadline:
             raise _Spent
         record = replay.run(other, new_cluster)
-        if record.is_complete and still_fails(other, record):
+        if fails := record.is_complete and bool(still_fails(other, record)):
             case, taken[:] = other, record.steps
-        return case is other
+        return fails
 
     def with_only(names: list[str]) -> None:
         deployment = space.build(usual | {name: values[name] for name in names if name in values})
