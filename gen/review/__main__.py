@@ -12,6 +12,7 @@ from gen.review import interpreter, report, trees
 from gen.review.cache import Cache, default_folder, setup_digest
 from gen.review.review import Review, review
 from gen.review.runner import Runner, Stopped
+from gen.rig import factory
 from gen.run.processes import Processes
 from gen.run.releases import TableError, table
 from model.lang.errors import UsageError
@@ -24,12 +25,14 @@ _EPILOG = """exit status: 0 all that changed has run, and nothing is newly broke
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m gen.review", description=__doc__, epilog=_EPILOG)
-    add = parser.add_argument
+    add, entries = parser.add_argument, factory.table()
+    labels = [label for each in entries.values() for label in each.configs]
+    names = list(dict.fromkeys([*table().connectors, *labels, *entries]))
     add("--head", type=Path, required=True, metavar="DIR", help="a vLLM source tree, as cloned")
     add("--base", type=Path, metavar="DIR", help="another (default: the installed vLLM)")
     add("--all", action="store_true", help="run every connector's tests on both trees, afresh")
     add("--json", action="store_true", help="print JSON in place of Markdown")
-    add("--connector", action="append", default=[], choices=table().connectors, metavar="NAME",
+    add("--connector", action="append", default=[], choices=names, metavar="NAME",
         help="only this one, which must be testable here; may be repeated")  # fmt: skip
     add("--only", default="", metavar="TEXT",
         help="only the test FILE::NAME, or else those with this in theirs")  # fmt: skip

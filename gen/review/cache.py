@@ -21,6 +21,11 @@ _DRIVERS = (
     "rig/**/*.py",
     "tutorial/*.py",
     "run/record*.py",
+    "run/deployments/*.py",
+    "run/findings.py",
+    "../spec/connectors/*/findings.toml",
+    "../spec/connectors/*/*.json",
+    "review/cases.py",
     "review/observ*.py",
     "review/hangs.py",
     "review/probes.py",
@@ -39,7 +44,7 @@ def setup_digest(interpreter: Interpreter, tests: Path) -> str:
     setup = json.dumps([interpreter.version, packages, settings], sort_keys=True)
     digest = hashlib.sha256(setup.encode())
     drivers = [path for pattern in _DRIVERS for path in sorted(_GEN.glob(pattern))]
-    for path in [*drivers, *sorted(tests.glob("test_*.py"))]:
+    for path in [*drivers, *sorted(tests.glob("test_*"))]:
         digest.update(path.name.encode() + path.read_bytes())
     return digest.hexdigest()[:12]
 

@@ -56,7 +56,7 @@ def finding_of(difference: Difference) -> str | None:
 
 
 def _named(difference: Difference) -> list[str]:
-    return difference.slid_into or list(filter(None, [finding_of(difference)]))
+    return difference.named or list(filter(None, [finding_of(difference)]))
 
 
 def causes(differences: Sequence[Difference], *, is_one_edit: bool) -> list[Cause]:

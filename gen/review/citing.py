@@ -4,9 +4,11 @@ import ast
 import shlex
 from collections.abc import Iterator, Sequence
 
+from gen.review.cases import SampledTest
 from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.rig.journal import Violation
+from gen.run.deployments import shrink
 from gen.run.expectations import GeneratedTest
 from gen.run.neighbours import schedules
 from gen.run.record import Record
@@ -18,6 +20,8 @@ _IMPLIED = (".blocks", ".owners", ".in_step")  # by the rest of a view, or by th
 def trace(cause: Cause, again: str) -> str:
     """In Markdown. `again` is the command of this review."""
     shown, seen = cause.shown, cause.shown.side.seen
+    if isinstance(seen.test, SampledTest):
+        return _under_a_deployment(cause, seen.test, again)
     test, parts = seen.test, [_searched(cause)]
     if shown.kind is not Kind.STILL_BROKEN:
         side = "base" if shown.kind.is_gone else "head"
@@ -34,6 +38,24 @@ def trace(cause: Cause, again: str) -> str:
         parts.append(_as_test(test, seen))
     command = f"{again} --connector {test.connector} --only {shlex.quote(test.id)}"
     return "\n\n".join(filter(None, [*parts, fenced("sh", [command])]))
+
+
+def _under_a_deployment(cause: Cause, test: SampledTest, again: str) -> str:
+    shown, seen, case = cause.shown, cause.shown.side.seen, test.case
+    side = "base" if shown.kind is Kind.FIXED else "head"
+    note = {
+        Kind.STILL_BROKEN: "On the head its test no longer shows this, but another run does.",
+        Kind.FIXED: "On the head, neither this test nor any other under a deployment shows this.",
+    }
+    command = f"{again} --connector {case.subject.aliases[0]} --only {shlex.quote(test.id)}"
+    parts = [
+        note.get(shown.kind) if cause.findings else "",
+        f"What the {side} did in {code(test.connector)}, under {code(repr(case.deployment))}.",
+        _told(seen, shown.violations, shown.step),
+        fenced("python", shrink.as_test(case.with_steps(seen.steps))),
+        fenced("sh", [command]),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def _searched(cause: Cause) -> str:

@@ -83,7 +83,7 @@ class _Confirming:
                 for each, result in zip(bug, results, strict=False):
                     judged = _with(each, Kind.SLID if result.found else Kind.BROKEN, result)
                     known = self._explaining(each) if result.found else []
-                    searched[id(each)] = replace(judged, slid_into=known)
+                    searched[id(each)] = replace(judged, named=known)
         return [searched.get(id(each), each) for each in differences]
 
     def _may_have_slid(self, difference: Difference) -> bool:

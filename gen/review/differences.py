@@ -11,6 +11,8 @@ from gen.run import harm
 from gen.run.neighbours.search import Neighbour
 from gen.run.verdicts import Outcome, Verdict
 
+LOST = "whose steps the head cannot take"
+
 
 class Kind(enum.StrEnum):
     BROKEN = "newly broken"
@@ -62,7 +64,7 @@ class Difference:
     # These come from the search of its neighbours.
     tried: int = 0
     neighbour: Neighbour | None = None  # that breaks the same on the other side
-    slid_into: list[str] = field(default_factory=list)  # the base's findings
+    named: list[str] = field(default_factory=list)  # the findings that explain it
     of_fix: "Difference | None" = None  # if this is a neighbour of a test that seemed fixed
 
     @property

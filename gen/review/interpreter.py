@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gen.rig.factory.entry import Entry
 from gen.run import loopback
 from gen.run.processes import Processes
 from gen.run.releases import Connector
@@ -34,7 +35,7 @@ class Interpreter:
     def has_our_syntax(self) -> bool:
         return self.version.split(".")[:2] == sys.version.split(".")[:2]
 
-    def lacks(self, connector: Connector) -> str | None:
+    def lacks(self, connector: Connector | Entry) -> str | None:
         """Why this connector cannot be tested."""
         for name in map(canonicalize_name, connector.packages):
             if name != "vllm" and name not in self.packages:

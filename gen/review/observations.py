@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pydantic
 
@@ -11,6 +12,8 @@ from gen.run.expectations import GeneratedTest
 from gen.run.neighbours.search import Result, Search
 from gen.run.record import Record
 from gen.run.verdicts import Verdict, judge
+
+T = TypeVar("T", bound=GeneratedTest)
 
 
 @dataclass(kw_only=True)
@@ -82,7 +85,7 @@ class Answer(pydantic.BaseModel):
 Searches = pydantic.TypeAdapter(list[Search])
 
 
-def selected(tests: Iterable[GeneratedTest], only: str) -> list[GeneratedTest]:
+def selected(tests: Iterable[T], only: str) -> list[T]:
     """One test's id may be the start of another's."""
     found = [test for test in tests if only in test.id]
     return [test for test in found if test.id == only] or found

@@ -10,11 +10,12 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gen.review import origins, probes
+from gen.review import cases, origins, probes
+from gen.review.cases import SampledTest
 from gen.review.hangs import Hangs
 from gen.review.observations import Answer, Run, Searches, selected
 from gen.rig import loading
@@ -22,15 +23,20 @@ from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import rigs_gap
 from gen.run import expectations
+from gen.run.deployments import judging, replay, reproductions, subjects
+from gen.run.deployments.subjects import Subject
 from gen.run.expectations import GeneratedTest
 from gen.run.neighbours.search import Result, Search
 from gen.run.record import Record
 from gen.run.recorder import Recorder, explain
+from gen.run.verdicts import Outcome
 from model.run import pool
 
 _IMPORT_SECONDS = 180  # at least, however short a test's limit is
+_REPEATED = 3  # of the failures under deployments in one process, to see that they are no chance
 Function = Callable[[Any], None]
 _Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
+_generated = functools.cache(expectations.read_folder)
 _gaps: set[str] = set()  # of the rig, in errors that the tree's code has handled
 
 
@@ -59,8 +65,11 @@ class _Imports:
 class _Worker:
     """One connector's tests. Each fork has a copy."""
 
-    def __init__(self, connector: str, imports: _Imports, timeout: int) -> None:
-        self._connector, self._imports = connector, imports
+    def __init__(
+        self, connector: str, imports: _Imports, timeout: int, subject: Subject | None = None
+    ) -> None:
+        self._connector, self._imports, self._subject = connector, imports, subject
+        self._repeated = 0
         self._hangs = Hangs("a test", timeout)
         self._new_cluster: Callable[[], Any] | None = None
         self._failure: str | None = None
@@ -81,6 +90,27 @@ class _Worker:
 
     def run(self, function: Function, _: object) -> _Result:
         return self._result(self._run_test(function))
+
+    def replay(self, test: SampledTest, _: object) -> _Result:
+        record = self._guarded(functools.partial(self._replay, test))
+        return self._result(record or Record(error=self._gave_up))
+
+    def _replay(self, test: SampledTest) -> Record:
+        """A connector's threads run freely, so a failure that does not come again shows nothing."""
+        case, new_cluster = test.case, self._load()
+        _gaps.clear()
+        if test.reproduces:
+            record, verdict = reproductions.run(test.reproduces, case, new_cluster)
+        else:
+            verdict = judging.judge(case, record := replay.run(case, new_cluster))
+        if verdict.unexpected and self._repeated < _REPEATED:
+            runs = (replay.run(case, new_cluster) for _ in range(reproductions.TRIES))
+            if any(judging.judge(case, each).outcome is Outcome.DISAGREES for each in runs):
+                self._repeated += 1
+            else:
+                record = Record(error=f"only one of its runs failed: {verdict.unexpected[0]}")
+        record.gaps = sorted(_gaps)
+        return record
 
     def _result(self, record: Record) -> _Result:
         return _Result(record, self._imports.take(), probes.take(), self._raised_in)
@@ -121,7 +151,9 @@ class _Worker:
 
     def _load(self) -> Callable[[], Any]:
         if not self._new_cluster:
-            self._new_cluster = loading.load(self._connector)
+            self._new_cluster = (
+                self._subject.load() if self._subject else loading.load(self._connector)
+            )
             gc.freeze()
         return self._new_cluster
 
@@ -131,15 +163,30 @@ def _run(
 ) -> Run:
     worker = _Worker(connector, imports, timeout)
     files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
-    tasks = [pool.Task(worker.start, worker.killed)]
-    for test in tests:
-        work = functools.partial(worker.run, files[test.path][test.name])
-        tasks.append(pool.Task(work, worker.killed))
+    work = {t.id: functools.partial(worker.run, files[t.path][t.name]) for t in tests}
+    return _gathered(connector, worker, work, jobs)
+
+
+def _sample(key: str, imports: _Imports, options: argparse.Namespace) -> Run:
+    known = {cases.key(each): each for each in subjects.built_in(key.rpartition("@")[2])}
+    if not (subject := known.get(key)):
+        return Run(connector=key, imported=[], failure="its factory has no such connector")
+    worker = _Worker(key, imports, options.timeout, subject)
+    tests = cases.tests_of(subject, _generated(options.tests), options.only)
+    work = {test.id: functools.partial(worker.replay, test) for test in tests}
+    return _gathered(key, worker, work, options.jobs)
+
+
+def _gathered(
+    connector: str, worker: _Worker, work: Mapping[str, Callable[[object], _Result]], jobs: int
+) -> Run:
+    """`work` is by the test's id."""
+    tasks = [pool.Task(each, worker.killed) for each in (worker.start, *work.values())]
     results = pool.run_tasks(tasks, jobs)
     imported = {name for each in results for name in each.modules}
     loaded = {name for each in results for name, is_loaded in each.modules.items() if is_loaded}
     run = Run(connector=connector, imported=sorted(imported), unloaded=sorted(imported - loaded))
-    start, by_test = results[0], {t.id: each for t, each in zip(tests, results[1:], strict=True)}
+    start, by_test = results[0], dict(zip(work, results[1:], strict=True))
     run.gaps = start.record.gaps
     if start.record.error:
         run.failure, run.raised_in = start.record.error, [*start.raised_in]
@@ -192,10 +239,13 @@ def _answer(options: argparse.Namespace) -> Answer:
     gc.enable()
     if options.searches:
         return _searched(options.searches, imports, options.jobs, options.timeout)
-    tests = selected(expectations.read_folder(options.tests), options.only)
-    groups = {name: [t for t in tests if t.connector == name] for name in options.connectors}
     at_import = sorted(probes.take())
-    runs = [_run(*group, imports, options.jobs, options.timeout) for group in groups.items()]
+    if options.deployments:
+        runs = [_sample(key, imports, options) for key in options.connectors]
+    else:
+        tests = selected(_generated(options.tests), options.only)
+        groups = {name: [t for t in tests if t.connector == name] for name in options.connectors}
+        runs = [_run(*group, imports, options.jobs, options.timeout) for group in groups.items()]
     for run in runs:
         run.facts.at_import = at_import
     return Answer(runs=runs)
@@ -208,6 +258,7 @@ def main() -> None:
     for name, kind in kinds.items():
         parser.add_argument(f"--{name}", type=kind, required=True)
     parser.add_argument("--searches", type=Path, help="run these in place of the tests")
+    parser.add_argument("--deployments", action="store_true", help="the names are of subjects")
     options = parser.parse_args()
     options.out.write_text(_answer(options).model_dump_json(), "utf-8")
     os._exit(0)  # An exit would wait for the tree's threads.

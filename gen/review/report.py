@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gen.review import citing, shares
+from gen.review.cases import SampledTest
 from gen.review.causes import Cause
 from gen.review.differences import Kind
 from gen.review.observations import Observation
@@ -72,6 +73,7 @@ def as_json(review: Review, again: str) -> str:
         "unimported": review.unimported,
         "only": review.only or None,
         "tested": review.tested,
+        "sampled": review.sampled,
         "untouched": review.untouched,
         "untested": review.untested,
         "unstarted": review.unstarted,
@@ -98,12 +100,13 @@ def _side(side: Judged) -> dict[str, object]:
 
 
 def _entry(cause: Cause, again: str) -> dict[str, object]:
-    shown = cause.shown
+    shown, test = cause.shown, cause.shown.side.seen.test
     return {
         "kind": shown.kind,
         "connectors": _connectors(cause),
         "findings": cause.findings,
         "violations": [dataclasses.asdict(v) | {"test": test} for v, test in cause.violations],
+        "deployment": repr(test.case.deployment) if isinstance(test, SampledTest) else None,
         "disagreement": shown.mismatch,
         "missed": shown.side.seen.missed,
         "tests": [each.side.seen.test.id for each in cause.differences],
@@ -130,7 +133,7 @@ def _verdict(review: Review) -> str:
         return "the diff changes nothing that KV transfer uses"
     if review.comparison.as_modelled or review.comparison.left_out:
         return "nothing newly broken or fixed"
-    if review.tested and (review.untested or review.only):
+    if (review.tested or review.sampled) and (review.untested or review.only):
         return "nothing differs in what was tested"
     return "no change in behaviour"
 
@@ -139,8 +142,10 @@ def _overview(review: Review) -> Iterator[str]:
     compared = review.comparison
     for name, side in (("Base", review.base), ("Head", review.head)):
         judged = "; ".join(_judged_as(*each) for each in side.releases.items())
+        judged = judged or code(side.vllm_release)
         yield f"- **{name}:** {code(str(side.tree.folder))}, judged as {judged}"
-    tested = f"{_counted(compared.compared, 'test')} of {_names(review.tested, None)}"
+    names = _names([*review.tested, *review.sampled], None)
+    tested = f"{_counted(compared.compared, 'test')} of {names}"
     unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])
     why_not = (f"{code(name)} {prose(why)}" for name, why in review.untested.items())
     left_out = (
@@ -155,7 +160,8 @@ def _overview(review: Review) -> Iterator[str]:
         "Changed": changed + edit,
         **shares.overview(review.evidence),
         "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
-        "Compared": tested if review.tested else "",
+        "Compared": tested if names else "",
+        "Also under deployments": _names(review.sampled, None),
         "Not touched by the diff": _names(review.untouched, None),
         "Not tested": "; ".join(why_not),
         "Changed, and imported by no test": _names(n.removeprefix(_CONNECTORS) for n in unseen),
@@ -209,7 +215,9 @@ def _evidence(cause: Cause) -> str:
         lines.append(f"The rig could not go on at step {len(seen.steps)}: {seen.error}")
     for violation, test in [each for each in cause.violations if each[1] != seen.test.id][:LISTED]:
         lines += [f"In {test}:", f"  {violation}"]
-    side = "The base had" if shown.kind.is_gone else "The head has"
+    is_sampled = isinstance(seen.test, SampledTest)
+    is_on_base = shown.kind is Kind.FIXED if is_sampled else shown.kind.is_gone
+    side = "The base had" if is_on_base else "The head has"
     tests = f"{_counted(len(cause.differences), 'test')} of {_names(_connectors(cause), None)}"
     return f"{side} this in {tests}:\n\n" + fenced("text", lines or [seen.missed or ""])
 

@@ -1,12 +1,12 @@
 """One review: runs what the diff can touch, and says how the head differs from the base."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gen.review import blame, causes, confirming
+from gen.review import blame, causes, confirming, sampled, touching
 from gen.review.closest import closest
-from gen.review.differences import Comparison, Kind, Side
+from gen.review.differences import LOST, Comparison, Kind, Side
 from gen.review.edits import Diff, Edits
 from gen.review.evidence import Evidence, weigh
 from gen.review.observations import Observation, Run, selected
@@ -15,6 +15,8 @@ from gen.review.trees import Tree
 from gen.rig.errors import OutOfDate
 from gen.rig.vllm import originals
 from gen.run import expectations, versions
+from gen.run.deployments import subjects as all_subjects
+from gen.run.deployments.subjects import Subject
 from gen.run.expectations import GeneratedTest, StaleTests
 from gen.run.releases import Connector, table
 from gen.run.verdicts import Status
@@ -31,6 +33,14 @@ class Judged:
     def release_for(self, connector: Connector) -> str:
         return self.releases[connector.distribution][-1]
 
+    @property
+    def vllm_release(self) -> str:
+        """If no test has shown it, its version says, or else it is the newest."""
+        if "vllm" in self.releases:
+            return self.releases["vllm"][-1]
+        given, anchor = {"vllm": self.tree.version or ""}, table().connectors["nixl-pull"]
+        return (versions.nearest_earlier(anchor, given) or table().releases[table().newest]).name
+
 
 @dataclass(frozen=True)
 class Review:
@@ -41,6 +51,7 @@ class Review:
     edit: str | None  # the function, if the rest of them differ in only one
     only: str  # what the tests' names must have
     tested: list[str]
+    sampled: list[str]  # the subjects that ran under deployments
     untouched: list[str]
     untested: dict[str, str]  # connector: why
     unstarted: dict[str, str]  # those that the change keeps from starting, with the error
@@ -61,7 +72,7 @@ class Review:
     @property
     def lost(self) -> list[Observation]:
         """The tests that only the base could take to their end."""
-        return self.comparison.left_out.get("whose steps the head cannot take", [])
+        return self.comparison.left_out.get(LOST, [])
 
 
 def review(
@@ -77,8 +88,13 @@ def review(
     _check_rig_fits("base", base)
     # The head first, since it is the one that may not start.
     on_head = runner.runs("head", head, chosen, afresh=everything)
-    unstarted = _newly_unstarted(runner, diff, on_head)
-    if all(run.failure for run in on_head.values()):
+
+    def start_on_base(suspects: list[Run]) -> dict[str, Run]:
+        connectors = [table().connectors[each.connector] for each in suspects]
+        return runner.without_tests().runs("base", base, connectors)
+
+    unstarted = _newly_unstarted(diff, on_head, start_on_base)
+    if on_head and all(run.failure for run in on_head.values()):
         if unstarted:
             lines = (f"{name}: {why}" for name, why in unstarted.items())
             raise Stopped("\n".join(lines), broken="the head no longer starts")
@@ -97,12 +113,22 @@ def review(
     # A version that only the head has may be left from an old build of it.
     version = base.version and head.version
     after = Judged(head, _releases(later, packages, version, before.releases))
-    runs = {"base": on_base, "head": on_head}
+    seen_by_all = {name for run in on_head.values() for name in run.imported}
+    subjects = _subjects(before, after, wanted)
+    if not (everything or {*wanted} - {*table().connectors}):
+        subjects = touching.touched(subjects, head, changed, seen_by_all)
+    sample = sampled.run(runner, diff, subjects, afresh=everything)
+    if not (tests or sample.subjects or sample.failed):
+        if not able and sample.untested:
+            raise Stopped("; ".join(f"{name} {why}" for name, why in sample.untested.items()))
+        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
+    runs = {"base": on_base | sample.runs["base"], "head": on_head | sample.runs["head"]}
     imported = {name for side in runs.values() for run in side.values() for name in run.loaded}
-    reached = {side: _facts(runs[side], [test.id for test in tests]) for side in runs}
+    ids = [test.id for test in tests] + [t.id for each in sample.tests.values() for t in each]
+    reached = {side: _facts(runs[side], ids) for side in runs}
     edits = diff.edits(imported, lambda side, fact: fact in reached[side])
     renamed = blame.excusing_renames(edits)
-    usual = {gap for seen in earlier.values() for gap in seen.gaps}
+    usual = {gap for run in runs["base"].values() for e in run.records.values() for gap in e.gaps}
     excused = functools.partial(blame.excused, renamed=renamed, usual=usual)
     comparison, counted = Comparison(), {side: list[str]() for side in runs}
     for name, seen in later.items():
@@ -130,12 +156,24 @@ def review(
     confirming.confirm(
         comparison, lambda side, asked: runner.search(side, trees[side], asked), excused
     )
+    for where, own_ids in sample.compare(comparison, excused).items():
+        counted[where] += own_ids
+    stopped_by_it = _newly_unstarted(diff, sample.runs["head"], lambda _: sample.runs["base"])
+    for subject in sample.failed:
+        run = sample.run_of("head", subject)
+        if run.connector in stopped_by_it:
+            unstarted.setdefault(subject.name, run.failure or "")
+        elif subject.name not in unstarted:
+            unseen = Observation(test=sample.tests[run.connector][0], error=run.failure)
+            comparison.add_error("head", Side(unseen, subject.release))
     facts = {side: _facts(runs[side], counted[side]) for side in runs}
     for name, own in runs.items():
         facts[name].update(*(run.facts.at_import for run in own.values()))
     evidence = weigh(edits, facts)
     edit = _only_edit(edits, imported)
     unshown = {need.module for need in evidence.unmet}
+    needed = [n for n in untested if wanted or any(map(table().connectors[n].owns, unshown))]
+    needed += [n for n, own in sample.needed.items() if n not in untested and {*own} & unshown]
     return Review(
         before,
         after,
@@ -144,17 +182,20 @@ def review(
         edit=edit,
         only=runner.only,
         tested=[each.name for each in touched],
+        sampled=[each.name for each in sample.subjects],
         untouched=[each.name for each in started if each not in touched],
-        untested=untested,
+        untested=sample.untested | untested,
         unstarted=unstarted,
-        needed=[n for n in untested if wanted or any(map(table().connectors[n].owns, unshown))],
+        needed=needed,
         comparison=comparison,
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
         evidence=evidence,
     )
 
 
-def _newly_unstarted(runner: Runner, diff: Diff, on_head: Mapping[str, Run]) -> dict[str, str]:
+def _newly_unstarted(
+    diff: Diff, on_head: Mapping[str, Run], runs_on_base: Callable[[list[Run]], Mapping[str, Run]]
+) -> dict[str, str]:
     """The connectors that start on the base, and by the change's own fault not on the head."""
     failed = [run for run in on_head.values() if {*run.raised_in} & {*diff.changed}]
     if not failed:
@@ -162,7 +203,7 @@ def _newly_unstarted(runner: Runner, diff: Diff, on_head: Mapping[str, Run]) -> 
     modules = {name for run in failed for name in run.raised_in}
     edits = diff.edits(modules, lambda *_: True)  # What ran before the error is not known.
     suspects = [run for run in failed if blame.may_stop_it_starting(edits, run)]
-    on_base = runner.starts("base", diff.base, [table().connectors[r.connector] for r in suspects])
+    on_base = runs_on_base(suspects)
     return {
         run.connector: run.failure or ""
         for run in suspects
@@ -208,9 +249,15 @@ def _tests(runner: Runner, connectors: Sequence[Connector]) -> list[GeneratedTes
         found = selected(expectations.read_folder(runner.tests), runner.only)
     except StaleTests as error:
         raise UsageError(str(error)) from None
-    if not (tests := [test for c in connectors for test in found if test.connector == c.name]):
-        raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
-    return tests
+    return [test for c in connectors for test in found if test.connector == c.name]
+
+
+def _subjects(before: Judged, after: Judged, wanted: Sequence[str]) -> list[Subject]:
+    """Both trees run the sample of the head's release."""
+    if not all(all_subjects.has_deployments(each.vllm_release) for each in (before, after)):
+        return []
+    found = all_subjects.built_in(after.vllm_release, vllm=after.tree.folder / "vllm")
+    return [each for each in found if not wanted or {*wanted} & {*each.aliases}]
 
 
 def _observations(runs: dict[str, Run], tests: list[GeneratedTest]) -> dict[str, Observation]:
@@ -227,7 +274,7 @@ def _connectors(runner: Runner, wanted: Sequence[str]) -> tuple[list[Connector],
             able.append(connector)
         else:
             untested[name] = why
-    if not able:
+    if untested and not able:
         raise Stopped("; ".join(f"{name} {why}" for name, why in untested.items()))
     return able, untested
 

@@ -4,21 +4,26 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
+from gen.review import cases
 from gen.review.cache import Cache
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Answer, Run, Searches
 from gen.review.trees import Tree
+from gen.rig.factory.entry import Entry
 from gen.run import loopback
+from gen.run.deployments.subjects import Subject
 from gen.run.errors import RunError
 from gen.run.neighbours.search import Result, Search
 from gen.run.processes import Processes
 from gen.run.releases import Connector, table
 from gen.run.verdicts import Status
 
+T = TypeVar("T")
 LOG_LINES = 20
 _RIGS_MODEL = "vllm.model_executor.models.llama"
 _IN_NO_TEST = "no test"
@@ -48,38 +53,66 @@ class Runner:
     def runs(
         self, side: str, tree: Tree, connectors: Sequence[Connector], *, afresh: bool = False
     ) -> dict[str, Run]:
-        found = {c.name: None if afresh else self.cache.find(tree, c.name) for c in connectors}
-        if missing := [each for each in connectors if not found[each.name]]:
-            names, start = ", ".join(each.name for each in missing), time.monotonic()
-            print(f"{side}: testing {names}", file=sys.stderr, flush=True)
-            for run in self._observe(side, tree, missing):
+        return self._cached(side, tree, {c.name: c for c in connectors}, self._observe, afresh)
+
+    def samples(
+        self, side: str, tree: Tree, subjects: Sequence[Subject], *, afresh: bool = False
+    ) -> dict[str, Run]:
+        """Their runs under deployments, by `cases.key`. They are all of one release."""
+        return self._cached(side, tree, {cases.key(s): s for s in subjects}, self._sample, afresh)
+
+    def without_tests(self) -> "Runner":
+        """One that only shows whether a connector starts."""
+        return replace(self, only=_IN_NO_TEST)
+
+    def search(self, side: str, tree: Tree, searches: list[Search]) -> list[list[list[Result]]]:
+        print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)
+        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json(searches))
+        connectors = [table().connectors[each.connector] for each in searches]
+        names = [each.name for each in connectors]
+        return self._ask(side, tree, names, connectors, f"--searches={path}").searched
+
+    def _cached(
+        self,
+        side: str,
+        tree: Tree,
+        wanted: Mapping[str, T],
+        observe: Callable[[str, Tree, list[T]], list[Run]],
+        afresh: bool,
+    ) -> dict[str, Run]:
+        found = {name: None if afresh else self.cache.find(tree, name) for name in wanted}
+        if missing := [name for name in wanted if not found[name]]:
+            print(f"{side}: testing {', '.join(missing)}", file=sys.stderr, flush=True)
+            start = time.monotonic()
+            for run in observe(side, tree, [wanted[name] for name in missing]):
                 if not (self.only or run.failure):
                     self.cache.keep(tree, run)
                 found[run.connector] = run
             print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
         return {name: run for name, run in found.items() if run}
 
-    def starts(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> dict[str, Run]:
-        """Runs that need have no tests."""
-        return replace(self, only=_IN_NO_TEST).runs(side, tree, connectors)
-
-    def search(self, side: str, tree: Tree, searches: list[Search]) -> list[list[list[Result]]]:
-        print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)
-        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json(searches))
-        connectors = [table().connectors[each.connector] for each in searches]
-        return self._ask(side, tree, connectors, f"--searches={path}").searched
-
     def _observe(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> list[Run]:
-        return self._ask(side, tree, connectors).runs
+        return self._ask(side, tree, [each.name for each in connectors], connectors).runs
 
-    def _ask(self, side: str, tree: Tree, connectors: Sequence[Connector], *options: str) -> Answer:
+    def _sample(self, side: str, tree: Tree, subjects: Sequence[Subject]) -> list[Run]:
+        parts = [part for each in subjects for part in each.parts]
+        return self._ask(side, tree, [*map(cases.key, subjects)], parts, "--deployments").runs
+
+    def _ask(
+        self,
+        side: str,
+        tree: Tree,
+        names: list[str],
+        parts: Sequence[Connector | Entry],
+        *options: str,
+    ) -> Answer:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         out, log, python = folder / "answer.json", folder / "log", self.interpreter.python
         command: list[str | Path] = [python, "-m", "gen.review.observer", *options]
         command += [f"--tests={self.tests}", f"--out={out}", f"--only={self.only}"]
         command += [f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
-        command += [each.name for each in connectors]
-        if any(each.loopback_only for each in connectors):
+        command += names
+        if any(each.loopback_only for each in parts):
             command = loopback.isolated(python, command)
         variables = os.environ | {
             "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),

@@ -109,6 +109,7 @@ def world(tmp_path, monkeypatch, capsys):
     )
     monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
     monkeypatch.setattr("gen.review.runner.Runner._observe", made.observe)
+    monkeypatch.setattr("gen.review.review._subjects", lambda *_: [])  # See test_sampled.py.
     monkeypatch.setattr("gen.review.runner.Runner.search", made.search)
     return made
 
