@@ -44,13 +44,14 @@ def check(names: Sequence[str]) -> Status:
 
 
 def _check(finding: DeploymentFinding, case: Case) -> tuple[Status, str]:
-    stock = _in_a_fork(finding, case, is_patched=False)
+    stock = _in_a_fork(finding.name, case, None)
     if stock.outcome is not Outcome.REPRODUCED:
         return _status(stock), f"it does not show as listed: {stock.detail}"
-    if not finding.patch.exists():
+    patches = [finding.patch, *(each.patch for each in catalogue() if each.name == finding.cause)]
+    if not (patch := next(filter(Path.exists, patches), None)):
         is_needed = finding.status == "open" and not finding.cause
         return Status.NOT_SHOWN if is_needed else Status.SHOWN_RIGHT, "it shows, and has no patch"
-    patched = _in_a_fork(finding, case, is_patched=True)
+    patched = _in_a_fork(finding.name, case, patch)
     if patched.looks_fixed:
         return Status.SHOWN_RIGHT, "it shows, and its patch cures it"
     return _status(patched), f"with its patch, {patched.detail or 'it still shows'}"
@@ -60,14 +61,14 @@ def _status(verdict: Verdict) -> Status:
     return Status.NOT_SHOWN if verdict.outcome is Outcome.ERROR else Status.SHOWN_WRONG
 
 
-def _in_a_fork(finding: DeploymentFinding, case: Case, *, is_patched: bool) -> Verdict:
+def _in_a_fork(name: str, case: Case, patch: Path | None) -> Verdict:
     def run(_: object) -> Verdict:
         logging.disable()
         tempfile.tempdir = folder  # A fork cleans nothing up.
-        if is_patched:
-            patching.apply(finding.patch, Path(folder, "patched"))
+        if patch:
+            patching.apply(patch, Path(folder, "patched"))
         try:
-            return reproductions.run(finding.name, case, case.subject.load())[1]
+            return reproductions.run(name, case, case.subject.load())[1]
         except RigError as error:
             return Verdict(Outcome.ERROR, str(error))
 
