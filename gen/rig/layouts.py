@@ -61,6 +61,8 @@ class Model:
     def __post_init__(self) -> None:
         if self.block_size <= 0 or self.block_size % SMALLEST_BLOCK:
             raise ValueError(f"block_size is a multiple of {SMALLEST_BLOCK}, not {self.block_size}")
+        if self.has("mla") and self.has("mamba") and self.block_size == SMALLEST_BLOCK:
+            raise ValueError(f"with MLA a Mamba state needs a block_size above {SMALLEST_BLOCK}")
         kernel = self.kernel_block_size
         if kernel is not None and (kernel <= 0 or self.block_size % kernel):
             raise ValueError(f"kernel_block_size {kernel} does not divide {self.block_size}")

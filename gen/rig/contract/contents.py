@@ -44,8 +44,9 @@ class LayerMonitor(ContentMonitor):
 
         def judge() -> None:
             for work in batch:
-                if work.start and not layer.attended(work).are_there():
-                    self._note_wrong_kv(work, number, scheduled_at)
+                if work.start and not (attended := layer.attended(work)).are_there():
+                    detail = f"{self._wrong_kv(work, attended)}, in layer {number}"
+                    self._note_wrong_kv(work, detail, scheduled_at)
 
         self.loads.look()
         if layer.is_state:
@@ -55,10 +56,9 @@ class LayerMonitor(ContentMonitor):
         if not layer.is_state:
             judge()
 
-    def _note_wrong_kv(self, work: Work, number: int, scheduled_at: int) -> None:
+    def _note_wrong_kv(self, work: Work, detail: str, scheduled_at: int) -> None:
         """A load may fail unasked, so the verdict waits for the step's output."""
         name = work.request_id
-        detail = f"{name} attends to KV that is not its own, in layer {number}"
         if name in self.failing:
             detail = f"{name} gets a token from KV whose load had failed"
         elif self._lost(work, self._caches[0].in_use(work), scheduled_at):

@@ -165,20 +165,26 @@ class ContentMonitor:
             if is_stale:
                 self._wrong_if_delivered[scheduled_at][name] = name + LOST_BLOCKS
             else:
-                self.report("RightKV", self._wrong_kv(work, attended.layer))
+                self.report("RightKV", self._wrong_kv(work, attended))
         # A state may be in a block of no request's, and its request's other groups have tags.
-        if wrong[..., -1].any() and not (is_stale or attended.layer.is_state):
+        has_tags = not (attended.layer.is_state or model.NULL_BLOCK in attended.index[0])
+        if wrong[..., -1].any() and has_tags and not is_stale:
             self.report("NoUseAfterFree", f"{name} uses KV copied from a block that it did not own")
 
     def _judge_delivery(self, name: str, detail: str, *, is_delivered: bool) -> None:
         if is_delivered:
             self.report("RightKV", detail)
 
-    def _wrong_kv(self, work: Work, layer: LayerCache) -> str:
-        detail = f"{work.request_id} attends to KV that is not its own"
-        if layer.layer.is_draft:
-            return f"{detail}, in the draft layer"
-        return f"{detail}, in a {layer.layer.kind} layer" if len(self._groups) > 1 else detail
+    def _wrong_kv(self, work: Work, attended: Values) -> str:
+        name, layer = work.request_id, attended.layer.layer
+        if nulls := np.count_nonzero(attended.index[0] == model.NULL_BLOCK):
+            is_last = work.start == len(work.prompt) - 1
+            token = "its prompt's last token" if is_last else f"position {work.start}"
+            return f"{name} reads {nulls} of its slots from the null block, for {token}"
+        detail = f"{name} attends to KV that is not its own"
+        if layer.is_draft:
+            return f"{detail} (draft)"
+        return f"{detail} ({layer.kind})" if len(self._groups) > 1 else detail
 
     def _owner_tags(self, owner: str, group: int, end: int) -> Any:
         """P, D and all who share a position give it the same tag, whatever their block sizes."""

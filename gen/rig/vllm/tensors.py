@@ -37,9 +37,17 @@ def as_cache(worker: BaseWorker, kv_cache_config: Any, kv_caches: dict[str, Any]
             caches.append(state)
         else:
             attention = AttentionCache(layer, tensor, group, blocks, worker.block_size)
-            # Without this vLLM only warns that fewer drafts may be accepted.
-            attention.looks_ahead = layer.is_draft and (
-                worker.connector.supports_lookahead_block_hashes(worker.config.kv_transfer_config)
-            )
+            attention.looks_ahead = layer.is_draft and _keeps_draft_kv_exact(worker)
             caches.append(attention)
     return KVCache(caches, worker.rank, worker.ranks)
+
+
+def _keeps_draft_kv_exact(worker: BaseWorker) -> bool:
+    """Elsewhere vLLM puts up with fewer accepted drafts.
+
+    A Mamba hybrid's P cuts the prompt short, and so drafts on from a token that is not the next.
+    """
+    config = worker.config.kv_transfer_config
+    return not worker.model.has("mamba") and worker.connector.supports_lookahead_block_hashes(
+        config
+    )
