@@ -23,6 +23,7 @@ from gen.run.record import Record
 from gen.run.releases import table
 
 NAME = r"[a-z0-9]+(-[a-z0-9]+)*"
+_ANY = "any"  # connector, for a bug of the engine's own. An outside one is not to blame for it.
 _Text = Annotated[str, pydantic.Field(min_length=1)]
 _Listed = pydantic.BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 _Texts = Annotated[list[_Text], _Listed, pydantic.Field(min_length=1)]
@@ -92,7 +93,7 @@ class DeploymentFinding:
 def found(subject: str, release: str, config: Config | None = None) -> list[DeploymentFinding]:
     """Those of a bundled spec or a config's label. With a config, also those of its connectors."""
     entries = [*factory.entries_of(config)] if config else entries_of_spec(subject)
-    names = {subject, *(each.name for each in entries)}
+    names = {_ANY, subject, *(each.name for each in entries)}
     vllm = table().releases[release].versions["vllm"]
     return [each for each in catalogue() if vllm in each.releases and names & {*each.connector}]
 
@@ -129,7 +130,7 @@ def _check(finding: DeploymentFinding, roots: list[str]) -> None:
     entries = factory.table().values()
     labels = [label for each in entries for label in each.configs]
     for name in finding.connector:
-        _check_known("connector", name, [*factory.table(), *labels, *table().connectors])
+        _check_known("connector", name, [_ANY, *factory.table(), *labels, *table().connectors])
     options = [key for each in entries for key in each.options]
     for key in finding.needs:
         _check_known("key of needs", key, [*CHOICES, "fault", *options])
@@ -149,6 +150,8 @@ def _values(deployment: Deployment, key: str) -> list[Any]:
     if key == "fault" and deployment.fault:
         call, _, how = deployment.fault
         return [call, f"{call} {how}"]
+    if key == "model" and "sliding" in deployment.model:
+        return [deployment.model, "sliding"]
     if key in vars(deployment):
         values = [vars(deployment)[key]]
     elif key in deployment.options:
