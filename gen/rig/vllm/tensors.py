@@ -43,11 +43,14 @@ def as_cache(worker: BaseWorker, kv_cache_config: Any, kv_caches: dict[str, Any]
 
 
 def _keeps_draft_kv_exact(worker: BaseWorker) -> bool:
-    """Elsewhere vLLM puts up with fewer accepted drafts.
+    """Elsewhere vLLM puts up with fewer accepted drafts, and the output is still right.
 
     A Mamba hybrid's P cuts the prompt short, and so drafts on from a token that is not the next.
+    An outside connector inherits the promise without having made it.
     """
     config = worker.config.kv_transfer_config
-    return not worker.model.has("mamba") and worker.connector.supports_lookahead_block_hashes(
-        config
+    is_outside = config.kv_connector_module_path or "kv_connector_module_path" in str(
+        config.kv_connector_extra_config
     )
+    is_promised = worker.connector.supports_lookahead_block_hashes(config)
+    return bool(is_promised) and not (is_outside or worker.model.has("mamba"))
