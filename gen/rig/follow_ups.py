@@ -121,7 +121,7 @@ class _Client:
         """One answer's last token, which has no KV, fills a block. The other goes on past one."""
         chunk = self._chunk
         end = chunk * max(1, min(2, self._longest // chunk - 1))
-        for length, answer in (end - 1, 1), (end - 3, 6):
+        for length, answer in (end - 2, 2), (end - 3, 6):
             prompt = self._new(f"a conversation of {length}", length)
             if name := self._serve(prompt, "a first turn", decode_tokens=answer):
                 self._next_turn(name, "a second turn")
