@@ -65,8 +65,8 @@ class _Client:
             self._try_twin(other, self._shape.keys, "equal blocks after another prefix")
         if kind := deployment.extra_key:
             another, without = self._shape.keys.others(kind)
-            for each in (prompt, prompt[: chunk + 1]):  # Some store only what one pass computes.
-                self._serve(each, f"a stored prompt with no {kind}", without)
+            self._serve(prompt[: chunk + 1], "a short prompt")  # Some store only a first pass.
+            self._serve(prompt, f"a stored prompt with no {kind}", without)
             self._try_twin(prompt, another, f"a stored prompt with another {kind}")
         if deployment.equal_blocks or kind:
             self._serve(prompt, "a stored prompt, after its twin")
