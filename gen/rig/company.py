@@ -51,7 +51,7 @@ class Company:
         """It is shorter, and needs another block as it decodes, for which a small pool preempts."""
         route, cluster = self._router.routes[leader], self._cluster
         size = max(engine.block_size for engine in cluster.engines)
-        length = max(1, (len(route.prompt) - 1) // size // 2) * size - 1
+        length = max(1, (len(route.prompt) - 1) // size // 2) * size - 2
         room = min(engine.longest_request for engine in cluster.engines)
         prompt = prompt_for(f"{cluster.setup.shape.seed}{index} beside {leader}", length)
         return prompt, route.keys, min(4, room - length), f"a request beside {leader}"

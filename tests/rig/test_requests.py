@@ -71,7 +71,7 @@ def test_other_requests_share_the_step(cluster):
     start(cluster, n=2, other_requests=2, enable_prefix_caching=False, async_scheduling=False)
     cluster.router.submit("a")
     cluster.engine.begin_step()
-    assert sorted(work.end for work in cluster.engine.batch) == [31, 100, 100, 100]
+    assert sorted(work.end for work in cluster.engine.batch) == [30, 100, 100, 100]
 
 
 def test_a_second_turn_goes_through_p_and_d(cluster):
