@@ -186,6 +186,19 @@ def test_the_contract_follows_a_load_on_each_rank(name, number, position):
         assert (cluster.calls_of("a").computed_from, cluster.calls_of("a").loads) == (96, 1)
 
 
+@pytest.mark.parametrize("rank", [None, 0, 1])
+def test_the_contract_tells_a_checkpoint_from_a_write_into_a_free_block(rank):
+    deployment = Deployment(model="mamba", async_scheduling=False, tensor_parallel_size=(2, 2))
+    with under_the_contract("OffloadingConnector", cpu_bytes_to_use=2**23) as cluster:
+        engine = start(cluster, deployment)
+        cluster.router.submit("a")
+        cluster.run_to_rest()
+        if rank is not None:
+            engine.workers[rank].cache.states[0].tensor[engine.pool.free[0], 0, 0, 5] += 1
+        engine.check_blocks()
+        assert [*violations(cluster)] == ["NoUseAfterFree"] * (rank is not None)
+
+
 @pytest.mark.parametrize(
     ("config", "expected"),
     [

@@ -73,10 +73,12 @@ class LayerMonitor(ContentMonitor):
             self.report("RightKV", detail)
 
     def _check_for_writes(self, pool: Pool) -> None:
-        """The workers may still come to a step that was scheduled before its blocks were freed."""
+        """A pass may run after its blocks are freed, and a checkpoint's is free from the start."""
         cache = self._caches[0]
         busy = {block for block, count in pool.references.items() if count}
-        busy = busy.union(*pool.tables.values(), *map(cache.in_use, self._engine.batch))
+        busy.update(*pool.tables.values())
+        for work in self._engine.batch:
+            busy.update(cache.in_use(work), (block for _, block in work.checkpoints.values()))
         free = [block for block in range(cache.blocks) if block not in busy]
         now = np.array([each.fingerprints() for each in self._caches])
         still_free = list(set(free).intersection(self._were_free))
