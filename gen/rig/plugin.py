@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pytest
 from gen.rig import contract, environment, loading
 from gen.rig.contract import rules, stragglers, summary, target, verdicts
 from gen.rig.errors import RigError
+from gen.run.deployments import serving
 from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
 from gen.run.hooks.reproducing import Reproducing
@@ -55,6 +57,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="exit with 3 unless these rules of the contract, or `all`, pass")  # fmt: skip
     add("--kv-sample", metavar="N", type=int, default=1,
         help="0 runs no deployments, and more than 1 so many whole pairwise covers")  # fmt: skip
+    add("--kv-serve", metavar="ARGS", action="append", default=[],
+        help="run the deployment of these `vllm serve` arguments; twice for P and D")  # fmt: skip
     add("--kv-results", type=Path, help=argparse.SUPPRESS)
     pluginmanager.register(_Session(), "kvspec")
 
@@ -67,6 +71,7 @@ class _Session:
             config.addinivalue_line("markers", marker)
         try:
             environment.choose_device(config.getoption("--kv-device"))
+            served = _served(config)
             options = ("--kv-transfer-config", "--kv-adapter", "--kv-timeout")
             config.stash[_TARGET] = target.parse(*map(config.getoption, options))
             required = rules.parse(config.getoption("--kv-require"))
@@ -80,9 +85,11 @@ class _Session:
         conclusion = config.stash[CONCLUSION] = Conclusion(config.stash[_SELECTION])
         is_outside = any(map(config.getoption, options[:2]))
         tally = summary.Summary(config.stash[_TARGET], required, must_load=is_outside)
-        sampling = Sampling(config.stash[_SELECTION], config.stash[_TARGET], is_outside, width)
+        sampling = Sampling(
+            config.stash[_SELECTION], config.stash[_TARGET], is_outside, width, served
+        )
         deployments = Tally()
-        conclusion.gaps += [tally.not_shown, deployments.not_shown]
+        conclusion.gaps += [tally.not_shown, deployments.not_shown, sampling.not_shown]
         if is_outside:  # Added this early, it ends after pytest has collected the garbage.
             self._watch = contextlib.ExitStack()
             config.add_cleanup(self._watch.close)
@@ -113,6 +120,19 @@ class _Session:
         if self._watch:
             tested = session.config.stash[_TARGET]
             stragglers.give_up_at_exit(tested.timeout, session.exitstatus, tested.watchdog.hangs)
+
+
+def _served(config: pytest.Config) -> serving.Served | None:
+    """From here on, its connector counts as given with --kv-transfer-config."""
+    if not (commands := config.getoption("--kv-serve")):
+        return None
+    if config.getoption("--kv-transfer-config") is not None:
+        raise RigError("with --kv-serve, give --kv-transfer-config among its arguments")
+    if config.getoption("--kv-sample") == 0:
+        raise RigError("--kv-sample 0 runs no deployment, and --kv-serve gives one")
+    served = serving.read(commands)
+    config.option.kv_transfer_config = json.dumps(served.config)
+    return served
 
 
 @pytest.fixture

@@ -82,17 +82,25 @@ def _engine_under(
     model = deployment.model_of(side)
     drafts = _DRAFTS if deployment.speculative_method else 0
     prompts = -(-settings.blocks // -(-len(modelled.prompt("")) // Worker.block_size))
-    tokens = len(modelled.under(deployment).prompt("")) + deployment.max_tokens + drafts
-    each = -(-tokens // model.block_size) + bool(drafts)  # A load reserves one for its drafts.
+    shape = modelled.under(deployment)
+    prompt = len(shape.prompt(""))
+    # A load reserves one more for its drafts.
+    each = -(-(prompt + deployment.max_tokens + drafts) // model.block_size) + bool(drafts)
     in_company = prompts * (deployment.n + deployment.other_requests)
     requests = prompts if deployment.small_pool else in_company + _SPARE_PROMPTS
+    blocks = each * requests
+    if deployment.small_pool:  # The prompts fit together, but only one at a time with its answer.
+        shared = (prompt - shape.own_tokens) * deployment.enable_prefix_caching // model.block_size
+        blocks = max(
+            each, prompts * (-(-prompt // model.block_size) - shared) + shared + bool(drafts)
+        )
     config: dict[str, Any] = {"kv_load_failure_policy": deployment.kv_load_failure_policy}
     if deployment.enable_kv_checksum:
         config |= {"enable_kv_checksum": True}
     return replace(
         settings.with_config(**config),
         model=model,
-        blocks=each * requests,
+        blocks=blocks,
         requests=requests,
         chunks=1,
         max_batched_tokens=deployment.max_num_batched_tokens,

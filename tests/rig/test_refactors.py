@@ -104,7 +104,9 @@ class Sample:
 
 def test_generated_tests_pass_or_fail_as_before(renamed, pytester):
     """Their xfails are strict, down to the property, component and step."""
-    run = pytester.inline_run(GENERATED, "--kv-connector=nixl-pull", plugins=[Sample()])
+    run = pytester.inline_run(
+        GENERATED, "--kv-connector=nixl-pull", "--kv-sample=0", plugins=[Sample()]
+    )
     passed, xfailed, _ = run.listoutcomes()
     assert run.ret == pytest.ExitCode.OK
     assert passed and any(hasattr(report, "wasxfail") for report in xfailed)

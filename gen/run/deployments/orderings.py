@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -36,26 +37,38 @@ class Ordering:
 
     @functools.cached_property
     def kinds(self) -> set[str]:
-        """Some of "loads", "aborts", "fails", "preempts" and "queues", and always "any"."""
+        """Some of "loads", "aborts", "fails", "resets" and "outgrows", and always "any"."""
         steps = list(map(parse, self.steps))
         methods = [each.method for each in steps]
         sourced = {name for each in steps if each.method in _SOURCES for name in each.names}
-        submitted = {each.arguments[0] for each in steps if each.method == "submit"}
+        submitted = _submitted(steps)
         loadable = sourced & submitted
         if "tier_chunks" in self.settings and not (sourced or self.settings.get("store_trigger")):
             loadable = submitted  # Settling sends each prompt again.
         harms = [each for each in steps if _may_harm(each)]
         served = loadable - {name for each in harms for name in each.names}
-        is_squeezed = self.settings.get("decode_tokens", 1) > 1 and len(submitted) > 1
         found = {
             "any": True,
             "loads": served and all(each.names for each in harms),
             "aborts": "abort" in methods and sourced,
             "fails": any(each.method in _FAILS_A_LOAD and each.names & sourced for each in steps),
-            "preempts": is_squeezed or "preempt" in methods,
-            "queues": is_squeezed,
+            "resets": "preempt" in methods,
+            "outgrows": self._has_two_that_outgrow_the_pool(steps),
         }
         return {kind for kind, is_so in found.items() if is_so}
+
+    def _has_two_that_outgrow_the_pool(self, steps: list[Step]) -> bool:
+        """One that is aborted counts only if the model has had a preemption by then."""
+        aborted = {name for each in steps if each.method == "abort" for name in each.names}
+        views = [each.view for each in self.expected.steps if each.view]
+        is_seen = any(
+            (status, after.get(key)) == ("running", "waiting")
+            for before, after in itertools.pairwise(views)
+            for key, status in before.items()
+        )
+        has_two = is_seen or len(_submitted(steps) - aborted) > 1
+        is_reset = any(each.method == "preempt" for each in steps)
+        return self.settings.get("decode_tokens", 1) > 1 and has_two and not is_reset
 
 
 def is_bundled(test: GeneratedTest) -> bool:
@@ -94,9 +107,13 @@ def _functions(path: Path, source: bytes) -> dict[str, Any]:
     return names
 
 
+def _submitted(steps: list[Step]) -> set[str]:
+    return {name for each in steps if each.method == "submit" for name in each.arguments[:1]}
+
+
 def _may_harm(step: Step) -> bool:
     if step.method == "wait":
-        return bool(step.keywords["lease_sixths"] > 2)
+        return bool(step.keywords.get("lease_sixths", 0) > 2)
     return not (step.is_progress or step.method in _HARMLESS)
 
 

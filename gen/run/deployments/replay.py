@@ -25,7 +25,7 @@ def perform(case: Case, cluster: Any) -> None:
         if len(cluster.journal.steps) > 1 or isinstance(error, PropertyViolation):
             raise
         if isinstance(error, NotExercised) or case.subject.may_refuse:
-            raise NotExercised(f"{REFUSED}: {causes.describe(error)}") from None
+            raise NotExercised(f"{REFUSED}: {reason(error)}") from None
         detail = f"it cannot start: {causes.describe(error)}"
         raise PropertyViolation([_crash("engine", 1, detail)], cluster.journal.steps) from error
 
@@ -45,6 +45,11 @@ def run(case: Case, new_cluster: Callable[[], Any]) -> Record:
         record.error = None
         record.violations.append(_crash("connector", len(record.steps), str(raised)))
     return record
+
+
+def reason(refusal: BaseException) -> str:
+    text = str(refusal) if isinstance(refusal, NotExercised) else causes.describe(refusal)
+    return " ".join(text.split())
 
 
 def _crash(component: str, step: int | None, detail: str) -> Violation:

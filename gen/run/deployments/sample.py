@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 FEW_ROWS = 10  # of the cover, for a subject that does not get all pairs
-_KINDS = ("fails", "aborts", "preempts", "any")
+_KINDS = ("fails", "aborts", "resets")
 _PAIRED = ("block_size", "tensor_parallel_size")
 
 
@@ -61,9 +61,12 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     )
     space, is_stored = subject.space, subject.connector == "multi"
     is_stored |= not all(each.is_pair for each in usable)
-    if subject.is_outside or not any(each.is_pair for each in usable):
+    if (subject.is_outside and not subject.served) or not any(each.is_pair for each in usable):
         space = _for_one_engine(space)
-    avoids_samples = _fails_with_samples(subject, tests)
+    if subject.is_outside and all(each.is_pair for each in usable):
+        space = replace(space, choices={**space.choices, "n": (1,)})
+    has_pair = any(each.is_pair for each in usable)
+    avoids_samples = _fails_with_samples(subject, tests) or (subject.is_outside and has_pair)
     known = [each for each in subject.findings if not (each.steps or each.is_in(Deployment()))]
 
     def shows_much(deployment: Deployment) -> bool:
@@ -87,6 +90,10 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
         loading = list(filter(shows_much, chosen)) or chosen
         if chosen:
             chooser.fill(chosen, loading, is_whole, seed)
+            alone = space.choices if subject.is_users else ["extra_key"] * is_stored
+            chooser.add_each_alone(space, chosen[0], [] if seed or subject.served else alone)
+        if chosen and subject.served:
+            chooser.add_the_other_orderings(loading)
     cases = list(chooser.cases.values())
     usual = [each.deployment for each in cases[:1]]
     cases.sort(key=lambda each: each.deployment not in usual)
@@ -105,20 +112,44 @@ class _Chooser:
     def fill(
         self, rows: list[Deployment], loading: list[Deployment], is_whole: bool, seed: int
     ) -> None:
-        for row in rows:
-            for is_pair in self._layouts:
-                if not (row.small_pool and self.add(row, "loads", "queues", is_pair=is_pair)):
-                    self.add(row, "loads", is_pair=is_pair)
-        for kind in _KINDS * (2 if is_whole else 1):
+        """`loading` are those of the rows that can show most."""
+        for row, is_pair in itertools.product(rows, self._layouts):
+            self.add(row, "loads", is_pair=is_pair)
+        for kind in (*_KINDS, "any") * (2 if is_whole else 1):
             self.add(rows[0], kind)
         by_model = [[r for r in loading if r.model == m] for m in _once(r.model for r in loading)]
         for own in by_model:
-            turns = len(own) if is_whole else 0
-            for row, kind in _in_turn(max(turns, 2), own[::-1], _KINDS):
-                self.add(row, kind)
-            for row in [each for each in own if each.small_pool and is_whole][:1]:
-                self.add(row, "queues")
+            # A request that has only one token to decode is seldom there to be preempted.
+            self._add_each_kind(sorted(own, key=lambda each: each.max_tokens > 1), is_whole)
+        for own in by_model if is_whole else by_model[:1]:
+            self.add(self._outgrowing(own[-1] if is_whole else rows[0]), "outgrows")
         self._add_faults(by_model, is_whole, seed)
+
+    def add_each_alone(self, space: Space, usual: Deployment, names: Iterable[str]) -> None:
+        """In a row of the cover, one choice may keep a store from showing another's mistake."""
+        values = space.values_of(usual)
+        for name in names:
+            for choice in (each for each in space.choices[name] if each != values[name]):
+                self.add(space.build(values | {name: choice}), "loads", is_pair=self._layouts[0])
+
+    def add_the_other_orderings(self, rows: list[Deployment]) -> None:
+        unused = [each for each in self._usable if not self._uses[each.id]]
+        for row, _ in zip(itertools.cycle(rows), unused):
+            self.add(row, "any")
+
+    def _add_each_kind(self, rows: list[Deployment], is_whole: bool) -> None:
+        """The rows are of one model. In a whole sample each gets a second ordering."""
+        for index, kind in enumerate(_KINDS if is_whole else _KINDS[:2]):
+            self.add(rows[-1] if kind == "resets" else rows[index % len(rows)], kind)
+        for row in rows[2:-1] if is_whole else ():
+            self.add(row, "any")
+
+    def _outgrowing(self, row: Deployment) -> Deployment:
+        """Two requests then fit the pool until they decode."""
+        choices = self._subject.space.choices
+        tokens = max(n for n in choices["prompt_tokens"] if n % max(row.block_size) == 0)
+        longest = max(choices["max_tokens"])
+        return replace(row, small_pool=True, prompt_tokens=tokens, max_tokens=longest)
 
     def add(self, deployment: Deployment, *kinds: str, is_pair: bool | None = None) -> bool:
         """Returns whether any ordering is of all those kinds."""

@@ -1,6 +1,7 @@
 """Hypothesis strategies for deployments, for random runs. The fixed sample does not use them."""
 
 from dataclasses import replace
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -15,14 +16,9 @@ def deployments(space: Space) -> st.SearchStrategy[Deployment]:
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Deployment:
-        values = {name: choices[0] for name, choices in space.choices.items()}
-        for name, choices in space.choices.items():
-            chosen = values | {name: draw(st.sampled_from(choices), label=name)}
-            # Dropping only this choice keeps Hypothesis from rejecting most of what it draws.
-            if space.unsupported(space.build(values)) or not space.unsupported(space.build(chosen)):
-                values = chosen
-        deployment = space.build(values)
-        faulty = replace(deployment, fault=draw(st.none() | faults(space), label="fault"))
+        wanted = {name: draw(st.sampled_from(each), name) for name, each in space.choices.items()}
+        deployment = _supported_part(space, wanted)
+        faulty = replace(deployment, fault=draw(st.none() | faults(space), "fault"))
         return deployment if space.unsupported(faulty) else faulty
 
     return drawn().filter(lambda each: not space.unsupported(each))
@@ -33,3 +29,13 @@ def faults(space: Space) -> st.SearchStrategy[tuple[str, int, str]]:
         st.tuples(st.just(call), st.integers(1, _LATEST_CALL), st.sampled_from(ways))
         for call, ways in space.faults.items()
     )
+
+
+def _supported_part(space: Space, wanted: dict[str, Any]) -> Deployment:
+    """Dropping a choice, and not the whole draw, keeps Hypothesis from rejecting most draws."""
+    values = {name: choices[0] for name, choices in space.choices.items()}
+    for name in [*wanted] * 2:  # A choice may need a later one.
+        chosen = values | {name: wanted[name]}
+        if space.unsupported(space.build(values)) or not space.unsupported(space.build(chosen)):
+            values = chosen
+    return space.build(values)

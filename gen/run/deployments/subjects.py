@@ -35,6 +35,7 @@ class Subject:
     aliases: tuple[str, ...] = ()  # for --kv-connector; a config's label comes first
     gets_all_pairs: bool = False
     is_users: bool = False  # The command line names it.
+    served: bool = False  # It also gives the engines' settings.
     may_refuse: bool = False  # Nothing says which deployments it supports.
     refused: dict[tuple[str, Any], str] = field(default_factory=dict)  # choices, each with why
     suits: tuple[str, ...] = ("engine", "pair", "async", "sync")  # of the contract's tests
@@ -109,15 +110,17 @@ def of_spec(name: str, release: str) -> Subject:
     entries = [each for each in factory.table().values() if each.spec == name]
     children = ("nixl-pull", "offloading") if name == "multi" else ()
     with_children = entries + [each for each in factory.table().values() if each.spec in children]
-    space = replace(_space(with_children), choices=_space(entries).choices)
+    space = replace(_space(with_children, release), choices=_space(entries, release).choices)
     return Subject(name, name, release, space, None, (name,), name in _COMMON)
 
 
 def of_tutorial(target: Target, release: str) -> Subject:
     def unsupported(deployment: Deployment) -> str | None:
+        if deployment.model == "mamba":
+            return "it has one cache group"
         return "it has one rank" if max(deployment.tensor_parallel_size) > 1 else None
 
-    space = replace(_space([]), unsupported=unsupported)
+    space = replace(_space([], release), unsupported=unsupported)
     return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,))
 
 
@@ -133,7 +136,7 @@ def of_factory(
                 ":".join(dict.fromkeys([target.name, label])),
                 contract.NAME,
                 release,
-                _space(entries),
+                _space(entries, release),
                 target,
                 (label, target.name, *filter(None, [entry and entry.spec])),
                 target.name in _COMMON_CLASSES,
@@ -144,30 +147,43 @@ def of_factory(
     return found
 
 
-def of_user(target: Target, release: str) -> Subject:
-    """The config's options stay as they are, and faults need the table's own adapter."""
+def of_user(target: Target, release: str, served: Choices | None = None) -> Subject:
+    """The config's options stay as they are, and faults need the table's own adapter.
+
+    `served` has the choices that their arguments to `vllm serve` leave.
+    """
     entries = list(factory.entries_of(target.config))
     is_known = bool(entries) and all(map(factory.entry_of, factory.children_of(target.config)))
-    space = _space(entries)
+    space = _space(entries, release)
     choices = {
         name: (target.config[name],) if name in target.config else each
         for name, each in space.choices.items()
         if not name.startswith(OPTION)
     }
-    space = replace(space, choices=choices, faults={} if target.adapter else space.faults)
-    subject = Subject(target.name, contract.NAME, release, space, target, (contract.NAME,))
-    subject = replace(subject, gets_all_pairs=True, is_users=True)
-    return (
-        replace(subject, suits=_suits(entries)) if is_known else replace(subject, may_refuse=True)
+    faults = {} if target.adapter else space.faults
+    return Subject(
+        target.name,
+        contract.NAME,
+        release,
+        replace(space, choices={**choices, **(served or {})}, faults=faults),
+        target,
+        (contract.NAME,),
+        gets_all_pairs=True,
+        is_users=True,
+        served=bool(served),
+        may_refuse=True,  # Even one that the table has may, with this config.
+        suits=_suits(entries if is_known else []),
     )
 
 
-def _space(entries: list[Entry]) -> Space:
+def _space(entries: list[Entry], release: str) -> Space:
     def unsupported(deployment: Deployment) -> str | None:
         return next(filter(None, (each.unsupported(deployment) for each in entries)), None)
 
     options: Choices = {OPTION + k: choices for e in entries for k, choices in e.options.items()}
     choices = {name: each for name, each in CHOICES.items() if entries or name != "small_tier"}
+    if table().releases[release].versions["vllm"] == SINCE:  # Checksums came with the next one.
+        choices["enable_kv_checksum"] = (False,)
     faults = {call: ways for each in entries for call, ways in each.calls.items()}
     return Space({**choices, **options}, faults, unsupported)
 

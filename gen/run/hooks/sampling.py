@@ -10,11 +10,13 @@ import pytest
 from gen.rig import contract
 from gen.rig.contract import verdicts
 from gen.rig.contract.target import Target
+from gen.rig.deployment import Deployment
 from gen.rig.errors import NotExercised, RigError
 from gen.rig.journal import Violation
 from gen.run import expectations
 from gen.run.deployments import judging, orderings, probing, replay, sample, shrink, subjects
 from gen.run.deployments.sample import Case, Sample
+from gen.run.deployments.serving import Served
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import GeneratedTest, StaleTests
 from gen.run.hooks import tally
@@ -36,10 +38,18 @@ class Replay(pytest.Function):
 class Sampling:
     """A pytest plugin. `target` is the contract's, and `is_users` if the command line names it."""
 
-    def __init__(self, selection: Selection, target: Target, is_users: bool, width: int) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        target: Target,
+        is_users: bool,
+        width: int,
+        served: Served | None,
+    ) -> None:
         self._selection, self._target, self._is_users = selection, target, is_users
-        self._width = width
+        self._width, self._served = width, served
         self._shrunk: set[tuple[str, ...]] = set()
+        self._unsupported: list[str] = []
         self._order: dict[str, int] = {}
         self._tests_in = functools.cache(self._read)
         self._cases_of = functools.cache(self._choose)
@@ -51,18 +61,34 @@ class Sampling:
         items = yield
         if not (self._width and items and isinstance(items, list)):
             return items
-        if not expectations.is_generated(collector.path):
+        if not (_has_the_rigs_cluster(items[0]) and expectations.is_generated(collector.path)):
             return items
         test = self._tests_in(collector.path.parent).get(f"{collector.path.name}::{name}")
         if not (test and orderings.is_bundled(test)):
             return items
+        if self._served:  # The test itself has the model's settings, and not the user's.
+            items = []
         for case, whole in self._cases_of(test.path.parent, test.connector).get(test.id, ()):
             items.append(self._item(collector, case, whole))
         return items
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """They go last, each subject's together."""
-        items.sort(key=lambda item: self._order.get(item.nodeid.rpartition("/")[2], -1))
+        places = {
+            item: self._order.get(item.stash[CASE].id) for item in items if CASE in item.stash
+        }
+        items.sort(key=lambda item: places.get(item) or 0)
+
+    def not_shown(self) -> list[str]:
+        gaps = self._served.gaps if self._served else []
+        return [f"the rig cannot honour {each}" for each in gaps] + self._unsupported
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._served:
+            fixed = {name: each[0] for name, each in self._served.choices.items() if len(each) == 1}
+            terminalreporter.write_line(f"kvspec: --kv-serve is run as {Deployment(**fixed)!r}")
+            for note in self._served.notes:
+                terminalreporter.write_line(f"kvspec: not honoured: {note}", yellow=True)
 
     def _read(self, folder: Path) -> dict[str, GeneratedTest]:
         found = {}
@@ -80,20 +106,20 @@ class Sampling:
         if connector != contract.NAME:
             return [subjects.of_spec(connector, release)]
         if self._is_users:
-            return [subjects.of_user(self._target, release)]
+            choices = self._served.choices if self._served else None
+            return [subjects.of_user(self._target, release, choices)]
         return [subjects.of_tutorial(self._target, release), *self._selection.configs.values()]
 
     def _choose(self, folder: Path, connector: str) -> dict[str, list[tuple[Case, Sample]]]:
         found: dict[str, list[tuple[Case, Sample]]] = {}
         for subject in filter(self._selection.wants, self._subjects(connector)):
-            tried = (
-                probing.with_refusals(subject)
-                if subject.is_users and subject.may_refuse
-                else subject
-            )
+            tried = probing.probed(subject) if subject.is_users else subject
             whole = sample.of(tried, [*self._tests_in(folder).values()], self._width)
+            if tried.served and not whole.cases:
+                why = tried.space.unsupported(tried.space.at((0,) * len(tried.space.sizes)))
+                self._unsupported += [f"{tried.name} does not support it: {why}"] if why else []
             for case in whole.cases:
-                self._order[case.id] = len(self._order)
+                self._order[case.id] = len(self._order) + 1
                 found.setdefault(case.ordering.id, []).append((case, whole))
         return found
 
@@ -109,9 +135,7 @@ class Sampling:
             self._conclude(item, record, verdict, vllm_is_loaded)
 
         name = case.ordering.id.partition("::")[2]
-        item = Replay.from_parent(
-            collector, name=f"{name}[{case.label}]", callobj=test, originalname=name
-        )
+        item = Replay.from_parent(collector, name=f"{name}[{case.label}]", callobj=test)
         item.stash[CASE] = case
         item.add_marker(pytest.mark.deployment(in_make_test=case.subject.runs_in_make_test))
         if case.subject.target not in (None, self._target):  # The contract's summary is of that.
@@ -160,3 +184,11 @@ class Sampling:
                 lines.append("It does not fail like this every time.")
         lines += ["As a test, in a file beside the generated ones:", "", *shrink.as_test(shown)]
         pytest.fail("\n".join(lines), pytrace=False)
+
+
+def _has_the_rigs_cluster(item: object) -> bool:
+    """A conftest.py may give one of its own, which a run under a deployment would not use."""
+    if not isinstance(item, pytest.Function):
+        return False
+    definitions = item._fixtureinfo.name2fixturedefs.get("cluster")
+    return bool(definitions and definitions[-1].func.__module__ == "gen.rig.plugin")

@@ -30,6 +30,7 @@ class _Run:
     has_preempted: bool
     has_struck: bool | None  # None if it has no fault
     refusal: str | None
+    may_refuse: bool
     never_tried: list[str]  # the choices that the subject refuses
     doubts: list[str]
 
@@ -51,6 +52,7 @@ def note(whole: Sample, case: Case, record: Record, verdict: Verdict) -> tuple[s
         record.preemptions > 0,
         record.has_struck if deployment.fault else None,
         record.missed if is_refused else None,
+        case.subject.may_refuse,
         [f"{name}={value!r} ({why})" for (name, value), why in case.subject.refused.items()],
         record.doubts if verdict.outcome is Outcome.NOT_RUN else [],
     )
@@ -74,6 +76,8 @@ class Tally:
             if any(each.is_first for each in tried) and not any(each.has_loaded for each in runs):
                 how = "refused every" if all(e.refusal for e in runs) else "loaded no KV under any"
                 yield f"{name} {how} deployment"
+            elif any(each.refusal and not each.may_refuse for each in runs):
+                yield f"{name} refused a deployment that it is listed as supporting"
             yield from sorted({f"{name}: {doubt}" for each in runs for doubt in each.doubts})
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

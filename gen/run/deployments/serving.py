@@ -1,0 +1,183 @@
+"""Reads the user's own deployment from the arguments that they give to `vllm serve`."""
+
+import dataclasses
+import importlib
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gen.rig import layouts, loading, real_models
+from gen.rig.deployment import CHOICES, Deployment
+from gen.rig.errors import RigError
+from gen.run.deployments.space import Choices
+
+OPTION = "--kv-serve"
+_USUAL_BLOCK = 16  # vLLM's, on a GPU
+_HONOURED = (
+    *("model", "model_tag", "hf_config_path", "revision", "download_dir", "config"),
+    *("kv_transfer_config", "block_size", "tensor_parallel_size", "async_scheduling"),
+    *("enable_prefix_caching", "max_num_batched_tokens", "speculative_config", "enable_lora"),
+)
+# These change which worker has which KV, so a run without them shows little of the deployment.
+_DECISIVE = (
+    "pipeline_parallel_size",
+    "decode_context_parallel_size",
+    "prefill_context_parallel_size",
+)
+_EAGLES = ("eagle", "eagle3", "mtp")
+
+
+@dataclass(frozen=True)
+class Served:
+    config: dict[str, Any]  # as --kv-transfer-config takes it
+    choices: Choices  # one for each of the engines' dimensions, and lengths that fit the blocks
+    notes: list[str]  # what the rig could not honour
+    gaps: list[str]  # likewise, of what leaves the deployment not shown
+
+
+def read(commands: Sequence[str]) -> Served:
+    """One command is for every engine, and two are P's and then D's. Raises RigError."""
+    if len(commands) > 2:
+        raise RigError(f"{OPTION} is given once, or twice for a P and a D")
+    loading.import_vllm()
+    parser = _parser()
+    parsed = [_parse(parser, each) for each in commands]
+    first, last, usual = parsed[0], parsed[-1], vars(_parse(parser, ""))
+    if not (first.kv_transfer_config and first.kv_transfer_config.kv_connector):
+        raise RigError(f'{OPTION} needs a --kv-transfer-config that names a "kv_connector"')
+    model = real_models.scale_down(_config_file(first))
+    notes = [f"the model's {each}" for each in model.left_out]
+    given = {
+        name: value for each in parsed for name, value in vars(each).items() if value != usual[name]
+    }
+    gaps = [_flag(name, given[name]) for name in _DECISIVE if name in given]
+    notes += [_flag(n, value) for n, value in given.items() if n not in (*_HONOURED, *_DECISIVE)]
+    notes += _only_of_decode(first, last)
+    ranks = (first.tensor_parallel_size, last.tensor_parallel_size)
+    if min(ranks) < 1:
+        raise RigError(f"{OPTION}: --tensor-parallel-size is at least 1, not {min(ranks)}")
+    if (scaled := _scaled(*ranks)) != ranks:
+        notes.append(f"--tensor-parallel-size {ranks}, run as {scaled}")
+    method, speculation = _speculative_method(first.speculative_config)
+    sizes = first.block_size or _USUAL_BLOCK, last.block_size or _USUAL_BLOCK
+    fixed = {
+        "model": model.model,
+        "block_size": sizes,
+        "kernel_block_size": None,
+        "async_scheduling": first.async_scheduling is not False,
+        "enable_prefix_caching": first.enable_prefix_caching is not False,
+        "speculative_method": method,
+        "tensor_parallel_size": scaled,
+        "kv_load_failure_policy": first.kv_transfer_config.kv_load_failure_policy,
+        "enable_kv_checksum": getattr(first.kv_transfer_config, "enable_kv_checksum", False),
+        "max_num_batched_tokens": first.max_num_batched_tokens or Deployment.max_num_batched_tokens,
+    }
+    try:
+        for side in (0, 1):
+            Deployment(**fixed).model_of(side)
+    except ValueError as error:
+        raise RigError(f"{OPTION}: {error}") from None
+    choices = {name: (value,) for name, value in fixed.items()} | _requests(max(sizes), first)
+    return Served(_transfer_config(first.kv_transfer_config), choices, notes + speculation, gaps)
+
+
+def _parser() -> Any:
+    def refuse(message: str) -> NoReturn:
+        raise RigError(f"vLLM refuses {OPTION}: {' '.join(message.split())}")
+
+    try:
+        kind = importlib.import_module("vllm.utils.argparse_utils").FlexibleArgumentParser
+        arguments = importlib.import_module("vllm.entrypoints.common.cli_args")
+    except ImportError as error:
+        raise RigError(f"{OPTION} cannot import the parser of `vllm serve`: {error}") from None
+    parser = kind()
+    serve = arguments.make_arg_parser(parser.add_subparsers().add_parser("serve", add_help=False))
+    parser.error = serve.error = refuse
+    return parser
+
+
+def _parse(parser: Any, command: str) -> Any:
+    try:
+        words = shlex.split(command.replace("\\\n", " "))
+        return parser.parse_args(["serve", *words[2 * (words[:2] == ["vllm", "serve"]) :]])
+    except (OSError, TypeError, ValueError) as error:
+        parser.error(str(error))
+
+
+def _config_file(arguments: Any) -> Path:
+    """Nothing is downloaded, so a model that has only a name must be in Hugging Face's cache."""
+    name = arguments.hf_config_path or arguments.model_tag or arguments.model
+    if Path(name).exists():
+        return Path(name)
+    hub = importlib.import_module("huggingface_hub")
+    try:
+        found = hub.try_to_load_from_cache(
+            name, "config.json", arguments.download_dir, arguments.revision
+        )
+    except ValueError:  # It is no model's name either.
+        found = None
+    if not isinstance(found, str):
+        raise RigError(
+            f"{OPTION} finds no config.json of {name!r}, on disk or in Hugging Face's cache;"
+            " add --hf-config-path with that file or its folder"
+        )
+    return Path(found)
+
+
+def _transfer_config(parsed: Any) -> dict[str, Any]:
+    """What the user gave, without the engine's id, of which the parser makes one up."""
+    usual, given = dataclasses.asdict(type(parsed)()), dataclasses.asdict(parsed)
+    return {
+        key: value for key, value in given.items() if value != usual[key] and key != "engine_id"
+    }
+
+
+def _only_of_decode(prefill: Any, decode: Any) -> Iterator[str]:
+    """The two engines can differ only in their roles, ports, block sizes and ranks."""
+    for name in _HONOURED:
+        ours, theirs = (getattr(each, name, None) for each in (prefill, decode))
+        if name == "kv_transfer_config" and theirs:
+            ours, theirs = (
+                _transfer_config(e) | {"kv_role": 0, "kv_port": 0} for e in (ours, theirs)
+            )
+        if ours != theirs and name not in ("block_size", "tensor_parallel_size"):
+            yield f"D's own {_flag(name, None)}, as it gets P's"
+
+
+def _scaled(prefill: int, decode: int) -> tuple[int, int]:
+    """The rig's model has two KV heads. The side that has more ranks still has."""
+    if prefill == decode:
+        return min(prefill, layouts.HEADS), min(decode, layouts.HEADS)
+    return (layouts.HEADS, 1) if prefill > decode else (1, layouts.HEADS)
+
+
+def _speculative_method(config: dict[str, Any] | None) -> tuple[str | None, list[str]]:
+    """With a model of its own a drafter has KV, as EAGLE has. Otherwise it is like ngram."""
+    if not config:
+        return None, []
+    method = str(config.get("method"))
+    has_kv = (
+        method in _EAGLES or method.endswith("_mtp") or (config.get("model") or "ngram") != "ngram"
+    )
+    run_as = "eagle" if has_kv else "ngram"
+    return run_as, [f"--speculative-config, run as {run_as} with the rig's own number of drafts"]
+
+
+def _requests(block: int, arguments: Any) -> Choices:
+    """The usual lengths, each as far from a block's end as it is with the usual block."""
+
+    def fitted(tokens: int) -> int:
+        blocks = round(tokens / layouts.BLOCK_SIZE)
+        return blocks * block + tokens - blocks * layouts.BLOCK_SIZE
+
+    keys = tuple(each for each in CHOICES["extra_key"] if each != "lora" or arguments.enable_lora)
+    lengths = {name: tuple(map(fitted, CHOICES[name])) for name in ("prompt_tokens", "max_tokens")}
+    return {**lengths, "extra_key": keys}
+
+
+def _flag(name: str, value: object) -> str:
+    """Only numbers are shown, since a text may be a key."""
+    flag = f"--{name.replace('_', '-')}"
+    return f"{flag} {value}" if type(value) in (int, float) else flag
