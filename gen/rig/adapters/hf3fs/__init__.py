@@ -1,0 +1,1 @@
+"""HF3FSKVConnector, against its real metadata server, with vLLM's file client in place of 3FS."""
