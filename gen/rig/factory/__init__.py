@@ -94,6 +94,8 @@ def what_is_missing(config: Config) -> str | None:
         for package in entry.packages:
             if not any(importlib.metadata.distributions(name=package)):
                 return f"{entry.name} needs {package}, which is not installed"
+        if mismatch := entry.mismatch():
+            return f"{entry.name} {mismatch}"
         if entry.loopback_only:
             from gen.rig import isolation  # Its psutil comes with vLLM.
 

@@ -31,7 +31,9 @@ class Entry:
     # Why it refuses a deployment or documents it as unsupported, if it does.
     unsupported: Callable[[Deployment], str | None] = lambda _: None
     # The contract's orderings that the sample gives it: on one "engine" or a "pair", and with loads
-    # that are "async" or "sync".
+    # that are "async" or "sync". One that by design only "saves" need not load.
     suits: tuple[str, ...] = ("engine", "async")
     packages: tuple[str, ...] = ()  # the distributions that it needs
+    # Why the installed releases of those will not do, if they will not.
+    mismatch: Callable[[], str | None] = lambda: None
     loopback_only: bool = False  # Its library listens on every interface.

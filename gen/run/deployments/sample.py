@@ -162,7 +162,8 @@ class _Chooser:
         if fitting and not self._subject.space.unsupported(deployment):
             ordering = min(fitting, key=lambda each: self._uses[each.id])
             self._uses[ordering.id] += 1
-            case = Case(self._subject, ordering, deployment, self._findings, "loads" in kinds)
+            must_load = "loads" in kinds and "saves" not in self._subject.suits
+            case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
         return bool(fitting)
 
