@@ -211,7 +211,8 @@ class Engine:
     @step
     def preempt(self) -> None:
         """Preempt every running request, by the call that resets the prefix cache."""
-        self._send(engine_core.UTILITY, lambda: engine_core.preempt_all(self.core))
+        resets = self.settings.resets_connector
+        self._send(engine_core.UTILITY, lambda: engine_core.preempt_all(self.core, resets))
 
     @step
     def kill(self) -> None:

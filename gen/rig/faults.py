@@ -29,6 +29,7 @@ class Faults:
         self.on_return: list[Callable[[], None]] = []  # for a peer that comes back as a new one
         self._cluster, self._lock = cluster, threading.RLock()
         self._outage_left, self._is_over = 0, False
+        self._repeats_at = 0  # the number of a second call that the fault strikes
 
     def strike(
         self, call: str, hurts: Callable[[], Iterable[str]] | None = None, needs_peer: bool = False
@@ -42,7 +43,11 @@ class Faults:
         name, number, how = (deployment and deployment.fault) or ("", 0, "")
         with self._lock:
             self.calls[call] += 1
-            if (call, self.calls[call]) == (name, number) and not self._is_over:
+            if (
+                call == name
+                and self.calls[call] in (number, self._repeats_at)
+                and not self._is_over
+            ):
                 self.has_fired, self._outage_left = True, OUTAGE_CALLS * (how == "down")
             elif not (self._outage_left and (needs_peer or call == name)):
                 return None
@@ -82,6 +87,13 @@ class Faults:
             raise injected(raises())
 
         self._cluster.enter_context(mock.patch.object(owner, attribute, faulty))
+
+    def repeat(self, after: int) -> Callable[[], bool]:
+        """Strike again, after so many more such calls. Returns whether that is yet to come."""
+        assert self._cluster.deployment and self._cluster.deployment.fault
+        call = self._cluster.deployment.fault[0]
+        self._repeats_at = self.calls[call] + after + 1
+        return lambda: self.calls[call] < self._repeats_at
 
     def judge_recovery(self) -> None:
         """Once a fault is over, a new request must go the whole way, with no excuse."""

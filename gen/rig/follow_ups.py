@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING
 
+from gen.rig import burst
 from gen.rig.journal import is_the_rigs_own
 from gen.rig.model import prompt_for
 from gen.rig.monitors import reuse
@@ -33,65 +34,67 @@ def send(cluster: Cluster, deployment: Deployment) -> None:
     """They go through the router. A P or a D that has a store also gets some of its own."""
     setup, engines = cluster.setup, cluster.engines
     with contextlib.suppress(_Over):
-        _Client(cluster, deployment, cluster.router).send_all()
+        Client(cluster, deployment, cluster.router).send_all()
         for engine in engines if len(engines) > 1 else ():
             if cluster.transport.room(engine):
                 router = Router(engine, engine, setup.shape, setup.routing)
-                _Client(cluster, deployment, router).send_all()
+                Client(cluster, deployment, router).send_all()
 
 
-class _Client:
+class Client:
     def __init__(self, cluster: Cluster, deployment: Deployment, router: Router) -> None:
-        self._cluster, self._deployment, self._router = cluster, deployment, router
-        self._engine, self._shape = router.decode, cluster.setup.shape
+        self.cluster, self.deployment, self._router = cluster, deployment, router
+        self.engine, self._shape = router.decode, cluster.setup.shape
         self._is_one_engine = router.prefill is router.decode
-        self._engines = [self._engine] if self._is_one_engine else [router.prefill, router.decode]
-        self._chunk = max(map(cluster.transport.chunk_tokens, self._engines))
+        self._engines = [self.engine] if self._is_one_engine else [router.prefill, router.decode]
+        self.chunk = max(map(cluster.transport.chunk_tokens, self._engines))
         drafts = bool(deployment.speculative_method)  # A load reserves a block for them.
-        self._longest = min(e.longest_request - drafts * e.block_size for e in self._engines)
+        self.longest = min(e.longest_request - drafts * e.block_size for e in self._engines)
         # In chunks. Only a store of the engine's own is expected to load anything again.
-        blocks = cluster.transport.room(self._engine) if self._is_one_engine else 0
-        self._room = blocks * self._engine.block_size // self._chunk
+        blocks = cluster.transport.room(self.engine) if self._is_one_engine else 0
+        self.room = blocks * self.engine.block_size // self.chunk
 
     def send_all(self) -> None:
-        deployment, chunk = self._deployment, self._chunk
+        deployment, chunk = self.deployment, self.chunk
         self._repeat_the_tests_prompts()
-        chunks = max(1, min(_CHUNKS, self._room or _CHUNKS, (self._longest - _TAIL) // chunk - 1))
-        prompt = self._new("a new prompt", chunks * chunk + _TAIL)
+        chunks = max(1, min(_CHUNKS, self.room or _CHUNKS, (self.longest - _TAIL) // chunk - 1))
+        prompt = self.new("a new prompt", chunks * chunk + _TAIL)
         self._vary_the_length(prompt)
         if deployment.equal_blocks:
-            size = self._engine.block_size
-            other = self._new("another prefix", size) + prompt[size:]
+            size = self.engine.block_size
+            other = self.new("another prefix", size) + prompt[size:]
             self._try_twin(other, self._shape.keys, "equal blocks after another prefix")
         if kind := deployment.extra_key:
             another, without = self._shape.keys.others(kind)
-            self._serve(prompt[: chunk + 1], "a short prompt")  # Some store only a first pass.
-            self._serve(prompt, f"a stored prompt with no {kind}", without)
+            self.serve(prompt[: chunk + 1], "a short prompt")  # Some store only a first pass.
+            self.serve(prompt, f"a stored prompt with no {kind}", without)
             self._try_twin(prompt, another, f"a stored prompt with another {kind}")
         if deployment.equal_blocks or kind:
-            self._serve(prompt, "a stored prompt, after its twin")
+            self.serve(prompt, "a stored prompt, after its twin")
         self._converse()
         if self._is_one_engine and deployment.max_num_batched_tokens < len(prompt):
-            self._abort_in_prefill(self._new("an aborted prompt", len(prompt)))
+            self._abort_in_prefill(self.new("an aborted prompt", len(prompt)))
+        if self._is_one_engine:
+            burst.send(self)
 
     def _repeat_the_tests_prompts(self) -> None:
         """They show what the test's order of events has left in a store."""
-        router, answers = self._router, self._engine.answers_by_name
+        router, answers = self._router, self.engine.answers_by_name
         routes = {
             route.prompt_of: (name, route)
             for name, route in router.routes.items()
             if not is_the_rigs_own(name)
         }
         ended = {name for name, each in answers.items() if str(each.finish_reason) == "length"}
-        is_kept = self._chunks_computed() <= self._room
-        self._forget(sum(len(route.prompt) for _, route in routes.values()))
+        is_kept = self._chunks_computed() <= self.room
+        self.forget(sum(len(route.prompt) for _, route in routes.values()))
         sent = {}
         for prompt_of, (name, route) in routes.items():
             what = f"the prompt of {prompt_of}, sent again"
-            sent[name] = self._submit(route.prompt, what, route.keys), route, what
-            if not self._deployment.other_requests:  # Else they all load in one step.
-                self._rest()
-        self._rest()
+            sent[name] = self.submit(route.prompt, what, route.keys), route, what
+            if not self.deployment.other_requests:  # Else they all load in one step.
+                self.rest()
+        self.rest()
         for name, (again, route, what) in sent.items():
             if is_kept and name in ended:
                 self._expect_load(again, route.prompt, what, route.keys)
@@ -99,56 +102,56 @@ class _Client:
             self._next_turn(turns[0], f"the second turn of {turns[0]}")
 
     def _vary_the_length(self, prompt: list[int]) -> None:
-        chunk, whole = self._chunk, len(prompt) - _TAIL
-        self._serve(prompt, "a new prompt")
-        self._serve(prompt, "a new prompt, sent again", is_stored=True)
-        self._serve(prompt[:whole], "a stored prompt, cut at a block's end")
-        if self._deployment.enable_prefix_caching:
-            self._serve(prompt, "a prompt that the prefix cache has", keeps_cache=True)
-        self._serve(prompt[: max(chunk, whole - chunk) + 1], "a shorter prompt")
+        chunk, whole = self.chunk, len(prompt) - _TAIL
+        self.serve(prompt, "a new prompt")
+        self.serve(prompt, "a new prompt, sent again", is_stored=True)
+        self.serve(prompt[:whole], "a stored prompt, cut at a block's end")
+        if self.deployment.enable_prefix_caching:
+            self.serve(prompt, "a prompt that the prefix cache has", keeps_cache=True)
+        self.serve(prompt[: max(chunk, whole - chunk) + 1], "a shorter prompt")
         # With prefix caching it has a local hit, then an external one, and then more to store.
-        longer = prompt + self._new("more", chunk)
-        self._serve(longer, "a longer prompt", keeps_cache=True)
-        self._serve(longer, "a longer prompt, sent again", is_stored=True)
+        longer = prompt + self.new("more", chunk)
+        self.serve(longer, "a longer prompt", keeps_cache=True)
+        self.serve(longer, "a longer prompt, sent again", is_stored=True)
 
     def _try_twin(self, prompt: list[int], keys: ExtraKeys, what: str) -> None:
         """Its first chunk is stored first, since a lookup stops at a miss."""
-        self._serve(prompt[: self._chunk + 1], f"the beginning of {what}", keys)
-        self._serve(prompt, what, keys)
-        self._serve(prompt, f"{what}, sent again", keys)
+        self.serve(prompt[: self.chunk + 1], f"the beginning of {what}", keys)
+        self.serve(prompt, what, keys)
+        self.serve(prompt, f"{what}, sent again", keys)
 
     def _converse(self) -> None:
         """One answer's last token, which has no KV, fills a block. The other goes on past one."""
-        chunk = self._chunk
-        end = chunk * max(1, min(2, self._longest // chunk - 1))
+        chunk = self.chunk
+        end = chunk * max(1, min(2, self.longest // chunk - 1))
         for length, answer in (end - 2, 2), (end - 3, 6):
-            prompt = self._new(f"a conversation of {length}", length)
-            if name := self._serve(prompt, "a first turn", decode_tokens=answer):
+            prompt = self.new(f"a conversation of {length}", length)
+            if name := self.serve(prompt, "a first turn", decode_tokens=answer):
                 self._next_turn(name, "a second turn")
 
     def _next_turn(self, name: str, what: str) -> None:
         route = self._router.routes[name]
-        if len(route.prompt) + route.decode_tokens + _TAIL < self._longest:
-            self._forget()
-            self._router.send(self._new(what, _TAIL), route.keys, 1, what, follows=name)
-            self._rest()
+        if len(route.prompt) + route.decode_tokens + _TAIL < self.longest:
+            self.forget()
+            self._router.send(self.new(what, _TAIL), route.keys, 1, what, follows=name)
+            self.rest()
 
     def _abort_in_prefill(self, prompt: list[int]) -> None:
         """No later pass can then mend a block that was saved half computed."""
-        engine = self._engine
-        if not (name := self._submit(prompt, "a prompt that is aborted in prefill")):
+        engine = self.engine
+        if not (name := self.submit(prompt, "a prompt that is aborted in prefill")):
             return
         for _ in range(_STEPS_TO_START):
             engine.step()
             if engine.block_tables.get(engine.request_id(name)):
                 break
-            self._cluster.transport.release_everything()
+            self.cluster.transport.release_everything()
         if engine.request_id(name) in engine.live:
             self._router.abort(name)
-        self._rest()
-        self._serve(prompt, "a prompt that was aborted in prefill, sent again")
+        self.rest()
+        self.serve(prompt, "a prompt that was aborted in prefill, sent again")
 
-    def _serve(
+    def serve(
         self,
         prompt: list[int],
         what: str,
@@ -160,17 +163,17 @@ class _Client:
     ) -> str | None:
         """Returns the request's name, if it has had an answer."""
         if not keeps_cache:
-            self._forget(len(prompt) * is_stored)
-        name = self._submit(prompt, what, keys, decode_tokens)
-        self._rest()
-        if is_stored and len(prompt) // self._chunk <= self._room:
+            self.forget(len(prompt) * is_stored)
+        name = self.submit(prompt, what, keys, decode_tokens)
+        self.rest()
+        if is_stored and len(prompt) // self.chunk <= self.room:
             self._expect_load(name, prompt, what, keys)
-        return name if name in self._engine.answers_by_name else None
+        return name if name in self.engine.answers_by_name else None
 
-    def _submit(
+    def submit(
         self, prompt: list[int], what: str, keys: ExtraKeys | None = None, decode_tokens: int = 1
     ) -> str | None:
-        if len(prompt) + decode_tokens > self._longest:
+        if len(prompt) + decode_tokens > self.longest:
             return None
         return self._router.send(prompt, keys or self._shape.keys, decode_tokens, what)
 
@@ -178,39 +181,39 @@ class _Client:
         self, name: str | None, prompt: list[int], what: str, keys: ExtraKeys | None
     ) -> None:
         """A last token is always computed, and with EAGLE so is the last block of a hit."""
-        engine, journal = self._engine, self._cluster.journal
-        chunks = (len(prompt) - 1) // self._chunk - (self._deployment.speculative_method == "eagle")
+        engine, journal = self.engine, self.cluster.journal
+        chunks = (len(prompt) - 1) // self.chunk - (self.deployment.speculative_method == "eagle")
 
         def shortfall() -> int | None:
             loaded = engine.calls[engine.request_id(name)].computed_from if name else None
-            is_short = loaded is not None and loaded < chunks * self._chunk
+            is_short = loaded is not None and loaded < chunks * self.chunk
             return loaded if is_short and not journal.has_fault else None
 
         # A store that is full may put off an earlier request's KV, and evict this one's for it.
-        is_full = self._chunks_computed() > self._room
-        for pause in (0,) * _TRIES_WHEN_FULL * is_full + self._cluster.settler.pauses_for_stores:
+        is_full = self._chunks_computed() > self.room
+        for pause in (0,) * _TRIES_WHEN_FULL * is_full + self.cluster.settler.pauses_for_stores:
             if shortfall() is not None:
-                self._cluster.settler.wait_for_stores(pause)
-                name = self._serve(prompt, what, keys)
+                self.cluster.settler.wait_for_stores(pause)
+                name = self.serve(prompt, what, keys)
         if (loaded := shortfall()) is not None:
             reuse.report(engine, len(prompt), loaded)
 
     def _chunks_computed(self) -> int:
         """No fewer than a store can have been given so far."""
-        engine = self._engine
+        engine = self.engine
         lengths = (len(engine.prompts[each]) + engine.max_tokens[each] for each in engine.computed)
-        return sum(-(-length // self._chunk) for length in lengths if length >= self._chunk)
+        return sum(-(-length // self.chunk) for length in lengths if length >= self.chunk)
 
-    def _new(self, name: str, length: int) -> list[int]:
+    def new(self, name: str, length: int) -> list[int]:
         return prompt_for(f"{self._shape.seed}{name} for {self._engines[0].name}", length)
 
-    def _forget(self, tokens: int = 0) -> None:
+    def forget(self, tokens: int = 0) -> None:
         """Empty the prefix caches. A load of so many `tokens` will find other KV in its blocks."""
-        self._cluster.settler.wait_for_stores()
+        self.cluster.settler.wait_for_stores()
         for engine in self._engines:
-            self._cluster.settler.forget_local_kv(engine, tokens * self._is_one_engine)
+            self.cluster.settler.forget_local_kv(engine, tokens * self._is_one_engine)
 
-    def _rest(self) -> None:
-        self._cluster.run_to_rest()
-        if self._cluster.journal.violations or any(each.live for each in self._engines):
+    def rest(self) -> None:
+        self.cluster.run_to_rest()
+        if self.cluster.journal.violations or any(each.live for each in self._engines):
             raise _Over

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gen.rig import follow_ups
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
+from gen.rig.model import prompt_for
 from gen.rig.monitors import bounds, rest, reuse, tables
 from gen.rig.vllm.engine_core import MAX_NUM_SEQS
 
@@ -99,12 +101,23 @@ class Settler:
         self.let_entries_expire()
         cluster.submit_another_request()  # A table that later traffic prunes stays bounded.
         self.run_to_rest()
+        if cluster.deployment and tables.entries(judged()):
+            self._reuse_every_block()
         self.wait_for(left)
         # The journal keeps one leak, and a worker that always has one must not hide a peer's.
         for component, detail in on_peers():
             self.journal.report("CleanAtRest", component, detail)
         if "CleanAtRest" not in self.journal.violations:
             self._judge_tables(judged())
+
+    def _reuse_every_block(self) -> None:
+        """A full store may go on offering a finished request's blocks for as long as they last."""
+        for engine, turn in itertools.product(self._judged()[-1:], range(2)):
+            length = (
+                engine.longest_request - 1 - bool(engine.settings.draft_tokens) * engine.block_size
+            )
+            engine.add(self.cluster.router.unused_name(), prompt_for(f"pool {turn}", length), None)
+            self.run_to_rest()
 
     def _judge_tables(self, ids: dict[Engine, list[str]]) -> None:
         def left() -> set[str]:
@@ -196,7 +209,8 @@ class Settler:
         engines = self.cluster.engines
 
         def outside_view() -> object:
-            return [(e.free_blocks, len(e.answers), e.device.passes) for e in engines]
+            of_engines = [(e.free_blocks, len(e.answers), e.device.passes) for e in engines]
+            return of_engines, self.cluster.transport.progress()
 
         is_async = any(engine.settings.is_async for engine in engines)
         quiet, enough = 0, QUIET_ROUNDS_ASYNC if is_async else QUIET_ROUNDS

@@ -106,7 +106,10 @@ def _engine_under(
         max_batched_tokens=deployment.max_num_batched_tokens,
         ranks=deployment.tensor_parallel_size[side],
         is_async=deployment.async_scheduling,
-        defers_loads=settings.defers_loads and deployment.async_scheduling,
+        defers_loads=deployment.async_scheduling
+        and deployment.options.get("defer_async_loads", settings.defers_loads),
+        publishes_kv_events=bool(deployment.options.get("kv_events")),
+        resets_connector=deployment.options.get("reset_connector", False),
         caches_prefixes=deployment.enable_prefix_caching,
         draft_tokens=drafts,
     )

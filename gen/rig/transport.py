@@ -52,6 +52,10 @@ class Transport(abc.ABC):
     def release_everything(self) -> None:
         """Let all that is held back happen, and return once it has."""
 
+    def progress(self) -> int:
+        """How many transfers have ended, if the end of one can start the next."""
+        return 0
+
     def held_up(self) -> set[str]:
         """The names of the requests that have a deadline, and wait for what it holds back."""
         return set()

@@ -36,17 +36,13 @@ def test_without_the_fence_a_store_saves_the_next_request(cluster, monkeypatch):
 
 
 @offloading
-def test_a_hit_is_decoded_from_the_bytes_in_the_tier(cluster):
+def test_a_hit_is_decoded_from_the_bytes_in_the_tier(cluster, monkeypatch):
+    if environment.device() != "cpu":
+        pytest.skip("it leaves out a copy of the CPU's")
     cluster.start()
-    cluster.warm_up("a")
-    worker = cluster.engine.worker.connector.connector_worker.worker
-    if hasattr(worker, "_endpoint"):
-        for tensor in worker._endpoint._cpu_tensors:
-            tensor.zero_()
-    elif environment.device() == "cpu":
-        worker._pages.clear()
-    else:
-        pytest.skip("it does not know where this release's worker keeps the tier")
+    with monkeypatch.context() as patches:
+        patches.setattr("gen.rig.vllm.host_copy.move", lambda *_: None)
+        cluster.warm_up("a")
     cluster.router.submit("a")
     assert "RightKV" in broken(cluster)
 

@@ -16,10 +16,13 @@ class ChildrenAdapter(BuiltIn):
 
     children: Sequence[BuiltIn] = ()
 
+    def adapter_of(self, config: dict[str, Any]) -> BuiltIn:
+        return for_config(config, self.cluster)
+
     def configure(self, config: dict[str, Any], loads: str) -> None:
         configs = factory.children_of(config)
         if not self.children:
-            self.children = [for_config(each, self.cluster) for each in configs]
+            self.children = [self.adapter_of(each) for each in configs]
             for child in self.children:
                 self.cluster.callback(child.close)
                 child.start()

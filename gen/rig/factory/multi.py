@@ -1,13 +1,48 @@
 """MultiConnector, whose children bring their own adapters, options and faults."""
 
-from gen.rig.factory.entry import V1, Entry
+from typing import Any
+
+from gen.rig.deployment import Deployment
+from gen.rig.factory.entry import V1, Config, Entry
+from gen.rig.factory.offloading import OFFLOADING, SIMPLE, vllm_has
+
+CACHES = "gen.rig.adapters.multi.caches"
+
+
+def of(*children: Config) -> Config:
+    extra: dict[str, Any] = {"connectors": list(children)}
+    return {
+        "kv_connector": "MultiConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": extra,
+    }
+
+
+def _cache(name: str) -> Config:
+    return {"kv_connector": name, "kv_connector_module_path": CACHES, "kv_role": "kv_both"}
+
+
+def _refuses(deployment: Deployment) -> str | None:
+    if "load_policy" in deployment.options and not vllm_has(
+        V1 + "multi_connector.py", "range_aware"
+    ):
+        return "this release has no load_policy"
+    return None
+
 
 ENTRIES = [
     Entry(
         "MultiConnector",
-        "Any children that run by themselves.",
+        "NIXL beside Offloading, both offloading connectors, and two caches that hold blocks and"
+        " load ranges. Any other children that run by themselves.",
         paths=(V1 + "multi_connector.py",),
-        adapter="gen.rig.contract.children:ChildrenAdapter",
+        configs={
+            "multi-offloading": of(OFFLOADING, SIMPLE),
+            "multi-caches": of(_cache("FirstBlockCache"), _cache("RangeCache")),
+        },
+        adapter="gen.rig.adapters.multi.adapter:MultiAdapter",
         spec="multi",
+        options={"load_policy": (None, "range_aware")},
+        unsupported=_refuses,
     )
 ]

@@ -1,4 +1,4 @@
-"""The same as copy_worker.py, for a release whose worker has a handler for each direction."""
+"""Offloading's stock spec with handlers that need no GPU, for a release that has no job ids."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -70,6 +70,8 @@ class EngineSettings:
     caches_prefixes: bool = False
     zeroes_blocks: bool = False  # as for a model with Mamba layers, or KV of mixed precision
     draft_tokens: int = 0
+    publishes_kv_events: bool = False
+    resets_connector: bool = False  # along with the prefix cache
     shares_request_ids: bool = False  # with the other engines
     worker: type[BaseWorker] = Worker
     model: Model = _FULL_ATTENTION
@@ -144,6 +146,9 @@ def build_core(settings: EngineSettings) -> Any:
         parallel_config=parallel_config,
         speculative_config=speculative_config,
         kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
+        kv_events_config=config.KVEventsConfig(enable_kv_cache_events=True, publisher="null")
+        if settings.publishes_kv_events
+        else None,
         device_config=config.DeviceConfig(environment.device()),
         cache_config=config.CacheConfig(
             block_size=block_size,
@@ -215,11 +220,11 @@ def add_request(engine: Any, request: Any) -> None:
         engine.add_request(request)
 
 
-def preempt_all(engine: Any) -> None:
+def preempt_all(engine: Any, resets_connector: bool = False) -> None:
     if "reset_running_requests" not in inspect.signature(engine.reset_prefix_cache).parameters:
         raise RigError("this release has no call that preempts the running requests")
     try:
-        engine.reset_prefix_cache(reset_running_requests=True)
+        engine.reset_prefix_cache(reset_running_requests=True, reset_connector=resets_connector)
     except RuntimeError:  # The busy loop hands this to the caller, and goes on.
         if free_blocks(engine) == pool_size(engine):
             raise

@@ -1,46 +1,22 @@
-"""Importing this registers a copy engine with which vLLM's CPUOffloadingWorker needs no GPU."""
+"""Importing this registers a runtime with which vLLM's CPUOffloadingWorker needs no GPU."""
 
-import ctypes
 from typing import Any
 
-import numpy as np
+import torch
 from vllm.platforms import PlatformEnum
-from vllm.v1.kv_offload.cpu.engines.base import CopyBatch, CopyEngine, CopyStream
+from vllm.v1.kv_offload.cpu.engines.torch import TorchCopyEngine, TorchEngineConfig
 from vllm.v1.kv_offload.cpu.platforms.base import DeviceRuntime, RuntimeCapabilities
 from vllm.v1.kv_offload.cpu.platforms.factory import DeviceRuntimeFactory
 
-
-class HostStream(CopyStream):
-    """A copy has ended when `submit` returns, so there is never anything to wait for."""
-
-    def submit(self, batch: CopyBatch, num_ops: int) -> None:
-        for op in range(num_ops):
-            ctypes.memmove(int(batch.dst_ptrs[op]), int(batch.src_ptrs[op]), int(batch.sizes[op]))
-
-    def done(self) -> bool:
-        return True
-
-    def _do_nothing(self, *_: Any) -> None:
-        pass
-
-    wait_for = wait_for_compute = make_compute_wait = _do_nothing
-    synchronize = abort = elapsed_seconds = _do_nothing
-
-
-class HostEngine(CopyEngine):
-    def new_stream(self) -> HostStream:
-        return HostStream()
-
-    def new_batch(self, num_ops: int) -> CopyBatch:
-        sources, targets = np.empty((2, num_ops), np.uint64)
-        return CopyBatch(sources, targets, np.empty(num_ops, np.int64))
+from gen.rig.vllm import host_copy
 
 
 class HostRuntime(DeviceRuntime):
-    capabilities = RuntimeCapabilities(cpu_offload=True)
+    capabilities = RuntimeCapabilities(cpu_offload=True, shared_region=True, async_init=True)
 
-    def create_copy_engine(self, **_: Any) -> HostEngine:
-        return HostEngine()
+    def create_copy_engine(self, *, device_to_cpu: bool, **_: Any) -> Any:
+        config = TorchEngineConfig(torch.cuda, host_copy.swap_blocks_batch)
+        return TorchCopyEngine(config, device_to_cpu=device_to_cpu)
 
 
 DeviceRuntimeFactory.register(PlatformEnum.CPU, __name__, "HostRuntime")

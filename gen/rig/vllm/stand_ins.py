@@ -1,10 +1,8 @@
 """Stands in, for every connector, for what a server has and the rig's one process lacks."""
 
 import contextlib
-import ctypes
 import os
 import pkgutil
-from collections import defaultdict
 from typing import Any
 from unittest import mock
 
@@ -19,8 +17,6 @@ from gen.rig.vllm.internals import has_file
 # Before this module, Offloading's worker half numbered the jobs and gave them to handlers.
 OFFLOADING_HAS_JOBS = has_file("v1/kv_offload/base.py")
 OFFLOADING_HAS_RUNTIMES = has_file("v1/kv_offload/cpu/platforms/factory.py")
-_TIER_BYTES = 2**24  # By default each engine of each test would fill 8 GiB.
-_OFFLOADING = "vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector"
 
 
 class _Finished:
@@ -39,16 +35,11 @@ class _Finished:
     def query(self) -> bool:
         return True
 
+    def elapsed_time(self, end: Any) -> float:
+        return 1.0
+
     def record_event(self, event: Any = None) -> Any:
         return event or self
-
-
-def _copy_batch(targets: int, sources: int, sizes: int, count: int, *_: Any) -> int:
-    """cuMemcpyBatchAsync on a CPU. It is given the addresses of three arrays."""
-    arrays = [(ctypes.c_uint64 * count).from_address(each) for each in (targets, sources, sizes)]
-    for target, source, size in zip(*arrays, strict=True):
-        ctypes.memmove(target, source, size)
-    return 0
 
 
 def install(stack: contextlib.ExitStack, clock: Clock) -> None:
@@ -73,7 +64,7 @@ def with_free_ports(stack: contextlib.ExitStack, settings: EngineSettings) -> En
 
 
 def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
-    """The config, changed so that an offloading connector in it can copy without CUDA."""
+    """The config, changed so that the connectors in it can run without CUDA."""
     if (entry := factory.entry_of(config)) and entry.stand_ins:
         return dict(pkgutil.resolve_name(entry.stand_ins)(stack, config))
     extra = dict(config.get("kv_connector_extra_config") or {})
@@ -81,20 +72,4 @@ def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict
         extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]
     elif config["kv_connector"].startswith("Mooncake"):
         environment.refuse_on_gpu("mooncake-transfer-engine-non-cuda")
-    elif config["kv_connector"] == "SimpleCPUOffloadConnector":
-        extra.setdefault("cpu_bytes_to_use", _TIER_BYTES)
-        if environment.device() == "cpu":
-            name = "vllm.v1.simple_kv_offload.cuda_mem_ops._batch_memcpy"
-            stack.enter_context(mock.patch(name, (_copy_batch, 0)))
-    elif config["kv_connector"] == "OffloadingConnector":
-        if not OFFLOADING_HAS_JOBS:  # It asks each layer for its backend, and there is no model.
-            layers: dict[str, Any] = defaultdict(mock.Mock)
-            finder = f"{_OFFLOADING}.get_layers_from_vllm_config"
-            stack.enter_context(mock.patch(finder, return_value=layers))
-        is_stock = extra.get("spec_name", "CPUOffloadingSpec") == "CPUOffloadingSpec"
-        if OFFLOADING_HAS_RUNTIMES:
-            from gen.rig.vllm import host_runtime  # noqa: F401  # It registers itself.
-        elif is_stock and environment.device() == "cpu":
-            module = f"{__package__}.{'copy_worker' if OFFLOADING_HAS_JOBS else 'copy_handler'}"
-            extra |= {"spec_name": "CopySpec", "spec_module_path": module}
     return config | {"kv_connector_extra_config": extra}

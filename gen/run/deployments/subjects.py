@@ -20,7 +20,7 @@ from gen.run.releases import Connector, table
 SINCE = "0.35.0"
 # Those that are deployed most get the whole cover, as does a connector that the user names.
 _COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
-_COMMON_CLASSES = ("OffloadingConnector", "SimpleCPUOffloadConnector", "MultiConnector")
+_COMMON_CLASSES = ("SimpleCPUOffloadConnector",)  # which have no spec to get it with
 _WITH_VLLM = {"vllm", "nixl"}
 _load_once = functools.cache(loading.load)
 
@@ -115,12 +115,7 @@ def of_spec(name: str, release: str) -> Subject:
 
 
 def of_tutorial(target: Target, release: str) -> Subject:
-    def unsupported(deployment: Deployment) -> str | None:
-        if deployment.model == "mamba":
-            return "it has one cache group"
-        return "it has one rank" if max(deployment.tensor_parallel_size) > 1 else None
-
-    space = replace(_space([], release), unsupported=unsupported)
+    space = _of_tutorial(_space([], release))
     return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,))
 
 
@@ -131,12 +126,14 @@ def of_factory(
     for label, target in targets.ordinary(timeout, vllm).items():
         entry = factory.entry_of(target.config)
         entries = list(factory.entries_of(target.config))
+        is_known = all(map(factory.entry_of, factory.children_of(target.config)))
+        space = _space(entries, release)
         found.append(
             Subject(
                 ":".join(dict.fromkeys([target.name, label])),
                 contract.NAME,
                 release,
-                _space(entries, release),
+                space if is_known else _of_tutorial(space),
                 target,
                 (label, target.name, *filter(None, [entry and entry.spec])),
                 target.name in _COMMON_CLASSES,
@@ -186,6 +183,18 @@ def _space(entries: list[Entry], release: str) -> Space:
         choices["enable_kv_checksum"] = (False,)
     faults = {call: ways for each in entries for call, ways in each.calls.items()}
     return Space({**choices, **options}, faults, unsupported)
+
+
+def _of_tutorial(space: Space) -> Space:
+    """For the tutorial's connector, alone or as a child."""
+
+    def unsupported(deployment: Deployment) -> str | None:
+        if deployment.model == "mamba":
+            return "it has one cache group"
+        has_ranks = max(deployment.tensor_parallel_size) > 1
+        return "it has one rank" if has_ranks else space.unsupported(deployment)
+
+    return replace(space, unsupported=unsupported)
 
 
 def _suits(entries: list[Entry]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -13,8 +14,22 @@ class Job:
     request_id: str
     is_store: bool
     blocks: list[int]
+    chunks: int = 0  # that a store fills
     submit: Callable[[], bool] | None = None  # once the connector has submitted it
+    is_sync: bool = False  # a load for this step's forward pass
+    fault: str | None = None  # how its copy is to go wrong
+    blocks_host: bool = False  # the connector waits for it
     blocks_compute: bool = False  # the compute stream waits for it
+
+
+def _at_once(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Stands in for a thread pool's `submit`. A job that has been let go need not wait again."""
+    future: Future[Any] = Future()
+    try:
+        future.set_result(function(*arguments))
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 class HeldWorker:
@@ -28,10 +43,14 @@ class HeldWorker:
     ) -> None:
         self.jobs: dict[int, Job] = {}  # that have yet to copy, by number
         self.to_refuse: set[str] = set()  # requests whose next job is not accepted
+        self.lagging: set[int] = set()  # jobs that copy after the next poll
         self._on_jobs, self._around_copy = on_jobs, around_copy
         self._results: list[Any] = []
         self._holds_stores = True
         self._real, half.worker = half.worker, self
+        self.copies_files = hasattr(self._real, "submit_io")
+        if pool := getattr(self._real, "_pool", None):
+            pool.submit = _at_once
         self._listen(half)
 
     def __getattr__(self, name: str) -> Any:
@@ -42,21 +61,29 @@ class HeldWorker:
     def submit_store(self, job_id: int, *specs: Any) -> bool:
         return self._hold(job_id, functools.partial(self._real.submit_store, job_id, *specs))
 
-    def submit_load(self, job_id: int, *specs: Any) -> bool:
-        return self._hold(job_id, functools.partial(self._real.submit_load, job_id, *specs))
+    def submit_load(self, job_id: int, *specs: Any, **keywords: Any) -> bool:
+        submit = functools.partial(self._real.submit_load, job_id, *specs, **keywords)
+        return self._hold(job_id, submit)
 
     def wait(self, job_ids: set[int]) -> None:
         for job_id in self._submitted(job_ids):
-            self.run(job_id)
+            self.run(job_id, "wait")
 
     def make_compute_wait(self, job_ids: set[int]) -> None:
-        """This does not block the host. See `drain_compute_stream`."""
+        """With streams this does not block the host. See `drain_compute_stream`."""
         for job_id in self._submitted(job_ids):
-            self.jobs[job_id].blocks_compute = True
+            if self.copies_files:
+                self.run(job_id, "make_compute_wait")
+            else:
+                self.jobs[job_id].blocks_compute = True
 
     def get_finished(self) -> list[Any]:
         results, self._results = self._results, []
-        return [*results, *self._real.get_finished()]
+        results += self._real.get_finished()
+        lagging, self.lagging = self.lagging, set()
+        for job_id in self._submitted(lagging):
+            self.run(job_id)
+        return results
 
     def shutdown(self) -> None:
         """The real worker raises a fatal error again, since it cannot release that memory."""
@@ -67,23 +94,27 @@ class HeldWorker:
 
     def drain_compute_stream(self) -> None:
         """Run the jobs that it waits for. A forward pass comes after them, and so does a load."""
-        self.wait({job_id for job_id, job in self.jobs.items() if job.blocks_compute})
+        for job_id in sorted(each for each, job in self.jobs.items() if job.blocks_compute):
+            self.run(job_id)
 
-    def run(self, job_id: int) -> None:
+    def run(self, job_id: int, awaited_with: str | None = None) -> None:
+        """`awaited_with` is the method of the real worker that the connector has called for it."""
         job = self.jobs.pop(job_id)
-        if not job.is_store:
-            self.drain_compute_stream()
+        job.blocks_host = bool(awaited_with)
 
         def copy() -> None:
-            assert job.submit and job.submit()
-            self._wait_for(job_id)
+            assert job.submit
+            if job.submit():
+                self._wait_for(job_id, awaited_with)
+            else:
+                self.report_failed(job_id)
 
         self._around_copy(job, copy)
 
-    def fail(self, job_id: int) -> None:
+    def report_failed(self, job_id: int) -> None:
         from vllm.v1.kv_offload.base import TransferResult  # Older releases have no such module.
 
-        del self.jobs[job_id]
+        self.jobs.pop(job_id, None)
         self._results.append(TransferResult(job_id, False))
 
     def time_out(self, job_ids: list[int]) -> None:
@@ -105,7 +136,7 @@ class HeldWorker:
 
     def _hold(self, job_id: int, submit: Callable[[], bool]) -> bool:
         job = self.jobs.pop(job_id)
-        if job.request_id in self.to_refuse:
+        if job.request_id in self.to_refuse and not job.is_sync:
             self.to_refuse.remove(job.request_id)
             return False
         if job.is_store and not self._holds_stores:
@@ -113,8 +144,11 @@ class HeldWorker:
         job.submit, self.jobs[job_id] = submit, job
         return True
 
-    def _wait_for(self, job_id: int) -> None:
-        self._real.wait({job_id})
+    def _wait_for(self, job_id: int, awaited_with: str | None) -> None:
+        if awaited_with:
+            getattr(self._real, awaited_with)({job_id})
+        elif not self.copies_files:
+            self._real.wait({job_id})
         self._results += self._real.get_finished()
 
     def _listen(self, half: Any) -> None:
@@ -123,9 +157,11 @@ class HeldWorker:
 
         def observed(metadata: Any) -> None:
             for job_id, each in metadata.store_jobs.items():
-                self.jobs[job_id] = Job(each.req_id, True, each.src_spec.block_ids.tolist())
+                chunks = len(getattr(each.dst_spec, "block_ids", ()))  # Files have none.
+                self.jobs[job_id] = Job(each.req_id, True, each.src_spec.block_ids.tolist(), chunks)
             for job_id, each in metadata.load_jobs.items():
-                self.jobs[job_id] = Job(each.req_id, False, each.dst_spec.block_ids.tolist())
+                blocks, is_sync = each.dst_spec.block_ids.tolist(), getattr(each, "sync", False)
+                self.jobs[job_id] = Job(each.req_id, False, blocks, is_sync=is_sync)
             self._on_jobs()
             handle_preemptions(metadata)
 
@@ -138,10 +174,11 @@ class HeldHandlers(HeldWorker):
     def transfer_async(self, job_id: int, spec: tuple[Any, Any]) -> bool:
         request_id, is_store = self._owners[job_id]
         submit = functools.partial(self._real.transfer_async, job_id, spec)
-        self.jobs[job_id] = Job(request_id, is_store, spec[not is_store].block_ids.tolist(), submit)
+        blocks = spec[not is_store].block_ids.tolist()
+        self.jobs[job_id] = Job(request_id, is_store, blocks, submit=submit)
         return True
 
-    def _wait_for(self, job_id: int) -> None:
+    def _wait_for(self, job_id: int, awaited_with: str | None) -> None:
         pass
 
     def _listen(self, half: Any) -> None:

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from gen.rig.adapters.offloading import installed
+from gen.rig.adapters.offloading import options
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
@@ -83,12 +83,13 @@ class Offloading(Transport):
         return replace(setup, engines={"engine": engine})
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
-        config = installed.kv_transfer_config(self._tier_chunks, self._store_trigger)
+        config = options.of_scenario(self.cluster, self._tier_chunks, self._store_trigger)
         return settings.with_config(**config)
 
     def attach(self, engine: Engine) -> None:
-        halves = engine.core.scheduler.connector, engine.worker.connector
-        self.copier = Copier(engine, halves, self._tier_chunks)
+        halves = [worker.connector for worker in engine.workers]
+        self.copier = Copier(self.cluster, engine, engine.core.scheduler.connector, halves)
+        engine.waits_for_shutdown = True  # Its tiers' folder goes after it.
 
     @step
     def warm_up(self, name: str) -> None:
@@ -100,11 +101,19 @@ class Offloading(Transport):
     def release_everything(self) -> None:
         self.copier.run()
 
+    def progress(self) -> int:
+        return self.copier.progress()
+
     def view(self) -> View:
         return self.copier.view()
 
     def room(self, engine: Engine) -> int:
+        if self.cluster.deployment:
+            return self.copier.room()
         return 0 if self._store_trigger == "on_preemption" or self.leaks() else self._tier_chunks
+
+    def chunk_tokens(self, engine: Engine) -> int:
+        return options.chunk_tokens(self.copier.halves[0])
 
     def leaks(self) -> list[tuple[str, str]]:
         return self.copier.leaks()

@@ -1,0 +1,72 @@
+"""Holds back what Offloading's scheduler half does with files on threads of its own."""
+
+import errno
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from gen.rig.faults import Faults
+from gen.rig.monitors.calls import watch
+
+
+class HeldTiers:
+    """A secondary tier's job waits for `run`. A lookup in the files ends with its step."""
+
+    def __init__(self, manager: Any, faults: Faults) -> None:
+        self._jobs: list[tuple[str, Any, Callable[[], None]]] = []  # its request, pool and start
+        self._faults = faults
+        if lookups := getattr(manager, "_fs_lookup", None):
+            self._answer_at_once(lookups)
+        for tier in getattr(manager, "secondary_tiers", ()):
+            if type(tier).__name__ == "FileSystemTierManager":
+                self._answer_at_once(tier._lookup_manager)
+                self._hold(tier)
+
+    def run(self, request_id: str | None = None) -> None:
+        for job in [each for each in self._jobs if request_id in (None, each[0])]:
+            self._jobs.remove(job)
+            _, pool, enqueue = job
+            enqueue()
+            type(pool).wait_idle(pool)
+
+    def _answer_at_once(self, lookups: Any) -> None:
+        """Its thread is ended, and its loop is run over each step's batch."""
+
+        def answer(*_: Any) -> None:
+            lookups._lookup_queue.put(None)
+            lookups._worker()
+
+        lookups.shutdown()
+        watch(lookups, "flush", after=answer)
+        self._can_raise(lookups, "batch_lookup", "file_lookup", errno.ESTALE)
+
+    def _hold(self, tier: Any) -> None:
+        pool, owner, files = tier._pool, [""], sys.modules[type(tier).__module__]
+
+        def hold(enqueue: Callable[..., None], *job: Any) -> None:
+            self._jobs.append((owner[0], pool, functools.partial(enqueue, *job)))
+
+        def note_owner(job: Any) -> None:
+            owner[0] = job.req_context.req_id
+
+        def wait_idle() -> None:
+            for job in [each for each in self._jobs if each[1] is pool]:
+                self._jobs.remove(job)
+                job[2]()
+            type(pool).wait_idle(pool)
+
+        for kind in ("load", "store"):
+            watch(tier, f"submit_{kind}", before=note_owner)
+            name = f"enqueue_{kind}"
+            setattr(pool, name, functools.partial(hold, getattr(pool, name)))
+        pool.wait_idle = wait_idle
+        if not hasattr(files.batch_store_block, "__wrapped__"):  # for another tier
+            self._can_raise(files, "batch_store_block", "file_store", errno.ENOSPC)
+            self._can_raise(files, "batch_load_block", "file_load", errno.EIO)
+
+    def _can_raise(self, owner: Any, attribute: str, call: str, code: int) -> None:
+        """It costs a hit at most, so no request is excused."""
+        error = functools.partial(OSError, code, os.strerror(code))
+        self._faults.wrap(owner, attribute, call, raises=error, hurts=lambda *_: ())

@@ -1,0 +1,109 @@
+"""The connectors that keep KV in an engine's own host memory or files."""
+
+import functools
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from gen.rig.deployment import Deployment
+from gen.rig.factory.entry import V1, Entry
+
+# The options that are keys of Offloading's kv_connector_extra_config.
+SETTINGS: dict[str, tuple[Any, ...]] = {
+    "blocks_per_chunk": (1, 2),
+    "eviction_policy": ("lru", "arc"),
+    "store_trigger": ("on_compute", "on_preemption"),
+    "offload_prompt_only": (True, False),
+    "store_threshold": (0, 2),
+    "sync_load_budget_bytes": (0, 2**30),
+    "async_init": (False, True),
+}
+# These set up the engine. vLLM defers loads with HiSparse, and a hit then waits for its allocation.
+_OPERATED = dict.fromkeys(("kv_events", "reset_connector", "defer_async_loads"), (False, True))
+_FILE_CALLS = {"file_store", "file_load", "file_lookup"}
+OFFLOADING = {
+    "kv_connector": "OffloadingConnector",
+    "kv_role": "kv_both",
+    "kv_connector_extra_config": {"cpu_bytes_to_use": 2**30},
+}
+SIMPLE = {"kv_connector": "SimpleCPUOffloadConnector", "kv_role": "kv_both"}
+
+
+@functools.cache
+def vllm_has(path: str, text: str = "") -> bool:
+    """Whether the installed vLLM has this file, with this text in it."""
+    package = importlib.util.find_spec("vllm")
+    file = Path(package.origin).parent / path if package and package.origin else None
+    return bool(file and file.exists() and text in file.read_text())
+
+
+def refuses(deployment: Deployment) -> str | None:
+    options, call = deployment.options, deployment.fault and deployment.fault[0]
+    tier = options.get("tier", "cpu")
+    if options.get("store_trigger") == "on_preemption":
+        if not vllm_has(V1 + "offloading/store_triggers/on_preemption.py"):
+            return "this release has no store_trigger"
+        if (
+            tier != "cpu"
+            or deployment.model == "mamba"
+            or not options.get("offload_prompt_only", 1)
+        ):
+            return "on_preemption takes only the CPU tier, no Mamba, and no offload_prompt_only"
+    if options.get("store_threshold") and tier != "cpu":
+        return "only the CPU tier has a store_threshold"
+    if deployment.model == "mamba" and not deployment.enable_prefix_caching:
+        return "Offloading needs prefix caching for a Mamba model"
+    if tier == "tiering-canonical" and (
+        deployment.model == "mamba" or deployment.kernel_block_size
+    ):
+        return "neither a Mamba state nor a page of several kernel blocks has a canonical layout"
+    if call in _FILE_CALLS and not (
+        tier.startswith("tiering") or (tier, call) == ("fs", "file_lookup")
+    ):
+        return f"this tier makes no {call}"
+    if call == "load" and options.get("sync_load_budget_bytes"):
+        return "by design, a synchronous load that fails stops the engine"
+    return None
+
+
+def _simple_refuses(deployment: Deployment) -> str | None:
+    if not deployment.enable_prefix_caching:
+        return "SimpleCPUOffload turns itself off without prefix caching"
+    call = deployment.fault and deployment.fault[0]
+    if call in ("pwritev", "preadv") and deployment.options.get("kv_offload_backend") != "disk":
+        return f"only the disk backend calls {call}"
+    return None
+
+
+ENTRIES = [
+    Entry(
+        "OffloadingConnector",
+        "The CPU tier, files behind it, and files alone. Copies are held and failed. CUDA and"
+        " cuFile are stand-ins; object and peer tiers are not run.",
+        paths=(V1 + "offloading", "v1/kv_offload/"),
+        configs={"offloading": OFFLOADING},
+        adapter="gen.rig.adapters.offloading.adapter:OffloadingAdapter",
+        stand_ins="gen.rig.adapters.offloading.stand_ins:apply",
+        spec="offloading",
+        options={
+            "tier": ("cpu", "tiering", "tiering-canonical", "fs"),
+            **SETTINGS,
+            **_OPERATED,
+            "kv_events": (False, True, "self-describing"),
+        },
+        calls=dict.fromkeys(("store", "load"), ("raises", "fails"))
+        | dict.fromkeys(sorted(_FILE_CALLS), ("raises",)),
+        unsupported=refuses,
+        suits=("engine", "async", "sync"),
+    ),
+    Entry(
+        "SimpleCPUOffloadConnector",
+        "Eager and lazy stores, in memory and on disk. Copies are held, and the file's calls fail.",
+        paths=(V1 + "simple_cpu_offload_connector.py", "v1/simple_kv_offload/"),
+        configs={"simple-cpu-offload": SIMPLE},
+        adapter="gen.rig.adapters.simple_cpu_offload:SimpleAdapter",
+        stand_ins="gen.rig.adapters.simple_cpu_offload:stand_ins",
+        options={"lazy_offload": (False, True), "kv_offload_backend": ("cpu", "disk"), **_OPERATED},
+        unsupported=_simple_refuses,
+    ),
+]
