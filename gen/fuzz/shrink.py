@@ -7,6 +7,7 @@ from gen.fuzz.machine import Campaign
 from gen.fuzz.world import Settings, World
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation, Violation
+from gen.run.shrinking import cut_down
 from model.lang.narration import Call
 
 
@@ -54,13 +55,7 @@ def shrink(campaign: Campaign, failure: Failure) -> Failure:
         for setting, (simplest, *_) in campaign.world.choices.items():
             if failure.world.settings[setting] != simplest:
                 attempt(failure.world.chosen, **{setting: simplest})
-        size = max(len(failure.world.chosen) // 2, 1)
-        while size:
-            for end in range(len(failure.world.chosen), 0, -size):
-                calls = failure.world.chosen
-                if end <= len(calls):
-                    attempt(calls[: max(end - size, 0)] + calls[end:])
-            size //= 2
+        cut_down(lambda: failure.world.chosen, attempt)
         for index, call in enumerate(failure.world.chosen):
             if call.keywords and call in (calls := failure.world.chosen)[index : index + 1]:
                 attempt([*calls[:index], replace(call, keywords={}), *calls[index + 1 :]])

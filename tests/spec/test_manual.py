@@ -7,6 +7,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from gen.rig.deployment import CHOICES, Deployment
 from model import check
 from model.lang import loader
 from model.traces import itf, story
@@ -40,6 +41,19 @@ def test_the_readme_selects_one_test():
     files = (ROOT / "tests" / "generated").glob("test_*.py")
     names = [name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())]
     assert [name for name in names if word in name] == ["test_lease_expires_with_heartbeats_unread"]
+
+
+def test_the_table_of_deployments_has_every_dimension_and_choice():
+    page = (ROOT / "docs" / "deployments.md").read_text()
+    rows = [line.split("|")[2:4] for line in page.splitlines() if line.startswith("| ")][1:]
+    listed = {name: text for names, text in rows for name in re.findall(r"`(\w+)`", names)}
+    assert listed.keys() == vars(Deployment()).keys()
+    for name, choices in CHOICES.items():
+        words = {None: "none", "True": "on", "False": "off"}
+        for choice in choices:
+            for part in choice if isinstance(choice, tuple) else [choice]:
+                word = words.get(part if part is None else str(part), str(part))
+                assert word in re.findall(r"\w+", listed[name]), name
 
 
 def anchors_of(page):
