@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import Any
 from unittest import mock
 
+import torch
 from vllm.distributed import parallel_state
 
 from gen.rig import environment
@@ -41,6 +42,11 @@ def apply(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]
 
 
 def _without_cuda(stack: contextlib.ExitStack) -> None:
+    from vllm.v1.kv_offload.cpu.gpu_worker import SingleDirectionOffloadingHandler as Handler
+
+    # Older releases assert that the cache is on an accelerator.
+    accept_any = mock.patch.object(torch.Tensor, "is_xpu", True)(Handler.__init__)
+    stack.enter_context(mock.patch.object(Handler, "__init__", accept_any))
     like_cuda = mock.Mock(**{f"is_{name}.return_value": False for name in ("cuda", "rocm", "xpu")})
     stack.enter_context(mock.patch(f"{_TIERS}.cpu.spec.current_platform", like_cuda))
     stack.enter_context(mock.patch(f"{_TIERS}.cpu.gpu_worker.HAS_TRITON", False))
