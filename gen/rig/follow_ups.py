@@ -7,6 +7,9 @@ judge them like any other request.
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gen.rig import burst
@@ -80,11 +83,9 @@ class Client:
     def _repeat_the_tests_prompts(self) -> None:
         """They show what the test's order of events has left in a store."""
         router, answers = self._router, self.engine.answers_by_name
-        routes = {
-            route.prompt_of: (name, route)
-            for name, route in router.routes.items()
-            if not is_the_rigs_own(name)
-        }
+        # Of those that share a prompt, the one that it is named for counts.
+        by_claim = sorted(router.routes.items(), key=lambda each: each[0] == each[1].prompt_of)
+        routes = {r.prompt_of: (name, r) for name, r in by_claim if not is_the_rigs_own(name)}
         ended = {name for name, each in answers.items() if str(each.finish_reason) == "length"}
         is_kept = self._chunks_computed() <= self.room
         self.forget(sum(len(route.prompt) for _, route in routes.values()))
@@ -97,7 +98,9 @@ class Client:
         self.rest()
         for name, (again, route, what) in sent.items():
             if is_kept and name in ended:
-                self._expect_load(again, route.prompt, what, route.keys)
+                self._expect_load(
+                    again, functools.partial(self.serve, route.prompt, what, route.keys)
+                )
         if turns := [name for name in sent if name in ended]:
             self._next_turn(turns[0], f"the second turn of {turns[0]}")
 
@@ -124,17 +127,30 @@ class Client:
         """One answer's last token, which has no KV, fills a block. The other goes on past one."""
         chunk = self.chunk
         end = chunk * max(1, min(2, self.longest // chunk - 1))
-        for length, answer in (end - 2, 2), (end - 3, 6):
-            prompt = self.new(f"a conversation of {length}", length)
-            if name := self.serve(prompt, "a first turn", decode_tokens=answer):
-                self._next_turn(name, "a second turn")
+        serial = itertools.count()
 
-    def _next_turn(self, name: str, what: str) -> None:
+        def two_turns(length: int, answer: int) -> str | None:
+            prompt = self.new(f"conversation {next(serial)}", length)
+            name = self.serve(prompt, "a first turn", decode_tokens=answer)
+            return name and self._next_turn(name, "a second turn")
+
+        short = 1 if self._is_one_engine else 2  # Else D would meet full-load-drops-window-edge.
+        two_turns(end - short, short)
+        name = two_turns(end - 3, 6)
+        # vLLM keeps a window or a state only at some blocks' ends.
+        is_dense = not any(map(self.engine.settings.model.has, ("sliding", "mamba")))
+        is_kept = end // chunk <= self.room and self.cluster.transport.stores_answers(self.engine)
+        if is_dense and is_kept:
+            self._expect_load(name, functools.partial(two_turns, end - 3, 6))
+
+    def _next_turn(self, name: str, what: str) -> str | None:
         route = self._router.routes[name]
-        if len(route.prompt) + route.decode_tokens + _TAIL < self.longest:
-            self.forget()
-            self._router.send(self.new(what, _TAIL), route.keys, 1, what, follows=name)
-            self.rest()
+        if len(route.prompt) + route.decode_tokens + _TAIL >= self.longest:
+            return None
+        self.forget()
+        turn = self._router.send(self.new(what, _TAIL), route.keys, 1, what, follows=name)
+        self.rest()
+        return turn
 
     def _abort_in_prefill(self, prompt: list[int]) -> None:
         """No later pass can then mend a block that was saved half computed."""
@@ -167,7 +183,7 @@ class Client:
         name = self.submit(prompt, what, keys, decode_tokens)
         self.rest()
         if is_stored and len(prompt) // self.chunk <= self.room:
-            self._expect_load(name, prompt, what, keys)
+            self._expect_load(name, functools.partial(self.serve, prompt, what, keys))
         return name if name in self.engine.answers_by_name else None
 
     def submit(
@@ -177,12 +193,13 @@ class Client:
             return None
         return self._router.send(prompt, keys or self._shape.keys, decode_tokens, what)
 
-    def _expect_load(
-        self, name: str | None, prompt: list[int], what: str, keys: ExtraKeys | None
-    ) -> None:
+    def _expect_load(self, name: str | None, try_again: Callable[[], str | None]) -> None:
         """A last token is always computed, and with EAGLE so is the last block of a hit."""
+        if not name:
+            return
         engine, journal = self.engine, self.cluster.journal
-        chunks = (len(prompt) - 1) // self.chunk - (self.deployment.speculative_method == "eagle")
+        length = len(self._router.routes[name].prompt)
+        chunks = (length - 1) // self.chunk - (self.deployment.speculative_method == "eagle")
 
         def shortfall() -> int | None:
             loaded = engine.calls[engine.request_id(name)].computed_from if name else None
@@ -194,9 +211,9 @@ class Client:
         for pause in (0,) * _TRIES_WHEN_FULL * is_full + self.cluster.settler.pauses_for_stores:
             if shortfall() is not None:
                 self.cluster.settler.wait_for_stores(pause)
-                name = self.serve(prompt, what, keys)
+                name = try_again()
         if (loaded := shortfall()) is not None:
-            reuse.report(engine, len(prompt), loaded)
+            reuse.report(engine, length, loaded)
 
     def _chunks_computed(self) -> int:
         """No fewer than a store can have been given so far."""

@@ -112,6 +112,7 @@ def _engine_under(
         resets_connector=deployment.options.get("reset_connector", False),
         caches_prefixes=deployment.enable_prefix_caching,
         draft_tokens=drafts,
+        max_loras=2 * (deployment.extra_key == "lora"),
     )
 
 

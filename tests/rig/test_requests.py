@@ -88,3 +88,12 @@ def test_a_second_turn_goes_through_p_and_d(cluster):
     assert second[:-4] == first + [SAMPLED_TOKEN] * 40
     # D has the four whole blocks of the first turn, under the same salt.
     assert decode.calls[decode.request_id("b")].answers == [(144 - 128, True)]
+
+
+@offloading
+def test_a_tier_that_is_set_to_store_answers_must(cluster):
+    start(cluster, options={"offload_prompt_only": False})
+    scheduler = cluster.engine.core.scheduler.connector.connector_scheduler
+    scheduler.config = scheduler.config._replace(offload_prompt_only=True)
+    with pytest.raises(PropertyViolation, match=r"^LoadedAgain .* 71 tokens .* and 32 of them"):
+        cluster.settle()

@@ -32,6 +32,9 @@ class BuiltIn(Adapter):
         """As a Transport's. With none, LoadedAgain is not judged."""
         return 0
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return False
+
     def chunk_tokens(self, engine: Engine) -> int:
         return engine.block_size
 

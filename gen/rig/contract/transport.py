@@ -177,6 +177,9 @@ class AnyConnector(Transport):
             return self.adapter.room(engine)
         return 0
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return isinstance(self.adapter, BuiltIn) and self.adapter.stores_answers(engine)
+
     def chunk_tokens(self, engine: Engine) -> int:
         if isinstance(self.adapter, BuiltIn):
             return self.adapter.chunk_tokens(engine)

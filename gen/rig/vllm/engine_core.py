@@ -70,6 +70,7 @@ class EngineSettings:
     caches_prefixes: bool = False
     zeroes_blocks: bool = False  # as for a model with Mamba layers, or KV of mixed precision
     draft_tokens: int = 0
+    max_loras: int = 0
     publishes_kv_events: bool = False
     resets_connector: bool = False  # along with the prefix cache
     shares_request_ids: bool = False  # with the other engines
@@ -145,6 +146,7 @@ def build_core(settings: EngineSettings) -> Any:
         model_config=model_config,
         parallel_config=parallel_config,
         speculative_config=speculative_config,
+        lora_config=config.LoRAConfig(max_loras=settings.max_loras) if settings.max_loras else None,
         kv_transfer_config=call_with_known(config.KVTransferConfig, **settings.kv_transfer_config),
         kv_events_config=config.KVEventsConfig(enable_kv_cache_events=True, publisher="null")
         if settings.publishes_kv_events

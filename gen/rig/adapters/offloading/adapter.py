@@ -42,5 +42,8 @@ class OffloadingAdapter(BuiltIn):
     def room(self, engine: Engine) -> int:
         return 0 if engine.settings.resets_connector else options.room(*self._halves[engine])
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return options.stores_answers(self._halves[engine][1])
+
     def chunk_tokens(self, engine: Engine) -> int:
         return options.chunk_tokens(self._halves[engine][0])

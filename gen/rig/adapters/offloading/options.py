@@ -62,6 +62,10 @@ def chunk_tokens(scheduler_half: Any) -> int:
     return int(max(each.tokens_per_chunk for each in groups))
 
 
+def stores_answers(worker_half: Any) -> bool:
+    return not worker_half.connector_worker.spec.extra_config.get("offload_prompt_only", True)
+
+
 def room(scheduler_half: Any, worker_half: Any) -> int:
     """How many blocks of a prompt it surely keeps."""
     spec, config = worker_half.connector_worker.spec, scheduler_half.connector_scheduler.config

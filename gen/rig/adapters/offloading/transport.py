@@ -112,6 +112,9 @@ class Offloading(Transport):
             return self.copier.room()
         return 0 if self._store_trigger == "on_preemption" or self.leaks() else self._tier_chunks
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return options.stores_answers(self.copier.halves[1])
+
     def chunk_tokens(self, engine: Engine) -> int:
         return options.chunk_tokens(self.copier.halves[0])
 

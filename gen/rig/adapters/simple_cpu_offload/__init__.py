@@ -109,6 +109,9 @@ class SimpleAdapter(BuiltIn):
         pools = [each.cpu_block_pool for each in self._managers.values()]
         return sum(b.ref_cnt != 0 and not b.is_null for pool in pools for b in pool.blocks)
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return True
+
     def room(self, engine: Engine) -> int:
         manager = self._managers.get(engine)
         if not manager or manager._lazy_mode or engine.settings.resets_connector:
