@@ -27,7 +27,7 @@ test-ray: | $(filter .uv/%,$(UV))
 	build/ray/bin/python -m pytest tests/model/test_ray.py
 
 test-installed: .venv/.vllm
-	$(BIN)/python -m pytest tests/installed tests/review/real_trees.py
+	$(BIN)/python -m pytest tests/installed tests/review/real_trees.py tests/findings/patches.py
 
 build/mermaid/mermaid.min.js:
 	mkdir -p $(@D)

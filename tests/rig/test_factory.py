@@ -2,7 +2,7 @@
 
 import pytest
 
-from gen.rig import loading
+from gen.rig import factory, loading
 from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
 from gen.rig.errors import RigError
@@ -47,3 +47,15 @@ def test_a_fault_strikes_the_nth_call():
         with pytest.raises(PropertyViolation, match=r"NoCrash.*No space left"):
             cluster.settle()
         assert (cluster.faults.calls, cluster.journal.excused) == ({"save_file": 2}, {"a"})
+
+
+def test_the_table_has_the_whole_factory():
+    assert factory.table().keys() == factory.registered().keys()
+    labels = [label for entry in factory.table().values() for label in entry.configs]
+    assert len(labels) == len(set(labels))
+
+
+@pytest.mark.parametrize("entry", factory.table().values(), ids=lambda entry: entry.name)
+def test_an_entrys_paths_cover_its_module(entry):
+    path = factory.registered()[entry.name].removeprefix("vllm.").replace(".", "/")
+    assert any(f"{path}{end}".startswith(entry.paths) for end in (".py", "/"))

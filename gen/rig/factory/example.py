@@ -10,6 +10,7 @@ ENTRIES = [
         configs={"example": {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}},
         adapter="gen.rig.adapters.example:ExampleAdapter",
         suits=("engine", "sync"),
+        unsupported=lambda each: "it lacks SupportsHMA" if each.model == "mamba" else None,
         calls={"save_file": ("raises",)},
     )
 ]

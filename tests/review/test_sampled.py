@@ -1,0 +1,127 @@
+"""The review under deployments. Each test says what the trees do, so no child process runs."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gen.review import cases, interpreter, touching, trees
+from gen.review.__main__ import main
+from gen.review.observations import Run
+from gen.rig.journal import Violation
+from gen.run import expectations
+from gen.run.deployments import subjects
+from gen.run.record import Record
+from gen.run.releases import table
+from tests.review import running
+from tests.review.simulated import TESTS
+
+V1 = "distributed.kv_transfer.kv_connector.v1"
+EXAMPLE, SALT = f"{V1}.example_connector", "example-ignores-salt"
+FACTORY = "".join(
+    f'Factory.register_connector("{name}", "vllm.{V1}.{module}", "{name}")\n'
+    for name, module in (("ExampleConnector", "example_connector"), ("New", "new"))
+)
+MODULES = {"distributed.kv_transfer.kv_connector.factory": FACTORY, EXAMPLE: ""}
+SALTED = Violation("NoHitAcrossSalts", "engine scheduler", 2, "hits under its cache_salt")
+LEAK = Violation("BlocksFreed", "engine scheduler", None, "a block is lost")
+
+
+@pytest.fixture(scope="module")
+def generated():
+    return expectations.read_folder(TESTS)
+
+
+@pytest.fixture
+def review(tmp_path, monkeypatch, capsys, generated):
+    base = running.tree(tmp_path / "base", **MODULES)
+    head = running.tree(tmp_path / "head", **MODULES | {EXAMPLE: "# A comment.\n"})
+    python = interpreter.Interpreter(Path(sys.executable), sys.version, None, {}, True)
+    monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
+    monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
+    monkeypatch.setattr("gen.run.expectations.read_folder", lambda _: generated)
+
+    def run(**behaviours):
+        def sample(_, side, tree, chosen):
+            (subject,) = chosen
+            tests = cases.tests_of(subject, generated, "")
+            fields = {test.id: {"loads": 1} | (behaviours[side](test) or {}) for test in tests}
+            records = {name: Record(["cluster.start()"], **each) for name, each in fields.items()}
+            imported = [f"vllm.{EXAMPLE}"]
+            return [Run(connector=cases.key(subject), imported=imported, records=records)]
+
+        monkeypatch.setattr("gen.review.runner.Runner._sample", sample)
+        status = main([f"--base={base}", f"--head={head}", "--connector=example", "--json"])
+        return status, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def stock(test):
+    return {"violations": [SALTED]} if test.case.deployment.extra_key == "cache_salt" else None
+
+
+def cured(_):
+    return None
+
+
+def entries(report):
+    return [(each["kind"], each["findings"]) for each in report["differences"]]
+
+
+def test_a_finding_on_both_trees_is_no_difference(review):
+    status, report = review(base=stock, head=stock)
+    assert (status, entries(report), report["known_findings"]) == (0, [], [SALT])
+    assert report["sampled"] == ["ExampleConnector:example"]
+
+
+def test_what_is_newly_broken_names_its_deployment(review):
+    def head(test):
+        return {"violations": [LEAK]} if test.case.deployment.model == "mla" else stock(test)
+
+    status, report = review(base=stock, head=head)
+    assert (status, entries(report)) == (1, [("newly broken", [])])
+    (entry,) = report["differences"]
+    assert "model='mla'" in entry["deployment"]
+    assert f"cluster.deployment = {entry['deployment']}" in entry["markdown"]
+
+
+def test_a_patch_is_confirmed(review):
+    status, report = review(base=stock, head=cured)
+    assert (status, entries(report)) == (0, [("newly fixed", [SALT])])
+
+
+def test_a_fix_that_is_undone_is_newly_broken(review):
+    status, report = review(base=cured, head=stock)
+    assert (status, entries(report)) == (1, [("newly broken", [SALT])])
+
+
+def test_a_fix_of_the_reproduction_alone_is_none(review):
+    status, report = review(base=stock, head=lambda test: None if test.reproduces else stock(test))
+    assert (status, entries(report)) == (3, [("not fixed", [SALT])])
+
+
+@pytest.mark.parametrize("change", [{"loads": 0}, {"missed": "refused"}, {"error": "stuck"}])
+def test_a_head_that_shows_less_is_not_shown(review, change):
+    assert review(base=cured, head=lambda _: change)[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (EXAMPLE, {"ExampleConnector:example", "New"}),  # New imports it.
+        (f"{V1}.new", {"New"}),
+        ("v1.core.sched.scheduler", None),
+        (f"{V1}.base", None),
+        ("model_executor.models.other", set()),
+    ],
+)
+def test_which_subjects_a_diff_touches(tmp_path, changed, expected):
+    modules = MODULES | {f"{V1}.new": f"import vllm.{EXAMPLE}"}
+    head = trees.read(running.tree(tmp_path, **modules))
+    every = subjects.built_in(table().newest, vllm=tmp_path / "vllm")
+    found = touching.touched(every, head, [f"vllm.{changed}"], {"vllm.v1.core.sched.scheduler"})
+    assert {each.name for each in found} == (
+        {s.name for s in every} if expected is None else expected
+    )
