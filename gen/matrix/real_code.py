@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gen.rig import factory
 from gen.run import loopback
 from gen.run.errors import RunError
 from gen.run.processes import Processes
@@ -50,6 +51,9 @@ def _needs_namespace(release: Release, arguments: list[str]) -> bool:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--kv-connector", nargs="?")
     wanted = parser.parse_known_args(arguments)[0].kv_connector
+    entries = (each for each in factory.table().values() if each.loopback_only)
+    if any(wanted in (each.name, *each.configs) for each in entries):
+        return True
     return any(each.loopback_only and wanted in (None, each.name) for each in release.connectors)
 
 

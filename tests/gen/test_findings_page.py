@@ -4,6 +4,8 @@ import pytest
 
 from gen.__main__ import main
 from gen.render.findings_page import render_page
+from gen.run.deployments import reproductions
+from gen.run.findings import catalogue
 from model.lang import loader
 from model.lang.errors import UsageError
 from model.run.catalogue import Finding, bundled_findings
@@ -23,7 +25,9 @@ def test_each_finding_has_its_own_trace_and_link():
     sections = render_page(TRACES).split("\n### ")[1:]
     by_name = dict(section.split("\n", 1) for section in sections)
     findings = [each for each in bundled_findings() if each.status != "rule"]
-    assert by_name.keys() == {finding.name for finding in findings}
+    assert by_name.keys() == {finding.name for finding in (*findings, *catalogue())}
+    for finding in catalogue():
+        assert repr(reproductions.read(finding).deployment) in by_name[finding.name]
     for finding in findings:
         trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
         assert story.as_text(trace) in by_name[finding.name]
@@ -64,8 +68,10 @@ def test_findings_are_counted_and_listed_by_cause(monkeypatch):
     causes = {"effect": "root", "root": None, "other": None}
     findings = [Finding(name=name, cause=cause, **shared) for name, cause in causes.items()]
     monkeypatch.setattr("gen.render.findings_page.bundled_findings", lambda: findings)
+    deployed = [each for each in catalogue() if each.bug == "example-ignores-salt"]
+    monkeypatch.setattr("gen.run.findings.catalogue", lambda: deployed)
     page = render_page(TRACES)
-    assert "There are 2 distinct open bugs, in 3 findings." in page
+    assert "There are 3 distinct open bugs, in 5 findings." in page
     rows = [line.partition("]")[0] for line in page.splitlines() if "| multi |" in line]
     assert rows == ["| [root", "| ↳ [effect", "| [other"]
 

@@ -98,8 +98,12 @@ def test_a_fix_that_is_undone_is_newly_broken(review):
 
 
 def test_a_fix_of_the_reproduction_alone_is_none(review):
-    status, report = review(base=stock, head=lambda test: None if test.reproduces else stock(test))
-    assert (status, entries(report)) == (3, [("not fixed", [SALT])])
+    def base(test):
+        crash = Violation("NoCrash", "engine worker", 2, "No space left on device")
+        return {"violations": [crash]} if test.case.deployment.fault else None
+
+    status, report = review(base=base, head=lambda test: None if test.reproduces else base(test))
+    assert (status, entries(report)) == (3, [("not fixed", ["example-dies-of-a-failed-save"])])
 
 
 @pytest.mark.parametrize("change", [{"loads": 0}, {"missed": "refused"}, {"error": "stuck"}])
