@@ -12,6 +12,7 @@ from gen.rig import environment
 from gen.rig.errors import RigError
 from gen.run.deployments import reproductions
 from gen.run.deployments.sample import Case
+from gen.run.deployments.saved import read
 from gen.run.findings import DeploymentFinding, catalogue
 from gen.run.verdicts import Outcome, Status, Verdict
 from model.lang.errors import UsageError, unknown
@@ -27,7 +28,7 @@ def check(names: Sequence[str]) -> Status:
     importlib.import_module("torch")  # Once for all the forks.
     statuses = set()
     for finding in (known[name] for name in names or known):
-        saved = reproductions.read(finding)
+        saved = read(finding)
         if not (subject := subjects.get(saved.subject)):
             status, text = Status.NOT_SHOWN, f"this vLLM has no {saved.subject}"
         elif missing := installed.what_is_missing(subject):
@@ -35,7 +36,7 @@ def check(names: Sequence[str]) -> Status:
         elif finding not in subject.findings:
             status, text = Status.SHOWN_RIGHT, f"it is not listed for {subject.release}"
         else:
-            status, text = _check(finding, saved.case(subject, finding.name))
+            status, text = _check(finding, reproductions.as_case(saved, subject, finding.name))
         statuses.add(status)
         print(f"{finding.name}: {text}", flush=True)
     return (

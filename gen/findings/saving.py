@@ -13,8 +13,8 @@ from gen.rig.errors import RigError
 from gen.rig.journal import Violation
 from gen.run import expectations, findings, releases
 from gen.run.deployments import judging, orderings, replay, reproductions, sample, shrink
-from gen.run.deployments.reproductions import Reproduction
 from gen.run.deployments.sample import Case
+from gen.run.deployments.saved import Reproduction
 from gen.run.deployments.subjects import Subject
 from gen.run.hooks.selection import DEFAULT_CONNECTOR
 from gen.run.record import Record
@@ -100,7 +100,7 @@ def _written_by_hand(name: str, path: Path, test: str, subjects: dict[str, Subje
     deployment, steps = orderings.listed(function)
     if not deployment:
         raise UsageError(f"{test} sets no cluster.deployment")
-    return Reproduction(subject, deployment, steps).case(subjects[subject], name)
+    return reproductions.as_case(Reproduction(subject, deployment, steps), subjects[subject], name)
 
 
 def _folder_of(subject: Subject) -> Path:

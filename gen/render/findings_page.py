@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gen.render.templating import templates
 from gen.run import findings
-from gen.run.deployments import reproductions
+from gen.run.deployments.saved import read
 from gen.run.findings import DeploymentFinding
 from model.lang import loader
 from model.run.catalogue import Finding, Variant, bundled_findings
@@ -39,7 +39,7 @@ def render_page(folder: Path) -> str:
         releases = list(loader.load(loader.find(name)).releases)
         specs[name] = [_entry(each, releases, saved) for each in catalogue if each.spec == name]
     pages = templates(as_text=story.as_text, code=_code, cell=_cell)
-    deployed = [(each, reproductions.read(each)) for each in findings.catalogue()]
+    deployed = [(each, read(each)) for each in findings.catalogue()]
     bugs = _by_cause([*catalogue, *findings.catalogue()])
     return pages.get_template("findings.md.j2").render(specs=specs, deployed=deployed, bugs=bugs)
 

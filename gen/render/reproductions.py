@@ -6,7 +6,7 @@ from gen.render import source_text
 from gen.render.script import Statement
 from gen.render.templating import templates
 from gen.rig.deployment import Deployment
-from gen.run.deployments import reproductions
+from gen.run.deployments import saved
 from gen.run.findings import catalogue
 from gen.run.neighbours.schedules import parse
 from model.lang.narration import Call
@@ -15,16 +15,16 @@ HEADER = "# Generated from saved reproductions by `python -m gen`"
 
 
 def render() -> dict[str, str]:
-    tests = [(each, reproductions.read(each)) for each in catalogue()]
+    tests = [(each, saved.read(each)) for each in catalogue()]
     pages = templates(
         docstring=source_text.docstring,
         literal=source_text.literal,
         setting=_setting,
         statements=_statements,
-        test_name=reproductions.test_name,
+        test_name=saved.test_name,
     )
     text = pages.get_template("reproductions.py.j2").render(header=HEADER, tests=tests)
-    return {reproductions.FILE: text} if tests else {}
+    return {saved.TEST_FILE: text} if tests else {}
 
 
 def _setting(deployment: Deployment) -> str:

@@ -102,7 +102,8 @@ def found(subject: str, release: str, config: Config | None = None) -> list[Depl
 def catalogue() -> list[DeploymentFinding]:
     """Raises TableError for any mistake, since one could excuse too much or nothing."""
     paths = sorted(releases.SPEC_FOLDER.glob("connectors/*/findings.toml"))
-    causes, findings = {}, []
+    causes: dict[str, str | None] = {}
+    findings = []
     for path in paths:
         with releases.checking(path):
             document = releases.read(path)

@@ -5,7 +5,7 @@ import sys
 
 from gen.findings import installed
 from gen.run import findings
-from gen.run.deployments import reproductions
+from gen.run.deployments import saved
 
 
 def test_each_finding_whose_packages_are_installed():
@@ -13,7 +13,7 @@ def test_each_finding_whose_packages_are_installed():
     names = [
         each.name
         for each in findings.catalogue()
-        if subjects[reproductions.read(each).subject].runs_in_make_test
+        if subjects[saved.read(each).subject].runs_in_make_test
     ]
     command = [sys.executable, "-m", "gen.findings", "check"]
     done = subprocess.run([*command, *names], capture_output=True, text=True)

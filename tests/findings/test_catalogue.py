@@ -8,7 +8,8 @@ from gen.render import reproductions as rendering
 from gen.rig.deployment import Deployment
 from gen.rig.journal import Violation
 from gen.run import findings, releases
-from gen.run.deployments import orderings, reproductions
+from gen.run.deployments import orderings
+from gen.run.deployments.saved import TEST_FILE, Reproduction
 from gen.run.record import Record
 
 ENTRY = {
@@ -99,9 +100,9 @@ def test_its_test_takes_the_saved_steps(listed):
     with pytest.raises(releases.TableError, match=r"bug\.json"):
         rendering.render()
     deployment = Deployment(**NEEDED, options={"tiers": ("fs",)})
-    saved = reproductions.Reproduction("nixl-pull", deployment, tuple(STEPS))
+    saved = Reproduction("nixl-pull", deployment, tuple(STEPS))
     finding.reproduction.write_text(saved.dumps())
-    exec(rendering.render()[reproductions.FILE], names := {})
+    exec(rendering.render()[TEST_FILE], names := {})
     assert orderings.listed(names["test_bug"]) == (deployment, saved.steps)
     finding.reproduction.write_text(json.dumps(json.loads(saved.dumps()) | {"steps": ["a b"]}))
     with pytest.raises(releases.TableError, match="it is no reproduction"):

@@ -4,7 +4,7 @@ import pytest
 
 from gen.__main__ import main
 from gen.render.findings_page import render_page
-from gen.run.deployments import reproductions
+from gen.run.deployments import saved
 from gen.run.findings import catalogue
 from model.lang import loader
 from model.lang.errors import UsageError
@@ -27,7 +27,7 @@ def test_each_finding_has_its_own_trace_and_link():
     findings = [each for each in bundled_findings() if each.status != "rule"]
     assert by_name.keys() == {finding.name for finding in (*findings, *catalogue())}
     for finding in catalogue():
-        assert repr(reproductions.read(finding).deployment) in by_name[finding.name]
+        assert repr(saved.read(finding).deployment) in by_name[finding.name]
     for finding in findings:
         trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
         assert story.as_text(trace) in by_name[finding.name]

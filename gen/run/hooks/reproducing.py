@@ -8,7 +8,7 @@ import pytest
 from gen.rig.errors import RigError
 from gen.run import findings
 from gen.run.deployments import orderings, reproductions, subjects
-from gen.run.deployments.reproductions import Reproduction
+from gen.run.deployments.saved import Reproduction
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import StaleTests
 from gen.run.hooks.running import CASE, NOTE, VERDICT
@@ -35,7 +35,7 @@ class Reproducing:
         deployment, steps = orderings.listed(written.function)
         if not (deployment and any(each.name == name for each in findings.catalogue())):
             raise StaleTests(written.path, f"no finding is named {name}")
-        case = Reproduction(subject.name, deployment, steps).case(subject, name)
+        case = reproductions.as_case(Reproduction(subject.name, deployment, steps), subject, name)
 
         def test(vllm_is_loaded: Any) -> None:
             __tracebackhide__ = True
