@@ -151,7 +151,7 @@ class NixlPull(World):
             yield Call("network.deliver_notifications")
             if not (self._leases.heartbeats and self.assumes("TIMELY_HEARTBEATS")):
                 yield Call("network.lose_notifications")
-        if "waiting" in self._statuses("decode") and not network.fails_next_post:
+        if "waiting" in self._statuses("decode") and not network.next_post_fault:
             yield Call("network.fail_next_post")
         # With two ranks only one would miss a heartbeat, which `Leases` cannot follow.
         if self.settings["prefill_ranks"] == self.settings["decode_ranks"] == 1:

@@ -91,4 +91,5 @@ class Timeouts:
         halves = [(e.core.scheduler.connector, e.worker.connector) for e in engines]
         now = clocks.monotonic()
         shifts = {"time": time.time() - now, "monotonic": time.monotonic() - now}
+        shifts["built in"] = self._transport.cluster.clock.now
         return numbers([self._adapter, halves, shifts])

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gen.rig.adapters.nixl_pull import descriptors
+from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import injected
 
 if TYPE_CHECKING:
     from gen.rig.adapters.nixl_pull.network import NixlNetwork
+    from gen.rig.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,14 @@ class Read:
     network: NixlNetwork
     agent: Agent
     source: Agent
-    request: str | None
     handle: Any  # the connector's
     operation: str
     sides: tuple[Any, Any]  # local and remote, as are the descriptors
     descriptors: tuple[list[int], list[int]]
     notification: bytes
+    request: str | None = None
     state: State = State.PREPARED
+    fault: str | None = None  # how checking it goes wrong, if the deployment's fault struck it
     sticks: bool = False  # the next attempt to release it raises
     moved: int = 0  # descriptors
     rest: Any = None  # a handle for the second half, once the first has moved
@@ -50,6 +55,24 @@ class Read:
     def rank(self) -> int | None:
         """The rank that it belongs to on the side that has several, or None if neither has."""
         return next((a.engine.index(a) for a in (self.agent, self.source) if a.engine[1:]), None)
+
+    @property
+    def target(self) -> Agent:
+        """The one whose memory it writes."""
+        return self.source if self.operation == "WRITE" else self.agent
+
+    @property
+    def block_owner(self) -> str | None:
+        """The name of the request that has the first block that it writes."""
+        engine = self.target.owner
+        return engine.names.get(engine.block_owners.get(self.blocks(slice(1))[0], ""))
+
+    def blocks(self, part: slice) -> list[int]:
+        """The blocks that these of its descriptors write."""
+        end = int(self.operation == "WRITE")
+        listed = self.agent.lists[id(self.sides[end])]
+        addresses = descriptors.addresses(listed, self.descriptors[end][part])
+        return list(dict.fromkeys(map(self.target.block_at, addresses)))
 
     @property
     def last_handle(self) -> Any:
@@ -86,24 +109,44 @@ class Read:
         self.agent.real.release_xfer_handle(handle)
 
     def _move(self, handle: Any, part: slice, notification: bytes) -> None:
-        real, rank = self.agent.real, self.agent.engine.index(self.agent)
-        self.network.observer.on_load(self.request, rank, self.descriptors[0][part])
+        real = self.agent.real
+        self.network.observer.on_load(self, part)
         self.network.moved.add(self.request)
         real.transfer(handle)
         self.network.pump(int(bool(notification)), lambda: real.check_xfer_state(handle) == "PROC")
 
 
 class Agent:
+    owner: Engine  # once that has been built
+
     def __init__(self, network: NixlNetwork, real: Any, engine: list[Agent]) -> None:
         self.real, self._network, self.engine = real, network, engine
         engine.append(self)
         self.is_dead = False
         self.is_reset = False  # Its peers have seen their connections to it close.
+        self._has_dropped_peer = False
         self.in_flight: list[Notification] = []
         self.unread: list[Notification] = []
         self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
         self.abandoned: list[Read] = []  # released while they were under way
-        self._peers: dict[int, str | bytes] = {}  # by the identity of a descriptor list
+        self.registered: list[tuple[int, int]] = []  # addresses and lengths
+        # These two are by the identity of a descriptor list's handle.
+        self.lists: dict[int, Any] = {}
+        self._peers: dict[int, str | bytes] = {}
+
+    @property
+    def rank(self) -> int:
+        return self.engine.index(self)
+
+    def block_at(self, address: int) -> int:
+        """A host buffer is registered by itself, and has one layer's blocks in order."""
+        cache = self.owner.workers[self.rank].cache
+        if not self._network.options.get("host_buffers"):
+            if (block := cache.block_at(address)) is None:
+                raise RigError("a transfer writes memory that is no block of the cache")
+            return int(block)
+        start, length = next((at, n) for at, n in self.registered if at <= address < at + n)
+        return int((address - start) * cache.blocks // length)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
@@ -117,9 +160,23 @@ class Agent:
 
     # nixl's own methods.
 
-    def prep_xfer_dlist(self, agent: str | bytes, *args: Any, **keywords: Any) -> Any:
-        side = self.real.prep_xfer_dlist(agent, *args, **keywords)
-        self._peers[id(side)] = agent
+    def get_reg_descs(self, ranges: Any, *args: Any, **keywords: Any) -> Any:
+        self.registered += [(address, length) for address, length, *_ in ranges]
+        return self.real.get_reg_descs(ranges, *args, **keywords)
+
+    def add_remote_agent(self, metadata: bytes) -> Any:
+        self._raise(self._network.faults.strike("add_remote_agent"))
+        self._has_dropped_peer = False
+        return self.real.add_remote_agent(metadata)
+
+    def check_remote_metadata(self, *args: Any) -> bool:
+        return not self._has_dropped_peer and bool(self.real.check_remote_metadata(*args))
+
+    def prep_xfer_dlist(self, agent: str | bytes, listed: Any, *args: Any, **keywords: Any) -> Any:
+        if agent != "NIXL_INIT_AGENT":  # Some releases prepare the local ones as they start.
+            self._raise(self._network.faults.strike("prep_xfer_dlist"))
+        side = self.real.prep_xfer_dlist(agent, listed, *args, **keywords)
+        self._peers[id(side)], self.lists[id(side)] = agent, listed
         return side
 
     def release_dlist_handle(self, side: Any) -> None:
@@ -137,52 +194,67 @@ class Agent:
         notif_msg: bytes = b"",
         **keywords: Any,
     ) -> Any:
-        handle = self.real.make_prepped_xfer(
-            operation, local, ours, remote, theirs, notif_msg=notif_msg, **keywords
-        )
-        self.reads[id(handle)] = Read(
+        read = Read(
             self._network,
             self,
             self._peer(self._peers[id(remote)]),
-            self._network.observer.reader_of(notif_msg, int(ours[0])),
-            handle,
+            None,
             operation,
             (local, remote),
             (list(map(int, ours)), list(map(int, theirs))),
             notif_msg,
         )
-        return handle
+        read.request = self._network.observer.reader_of(read)
+        self._raise(self._strike("make_prepped_xfer", read))
+        read.handle = self.real.make_prepped_xfer(
+            operation, local, ours, remote, theirs, notif_msg=notif_msg, **keywords
+        )
+        self.reads[id(read.handle)] = read
+        return read.handle
 
     def transfer(self, handle: Any) -> str:
         read = self._read(handle)
         if read.source.is_reset:
             read.fail()
             raise self._disconnected()
-        if self._network.fails_next_post:
-            self._network.fails_next_post = False
+        fault, self._network.next_post_fault = self._network.next_post_fault, None
+        if fault:
             self._network.journal.record_fault([read.request])
+        if fault := fault or self._strike("transfer", read, needs_peer=True):
             read.fail()
-            raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
+            self._raise(fault)
         read.state = State.POSTED
+        read.fault = self._strike("check_xfer_state", read, needs_peer=True)
+        # This fault begins with a failed transfer, after which nixl drops the peer's metadata.
+        if self._network.faults.strike("check_remote_metadata"):
+            read.fault, self._has_dropped_peer = "fails", True
+        if read.fault:
+            read.fail()
         return "PROC"
 
     def check_xfer_state(self, handle: Any) -> str:
         read = self._read(handle)
         if read.state is State.POSTED and read.source.is_dead:
             raise self._disconnected()
+        if read.fault != "fails":
+            self._raise(read.fault)
         if read.state in (State.POSTED, State.FAILED):
             return "PROC" if read.state is State.POSTED else "ERR"
         return str(self.real.check_xfer_state(read.last_handle))
 
     def get_xfer_telemetry(self, handle: Any) -> Any:
-        return self.real.get_xfer_telemetry(self._read(handle).last_handle)
+        read = self._read(handle)
+        self._raise(self._strike("get_xfer_telemetry", read))
+        return self.real.get_xfer_telemetry(read.last_handle)
 
     def release_xfer_handle(self, handle: Any) -> None:
         """It does not cancel a posted transfer: UCX cannot, and the bytes still land."""
         if (read := self.reads.get(id(handle))) and read.sticks:
             read.sticks = False
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
-        if read := self.reads.pop(id(handle), None):
+        if read:
+            self._raise(self._strike("release_xfer_handle", read))
+            del self.reads[id(handle)]
             read.is_released = True
             if read.state is State.POSTED:
                 self.abandoned.append(read)
@@ -195,6 +267,8 @@ class Agent:
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         if self._peer(agent).is_reset:
             raise self._disconnected()
+        named = functools.partial(self._network.concerned_by, notif_msg)
+        self._raise(self._network.faults.strike("send_notif", named, needs_peer=True))
         self._network.observer.on_send(notif_msg)
         if not self._peer(agent).is_dead:
             self.real.send_notif(agent, notif_msg=notif_msg)
@@ -216,6 +290,16 @@ class Agent:
             self._network.journal.report("NoCrash", "decode worker", detail)
             raise self._error("nixlInvalidParamError", "NIXL_ERR_INVALID_PARAM")
         return self.reads[id(handle)]
+
+    def _strike(self, call: str, read: Read, needs_peer: bool = False) -> str | None:
+        hurt = functools.partial(self._network.hurt_with, read)
+        return self._network.faults.strike(call, hurt, needs_peer)
+
+    def _raise(self, fault: str | None) -> None:
+        if fault == "down":
+            raise self._disconnected()
+        if fault:
+            raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
 
     def _disconnected(self) -> Exception:
         return self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")

@@ -18,8 +18,10 @@ from vllm import envs
 from zmq.error import Again
 
 from gen.rig import environment
+from gen.rig.adapters.nixl_pull import host_buffers, side_channel, turns
 from gen.rig.adapters.nixl_pull.agent import Agent, Notification, Read, State
 from gen.rig.cluster import Cluster
+from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.monitors.crashes import injected
@@ -28,14 +30,15 @@ from gen.rig.vllm.internals import rebind
 
 _CONNECTORS = "vllm.distributed.kv_transfer.kv_connector.v1"
 _PATIENCE_SECONDS = 20
+_PORT = "VLLM_NIXL_SIDE_CHANNEL_PORT"
 
 
 class Observer(Protocol):
     """Knows the requests, where the network knows only bytes."""
 
-    def reader_of(self, release: bytes, descriptor: int) -> str | None: ...
+    def reader_of(self, read: Read) -> str | None: ...
 
-    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None: ...
+    def on_load(self, read: Read, part: slice) -> None: ...
 
     def on_send(self, payload: bytes) -> None: ...
 
@@ -45,9 +48,11 @@ class NixlNetwork:
 
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         self.journal, self._clock, self.observer = cluster.journal, cluster.clock, observer
-        self._cluster = cluster
+        self._cluster, self.faults = cluster, cluster.faults
+        self.options = dict(cluster.deployment.options) if cluster.deployment else {}
+        self.holds_handshakes = True
         self.handshakes_done = 0
-        self.fails_next_post = False
+        self.next_post_fault: str | None = None
         self.refused: list[bytes] = []  # notifications
         self._to_refuse: set[str] = set()
         # By request: some of its bytes have moved; one of its handles has failed.
@@ -55,7 +60,9 @@ class NixlNetwork:
         self.failed: set[str | None] = set()
         self.agents: dict[str, Agent] = {}
         self.newest_engine: list[Agent] = []  # by rank
+        self._ports: dict[Engine, int] = {}  # of the side channels
         self._dead_ports: set[int] = set()
+        self._next_port: int | None = None
         self._handshakes: list[_Handshake] = []
         cluster.callback(self._close)
         is_package = importlib.util.find_spec(f"{_CONNECTORS}.nixl") is not None
@@ -87,27 +94,49 @@ class NixlNetwork:
         rebind(cluster, package, "time", cluster.clock)
         rebind(cluster, package, "NixlWrapper", self._new_agent)
         rebind(cluster, package, "ThreadPoolExecutor", self._new_pool)
+        rebind(cluster, package, "zmq_ctx", side_channel.around(worker.zmq_ctx, self.faults))
+        if self.options.get("host_buffers"):
+            self._buffer_device = "cpu"
+            host_buffers.stand_in(cluster, package)
 
     def kv_transfer_config(self) -> dict[str, Any]:
         """The config for the next engine, whose agents then go into `newest_engine`."""
-        self.newest_engine, self._newest_port = [], int(os.environ["VLLM_NIXL_SIDE_CHANNEL_PORT"])
+        if self._next_port:
+            os.environ[_PORT], self._next_port = str(self._next_port), None
+        self.newest_engine, self._newest_port = [], int(os.environ[_PORT])
+        extra: dict[str, Any] = {"kv_lease_duration": self.lease_seconds}
+        if self.options.get("bidirectional"):
+            extra |= {
+                "bidirectional_kv_xfer": True,
+                "decoder_kv_blocks_ttl": self.lease_seconds,
+                "kv_recompute_threshold": turns.THRESHOLD,
+            }
         return {
             "kv_connector": "NixlConnector",
             "kv_buffer_device": self._buffer_device,
-            "kv_connector_extra_config": {"kv_lease_duration": self.lease_seconds},
+            "kv_connector_extra_config": extra,
         }
 
-    def kill_switch(self) -> Callable[[], None]:
-        """Returns the function that cuts off the engine that was built last."""
-        agents, port = self.newest_engine, self._newest_port
+    def take_over(self, killed: Engine) -> None:
+        """The next engine will listen where this one did."""
+        self._next_port = self._ports[killed]
+        self._dead_ports.discard(self._next_port)
+
+    def attach(self, engine: Engine) -> None:
+        """Called with the engine that was built last."""
+        agents, self._ports[engine] = self.newest_engine, self._newest_port
+        for agent in agents:
+            agent.owner = engine
+            if self.options.get("host_buffers"):
+                host_buffers.clear(agent.registered)
 
         def kill() -> None:
-            self._dead_ports.add(port)
+            self._dead_ports.add(self._ports[engine])
             self._handshakes[:] = [each for each in self._handshakes if each.agent not in agents]
             for agent in agents:
                 agent.die()
 
-        return kill
+        engine.on_kill.append(kill)
 
     @property
     def in_flight(self) -> list[Notification]:
@@ -129,10 +158,7 @@ class NixlNetwork:
     @property
     def held_up(self) -> set[str]:
         """A slow read does not count: nothing bounds how long a load takes."""
-        named = {name for each in self.in_flight for name in self._named_in(each.payload)}
-        for name, route in self._cluster.router.routes.items():
-            if not named.isdisjoint([route.source, *route.children]):
-                named.add(name)
+        named = {name for each in self.in_flight for name in self.concerned_by(each.payload)}
         return named | (self._needing_handshakes if self._handshakes else set())
 
     def view(self) -> View:
@@ -177,8 +203,8 @@ class NixlNetwork:
             read.fail()
 
     @step
-    def fail_next_post(self) -> None:
-        self.fails_next_post = True
+    def fail_next_post(self, disconnects: bool = False) -> None:
+        self.next_post_fault = "down" if disconnects else "raises"
 
     @step
     def fail_next_notification(self, request: str) -> None:
@@ -217,6 +243,21 @@ class NixlNetwork:
         self.refused.append(notification)
         self.journal.record_fault(named)
         return True
+
+    def concerned_by(self, notification: bytes) -> set[str]:
+        """The requests that it names, and those that share their hand-off."""
+        named = set(self._named_in(notification))
+        for name, route in self._cluster.router.routes.items():
+            if not named.isdisjoint([route.source, *route.children]):
+                named.add(name)
+        return named
+
+    def hurt_with(self, read: Read) -> set[str]:
+        """Those that a fault of this transfer may hurt. A lost connection hurts all on it."""
+        deployment = self._cluster.deployment
+        if deployment and deployment.fault and deployment.fault[2] == "down":
+            return self._cluster.under_way
+        return self.concerned_by(read.notification) | {read.request or ""}
 
     def pump(self, notifications: int, is_moving: Callable[[], bool] = bool) -> None:
         """Drive nixl until the notifications have come and nothing is moving."""
@@ -271,7 +312,7 @@ class NixlNetwork:
 
     def _new_pool(self, **_: Any) -> "_HandshakePool":
         """A worker makes its agent first."""
-        return _HandshakePool(self.newest_engine[-1], self._handshakes)
+        return _HandshakePool(self, self.newest_engine[-1])
 
 
 def _check_rank(rank: int | None) -> None:
@@ -288,7 +329,7 @@ class _Handshake:
 
     @property
     def rank(self) -> int:
-        return self.agent.engine.index(self.agent)
+        return self.agent.rank
 
     def run(self) -> bool:
         try:
@@ -306,12 +347,15 @@ class _Handshake:
 
 @dataclass(frozen=True)
 class _HandshakePool:
+    network: NixlNetwork
     agent: Agent
-    jobs: list[_Handshake]
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        self.jobs.append(_Handshake(self.agent, Future(), function, args))
-        return self.jobs[-1].future
+        handshake = _Handshake(self.agent, Future(), function, args)
+        self.network._handshakes.append(handshake)
+        if not self.network.holds_handshakes:
+            self.network.complete_handshakes()
+        return handshake.future
 
     def shutdown(self, wait: bool = True) -> None:
         pass

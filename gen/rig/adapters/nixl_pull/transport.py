@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from gen.rig.adapters.nixl_pull.agent import Read
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
+from gen.rig.adapters.nixl_pull.settling import NixlSettler
 from gen.rig.adapters.nixl_pull.windows import WINDOWS
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
@@ -18,13 +20,14 @@ class Nixl(PrefillDecode):
     """What the pull and push modes share. A subclass is also its network's Observer."""
 
     network: NixlNetwork
+    settler = NixlSettler
     poster: str  # the component that makes transfer handles
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         return settings.with_config(**self.network.kv_transfer_config())
 
     def attach(self, engine: Engine) -> None:
-        engine.on_kill.append(self.network.kill_switch())
+        self.network.attach(engine)
 
     def release_everything(self) -> None:
         self.network.release_everything()
@@ -41,9 +44,11 @@ class Nixl(PrefillDecode):
             for each in self.network.unreleased
         ]
 
-    def block_of(self, descriptor: int) -> int:
-        """D's descriptors are numbered by region, and then by block."""
-        return descriptor % int(self.cluster.decode.worker.cache.blocks)
+    def on_load(self, read: Read, part: slice) -> None:
+        if not self.network.options.get("host_buffers"):  # Else it writes no block of the cache.
+            engine = read.target.owner
+            request_id = read.request and engine.request_id(read.request)
+            engine.contents.observe_load(request_id, read.target.rank, read.blocks(part))
 
 
 class NixlPull(Nixl):
@@ -70,21 +75,14 @@ class NixlPull(Nixl):
             raise RigError(f"time cannot go back: sixty_fourths is {sixty_fourths}")
         self.move_clock(sixty_fourths / 64)
 
-    def reader_of(self, release: bytes, descriptor: int) -> str | None:
+    def reader_of(self, read: Read) -> str | None:
         """A read's release names P's request. Between its readers, the target block decides."""
-        prefill, decode = self.cluster.prefill, self.cluster.decode
         readers = [
             name
             for name, route in self.cluster.router.routes.items()
-            if prefill.request_id(route.source).encode() in release
+            if self.cluster.prefill.request_id(route.source).encode() in read.notification
         ]
-        if len(readers) == 1:
-            return readers[0]
-        return decode.names.get(decode.block_owners.get(self.block_of(descriptor), ""))
-
-    def on_load(self, name: str | None, rank: int, descriptors: list[int]) -> None:
-        request_id = name and self.cluster.decode.request_id(name)
-        self.cluster.decode.contents.observe_load(request_id, rank, map(self.block_of, descriptors))
+        return readers[0] if len(readers) == 1 else read.block_owner
 
     def on_send(self, payload: bytes) -> None:
         """A release begins with its request's id. A heartbeat lists some after a prefix."""

@@ -8,11 +8,12 @@ from vllm.distributed.kv_transfer.kv_connector.v1.nixl import metadata, push_wor
 from gen.rig.adapters.nixl_pull.network import NixlNetwork, Observer
 from gen.rig.adapters.nixl_push.writer import Threading, Writer
 from gen.rig.cluster import Cluster
+from gen.rig.engine import Engine
 from gen.rig.errors import RigError
 from gen.rig.journal import View, step
 from gen.rig.vllm.internals import rebind
 
-_HEARTBEAT = b"HB:"
+_HEARTBEAT, _CHECKSUMS = b"HB:", b"KV_CHECKSUM:"
 REGISTERS = "decode registers"
 # Only the messages of fixes.py have a kind.
 _KINDS = {None: REGISTERS, "cancel": "decode cancels", "refusal": "prefill refuses"}
@@ -26,13 +27,16 @@ def decode_notification(payload: bytes) -> tuple[str, list[str]]:
         return _KINDS[message.get("kind")], [message["request_id"]]
     if payload.startswith(_HEARTBEAT):
         return "decode sends heartbeat", payload.removeprefix(_HEARTBEAT).decode().split(",")
+    if payload.startswith(_CHECKSUMS):
+        request_id, *_ = msgspec.msgpack.decode(payload.removeprefix(_CHECKSUMS))
+        return "prefill sends completion", [request_id]
     return "prefill sends completion", [payload.decode().rpartition(":")[0]]
 
 
 class PushNetwork(NixlNetwork):
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         super().__init__(cluster, observer)
-        self.writers: dict[str, Writer] = {}  # by engine
+        self.writers: dict[str, list[Writer]] = {}  # by engine and rank
         self.registered: set[str] = set()  # the requests whose registration D has sent
         self._threading = Threading()
         rebind(cluster, push_worker.__name__, "threading", self._threading)
@@ -44,9 +48,10 @@ class PushNetwork(NixlNetwork):
         config["kv_connector_extra_config"]["push_registration_timeout"] = 2 * self.lease_seconds
         return config | {"kv_connector": "NixlPushConnector"}
 
-    def adopt_writer(self, engine: str) -> None:
-        """Record the newest writer thread as this engine's."""
-        self.writers[engine] = self._threading.unclaimed.pop()
+    def attach(self, engine: Engine) -> None:
+        super().attach(engine)
+        self.writers[engine.name], self._threading.unclaimed = self._threading.unclaimed, []
+        engine.on_kill += [writer.kill for writer in self.writers[engine.name]]
 
     def view(self) -> View:
         seen = super().view()
@@ -54,14 +59,16 @@ class PushNetwork(NixlNetwork):
 
     @step
     def run_writer(self, engine: str) -> None:
-        """Let an engine's writer run until it would block. One that nothing has woken stays put."""
+        """Let an engine's writers run until they would block. One that is not woken stays put."""
         if engine not in self.writers:
             raise RigError(f"there is no engine {engine!r}; there are: {', '.join(self.writers)}")
-        self.writers[engine].run()
+        for writer in self.writers[engine]:
+            writer.run()
 
     def run_writers(self) -> None:
-        for writer in self.writers.values():
-            writer.run()
+        for writers in self.writers.values():
+            for writer in writers:
+                writer.run()
 
     def release_everything(self) -> None:
         self.run_writers()

@@ -1,0 +1,46 @@
+"""Lets NIXL stage KV in host buffers on a CPU, as it does on a GPU with kv_buffer_device="cpu"."""
+
+import ctypes
+from typing import Any
+from unittest import mock
+
+from vllm.distributed.kv_transfer import get_kv_transfer_group
+from vllm.platforms import current_platform
+
+from gen.rig import environment
+from gen.rig.cluster import Cluster
+from gen.rig.vllm.internals import rebind
+
+_COPIES = ("insert_blocks_to_device", "swap_out_blocks_to_host")
+
+
+class _Accelerator:
+    """The connector turns its host buffers off if the device's type is "cpu"."""
+
+    device_type = "cuda"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(current_platform, name)
+
+
+def stand_in(cluster: Cluster, package: str) -> None:
+    if environment.device() != "cpu":
+        return
+
+    def copy(source: Any, target: Any, sources: Any, targets: Any) -> None:
+        """On a GPU it blocks, behind what is on the worker's stream."""
+        for engine in cluster.engines:
+            for worker in engine.workers:
+                if worker.connector is get_kv_transfer_group():
+                    worker.wait_for_device()
+        target[targets] = source[sources]
+
+    rebind(cluster, package, "current_platform", _Accelerator())
+    copies: dict[str, Any] = dict.fromkeys(_COPIES, copy)
+    cluster.enter_context(mock.patch.multiple(current_platform, create=True, **copies))
+
+
+def clear(buffers: list[tuple[int, int]]) -> None:
+    """They are not initialised, and could hold the right KV from an earlier test."""
+    for address, length in buffers:
+        ctypes.memset(address, 0, length)

@@ -1,0 +1,56 @@
+"""What follows a test of NIXL under a deployment: second turns, and peers that come back."""
+
+from gen.rig.adapters.nixl_pull import turns
+from gen.rig.engine import Engine
+from gen.rig.router import Router
+from gen.rig.settling import Settler
+from gen.rig.setup import Routing
+
+_AFTER_RESTART = "after-restart"
+
+
+class NixlSettler(Settler):
+    def judge(self) -> None:
+        super().judge()
+        cluster, options = self.cluster, self.cluster.network.options
+        pair = [cluster.prefill, cluster.decode]
+        if not cluster.deployment or self.journal.violations or not self._judged():
+            return
+        if options.get("restarts") and not any(engine.is_killed for engine in pair):
+            getattr(cluster, options["restarts"]).kill()
+        if any(engine.is_killed for engine in pair):
+            self._serve(*(self._restart(e) if e.is_killed else e for e in pair))
+
+    def follow_up(self) -> None:
+        """The usual requests would fill D's pool with turns that it keeps."""
+        if not self.cluster.network.options.get("bidirectional"):
+            super().follow_up()
+        elif self._judged() == self.cluster.engines and not self.journal.violations:
+            turns.converse(self.cluster)
+            self.judge_liveness()
+
+    def judge_liveness(self) -> bool:
+        if self.cluster.network.options.get("bidirectional"):
+            self.run_to_rest()
+            if self._judged() == self.cluster.engines:
+                turns.check_released(self.cluster)
+        return super().judge_liveness()
+
+    def may_wait_for_timeout(self) -> bool:
+        """D keeps a turn's blocks for the next, which may never come."""
+        return bool(self.cluster.network.options.get("bidirectional") and self.cluster.decode.held)
+
+    def _restart(self, killed: Engine) -> Engine:
+        """The new engine has the same address, and an id of its own."""
+        killed.core.scheduler.shutdown()
+        self.cluster.network.reset_connections()
+        self.cluster.network.take_over(killed)
+        settings = self.cluster.setup.engines[killed.name]
+        return self.cluster.add_engine(f"restarted {killed.name}", settings)
+
+    def _serve(self, prefill: Engine, decode: Engine) -> None:
+        router = Router(prefill, decode, self.cluster.setup.shape, Routing())
+        router.submit(_AFTER_RESTART)
+        self.run_to_rest()
+        router.hand_off(_AFTER_RESTART)
+        self.judge_liveness()

@@ -1,0 +1,106 @@
+"""NIXL under deployments: cured bugs that are put back, faults, and peers that come back."""
+
+import pytest
+
+from gen.rig import loading
+from gen.rig.contract.target import Target
+from gen.rig.deployment import Deployment
+from gen.rig.journal import PropertyViolation
+from tests.rig import sabotage
+
+NIXL = sabotage.NIXL
+CLASSES = {
+    "manager": ("vllm.v1.core.kv_cache_manager", "KVCacheManager"),
+    "base_scheduler": (f"{NIXL}.base_scheduler", "NixlBaseConnectorScheduler"),
+}
+BIDIRECTIONAL = Deployment(options={"bidirectional": True})
+PUT_BACK = {
+    "D gives no expiry": (
+        BIDIRECTIONAL,
+        ("connector_scheduler.request_finished", "=blocks_expiry_time,",
+         "=blocks_expiry_time if is_p_node else None,"),
+        "RightKV.*a second turn after D's expiry",
+    ),
+    "P reads no second turn": (
+        BIDIRECTIONAL,
+        ("connector_scheduler.get_num_new_matched_tokens", "count < self", "count > self"),
+        "NoFailureWithoutFault.*not loaded from D",
+    ),
+    "P releases no short turn": (
+        BIDIRECTIONAL,
+        ("connector_scheduler.update_state_after_alloc", "and not params.get(",
+         "and num_external_tokens and not params.get("),
+        "FreedWithoutTimeout.*outlast its next turn",
+    ),
+    "a draft's block is handed off": (
+        Deployment(speculative_method="eagle", prompt_tokens=32),
+        ("manager.get_block_ids_for_computed_tokens", "ids[:num_valid_blocks]", "ids"),
+        "RightKV",
+    ),
+    "a failure names only blocks": (
+        Deployment(model="sliding", fault=("check_xfer_state", 1, "fails")),
+        ("base_worker.get_transfer_results", "failed_recving=failed_recv_reqs,", ""),
+        "RightKV",
+    ),
+    "a host buffer is not copied in": (
+        Deployment(options={"host_buffers": True}),
+        ("base_worker.get_transfer_results", "self.sync_recved_kv_to_device(req_id, meta)", "pass"),
+        "RightKV",
+    ),
+    "a peer is known by its address": (
+        Deployment(options={"restarts": "prefill"}),
+        ("base_worker._ensure_handshake", "if engine_id in self._remote_agents:",
+         "if (host, port) in self._engine_by_address and self._engine_by_address[host, port] "
+         "!= engine_id:\n            return Future()\n        if engine_id in self._remote_agents:"),
+        "RequestEnds.*after-restart",
+    ),
+}  # fmt: skip
+
+
+def serve(cluster, deployment):
+    cluster.deployment = deployment
+    cluster.start()
+    cluster.router.submit("a")
+    cluster.settle()
+
+
+@pytest.mark.parametrize(("deployment", "edit", "broken"), PUT_BACK.values(), ids=PUT_BACK)
+def test_a_bug_that_is_put_back_breaks_a_property(monkeypatch, deployment, edit, broken):
+    new_cluster = loading.load("nixl-pull")
+    with new_cluster() as cluster:
+        serve(cluster, deployment)
+    monkeypatch.setattr(sabotage, "CLASSES", sabotage.CLASSES | CLASSES)
+    sabotage.rewrite(monkeypatch, *edit)
+    with new_cluster() as cluster, pytest.raises(PropertyViolation, match=broken):
+        serve(cluster, deployment)
+
+
+@pytest.mark.parametrize("spec", ["nixl-pull", "nixl-push"])
+@pytest.mark.parametrize("side", ["prefill", "decode"])
+def test_a_peer_comes_back_at_its_address_with_a_new_id(spec, side):
+    with loading.load(spec)() as cluster:
+        serve(cluster, Deployment(options={"restarts": side}))
+        old, new = (
+            engine.core.scheduler.connector.connector_scheduler
+            for engine in (getattr(cluster, side), cluster.engines[-1])
+        )
+        assert old.side_channel_port == new.side_channel_port
+        assert old.engine_id != new.engine_id
+        assert "after-restart" in cluster.network.moved
+
+
+@pytest.mark.parametrize("name", ["NixlPullConnector", "NixlPushConnector"])
+def test_the_contract_holds_a_transfer_back_with_no_adapter_given(name):
+    target = Target({"kv_connector": name, "kv_role": "kv_producer", "kv_buffer_device": "cuda"})
+    with loading.load("contract", target)() as cluster:
+        cluster.start(pair=True)
+        cluster.router.submit("a")
+        cluster.prefill.step()
+        cluster.router.hand_off("a")
+        for _ in range(5):
+            cluster.decode.step()
+            cluster.prefill.step()
+        calls = cluster.calls_of("a")
+        assert (calls.is_loading, calls.landed) == (True, 0)
+        cluster.settle()
+        assert calls.landed == 1
