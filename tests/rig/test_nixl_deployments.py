@@ -50,8 +50,9 @@ PUT_BACK = {
     "a peer is known by its address": (
         Deployment(options={"restarts": "prefill"}),
         ("base_worker._ensure_handshake", "if engine_id in self._remote_agents:",
-         "if (host, port) in self._engine_by_address and self._engine_by_address[host, port] "
-         "!= engine_id:\n            return Future()\n        if engine_id in self._remote_agents:"),
+         "if self._engine_by_address.get((host, port), engine_id) != engine_id:\n"
+         "            return Future()\n"
+         "        if engine_id in self._remote_agents:"),
         "RequestEnds.*after-restart",
     ),
 }  # fmt: skip
