@@ -9,6 +9,8 @@ from pathlib import Path
 from gen.render import subjects
 from gen.render.templating import templates
 from gen.render.tests import render_traces
+from gen.rig import factory
+from gen.run import findings
 from gen.run.releases import SPEC_FOLDER, Connector, Release, table
 from gen.run.workspace import ROOT
 from gen.upstream import imports
@@ -42,6 +44,9 @@ def contents(finding: Finding) -> dict[Path, str]:
 
 def _rig(connector: Connector) -> dict[Path, str]:
     modules = ["gen.rig.plugin", f"gen.rig.adapters.{connector.name.replace('-', '_')}"]
+    for entry in findings.entries_of_spec(connector.name):
+        if entry.stand_ins:  # The rig finds these through the table, and imports neither.
+            modules += [factory.modules()[entry.name], entry.stand_ins.partition(":")[0]]
     if connector.loopback_only:
         modules.append(_LOOPBACK)
     tables = [SPEC_FOLDER / "releases.toml", *sorted(SPEC_FOLDER.glob("*/*/connector.toml"))]

@@ -22,9 +22,17 @@ _FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
 
 @functools.cache
 def table() -> dict[str, Entry]:
-    names = (f"{__name__}.{each.name}" for each in pkgutil.iter_modules(__path__))
-    entries = (e for name in names for e in getattr(importlib.import_module(name), "ENTRIES", ()))
-    return {each.name: each for each in sorted(entries, key=lambda each: each.name)}
+    return {each.name: each for _, each in sorted(_entries(), key=lambda pair: pair[1].name)}
+
+
+def modules() -> dict[str, str]:
+    """The module that has each connector's entry."""
+    return {each.name: module for module, each in _entries()}
+
+
+def _entries() -> Iterator[tuple[str, Entry]]:
+    for name in (f"{__name__}.{each.name}" for each in pkgutil.iter_modules(__path__)):
+        yield from ((name, each) for each in getattr(importlib.import_module(name), "ENTRIES", ()))
 
 
 def registered(vllm: Path | None = None) -> dict[str, str]:
