@@ -79,7 +79,7 @@ def read(commands: Sequence[str]) -> Served:
             Deployment(**fixed).model_of(side)
     except ValueError as error:
         raise RigError(f"{OPTION}: {error}") from None
-    choices = {name: (value,) for name, value in fixed.items()} | _requests(max(sizes), first)
+    choices = {**{name: (value,) for name, value in fixed.items()}, **_requests(max(sizes), first)}
     return Served(_transfer_config(first.kv_transfer_config), choices, notes + speculation, gaps)
 
 

@@ -16,9 +16,11 @@ def deployments(space: Space) -> st.SearchStrategy[Deployment]:
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Deployment:
-        wanted = {name: draw(st.sampled_from(each), name) for name, each in space.choices.items()}
+        wanted = {
+            name: draw(st.sampled_from(each), label=name) for name, each in space.choices.items()
+        }
         deployment = _supported_part(space, wanted)
-        faulty = replace(deployment, fault=draw(st.none() | faults(space), "fault"))
+        faulty = replace(deployment, fault=draw(st.none() | faults(space), label="fault"))
         return deployment if space.unsupported(faulty) else faulty
 
     return drawn().filter(lambda each: not space.unsupported(each))
@@ -26,8 +28,10 @@ def deployments(space: Space) -> st.SearchStrategy[Deployment]:
 
 def faults(space: Space) -> st.SearchStrategy[tuple[str, int, str]]:
     return st.one_of(
-        st.tuples(st.just(call), st.integers(1, _LATEST_CALL), st.sampled_from(ways))
-        for call, ways in space.faults.items()
+        [
+            st.tuples(st.just(call), st.integers(1, _LATEST_CALL), st.sampled_from(ways))
+            for call, ways in space.faults.items()
+        ]
     )
 
 

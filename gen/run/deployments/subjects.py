@@ -43,7 +43,8 @@ class Subject:
     @functools.cached_property
     def findings(self) -> list[DeploymentFinding]:
         """Those that only a deployment shows."""
-        return findings.found(self.aliases[0], self.release, self.target and self.target.config)
+        config = self.target.config if self.target else None
+        return findings.found(self.aliases[0], self.release, config)
 
     @property
     def entries(self) -> list[Entry]:
@@ -135,7 +136,7 @@ def of_factory(
                 release,
                 space if is_known else _of_tutorial(space),
                 target,
-                (label, target.name, *filter(None, [entry and entry.spec])),
+                (label, target.name, *([entry.spec] if entry and entry.spec else [])),
                 target.name in _COMMON_CLASSES,
                 may_refuse=not entry,
                 suits=_suits(entries),

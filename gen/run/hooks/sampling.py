@@ -91,7 +91,7 @@ class Sampling:
                 terminalreporter.write_line(f"kvspec: not honoured: {note}", yellow=True)
 
     def _read(self, folder: Path) -> dict[str, GeneratedTest]:
-        found = {}
+        found: dict[str, GeneratedTest] = {}
         for path in filter(expectations.is_generated, sorted(folder.glob("test_*.py"))):
             try:
                 found |= {each.id: each for each in expectations.read(path).values()}

@@ -125,7 +125,8 @@ class Selection:
             return None
         connector, release = table().connectors[name], self._release
         if not release and connector.distribution in (found := _installed(connector)):
-            release = (nearest := versions.nearest_earlier(connector, found)) and nearest.name
+            nearest = versions.nearest_earlier(connector, found)
+            release = nearest.name if nearest else None
         is_known = release in table().releases_of(name)
         return release if release and is_known and subjects.has_deployments(release) else None
 
