@@ -48,6 +48,8 @@ class LayerMonitor(ContentMonitor):
                     detail = f"{self._wrong_kv(work, attended)}, in layer {number}"
                     self._note_wrong_kv(work, detail, scheduled_at)
 
+        # On a GPU the hook may only have made the worker's stream wait for the load.
+        self._engine.workers[rank].synchronize_device()
         self.loads.look()
         if layer.is_state:
             judge()

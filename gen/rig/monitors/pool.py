@@ -38,6 +38,8 @@ class Pool:
         """More references than owners are no mistake, since a connector may pin a block."""
         free = set(self.free)
         for block, references in self.references.items():
+            if not (references or block in self._places):
+                continue
             owners = [owner for owner, _ in self._places[block]]
             if block in free and (owners or references):
                 holders = " and ".join(owners) or "a reference"

@@ -316,9 +316,8 @@ def free_blocks(engine: Any) -> int:
 
 def pool(engine: Any) -> Pool:
     real = engine.scheduler.kv_cache_manager.block_pool
-    references = {
-        each.block_id: each.ref_cnt for each in real.blocks if each is not real.null_block
-    }
+    references = {each.block_id: each.ref_cnt for each in real.blocks}
+    del references[real.null_block.block_id]
     # A block that is freed twice can close the queue into a ring, so the walk has a bound.
     queue = real.free_block_queue
     free: list[int] = []
