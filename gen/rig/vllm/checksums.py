@@ -18,7 +18,7 @@ EXIST = has_file("distributed/kv_transfer/kv_checksum/worker.py")
 def install(stack: contextlib.ExitStack) -> None:
     if not EXIST:
         return
-    patches = [mock.patch(f"{_PACKAGE}.worker.layers_checksum", layers_checksum)]
+    patches: list[Any] = [mock.patch(f"{_PACKAGE}.worker.layers_checksum", layers_checksum)]
     if environment.device() == "cpu":
         patches += [
             mock.patch(f"{_PACKAGE}.checksum.kv_checksum_platform_supported", lambda: True),
