@@ -42,6 +42,8 @@ class Cluster(contextlib.ExitStack):
         self.connector_class: type | None = None  # in place of vLLM's, if set before `start`
         # Likewise. Without one, the engines and requests are those that the model describes.
         self.deployment: Deployment | None = None
+        # Whether to leave out the follow-ups that another test sends under the same deployment.
+        self.is_brief = False
         self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
         self.faults, self._salts = Faults(self), SaltMonitor(self.journal)

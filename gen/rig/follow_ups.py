@@ -58,8 +58,15 @@ class Client:
         self.room = blocks * self.engine.block_size // self.chunk
 
     def send_all(self) -> None:
-        deployment, chunk = self.deployment, self.chunk
+        cluster, fault = self.cluster, self.deployment.fault
         self._repeat_the_tests_prompts()
+        if not cluster.is_brief or (fault and not cluster.faults.has_fired):
+            self._send_new_prompts()
+        if self._is_one_engine and (fault or not cluster.is_brief):
+            burst.send(self)
+
+    def _send_new_prompts(self) -> None:
+        deployment, chunk = self.deployment, self.chunk
         chunks = max(1, min(_CHUNKS, self.room or _CHUNKS, (self.longest - _TAIL) // chunk - 1))
         prompt = self.new("a new prompt", chunks * chunk + _TAIL)
         self._vary_the_length(prompt)
@@ -77,8 +84,6 @@ class Client:
         self._converse()
         if self._is_one_engine and deployment.max_num_batched_tokens < len(prompt):
             self._abort_in_prefill(self.new("an aborted prompt", len(prompt)))
-        if self._is_one_engine:
-            burst.send(self)
 
     def _repeat_the_tests_prompts(self) -> None:
         """They show what the test's order of events has left in a store."""
