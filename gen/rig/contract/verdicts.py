@@ -8,13 +8,16 @@ from typing import Any
 
 import pytest
 
-from gen.rig import causes
+from gen.rig import causes, factory
 from gen.rig.contract import NAME, rules
 from gen.rig.contract.watchdog import Hang
+from gen.rig.deployment import Deployment
 from gen.rig.errors import NotExercised, RigError
 from gen.rig.journal import PropertyViolation
-from gen.run.hooks.running import VERDICT
-from gen.run.verdicts import KnownFinding
+from gen.run import findings, verdicts
+from gen.run.hooks.running import EXPECTED, VERDICT
+from gen.run.record import Record
+from gen.run.verdicts import KnownFinding, Outcome
 
 NOTE = "kvspec_contract"  # The key of a user property, whose value is a kind and its details.
 
@@ -66,6 +69,12 @@ class Verdicts:
         except KnownFinding:  # of the user's own spec
             raise
         except PropertyViolation as error:
+            if known := _known_findings(pyfuncitem, cluster, error):
+                why = f"it meets {', '.join(known)}"
+                judge(own, Verdict.NOT_JUDGED, why)
+                pyfuncitem.stash[VERDICT] = verdicts.Verdict(Outcome.REPRODUCED, None, known)
+                pyfuncitem.add_marker(pytest.mark.xfail(reason=why, raises=KnownFinding))
+                raise KnownFinding(error.violations, error.steps) from None
             broken = [each.property for each in error.violations]
             suspects = rules.suspects(cluster.requests, broken)
             blamed = own if own in suspects else suspects[0] if len(suspects) == 1 else None
@@ -117,6 +126,20 @@ class Verdicts:
             )
             report.user_properties.append((NOTE, ["cause", cause]))
         return report
+
+
+def _known_findings(item: pytest.Item, cluster: Any, error: PropertyViolation) -> list[str]:
+    """Those of vLLM's own connectors that need no deployment, if they explain every violation."""
+    if not (expected := item.stash.get(EXPECTED, None)):
+        return []
+    listed = findings.found(cluster.target.name, expected.release, cluster.target.config)
+    known = [each for each in listed if not each.needs and factory.entry_of(cluster.target.config)]
+    record = Record(steps=error.steps, violations=error.violations)
+    names = [
+        next((each.name for each in known if each.explains(Deployment(), record, violation)), "")
+        for violation in error.violations
+    ]
+    return sorted({*names}) if all(names) else []
 
 
 def _check_exercised(cluster: Any, own: str | None) -> None:
