@@ -16,6 +16,18 @@ def test_full_load_drops_window_edge(cluster):
     cluster.settle()  # 2
 
 
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("load-with-drafts-never-fits")
+def test_load_with_drafts_never_fits(cluster):
+    """With speculative decoding, a load into an empty pool that just holds max_model_len must
+    not wait for ever for one more block.
+    """
+    cluster.deployment = Deployment(speculative_method="ngram", small_pool=True)
+    cluster.start()  # 1
+    cluster.router.submit("a", own_tokens=132)  # 2
+    cluster.settle()  # 3
+
+
 @pytest.mark.connector("ExampleConnector:example")
 @pytest.mark.deployment_finding("example-ignores-salt")
 def test_example_ignores_salt(cluster):
@@ -165,3 +177,251 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     cluster.router.submit("c", own_tokens=33)  # 6
     cluster.router.submit("d", own_tokens=33)  # 7
     cluster.settle()  # 8
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-misses-later-chunks")
+def test_host_buffer_misses_later_chunks(cluster):
+    """With host buffers P copies a block out only in the step that allocates it, so D gets none
+    of the KV that a later chunk of the prefill adds to it. It takes no race and no fault.
+    """
+    cluster.deployment = Deployment(max_num_batched_tokens=48, options={"host_buffers": True})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-strands-second-turn")
+def test_host_buffer_strands_second_turn(cluster):
+    """With host buffers and bidirectional transfer, P waits for ever for a second turn's read,
+    which it never starts.
+    """
+    cluster.deployment = Deployment(options={"host_buffers": True, "bidirectional": True})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("queued-second-turn-releases-nothing")
+def test_queued_second_turn_releases_nothing(cluster):
+    """When a second turn is aborted in P's queue, P does not release the first turn's blocks,
+    and D keeps them for decoder_kv_blocks_ttl: 480 s by default.
+    """
+    cluster.deployment = Deployment(
+        async_scheduling=False,
+        prompt_tokens=32,
+        max_tokens=1,
+        options={"bidirectional": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.network.complete_handshakes()  # 7
+    cluster.decode.step()  # 8
+    cluster.network.move_bytes()  # 9
+    cluster.network.deliver_notifications()  # 10
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.decode.step()  # 13
+    cluster.prefill.step()  # 14
+    cluster.router.submit("b", own_tokens=4, follows="a")  # 15
+    cluster.prefill.step()  # 16
+    cluster.network.complete_handshakes()  # 17
+    cluster.prefill.step()  # 18
+    cluster.network.deliver_notifications()  # 19
+    cluster.decode.step()  # 20
+    cluster.router.hand_off("b")  # 21
+    cluster.decode.step()  # 22
+    cluster.network.move_bytes()  # 23
+    cluster.decode.step()  # 24
+    cluster.decode.step()  # 25
+    cluster.router.submit("c", own_tokens=4, follows="b")  # 26
+    cluster.router.abort("c")  # 27
+    cluster.settle()  # 28
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("backoff-outlasts-idleness")
+def test_backoff_outlasts_idleness(cluster):
+    """After two lost connections D backs off from P for a second, but looks at the time only
+    after a step's reads. If it was idle meanwhile, its next request fails, however late it
+    comes.
+    """
+    cluster.deployment = Deployment(async_scheduling=False)
+    cluster.start()  # 1
+    cluster.network.fail_next_post(disconnects=True)  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.network.complete_handshakes()  # 7
+    cluster.decode.step()  # 8
+    cluster.decode.step()  # 9
+    cluster.network.fail_next_post(disconnects=True)  # 10
+    cluster.router.submit("b")  # 11
+    cluster.prefill.step()  # 12
+    cluster.router.hand_off("b")  # 13
+    cluster.decode.step()  # 14
+    cluster.network.complete_handshakes()  # 15
+    cluster.decode.step()  # 16
+    cluster.decode.step()  # 17
+    cluster.wait(lease_sixths=7)  # 18
+    cluster.router.submit("c")  # 19
+    cluster.settle()  # 20
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("samples-wait-out-leases")
+def test_samples_wait_out_leases(cluster):
+    """With n = 2, D releases only the child whose parameters P answered with, and the other
+    waits out its lease.
+    """
+    cluster.deployment = Deployment(n=2)
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("second-rank-leaves-registration")
+def test_second_rank_leaves_registration(cluster):
+    """If D has more ranks than P, each of them registers. P writes for the first, and keeps the
+    other registrations for ever.
+    """
+    cluster.deployment = Deployment(tensor_parallel_size=(1, 2))
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("completion-overtakes-handshake")
+def test_completion_overtakes_handshake(cluster):
+    """If D has more ranks than P, one rank's registration makes P write to all. A rank that
+    hears of that before its own handshake has ended raises KeyError, and D dies.
+    """
+    cluster.deployment = Deployment(async_scheduling=False, tensor_parallel_size=(1, 2))
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.network.run_writer("decode")  # 7
+    cluster.network.complete_handshakes(rank=0)  # 8
+    cluster.network.run_writer("decode")  # 9
+    cluster.network.deliver_notifications()  # 10
+    cluster.network.run_writer("prefill")  # 11
+    cluster.network.complete_handshakes(rank=0)  # 12
+    cluster.network.run_writer("prefill")  # 13
+    cluster.network.move_bytes("a")  # 14
+    cluster.network.deliver_notifications()  # 15
+    cluster.decode.step()  # 16
+    cluster.network.run_writer("decode")  # 17
+    cluster.decode.step()  # 18
+    cluster.settle()  # 19
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("full-hit-tells-nobody")
+def test_full_hit_tells_nobody(cluster):
+    """If D's prefix cache has all that P computed, D sends no registration. P waits out the
+    lease, and D's worker keeps an entry for ever.
+    """
+    cluster.deployment = Deployment(model="mamba", async_scheduling=False, prompt_tokens=65)
+    cluster.start()  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4
+    cluster.prefill.step()  # 5
+    cluster.router.hand_off("a")  # 6
+    cluster.decode.step()  # 7
+    cluster.network.run_writer("decode")  # 8
+    cluster.network.deliver_notifications()  # 9
+    cluster.network.run_writer("prefill")  # 10
+    cluster.network.move_bytes("a")  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.decode.step()  # 13
+    cluster.network.run_writer("decode")  # 14
+    cluster.decode.step()  # 15
+    cluster.decode.step()  # 16
+    cluster.decode.step()  # 17
+    cluster.router.submit("b", prompt="a")  # 18
+    cluster.settle()  # 19
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("faulty-call-strands-request")
+def test_faulty_call_strands_request(cluster):
+    """Whichever call fails between D's registration and the end of P's write, D is not told, and
+    both keep the request's blocks for ever.
+    """
+    cluster.deployment = Deployment(fault=("make_prepped_xfer", 1, "raises"))
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("NixlPushConnector:nixl-push")
+@pytest.mark.deployment_finding("failed-push-never-ends")
+def test_failed_push_never_ends(cluster):
+    """D never hears that a write has failed."""
+    cluster.deployment = Deployment()
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.transfers.fail("a")  # 7
+    cluster.settle()  # 8
+
+
+@pytest.mark.connector("NixlPushConnector:nixl-push")
+@pytest.mark.deployment_finding("unread-push-waits-for-lease")
+def test_unread_push_waits_for_lease(cluster):
+    """P waits out the lease of a request that D aborts before it has registered."""
+    cluster.deployment = Deployment()
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.router.abort("a")  # 6
+    cluster.settle()  # 7
+
+
+@pytest.mark.connector("NixlPushConnector:nixl-push")
+@pytest.mark.deployment_finding("rejected-push-stays-in-worker")
+def test_rejected_push_stays_in_worker(cluster):
+    """D's worker keeps an entry for each rejection, and P is not told of one."""
+    cluster.deployment = Deployment()
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.reject("a")  # 5
+    cluster.settle()  # 6
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("pushed-samples-share-an-id")
+def test_pushed_samples_share_an_id(cluster):
+    """With n = 2, one child's registration can overwrite the other's, which then waits for ever."""
+    cluster.deployment = Deployment(n=2)
+    cluster.start(routing="concurrent")  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5
+    cluster.decode.step()  # 6
+    cluster.network.run_writer("decode")  # 7
+    cluster.network.deliver_notifications()  # 8
+    cluster.prefill.step()  # 9
+    cluster.network.run_writer("prefill")  # 10
+    cluster.settle()  # 11
