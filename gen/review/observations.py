@@ -59,6 +59,7 @@ class Run(pydantic.BaseModel):
     records: dict[str, Record] = {}  # by the test's id
     facts: Facts = Facts()
     failure: str | None = None  # why the connector did not start
+    lacks: str | None = None  # the same, if that is the environment's fault
     raised_in: list[str] = []  # the modules that this came from, unless the rig lacks something
     gaps: list[str] = []  # of the rig, in errors that the code handled as it started
 

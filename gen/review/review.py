@@ -13,6 +13,7 @@ from gen.review.observations import Observation, Run, selected
 from gen.review.runner import Runner, Stopped
 from gen.review.trees import Tree
 from gen.rig.errors import OutOfDate
+from gen.rig.factory import source
 from gen.rig.vllm import originals
 from gen.run import expectations, versions
 from gen.run.deployments import subjects as all_subjects
@@ -114,10 +115,11 @@ def review(
     version = base.version and head.version
     after = Judged(head, _releases(later, packages, version, before.releases))
     seen_by_all = {name for run in on_head.values() for name in run.imported}
-    subjects = _subjects(before, after, wanted)
-    if not (everything or {*wanted} - {*table().connectors}):
-        subjects = touching.touched(subjects, head, changed, seen_by_all)
-    sample = sampled.run(runner, diff, subjects, afresh=everything)
+    with source.reading(head.folder / "vllm"):
+        subjects = _subjects(before, after, wanted)
+        if not (everything or {*wanted} - {*table().connectors}):
+            subjects = touching.touched(subjects, head, changed, seen_by_all)
+        sample = sampled.run(runner, diff, subjects, afresh=everything)
     if not (tests or sample.subjects or sample.failed):
         if not able and sample.untested:
             raise Stopped("; ".join(f"{name} {why}" for name, why in sample.untested.items()))
@@ -256,7 +258,7 @@ def _subjects(before: Judged, after: Judged, wanted: Sequence[str]) -> list[Subj
     """Both trees run the sample of the head's release."""
     if not all(all_subjects.has_deployments(each.vllm_release) for each in (before, after)):
         return []
-    found = all_subjects.built_in(after.vllm_release, vllm=after.tree.folder / "vllm")
+    found = all_subjects.built_in(after.vllm_release)
     return [each for each in found if not wanted or {*wanted} & {*each.aliases}]
 
 

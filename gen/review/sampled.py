@@ -97,6 +97,8 @@ def run(
     tests = {cases.key(each): cases.tests_of(each, generated, runner.only) for each in able}
     chosen = [each for each in able if tests[cases.key(each)]]
     on_head = runner.samples("head", diff.head, chosen, afresh=afresh)
+    lacking |= {e.name: why for e in chosen if (why := on_head[cases.key(e)].lacks)}
+    chosen = [each for each in chosen if each.name not in lacking]
     failed = [each for each in chosen if on_head[cases.key(each)].failure]
     started = [each for each in chosen if not on_head[cases.key(each)].failure]
     on_base = runner.samples("base", diff.base, started, afresh=afresh)
@@ -107,7 +109,7 @@ def run(
             if any(each.error for each in its.records.values()):  # It may be the machine's fault.
                 runner.cache.discard(tree, key)
     needed = {
-        each.name: [name for name in diff.changed if touching.owns(each, diff.head, name)]
+        each.name: [name for name in diff.changed if touching.owns(each, name)]
         for each in subjects
         if each.name in lacking
     }
@@ -117,6 +119,8 @@ def run(
 def _observed(run: Run, test: SampledTest) -> Observation:
     if run.failure:
         return Observation(test=test, error=run.failure)
+    if test.id not in run.records:  # An older tree may lack one of the connector's options.
+        return Observation(test=test, error="this tree's sample does not have it")
     return Observation(test=test, **vars(run.records[test.id]))
 
 

@@ -17,30 +17,30 @@ def touched(
     Otherwise those that own a changed module or import one, and the MultiConnectors over those.
     """
     everyones = [path for each in factory.table().values() for path in each.paths]
-    everyones += [path for each in subjects for path in _paths(each, head)]
+    everyones += [path for each in subjects for path in _paths(each)]
     shared = (each for each in changed if not _is_under(each, everyones))
     if any(each in imported or is_named_for_it(each) for each in shared):
         return list(subjects)
     return [each for each in subjects if any(_uses(each, head, name) for name in changed)]
 
 
-def owns(subject: Subject, head: Tree, module: str) -> bool:
-    return _is_under(module, list(_paths(subject, head)))
+def owns(subject: Subject, module: str) -> bool:
+    return _is_under(module, list(_paths(subject)))
 
 
 def _uses(subject: Subject, head: Tree, module: str) -> bool:
-    paths = list(_paths(subject, head))
+    paths = list(_paths(subject))
     own = [name for name in head.modules if _is_under(name, paths)]
     return _is_under(module, paths) or bool(own and head.with_word(module, own))
 
 
-def _paths(subject: Subject, head: Tree) -> Iterator[str]:
+def _paths(subject: Subject) -> Iterator[str]:
     for entry in subject.entries:
         yield from entry.paths
     if not subject.target:
         yield from map(_path, table().connectors[subject.connector].modules)
     elif subject.may_refuse:  # The table lacks it.
-        yield _path(factory.registered(head.folder / "vllm")[subject.target.name])
+        yield _path(factory.registered()[subject.target.name])
 
 
 def _is_under(module: str, paths: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ import pytest
 from gen.review import cases, interpreter, touching, trees
 from gen.review.__main__ import main
 from gen.review.observations import Run
+from gen.rig.factory import source
 from gen.rig.journal import Violation
 from gen.run import expectations
 from gen.run.deployments import subjects
@@ -45,7 +46,7 @@ def review(tmp_path, monkeypatch, capsys, generated):
     def run(**behaviours):
         def sample(_, side, tree, chosen):
             (subject,) = chosen
-            tests = cases.tests_of(subject, generated, "")
+            tests = cases.tests_of(subject, generated, "")[behaviours.get(f"{side}_lacks", 0) :]
             fields = {test.id: {"loads": 1} | (behaviours[side](test) or {}) for test in tests}
             records = {name: Record(["cluster.start()"], **each) for name, each in fields.items()}
             imported = [f"vllm.{EXAMPLE}"]
@@ -87,6 +88,11 @@ def test_what_is_newly_broken_names_its_deployment(review):
     assert f"cluster.deployment = {entry['deployment']}" in entry["markdown"]
 
 
+def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review):
+    assert review(base=cured, head=cured, base_lacks=99)[0] == 0
+    assert review(base=cured, head=lambda _: {"violations": [LEAK]}, base_lacks=99)[0] == 1
+
+
 def test_a_patch_is_confirmed(review):
     status, report = review(base=stock, head=cured)
     assert (status, entries(report)) == (0, [("newly fixed", [SALT])])
@@ -124,8 +130,9 @@ def test_a_head_that_shows_less_is_not_shown(review, change):
 def test_which_subjects_a_diff_touches(tmp_path, changed, expected):
     modules = MODULES | {f"{V1}.new": f"import vllm.{EXAMPLE}"}
     head = trees.read(running.tree(tmp_path, **modules))
-    every = subjects.built_in(table().newest, vllm=tmp_path / "vllm")
-    found = touching.touched(every, head, [f"vllm.{changed}"], {"vllm.v1.core.sched.scheduler"})
+    with source.reading(tmp_path / "vllm"):
+        every = subjects.built_in(table().newest)
+        found = touching.touched(every, head, [f"vllm.{changed}"], {"vllm.v1.core.sched.scheduler"})
     assert {each.name for each in found} == (
         {s.name for s in every} if expected is None else expected
     )

@@ -6,7 +6,6 @@ import functools
 import json
 import pkgutil
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gen.rig import causes, factory
@@ -71,11 +70,9 @@ class Target:
         return adapter
 
 
-def ordinary(
-    timeout: float = DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
-) -> dict[str, Target]:
+def ordinary(timeout: float = DEFAULT_TIMEOUT_SECONDS) -> dict[str, Target]:
     """The connectors of the factory, by the labels of their ordinary configs."""
-    return {label: Target(config, None, timeout) for label, config in factory.configs(vllm).items()}
+    return {label: Target(config, None, timeout) for label, config in factory.configs().items()}
 
 
 def parse(text: str | None, adapter: str | None, timeout: float) -> Target:

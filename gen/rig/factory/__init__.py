@@ -8,7 +8,6 @@ import ast
 import functools
 import importlib
 import importlib.metadata
-import importlib.util
 import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import Config, Entry
+from gen.rig.factory.source import text_of
 
 _FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
 
@@ -35,14 +35,10 @@ def _entries() -> Iterator[tuple[str, Entry]]:
         yield from ((name, each) for each in getattr(importlib.import_module(name), "ENTRIES", ()))
 
 
-def registered(vllm: Path | None = None) -> dict[str, str]:
-    """The module of each connector in the factory of this package, or of the installed one."""
-    if not vllm and (installed := importlib.util.find_spec("vllm")) and installed.origin:
-        vllm = Path(installed.origin).parent
-    if not (vllm and (vllm / _FACTORY).is_file()):
-        return {}
+def registered() -> dict[str, str]:
+    """The module of each connector that the factory registers, by name."""
     found = {}
-    for node in ast.walk(ast.parse((vllm / _FACTORY).read_bytes())):
+    for node in ast.walk(ast.parse(text_of(_FACTORY) or b"")):
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_connector"):
             given = dict(zip(("name", "module_path"), node.args, strict=False))
             given |= {str(each.arg): each.value for each in node.keywords}
@@ -52,10 +48,10 @@ def registered(vllm: Path | None = None) -> dict[str, str]:
     return found
 
 
-def configs(vllm: Path | None = None) -> dict[str, Config]:
+def configs() -> dict[str, Config]:
     """What the default sample runs, by label. One that the table lacks gets the plainest."""
     found: dict[str, Config] = {}
-    for name in registered(vllm):
+    for name in registered():
         entry = table().get(name)
         found |= entry.configs if entry else {name: {"kv_connector": name, "kv_role": "kv_both"}}
     return found

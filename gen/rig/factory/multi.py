@@ -4,7 +4,8 @@ from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import V1, Config, Entry
-from gen.rig.factory.offloading import OFFLOADING, SIMPLE, vllm_has
+from gen.rig.factory.offloading import OFFLOADING, SIMPLE
+from gen.rig.factory.source import vllm_has
 
 CACHES = "gen.rig.adapters.multi.caches"
 

@@ -1,12 +1,10 @@
 """The connectors that keep KV in an engine's own host memory or files."""
 
-import functools
-import importlib.util
-from pathlib import Path
 from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import V1, Entry
+from gen.rig.factory.source import vllm_has
 
 # The options that are keys of Offloading's kv_connector_extra_config.
 SETTINGS: dict[str, tuple[Any, ...]] = {
@@ -27,14 +25,6 @@ OFFLOADING = {
     "kv_connector_extra_config": {"cpu_bytes_to_use": 2**30},
 }
 SIMPLE = {"kv_connector": "SimpleCPUOffloadConnector", "kv_role": "kv_both"}
-
-
-@functools.cache
-def vllm_has(path: str, text: str = "") -> bool:
-    """Whether the installed vLLM has this file, with this text in it."""
-    package = importlib.util.find_spec("vllm")
-    file = Path(package.origin).parent / path if package and package.origin else None
-    return bool(file and file.exists() and text in file.read_text())
 
 
 def refuses(deployment: Deployment) -> str | None:

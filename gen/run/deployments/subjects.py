@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from gen.rig import contract, factory, loading
@@ -94,15 +93,13 @@ def has_deployments(release: str) -> bool:
     return known.index(table().releases[release].versions["vllm"]) >= known.index(SINCE)
 
 
-def built_in(
-    release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
-) -> list[Subject]:
-    """The release's bundled specs, and the factory's configs: by default the installed one's."""
+def built_in(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
+    """The release's bundled specs, and then the configs of vLLM's factory."""
     if not has_deployments(release):
         return []
     names = [each.name for each in table().releases[release].connectors]
     found = [of_spec(name, release) for name in names]
-    return found + (of_factory(release, timeout, vllm) if contract.NAME in names else [])
+    return found + (of_factory(release, timeout) if contract.NAME in names else [])
 
 
 def of_spec(name: str, release: str) -> Subject:
@@ -120,11 +117,9 @@ def of_tutorial(target: Target, release: str) -> Subject:
     return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,))
 
 
-def of_factory(
-    release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS, vllm: Path | None = None
-) -> list[Subject]:
+def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
     found = []
-    for label, target in targets.ordinary(timeout, vllm).items():
+    for label, target in targets.ordinary(timeout).items():
         entry = factory.entry_of(target.config)
         entries = list(factory.entries_of(target.config))
         is_known = all(map(factory.entry_of, factory.children_of(target.config)))
