@@ -88,9 +88,9 @@ def test_what_is_newly_broken_names_its_deployment(review):
     assert f"cluster.deployment = {entry['deployment']}" in entry["markdown"]
 
 
-def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review):
-    assert review(base=cured, head=cured, base_lacks=99)[0] == 0
-    assert review(base=cured, head=lambda _: {"violations": [LEAK]}, base_lacks=99)[0] == 1
+@pytest.mark.parametrize(("broken", "status"), [([], 0), ([LEAK], 1)])
+def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review, broken, status):
+    assert review(base=cured, head=lambda _: {"violations": broken}, base_lacks=99)[0] == status
 
 
 def test_a_patch_is_confirmed(review):

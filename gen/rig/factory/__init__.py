@@ -10,7 +10,6 @@ import importlib
 import importlib.metadata
 import pkgutil
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gen.rig.deployment import Deployment
