@@ -90,13 +90,18 @@ class Loads:
 
     def _reported(self, _: None, output: Any) -> None:
         self.look()
+        self._note_flags(output)
+
+    def _note_flags(self, output: Any) -> None:
         invalid, failed = set(output.invalid_block_ids), getattr(output, "failed_recving", ())
         owners = [each for each, blocks in self._engine.block_tables.items() if invalid & {*blocks}]
         for request_id in (*owners, *failed):
             self._engine.calls[request_id].was_flagged = True
 
-    def _polled(self, *_: Any) -> None:
+    def _polled(self, _: Any, output: Any) -> None:
         self.look()
+        if output.kv_connector_output:  # The scheduler is about to free a failed request's blocks.
+            self._note_flags(output.kv_connector_output)
         for request_id in self._awaited:
             calls = self._engine.calls[request_id]
             calls.was_polled_unlanded |= calls.is_loading
