@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 
 from gen.rig import environment
+from gen.rig.monitors.calls import watch
 
 BUILT_IN = "vllm.distributed.kv_transfer.kv_connector.v1.lmcache_mp_connector"
 _ADAPTERS = "lmcache.integration.vllm.vllm_multi_process_adapter"
@@ -59,6 +60,14 @@ def patch(stack: contextlib.ExitStack) -> None:
         register(self, {name: _flat(tensor) for name, tensor in tensors.items()})
 
     stack.enter_context(mock.patch.object(adapter, "register_kv_caches", register_flat))
+
+
+def copy_after_earlier_passes(worker: Any) -> None:
+    """Where the worker itself copies, it does so on the stream that its forward passes are on."""
+    if not drives_cpu_transfers() and environment.device() == "cpu":
+        for copy in ("submit_store", "submit_retrieve"):
+            context = worker.connector.worker_adapter.transfer_ctx
+            watch(context, copy, before=lambda *_: worker.wait_for_device())
 
 
 def unlink_shared_memory() -> None:

@@ -27,7 +27,7 @@ def launcher(modules: Sequence[str], environment: Mapping[str, str]) -> Iterator
         process = subprocess.Popen(
             [sys.executable, "-P", __file__, *modules],
             env=environment,
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -63,7 +63,8 @@ def _serve(requests: socket.socket) -> tuple[list[str], int]:
     """Returns in each fork, with its command and its log."""
     programs: list[tuple[int, int, int]] = []  # an id, a connection, and a pipe that it keeps open
     while True:
-        ready = select.select([requests, *(fd for _, *fds in programs for fd in fds)], [], [])[0]
+        watched = [fd for program in programs for fd in program[1:]]
+        ready = select.select([requests.fileno(), *watched], [], [])[0]
         for pid, connection, pipe in [each for each in programs if {*each[1:]} & {*ready}]:
             programs.remove((pid, connection, pipe))
             os.kill(pid, signal.SIGKILL)
@@ -72,7 +73,7 @@ def _serve(requests: socket.socket) -> tuple[list[str], int]:
                 os.write(connection, str(status).encode())
             os.close(connection)
             os.close(pipe)
-        if requests in ready:
+        if requests.fileno() in ready:
             command, fds, *_ = socket.recv_fds(requests, _MESSAGE_BYTES, 2)
             if not command:
                 for pid, *_ in programs:

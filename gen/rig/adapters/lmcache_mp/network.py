@@ -4,7 +4,6 @@ Each half has a connection of its own, whose messages keep their order. One is s
 says so or when its sender blocks on it, and its reply comes back in the same step.
 """
 
-import contextlib
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from lmcache.v1.multiprocess.futures import MessagingFuture
 
 from gen.rig.adapters.lmcache_mp import installed
 from gen.rig.adapters.lmcache_mp.server import Server
+from gen.rig.cluster import Cluster
 from gen.rig.errors import RigError
 
 SCHEDULER_KINDS = ("LOOKUP", "QUERY_PREFETCH_STATUS", "FREE_LOOKUP_LOCKS", "END_SESSION")
@@ -31,6 +31,13 @@ class _Reply(MessagingFuture):
         if not self.query():
             self._on_block()
         return bool(super().wait(timeout))
+
+
+class _Lost(MessagingFuture):
+    """The reply to a message that never arrived. Its timeout passes at once."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +66,8 @@ def _unobserved(_: Message, handle: Callable[[], Any]) -> Any:
 
 
 class Network:
-    def __init__(self, stack: contextlib.ExitStack, server: Server) -> None:
+    def __init__(self, cluster: Cluster, server: Server) -> None:
+        self._faults = cluster.faults
         self._server, self._thread = server, threading.current_thread().name
         self.observer: Observer = _unobserved
         self._held: dict[bool, deque[Message]] = defaultdict(deque)
@@ -67,7 +75,7 @@ class Network:
         client = installed.client_class()
         self._submit = client.submit_request
         hold = lambda *args, **kwargs: self._hold(*args, **kwargs)  # noqa: E731
-        stack.enter_context(mock.patch.object(client, "submit_request", hold))
+        cluster.enter_context(mock.patch.object(client, "submit_request", hold))
 
     @property
     def in_flight(self) -> list[Message]:
@@ -101,6 +109,8 @@ class Network:
         if threading.current_thread().name != self._thread:  # a heartbeat
             return self._submit(client, operation, payloads, *more)
         kind = str(getattr(operation, "name", operation)).upper()
+        if self._faults.strike(kind, lambda: [payloads[0].request_id]):
+            return _Lost()
 
         def send() -> Any:
             if self._is_closing and not self._server.is_alive:

@@ -1,20 +1,17 @@
 """One engine, and a server of its own."""
 
-from gen.rig.adapters.lmcache_mp import installed
-from gen.rig.adapters.lmcache_mp.network import Network
+from gen.rig.adapters.lmcache_mp import fixes, installed
 from gen.rig.adapters.lmcache_mp.peer import DEFAULT_TTL_SECONDS, SHORT_TTL_SECONDS, Peer
-from gen.rig.adapters.lmcache_mp.server import Server
+from gen.rig.adapters.lmcache_mp.store import ROOM, Store
 from gen.rig.adapters.lmcache_mp.transfers import TransferMonitor
 from gen.rig.adapters.lmcache_mp.windows import WINDOWS, Lookups
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
-from gen.rig.environment import LOOPBACK
+from gen.rig.errors import NotExercised
 from gen.rig.journal import View, is_the_rigs_own, step
 from gen.rig.setup import Setup, one_engine
 from gen.rig.transport import Transport
-from gen.rig.vllm.engine_core import EngineSettings, Worker
-
-ROOM = 16  # blocks of 64 KiB. The server has memory for many more.
+from gen.rig.vllm.engine_core import EngineSettings
 
 
 class LMCacheMP(Transport):
@@ -37,25 +34,30 @@ class LMCacheMP(Transport):
         short_ttl: bool = False,
         decode_tokens: int = 1,
     ) -> Setup:
+        deployment, chosen = self.cluster.deployment, self.cluster.connector_class
+        if (
+            deployment
+            and chosen is fixes.Shipped
+            and fixes.Shipped.__module__ != installed.BUILT_IN
+        ):
+            if deployment.speculative_method == "eagle":
+                raise NotExercised("LMCache's own class predates vLLM's block hashes for EAGLE")
+            # Else second-step-crashes would end nearly every run.
+            self.cluster.connector_class = fixes.combined(fixes.SuppliesResumedIds)
         ttl = SHORT_TTL_SECONDS if short_ttl else DEFAULT_TTL_SECONDS
-        self._process = Server(Worker.block_size, ttl, installed.server_options())
-        self.cluster.enter_context(self._process)
-        self.network = Network(self.cluster, self._process)
-        installed.patch(self.cluster)
-        self.cluster.callback(installed.unlink_shared_memory)  # Should the engine fail to start.
+        self._store = Store(self.cluster, ttl)
+        self._process, self.network = self._store.server, self._store.network
         return one_engine(blocks, failure_policy, decode_tokens)
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
-        address = {"lmcache.mp.host": f"tcp://{LOOPBACK}", "lmcache.mp.port": self._process.port}
         return settings.with_config(
-            kv_connector="LMCacheMPConnector",
-            kv_connector_extra_config=address | installed.connector_options(),
+            kv_connector="LMCacheMPConnector", kv_connector_extra_config=self._store.extra_config
         )
 
     def attach(self, engine: Engine) -> None:
-        installed.unlink_shared_memory()
-        self.cluster.callback(installed.disconnect, engine.core.scheduler.connector)
-        self.cluster.callback(self.network.close)
+        self._store.attach(engine.core.scheduler.connector)
+        for worker in engine.workers:
+            installed.copy_after_earlier_passes(worker)
         self.network.observer = TransferMonitor(engine, self._process).observe
         self.lookups = Lookups(engine)
         self.server = Peer(self._process, self.network, engine, self.lookups)
@@ -90,6 +92,9 @@ class LMCacheMP(Transport):
 
     def room(self, engine: Engine) -> int:
         return ROOM
+
+    def chunk_tokens(self, engine: Engine) -> int:
+        return self._store.chunk_tokens
 
     def leaks(self) -> list[tuple[str, str]]:
         """The server is this test's own, so whatever it holds is for these requests."""
