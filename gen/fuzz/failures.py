@@ -1,31 +1,38 @@
-"""Finds a failure, and writes it out as an ordinary test."""
+"""Tells a failing run from those before it, shrinks it, and writes it out as an ordinary test."""
 
+import re
 from pathlib import Path
 
-from gen.fuzz.machine import Campaign
-from gen.fuzz.shrink import Failure
-from gen.render.tests import conftest, render_test
-from gen.rig.journal import PropertyViolation
+from gen.fuzz.machine import Campaign, Run
+from gen.render.tests import conftest
+from gen.run.deployments import judging, shrink
+from gen.run.deployments.sample import Case
+from gen.run.record import Record
 from model.lang.naming import identifier
 from model.run import files
 
-
-def find(campaign: Campaign, seed: int, examples: int) -> Failure | None:
-    try:
-        campaign.run(seed, examples)
-    except PropertyViolation as error:
-        assert campaign.last is not None
-        return Failure(campaign.last, error.violations)
-    return None
+Kind = tuple[str, str, str]  # a property, its component, and the message's words
 
 
-def write_test(folder: Path, name: str, failure: Failure) -> Path:
-    broken, component = failure.kind
-    summary = f"A random run that breaks {broken} in the {component}."
-    path = folder / f"test_{identifier(f'{broken} {name}')}.py"
-    world = failure.world
-    source = render_test(world.spec, name, summary, world.calls, world.cluster.lease_seconds)
-    texts = {path.name: source}
+def kind_of(run: Run) -> Kind:
+    first = run.verdict.unexpected[0]
+    words = re.sub(r"<[^>]*>|\[[^]]*]|\b[a-h]\b|\w*\d\w*", "", first.detail)
+    return first.property, first.component, " ".join(re.findall(r"\w{2,}", words))
+
+
+def shrunk(campaign: Campaign, run: Run) -> Case:
+    """A shorter run that meets a known finding in its place does not count."""
+
+    def still_fails(case: Case, record: Record) -> bool:
+        unexpected = judging.judge(case, record).unexpected
+        return kind_of(run)[:2] in [(each.property, each.component) for each in unexpected]
+
+    return shrink.shrink(run.case, campaign.new_cluster, still_fails)
+
+
+def write_test(folder: Path, name: str, case: Case) -> Path:
+    path = folder / f"test_{identifier(name)}.py"
+    texts = {path.name: "\n".join([*shrink.as_test(case), ""])}
     if not (folder / "conftest.py").exists():
         texts["conftest.py"] = conftest()
     files.write_all(folder, texts)

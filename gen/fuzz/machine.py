@@ -1,78 +1,91 @@
-"""Makes random runs on any connector, from Hypothesis's strategies."""
+"""Makes random runs on one connector, steered towards the branches that have not run."""
 
+import contextlib
+import functools
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
-import hypothesis
-from hypothesis import strategies as st
+from gen.fuzz import known, plans
+from gen.fuzz.branches import Branches
+from gen.fuzz.nixl_pull import NixlPull
+from gen.fuzz.plans import Plan
+from gen.fuzz.world import World
+from gen.run.deployments import judging, replay
+from gen.run.deployments.orderings import Ordering
+from gen.run.deployments.sample import Case
+from gen.run.deployments.subjects import Subject
+from gen.run.record import Record
+from gen.run.verdicts import Verdict
+from model.lang.narration import Call
 
-from gen.fuzz.world import Odds, Settings, World
-
-STEPS = 200
-_BYTES = 2**13  # of randomness for each run, which uses about a tenth of them
+WORLDS: defaultdict[str, type[World]] = defaultdict(lambda: World, {"nixl-pull": NixlPull})
+_REMEMBERED = 32  # of the plans that reached a new branch, the latest
 
 
-@dataclass
+@dataclass(frozen=True)
+class Run:
+    case: Case  # with the steps that it took
+    record: Record
+    verdict: Verdict
+
+
 class Campaign:
-    """What to run, and counts of what has been run."""
+    """Raises RigError if the connector cannot start. Without `branches` nothing steers it."""
 
-    world: type[World]
-    new_cluster: Callable[[], Any]
-    without: frozenset[str] = frozenset()
-    examples: int = 0
-    steps: int = 0
-    seen: Counter[str] = field(default_factory=Counter)  # in how many examples
-    last: World | None = None
+    def __init__(
+        self, subject: Subject, without: Collection[str] = (), branches: Branches | None = None
+    ) -> None:
+        self.subject, self.new_cluster = subject, subject.load()
+        self.runs = self.steps = 0
+        self.seen: Counter[str] = Counter()  # in how many runs
+        self._without, self._branches = without, branches
+        self._expected, self._findings = known.of(subject, without)
+        self._strategy = plans.plans(subject)
+        self._promising: list[Plan] = []
 
-    def run(self, seed: int, examples: int) -> None:
-        """Raises the first failure, and leaves its run in `last`."""
-        choices, odds = self.world.choices, self.world.odds
+    def run(self, source: random.Random) -> Run:
+        plan = plans.draw(self._strategy, source)
+        if self._promising and source.random() < 0.5:
+            near = source.choice(self._promising[-_REMEMBERED:])
+            plan = plans.cross(self.subject, near, plan, source)
+        ordering = Ordering("a random run", (plan.start,), self._expected)
+        case = Case(self.subject, ordering, plan.deployment, self._findings)
+        before = self._branches and self._branches.count
+        with self._branches.measuring() if self._branches else contextlib.nullcontext():
+            record = replay.run(case, self.new_cluster, functools.partial(self._walk, plan))
+        verdict = judging.judge(case, record)
+        if self._branches and self._branches.count != before and not record.violations:
+            self._promising.append(plan)  # One that fails would only fail again.
+        self.runs, self.steps = self.runs + 1, self.steps + len(record.steps)
+        self.seen.update({*record.windows, *verdict.findings})
+        self.seen.update(f"{key}={value}" for key, value in _choices(plan).items())
+        self.seen["a load"] += bool(record.loads)
+        self.seen["no fault, so that all properties are judged"] += not record.faults
+        return Run(case.with_steps(record.steps), record, verdict)
 
-        @hypothesis.settings(database=None, verbosity=hypothesis.Verbosity.quiet)
-        @hypothesis.given(
-            settings=st.fixed_dictionaries({k: st.sampled_from(v) for k, v in choices.items()}),
-            weights=st.fixed_dictionaries({step: _weight(each) for step, each in odds.items()}),
-            has_faults=st.booleans(),
-            data=st.data(),
-        )
-        def example(
-            settings: Settings, weights: dict[str, int], has_faults: bool, data: st.DataObject
-        ) -> None:
-            allowed = {s: w for s, w in weights.items() if has_faults or not odds[s].is_fault}
-            self._run_one(settings, allowed, data)
-
-        # Hypothesis's own search makes many near copies of each run, and each costs a cluster.
-        run_on_bytes = example.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
-        source = random.Random(seed)
-        for _ in range(examples):
-            if run_on_bytes(source.randbytes(_BYTES)) is None:
-                raise RuntimeError("Hypothesis abandoned a run, so nothing judged it")
-
-    def _run_one(self, settings: Settings, weights: dict[str, int], data: st.DataObject) -> None:
-        with self.new_cluster() as cluster:
-            world = self.last = self.world(cluster, settings, self.without)
-            world.start()
-            for _ in range(STEPS):
-                options = defaultdict(list)
-                for call in world.options():
-                    options[call.step].append(call)
-                weighted = [step for step in options for _ in range(weights.get(step, 0))]
-                if world.is_broken or not weighted:
-                    break
-                step = data.draw(st.sampled_from(weighted))
-                world.take(data.draw(st.sampled_from(options[step])))
-            self.examples += 1
-            self.steps += len(world.calls)
-            if not cluster.journal.has_fault:
-                world.seen.add("no fault, so that all properties are judged")
-            self.seen.update(world.seen)
-            cluster.settle()
+    def _walk(self, plan: Plan, cluster: Any, record: Record) -> None:
+        name = self.subject.connector
+        world = WORLDS[name](name, cluster, record, plan.requests, self._without)
+        world.warm_up(plan.warm)
+        for kind, which in zip(plan.picks[::2], plan.picks[1::2], strict=True):
+            options: dict[str, list[Call]] = defaultdict(list)
+            for call in world.options():
+                options[call.step].append(call)
+            weighted = [step for step in options for _ in range(plan.weights[step])]
+            if world.is_broken or not weighted:
+                break
+            calls = options[weighted[kind * len(weighted) // 256]]
+            world.take(calls[which % len(calls)])
+        self.seen.update(world.seen)
+        cluster.settle()
 
 
-def _weight(odds: Odds) -> st.SearchStrategy[int]:
-    """Swarm testing: each run has its own weights, and a step that is rare holds a window open."""
-    factors = (0, 0, 4, 8) if odds.is_optional or odds.is_fault else (4, 4, 8, 1)
-    return st.sampled_from([odds.weight * factor for factor in factors])
+def _choices(plan: Plan) -> dict[str, Any]:
+    """Those that are not the defaults."""
+    changes = plan.deployment.changes
+    if fault := changes.get("fault"):
+        changes["fault"] = f"{fault[0]} {fault[2]}"
+    return dict(changes.pop("options", {})) | changes

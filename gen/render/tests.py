@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gen.render import expectations, source_text
-from gen.render.script import LOOP_TURNS, Script, Statement, arrange, script
+from gen.render.script import LOOP_TURNS, Script, script
 from gen.render.subjects import Subject, named
 from gen.render.templating import templates
 from gen.rig import contract, steps
@@ -16,7 +16,6 @@ from gen.run.expectations import SUFFIX
 from model.lang import loader
 from model.lang.errors import UsageError, unknown
 from model.lang.naming import identifier
-from model.lang.narration import Call
 from model.run import pool
 from model.run.catalogue import Finding
 from model.traces import itf, rerun
@@ -77,18 +76,6 @@ def _source(connector: str, tests: Sequence[Test], origin: str, header: Sequence
         tests=tests,
         turns=LOOP_TURNS,
     )
-
-
-def render_test(
-    spec: str, name: str, summary: str, calls: Sequence[Call], lease_seconds: float
-) -> str:
-    """A file with one ordinary test, which makes these calls and settles."""
-    statements = [
-        Statement(call, seconds=int(call.keywords.get("lease_sixths", 0)) * lease_seconds / 6)
-        for call in calls
-    ]
-    test = Test(f"test_{identifier(name)}", summary, arrange(statements))
-    return _source(spec, [test], "kvspec from steps that it took")
 
 
 def render(folder: Path, subjects: Sequence[Subject]) -> dict[str, str]:

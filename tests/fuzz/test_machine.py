@@ -1,21 +1,30 @@
 """The machine can fail, fails alike every time, and says why in a test that fails too."""
 
+import random
+import runpy
+from dataclasses import replace
+
 import pytest
 
+from gen.findings import installed
+from gen.fuzz import failures, plans
 from gen.fuzz.__main__ import main
-from gen.fuzz.failures import find, write_test
+from gen.fuzz.branches import Branches
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
-from gen.fuzz.shrink import replay, shrink
 from gen.rig.errors import OutOfDate
+from gen.rig.journal import PropertyViolation
 from gen.run.releases import table
 from model.lang import loader
 from model.lang.errors import UsageError
-from model.lang.narration import Call
-from model.run.catalogue import read_findings
 
-SPEC = loader.find(NixlPull.spec)
-FINDINGS = read_findings(SPEC)
+SPEC = loader.find("nixl-pull")
+
+
+def with_defaults(name):
+    subject = installed.by_name()[name]
+    choices = {key: each[:1] for key, each in subject.space.choices.items()}
+    return replace(subject, space=replace(subject.space, choices=choices, faults={}))
 
 
 def test_its_assumptions_are_the_specs():
@@ -24,36 +33,55 @@ def test_its_assumptions_are_the_specs():
     assert set(NixlPull.assumptions) == needed
 
 
-def test_a_seed_fixes_the_runs(vllm_is_loaded):
-    def last_run(seed):
-        campaign = Campaign(NixlPull, vllm_is_loaded)
-        campaign.run(seed, 2)
-        return campaign.last.calls
+def test_a_seed_fixes_the_run():
+    def steps(seed):
+        return Campaign(installed.by_name()["offloading"]).run(random.Random(seed)).record.steps
 
-    assert last_run(1) == last_run(1) != last_run(2)
+    assert steps(1) == steps(1) != steps(2)
 
 
-def test_without_an_assumption_it_finds_that_finding(vllm_is_loaded, pytester):
-    campaign = Campaign(NixlPull, vllm_is_loaded, frozenset({"NO_ABORT_AFTER_PIN"}))
-    found = find(campaign, 0, 200)
-    failure = shrink(campaign, found)
-    (finding,) = (each for each in FINDINGS if each.name == "abort-after-pin")
-    assert failure.kind in finding.breaks.items()
-    assert failure.world.chosen[-1] == Call("router.abort", ("a",))
-    assert len(failure.world.chosen) <= 4 < len(found.world.chosen)
-    assuming = Campaign(NixlPull, vllm_is_loaded)
-    assert replay(assuming, failure.world.settings, failure.world.chosen) is None
+def test_every_connector_has_plans_that_it_supports():
+    source = random.Random(0)
+    for subject in installed.by_name().values():
+        strategy = plans.plans(subject)
+        old, new = plans.draw(strategy, source), plans.draw(strategy, source)
+        for plan in old, new, plans.cross(subject, old, new, source):
+            assert not subject.space.unsupported(plan.deployment)
 
-    result = pytester.runpytest_inprocess(write_test(pytester.path, "seed 0", failure))
-    result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*{} is broken in the {} at rest*".format(*failure.kind)])
+
+def test_a_run_with_new_branches_is_varied(monkeypatch):
+    crossed, cross = [], plans.cross
+    monkeypatch.setattr(plans, "cross", lambda *each: crossed.append(each) or cross(*each))
+    for branches in None, Branches():
+        campaign, source = Campaign(with_defaults("offloading"), (), branches), random.Random(0)
+        while campaign.runs < (20 if branches else 4) and not crossed:
+            campaign.run(source)
+        assert bool(crossed) == bool(branches)
+
+
+def test_without_an_assumption_it_finds_that_finding(tmp_path):
+    campaign = Campaign(with_defaults("nixl-pull"), ["NO_ABORT_AFTER_PIN"])
+    runs = (campaign.run(random.Random(seed)) for seed in range(60))
+    found = next(each for each in runs if each.verdict.unexpected)
+    case = failures.shrunk(campaign, found)
+    assert case.ordering.steps[-2].startswith("router.abort(")
+    assert len(case.ordering.steps) < len(found.record.steps)
+
+    written = runpy.run_path(failures.write_test(tmp_path, "seed 0", case))["test_deployment"]
+    with campaign.new_cluster() as cluster, pytest.raises(PropertyViolation, match="FreedWithout"):
+        written(cluster)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--without", "ONE_RAEDER"], "ONE_READER"), (["--minutes", "nan"], "positive")],
+    [
+        (["--without", "ONE_RAEDER"], "ONE_READER"),
+        (["ofloading"], "offloading"),
+        (["--minutes", "nan"], "positive"),
+    ],
 )
-def test_bad_input(arguments, message):
+def test_bad_input(arguments, message, monkeypatch):
+    monkeypatch.setattr("logging.disable", lambda _: None)
     with pytest.raises(UsageError, match=message):
         main(arguments)
 
@@ -62,6 +90,6 @@ def test_a_rig_that_cannot_start_shows_nothing(monkeypatch, capsys):
     def load(_):
         raise OutOfDate("a hook has moved")
 
-    monkeypatch.setattr("gen.rig.loading.load", load)
+    monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", load)
     monkeypatch.setattr("logging.disable", lambda _: None)
-    assert main([]) == 3 and "a hook has moved" in capsys.readouterr().err
+    assert main(["offloading"]) == 3 and "a hook has moved" in capsys.readouterr().err

@@ -9,12 +9,11 @@ import sys
 import pytest
 
 from gen.render.subjects import Subject
-from gen.render.tests import conftest, render_test
+from gen.render.tests import conftest
 from gen.render.tours import render_tours
 from model import check
 from model.lang import loader
 from model.lang.errors import UsageError
-from model.lang.narration import Call
 
 SPEC = """
 from enum import Enum
@@ -351,27 +350,11 @@ def test_long_and_odd_text_is_lint_clean_and_stays_text(toy, tmp_path):
     (path,) = (toy.folder / "tours").iterdir()
     odd = '"""\nraise SystemExit # \\ ' + "long " * 30
     path.write_text(path.read_text().replace('"abort: held"', json.dumps(odd)))
-    keywords = {f"keyword_{n}": "value" for n in range(8)}
-    sources = [
-        render(toy)[f"{FILE}.py"],
-        render_test("nixl-pull", "odd name", odd, [Call("start", (), keywords)], 30),
-    ]
+    source = render(toy)[f"{FILE}.py"]
+    assert "raise SystemExit" in source
+    assert not any(isinstance(node, ast.Raise) for node in ast.walk(ast.parse(source)))
+    (tmp_path / "test_it.py").write_text(source)
     config = ["--config", str(loader.spec_folder().parent / "pyproject.toml")]
-    for source in sources:
-        assert "raise SystemExit" in source
-        assert not any(isinstance(node, ast.Raise) for node in ast.walk(ast.parse(source)))
-        (tmp_path / "test_it.py").write_text(source)
-        for command in (["check"], ["format", "--diff"]):
-            ruff = [sys.executable, "-m", "ruff", *command, *config, tmp_path / "test_it.py"]
-            assert subprocess.run(ruff).returncode == 0
-
-
-def test_a_random_runs_test_has_numbers_and_seconds():
-    calls = [Call("start"), *(Call(n, (), {"lease_sixths": 2}) for n in ("wait", "wait"))]
-    source = render_test("nixl-pull", "it", "", [*calls, Call("warm_up"), calls[-1]], 45)
-    assert source.splitlines()[-4:] == [
-        "    cluster.wait(lease_sixths=4)  # 2. 30 s go by",
-        "    cluster.warm_up()  # 3",
-        "    cluster.wait(lease_sixths=2)  # 4. 15 s go by, 45 s in all",
-        "    cluster.settle()  # 5",
-    ]
+    for command in (["check"], ["format", "--diff"]):
+        ruff = [sys.executable, "-m", "ruff", *command, *config, tmp_path / "test_it.py"]
+        assert subprocess.run(ruff).returncode == 0

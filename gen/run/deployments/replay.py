@@ -30,11 +30,17 @@ def perform(case: Case, cluster: Any) -> None:
         raise PropertyViolation([_crash("engine", 1, detail)], cluster.journal.steps) from error
 
 
-def run(case: Case, new_cluster: Callable[[], Any]) -> Record:
+def run(
+    case: Case,
+    new_cluster: Callable[[], Any],
+    go_on: Callable[[Any, Record], None] = lambda *_: None,
+) -> Record:
+    """`go_on` takes more steps after the case's own."""
     recorder = None
     try:
         with new_cluster() as cluster, (recorder := Recorder(cluster)).running():
             perform(case, cluster)
+            go_on(cluster, recorder.record)
     except AssertionError as error:  # The contract's rig says so if `shutdown` fails.
         if not recorder:
             raise

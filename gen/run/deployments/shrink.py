@@ -59,6 +59,7 @@ def shrink(
     def steps() -> list[str]:
         return [each for each in taken[1:] if each != _SETTLE]
 
+    disabled = logging.root.manager.disable
     logging.disable()  # A report would have what every engine has logged.
     try:
         with contextlib.suppress(_Spent):
@@ -69,7 +70,7 @@ def shrink(
                 cut_down(steps, with_steps)
                 cut_down(changed.copy, with_only)
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
     return case.with_steps([taken[0], *steps(), _SETTLE]) if taken else case
 
 
