@@ -62,7 +62,7 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     space, is_stored = subject.space, subject.connector == "multi"
     is_stored |= not all(each.is_pair for each in usable)
     if (subject.is_outside and not subject.served) or not any(each.is_pair for each in usable):
-        space = _for_one_engine(space)
+        space = for_one_engine(space)
     if subject.is_outside and all(each.is_pair for each in usable):
         space = replace(space, choices={**space.choices, "n": (1,)})
     has_pair = any(each.is_pair for each in usable)
@@ -191,7 +191,7 @@ def _once(names: Iterator[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _for_one_engine(space: Space) -> Space:
+def for_one_engine(space: Space) -> Space:
     """It takes only the first of two values, so those that differ in the second are alike."""
     choices = dict(space.choices)
     for name in _PAIRED:

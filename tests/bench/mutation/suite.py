@@ -6,7 +6,6 @@ import hashlib
 import importlib
 import importlib.metadata
 import json
-import os
 import signal
 import sys
 import time
@@ -47,7 +46,6 @@ class Suite:
 
     def run(self, arguments: list[str]) -> None:
         environment.prepare()
-        os.environ["KVSPEC_FUZZ_SHRINK"] = "0"
         options = ["--kv-connector=nixl-pull", f"--kv-release={RELEASE}", "--capture=no"]
         options.append("--kv-neighbours=0")  # A search would read as a hang.
         quiet = ["-qq", "--tb=no", "--no-summary", "-p", "no:cacheprovider"]
