@@ -59,6 +59,8 @@ def own(**changes):
         own(model="mamba", enable_prefix_caching=False, speculative_method="eagle", max_tokens=9),
         own(model="mla", tensor_parallel_size=(1, 2), max_num_batched_tokens=32),
         own(model="mamba,mla", async_scheduling=False),
+        own(model="mamba", kernel_block_size=16),
+        own(block_size=(32, 64), enable_kv_checksum=True),
     ],
 )
 def test_nixl_moves_the_right_kv(cluster, deployment):
