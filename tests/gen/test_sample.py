@@ -117,13 +117,14 @@ def test_another_process_chooses_the_same_without_hypothesis():
     script = """
 import sys
 from pathlib import Path
-sys.modules["hypothesis"] = sys.modules["vllm"] = None
+sys.modules["hypothesis"] = None
 import gen.rig.plugin
 from gen.run import expectations, releases
 from gen.run.deployments import sample, subjects
 tests = expectations.read_folder(Path("tests/generated"))
 for case in sample.of(subjects.of_spec("multi", releases.table().newest), tests).cases:
     print(case.id)
+assert "vllm" not in sys.modules
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     cases = sample.of(subjects.of_spec("multi", RELEASE), TESTS).cases

@@ -19,7 +19,8 @@ from gen.run.neighbours.goals import Finding
 A = TypeVar("A")
 B = TypeVar("B")
 
-FEW_ROWS = 10  # of the cover, for a subject that does not get all pairs
+# Of the cover, for a subject that does not get all pairs; and for one whose spec gets them.
+_FEW_ROWS, _FEWEST_ROWS = 10, 5
 _KINDS = ("fails", "aborts", "resets")
 _PAIRED = ("block_size", "tensor_parallel_size")
 
@@ -33,7 +34,9 @@ class Case:
     must_load: bool = False  # It shows nothing unless it does.
 
     def with_steps(self, steps: Sequence[str]) -> "Case":
-        return replace(self, ordering=replace(self.ordering, steps=tuple(steps), is_paced=False))
+        """As a test would run that has only these steps and the deployment."""
+        ordering = replace(self.ordering, steps=tuple(steps), is_paced=False, is_brief=False)
+        return replace(self, ordering=ordering)
 
     @property
     def label(self) -> str:
@@ -56,17 +59,11 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     passing = orderings.passing(tests, subject.connector, subject.release)
     if not (usable := list(filter(subject.takes, passing))):
         return Sample([], subject.space, 0)
-    chooser = _Chooser(
-        subject, usable, goals.findings_in(tests, subject.connector, subject.release)
-    )
-    space, is_stored = subject.space, subject.connector == "multi"
-    is_stored |= not all(each.is_pair for each in usable)
-    if (subject.is_outside and not subject.served) or not any(each.is_pair for each in usable):
-        space = for_one_engine(space)
-    if subject.is_outside and all(each.is_pair for each in usable):
-        space = replace(space, choices={**space.choices, "n": (1,)})
-    has_pair = any(each.is_pair for each in usable)
-    avoids_samples = _fails_with_samples(subject, tests) or (subject.is_outside and has_pair)
+    findings = goals.findings_in(tests, subject.connector, subject.release)
+    chooser, space = _Chooser(subject, usable, findings), _space_of(subject, usable)
+    is_stored = subject.connector == "multi" or not all(each.is_pair for each in usable)
+    avoids_samples = _fails_with_samples(subject, tests)
+    avoids_samples |= subject.is_outside and any(each.is_pair for each in usable)
     known = [each for each in subject.findings if not (each.steps or each.is_in(Deployment()))]
 
     def shows_much(deployment: Deployment) -> bool:
@@ -86,11 +83,16 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     for seed in range(width):
         rows = cover.pairwise(space.sizes, allows, prefers, seed)
         pairs |= {pair for row in rows for pair in cover.pairs_in(row)}
-        chosen = [space.at(row) for row in rows[: None if is_whole else FEW_ROWS]]
+        most = None if is_whole else _FEWEST_ROWS if subject.has_a_spec else _FEW_ROWS
+        chosen = [space.at(row) for row in rows[:most]]
         loading = list(filter(shows_much, chosen)) or chosen
         if chosen:
             chooser.fill(chosen, loading, is_whole, seed)
-            alone = space.choices if subject.is_users else ["extra_key"] * is_stored
+            alone = (
+                space.choices
+                if subject.is_users
+                else ["extra_key"] * (is_stored and most == _FEW_ROWS)
+            )
             chooser.add_each_alone(space, chosen[0], [] if seed or subject.served else alone)
         if chosen and subject.served:
             chooser.add_the_other_orderings(loading)
@@ -107,6 +109,7 @@ class _Chooser:
         self.cases: dict[str, Case] = {}
         self._subject, self._findings, self._uses = subject, findings, Counter[str]()
         self._usable = sorted(usable, key=lambda each: zlib.crc32(each.id.encode()))
+        self._followed: set[tuple[str, bool]] = set()
         self._layouts = sorted({each.is_pair for each in usable})
 
     def fill(
@@ -163,6 +166,10 @@ class _Chooser:
             ordering = min(fitting, key=lambda each: self._uses[each.id])
             self._uses[ordering.id] += 1
             must_load = "loads" in kinds and "saves" not in self._subject.suits
+            row = replace(deployment, fault=None).label
+            is_brief = (row, ordering.is_pair) in self._followed or "outgrows" in kinds
+            self._followed.add((row, ordering.is_pair))
+            ordering = replace(ordering, is_brief=is_brief)
             case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
         return bool(fitting)
@@ -172,8 +179,12 @@ class _Chooser:
         space = self._subject.space
         faults = [(call, how) for call, ways in space.faults.items() for how in ways]
         models = range(len(by_model))
-        few = _in_turn(max(len(faults), len(models)), faults, models)
-        meetings = itertools.product(faults, models) if is_whole else few
+        meetings = list(itertools.product(faults, models))
+        # MultiConnector's faults are its children's, which meet every model by themselves.
+        if not is_whole or (self._subject.connector == "multi" and not seed):
+            meetings = list(_in_turn(max(len(faults), len(models)), faults, models))
+        if not is_whole and self._subject.has_a_spec:
+            meetings = meetings[:: len(meetings) // len(models) | 1]
         for turn, ((call, how), model) in enumerate(meetings, seed):
             number = 1 + (turn + turn // len(models)) % (2 + seed)
             own = by_model[model]
@@ -199,6 +210,16 @@ def for_one_engine(space: Space) -> Space:
             (first, first) for first in dict.fromkeys(c[0] for c in choices[name])
         )
     return replace(space, choices=choices)
+
+
+def _space_of(subject: Subject, usable: list[Ordering]) -> Space:
+    """Without the choices that make no difference to these orderings, or that they cannot have."""
+    space, layouts = subject.space, {each.is_pair for each in usable}
+    if layouts == {False} or (subject.is_outside and not subject.served):
+        space = for_one_engine(space)
+    if layouts == {True} and subject.is_outside:
+        space = replace(space, choices={**space.choices, "n": (1,)})
+    return space
 
 
 def _fails_with_samples(subject: Subject, tests: Sequence[GeneratedTest]) -> bool:

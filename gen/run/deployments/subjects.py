@@ -62,6 +62,13 @@ class Subject:
         """Whether it needs no namespace, and only packages that come with kvspec[vllm]."""
         return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in self.parts)
 
+    @property
+    def has_a_spec(self) -> bool:
+        """Whether it is a config whose connector also runs in a bundled spec's rig."""
+        if not self.target or factory.children_of(self.target.config):
+            return False
+        return any(each.spec in _COMMON for each in self.entries)
+
     @functools.cached_property
     def is_outside(self) -> bool:
         """Then its P and D get one block size and rank count, and n = 1.
