@@ -159,7 +159,7 @@ def build_core(settings: EngineSettings) -> Any:
         ),
         scheduler_config=call_with_known(
             config.SchedulerConfig,
-            max_num_seqs=min(MAX_NUM_SEQS, settings.token_budget),
+            max_num_seqs=min(MAX_NUM_SEQS, settings.token_budget // (1 + settings.draft_tokens)),
             max_num_batched_tokens=settings.token_budget,
             max_model_len=model_config.max_model_len,
             enable_chunked_prefill=True,
