@@ -1,0 +1,56 @@
+"""Mooncake's connectors: two between a P and a D, and one for its store."""
+
+from typing import Any
+
+from gen.rig.deployment import Deployment
+from gen.rig.factory.entry import V1, Config, Entry
+
+_ADAPTERS = "gen.rig.adapters.mooncake"
+_LIBRARY: dict[str, Any] = {
+    "packages": ("mooncake-transfer-engine-non-cuda",),
+    "loopback_only": True,
+}
+_EVERY_WAY = ("fails", "raises", "down")
+
+
+def _config(name: str, role: str, **extra: Any) -> Config:
+    return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra}
+
+
+def _store_refuses(deployment: Deployment) -> str | None:
+    if deployment.model == "mamba" and not deployment.enable_prefix_caching:
+        return "it refuses Mamba layers without prefix caching"
+    if len({*deployment.block_size}) > 1:
+        return "engines with other block sizes have other keys"
+    if len({*deployment.tensor_parallel_size}) > 1 and "store_tp_size" not in deployment.options:
+        return "engines with other numbers of ranks share a store only with store_tp_size"
+    return None
+
+
+ENTRIES = [
+    Entry(
+        "MooncakeStoreConnector",
+        "Stores, lookups and loads, with the real master, on one engine and between two.",
+        paths=(V1 + "mooncake_store/", "distributed/mooncake_store.py"),
+        configs={"mooncake-store": _config("MooncakeStoreConnector", "kv_both")},
+        adapter=f"{_ADAPTERS}.store:StoreAdapter",
+        stand_ins=f"{_ADAPTERS}.stand_ins:for_store",
+        options={
+            "lookup": ("sync", "async", "prefetch"),
+            "save_decode_cache": (False, True),
+            "store_tp_size": (None, 2),
+            "store_pp_size": (None, 2),
+            "enable_offload": (False, True),
+            "kv_events": (False, True),
+            "reset_connector": (False, True),
+        },
+        calls={
+            "batch_is_exist": _EVERY_WAY,
+            "batch_put_from_multi_buffers": _EVERY_WAY,
+            "batch_get_into_multi_buffers": _EVERY_WAY,
+        },
+        unsupported=_store_refuses,
+        suits=("engine", "pair", "async"),
+        **_LIBRARY,
+    ),
+]
