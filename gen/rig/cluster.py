@@ -70,7 +70,7 @@ class Cluster(contextlib.ExitStack):
             assert name in self.transport.engine_names
             setattr(self, name, self.add_engine(name, engine_settings))
         first, last = self.engines[0], self.engines[-1]
-        self.router = Router(first, last, setup.shape, setup.routing)
+        self.router = Router(first, last, setup.shape, self.setup.routing)  # as an adapter left it
         self.router.before_abort = self.transport.before_abort
         self.company = Company(self)
         self.company.cache_shared_prefix()

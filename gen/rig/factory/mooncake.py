@@ -12,6 +12,29 @@ _LIBRARY: dict[str, Any] = {
 }
 _EVERY_WAY = ("fails", "raises", "down")
 
+_SHARED = V1 + "mooncake/"
+_SIDE_CHANNEL = {"connect": ("fails", "down"), "bootstrap_query": ("raises", "down")}
+# Keys of kv_connector_extra_config, between a P and a D. The lease is as long as the rig's timeout.
+OPTIONS: dict[str, tuple[Any, ...]] = {
+    "kv_lease_duration": (None, 480),
+    "mamba_checkpoint_backoff": (False, True),
+    "layerwise_transfer_interval": (1, 2),
+}
+
+
+def layerwise_refuses(deployment: Deployment) -> str | None:
+    if deployment.model == "mamba" and len({*deployment.tensor_parallel_size}) > 1:
+        return "layerwise mode refuses Mamba layers between unequal ranks"
+    return None
+
+
+def _pair_refuses(deployment: Deployment) -> str | None:
+    if deployment.small_tier:
+        return "it has no store"
+    if len({*deployment.block_size}) > 1:
+        return "it refuses a peer whose blocks have another size"
+    return None
+
 
 def _config(name: str, role: str, **extra: Any) -> Config:
     return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra}
@@ -28,6 +51,38 @@ def _store_refuses(deployment: Deployment) -> str | None:
 
 
 ENTRIES = [
+    Entry(
+        "MooncakeConnector",
+        "P's writes, by request and by layer, with the real transfer engine over TCP. Not TENT.",
+        paths=(_SHARED,),
+        configs={
+            "mooncake-request": _config("MooncakeConnector", "kv_producer"),
+            "mooncake-layerwise": _config(
+                "MooncakeConnector", "kv_producer", transfer_mode="layerwise"
+            ),
+        },
+        adapter=f"{_ADAPTERS}.pair:PairAdapter",
+        stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
+        spec="mooncake",
+        options=OPTIONS,
+        calls={"batch_transfer_sync_write": _EVERY_WAY, **_SIDE_CHANNEL},
+        unsupported=_pair_refuses,
+        suits=("pair", "async"),
+        **_LIBRARY,
+    ),
+    Entry(
+        "MooncakePullConnector",
+        "D's reads and their leases, with the real transfer engine over TCP. Not TENT.",
+        paths=(_SHARED,),
+        configs={"mooncake-pull": _config("MooncakePullConnector", "kv_producer")},
+        adapter=f"{_ADAPTERS}.pair:PairAdapter",
+        stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
+        options={key: each for key, each in OPTIONS.items() if "layerwise" not in key},
+        calls={"batch_transfer_sync_read": _EVERY_WAY, **_SIDE_CHANNEL},
+        unsupported=_pair_refuses,
+        suits=("pair", "async"),
+        **_LIBRARY,
+    ),
     Entry(
         "MooncakeStoreConnector",
         "Stores, lookups and loads, with the real master, on one engine and between two.",

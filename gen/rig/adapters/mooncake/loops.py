@@ -58,6 +58,10 @@ class Loops:
         self._loops.append(_Loop(self._clock))
         return self._loops[-1]
 
+    async def sleep(self, seconds: float) -> None:
+        """A retry's pause is too short for a test's clock."""
+        await asyncio.sleep(seconds if seconds >= 1 else 0)
+
     def run_coroutine_threadsafe(
         self, coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop
     ) -> Future[Any]:
@@ -99,4 +103,5 @@ class Loops:
         self.in_transit.clear()
         yield
         for loop in loops:
-            loop.close()
+            if not loop.is_running():  # as is that of a worker which failed to start
+                loop.close()

@@ -1,13 +1,13 @@
 """Mooncake's network: real sockets and the real transfer engine.
 
-Pulls, writes and acks are held back. Nothing is made up but the status of a failed write. A step
-returns once both event loops have stopped again.
+Pulls, writes and acks are held back. With MooncakePullConnector a write is D's read. Nothing is
+made up but faults. A step returns once the event loops have stopped again.
 """
 
 import contextlib
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 from unittest import mock
 
@@ -17,13 +17,15 @@ from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.side_channel import Connection, HeldMessage, SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
 from gen.rig.cluster import Cluster
-from gen.rig.errors import RigError, check_choice
+from gen.rig.errors import NotExercised, RigError, check_choice
+from gen.rig.factory.mooncake import OPTIONS, layerwise_refuses
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
 from gen.rig.router import REJECTED
 from gen.rig.vllm.internals import rebind
 
-_MODULE = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
+_PUSH = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
+_PULL = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_pull_connector"
 
 
 class MooncakeNetwork:
@@ -31,9 +33,18 @@ class MooncakeNetwork:
     timeout_seconds = 480
     lease_seconds = timeout_seconds + 1  # A hold runs out only once it is older than the timeout.
 
-    def __init__(self, cluster: Cluster, is_layerwise: bool, num_workers: int | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        is_layerwise: bool,
+        num_workers: int | None,
+        decode_reads: bool = False,
+    ) -> None:
         require_only_loopback()
+        if cluster.deployment and is_layerwise and (why := layerwise_refuses(cluster.deployment)):
+            raise NotExercised(why)
         self.is_layerwise = is_layerwise
+        self._workers: list[tuple[Any, Any]] = []  # the rig's, each with the connector's
         self._sender_tasks = 2 * (num_workers or 10)  # as MooncakeConnectorWorker has it
         self._delivered: list[list[str]] = []  # the messages that P has got
         self.journal, self._cluster = cluster.journal, cluster
@@ -49,22 +60,58 @@ class MooncakeNetwork:
         self._channel = SideChannel(
             self.loops, self._on_pull, self._on_answer, holds_answers=is_layerwise
         )
-        self._install(cluster)
+        self._install(cluster, [_PUSH, _PULL] if decode_reads else [_PUSH])
 
-    def _install(self, stack: contextlib.ExitStack) -> None:
-        settings = {
-            "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds),
-            "VLLM_MOONCAKE_BOOTSTRAP_PORT": str(self.bootstrap_port),
-        }
-        stack.enter_context(mock.patch.dict(os.environ, settings))
-        module = importlib.import_module(_MODULE)
-        if self.is_layerwise and not hasattr(module, "MooncakeLayerwiseRequestHandler"):
+    def _install(self, stack: contextlib.ExitStack, names: list[str]) -> None:
+        timeout = {"VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds)}
+        stack.enter_context(mock.patch.dict(os.environ, timeout))
+        modules = list(map(importlib.import_module, names))
+        if self.is_layerwise and not hasattr(modules[0], "MooncakeLayerwiseRequestHandler"):
             raise RigError("this release's MooncakeConnector has no layerwise mode")
-        rebind(stack, _MODULE, "time", self._cluster.clock)
-        rebind(stack, _MODULE, "asyncio", self.loops)
-        bootstrap.install(stack, module, self.loops)
-        self._channel.install(stack, module)
-        self._transfers = Transfers(stack, module, self._on_submit, self._end)
+        for name in names:
+            rebind(stack, name, "time", self._cluster.clock)
+            rebind(stack, name, "asyncio", self.loops)
+        bootstrap.install(stack, modules[0], self.loops, self._cluster.faults)
+        self._channel.install(stack, modules)
+        self._transfers = Transfers(stack, modules, self._strike, self._on_submit, self._end)
+
+    def configure(self, extra: dict[str, Any]) -> dict[str, Any]:
+        """The next engine's kv_connector_extra_config. With kv_both, D has a server too."""
+        port = environment.free_port() if self._cluster.engines else self.bootstrap_port
+        os.environ["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = str(port)  # `_install` will take it back.
+        deployment = self._cluster.deployment
+        options = deployment.options if deployment else {}
+        return (
+            {"mooncake_protocol": "tcp"} | extra | {k: options[k] for k in OPTIONS if k in options}
+        )
+
+    def attach(self, worker_halves: list[Any]) -> None:
+        """They are those of the engine that has just been built."""
+        workers = [each.connector_worker for each in worker_halves]
+        self._workers += zip(self._cluster.engines[-1].workers, workers, strict=True)
+        self._cluster.callback(self._shut_down)
+
+    def prefill_address(self, _: str) -> dict[str, Any]:
+        return {
+            "remote_bootstrap_addr": f"http://{environment.LOOPBACK}:{self.bootstrap_port}",
+            "remote_engine_id": self._workers[0][1].engine_id,
+        }
+
+    def move_clock(self, seconds: float) -> None:
+        """A lease ends a second after the timeout. Stopping on each side of the timeout lets a
+        sender task's timer fire before the next sweep of the holds, as it does in real time."""
+        self.loops.run_until_quiet()  # A step may have left a callback on the sender loop.
+        for part in (seconds - 1.25, 0.5, 0.75) if seconds > 1.25 else (seconds,):
+            self._cluster.clock.now += part
+            self.loops.run_until_quiet()
+
+    def _shut_down(self) -> None:
+        """The worker half shuts down only when it is collected, and then waits for its sockets."""
+        with self.loops.shutting_down():
+            for process, worker in self._workers:
+                with process.as_this_process():
+                    worker.shutdown()
+                worker.shutdown = lambda: None
 
     @property
     def pulls(self) -> list[str]:
@@ -88,9 +135,13 @@ class MooncakeNetwork:
         return sorted(
             f"{name} {layer}"
             for write in (self._transfers.writes if self.is_layerwise else [])
-            for layer in range(model.LAYERS)
-            for name in self._sources(write, layer)
+            for layer, names in enumerate(write.sources)
+            for name in names
         )
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._channel.held_pulls or self._transfers.writes or self.acks)
 
     @property
     def unanswered(self) -> set[str]:
@@ -126,6 +177,9 @@ class MooncakeNetwork:
         """Let P get the pulls that D has sent, oldest first. Each waits for a free sender task."""
         while self._channel.held_pulls:
             names = self._names(self._channel.held_pulls[:1])
+            if self._cluster.faults.strike("connect", names.copy, needs_peer=True):
+                self._channel.disconnect(self._channel.held_pulls.pop(0).identity)
+                continue
             self.delivered_at |= dict.fromkeys(names, self._cluster.clock.now)
             self._delivered.append(names)
             self._note_rejections(names)
@@ -134,13 +188,14 @@ class MooncakeNetwork:
     @step
     def move_bytes(self, request: str, layer: int | None = None) -> None:
         """Let the request's oldest write happen, or the one that has this layer."""
-        for write in self._writes_of(request, layer):
+        # Under a deployment it may have one for each rank and chunk.
+        for write in self._writes_of(request, layer)[: None if self._cluster.deployment else 1]:
             self._end(write)
 
     @step
     def fail_transfer(self, request: str, layer: int | None = None) -> None:
         """Make the write that `move_bytes` would choose return an error, and move nothing."""
-        for write in self._writes_of(request, layer):
+        for write in self._writes_of(request, layer)[:1]:
             self.has_failed_write = True
             self.journal.record_fault(self._sources(write))
             self._end(write, fails=True)
@@ -158,11 +213,18 @@ class MooncakeNetwork:
                 self.journal.record_fault(names)
                 self._channel.disconnect(identity)
 
-    def release_everything(self) -> None:
+    def release_everything(self, but: Collection[str] = ()) -> None:
+        """The writes of only these requests stay held."""
         self.deliver_pulls()
-        while self._transfers.writes:
-            self._end(self._transfers.writes[0])
+        writes = self._transfers.writes
+        while free := [w for w in writes if not set() < self._sources(w) <= {*but}]:
+            self._end(free[0])
         self.deliver_acks()
+
+    def _strike(self, call: str, write: Write) -> str | None:
+        how = self._cluster.faults.strike(call, lambda: self._sources(write), needs_peer=True)
+        self.has_failed_write |= bool(how)
+        return how
 
     def _note_rejections(self, names: list[str]) -> None:
         """For the windows, just before P gets the message with these pulls."""
@@ -181,7 +243,7 @@ class MooncakeNetwork:
 
     def _writes_of(self, request: str, layer: int | None) -> list[Write]:
         check_choice("layer", layer, None, *range(model.LAYERS))
-        return [w for w in self._transfers.writes if request in self._sources(w, layer)][:1]
+        return [w for w in self._transfers.writes if request in self._sources(w, layer)]
 
     def _sources(self, write: Write, layer: int | None = None) -> set[str]:
         return set().union(*write.sources) if layer is None else write.sources[layer]
@@ -189,14 +251,10 @@ class MooncakeNetwork:
     def _on_submit(self, write: Write) -> None:
         """P may free the blocks before the write happens."""
         prefill = self._cluster.prefill
-        write.sources = [
-            {
-                prefill.names[owner]
-                for block, owner in prefill.block_owners.items()
-                if write.reads(prefill.worker.cache, layer, block)
-            }
-            for layer in range(model.LAYERS)
-        ]
+        caches, tables = [each.cache for each in prefill.workers], prefill.block_tables.items()
+        for layer in range(len(caches[0].layers)):
+            read = set().union(*(write.blocks(cache, layer) for cache in caches))
+            write.sources.append({prefill.names[e] for e, table in tables if read & {*table}})
 
     def _names(self, messages: Iterable[HeldMessage | Connection]) -> list[str]:
         names = self._cluster.decode.names
@@ -206,11 +264,11 @@ class MooncakeNetwork:
 
     def _on_pull(self, pull: dict[str, Any]) -> None:
         kinds = set()
-        for request_id, (_, blocks) in pull["req_blocks"].items():
+        for request_id, (_, needs_kv) in pull.items():
             name = self._cluster.decode.names[request_id]
-            self.journal.signal(f"decode sends {'pull' if any(blocks) else 'release'} {name}")
+            self.journal.signal(f"decode sends {'pull' if needs_kv else 'release'} {name}")
             if not name.endswith(REJECTED):
-                kinds.add(any(blocks))
+                kinds.add(needs_kv)
         self.has_release_beside_pull |= len(kinds) > 1
 
     def _on_answer(self, answer: dict[str, Any]) -> None:

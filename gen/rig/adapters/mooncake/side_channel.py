@@ -1,4 +1,7 @@
-"""The real ZMQ sockets between D and P. Pulls, and optionally answers, wait for the test."""
+"""The real ZMQ sockets between D and P. Pulls, and optionally answers, wait for the test.
+
+Heartbeats, and what a reader says of its reads, arrive at once.
+"""
 
 import asyncio
 import contextlib
@@ -24,6 +27,7 @@ Observer = Callable[[dict[str, Any]], None]
 class HeldMessage:
     request_ids: list[str]
     deliver: Callable[[], object]
+    identity: bytes  # of its connection
 
 
 @dataclass
@@ -34,6 +38,8 @@ class Connection:
     held_answers: list[HeldMessage] = field(default_factory=list)
     is_monitored: bool = False
     descriptor: int = -1  # of P's end
+    unread: int = 0  # answers that are on their way to D
+    is_receiving: bool = False  # D is not while it reads P's blocks.
 
 
 class SideChannel:
@@ -46,8 +52,8 @@ class SideChannel:
         self.connections: dict[bytes, Connection] = {}  # the open ones, by ZMQ identity
         self._serial = itertools.count()
 
-    def install(self, stack: contextlib.ExitStack, module: Any) -> None:
-        channel, make_zmq_socket = self, module.make_zmq_socket
+    def install(self, stack: contextlib.ExitStack, modules: list[Any]) -> None:
+        channel, make_zmq_socket = self, modules[0].make_zmq_socket
 
         class Context(zmq.asyncio.Context):
             def socket(self, socket_type: int, *args: Any, **keywords: Any) -> Any:
@@ -63,13 +69,22 @@ class SideChannel:
                 with make_zmq_socket(*args, identity=identity, **keywords) as real:
                     yield _Puller(real, self, identity)
             finally:
-                with self.loops.changing():
+                with self.changing(identity):
                     del self.connections[identity]
-                    while ("answer", identity) in self.loops.in_transit:
-                        self.loops.in_transit.remove(("answer", identity))
 
         rebind(stack, zmq.asyncio.__name__, "Context", Context)
-        rebind(stack, module.__name__, "make_zmq_socket", connect)
+        for module in modules:
+            rebind(stack, module.__name__, "make_zmq_socket", connect)
+
+    @contextlib.contextmanager
+    def changing(self, identity: bytes) -> Iterator[None]:
+        """The loops are not quiet while D waits for an answer that is on its way."""
+        with self.loops.changing():
+            yield
+            if (answer := ("answer", identity)) in self.loops.in_transit:
+                self.loops.in_transit.remove(answer)
+            if (each := self.connections.get(identity)) and each.unread and each.is_receiving:
+                self.loops.in_transit.append(answer)
 
     def deliver_pull(self) -> None:
         self.held_pulls.pop(0).deliver()
@@ -93,10 +108,16 @@ class SideChannel:
         self.loops.run_until_quiet()
 
     def expect_answer(self, identity: bytes) -> None:
-        """The loops are not quiet until D has received it, or has closed the socket."""
-        with self.loops.changing():
+        with self.changing(identity):
             if identity in self.connections:
-                self.loops.in_transit.append(("answer", identity))
+                self.connections[identity].unread += 1
+
+
+def _pull_in(data: bytes) -> dict[str, Any]:
+    """For each request that the message asks for, its transfer id and whether it needs any KV."""
+    message = msgspec.msgpack.decode(data)
+    writes = message.get("req_blocks", {}).items()
+    return message.get("reqs") or {key: (each, any(blocks)) for key, (each, blocks) in writes}
 
 
 class _Socket:
@@ -119,18 +140,24 @@ class _Puller(_Socket):
         return self._real.get_monitor_socket(events)
 
     async def send(self, data: bytes) -> None:
-        pull = msgspec.msgpack.decode(data)
-        self._connection.request_ids = list(pull["req_blocks"])
-        self._channel.on_pull(pull)
+        if pull := _pull_in(data):
+            self._connection.request_ids = list(pull)
+            self._channel.on_pull(pull)
         with self._loops.changing():
             self._loops.in_transit.append(("pull", self._identity))
         await self._real.send(data)
 
     async def recv(self) -> Any:
-        data = await self._real.recv()
-        with self._loops.changing():
-            self._loops.in_transit.remove(("answer", self._identity))
-        return data
+        with self._channel.changing(self._identity):
+            self._connection.is_receiving = True
+        try:
+            data = await self._real.recv()
+            with self._channel.changing(self._identity):
+                self._connection.unread -= 1
+            return data
+        finally:
+            with self._channel.changing(self._identity):
+                self._connection.is_receiving = False
 
 
 class _Listener(_Socket):
@@ -150,18 +177,18 @@ class _Listener(_Socket):
         loop, (identity, data) = asyncio.get_running_loop(), frames
         answer = msgspec.msgpack.decode(data)
         if "err_msg" in answer:  # An error that names no request is for the whole message.
-            answer.setdefault("err_reqs", self._request_ids[identity])
+            answer.setdefault("err_reqs", self._request_ids.get(identity, []))
         self._channel.on_answer(answer)
 
         def deliver() -> None:
             self._channel.expect_answer(identity)
             loop.call_soon_threadsafe(self._real.send_multipart, frames)
 
-        if not self._channel.holds_answers:
+        if not (self._channel.holds_answers and identity in self._request_ids):
             deliver()
         elif connection := self._channel.connections.get(identity):
             request_ids = [*answer.get("ok_reqs", ()), *answer.get("err_reqs", ())]
-            connection.held_answers.append(HeldMessage(request_ids, deliver))
+            connection.held_answers.append(HeldMessage(request_ids, deliver, identity))
 
     async def _read(self) -> None:
         while True:
@@ -169,13 +196,17 @@ class _Listener(_Socket):
 
     def _hold(self, sender: Any, data: Any) -> None:
         loop, identity = asyncio.get_running_loop(), sender.bytes
-        connection = self._channel.connections[identity]
-        self._request_ids[identity] = connection.request_ids
-        connection.descriptor = int(data.get(constants.SRCFD))
-        pull = HeldMessage(
-            connection.request_ids,
-            lambda: loop.call_soon_threadsafe(self._delivered.put_nowait, [identity, data.bytes]),
-        )
+
+        def deliver() -> None:
+            loop.call_soon_threadsafe(self._delivered.put_nowait, [identity, data.bytes])
+
         with self._loops.changing():
-            self._channel.held_pulls.append(pull)
+            if _pull_in(data.bytes):
+                connection = self._channel.connections[identity]
+                self._request_ids[identity] = connection.request_ids
+                connection.descriptor = int(data.get(constants.SRCFD))
+                pull = HeldMessage(connection.request_ids, deliver, identity)
+                self._channel.held_pulls.append(pull)
+            else:
+                deliver()
             self._loops.in_transit.remove(("pull", identity))

@@ -1,4 +1,4 @@
-"""The real TransferEngine, and P's pool of sending threads, whose writes wait for the test."""
+"""The real TransferEngine, and the pools of threads that write or read with it, whose jobs wait."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from typing import Any
 
 from gen.rig.errors import RigError
 from gen.rig.model import KVCache
-from gen.rig.vllm.executor import LAYERS
+from gen.rig.monitors.crashes import injected
 from gen.rig.vllm.internals import rebind
 
 # Stopping an engine takes a second, so the next cluster takes over the last one's.
@@ -16,7 +16,7 @@ _SPARE: list[Any] = []
 
 
 class Write(Future[Any]):
-    """A job of the sending threads. It happens when the test says, or when P waits for it."""
+    """A job that moves KV to D. It happens when the test says, or when P waits for it."""
 
     def __init__(self, job: functools.partial[Any], on_wait: Callable[["Write"], None]) -> None:
         super().__init__()
@@ -28,13 +28,22 @@ class Write(Future[Any]):
             self._on_wait(self)
         return super().result()
 
-    def reads(self, cache: KVCache, layer: int, block: int) -> bool:
+    def blocks(self, cache: KVCache, layer: int) -> set[int]:
+        """Those that it reads of this layer of one of P's ranks."""
+        its = cache.layers[layer]
         if self.job.func.__name__ == "_send_batch":  # It works out the addresses as it runs.
-            _, tasks, _ = self.job.args
-            return any(t.kv_cache_name == LAYERS[layer] and block in t.block_ids[0] for t in tasks)
-        _, sources, _, sizes = self.job.args
-        address = cache.tensors[layer][block].data_ptr()
-        return any(0 <= address - int(a) < int(n) for a, n in zip(sources, sizes, strict=True))
+            tasks = (each for each in self.job.args[1] if each.kv_cache_name == its.layer.name)
+            return {block for task in tasks for group in task.block_ids for block in group}
+        *_, local, remote, sizes = self.job.args
+        first, stride = its.by_block.data_ptr(), its.by_block.stride(0) * its.tensor.element_size()
+        # Only one side's addresses can be in P's cache.
+        starts = [int(each) - first for each in (*local, *remote)]
+        return {
+            block
+            for start, size in zip(starts, [*sizes, *sizes], strict=True)
+            if 0 <= start < cache.blocks * stride
+            for block in range(start // stride, (start + int(size) - 1) // stride + 1)
+        }
 
 
 class Transfers:
@@ -43,10 +52,12 @@ class Transfers:
     def __init__(
         self,
         stack: contextlib.ExitStack,
-        module: Any,
+        modules: list[Any],
+        strike: Callable[[str, Write], str | None],
         on_submit: Callable[[Write], None],
         on_wait: Callable[[Write], None],
     ) -> None:
+        module = modules[0]
         if hasattr(module, "_load_transfer_engine"):
             self.new_engine = module._load_transfer_engine()
             rebind(stack, module.__name__, "_load_transfer_engine", lambda: self._wrap_engine)
@@ -54,11 +65,12 @@ class Transfers:
             self.new_engine = module.TransferEngine
             rebind(stack, module.__name__, "TransferEngine", self._wrap_engine)
         if self.new_engine is None:
-            raise RigError("cannot import mooncake.engine; `python -m gen.matrix` installs it")
+            raise RigError("cannot import mooncake.engine; `make test` installs it")
         self.stack, self._on_submit, self._on_wait = stack, on_submit, on_wait
         self.writes: list[Write] = []
-        self.is_failing = False
-        rebind(stack, module.__name__, "ThreadPoolExecutor", lambda **_: self)
+        self._strike, self._is_failing = strike, False
+        for module in modules:
+            rebind(stack, module.__name__, "ThreadPoolExecutor", lambda **_: self)
 
     def submit(self, send: Any, *args: Any) -> Write:
         self.writes.append(Write(functools.partial(send, *args), self._on_wait))
@@ -70,13 +82,19 @@ class Transfers:
 
     def end(self, write: Write, fails: bool) -> None:
         self.writes.remove(write)
-        self.is_failing = fails
+        self._running, self._is_failing = write, fails
         try:
             write.set_result(write.job())
         except RigError:
             raise
         except Exception as error:  # A thread pool hands it to whoever asks for the result.
             write.set_exception(error)
+
+    def transfer(self, engine: Any, call: str, *args: Any) -> int:
+        how = "fails" if self._is_failing else self._strike(call, self._running)
+        if how == "raises":
+            raise injected(RuntimeError("Mooncake's transfer engine raised"))
+        return -1 if how else int(getattr(engine, call)(*args))
 
     def _wrap_engine(self) -> "_Engine":
         return _Engine(self)
@@ -104,9 +122,11 @@ class _Engine:
         self._transfers.stack.callback(self._real.batch_unregister_memory, addresses)
         return self._real.batch_register_memory(addresses, sizes)
 
+    def get_engine(self) -> Any:
+        return self._real.get_engine()
+
     def batch_transfer_sync_write(self, *args: Any) -> int:
-        if self._transfers.is_failing:
-            return -1
-        if status := self._real.batch_transfer_sync_write(*args):
-            raise RigError(f"Mooncake's transfer engine failed a write, with status {status}")
-        return 0
+        return self._transfers.transfer(self._real, "batch_transfer_sync_write", *args)
+
+    def batch_transfer_sync_read(self, *args: Any) -> int:
+        return self._transfers.transfer(self._real, "batch_transfer_sync_read", *args)

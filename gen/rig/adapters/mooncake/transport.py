@@ -7,7 +7,6 @@ from typing import Any
 from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.adapters.mooncake.windows import WINDOWS
 from gen.rig.engine import Engine
-from gen.rig.environment import LOOPBACK
 from gen.rig.errors import RigError, check_choice
 from gen.rig.journal import View, is_the_rigs_own
 from gen.rig.model import Work
@@ -52,10 +51,10 @@ class Mooncake(PrefillDecode):
         setup = super().deploy(**settings)
         require_one_rank(setup, "mooncake")
         self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise", num_workers)
-        return replace(setup, routing=Routing(self._prefill_address))
+        return replace(setup, routing=Routing(self.network.prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
-        extra = {"mooncake_protocol": "tcp", **self._options}
+        extra = self.network.configure(self._options)
         if self.network.is_layerwise:
             extra["transfer_mode"] = "layerwise"
             settings = replace(settings, worker=_LayerwiseWorker)
@@ -64,8 +63,7 @@ class Mooncake(PrefillDecode):
         )
 
     def attach(self, engine: Engine) -> None:
-        if engine.name == "decode":
-            self.cluster.callback(self._shut_down)
+        self.network.attach([each.connector for each in engine.workers])
 
     def release_everything(self) -> None:
         self.network.release_everything()
@@ -77,12 +75,7 @@ class Mooncake(PrefillDecode):
         return self.network.queued_behind(others)
 
     def move_clock(self, seconds: float) -> None:
-        """A lease ends a second after the timeout. Stopping on each side of the timeout lets a
-        sender task's timer fire before the next sweep of the holds, as it does in real time."""
-        self.network.loops.run_until_quiet()  # A step may have left a callback on the sender loop.
-        for part in (seconds - 1.25, 0.5, 0.75) if seconds > 1.25 else (seconds,):
-            super().move_clock(part)
-            self.network.loops.run_until_quiet()
+        self.network.move_clock(seconds)
 
     def view(self) -> View:
         self.network.loops.run_until_quiet()
@@ -96,18 +89,3 @@ class Mooncake(PrefillDecode):
             "prefill.transfers": sorted({names[each] for each, _ in known_to_prefill}),
         }
         return {key: [n for n in each if not is_the_rigs_own(n)] for key, each in lists.items()}
-
-    def _prefill_address(self, _: str) -> dict[str, Any]:
-        return {
-            "remote_bootstrap_addr": f"http://{LOOPBACK}:{self.network.bootstrap_port}",
-            "remote_engine_id": self.cluster.prefill.worker.config.kv_transfer_config.engine_id,
-        }
-
-    def _shut_down(self) -> None:
-        """The worker half shuts down only when it is collected, and then waits for its sockets."""
-        with self.network.loops.shutting_down():
-            for engine in self.cluster.engines:
-                worker: Any = engine.worker.connector.connector_worker
-                with engine.worker.as_this_process():
-                    worker.shutdown()
-                worker.shutdown = lambda: None

@@ -1,0 +1,46 @@
+"""The adapter of MooncakeConnector and MooncakePullConnector, over the network of the spec's rig."""
+
+from dataclasses import replace
+from typing import Any
+
+from gen.rig.adapters.mooncake.network import MooncakeNetwork
+from gen.rig.contract import clocks
+from gen.rig.contract.built_in import BuiltIn
+from gen.rig.setup import Routing
+
+
+class PairAdapter(BuiltIn):
+    network: MooncakeNetwork
+
+    def configure(self, config: dict[str, Any], loads: str) -> None:
+        cluster, extra = self.cluster, self.extra(config)
+        if not cluster.engines:
+            is_layerwise = extra.get("transfer_mode") == "layerwise"
+            reads = config["kv_connector"] == "MooncakePullConnector"
+            self.network = MooncakeNetwork(cluster, is_layerwise, extra.get("num_workers"), reads)
+            # P answers with no kv_transfer_params: the router itself tells D where P is.
+            cluster.setup = replace(cluster.setup, routing=Routing(self.network.prefill_address))
+        extra |= self.network.configure(extra)
+
+    def attach_ranks(self, scheduler_half: Any, worker_halves: list[Any]) -> None:
+        self.network.attach(worker_halves)
+
+    def release(self, request_id: str) -> None:
+        if self.network.is_holding:
+            prefill, name = self.cluster.prefill, self._name(request_id)
+            self.network.release_everything(but={prefill.names[e] for e in prefill.known} - {name})
+
+    def fail(self, request_id: str) -> bool:
+        self.network.deliver_pulls()
+        self.network.fail_transfer(self._name(request_id))
+        return self.network.has_failed_write
+
+    def pass_timeouts(self) -> bool:
+        """The longest is D's wait, a minute more than a lease."""
+        for _ in range(2):
+            self.network.move_clock(self.network.lease_seconds)
+        clocks.advance(2 * self.network.lease_seconds)
+        return True
+
+    def _name(self, request_id: str) -> str:
+        return next(e.names[request_id] for e in self.cluster.engines if request_id in e.names)
