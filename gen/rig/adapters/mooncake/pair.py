@@ -1,4 +1,4 @@
-"""The adapter of MooncakeConnector and MooncakePullConnector, over the network of the spec's rig."""
+"""The adapter of MooncakeConnector and MooncakePullConnector, over the spec rig's network."""
 
 from dataclasses import replace
 from typing import Any
