@@ -10,8 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 check: .venv/.checker
 	$(BIN)/python -m model.check
 
+# The second run has only tests of connectors, so it can enter the namespace that Mooncake needs.
 test: .venv/.vllm
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not connector"
+	$(BIN)/python -m pytest -m connector $(CONNECTOR_ARGS)
 
 test-gpu: .venv/.vllm
 	$(BIN)/python -m pytest tests/gpu tests/generated --kv-device cuda

@@ -41,8 +41,7 @@ jobs:
           KVSPEC: ${{ vars.KVSPEC }}
         run: |
           uv venv --python 3.11
-          uv pip install --no-cache "kvspec[vllm] @ ${KVSPEC:?set the repository variable}" \
-            mooncake-transfer-engine-non-cuda==0.3.13.post1
+          uv pip install --no-cache "kvspec[vllm] @ ${KVSPEC:?set the repository variable}"
       - uses: actions/cache@v4
         with:
           path: ~/.cache/kvspec/review

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from gen.findings import checking, saving
+from gen.run import loopback
 from gen.run.releases import TableError
 from model.run import command
 from model.run.command import count
@@ -27,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    loopback.enter()  # for Mooncake
     if options.command == "save":
         return saving.save(options.name, options.test, options.folder, options.sample)
     return checking.check(options.names)

@@ -1,10 +1,10 @@
 """Finds the system packages that a release needs and this machine lacks."""
 
-import ctypes
 import os
 import shutil
 from collections.abc import Iterable
 
+from gen.rig.environment import has_library
 from gen.run.releases import Release
 from model.lang.errors import UsageError
 
@@ -13,7 +13,7 @@ def missing_packages(releases: Iterable[Release]) -> list[str]:
     """The missing packages, by their names in Debian and Ubuntu."""
     missing = set()
     for connector in (each for release in releases for each in release.connectors):
-        missing |= {package for file, package in connector.libraries.items() if not _loads(file)}
+        missing |= {name for file, name in connector.libraries.items() if not has_library(file)}
         if connector.loopback_only and not shutil.which("unshare"):
             missing.add("util-linux")
     return sorted(missing)
@@ -23,11 +23,3 @@ def check_packages(releases: Iterable[Release]) -> None:
     if missing := " ".join(missing_packages(releases)):
         install = f"{'sudo ' if os.geteuid() else ''}apt-get install {missing}"
         raise UsageError(f"missing system packages: {missing}; run `{install}`")
-
-
-def _loads(library: str) -> bool:
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True

@@ -21,5 +21,5 @@ def require_only_loopback() -> None:
     if others := other_interfaces():
         raise RigError(
             f"Mooncake would listen on {', '.join(others)}: it runs only in a network namespace"
-            " with nothing but loopback, which `python -m gen.matrix` sets up"
+            " with nothing but loopback, which pytest enters by itself if the system lets it"
         )

@@ -16,6 +16,7 @@ from gen.rig.errors import RigError
 from gen.run.deployments import serving
 from gen.run.hooks import running
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
+from gen.run.hooks.namespace import Namespace
 from gen.run.hooks.reproducing import Reproducing
 from gen.run.hooks.results import Results
 from gen.run.hooks.sampling import Sampling
@@ -80,6 +81,8 @@ class _Session:
         if (width := config.getoption("--kv-sample")) < 0:
             raise pytest.UsageError(f"--kv-sample takes 0 or more, not {width}")
         config.stash[_SELECTION] = Selection(config)
+        namespace = Namespace(config, config.stash[_SELECTION], config.stash[_TARGET])
+        config.pluginmanager.register(namespace)
         # A later wrapper goes around an earlier one, so the rules see what `running` raises.
         judge = verdicts.Verdicts()
         conclusion = config.stash[CONCLUSION] = Conclusion(config.stash[_SELECTION])

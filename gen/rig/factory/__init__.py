@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gen.rig.deployment import Deployment
+from gen.rig.environment import has_library
 from gen.rig.factory.entry import Config, Entry
 from gen.rig.factory.source import text_of
 
@@ -99,6 +100,9 @@ def what_is_missing(config: Config) -> str | None:
                 return f"{entry.name} needs {package}, which is not installed"
         if mismatch := entry.mismatch():
             return f"{entry.name} {mismatch}"
+        for file in entry.libraries:
+            if not has_library(file):
+                return f"{entry.name} needs the system's {file}"
         if entry.loopback_only:
             from gen.rig import isolation  # Its psutil comes with vLLM.
 

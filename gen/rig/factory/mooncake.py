@@ -8,6 +8,7 @@ from gen.rig.factory.entry import V1, Config, Entry
 _ADAPTERS = "gen.rig.adapters.mooncake"
 _LIBRARY: dict[str, Any] = {
     "packages": ("mooncake-transfer-engine-non-cuda",),
+    "libraries": ("libibverbs.so.1", "libnuma.so.1", "libcurl.so.4"),
     "loopback_only": True,
 }
 _EVERY_WAY = ("fails", "raises", "down")

@@ -70,6 +70,4 @@ def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict
     extra = dict(config.get("kv_connector_extra_config") or {})
     if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
         extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]
-    elif config["kv_connector"].startswith("Mooncake"):
-        environment.refuse_on_gpu("mooncake-transfer-engine-non-cuda")
     return config | {"kv_connector_extra_config": extra}

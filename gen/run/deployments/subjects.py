@@ -20,7 +20,7 @@ SINCE = "0.35.0"
 # Those that are deployed most get the whole cover, as does a connector that the user names.
 _COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
 _COMMON_CLASSES = ("SimpleCPUOffloadConnector",)  # which have no spec to get it with
-_WITH_VLLM = {"vllm", "nixl"}
+_WITH_VLLM = {"vllm", "nixl", "mooncake-transfer-engine-non-cuda"}
 _load_once = functools.cache(loading.load)
 
 
@@ -59,8 +59,8 @@ class Subject:
 
     @functools.cached_property
     def runs_in_make_test(self) -> bool:
-        """Whether it needs no namespace, and only packages that come with kvspec[vllm]."""
-        return all(not e.loopback_only and {*e.packages} <= _WITH_VLLM for e in self.parts)
+        """Whether it needs only packages that come with kvspec[vllm]."""
+        return all({*e.packages} <= _WITH_VLLM for e in self.parts)
 
     @property
     def has_a_spec(self) -> bool:
