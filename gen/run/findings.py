@@ -94,6 +94,7 @@ def found(subject: str, release: str, config: Config | None = None) -> list[Depl
     """Those of a bundled spec or a config's label. With a config, also those of its connectors."""
     entries = [*factory.entries_of(config)] if config else entries_of_spec(subject)
     names = {_ANY, subject, *(each.name for each in entries)}
+    names |= {each.label_of(config) or subject for each in entries if config}
     vllm = table().releases[release].versions["vllm"]
     return [each for each in catalogue() if vllm in each.releases and names & {*each.connector}]
 
@@ -163,6 +164,6 @@ def _values(deployment: Deployment, key: str) -> list[Any]:
 
 
 def _is_listed(violation: Violation, components: Mapping[str, str]) -> bool:
-    """A component without an engine, such as "worker", stands for that of any engine."""
+    """One word, such as "worker" or "decode", stands for every component that has it."""
     component = components.get(violation.property)
-    return bool(component) and f" {violation.component}".endswith(f" {component}")
+    return component in (violation.component, *violation.component.split())

@@ -30,6 +30,8 @@ class Entry:
     calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Why it refuses a deployment or documents it as unsupported, if it does.
     unsupported: Callable[[Deployment], str | None] = lambda _: None
+    # Which of its configs a user's is like, if they differ in their findings.
+    label_of: Callable[[Config], str | None] = lambda _: None
     # The contract's orderings that the sample gives it: on one "engine" or a "pair", and with loads
     # that are "async" or "sync". One that by design only "saves" need not load.
     suits: tuple[str, ...] = ("engine", "async")

@@ -23,22 +23,22 @@ OPTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def layerwise_refuses(deployment: Deployment) -> str | None:
-    if deployment.model == "mamba" and len({*deployment.tensor_parallel_size}) > 1:
-        return "layerwise mode refuses Mamba layers between unequal ranks"
-    return None
-
-
-def _pair_refuses(deployment: Deployment) -> str | None:
-    if deployment.small_tier:
-        return "it has no store"
+def pair_refuses(deployment: Deployment) -> str | None:
     if len({*deployment.block_size}) > 1:
-        return "it refuses a peer whose blocks have another size"
+        return "it cannot transfer between blocks of unequal sizes"
+    if deployment.model == "mamba" and len({*deployment.tensor_parallel_size}) > 1:
+        return "it cannot transfer Mamba states between unequal ranks"
     return None
 
 
 def _config(name: str, role: str, **extra: Any) -> Config:
     return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra}
+
+
+def _label_of(config: Config) -> str:
+    extra = config.get("kv_connector_extra_config")
+    is_layerwise = isinstance(extra, dict) and extra.get("transfer_mode") == "layerwise"
+    return "mooncake-layerwise" if is_layerwise else "mooncake-request"
 
 
 def _store_refuses(deployment: Deployment) -> str | None:
@@ -65,9 +65,10 @@ ENTRIES = [
         adapter=f"{_ADAPTERS}.pair:PairAdapter",
         stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
         spec="mooncake",
+        label_of=_label_of,
         options=OPTIONS,
         calls={"batch_transfer_sync_write": _EVERY_WAY, **_SIDE_CHANNEL},
-        unsupported=_pair_refuses,
+        unsupported=pair_refuses,
         suits=("pair", "async"),
         **_LIBRARY,
     ),
@@ -80,7 +81,7 @@ ENTRIES = [
         stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
         options={key: each for key, each in OPTIONS.items() if "layerwise" not in key},
         calls={"batch_transfer_sync_read": _EVERY_WAY, **_SIDE_CHANNEL},
-        unsupported=_pair_refuses,
+        unsupported=pair_refuses,
         suits=("pair", "async"),
         **_LIBRARY,
     ),

@@ -17,8 +17,8 @@ from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.side_channel import Connection, HeldMessage, SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
 from gen.rig.cluster import Cluster
-from gen.rig.errors import NotExercised, RigError, check_choice
-from gen.rig.factory.mooncake import OPTIONS, layerwise_refuses
+from gen.rig.errors import RigError, check_choice
+from gen.rig.factory.mooncake import OPTIONS, pair_refuses
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
 from gen.rig.router import REJECTED
@@ -41,8 +41,7 @@ class MooncakeNetwork:
         decode_reads: bool = False,
     ) -> None:
         require_only_loopback()
-        if cluster.deployment and is_layerwise and (why := layerwise_refuses(cluster.deployment)):
-            raise NotExercised(why)
+        self._may_refuse = bool(cluster.deployment and pair_refuses(cluster.deployment))
         self.is_layerwise = is_layerwise
         self._workers: list[tuple[Any, Any]] = []  # the rig's, each with the connector's
         self._sender_tasks = 2 * (num_workers or 10)  # as MooncakeConnectorWorker has it
@@ -180,6 +179,8 @@ class MooncakeNetwork:
             if self._cluster.faults.strike("connect", names.copy, needs_peer=True):
                 self._channel.disconnect(self._channel.held_pulls.pop(0).identity)
                 continue
+            if self._may_refuse:  # It is right to fail these, and wrong to give them other KV.
+                self.journal.record_fault(names)
             self.delivered_at |= dict.fromkeys(names, self._cluster.clock.now)
             self._delivered.append(names)
             self._note_rejections(names)
