@@ -83,6 +83,7 @@ def prepare() -> None:
         VLLM_TARGET_DEVICE=_device,
     )
     os.environ.setdefault("GLOG_minloglevel", "1")
+    os.environ.setdefault("MC_LOG_LEVEL", "WARNING")
     os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     # NIXL needs it. The CPU platform would choose once for all tests, by the first one's connector.

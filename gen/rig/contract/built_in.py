@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 class BuiltIn(Adapter):
     """It starts nothing in its constructor, and keeps what the user's config already sets."""
 
+    # Whether no thread of the connector gets anywhere between the rig's steps and releases. What is
+    # stuck is then known to be so at once.
+    holds_everything = False
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.faults = cluster, cluster.faults
 

@@ -110,6 +110,9 @@ class ThreadedSettler(Settler):
         transport = self._transport
         if not self._left(set()):
             return True
+        if transport.holds_everything:
+            self._pass_timeouts_in_turn()
+            return True
         self._has_moved_clock = transport.timeouts.try_to_pass()
         if not self._came_to_rest:
             self.let_entries_expire()
@@ -130,6 +133,16 @@ class ThreadedSettler(Settler):
         transport.missed.append("no adapter moved the clock, so P still held blocks")
         transport.is_judged = False
         return False
+
+    def _pass_timeouts_in_turn(self) -> None:
+        """A request that queues behind a hold gets its own timeout only once that has ended."""
+        cluster, before = self.cluster, None
+        self._has_moved_clock = True
+        self.journal.excused |= {cluster.engines[0].names[e] for e in self._transport.abandoned}
+        while self._is_up and self._left(set()) and before != (before := progress(cluster)):
+            self.journal.excused |= cluster.behind_a_fault
+            self._transport.timeouts.try_to_pass()
+            self.run_to_rest()
 
     def let_entries_expire(self) -> None:
         self._transport.timeouts.pass_many()
@@ -201,6 +214,9 @@ class ThreadedSettler(Settler):
 
     def _run_until(self, left: Callable[[], set[str]], is_brief: bool = False) -> bool:
         """Returns whether nothing was left before the time was up or an engine crashed."""
+        if self._transport.holds_everything:
+            self._step_until_quiet()
+            return self._is_up and not left()
         has_ended = self._transport.target.patience.wait(
             self._round,
             lambda: left() if self._is_up else set(),

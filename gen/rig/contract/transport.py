@@ -56,6 +56,7 @@ class AnyConnector(Transport):
             self.complaints = stack.enter_context(complaints.listening())
             self.adapter = target.new_adapter(cluster)
             cluster.enter_context(stack.pop_all())
+        self.holds_everything = isinstance(self.adapter, BuiltIn) and self.adapter.holds_everything
         self.locks, self.timeouts = Locks(self), Timeouts(self)
         self._starting = cluster.enter_context(contextlib.ExitStack())
         cluster.callback(self.adapter.close)
@@ -237,7 +238,8 @@ class AnyConnector(Transport):
 
     def wait_for_stores(self) -> None:
         """A connector that has copied the KV out need not tell the engine when it is stored."""
-        let_threads_run()
+        if not self.holds_everything:
+            let_threads_run()
         clocks.sleep(self.target.habits.store_seconds)
 
     def overwrite_free_blocks(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ _SEGMENT_BYTES, _BUFFER_BYTES = 2**28, 2**20
 @contextlib.contextmanager
 def _running() -> Iterator[tuple[Any, dict[str, Any]]]:
     require_only_loopback()
-    os.environ.setdefault("MC_LOG_LEVEL", "WARNING")
     library, port = importlib.import_module("mooncake.store"), free_port()
     command = [
         str(Path(str(library.__file__)).with_name("mooncake_master")),

@@ -10,6 +10,7 @@ from gen.rig.setup import Routing
 
 
 class PairAdapter(BuiltIn):
+    holds_everything = True
     network: MooncakeNetwork
 
     def configure(self, config: dict[str, Any], loads: str) -> None:
@@ -19,7 +20,10 @@ class PairAdapter(BuiltIn):
             reads = config["kv_connector"] == "MooncakePullConnector"
             self.network = MooncakeNetwork(cluster, is_layerwise, extra.get("num_workers"), reads)
             # P answers with no kv_transfer_params: the router itself tells D where P is.
-            cluster.setup = replace(cluster.setup, routing=Routing(self.network.prefill_address))
+            # With small pools it waits for P, or orders would cross, which the spec's rig covers.
+            waits = not cluster.deployment or cluster.deployment.small_pool
+            routing = Routing(self.network.prefill_address, waits)
+            cluster.setup = replace(cluster.setup, routing=routing)
         extra |= self.network.configure(extra)
 
     def attach_ranks(self, scheduler_half: Any, worker_halves: list[Any]) -> None:
