@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -52,3 +53,14 @@ def test_only_others_than_root_get_a_user_namespace(monkeypatch):
     for user in (0, 1000):
         monkeypatch.setattr(os, "geteuid", lambda user=user: user)
         assert ("--map-root-user" in isolated(Path(sys.executable), [])) == bool(user)
+
+
+def test_a_process_can_enter_by_itself_and_has_its_loopback():
+    program = (
+        "import socket; from gen.run import loopback; from gen.rig import isolation;"
+        "loopback.enter(); isolation.require_only_loopback();"
+        "socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())"
+    )
+    can = not subprocess.run(isolated(Path(sys.executable), ["/bin/true"])).returncode
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert not done.returncode if can else "would listen on" in done.stderr
