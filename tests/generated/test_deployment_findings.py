@@ -179,6 +179,111 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     cluster.settle()  # 8
 
 
+@pytest.mark.connector("MooncakePullConnector:mooncake-pull")
+@pytest.mark.deployment_finding("mooncake-pull-drops-checksums")
+def test_mooncake_pull_drops_checksums(cluster):
+    """With KV checksums every load of the pull connector fails, since P never sends them to D."""
+    cluster.deployment = Deployment(enable_kv_checksum=True)
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
+@pytest.mark.deployment_finding("mooncake-layerwise-drops-checksums")
+def test_mooncake_layerwise_drops_checksums(cluster):
+    """With KV checksums every load fails in layerwise mode, since P's ack does not have them."""
+    cluster.deployment = Deployment(enable_kv_checksum=True)
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("mooncake")
+@pytest.mark.deployment_finding("mooncake-layerwise-tours-drop-checksums")
+def test_mooncake_layerwise_tours_drop_checksums(cluster):
+    """With KV checksums every load of a layerwise tour fails."""
+    cluster.deployment = Deployment(enable_kv_checksum=True)
+    cluster.start(transfer_mode="layerwise")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-request")
+@pytest.mark.deployment_finding("mooncake-accepts-unequal-blocks")
+def test_mooncake_accepts_unequal_blocks(cluster):
+    """If only the kernel's blocks are equally large, P writes at its own block size: D gets the
+    wrong KV, and other blocks are overwritten. The other modes refuse such a peer.
+    """
+    cluster.deployment = Deployment(block_size=(32, 64), kernel_block_size=16)
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-request")
+@pytest.mark.deployment_finding("mooncake-splits-mamba-state-by-bytes")
+def test_mooncake_splits_mamba_state_by_bytes(cluster):
+    """Between unequal ranks a Mamba state is split as if it were heads, so D decodes from a
+    scrambled one. Only layerwise mode refuses such a peer.
+    """
+    cluster.deployment = Deployment(model="mamba", tensor_parallel_size=(1, 2))
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakePullConnector:mooncake-pull")
+@pytest.mark.deployment_finding("mooncake-samples-share-a-transfer-id")
+def test_mooncake_samples_share_a_transfer_id(cluster):
+    """In every mode the children of n > 1 have one transfer id, so P keeps blocks for ever and
+    loads fail. A layerwise P can die of it.
+    """
+    cluster.deployment = Deployment(n=2)
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
+@pytest.mark.deployment_finding("mooncake-failed-write-kills-prefill")
+def test_mooncake_failed_write_kills_prefill(cluster):
+    """In layerwise mode a write that fails or raises kills P's engine."""
+    cluster.deployment = Deployment(fault=("batch_transfer_sync_write", 1, "fails"))
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
+@pytest.mark.deployment_finding("mooncake-preemption-kills-prefill")
+def test_mooncake_preemption_kills_prefill(cluster):
+    """A layerwise P dies when it preempts, whether for a reset or for a full pool."""
+    cluster.deployment = Deployment(max_num_batched_tokens=32)
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.preempt()  # 4
+    cluster.settle()  # 5
+
+
+@pytest.mark.connector("MooncakeConnector:mooncake-request")
+@pytest.mark.deployment_finding("mooncake-rejection-leaves-placeholder")
+def test_mooncake_rejection_leaves_placeholder(cluster):
+    """The rejection of a request whose transfer has ended leaves a placeholder in P's table for
+    ever.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.catch_up(a="finished")  # 3
+    cluster.router.hand_off("a", stream=False)  # 4
+    cluster.catch_up(a="loaded")  # 5
+    cluster.router.abort("a")  # 6
+    cluster.router.reject("a")  # 7
+    cluster.settle()  # 8
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-misses-later-chunks")
 def test_host_buffer_misses_later_chunks(cluster):
