@@ -9,7 +9,7 @@ import uuid
 from typing import Any
 from unittest import mock
 
-import zmq
+from zmq import constants
 
 from gen.rig import environment, factory
 from gen.rig.adapters.mooncake.loops import PATIENCE_SECONDS
@@ -63,7 +63,7 @@ def _close_worker(worker: Any) -> None:
         queue.Queue.put(thread.request_queue, "the end")
     if server := worker.lookup_server:
         server.running = False
-        with server.ctx.socket(zmq.REQ) as last:  # Its thread waits for one more lookup.
+        with server.ctx.socket(constants.REQ) as last:  # Its thread waits for one more lookup.
             last.linger = 0
             last.connect(f"ipc://{server._ipc_path}")
             last.send_multipart([sys.modules[type(server).__module__].LOOKUP_MSG, b"", b"", b""])

@@ -19,7 +19,8 @@ from gen.rig.monitors.crashes import injected
 
 TRANSFER_FAIL, RPC_FAIL = -800, -900  # Mooncake's ErrorCode
 _ROOM = 256  # in blocks, of which the segment has many more
-_EXTRA = {  # what each option sets in kv_connector_extra_config, given its value
+# What each option sets in kv_connector_extra_config, given its value.
+_EXTRA: dict[str, Callable[[Any], dict[str, Any]]] = {
     "save_decode_cache": lambda _: {"save_decode_cache": True},
     "store_tp_size": lambda size: {"store_tp_size": size},
     "store_pp_size": lambda size: {"store_pp_size": size, "enable_group_semantics": True},
@@ -134,7 +135,8 @@ class StoreAdapter(BuiltIn):
         if not (how or self._failing.intersection(served)):
             results = real(keys, *args)
         else:
-            rest = [e[:middle] + e[middle + 1 :] if type(e) is list else e for e in (keys, *args)]
+            rest: list[Any] = [keys, *args]
+            rest = [e[:middle] + e[middle + 1 :] if type(e) is list else e for e in rest]
             if group_ids := getattr(rest[-1], "group_ids", None):
                 rest[-1].group_ids = group_ids[:middle] + group_ids[middle + 1 :]
             results = real(*rest) if rest[0] else []
