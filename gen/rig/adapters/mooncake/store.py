@@ -84,6 +84,9 @@ class StoreAdapter(BuiltIn):
         is_small = self.cluster.deployment and self.cluster.deployment.small_tier
         return 0 if is_small else _ROOM
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return bool(self.options.get("save_decode_cache"))
+
     def _hold(self, jobs: Any, is_load: bool, request: Any) -> None:
         self._held.append(_Job(request, jobs, is_load))
 
