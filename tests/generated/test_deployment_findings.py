@@ -5,6 +5,17 @@ import pytest
 from gen.rig.deployment import Deployment
 
 
+@pytest.mark.connector("DecodeBenchConnector:decode-bench")
+@pytest.mark.deployment_finding("bench-fills-other-blocks")
+def test_bench_fills_other_blocks(cluster):
+    """Where the kernel's blocks are smaller than the scheduler's, a block id is taken for the
+    kernel's, so the fill misses the request's slots and overwrites other blocks.
+    """
+    cluster.deployment = Deployment(kernel_block_size=16)
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("full-load-drops-window-edge")
 def test_full_load_drops_window_edge(cluster):
@@ -179,6 +190,120 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     cluster.settle()  # 8
 
 
+@pytest.mark.connector("lmcache-mp")
+@pytest.mark.deployment_finding("lmcache-mp-keys-omit-adapter")
+def test_lmcache_mp_keys_omit_adapter(cluster):
+    """A chunk's key has its tokens and its salt alone, so a request loads the KV of another LoRA
+    adapter or another image.
+    """
+    cluster.deployment = Deployment(extra_key="lora")
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("lmcache-mp")
+@pytest.mark.deployment_finding("lmcache-mp-unlocks-without-salt")
+def test_lmcache_mp_unlocks_without_salt(cluster):
+    """The chunks of a hit that the prefix cache has too are unlocked under no salt, so a salted
+    request's stay locked until their TTL.
+    """
+    cluster.deployment = Deployment(extra_key="cache_salt")
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("lmcache-mp")
+@pytest.mark.deployment_finding("lmcache-mp-lost-load-is-decoded")
+def test_lmcache_mp_lost_load_is_decoded(cluster):
+    """A load whose reply times out is reported as received, and the request decodes from blocks
+    that were never filled.
+    """
+    cluster.deployment = Deployment(fault=("PREPARE_RETRIEVE", 1, "raises"))
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("lmcache-mp")
+@pytest.mark.deployment_finding("lmcache-mp-keeps-sent-ids")
+def test_lmcache_mp_keeps_sent_ids(cluster):
+    """Under every deployment the worker keeps the id of each request that it has reported as
+    sent.
+    """
+    cluster.deployment = Deployment()
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("lmcache-mp")
+@pytest.mark.deployment_finding("lmcache-mp-abort-reported-twice")
+def test_lmcache_mp_abort_reported_twice(cluster):
+    """With async scheduling a request that is aborted a step after its lookup is reported as
+    received and as sent.
+    """
+    cluster.deployment = Deployment()
+    cluster.start()  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.engine.schedule()  # 4
+    cluster.router.abort("a")  # 5
+    cluster.settle()  # 6
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-second-step-crashes")
+def test_lmcache_second_step_crashes(cluster):
+    """LMCache reads a field that vLLM no longer has, so any request's second step kills the
+    engine.
+    """
+    cluster.deployment = Deployment(options={"avoids_lmcache_bugs": False})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-abort-crashes")
+def test_lmcache_abort_crashes(cluster):
+    """The scheduler's half asserts that it has the worker's cache engine, so any abort kills the
+    engine.
+    """
+    cluster.deployment = Deployment(options={"avoids_lmcache_bugs": False})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.abort("a")  # 3
+    cluster.settle()  # 4
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-keys-omit-adapter")
+def test_lmcache_keys_omit_adapter(cluster):
+    """A chunk's key has no LoRA adapter, so a request loads the KV of another."""
+    cluster.deployment = Deployment(extra_key="lora")
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-ignores-salt")
+def test_lmcache_ignores_salt(cluster):
+    """A request hits what was stored under another cache_salt."""
+    cluster.deployment = Deployment(extra_key="cache_salt")
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-full-hit-is-not-loaded")
+def test_lmcache_full_hit_is_not_loaded(cluster):
+    """A hit on all but one token runs as a full CUDA graph, whose context has no attention
+    metadata. LMCache then loads nothing, and the request decodes from blocks that were never
+    filled.
+    """
+    cluster.deployment = Deployment(options={"avoids_lmcache_bugs": False})
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
 @pytest.mark.connector("MooncakePullConnector:mooncake-pull")
 @pytest.mark.deployment_finding("mooncake-pull-drops-checksums")
 def test_mooncake_pull_drops_checksums(cluster):
@@ -282,6 +407,22 @@ def test_mooncake_rejection_leaves_placeholder(cluster):
     cluster.router.abort("a")  # 6
     cluster.router.reject("a")  # 7
     cluster.settle()  # 8
+
+
+@pytest.mark.connector("MooncakeStoreConnector:mooncake-store")
+@pytest.mark.deployment_finding("mooncake-store-keys-omit-rank-count")
+def test_mooncake_store_keys_omit_rank_count(cluster):
+    """Without store_tp_size, engines with other numbers of ranks have the same keys for objects
+    of other sizes. One hits what the other stored, and its request fails where it should
+    miss.
+    """
+    cluster.deployment = Deployment(tensor_parallel_size=(2, 1))
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.catch_up(a="finished")  # 3
+    cluster.transfers.finish("a")  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.settle()  # 6
 
 
 @pytest.mark.connector("nixl-pull")
