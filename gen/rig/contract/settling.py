@@ -198,6 +198,12 @@ class ThreadedSettler(Settler):
     def _is_up(self) -> bool:
         return not any(engine.is_dead for engine in self.cluster.engines)
 
+    @property
+    def _has_lost_a_thread(self) -> bool:
+        """Whether a fault has killed one. What that thread owed is not worth the whole timeout."""
+        heard = self._transport.complaints.values()
+        return self.cluster.faults.has_fired and any("a thread died" in each for each in heard)
+
     def _is_well(self) -> bool:
         """Whether all blocks come back, with nothing broken so far."""
         return self.judge_liveness() and not self.journal.violations
@@ -221,7 +227,7 @@ class ThreadedSettler(Settler):
             self._round,
             lambda: left() if self._is_up else set(),
             lambda: progress(self.cluster),
-            share=0.1 if is_brief else 1,
+            share=0.02 if self._has_lost_a_thread else 0.1 if is_brief else 1,
         )
         return has_ended and self._is_up
 

@@ -94,6 +94,7 @@ ENTRIES = [
         adapter="gen.rig.adapters.simple_cpu_offload:SimpleAdapter",
         stand_ins="gen.rig.adapters.simple_cpu_offload:stand_ins",
         options={"lazy_offload": (False, True), "kv_offload_backend": ("cpu", "disk"), **_OPERATED},
+        calls=dict.fromkeys(("pwritev", "preadv"), ("raises",)),
         unsupported=_simple_refuses,
     ),
 ]

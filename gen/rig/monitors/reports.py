@@ -42,6 +42,8 @@ class ReportMonitor:
             self._scheduler, "has_mamba_layers", False
         ):  # P may stop at its last checkpoint.
             least = max(1, least - self._scheduler.block_size)
+        if hasattr(self._scheduler.connector, "_connectors") and self.calls[work.request_id].loads:
+            least = min(least, 1)  # MultiConnector takes the first child's hit, however short.
         if work.start < least and is_from_p:
             self._failed("scheduler", work.request_id, "{} is prefilled again, not loaded")
 

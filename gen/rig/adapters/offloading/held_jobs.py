@@ -111,13 +111,16 @@ def _after_flushed_stores(held: HeldWorker, use_stream: Callable[..., None], *gi
 def _broken(how: str, copies_files: bool) -> contextlib.ExitStack:
     """No byte moves. A copy that "fails" is accepted, and is short or has an error at its end."""
     stack = contextlib.ExitStack()
-    error = injected(RuntimeError("I/O error" if copies_files else "CUDA error: invalid argument"))
-    call = mock.Mock(return_value=0, side_effect=None if how == "fails" else error)
+    text = "cuFile: Input/output error" if copies_files else "CUDA error: invalid argument"
+
+    def raises(*_: Any) -> int:
+        raise injected(RuntimeError(text))
+
+    call = raises if how == "raises" else lambda *_: 0
     if copies_files:
         stack.enter_context(mock.patch.multiple(GDS, cuFileRead=call, cuFileWrite=call))
         return stack
     stack.enter_context(mock.patch.object(host_copy, "move", call))
     if how == "fails":
-        ends = mock.Mock(side_effect=error)
-        stack.enter_context(mock.patch.multiple(torch.Event, query=ends, synchronize=ends))
+        stack.enter_context(mock.patch.multiple(torch.Event, query=raises, synchronize=raises))
     return stack

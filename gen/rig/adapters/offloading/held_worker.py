@@ -87,6 +87,8 @@ class HeldWorker:
 
     def shutdown(self) -> None:
         """The real worker raises a fatal error again, since it cannot release that memory."""
+        if self.copies_files:
+            self._real.get_finished()  # Else it raises again what has killed the engine.
         with contextlib.nullcontext() if self._holds_stores else contextlib.suppress(TimeoutError):
             self._real.shutdown()
 

@@ -118,6 +118,9 @@ class SimpleAdapter(BuiltIn):
             return 0
         return int((manager.num_cpu_blocks - 1) // len(manager.group_block_sizes))
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return True
+
     def _let_files_fail(self) -> None:
         if self._has_files:
             return
@@ -125,4 +128,4 @@ class SimpleAdapter(BuiltIn):
         self.cluster.enter_context(mock.patch(f"{_PACKAGE}.disk_backend.os", its_os))
         for call, code in ("pwritev", errno.ENOSPC), ("preadv", errno.EIO):
             error = functools.partial(OSError, code, os.strerror(code))
-            self.faults.wrap(its_os, call, raises=error, fails=lambda *_: 0)
+            self.faults.wrap(its_os, call, raises=error)

@@ -1,0 +1,78 @@
+"""The connectors that offload, and MultiConnector: the default sample notices bugs put back."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from gen.rig import environment
+from gen.rig.deployment import Deployment
+from gen.run import expectations
+from gen.run.deployments import judging, replay, sample, subjects
+from tests.rig import sabotage
+
+V1 = "vllm.distributed.kv_transfer.kv_connector.v1"
+CLASSES = {
+    "offloading": (f"{V1}.offloading.scheduler", "OffloadingConnectorScheduler"),
+    "simple": ("vllm.v1.simple_kv_offload.manager", "SimpleCPUOffloadScheduler"),
+    "multi": (f"{V1}.multi_connector", "MultiConnector"),
+}
+UNPINNED = "simple.get_num_new_matched_tokens", "self.cpu_block_pool.touch(pin_blocks)", "pass"
+# Each has its subject, its edits, the deployments to try, and the properties that may break.
+PUT_BACK = {
+    "a lookup ignores unfinished jobs": (
+        "offloading",
+        [("offloading.get_num_new_matched_tokens", "if req_status.transfer_jobs:", "if False:")],
+        lambda d: d.fault and d.fault[0] == "store" and d.max_num_batched_tokens < 64,
+        {"NoCrash"},
+    ),
+    "a load reserves no blocks": (
+        "offloading",
+        [("scheduler.schedule", "reserved_blocks=reserved_blocks", "reserved_blocks=0")],
+        lambda d: d.small_pool,
+        {"RequestEnds"},
+    ),
+    "a hit is not pinned": (
+        "simple-cpu-offload",
+        [UNPINNED, ("simple._free_pending_cpu_hit", "if blocks_to_free:", "if False:")],
+        lambda d: d.small_tier and d.async_scheduling and d.options.get("defer_async_loads"),
+        {"RightKV", "NoCrash"},
+    ),
+    "extra saves count from three children": (
+        "multi-caches",
+        [("multi._aggregate_request_finished", "async_saves > 1", "async_saves > 2")],
+        lambda d: d == Deployment(),
+        {"ReportedOnce"},
+    ),
+    "the first range that ends reports the load": (
+        "multi-caches",
+        [("multi.get_transfer_results", "if progress.unfinished_connector_indices:", "if False:")],
+        lambda d: d.options.get("load_policy"),
+        {"ReportedOnce", "RightKV"},
+    ),
+}
+
+
+@functools.cache
+def sample_of(label):
+    tests = expectations.read_folder(Path(__file__).parents[1] / "generated")
+    every = subjects.built_in(environment.installed_release(), timeout=1)
+    subject = next(each for each in every if each.aliases[0] == label)
+    return subject.load(), sample.of(subject, tests).cases
+
+
+@pytest.mark.parametrize(("label", "edits", "where", "broken"), PUT_BACK.values(), ids=PUT_BACK)
+def test_the_sample_notices_a_bug_that_is_put_back(monkeypatch, label, edits, where, broken):
+    new_cluster, cases = sample_of(label)
+    monkeypatch.setattr(sabotage, "CLASSES", sabotage.CLASSES | CLASSES)
+    for edit in edits:
+        sabotage.rewrite(monkeypatch, *edit)
+
+    def unexpected(case):
+        verdict = judging.judge(case, replay.run(case, new_cluster))
+        return {each.property for each in verdict.unexpected}
+
+    case = next((c for c in cases if where(c.deployment) and unexpected(c) & broken), None)
+    assert case
+    monkeypatch.undo()
+    assert not unexpected(case)
