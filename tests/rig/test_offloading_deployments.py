@@ -23,19 +23,19 @@ PUT_BACK = {
     "a lookup ignores unfinished jobs": (
         "offloading",
         [("offloading.get_num_new_matched_tokens", "if req_status.transfer_jobs:", "if False:")],
-        lambda d: d.fault and d.fault[0] == "store" and d.max_num_batched_tokens < 64,
+        lambda d: d.fault and not d.options,
         {"NoCrash"},
     ),
     "a load reserves no blocks": (
         "offloading",
         [("scheduler.schedule", "reserved_blocks=reserved_blocks", "reserved_blocks=0")],
-        lambda d: d.small_pool,
+        lambda d: d == Deployment(small_pool=True),
         {"RequestEnds"},
     ),
     "a hit is not pinned": (
         "simple-cpu-offload",
         [UNPINNED, ("simple._free_pending_cpu_hit", "if blocks_to_free:", "if False:")],
-        lambda d: d.small_tier and d.async_scheduling and d.options.get("defer_async_loads"),
+        lambda d: d == Deployment(small_tier=True, options={"defer_async_loads": True}),
         {"RightKV", "NoCrash"},
     ),
     "extra saves count from three children": (
@@ -47,7 +47,7 @@ PUT_BACK = {
     "the first range that ends reports the load": (
         "multi-caches",
         [("multi.get_transfer_results", "if progress.unfinished_connector_indices:", "if False:")],
-        lambda d: d.options.get("load_policy"),
+        lambda d: d == Deployment(options={"load_policy": "range_aware"}),
         {"ReportedOnce", "RightKV"},
     ),
 }

@@ -5,12 +5,12 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gen.rig.deployment import Deployment
 from gen.run.deployments import cover, orderings
 from gen.run.deployments.orderings import Ordering
-from gen.run.deployments.space import Row, Space
+from gen.run.deployments.space import OPTION, Row, Space
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import GeneratedTest
 from gen.run.neighbours import goals
@@ -22,6 +22,13 @@ B = TypeVar("B")
 # Of the cover, for a subject that does not get all pairs; and for one whose spec gets them.
 _FEW_ROWS, _FEWEST_ROWS = 10, 5
 _KINDS = ("fails", "aborts", "resets")
+# Under these, requests compete for blocks or for room in a store, or children share a load.
+_CONTESTS: tuple[dict[str, Any], ...] = (
+    {"small_pool": True},
+    {"small_tier": True},
+    {"small_tier": True, OPTION + "defer_async_loads": True},
+    {OPTION + "load_policy": "range_aware"},
+)
 _PAIRED = ("block_size", "tensor_parallel_size")
 
 
@@ -94,6 +101,8 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
                 else ["extra_key"] * (is_stored and most == _FEW_ROWS)
             )
             chooser.add_each_alone(space, chosen[0], [] if seed or subject.served else alone)
+        if chosen and is_stored and (is_whole or OPTION + "load_policy" in space.choices):
+            chooser.add_contests(space, chosen[0])
         if chosen and subject.served:
             chooser.add_the_other_orderings(loading)
     cases = list(chooser.cases.values())
@@ -127,6 +136,8 @@ class _Chooser:
         for own in by_model if is_whole else by_model[:1]:
             self.add(self._outgrowing(own[-1] if is_whole else rows[0]), "outgrows")
         self._add_faults(by_model, is_whole, seed)
+        if is_whole and True not in self._layouts:
+            self._add_faults_in_prefill(rows[0])
 
     def add_each_alone(self, space: Space, usual: Deployment, names: Iterable[str]) -> None:
         """In a row of the cover, one choice may keep a store from showing another's mistake."""
@@ -134,6 +145,13 @@ class _Chooser:
         for name in names:
             for choice in (each for each in space.choices[name] if each != values[name]):
                 self.add(space.build(values | {name: choice}), "loads", is_pair=self._layouts[0])
+
+    def add_contests(self, space: Space, usual: Deployment) -> None:
+        """They need a hit, which most rows of the cover have some choice to prevent."""
+        for contest in _CONTESTS:
+            if all(value in space.choices.get(name, ()) for name, value in contest.items()):
+                deployment = space.build(space.values_of(usual) | contest)
+                self.add(deployment, "loads", is_pair=self._layouts[0])
 
     def add_the_other_orderings(self, rows: list[Deployment]) -> None:
         unused = [each for each in self._usable if not self._uses[each.id]]
@@ -173,6 +191,15 @@ class _Chooser:
             case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
         return bool(fitting)
+
+    def _add_faults_in_prefill(self, usual: Deployment) -> None:
+        """Each chunk is then a store of its own, and a preempted request has no local hit."""
+        space = self._subject.space
+        values = space.values_of(usual)
+        values |= {"max_num_batched_tokens": min(space.choices["max_num_batched_tokens"])}
+        values |= {"async_scheduling": min(space.choices["async_scheduling"])}
+        for call, (how, *_) in space.faults.items():
+            self.add(replace(space.build(values), fault=(call, 1, how)), "loads")
 
     def _add_faults(self, by_model: list[list[Deployment]], is_whole: bool, seed: int) -> None:
         """Each model meets each fault, or in a small sample some of them."""

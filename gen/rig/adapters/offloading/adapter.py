@@ -45,8 +45,5 @@ class OffloadingAdapter(BuiltIn):
     def stores_answers(self, engine: Engine) -> bool:
         return options.stores_answers(self._halves[engine][1])
 
-    def stores_answers(self, engine: Engine) -> bool:
-        return options.stores_answers(self._halves[engine][0])
-
     def chunk_tokens(self, engine: Engine) -> int:
         return options.chunk_tokens(self._halves[engine][0])

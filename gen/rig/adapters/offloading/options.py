@@ -66,10 +66,6 @@ def stores_answers(worker_half: Any) -> bool:
     return not worker_half.connector_worker.spec.extra_config.get("offload_prompt_only", True)
 
 
-def stores_answers(scheduler_half: Any) -> bool:
-    return not scheduler_half.connector_scheduler.config.offload_prompt_only
-
-
 def room(scheduler_half: Any, worker_half: Any) -> int:
     """How many blocks of a prompt it surely keeps."""
     spec, config = worker_half.connector_worker.spec, scheduler_half.connector_scheduler.config

@@ -115,9 +115,6 @@ class Offloading(Transport):
     def stores_answers(self, engine: Engine) -> bool:
         return options.stores_answers(self.copier.halves[1])
 
-    def stores_answers(self, engine: Engine) -> bool:
-        return options.stores_answers(self.copier.halves[0])
-
     def chunk_tokens(self, engine: Engine) -> int:
         return options.chunk_tokens(self.copier.halves[0])
 

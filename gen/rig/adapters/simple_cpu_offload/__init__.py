@@ -118,9 +118,6 @@ class SimpleAdapter(BuiltIn):
             return 0
         return int((manager.num_cpu_blocks - 1) // len(manager.group_block_sizes))
 
-    def stores_answers(self, engine: Engine) -> bool:
-        return True
-
     def _let_files_fail(self) -> None:
         if self._has_files:
             return
