@@ -671,3 +671,46 @@ def test_pushed_samples_share_an_id(cluster):
     cluster.prefill.step()  # 9
     cluster.network.run_writer("prefill")  # 10
     cluster.settle()  # 11
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("flush-raises-failed-write")
+def test_flush_raises_failed_write(cluster):
+    """A failed write to a file must cost one store. If a preemption or a reused block flushes
+    that store, the error stops the engine. This is shown with a stand-in for cuFile.
+    """
+    cluster.deployment = Deployment(fault=("store", 1, "raises"), options={"tier": "fs"})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.engine.step()  # 3
+    cluster.engine.step()  # 4
+    cluster.engine.preempt()  # 5
+    cluster.settle()  # 6
+
+
+@pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
+@pytest.mark.deployment_finding("failed-write-kills-disk-thread")
+def test_failed_write_kills_disk_thread(cluster):
+    """A full disk must cost one store. The thread that writes dies instead, and every later
+    store pins its blocks for good.
+    """
+    cluster.deployment = Deployment(
+        fault=("pwritev", 1, "raises"),
+        options={"kv_offload_backend": "disk"},
+    )
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
+@pytest.mark.deployment_finding("failed-read-kills-disk-thread")
+def test_failed_read_kills_disk_thread(cluster):
+    """A read error must fail one load. The thread that reads dies instead, and every request
+    that hits waits for ever.
+    """
+    cluster.deployment = Deployment(
+        fault=("preadv", 1, "raises"),
+        options={"kv_offload_backend": "disk"},
+    )
+    cluster.start()  # 1
+    cluster.settle()  # 2
