@@ -130,8 +130,11 @@ class Sampling:
             verdict = item.stash[VERDICT] = judging.judge(case, record)
             item.user_properties.append(tally.note(whole, case, record, verdict))
             if case.subject.target is self._target:
-                counts = {"hits": record.hits, "loads": record.loads}
-                item.user_properties += [(verdicts.NOTE, ["count", *c]) for c in counts.items()]
+                crashes = int(any(each.property == "NoCrash" for each in verdict.unexpected))
+                counts = {"hits": record.hits, "loads": record.loads, "crashes": crashes}
+                notes = [["count", *each] for each in counts.items()]
+                notes += [["cause", f"{v.property}: {v.detail}"] for v in verdict.unexpected[:1]]
+                item.user_properties += [(verdicts.NOTE, each) for each in notes]
             self._conclude(item, record, verdict, vllm_is_loaded)
 
         name = case.ordering.id.partition("::")[2]
