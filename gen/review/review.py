@@ -113,7 +113,8 @@ def review(
     before = Judged(base, _releases(earlier, packages, base.version, {}))
     # A version that only the head has may be left from an old build of it.
     version = base.version and head.version
-    after = Judged(head, _releases(later, packages, version, before.releases))
+    of_head = _releases(later, packages, version, before.releases)
+    after = Judged(head, of_head if of_head or version else {"vllm": [before.vllm_release]})
     seen_by_all = {name for run in on_head.values() for name in run.imported}
     with source.reading(head.folder / "vllm"):
         subjects = _subjects(before, after, wanted)
