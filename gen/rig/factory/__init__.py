@@ -53,7 +53,8 @@ def configs() -> dict[str, Config]:
     found: dict[str, Config] = {}
     for name in registered():
         entry = table().get(name)
-        found |= entry.configs if entry else {name: {"kv_connector": name, "kv_role": "kv_both"}}
+        own = entry.configs if entry else {name: {"kv_connector": name, "kv_role": "kv_both"}}
+        found |= {label: own[label] for label in own if not entry or entry.has_config(label)}
     return found
 
 

@@ -20,6 +20,7 @@ class Entry:
     # Those that the default sample runs, by a label that is unique in the table. It has none if it
     # lacks hardware. Ports and folders are left to the adapter.
     configs: Mapping[str, Config] = field(default_factory=dict)
+    has_config: Callable[[str], bool] = lambda _: True  # whether this release has, by the label
     adapter: str | None = None  # a subclass of BuiltIn
     # A function of an ExitStack and a config, which patches what needs a GPU and returns the
     # config. It applies with a user's adapter and in a bundled spec's rig too.

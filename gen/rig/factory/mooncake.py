@@ -4,6 +4,7 @@ from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import V1, Config, Entry
+from gen.rig.factory.source import vllm_has
 
 _ADAPTERS = "gen.rig.adapters.mooncake"
 _LIBRARY: dict[str, Any] = {
@@ -33,6 +34,10 @@ def pair_refuses(deployment: Deployment) -> str | None:
 
 def _config(name: str, role: str, **extra: Any) -> Config:
     return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra}
+
+
+def _has_config(label: str) -> bool:
+    return label == "mooncake-request" or vllm_has(_SHARED + "mooncake_connector.py", "layerwise")
 
 
 def _label_of(config: Config) -> str:
@@ -65,6 +70,7 @@ ENTRIES = [
         adapter=f"{_ADAPTERS}.pair:PairAdapter",
         stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
         spec="mooncake",
+        has_config=_has_config,
         label_of=_label_of,
         options=OPTIONS,
         calls={"batch_transfer_sync_write": _EVERY_WAY, **_SIDE_CHANNEL},
