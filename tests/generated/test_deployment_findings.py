@@ -425,6 +425,16 @@ def test_mooncake_store_keys_omit_rank_count(cluster):
     cluster.settle()  # 6
 
 
+@pytest.mark.connector("MooncakeConnector:mooncake-request")
+@pytest.mark.deployment_finding("mooncake-raising-write-pins-hold")
+def test_mooncake_raising_write_pins_hold(cluster):
+    """A write that raises leaves its hold counted as being sent, so the hold never expires."""
+    cluster.deployment = Deployment(fault=("batch_transfer_sync_write", 1, "raises"))
+    cluster.start(pair=True)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-misses-later-chunks")
 def test_host_buffer_misses_later_chunks(cluster):
