@@ -37,7 +37,8 @@ def _config(name: str, role: str, **extra: Any) -> Config:
 
 
 def _has_config(label: str) -> bool:
-    return label == "mooncake-request" or vllm_has(_SHARED + "mooncake_connector.py", "layerwise")
+    has_layerwise = vllm_has(_SHARED + "mooncake_connector.py", "transfer_mode")
+    return has_layerwise or label != "mooncake-layerwise"
 
 
 def _label_of(config: Config) -> str:

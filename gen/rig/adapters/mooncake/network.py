@@ -17,7 +17,7 @@ from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.side_channel import Connection, HeldMessage, SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
 from gen.rig.cluster import Cluster
-from gen.rig.errors import RigError, check_choice
+from gen.rig.errors import NotExercised, RigError, check_choice
 from gen.rig.factory.mooncake import OPTIONS, pair_refuses
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
@@ -66,7 +66,8 @@ class MooncakeNetwork:
         stack.enter_context(mock.patch.dict(os.environ, timeout))
         modules = list(map(importlib.import_module, names))
         if self.is_layerwise and not hasattr(modules[0], "MooncakeLayerwiseRequestHandler"):
-            raise RigError("this release's MooncakeConnector has no layerwise mode")
+            kind = NotExercised if self._cluster.deployment else RigError
+            raise kind("this release's MooncakeConnector has no layerwise mode")
         for name in names:
             rebind(stack, name, "time", self._cluster.clock)
             rebind(stack, name, "asyncio", self.loops)
