@@ -176,6 +176,7 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     Another block gets the page, and the key then loads that block's KV.
     """
     cluster.deployment = Deployment(
+        enable_prefix_caching=False,
         small_tier=True,
         prompt_tokens=64,
         fault=("batch_write", 2, "fails"),
@@ -184,10 +185,18 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     cluster.warm_up("a")  # 2
     cluster.router.submit("a")  # 3
     cluster.catch_up(a="finished")  # 4
-    cluster.router.submit("b", own_tokens=33)  # 5
-    cluster.router.submit("c", own_tokens=33)  # 6
-    cluster.router.submit("d", own_tokens=33)  # 7
-    cluster.settle()  # 8
+    cluster.transfers.finish("a")  # 5
+    cluster.router.submit("b", own_tokens=33)  # 6
+    cluster.router.submit("c", own_tokens=33)  # 7
+    cluster.router.submit("d", own_tokens=33)  # 8
+    cluster.router.submit("e", own_tokens=33)  # 9
+    cluster.router.submit("f", own_tokens=33)  # 10
+    cluster.router.submit("g", own_tokens=33)  # 11
+    cluster.router.submit("h", own_tokens=33)  # 12
+    cluster.catch_up(h="finished")  # 13
+    cluster.transfers.finish("h")  # 14
+    cluster.router.submit("i", prompt="a", own_tokens=65)  # 15
+    cluster.settle()  # 16
 
 
 @pytest.mark.connector("lmcache-mp")
@@ -302,6 +311,21 @@ def test_lmcache_full_hit_is_not_loaded(cluster):
     cluster.deployment = Deployment(options={"avoids_lmcache_bugs": False})
     cluster.start()  # 1
     cluster.settle()  # 2
+
+
+@pytest.mark.connector("LMCacheConnectorV1:lmcache")
+@pytest.mark.deployment_finding("lmcache-keeps-aborted-lookups")
+def test_lmcache_keeps_aborted_lookups(cluster):
+    """A request that is aborted between its lookup and its allocation stays in three of the
+    scheduler's tables for ever.
+    """
+    cluster.deployment = Deployment(small_pool=True)
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.catch_up(b="looked_up")  # 4
+    cluster.router.abort("b")  # 5
+    cluster.settle()  # 6
 
 
 @pytest.mark.connector("MooncakePullConnector:mooncake-pull")
