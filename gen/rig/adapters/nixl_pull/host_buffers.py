@@ -9,6 +9,7 @@ from vllm.platforms import current_platform
 
 from gen.rig import environment
 from gen.rig.cluster import Cluster
+from gen.rig.monitors.crashes import injected
 from gen.rig.vllm.internals import rebind
 
 _COPIES = ("insert_blocks_to_device", "swap_out_blocks_to_host")
@@ -33,7 +34,10 @@ def stand_in(cluster: Cluster, package: str) -> None:
             for worker in engine.workers:
                 if worker.connector is get_kv_transfer_group():
                     worker.wait_for_device()
-        target[targets] = source[sources]
+        try:
+            target[targets] = source[sources]
+        except IndexError as error:  # The caller's mistake, which a GPU's kernel asserts on.
+            raise injected(error) from None
 
     rebind(cluster, package, "current_platform", _Accelerator())
     copies: dict[str, Any] = dict.fromkeys(_COPIES, copy)

@@ -7,6 +7,7 @@ from gen.rig.settling import Settler
 from gen.rig.setup import Routing
 
 _AFTER_RESTART = "after-restart"
+_ENGINE_TTL_SECONDS = 3600
 
 
 class NixlSettler(Settler):
@@ -22,12 +23,14 @@ class NixlSettler(Settler):
             self._serve(*(self._restart(e) if e.is_killed else e for e in pair))
 
     def follow_up(self) -> None:
-        """The usual requests would fill D's pool with turns that it keeps."""
-        if not self.cluster.network.options.get("bidirectional"):
-            super().follow_up()
-        elif self._judged() == self.cluster.engines and not self.journal.violations:
-            turns.converse(self.cluster)
-            self.judge_liveness()
+        cluster = self.cluster
+        if cluster.deployment and self._judged() == cluster.engines and not self.journal.violations:
+            cluster.move_clock(_ENGINE_TTL_SECONDS + 1)  # Each engine drops its idle peer.
+            if cluster.network.options.get("bidirectional"):
+                turns.converse(cluster)  # The usual requests would fill D's pool with kept turns.
+                self.judge_liveness()
+            else:
+                super().follow_up()
 
     def judge_liveness(self) -> bool:
         if self.cluster.network.options.get("bidirectional"):

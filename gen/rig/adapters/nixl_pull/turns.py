@@ -1,6 +1,7 @@
 """Conversations for bidirectional transfer, in which P reads the first turn's KV from D."""
 
 from gen.rig.cluster import Cluster
+from gen.rig.deployment import Deployment
 from gen.rig.model import prompt_for
 from gen.rig.prompts import NO_KEYS, ExtraKeys
 
@@ -10,10 +11,13 @@ THRESHOLD, _ANSWER, _QUESTION = 4, 8, 4
 
 def converse(cluster: Cluster) -> None:
     """The cluster is at rest, and both engines are up."""
-    longest = len(cluster.setup.shape.prompt("")) - _ANSWER - _QUESTION
-    for turns in (_prompt_turn, _late_turn, _failed_turn):
+    shape, has_drafts = cluster.setup.shape, cluster.decode.settings.draft_tokens
+    longest = len(shape.prompt("")) - _ANSWER - _QUESTION
+    # One of three answers in a row ends on a draft that was accepted.
+    plans = [(_prompt_turn, _ANSWER - less) for less in range(3 if has_drafts else 1)]
+    for second_turn, answer in (*plans, (_late_turn, _ANSWER), (_failed_turn, _ANSWER)):
         if not cluster.journal.violations:
-            turns(cluster, _first_turn(cluster, longest, _ANSWER, cluster.setup.shape.keys))
+            second_turn(cluster, _first_turn(cluster, longest, answer, shape.keys))
             _let_expire(cluster)
     if not cluster.journal.violations:
         first = _first_turn(cluster, THRESHOLD - 2, 1, NO_KEYS)
@@ -33,14 +37,22 @@ def check_released(cluster: Cluster) -> None:
 
 def _prompt_turn(cluster: Cluster, first: str) -> None:
     second, prefill = _second_turn(cluster, first, "a second turn"), cluster.prefill
-    if cluster.network.options.get("host_buffers"):  # D stages no answer, so P has none to read.
+    if not _can_be_read(cluster.deployment):
         return
     route = cluster.router.routes[first]
     start = prefill.calls[prefill.request_id(second)].computed_from
+    computed_by_decode = len(route.prompt) + route.decode_tokens - 1
     is_excused = {first, second} & cluster.journal.excused
-    if start is not None and start < len(route.prompt) + _ANSWER - 1 and not is_excused:
+    if start is not None and start < computed_by_decode and not is_excused:
         detail = f"{prefill.request_id(second)} is prefilled again, not loaded from D"
         cluster.journal.report("NoFailureWithoutFault", "prefill scheduler", detail)
+
+
+def _can_be_read(deployment: Deployment | None) -> bool:
+    """D stages no answer in a host buffer, and drafts may take a Mamba state past its end."""
+    assert deployment
+    has_drafted_state = deployment.model == "mamba" and deployment.speculative_method
+    return not (deployment.options.get("host_buffers") or has_drafted_state)
 
 
 def _late_turn(cluster: Cluster, first: str) -> None:
@@ -67,7 +79,8 @@ def _first_turn(cluster: Cluster, tokens: int, answer: int, keys: ExtraKeys) -> 
 def _second_turn(cluster: Cluster, first: str, what: str, may_fail: bool = False) -> str:
     if first not in cluster.decode.answers_by_name:  # The deployment's fault has ended it on P.
         return first
-    question = prompt_for(what, _QUESTION)
+    unused = _ANSWER - cluster.router.routes[first].decode_tokens
+    question = prompt_for(what, _QUESTION + unused)  # So the prompt has the deployment's length.
     second = cluster.router.send(question, NO_KEYS, 1, what, follows=first)
     if may_fail:
         cluster.journal.record_fault([second])
@@ -79,5 +92,4 @@ def _second_turn(cluster: Cluster, first: str, what: str, may_fail: bool = False
 
 def _let_expire(cluster: Cluster) -> None:
     check_released(cluster)
-    cluster.move_clock(cluster.lease_seconds)
-    cluster.run_to_rest()
+    cluster.settler.wait_out_leases(1)
