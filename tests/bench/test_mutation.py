@@ -5,13 +5,14 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gen.rig.errors import WindowMissed
 from gen.rig.journal import PropertyViolation, Violation
 from gen.run.verdicts import KnownFinding
-from tests.bench.mutation import mutants, operators, overlay, results, verdicts
+from tests.bench.mutation import forks, mutants, operators, overlay, results, scope, suite, verdicts
 
 
 class Base:
@@ -58,8 +59,8 @@ def test_each_mutant_behaves_as_its_operator_says(monkeypatch):
         "if x:\n logger.debug(x)",
         "if x:\n raise ValueError",
         "self.xfer_stats.record(x)",
-        "if x and self.lora_config is not None:\n return",
-        "for each in x.spec_token_ids:\n self.free(each)",
+        "if x and self.ec_connector is not None:\n return",
+        "for each in x.grammar_ids:\n self.free(each)",
         "y = x",
     ],
 )
@@ -70,8 +71,8 @@ def test_what_is_left_out(body):
 def test_only_the_branch_that_the_rig_can_take_is_mutated():
     body = "if self.policy == Policy.PRIORITY:\n self.a()\nelse:\n self.b()"
     assert sites_of(body) == [("drop", "self.b()")]
-    assert sites_of("if x or self.use_mla:\n return") == [
-        ("flip", "x or self.use_mla"),
+    assert sites_of("if x or self.use_pp_hma:\n return") == [
+        ("flip", "x or self.use_pp_hma"),
         ("drop", "return"),
     ]
 
@@ -80,8 +81,9 @@ def test_a_call_is_not_moved_before_its_argument_exists():
     assert sites_of("y = self.a()\nself.b(y)") == [("drop", "self.b(y)")]
 
 
-def test_every_mutant_is_distinct_and_changes_its_function():
-    everything = mutants.mutants()
+@pytest.mark.parametrize("connector", scope.CONNECTORS)
+def test_every_mutant_is_distinct_and_changes_its_function(connector):
+    everything = mutants.mutants(connector)
     assert len({mutant.id for mutant in everything}) == len(everything)
     assert mutants.draw(everything, 1, 5) == mutants.draw(everything, 1, 9)[:5]
     assert mutants.draw(everything, 1, 5) != mutants.draw(everything, 2, 5)
@@ -111,11 +113,25 @@ def broken(*properties, kind=PropertyViolation):
         ([broken("RightKV", "NoCrash")], [], "crash"),
         ([raised(WindowMissed())], [], "rig error"),
         ([raised(KeyError())], [], "rig error"),
+        ([raised(pytest.skip.Exception("it loaded nothing"))], [], "not exercised"),
         ([raised(WindowMissed()), broken("NoCrash")], [], "crash"),
     ],
 )
 def test_what_caught_it(errors, expected, kind):
     assert (verdicts.judge(errors, expected) or [None])[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("kinds", "kind"),
+    [
+        (["rig error", "lockstep", None], "lockstep"),
+        (["lockstep", "monitor"], "monitor"),
+        ([None], "survived"),
+    ],
+)
+def test_lockstep_counts_only_if_no_property_breaks(kinds, kind):
+    messages = [("a test", each and (each, "")) for each in kinds]
+    assert suite._outcome(forks.Fork(None, SimpleNamespace(exitcode=0), messages))[1] == kind
 
 
 def test_a_run_resumes(tmp_path):
@@ -124,7 +140,7 @@ def test_a_run_resumes(tmp_path):
     leak = ids["drop", "self._reqs_not_processed.add"]
     harmless = ids["swap", "self._inflight_prefills.discard"]
     test = "tests/generated/test_nixl_pull.py::test_abort_leaks_tracked_id"
-    path = tmp_path / "only.jsonl"
+    path = tmp_path / "nixl-only.jsonl"
     results.append(path, results.Result("earlier", "crash", "", None, 1, 0, ""))
     results.append(path, results.Result(leak, "survived", "", None, 1, 0, "an older suite"))
 

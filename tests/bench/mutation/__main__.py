@@ -1,21 +1,23 @@
-"""Draws mutants of the installed vLLM, runs the nixl-pull suite on each, and prints the score."""
+"""Draws mutants of the installed vLLM, runs a connector's tests on each, and prints the score."""
 
 import argparse
 from pathlib import Path
 
 from model.lang.errors import UsageError
 from model.run import command
-from tests.bench.mutation import mutants, report, results
+from tests.bench.mutation import mutants, report, results, scope
 from tests.bench.mutation.suite import ROOT, Suite
 from tests.bench.mutation.verdicts import CAUGHT
 
-TESTS = [str(ROOT / "tests/generated"), str(ROOT / "tests/fuzz/test_seeded.py")]
+GENERATED, RANDOM = str(ROOT / "tests/generated"), str(ROOT / "tests/fuzz/test_seeded.py")
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m tests.bench.mutation", description=__doc__)
     add = parser.add_argument
-    add("tests", nargs="*", default=TESTS, help="pytest's arguments, after --")
+    add("tests", nargs="*", help="pytest's arguments, after --")
+    add("--connector", choices=scope.CONNECTORS, default="nixl", help="default: %(default)s")
+    add("--random-only", action="store_true", help="leave the generated tests out")
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--count", type=int, default=100, help="default: %(default)s")
     add("--only", action="append", metavar="TEXT", help="no draw: those whose id has this text")
@@ -27,7 +29,10 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if min(options.count, options.jobs) < 1:
         raise UsageError("--count and --jobs must be at least 1")
-    everything = mutants.mutants()
+    if options.random_only and options.tests:
+        raise UsageError("--random-only chooses the tests, so give none")
+    tests = options.tests or ([RANDOM] if options.random_only else [GENERATED, RANDOM])
+    everything = mutants.mutants(options.connector)
     if options.only:
         drawn = [each for each in everything if any(text in each.id for text in options.only)]
         if not drawn:
@@ -37,7 +42,8 @@ def main(arguments: list[str] | None = None) -> int:
     if options.list:
         print(*(f"{mutant.id}  {mutant.site.text}" for mutant in drawn), sep="\n")
         return 0
-    path = options.out / ("only.jsonl" if options.only else f"seed-{options.seed}.jsonl")
+    draw = "only" if options.only else f"seed-{options.seed}"
+    path = options.out / f"{options.connector}{'-random' * options.random_only}-{draw}.jsonl"
     done = {
         name
         for name, result in results.read(path).items()
@@ -48,7 +54,8 @@ def main(arguments: list[str] | None = None) -> int:
             options.out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
-        Suite(pending, everything, path, options.jobs).run(options.tests)
+        specs = scope.CONNECTORS[options.connector].specs
+        Suite(pending, everything, specs, path, options.jobs).run(tests)
     else:
         print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")
     print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")

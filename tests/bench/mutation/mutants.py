@@ -29,21 +29,32 @@ class Mutant:
         overlay.install(self.module, self.owner, operators.mutated(self.function, self.site))
 
 
-def mutants() -> list[Mutant]:
-    package = importlib.util.find_spec("vllm")
-    if package is None:
-        raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+def mutants(connector: str = "nixl") -> list[Mutant]:
     found = []
-    for (module, owner), names in scope.FUNCTIONS.items():
-        path = Path(package.origin).parents[1].joinpath(*module.split(".")).with_suffix(".py")
-        methods = methods_of(path.read_text("utf-8") if path.exists() else "", owner)
+    for (module, owner), names in scope.CORE.items():
+        methods = methods_of(_source(module), owner)
         for name in names.split():
             if name not in methods:
                 raise UsageError(f"scope.py lists {owner}.{name}, which this vLLM does not have")
-            found += [
-                Mutant(module, owner, methods[name], s) for s in operators.sites(methods[name])
-            ]
-    return found
+            found.append((module, owner, methods[name]))
+    for module in scope.CONNECTORS[connector].modules:
+        classes = (
+            each for each in ast.parse(_source(module)).body if isinstance(each, ast.ClassDef)
+        )
+        for node in classes:
+            functions = (each for each in node.body if isinstance(each, ast.FunctionDef))
+            found += [(module, node.name, each) for each in filter(scope.is_in_scope, functions)]
+    return [Mutant(*each, site) for each in found for site in operators.sites(each[-1])]
+
+
+def _source(module: str) -> str:
+    package = importlib.util.find_spec("vllm")
+    if package is None:
+        raise UsageError('vLLM is not installed: run `make test`, or install ".[vllm]"')
+    path = Path(package.origin).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+    if not path.exists():
+        raise UsageError(f"scope.py lists {module}, which this vLLM does not have")
+    return path.read_text("utf-8")
 
 
 def methods_of(source: str, owner: str) -> dict[str, ast.FunctionDef]:

@@ -1,4 +1,4 @@
-"""The raw score, and every mutant that does not count towards it."""
+"""The raw score, and every mutant that broke no property."""
 
 import textwrap
 from collections import Counter
@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from tests.bench.mutation.mutants import Mutant
 from tests.bench.mutation.results import Result
-from tests.bench.mutation.verdicts import APART, CAUGHT, SURVIVED
+from tests.bench.mutation.verdicts import APART, BY_PROPERTY, CAUGHT, LOCKSTEP, SURVIVED
 
 
 def lines(drawn: list[Mutant], results: dict[str, Result]) -> Iterator[str]:
     done = [(mutant, results[mutant.id]) for mutant in drawn]
     for mutant, result in sorted(done, key=lambda pair: (pair[1].kind, pair[0].id)):
-        if result.kind not in CAUGHT:
+        if result.kind not in BY_PROPERTY:
             reach = f"{result.reached_by} tests reach it" if result.reached_by else "never reached"
             yield f"{result.kind}: {mutant.id} ({reach})"
             yield f"    {textwrap.shorten(mutant.site.text, 200)}"
@@ -22,6 +22,7 @@ def lines(drawn: list[Mutant], results: dict[str, Result]) -> Iterator[str]:
     for kind in (*CAUGHT, *APART, SURVIVED):
         yield f"{kinds[kind]:>5}  {kind}"
     caught = sum(kinds[kind] for kind in CAUGHT)
-    yield f"caught {caught} of {len(done)} ({caught / len(done):.0%})"
+    how = f"{caught - kinds[LOCKSTEP]} by a property, {kinds[LOCKSTEP]} only by lockstep"
+    yield f"caught {caught} of {len(done)} ({caught / len(done):.0%}): {how}"
     if len({result.suite for _, result in done}) > 1:
         yield "The suite changed between these results, so this is no raw score."

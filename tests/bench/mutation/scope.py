@@ -2,10 +2,10 @@
 
 import ast
 import re
+from dataclasses import dataclass
 
-_NIXL = "vllm.distributed.kv_transfer.kv_connector.v1.nixl"
-# The methods that a request passes through, from its arrival until its blocks are free.
-FUNCTIONS = {
+# The methods of vLLM's core that a request passes through, until its blocks are free.
+CORE = {
     ("vllm.v1.core.sched.scheduler", "Scheduler"): """
         add_request _enqueue_waiting_request schedule _holds_kv_blocks _needs_no_more_steps
         _build_kv_connector_meta _update_after_schedule _preempt_request reset_prefix_cache
@@ -22,57 +22,69 @@ FUNCTIONS = {
         add_request abort_requests _process_aborts_queue step step_with_batch_queue
     """,
     ("vllm.distributed.kv_transfer.kv_connector.utils", "KVOutputAggregator"): "aggregate",
-    (f"{_NIXL}.connector", "NixlBaseConnector"): """
-        on_new_request get_num_new_matched_tokens update_state_after_alloc build_connector_meta
-        update_connector_output request_finished_all_groups get_transfer_results
-        get_block_ids_with_load_errors
-    """,
-    (f"{_NIXL}.connector", "NixlPullConnector"): "start_load_kv",
-    (f"{_NIXL}.base_scheduler", "NixlBaseConnectorScheduler"): """
-        on_new_request _stop_heartbeat build_connector_meta update_connector_output
-    """,
-    (f"{_NIXL}.pull_scheduler", "NixlPullConnectorScheduler"): """
-        get_num_new_matched_tokens update_state_after_alloc request_finished
-    """,
-    (f"{_NIXL}.base_worker", "NixlBaseConnectorWorker"): """
-        _ensure_handshake _background_nixl_handshake _apply_prefix_caching _pair_blocks
-        get_transfer_results _pop_done_transfers _handle_failed_transfer _try_release_xfer_handle
-        get_block_ids_with_load_errors _step_housekeeping _reap_expired_send_leases
-        _send_heartbeats _record_heartbeat_sent _handle_heartbeat
-    """,
-    (f"{_NIXL}.pull_worker", "NixlPullConnectorWorker"): """
-        start_load_kv _read_blocks_for_req _read_blocks _is_remote_read_expired
-        _get_lease_lapsed_recvs _get_new_notifs
-    """,
 }
 
-# Words in the identifiers of what is no part of KV transfer's lifecycle, or is off in the rig.
+
+@dataclass(frozen=True)
+class Connector:
+    specs: tuple[str, ...]  # Their tests run, with those of the factory's configs for them.
+    modules: tuple[str, ...]  # Their classes' methods are mutated, but for `NO_REQUESTS`.
+
+
+def _within(package: str, names: str) -> tuple[str, ...]:
+    return tuple(f"vllm.{package}.{name}" for name in names.split())
+
+
+_V1 = "distributed.kv_transfer.kv_connector.v1"
+CONNECTORS = {
+    "nixl": Connector(
+        ("nixl-pull", "nixl-push"),
+        _within(f"{_V1}.nixl", "connector base_scheduler pull_scheduler push_scheduler")
+        + _within(f"{_V1}.nixl", "base_worker pull_worker push_worker"),
+    ),
+    "offloading": Connector(
+        ("offloading",),
+        _within(_V1, "offloading_connector offloading.scheduler offloading.state offloading.worker")
+        + _within(f"{_V1}.offloading.store_triggers", "on_compute on_handoff on_preemption")
+        + _within("v1.kv_offload", "cpu.manager tiering.manager"),
+    ),
+}
+# The methods that no request passes through, or that need an engine to sleep.
+NO_REQUESTS = re.compile("^__|shutdown|checkpoint_(prepare|restore)|(unregister|restore)_kv_caches")
+
+# Words in the identifiers of what changes no KV, block or answer, and of what the rig cannot run.
 LEFT_OUT = {
-    "logs": "^logger$|^_?log_|timestamp",
-    "statistics": "stats|metrics|iteration_|events?$|workload|_kv_fetch_|num_executed_steps"
-    "|^connector_prefix_cache|^total_(failed|affected)|^num_affected|deferred_waiting",
-    "speculative decoding": "spec_token|spec_decode|draft|lookahead|dynamic_sd|prefill_scheduled",
-    "encoders and EC connectors": "encoder|(^|_)ec_|mrope|effective_computed",
-    "LoRA": "lora",
-    "Mamba, MLA and hybrid models": "mamba|mla|diverged|partial_tail|replay|window_loaded|zero"
-    "|cow_|block_copies|boundary_state|hisparse|remove_skipped_blocks",
+    "logs": "^logger$|^_?log_|timestamp|^config_info$",
+    "statistics and events": "stats|metrics|iteration_|events?$|workload|_kv_fetch_"
+    "|num_executed_steps|^connector_prefix_cache|^total_(failed|affected)|^num_affected"
+    "|deferred_waiting|hit_sources",
+    "EC connectors and M-RoPE": "(^|_)ec_|mrope|effective_computed",
+    "models that the rig lacks": "replay|hisparse|csa_linear|encoder_decoder|dynamic_sd",
     "structured output": "structured|grammar|deferred_step|request_errors",
-    "streaming sessions": "stream|resumable|continuing_reqs",
-    "pooling": "pooling|pooler",
-    "other outputs": "logprob|sampling_mask|nans|aux_output|watermark|weight_version",
+    "streaming sessions": "streaming|resumable|continuing_reqs",
+    "pooling": "pooling|pooler|prompt_embeds",
+    "other outputs": "logprob|sampling_mask|nans|aux_output|watermark|weight_version|skip_reading",
     "pipeline and context parallelism": "(^|_)(pp|pcp|dcp)_|_wait_for_new_request|eligible_step",
     "data parallelism": "throttle|defer_prefills|capacity_bound|finished_req_ids_dict",
-    "host buffers": "host_buffer|need_save|mixed_mem|dram|pending_recv_notif|direct_.*recv",
-    "bidirectional transfer": "bidirectional|recompute_threshold|decoder_kv_blocks",
-    "differing block sizes and layouts": "different_block|block_size_ratio|hetero|permute"
-    "|post_process|by_region",
+    "a cache in two kinds of memory": "mixed_mem|dram|pending_recv_notif|direct_.*recv|_mixed$",
+    "other layouts and backends": "heterogeneous_attn|permute|packed_cache",
     "scheduling policies and limits": "^priority$|cache_aware|long_prefill|(?<!take_)async_kv"
-    "|inflight_kv|aborted_kv_loads|skip_reading",
-    "pause and sleep": "^paused_|generation",
+    "|inflight_kv|aborted_kv_loads",
+    "pause and sleep": "^paused_|generation|sleep_mode",
 }
 _OFF = re.compile("|".join(LEFT_OUT.values()), re.IGNORECASE)
 _ON = re.compile("^(UNPAUSED|enable_chunked_prefill|groups_match)$")
 _LEAVES = ast.Return | ast.Continue | ast.Break | ast.Raise
+
+
+def is_in_scope(method: ast.FunctionDef) -> bool:
+    """For a connector's own. A property or an overload has no one function to replace."""
+    is_plain = {*map(ast.unparse, method.decorator_list)} <= {
+        "staticmethod",
+        "classmethod",
+        "override",
+    }
+    return is_plain and not (NO_REQUESTS.search(method.name) or _OFF.search(method.name))
 
 
 def truth(node: ast.expr) -> bool | None:

@@ -18,7 +18,11 @@ from typing import Any
 import pytest
 
 from gen.rig import environment
+from gen.rig.adapters import transport_module
+from gen.run.hooks import sampling
 from gen.run.hooks.conclusion import CONCLUSION
+from gen.run.hooks.running import CASE, VERDICT
+from gen.run.hooks.selection import connector_of
 from gen.run.releases import table
 from model.lang.errors import UsageError
 from tests.bench.mutation import forks, mutants, results, verdicts
@@ -38,6 +42,7 @@ MAX_APART = 10
 class Suite:
     mutants: list[Mutant]
     everything: list[Mutant]
+    specs: tuple[str, ...]  # whose tests run
     path: Path  # of the results
     jobs: int
     error: Exception | None = None
@@ -46,7 +51,8 @@ class Suite:
 
     def run(self, arguments: list[str]) -> None:
         environment.prepare()
-        options = ["--kv-connector=nixl-pull", f"--kv-release={RELEASE}", "--capture=no"]
+        sampling._SHRUNK = 0  # Only whether a test fails matters.
+        options = [f"--kv-release={RELEASE}", "--capture=no"]
         options.append("--kv-neighbours=0")  # A search would read as a hang.
         quiet = ["-qq", "--tb=no", "--no-summary", "-p", "no:cacheprovider"]
         status = pytest.main([*options, *quiet, *arguments], [self])
@@ -61,7 +67,7 @@ class Suite:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # The tests run in forks, so it would find that none did.
         session.config.pluginmanager.unregister(session.config.stash[CONCLUSION])
-        self._items = {i.nodeid: i for i in session.items if not i.get_closest_marker("skip")}
+        self._items = {each.nodeid: each for each in session.items if self._wants(each)}
         try:
             if session.testsfailed or not self._items:
                 raise UsageError("pytest found no tests, or could not collect them all")
@@ -76,10 +82,14 @@ class Suite:
             self._errors.append(call.excinfo.value)
         return (yield)
 
+    def _wants(self, item: pytest.Item) -> bool:
+        names = item.stash[CASE].subject.aliases if CASE in item.stash else [connector_of(item)]
+        return not (item.get_closest_marker("skip") or {*names}.isdisjoint(self.specs))
+
     def _mutate(self) -> None:
         # Imports only. No cluster, and so no thread or socket, may exist at a fork.
-        importlib.import_module("gen.rig.adapters.nixl_pull")
-        for module in (*_LAZY, *(mutant.module for mutant in self.everything)):
+        rigs = map(transport_module, self.specs)
+        for module in (*rigs, *_LAZY, *(mutant.module for mutant in self.everything)):
             importlib.import_module(module)
         packages = importlib.metadata.packages_distributions()  # The same, for nixl's version.
         importlib.metadata.packages_distributions = lambda: packages
@@ -132,9 +142,9 @@ class Suite:
                 ((None, functools.partial(self._probe, share)) for share in shares), self.jobs
             ):
                 for test, failure, seconds, reached in fork.messages:
-                    if failure:
+                    if failure and failure[0] != "not exercised":
                         raise UsageError(f"{test} fails with no mutant: {failure[1]}")
-                    found[test] = seconds, reached
+                    found[test] = seconds, [] if failure else reached
                 if fork.process.exitcode:
                     raise RuntimeError(
                         f"the run with no mutant exited with {fork.process.exitcode}"
@@ -162,25 +172,27 @@ class Suite:
             signal.alarm(round(10 * seconds))
             if failure := self._run(test):
                 yield test, failure
-                apart += 1
-                if failure[0] in verdicts.CAUGHT or apart == MAX_APART:
+                apart += failure[0] in verdicts.APART  # After lockstep, a property may yet break.
+                if failure[0] in verdicts.BY_PROPERTY or apart == MAX_APART:
                     return
 
     def _run(self, test: str) -> tuple[str, str] | None:
         item = self._items[test]
         self._errors.clear()
+        item.stash[VERDICT] = None
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-        return verdicts.judge(self._errors, verdicts.expected_of(item))
+        return verdicts.of_test(item, self._errors)
 
 
 def _outcome(fork: forks.Fork) -> tuple[str | None, str, str]:
     test, failure = fork.messages[-1] if fork.messages else (None, None)
     status = fork.process.exitcode
-    if failure and failure[0] in verdicts.CAUGHT:
+    if failure and failure[0] in verdicts.BY_PROPERTY:
         return test, *failure
     if status == 0:
         failures = ((test, *failure) for test, failure in fork.messages if failure)
-        return next(failures, (None, verdicts.SURVIVED, ""))
+        survived = None, verdicts.SURVIVED, ""
+        return min(failures, key=lambda each: each[1] != verdicts.LOCKSTEP, default=survived)
     if status == -signal.SIGPROF:
         return test, "crash", "it hangs"
     if status in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS):

@@ -9,12 +9,13 @@ import pytest
 import gen
 from gen.rig.journal import PropertyViolation
 from gen.rig.lockstep import Disagreement
-from gen.run.hooks.running import EXPECTED
-from gen.run.verdicts import KnownFinding
+from gen.run.hooks.running import CASE, EXPECTED, VERDICT
+from gen.run.verdicts import KnownFinding, Outcome
 
-CAUGHT = ("crash", "monitor", "lockstep")
+BY_PROPERTY, LOCKSTEP = ("crash", "monitor"), "lockstep"
+CAUGHT = (*BY_PROPERTY, LOCKSTEP)
 # A test fails, but does not say that the code is wrong.
-APART = ("rig error", "finding vanished")
+APART = ("rig error", "finding vanished", "not exercised")
 SURVIVED = "survived"
 
 
@@ -26,6 +27,16 @@ def judge(errors: list[BaseException], expected: Collection[str]) -> tuple[str, 
     return min(found, key=lambda each: (CAUGHT + APART).index(each[0]), default=None)
 
 
+def of_test(item: pytest.Item, errors: list[BaseException]) -> tuple[str, str] | None:
+    """A run under a deployment fails with a text, so its verdict says more than its error."""
+    verdict = item.stash.get(VERDICT, None) if CASE in item.stash else None
+    if verdict and verdict.unexpected:
+        return _kind(PropertyViolation(verdict.unexpected, []), ())
+    if verdict and verdict.outcome is Outcome.DISAGREES:
+        return "finding vanished", str(verdict.detail)
+    return judge(errors, expected_of(item))
+
+
 def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
     if isinstance(error, PropertyViolation):
         new = {each.property: each for each in error.violations if each.property not in expected}
@@ -35,7 +46,9 @@ def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
         return "crash" if "NoCrash" in new else "monitor", str(first)
     detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
     if isinstance(error, Disagreement):
-        return "lockstep", detail
+        return LOCKSTEP, detail
+    if isinstance(error, pytest.skip.Exception):
+        return "not exercised", detail
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     # Such as has_requests raising: the busy loop calls that, outside any step.
     is_vllm = "vllm" in place.parts and not place.is_relative_to(Path(gen.__file__).parent)
