@@ -567,6 +567,53 @@ def test_samples_wait_out_leases(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("second-turn-reads-drafted-state")
+def test_second_turn_reads_drafted_state(cluster):
+    """If D's last step accepted a draft, the Mamba state after it is in that draft's slot. D
+    offers the slot before, so P begins the second turn from a state that lacks a token.
+    """
+    cluster.deployment = Deployment(
+        model="mamba",
+        async_scheduling=False,
+        enable_prefix_caching=False,
+        speculative_method="ngram",
+        options={"bidirectional": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("second-turn-reads-drafts-in-flight")
+def test_second_turn_reads_drafts_in_flight(cluster):
+    """With async scheduling D counts the drafts of a step in flight among a finished turn's
+    tokens, so P takes their KV for that of the client's next words.
+    """
+    cluster.deployment = Deployment(speculative_method="eagle", options={"bidirectional": True})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-mixes-groups-ids")
+def test_host_buffer_mixes_groups_ids(cluster):
+    """With host buffers P copies every group's blocks out of every layer. The ids of attention's
+    smaller kernel blocks run past the end of a Mamba layer, and P dies.
+    """
+    cluster.deployment = Deployment(
+        model="mamba",
+        kernel_block_size=16,
+        small_pool=True,
+        options={"host_buffers": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
 @pytest.mark.connector("nixl-push")
 @pytest.mark.deployment_finding("second-rank-leaves-registration")
 def test_second_rank_leaves_registration(cluster):
