@@ -21,7 +21,8 @@ class LMCacheAdapter(BuiltIn):
     def start(self) -> None:
         self._failing: set[str] = set()
         self._served: list[str] = []  # by the store or the load that is under way
-        self.cluster.enter_context(mock.patch.dict(os.environ, VLLM_RPC_BASE_PATH=str(self.folder)))
+        # Abstract names: under a folder, its sockets' would be too long.
+        self.cluster.enter_context(mock.patch.dict(os.environ, VLLM_RPC_BASE_PATH="@kvspec"))
         get = StorageManager.batched_get
 
         def get_unless_failed(*arguments: Any, **keywords: Any) -> Any:
