@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from gen.rig.environment import has_library
+from gen.rig.libraries import has_library
 from gen.run.releases import Release
 from model.lang.errors import UsageError
 

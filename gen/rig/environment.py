@@ -1,6 +1,5 @@
 """Keeps vLLM on the chosen device and on loopback. `prepare` must run before vLLM is imported."""
 
-import ctypes
 import importlib.metadata
 import os
 import random
@@ -45,15 +44,6 @@ def refuse_on_gpu(distribution: str) -> None:
     """For a build without CUDA, which would take the GPU's addresses for the host's."""
     if _device == "cuda" and any(importlib.metadata.distributions(name=distribution)):
         raise RigError(f"--kv-device cuda cannot run with {distribution}, which has no CUDA")
-
-
-def has_library(file: str) -> bool:
-    """Whether the system has this shared library."""
-    try:
-        ctypes.CDLL(file)
-    except OSError:
-        return False
-    return True
 
 
 def installed_release() -> str:

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gen.rig.deployment import Deployment
-from gen.rig.environment import has_library
 from gen.rig.factory.entry import Config, Entry
 from gen.rig.factory.source import text_of
+from gen.rig.libraries import has_library
 
 _FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gen.rig import contract, environment, factory
+from gen.rig import contract, factory, libraries
 from gen.run import expectations, findings, releases, versions
 from gen.run.deployments import subjects
 from gen.run.deployments.subjects import Subject
@@ -230,7 +230,7 @@ def _what_is_missing(connector: Connector) -> str | None:
         if not releases.installed(package):
             return f"{connector.name} needs {package}, which is not installed"
     for file, package in connector.libraries.items() if connector.is_in_tree else ():
-        if not environment.has_library(file):
+        if not libraries.has_library(file):
             return f"{connector.name} needs the system's {file}, from {package}"
     if connector.is_in_tree and connector.loopback_only:
         from gen.rig import isolation  # Its psutil comes with vLLM.
