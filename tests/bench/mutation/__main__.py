@@ -9,7 +9,7 @@ from tests.bench.mutation import mutants, report, results, scope
 from tests.bench.mutation.suite import ROOT, Suite
 from tests.bench.mutation.verdicts import CAUGHT
 
-GENERATED, RANDOM = str(ROOT / "tests/generated"), str(ROOT / "tests/fuzz/test_seeded.py")
+GENERATED, RANDOM = str(ROOT / "tests/generated"), str(Path(__file__).with_name("random_runs.py"))
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -29,9 +29,9 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if min(options.count, options.jobs) < 1:
         raise UsageError("--count and --jobs must be at least 1")
-    if options.random_only and options.tests:
-        raise UsageError("--random-only chooses the tests, so give none")
-    tests = options.tests or ([RANDOM] if options.random_only else [GENERATED, RANDOM])
+    tests = options.tests
+    if options.random_only:  # The generated tests' conftest.py would have brought the plugin.
+        tests = ["-p", "gen.rig.plugin", RANDOM, *tests]
     everything = mutants.mutants(options.connector)
     if options.only:
         drawn = [each for each in everything if any(text in each.id for text in options.only)]
@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> int:
         except OSError as error:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
         specs = scope.CONNECTORS[options.connector].specs
-        Suite(pending, everything, specs, path, options.jobs).run(tests)
+        Suite(pending, everything, specs, path, options.jobs).run(tests or [GENERATED, RANDOM])
     else:
         print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")
     print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")

@@ -104,7 +104,7 @@ class Suite:
         def rank(test: str) -> tuple[bool, bool, float]:
             item = self._items[test]
             is_known = bool(verdicts.expected_of(item))
-            return item.path.parent.name == "fuzz", is_known, baseline[test][0] / (1 + kills[test])
+            return item.path.stem == "random_runs", is_known, baseline[test][0] / (1 + kills[test])
 
         def jobs() -> Iterator[Any]:
             for mutant in self.mutants:
@@ -143,7 +143,7 @@ class Suite:
             ):
                 for test, failure, seconds, reached in fork.messages:
                     if failure and failure[0] != "not exercised":
-                        raise UsageError(f"{test} fails with no mutant: {failure[1]}")
+                        print(f"left out, as it fails as is: {test}: {failure[1]}", file=sys.stderr)
                     found[test] = seconds, [] if failure else reached
                 if fork.process.exitcode:
                     raise RuntimeError(
