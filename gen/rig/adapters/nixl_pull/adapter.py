@@ -12,6 +12,7 @@ class NixlAdapter(BuiltIn):
     """It holds transfers and notifications back. A handshake ends as soon as it begins."""
 
     network_class: type[NixlNetwork] = NixlNetwork
+    holds_everything = True
 
     def start(self) -> None:
         self.network = self.network_class(self.cluster, self)

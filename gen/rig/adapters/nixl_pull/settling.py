@@ -41,7 +41,8 @@ class NixlSettler(Settler):
 
     def may_wait_for_timeout(self) -> bool:
         """D keeps a turn's blocks for the next, which may never come."""
-        return bool(self.cluster.network.options.get("bidirectional") and self.cluster.decode.held)
+        keeps = any(each.held for each in self._judged() if each.name.endswith("decode"))
+        return keeps and bool(self.cluster.network.options.get("bidirectional"))
 
     def _restart(self, killed: Engine) -> Engine:
         """The new engine has the same address, and an id of its own."""
