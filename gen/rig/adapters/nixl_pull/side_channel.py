@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import zmq
+from zmq.constants import RCVTIMEO, ROUTER
+from zmq.error import Again
 
 from gen.rig.faults import Faults
 from gen.rig.monitors.crashes import injected
@@ -15,18 +16,18 @@ _LISTENER_MILLISECONDS = 20
 
 class _Socket:
     def __init__(self, real: Any, faults: Faults) -> None:
-        self._real, self._faults, self._listens = real, faults, real.type == zmq.ROUTER
+        self._real, self._faults, self._listens = real, faults, real.type == ROUTER
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
     def setsockopt(self, option: int, value: Any) -> None:
-        is_poll = self._listens and option == zmq.RCVTIMEO
+        is_poll = self._listens and option == RCVTIMEO
         self._real.setsockopt(option, _LISTENER_MILLISECONDS if is_poll else value)
 
     def recv_multipart(self) -> Any:
         if not self._listens and self._faults.strike("recv_multipart", needs_peer=True):
-            raise injected(zmq.Again())
+            raise injected(Again())
         return self._real.recv_multipart()
 
 

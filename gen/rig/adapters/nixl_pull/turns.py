@@ -85,7 +85,8 @@ def _second_turn(cluster: Cluster, first: str, what: str, may_fail: bool = False
     if may_fail:
         cluster.journal.record_fault([second])
     cluster.run_to_rest()
-    if second in cluster.journal.excused and second in cluster.router.stranded:
+    is_answered = second in cluster.prefill.answers_by_name
+    if is_answered and second in cluster.journal.excused and second in cluster.router.stranded:
         cluster.router.abort(second)  # The client has had P's error.
     return second
 
