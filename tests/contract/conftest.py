@@ -2,13 +2,10 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
-# Now, or another folder's pytester may import it and forget it, and leave two copies of its parts.
-import gen.rig.plugin  # noqa: F401
 from gen.rig.contract import target
 from gen.rig.monitors import tables
 
@@ -35,8 +32,6 @@ def only(*rules):
 
 @pytest.fixture
 def run(pytester, monkeypatch):
-    # pytester would forget what a run imports, and vLLM cannot be imported twice.
-    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda _: None)
     for name in (
         "conftest.py",
         "test_contract.py",
@@ -57,8 +52,6 @@ def run(pytester, monkeypatch):
         options = ["--import-mode=importlib", "--kv-sample=0", "--kv-transfer-config", text]
         options += arguments
         result = pytester.runpytest_inprocess(*options)
-        for name in ("conftest", "test_contract", "test_nixl_pull"):
-            sys.modules.pop(name, None)
         rows = re.findall(r"(?m)^([a-z-]+)  +(passed|failed|not exercised)", result.stdout.str())
         result.verdicts = dict(rows)
         return result

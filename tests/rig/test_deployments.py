@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,18 +27,13 @@ GEMMA = {"model_type": "gemma2", "num_hidden_layers": 26, "sliding_window": 4096
 
 @pytest.fixture
 def run(vllm_is_loaded, pytester, monkeypatch):
-    # pytester would forget what a run imports, and vLLM cannot be imported twice.
-    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda _: None)
     monkeypatch.setattr("gen.rig.contract.stragglers.give_up_at_exit", lambda *_: None)
     pytester.makeconftest((GENERATED / "conftest.py").read_text())
 
     def run_with(*arguments, files="test_contract.*"):
         for path in GENERATED.glob(files):
             (pytester.path / path.name).write_bytes(path.read_bytes())
-        result = pytester.runpytest_inprocess("--import-mode=importlib", *arguments)
-        for name in ("conftest", *(path.stem for path in pytester.path.glob("test_*.py"))):
-            sys.modules.pop(name, None)
-        return result
+        return pytester.runpytest_inprocess("--import-mode=importlib", *arguments)
 
     return run_with
 

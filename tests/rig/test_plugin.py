@@ -22,7 +22,7 @@ TRACES = loader.spec_folder() / "traces"
 
 
 @pytest.fixture
-def run(vllm_is_loaded, pytester):  # In this order: pytester forgets the imports that follow it.
+def run(vllm_is_loaded, pytester):
     def run_edited(*arguments, old="", new="", edit=lambda entry: None):
         source = (GENERATED / "test_nixl_pull.py").read_text()
         assert old in source
