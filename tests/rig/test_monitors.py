@@ -337,15 +337,16 @@ def test_windows_open_with_their_events(cluster):
 
     post_the_read(cluster, prefill_ranks=2, prefill_blocks=2)
     cluster.network.fail_transfer("a", rank=0)
-    assert opened() == {"HandleFailsBesideAnother"}
+    failed = {"ReadFails", "HandleFailsBesideAnother"}
+    assert opened() == failed
     cluster.router.abort("a")
-    assert opened() == {"HandleFailsBesideAnother", "AbortWhileLoading"}
+    assert opened() == {*failed, "AbortWhileLoading"}
     cluster.network.move_bytes("a")
     cluster.network.deliver_notifications()
     prefill(cluster, "b")
     cluster.wait(lease_sixths=5)
     before = opened()
-    assert not before & {"HandleFailsBesideAnother", "AbortWhileLoading"}
+    assert not before & {*failed, "AbortWhileLoading"}
     cluster.wait(lease_sixths=1)
     cluster.router.submit("c", client_id="b")
     assert opened() - before == {"LeaseEndsUnread", "IdReusedWhilePinned"}
