@@ -27,6 +27,12 @@ def test_it(cluster):
 PATCH = "--- a/toy/part.py\n+++ b/toy/part.py\n@@ -1 +1 @@\n-VALUE = 1\n+VALUE = 2\n"
 
 
+@pytest.fixture(autouse=True)
+def keeps_the_network(monkeypatch):
+    """The command would move this process into a namespace, for all later tests."""
+    monkeypatch.setattr("gen.run.loopback.enter", lambda: None)
+
+
 def test_a_failing_test_is_shrunk_and_saved(tmp_path):
     (tmp_path / "mine.py").write_text(FAILING)
     assert main(["save", SALT, f"{tmp_path}/mine.py::test_it", f"--folder={tmp_path}"]) == 0
