@@ -1,6 +1,10 @@
+import os
 import sys
+from pathlib import Path
 
 import pytest
+
+CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 
 @pytest.fixture
@@ -16,4 +20,6 @@ def pytester(pytester, monkeypatch):
                 del sys.modules[name]
 
     monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", unload)
+    # Its HOME is empty, and vLLM and the checker each take seconds to fill their caches.
+    monkeypatch.setenv("XDG_CACHE_HOME", CACHE)
     return pytester
