@@ -4,6 +4,7 @@ import pytest
 
 from gen.__main__ import main
 from gen.render.findings_page import render_page
+from gen.render.tests import conftest
 from gen.run.deployments import saved
 from gen.run.findings import catalogue
 from model.lang import loader
@@ -16,8 +17,9 @@ PAGE = Path("docs/findings.md")
 
 
 @pytest.fixture(autouse=True)
-def without_tours(monkeypatch):
-    """Replaying them takes a minute, and the page has none."""
+def without_replays(monkeypatch):
+    """They take a minute, and only the tests need them."""
+    monkeypatch.setattr("gen.__main__.render", lambda *_: {"test_it.py": conftest()})
     monkeypatch.setattr("gen.__main__.render_tours", lambda *_: {})
 
 
