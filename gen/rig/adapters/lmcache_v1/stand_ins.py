@@ -36,13 +36,14 @@ def install(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, An
     )
     # vLLM calls neither, and closing the offload server's socket can abort the process.
     unused = ("maybe_create_offload_server", "maybe_create_health_monitor")
-    for patch in (
+    patches: list[Any] = [
         mock.patch.object(Group, "broadcast", lambda _, tensor, src: tensor, create=True),
         mock.patch.object(utils, "_config_instance", None),
         mock.patch.object(LMCacheManager, "start_services", start_services),
         mock.patch.object(ZmqRouterServerTransport, "__init__", listen),
         *(mock.patch.object(VllmServiceFactory, each, return_value=None) for each in unused),
-    ):
+    ]
+    for patch in patches:
         stack.enter_context(patch)
     if environment.device() == "cpu":
         stack.enter_context(mock.patch.object(gpu_connector, "CreateGPUConnector", _Copier))
