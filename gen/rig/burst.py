@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import copy
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gen.rig import factory
 
 if TYPE_CHECKING:
     from gen.rig.follow_ups import Client
@@ -24,6 +27,23 @@ def send(client: Client) -> None:
             _hit_while_another_stores(client, head_start)
     if deployment.max_num_batched_tokens < _CHUNKS * client.chunk:
         _preempt_under_stores(client)
+    if deployment.external_hit == "partial":
+        for entry in factory.entries_of(client.engine.settings.kv_transfer_config):
+            _send_with_params(client, entry.request_params)
+
+
+def _send_with_params(client: Client, choices: Sequence[dict[str, Any]]) -> None:
+    """Each limits what is stored or loaded, to less than the prompt and not at a block's end."""
+    length = min(3 * client.chunk + client.chunk // 2 + _TAIL, client.longest - 1)
+    prompt = client.new("a prompt with kv_transfer_params", length)
+    keys = client.cluster.setup.shape.keys
+    for params in choices:
+        client.engine.add(
+            client.cluster.router.unused_name(), prompt, copy.deepcopy(params), keys=keys
+        )
+        client.rest()
+        client.serve(prompt, "a prompt that came with kv_transfer_params")
+        client.forget(length)
 
 
 def _load_two_beginnings(client: Client) -> None:

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gen.rig import environment
+from gen.rig import environment, loading
+from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
+from gen.rig.factory import multi
+from gen.rig.factory.offloading import OFFLOADING
 from gen.run import expectations
 from gen.run.deployments import judging, replay, sample, subjects
 from tests.rig import sabotage
@@ -17,6 +20,7 @@ CLASSES = {
     "simple": ("vllm.v1.simple_kv_offload.manager", "SimpleCPUOffloadScheduler"),
     "multi": (f"{V1}.multi_connector", "MultiConnector"),
 }
+NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 UNPINNED = "simple.get_num_new_matched_tokens", "self.cpu_block_pool.touch(pin_blocks)", "pass"
 # Each has its subject, its edits, the deployments to try, and the properties that may break.
 PUT_BACK = {
@@ -76,3 +80,29 @@ def test_the_sample_notices_a_bug_that_is_put_back(monkeypatch, label, edits, wh
     assert case
     monkeypatch.undo()
     assert not unexpected(case)
+
+
+@pytest.mark.parametrize("options", [{}, {"load_policy": "range_aware"}], ids=["first", "ranges"])
+def test_nixl_beside_a_store_needs_no_adapter(options):
+    with loading.load("contract", Target(multi.of(OFFLOADING, NIXL)))() as cluster:
+        cluster.deployment = Deployment(options=options)
+        cluster.start(pair=True)
+        cluster.router.submit("a")
+        cluster.settle()
+        assert cluster.calls_of("a").landed
+
+
+@pytest.mark.parametrize(
+    ("tier", "ranks", "loads"),
+    [("fs", (2, 2), 1), ("tiering", (2, 1), 0), ("tiering-canonical", (2, 1), 1)],
+)
+def test_engines_share_files_only_in_a_layout_that_both_read(tier, ranks, loads):
+    deployment = Deployment(tensor_parallel_size=ranks, options={"tier": tier})
+    with loading.load("contract", Target(OFFLOADING))() as cluster:
+        cluster.deployment = deployment
+        cluster.start(pair=True)
+        for engine in cluster.engines:
+            engine.add(engine.name, cluster.setup.shape.prompt("a"), None)
+            cluster.run_to_rest()
+        assert cluster.decode.calls[cluster.decode.request_id("decode")].landed == loads
+        assert not cluster.journal.violations

@@ -36,6 +36,7 @@ class Entry:
     # The contract's orderings that the sample gives it: on one "engine" or a "pair", and with loads
     # that are "async" or "sync". One that by design only "saves" need not load.
     suits: tuple[str, ...] = ("engine", "async")
+    request_params: tuple[Config, ...] = ()  # kv_transfer_params that any client may send it
     packages: tuple[str, ...] = ()  # the distributions that it needs
     # Why the installed releases of those will not do, if they will not.
     mismatch: Callable[[], str | None] = lambda: None

@@ -17,7 +17,9 @@ SETTINGS: dict[str, tuple[Any, ...]] = {
     "async_init": (False, True),
 }
 # These set up the engine. vLLM defers loads with HiSparse, and a hit then waits for its allocation.
+_OPERATED: dict[str, tuple[Any, ...]]
 _OPERATED = dict.fromkeys(("kv_events", "reset_connector", "defer_async_loads"), (False, True))
+_OPERATED |= {"prefix_match_unit": (None, 16)}
 _FILE_CALLS = {"file_store", "file_load", "file_lookup"}
 OFFLOADING = {
     "kv_connector": "OffloadingConnector",
@@ -25,6 +27,13 @@ OFFLOADING = {
     "kv_connector_extra_config": {"cpu_bytes_to_use": 2**30},
 }
 SIMPLE = {"kv_connector": "SimpleCPUOffloadConnector", "kv_role": "kv_both"}
+
+
+def _engine_refuses(deployment: Deployment) -> str | None:
+    has_cached_states = deployment.model == "mamba" and deployment.enable_prefix_caching
+    if "prefix_match_unit" in deployment.options and not has_cached_states:
+        return "a hit ends inside a block only with a Mamba model's prefix cache"
+    return None
 
 
 def refuses(deployment: Deployment) -> str | None:
@@ -53,7 +62,7 @@ def refuses(deployment: Deployment) -> str | None:
         return f"this tier makes no {call}"
     if call == "load" and options.get("sync_load_budget_bytes"):
         return "by design, a synchronous load that fails stops the engine"
-    return None
+    return _engine_refuses(deployment)
 
 
 def _simple_refuses(deployment: Deployment) -> str | None:
@@ -62,7 +71,7 @@ def _simple_refuses(deployment: Deployment) -> str | None:
     call = deployment.fault and deployment.fault[0]
     if call in ("pwritev", "preadv") and deployment.options.get("kv_offload_backend") != "disk":
         return f"only the disk backend calls {call}"
-    return None
+    return _engine_refuses(deployment)
 
 
 ENTRIES = [
@@ -83,6 +92,10 @@ ENTRIES = [
         },
         calls=dict.fromkeys(("store", "load"), ("raises", "fails"))
         | dict.fromkeys(sorted(_FILE_CALLS), ("raises",)),
+        request_params=(
+            {"max_offload_tokens": 72},
+            {"max_load_tokens": 72, "kv_load_tiers": [{"medium": "cpu", "locality": "local"}]},
+        ),
         unsupported=refuses,
         suits=("engine", "async", "sync"),
     ),

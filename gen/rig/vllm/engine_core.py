@@ -71,6 +71,7 @@ class EngineSettings:
     zeroes_blocks: bool = False  # as for a model with Mamba layers, or KV of mixed precision
     draft_tokens: int = 0
     max_loras: int = 0
+    prefix_match_unit: int | None = None  # if hits can end inside a block
     publishes_kv_events: bool = False
     resets_connector: bool = False  # along with the prefix cache
     shares_request_ids: bool = False  # with the other engines
@@ -152,7 +153,9 @@ def build_core(settings: EngineSettings) -> Any:
         if settings.publishes_kv_events
         else None,
         device_config=config.DeviceConfig(environment.device()),
-        cache_config=config.CacheConfig(
+        cache_config=call_with_known(
+            config.CacheConfig,
+            prefix_match_unit=settings.prefix_match_unit,
             block_size=block_size,
             num_gpu_blocks_override=settings.blocks + 1,  # The pool keeps one as its null block.
             enable_prefix_caching=settings.caches_prefixes,

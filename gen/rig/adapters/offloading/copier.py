@@ -105,7 +105,18 @@ class Copier:
         if job.is_store:
             self._store(job.request_id, rank, blocks, copy)
         else:
-            self._engine.contents.observe_load(job.request_id, rank, blocks)
+            self._load(job, rank, blocks, copy)
+
+    def _load(self, job: Job, rank: int, blocks: list[int], copy: Callable[[], None]) -> None:
+        """A synchronous load is in order with the passes, and like them may outlive its blocks.
+
+        Only the KV judges such a load, and one of a block that was stored before it was full.
+        """
+        contents = self._engine.contents
+        if not job.is_sync:
+            contents.observe_load(job.request_id, rank, blocks)
+        keeps_tags = job.is_sync or self._engine.settings.prefix_match_unit
+        with contents.as_its_own(job.request_id, blocks if keeps_tags else [], rank):
             copy()
 
     def _store(self, name: str, rank: int, blocks: list[int], copy: Callable[[], None]) -> None:
@@ -115,7 +126,8 @@ class Copier:
         """
         contents = self._engine.contents
         is_owner = set(blocks) <= set(self._engine.block_tables.get(name, ()))
-        if not contents.observe_store(name, blocks, rank) and not is_owner:
+        are_whole = not self._engine.settings.prefix_match_unit  # Else only a load can tell.
+        if are_whole and not contents.observe_store(name, blocks, rank) and not is_owner:
             contents.report("NoUseAfterFree", f"the store of {name} reads a block that is reused")
         with contents.as_its_own(name, blocks, rank):
             copy()
