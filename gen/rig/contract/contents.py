@@ -12,6 +12,7 @@ import numpy as np
 from gen.rig.contract.loads import Loads
 from gen.rig.engine import Engine
 from gen.rig.model import Work
+from gen.rig.monitors.calls import watch
 from gen.rig.monitors.contents import LOST_BLOCKS, ContentMonitor
 from gen.rig.monitors.pool import Pool
 
@@ -27,6 +28,8 @@ class LayerMonitor(ContentMonitor):
         self._fingerprints: Any = None
         self.with_wrong_kv: set[str] = set()
         self.failing: set[str] = set()  # Their load fails, so only a delivered token counts.
+        for cache in caches:
+            watch(cache, "copy", before=self._observe_copies)
 
     def observe_owners(self, pool: Pool) -> None:
         self.loads.observe(pool.tables)
@@ -87,6 +90,10 @@ class LayerMonitor(ContentMonitor):
         if still_free and (now != self._fingerprints)[:, still_free].any():
             self.report("NoUseAfterFree", "a transfer wrote into a free block")
         self._were_free, self._fingerprints = free, now
+
+    def _observe_copies(self, pairs: list[tuple[int, int]]) -> None:
+        """The runner keeps a cached partial block by copying it into a free one."""
+        self._were_free = list(set(self._were_free) - {target for _, target in pairs})
 
     def _retag(self, block: int) -> None:
         """The tags' place is left to the marks of `Loads`."""

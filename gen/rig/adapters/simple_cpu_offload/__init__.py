@@ -73,6 +73,8 @@ class _HeldBackend:
 
 
 class SimpleAdapter(BuiltIn):
+    holds_everything = True
+
     def start(self) -> None:
         self._ranks: list[list[_HeldBackend]] = []  # of each engine
         self._managers: dict[Engine, Any] = {}
