@@ -6,7 +6,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -85,6 +85,9 @@ class SimpleAdapter(BuiltIn):
         extra |= {
             k: v for k, v in self.options.items() if k in ("lazy_offload", "kv_offload_backend")
         }
+        if deployment and extra.get("lazy_offload"):
+            # With less room than two batches, its stores evict each other for ever.
+            deployment = replace(deployment, small_tier=False)
         side = min(1, len(self.cluster.engines))
         most = sizes.tier_bytes(deployment, side, spare=1)  # Its pool keeps a null block.
         size = "cpu_bytes_to_use"
