@@ -199,6 +199,22 @@ def test_hf3fs_failed_write_frees_a_stored_page(cluster):
     cluster.settle()  # 16
 
 
+@pytest.mark.connector("HF3FSKVConnector:hf3fs")
+@pytest.mark.deployment_finding("hf3fs-saves-a-preempted-block")
+def test_hf3fs_saves_a_preempted_block(cluster):
+    """A preemption does not wait for the save thread, which may then store another request's KV
+    under the preempted one's keys.
+    """
+    cluster.deployment = Deployment(async_scheduling=False, enable_prefix_caching=False)
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.engine.step()  # 3
+    cluster.engine.preempt()  # 4
+    cluster.router.abort("a")  # 5
+    cluster.router.submit("b")  # 6
+    cluster.settle()  # 7
+
+
 @pytest.mark.connector("lmcache-mp")
 @pytest.mark.deployment_finding("lmcache-mp-keys-omit-adapter")
 def test_lmcache_mp_keys_omit_adapter(cluster):
@@ -614,6 +630,85 @@ def test_host_buffer_mixes_groups_ids(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-chunks-fail-checksums")
+def test_host_buffer_chunks_fail_checksums(cluster):
+    """KV checksums notice what a host buffer lacks, so D prefills the prompt again."""
+    cluster.deployment = Deployment(
+        model="mamba",
+        max_num_batched_tokens=32,
+        speculative_method="ngram",
+        kv_load_failure_policy="recompute",
+        enable_kv_checksum=True,
+        options={"host_buffers": True},
+    )
+    cluster.start()  # 1
+    cluster.warm_up()  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-is-short-of-a-page")
+def test_host_buffer_is_short_of_a_page(cluster):
+    """With host buffers, an engine of a Mamba model must start. nixl refuses its descriptors,
+    which run past the buffers.
+    """
+    cluster.deployment = Deployment(model="mamba", options={"host_buffers": True})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("preempted-second-turn-never-ends")
+def test_preempted_second_turn_never_ends(cluster):
+    """A second turn that P preempts is again promised D's KV, but P reads only once for a
+    request, so it waits for ever.
+    """
+    cluster.deployment = Deployment(
+        async_scheduling=False,
+        max_num_batched_tokens=32,
+        prompt_tokens=32,
+        max_tokens=1,
+        options={"bidirectional": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a", own_tokens=20)  # 2
+    cluster.prefill.step()  # 3
+    cluster.router.hand_off("a")  # 4
+    cluster.decode.step()  # 5
+    cluster.network.complete_handshakes()  # 6
+    cluster.decode.step()  # 7
+    cluster.network.move_bytes()  # 8
+    cluster.network.deliver_notifications()  # 9
+    cluster.decode.step()  # 10
+    cluster.decode.step()  # 11
+    cluster.decode.step()  # 12
+    cluster.prefill.step()  # 13
+    cluster.router.submit("b", own_tokens=40, follows="a")  # 14
+    cluster.prefill.step()  # 15
+    cluster.network.complete_handshakes()  # 16
+    cluster.prefill.step()  # 17
+    cluster.network.move_bytes()  # 18
+    cluster.prefill.step()  # 19
+    cluster.prefill.step()  # 20
+    cluster.prefill.preempt()  # 21
+    cluster.settle()  # 22
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("recomputed-second-turn-never-ends")
+def test_recomputed_second_turn_never_ends(cluster):
+    """A second turn whose read has failed must be computed, and not wait for another read."""
+    cluster.deployment = Deployment(
+        kv_load_failure_policy="recompute",
+        options={"bidirectional": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
 @pytest.mark.connector("nixl-push")
 @pytest.mark.deployment_finding("second-rank-leaves-registration")
 def test_second_rank_leaves_registration(cluster):
@@ -767,6 +862,21 @@ def test_flush_raises_failed_write(cluster):
     cluster.engine.step()  # 4
     cluster.engine.preempt()  # 5
     cluster.settle()  # 6
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("offload-limit-asserts-on-tail")
+def test_offload_limit_asserts_on_tail(cluster):
+    """A client whose max_offload_tokens ends before its prompt's partial Mamba block must not
+    stop the engine.
+    """
+    cluster.deployment = Deployment(
+        model="mamba",
+        external_hit="partial",
+        options={"prefix_match_unit": 16},
+    )
+    cluster.start()  # 1
+    cluster.settle()  # 2
 
 
 @pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
