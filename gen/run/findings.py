@@ -78,7 +78,10 @@ class DeploymentFinding:
 
     def explains(self, deployment: Deployment, record: Record, violation: Violation) -> bool:
         """What it `also` breaks counts only in a run that has its message."""
-        has_steps = all(any(text in step for step in record.steps) for text in self.steps)
+        has_steps = all(
+            sum(text in step for step in record.steps) >= self.steps.count(text)
+            for text in self.steps
+        )
         if not (has_steps and self.is_in(deployment)):
             return False
         if _is_listed(violation, self.also):
@@ -104,11 +107,13 @@ def catalogue() -> list[DeploymentFinding]:
     """Raises TableError for any mistake, since one could excuse too much or nothing."""
     paths = sorted(releases.SPEC_FOLDER.glob("connectors/*/findings.toml"))
     causes: dict[str, str | None] = {}
+    statuses: dict[str, str | None] = {}
     findings = []
     for path in paths:
         with releases.checking(path):
             document = releases.read(path)
             causes |= {each["name"]: each.get("cause") for each in document.get("finding", ())}
+            statuses |= {each["name"]: each.get("status") for each in document.get("finding", ())}
         for entry in document.get("deployment_finding", ()):
             with releases.checking(f"{path}: {entry.get('name')}"):
                 findings.append(DeploymentFinding(folder=path.parent, **entry))
@@ -116,10 +121,10 @@ def catalogue() -> list[DeploymentFinding]:
         with releases.checking(f"{each.folder / 'findings.toml'}: {each.name}"):
             if each.name in causes:
                 raise ValueError("it is listed twice")
-            causes[each.name] = each.cause
+            causes[each.name], statuses[each.name] = each.cause, each.status
     for each in findings:
         with releases.checking(f"{each.folder / 'findings.toml'}: {each.name}"):
-            _check(each, [name for name, cause in causes.items() if not cause])
+            _check(each, {name: statuses[name] for name, cause in causes.items() if not cause})
     return findings
 
 
@@ -128,7 +133,8 @@ def entries_of_spec(spec: str) -> list[Entry]:
     return [each for each in factory.table().values() if each.spec in specs]
 
 
-def _check(finding: DeploymentFinding, roots: list[str]) -> None:
+def _check(finding: DeploymentFinding, roots: Mapping[str, str | None]) -> None:
+    """`roots` has the status of each finding that has no cause."""
     entries = factory.table().values()
     labels = [label for each in entries for label in each.configs]
     for name in finding.connector:
@@ -138,6 +144,8 @@ def _check(finding: DeploymentFinding, roots: list[str]) -> None:
         _check_known("key of needs", key, [*CHOICES, "fault", *options])
     if finding.cause and finding.cause not in roots:
         raise ValueError(f"its cause {finding.cause} is no finding, or has a cause itself")
+    if finding.cause and finding.status == "open" and roots[finding.cause] != "open":
+        raise ValueError(f"it would count as an open bug, but its cause {finding.cause} is none")
     if not finding.releases:
         raise ValueError("it has no release; `until` is the first one without it")
 

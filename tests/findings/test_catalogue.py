@@ -61,6 +61,21 @@ def test_everything_that_it_names_must_match(listed):
         assert not explains(finding, Violation(**vars(WRONG) | {key: value}))
 
 
+def test_a_step_that_it_lists_twice_must_be_taken_twice(listed):
+    finding = listed(steps='["router.abort", "router.abort"]')
+    assert not explains(finding, WRONG)
+    assert explains(finding, WRONG, steps=[*STEPS, "router.abort('b')"])
+
+
+def test_it_is_open_only_if_its_cause_is(listed):
+    path = listed().folder / "findings.toml"
+    cause = '[[finding]]\nname = "known"\nstatus = "trade-off"\n'
+    path.write_text(f'{path.read_text()}cause = "known"\n{cause}')
+    findings.catalogue.cache_clear()
+    with pytest.raises(releases.TableError, match="would count as an open bug"):
+        findings.catalogue()
+
+
 def test_what_follows_from_it_is_excused_only_beside_it(listed):
     assert explains(listed(), LEAK, WRONG)
     assert not explains(listed(), LEAK)
