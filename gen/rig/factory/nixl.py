@@ -7,15 +7,14 @@ from gen.rig.factory.entry import V1, Entry
 
 
 def _unsupported_by_pull(deployment: Deployment) -> str | None:
-    """What its handshake refuses."""
+    """By vLLM's compatibility matrix for NIXL, and by what its handshake refuses."""
     prefill, decode = deployment.block_size
     if prefill == decode:
         return None
     if prefill > decode or deployment.options.get("bidirectional"):
         return "NIXL reads no blocks that are larger than the reader's own"
-    is_split = deployment.model == "mamba" and deployment.kernel_block_size
-    if is_split and deployment.enable_prefix_caching:
-        return "with Mamba and prefix caching, NIXL needs equally many kernel blocks in a block"
+    if deployment.model in ("sliding", "mamba"):
+        return "NIXL needs equal block sizes for a hybrid model"
     if deployment.options.get("host_buffers"):
         return "NIXL needs equal block sizes with host buffers"
     return None
