@@ -420,6 +420,21 @@ def test_mooncake_failed_write_kills_prefill(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("mooncake")
+@pytest.mark.deployment_finding("mooncake-failed-transfer-kills-prefill")
+def test_mooncake_failed_transfer_kills_prefill(cluster):
+    """In layerwise mode P's engine dies as well when a test's step fails a write."""
+    cluster.deployment = Deployment(async_scheduling=False)
+    cluster.start(transfer_mode="layerwise")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.decode.step()  # 4
+    cluster.network.deliver_pulls()  # 5
+    cluster.prefill.step()  # 6
+    cluster.network.fail_transfer("a")  # 7
+    cluster.settle()  # 8
+
+
 @pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
 @pytest.mark.deployment_finding("mooncake-preemption-kills-prefill")
 def test_mooncake_preemption_kills_prefill(cluster):
@@ -482,6 +497,22 @@ def test_host_buffer_misses_later_chunks(cluster):
     of the KV that a later chunk of the prefill adds to it. It takes no race and no fault.
     """
     cluster.deployment = Deployment(max_num_batched_tokens=48, options={"host_buffers": True})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("host-buffer-misses-lookahead-blocks")
+def test_host_buffer_misses_lookahead_blocks(cluster):
+    """EAGLE's lookahead allocates a block before the chunk that fills it, so with host buffers D
+    gets none of that block's KV.
+    """
+    cluster.deployment = Deployment(
+        max_num_batched_tokens=32,
+        speculative_method="eagle",
+        options={"host_buffers": True},
+    )
     cluster.start()  # 1
     cluster.router.submit("a")  # 2
     cluster.settle()  # 3
