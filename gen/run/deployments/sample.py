@@ -19,8 +19,7 @@ from gen.run.neighbours.goals import Finding
 A = TypeVar("A")
 B = TypeVar("B")
 
-# Of the cover, for a subject that does not get all pairs; and for one whose spec gets them.
-_FEW_ROWS, _FEWEST_ROWS = 10, 5
+_FEW_ROWS, _FEWEST_ROWS = 10, 5  # of the cover, for a subject that does not get all pairs
 _KINDS = ("fails", "aborts", "resets")
 # Under these, requests compete for blocks or for room in a store, or children share a load.
 _CONTESTS: tuple[dict[str, Any], ...] = (
@@ -90,7 +89,7 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     for seed in range(width):
         rows = cover.pairwise(space.sizes, allows, prefers, seed)
         pairs |= {pair for row in rows for pair in cover.pairs_in(row)}
-        most = None if is_whole else _FEWEST_ROWS if subject.has_a_spec else _FEW_ROWS
+        most = None if is_whole else _FEWEST_ROWS if subject.gets_fewest_rows else _FEW_ROWS
         chosen = [space.at(row) for row in rows[:most]]
         loading = list(filter(shows_much, chosen)) or chosen
         if chosen:
@@ -207,10 +206,10 @@ class _Chooser:
         faults = [(call, how) for call, ways in space.faults.items() for how in ways]
         models = range(len(by_model))
         meetings = list(itertools.product(faults, models))
-        # MultiConnector's faults are its children's, which meet every model by themselves.
-        if not is_whole or (self._subject.connector == "multi" and not seed):
+        # These share most of their calls with a spec whose faults do all meet every model.
+        if not is_whole or (self._subject.connector in ("multi", "nixl-push") and not seed):
             meetings = list(_in_turn(max(len(faults), len(models)), faults, models))
-        if not is_whole and self._subject.has_a_spec:
+        if not is_whole and self._subject.gets_fewest_rows:
             meetings = meetings[:: len(meetings) // len(models) | 1]
         for turn, ((call, how), model) in enumerate(meetings, seed):
             number = 1 + (turn + turn // len(models)) % (2 + seed)

@@ -21,6 +21,7 @@ SINCE = "0.35.0"
 _COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
 _COMMON_CLASSES = ("SimpleCPUOffloadConnector",)  # which have no spec to get it with
 _WITH_VLLM = {"vllm", "nixl", "mooncake-transfer-engine-non-cuda"}
+_NOT_FOR_SERVING = ("DecodeBenchConnector", "PrefillBenchConnector", "ExampleHiddenStatesConnector")
 _load_once = functools.cache(loading.load)
 
 
@@ -63,11 +64,12 @@ class Subject:
         return all({*e.packages} <= _WITH_VLLM for e in self.parts)
 
     @property
-    def has_a_spec(self) -> bool:
-        """Whether it is a config whose connector also runs in a bundled spec's rig."""
+    def gets_fewest_rows(self) -> bool:
+        """Whether nobody serves with it, or its connector is also sampled in a spec's rig."""
         if not self.target or factory.children_of(self.target.config):
             return False
-        return any(each.spec in _COMMON for each in self.entries)
+        has_a_spec = any(each.spec in (*_COMMON, "mooncake") for each in self.entries)
+        return has_a_spec or self.name == contract.NAME or self.target.name in _NOT_FOR_SERVING
 
     @functools.cached_property
     def is_outside(self) -> bool:
