@@ -165,7 +165,7 @@ class ContentMonitor:
             if is_stale:
                 self._wrong_if_delivered[scheduled_at][name] = name + LOST_BLOCKS
             else:
-                self.report("RightKV", self._wrong_kv(work, attended, wrong))
+                self.report("RightKV", self._wrong_kv(work, attended))
         # A state may be in a block of no request's, and its request's other groups have tags.
         has_tags = not (attended.layer.is_state or model.NULL_BLOCK in attended.index[0])
         if wrong[..., -1].any() and has_tags and not is_stale:
@@ -175,7 +175,7 @@ class ContentMonitor:
         if is_delivered:
             self.report("RightKV", detail)
 
-    def _wrong_kv(self, work: Work, attended: Values, wrong: Any) -> str:
+    def _wrong_kv(self, work: Work, attended: Values) -> str:
         name, layer = work.request_id, attended.layer.layer
         if nulls := np.count_nonzero(attended.index[0] == model.NULL_BLOCK):
             is_last = work.start == len(work.prompt) - 1
@@ -189,6 +189,7 @@ class ContentMonitor:
         if attended.layer.is_state:
             return detail
         _, parts, _, slots = attended.index
+        wrong = attended.read() != attended.values
         begins_wrong = wrong[(parts == 0) & (slots == 0), :, :-1].any()
         return detail if begins_wrong else f"{detail}, though each block begins right"
 
