@@ -136,7 +136,8 @@ def test_lockstep_counts_only_if_no_property_breaks(kinds, kind):
 
 def test_a_run_resumes(tmp_path):
     """On real code: P no longer withdraws an aborted id, and two independent calls are swapped."""
-    ids = {(m.site.operator, m.site.text.split("(")[0]): m.id for m in mutants.mutants()}
+    of_pull = (each for each in mutants.mutants() if "Push" not in each.owner)
+    ids = {(m.site.operator, m.site.text.split("(")[0]): m.id for m in of_pull}
     leak = ids["drop", "self._reqs_not_processed.add"]
     harmless = ids["swap", "self._inflight_prefills.discard"]
     test = "tests/generated/test_nixl_pull.py::test_abort_leaks_tracked_id"
@@ -145,8 +146,8 @@ def test_a_run_resumes(tmp_path):
     results.append(path, results.Result(leak, "survived", "", None, 1, 0, "an older suite"))
 
     def run(*options):
-        command = [sys.executable, "-m", "tests.bench.mutation", "--out", tmp_path, test]
-        command += ["--only", leak, *options]
+        command = [sys.executable, "-m", "tests.bench.mutation", "--out", tmp_path]
+        command += ["--only", leak, *options, "--", test, "--kv-sample=0"]
         root = Path(__file__).parents[2]
         return subprocess.run(command, cwd=root, check=True, capture_output=True, text=True).stdout
 
