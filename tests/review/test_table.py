@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,9 @@ from gen.run.releases import table
 def test_the_workflow_has_what_mooncake_needs():
     text = (workspace.ROOT / "docs" / "workflows" / "review.yml").read_text()
     mooncake = table().connectors["mooncake"]
-    needed = [*mooncake.install, *mooncake.libraries.values(), "- vllm/**"]
+    project = tomllib.loads((workspace.ROOT / "pyproject.toml").read_text())["project"]
+    assert {*mooncake.install} <= {*project["optional-dependencies"]["vllm"]}
+    needed = ["kvspec[vllm]", *mooncake.libraries.values(), "- vllm/**"]
     assert [each for each in needed if each not in text] == []
 
 
