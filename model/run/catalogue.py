@@ -264,8 +264,13 @@ def _check_cause(finding: _Entry, source: loader.Source) -> None:
 def _read(path: Path) -> _Version1 | _Version2:
     if not path.exists():
         return _Version2(format_version=FORMAT)
+    return _parse(path, read_text(path))
+
+
+@functools.lru_cache(maxsize=32)  # Each finding with a cause looks into every catalogue.
+def _parse(path: Path, text: str) -> _Version1 | _Version2:
     with parsing(path):
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
         if document.get("format_version") == 1:
             return _Version1.model_validate(document)
         check_version(path, "catalogue", document.get("format_version", FORMAT), FORMAT)
