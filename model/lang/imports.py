@@ -108,13 +108,13 @@ class _Finder:
         modules = {name: each for name, each in list(sys.modules.items()) if each is not None}
         tops = {PACKAGE, MAIN}
         if not self._is_bundled:
-            places = {name: _location(module) for name, module in modules.items()}
-            native = {name.partition(".")[0] for name, at in places.items() if _is_native(at)}
-            for top, at in places.items():
-                is_chosen = top in self._beside or top in declaring_packages
-                if "." not in top and at and (is_chosen or top not in native):
-                    tops |= {top} if self._is_own(top, at) else set()
-            modules = {name: each for name, each in modules.items() if not _is_native(places[name])}
+            places = ((name, _location(each)) for name, each in modules.items() if "." not in name)
+            own = tops | {top for top, at in places if at and self._is_own(top, at)}
+            modules = {n: each for n, each in modules.items() if n.partition(".")[0] in own}
+            native = {name for name, each in modules.items() if _is_native(_location(each))}
+            with_native = {name.partition(".")[0] for name in native}
+            tops |= own - (with_native - {*self._beside, *declaring_packages})
+            modules = {name: each for name, each in modules.items() if name not in native}
         return {name: sys.modules.pop(name) for name in modules if name.partition(".")[0] in tops}
 
 
