@@ -14,6 +14,15 @@ from tests.rig.sabotage import NIXL
 
 GENERATED = Path(__file__).parents[1] / "generated"
 SAMPLE = 20
+CLASSES = [
+    *scope.CORE,
+    (f"{NIXL}.connector", "NixlBaseConnector"),
+    (f"{NIXL}.connector", "NixlPullConnector"),
+    (f"{NIXL}.base_scheduler", "NixlBaseConnectorScheduler"),
+    (f"{NIXL}.pull_scheduler", "NixlPullConnectorScheduler"),
+    (f"{NIXL}.base_worker", "NixlBaseConnectorWorker"),
+    (f"{NIXL}.pull_worker", "NixlPullConnectorWorker"),
+]
 CONTAINERS = {"set", "dict", "list", "deque", "defaultdict", "Queue"}
 # Other modules of vLLM use these, so they are not private.
 SHARED = {"requests", "running", "waiting", "aborts_queue", "batch_queue", "_connector_metadata"}
@@ -62,7 +71,7 @@ def refactor(method, private):
 @pytest.fixture
 def renamed(vllm_is_loaded, monkeypatch):
     methods = []
-    for name, owner in scope.FUNCTIONS:
+    for name, owner in CLASSES:
         module = importlib.import_module(name)
         for kind, other in (("set", ReversedSet), ("dict", OrderedDict), ("list", deque)):
             monkeypatch.setattr(module, f"_other_{kind}", other, raising=False)
