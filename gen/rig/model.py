@@ -287,12 +287,10 @@ class KVCache:
             for layer in self.layers
         ]
 
-    def erase_kv(self, blocks: Iterable[int] | None = None) -> None:
-        self._erase(self._distinct, range(self.blocks) if blocks is None else blocks)
-
     def zero(self, blocks: list[int]) -> None:
         """As the runner does, it goes by the attention layers."""
-        self._erase(self._tagged, blocks)
+        for each in self._tagged:
+            each.array[np.array(blocks, int), ..., :-1] = np.float32(0)
 
     def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
         """Copy the KV of each first block to the second."""
@@ -317,8 +315,3 @@ class KVCache:
         """Indexed [block, head of any layer, position]."""
         tags = np.concatenate([each.array[..., -1] for each in self._tagged], axis=2)
         return tags.swapaxes(1, 2).reshape(self.blocks, -1, self.block_size)
-
-    def _erase(self, layers: list[LayerCache], blocks: Iterable[int]) -> None:
-        index = np.fromiter(blocks, int)
-        for each in layers:
-            each.array[index, ..., :-1] = np.float32(0)

@@ -23,7 +23,7 @@ def test_what_a_chunked_prefill_stores_is_loaded_again(cluster, token_budget):
     cluster.start(blocks=4, tier_chunks=8, token_budget=token_budget)
     cluster.router.submit("a", own_tokens=100)
     cluster.run_to_rest()
-    cluster.engine.worker.cache.erase_kv()
+    cluster.engine.erase_free_blocks()
     cluster.router.submit("b", own_tokens=100, prompt="a")
     cluster.settle()
     assert cluster.engine.calls[cluster.engine.request_id("b")].answers == [(96, True)]

@@ -10,9 +10,7 @@ import importlib
 import importlib.metadata
 import pkgutil
 from collections.abc import Iterator
-from typing import Any
 
-from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import Config, Entry
 from gen.rig.factory.source import text_of
 from gen.rig.libraries import has_library
@@ -78,19 +76,6 @@ def entries_of(config: Config) -> Iterator[Entry]:
         yield entry
     for child in children_of(config):
         yield from entries_of(child)
-
-
-def options_of(config: Config) -> dict[str, tuple[Any, ...]]:
-    return {key: choices for each in entries_of(config) for key, choices in each.options.items()}
-
-
-def calls_of(config: Config) -> dict[str, tuple[str, ...]]:
-    return {call: ways for each in entries_of(config) for call, ways in each.calls.items()}
-
-
-def unsupported(config: Config, deployment: Deployment) -> str | None:
-    """Why the connector is not meant to run under this deployment, if it is not."""
-    return next(filter(None, (each.unsupported(deployment) for each in entries_of(config))), None)
 
 
 def what_is_missing(config: Config) -> str | None:
