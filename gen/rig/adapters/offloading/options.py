@@ -9,6 +9,7 @@ from typing import Any
 from gen.rig.adapters.offloading import installed, sizes
 from gen.rig.cluster import Cluster
 from gen.rig.factory.offloading import SETTINGS, refuses
+from gen.rig.factory.source import vllm_has
 
 _TIERING = {"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs"}]}
 _TIERS: Mapping[str, dict[str, Any]] = {
@@ -38,7 +39,11 @@ def applied(extra: dict[str, Any], cluster: Cluster, folder: Path) -> dict[str, 
         extra["secondary_tiers"] = [files | t if t.get("type") == "fs" else t for t in tiers]
     # Only what the CPU tier has evicted is read from a secondary one.
     chunk = int(extra.get("blocks_per_chunk") or 1)
-    most = sizes.tier_bytes(deployment, side, chunk, is_tight=bool(tiers))
+    is_tight = bool(tiers)
+    if tiers and not vllm_has("v1/kv_offload/tiering/manager.py", "commit_pins"):
+        # There a hit that is longer than the CPU tier is read from the files for ever.
+        deployment, is_tight = deployment and replace(deployment, small_tier=False), False
+    most = sizes.tier_bytes(deployment, side, chunk, is_tight=is_tight)
     return extra | {"cpu_bytes_to_use": min(int(extra.get("cpu_bytes_to_use") or most), most)}
 
 
