@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gen.review.probes import defaults, is_preamble
+from gen.review.probes import defaults, is_literal, is_preamble
 
 # The first character of a token says what it is.
 VARIABLE, MEMBER, LITERAL = "$", ".", "#"
@@ -100,6 +100,8 @@ def _add_tokens(found: list[str], node: Any, drops_text: re.Pattern[str] | None)
         found += ["text", *(token for each in _inserted(node) for token in tokens(each))]
     elif kind is ast.Constant:
         found.append(LITERAL + repr(node.value))
+    elif kind is ast.UnaryOp and is_literal(node):
+        found.append(LITERAL + ast.unparse(node))
     elif isinstance(node, ast.AST):
         found.append(kind.__name__)
         for name in node._fields:

@@ -1,7 +1,8 @@
 """Follows a changed literal to where it is used. That it was read does not show that it mattered.
 
 It is followed by name, through assignments, arithmetic, containers and calls. All that reads it
-must run. As a default it must be taken, and as a bound it must be met.
+must run. As a default it must be taken, and as a bound it must be met. Only text may go into a
+function that is not followed, where a number may be a timeout and a flag may drop a wait.
 """
 
 import ast
@@ -24,6 +25,7 @@ _CARRIERS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.IfExp, ast.Starred, ast.Awa
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set, ast.Dict, ast.ListComp, ast.SetComp, ast.DictComp)
 _CONVERSIONS = {"int", "float", "bool", "round", "abs", "sum", "list", "tuple", "sorted", "iter"}
 _STORES = {"append", "appendleft", "add", "put", "put_nowait", "extend", "update", "setdefault"}
+_HARMLESS = {"sleep", "str", "repr", "format", "print", "len", "isinstance"}
 _BOUND = re.compile("max|limit|capacity")
 _A_BOUND = "is a bound, or goes into one, and nothing shows that a test met it"
 _ONLY_READ = "has another value"
@@ -37,6 +39,7 @@ class _Place:
     statement: Statement
     node: Any
     shift: int | None  # by how much it has grown, if it is a whole number and that is known
+    kind: type = object  # of the literal
 
     def unmet(self, why: str) -> Need:
         return self.version.need(self.statement, Unit.VALUE, self.node, [], why)
@@ -50,7 +53,7 @@ class _Place:
 class Flow:
     def __init__(self, users: Users, beside: Beside) -> None:
         self._users, self._beside = users, beside
-        self._seen: set[tuple[ast.AST, int | None]] = set()
+        self._seen: set[tuple[ast.AST, int | None, type]] = set()
 
     def needs(self, version: Version, was: Statement | None, now: Statement) -> Iterator[Need]:
         """`was` differs from `now` only in its literals or its default, if there is one."""
@@ -62,7 +65,8 @@ class Flow:
             a, b = ast.literal_eval(before), ast.literal_eval(after)
             if repr(a) == repr(b):
                 continue
-            place = _Place(version, now, after, b - a if type(a) is type(b) is int else None)
+            shift = b - a if type(a) is type(b) is int else None
+            place = _Place(version, now, after, shift, type(b))
             if now.is_default:
                 yield place.taken()
                 yield from self._of_local(place, now.tokens[0][1:])
@@ -70,9 +74,9 @@ class Flow:
                 yield from self._follow(place)
 
     def _follow(self, at: _Place) -> Iterator[Need]:
-        if (at.node, at.shift) in self._seen:
+        if (at.node, at.shift, at.kind) in self._seen:
             return
-        self._seen.add((at.node, at.shift))
+        self._seen.add((at.node, at.shift, at.kind))
         node, parents = at.node, _parents(at.statement)
         parent = parents.get(node, at.statement.node)
         onward = replace(at, node=parent, shift=None)
@@ -86,10 +90,15 @@ class Flow:
             case ast.Return():
                 name = at.statement.name
                 yield from self._read(onward, name, ((at.version, s) for s in at.version.body))
+                if at.kind in (int, float):
+                    users = self._users(at.version, at.statement.owner, name)
+                    yield from self._read(onward, name, users)
             case ast.Compare():
                 yield from _compared(at, parent)
             case ast.Slice():
                 yield at.unmet(_A_BOUND)
+            case ast.Subscript(slice=index) if node is index and at.kind is int:
+                yield at.unmet("is an index, and both may give the same item in every test")
             case ast.Dict(keys) if node in keys and isinstance(node, ast.Constant):
                 yield at.unmet("is a key that something else may look for")
             case ast.keyword():
@@ -126,23 +135,27 @@ class Flow:
             yield from self._received(at, call, keyword)
 
     def _received(self, at: _Place, call: ast.Call, keyword: str | None) -> Iterator[Need]:
-        name = probes.callee(call)
+        name, is_followed = probes.callee(call), False
         for version in self._beside(at.version, name):
             for each in (each for each in version.body if not each.is_default):
                 inside = replace(at, version=version, statement=each)
                 is_callee = each.name == name or each.scope.endswith(f"{name}.__init__")
                 if is_callee and isinstance(each.node, Function):
+                    is_followed = True
                     own = [p.arg for p in each.node.args.args if p.arg not in ("self", "cls")]
                     by_place = dict(zip(call.args, own, strict=False))
                     yield from self._of_local(inside, keyword or by_place.get(at.node, ""))
                 elif keyword and each.scope == f"{name}.{keyword}":  # a record's field
+                    is_followed = True
                     yield from self._read(at, keyword, self._users(version, name, keyword))
+        if not (is_followed or at.kind is str or name in _HARMLESS or at.statement.is_logged):
+            yield at.unmet(f"goes into {name or 'a call'}, where nothing shows what it does")
 
     def _stored(self, at: _Place, target: ast.expr) -> Iterator[Need]:
         statement = at.statement
         match target:
             case ast.Tuple(parts) | ast.List(parts):
-                values, changed = getattr(at.node, "elts", []), {node for node, _ in self._seen}
+                values, changed = getattr(at.node, "elts", []), {node for node, *_ in self._seen}
                 for number, each in enumerate(parts):
                     if len(values) != len(parts) or values[number] in changed:
                         yield from self._stored(replace(at, shift=None), each)
@@ -171,7 +184,7 @@ class Flow:
             elif each.is_default and name in each.names - {each.tokens[0][1:], each.name}:
                 yield _Place(version, each, each.node, None).unmet(f"has {name} as a default")
             for node in nodes:
-                yield from self._follow(_Place(version, each, node, at.shift))
+                yield from self._follow(replace(at, version=version, statement=each, node=node))
 
 
 def _compared(at: _Place, comparison: ast.Compare) -> Iterator[Need]:

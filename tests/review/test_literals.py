@@ -8,6 +8,8 @@ from gen.review.evidence import weigh
 from tests.review.running import run, tree
 
 SOURCE = """
+import math
+import threading
 import time
 from collections import deque
 
@@ -29,6 +31,12 @@ class Worker:
         self.recent = deque(maxlen=64)
         self.threads = config.get("threads", 2)
         self.depth = config.get("depth", 8)
+        self.done = threading.Event()
+        self.done.set()
+        self.done.wait(timeout=300)
+        threading.Thread(name="sender", daemon=True)
+        str(math.ceil(ranks * 0.75))
+        str([ranks][0])
 
     def step(self, count, now):
         self.polls += 1
@@ -57,6 +65,7 @@ SHOWN = [
     ('"reader"', '"loader"'),
     ('"threads", 2', '"threads", 3'),
     ("min(count, 6)", "min(count, 7)"),
+    ('"sender"', '"writer"'),
 ]
 NOT_SHOWN = [
     ("ranks=11", "ranks=12", "was never the value"),
@@ -71,6 +80,10 @@ NOT_SHOWN = [
     ("RARE = 7", "RARE = 8", "did not run"),
     ("backoff = 13", "backoff = 1", "did not run"),
     ("spare = 12", "spare = 1", "nothing is seen to read"),
+    ("timeout=300", "timeout=0.3", "goes into wait"),
+    ("daemon=True", "daemon=False", "goes into Thread"),
+    ("0.75", "0.25", "goes into ceil"),
+    ("[ranks][0]", "[ranks][-1]", "is an index"),
 ]
 
 
@@ -102,3 +115,18 @@ def test_a_value_that_was_used_wherever_it_goes(tmp_path, old, new):
 @pytest.mark.parametrize(("old", "new", "why"), NOT_SHOWN)
 def test_a_value_that_no_test_tells_from_the_old_one(tmp_path, old, new, why):
     assert why in "; ".join(unmet(tmp_path, old, new))
+
+
+def test_a_number_that_is_returned_to_another_module(tmp_path):
+    def use(module):
+        assert [module.is_over(age) for age in (0, 100)] == [False, True]
+
+    user = "from vllm.kv_lease import lease\n\ndef is_over(age):\n    return age > lease()\n"
+    folders = {
+        side: tree(tmp_path / side, kv_connector=user, kv_lease=f"def lease():\n    return {n}\n")
+        for side, n in (("base", 30), ("head", 3))
+    }
+    facts = {s: set().union(*run(e, ["vllm.kv_connector"], use)) for s, e in folders.items()}
+    diff = Diff(*map(trees.read, folders.values()))
+    edits = diff.edits({"vllm.kv_connector", "vllm.kv_lease"}, lambda side, f: f in facts[side])
+    assert "is a bound" in "; ".join(each.unmet for each in weigh(edits, facts).unmet)
