@@ -121,9 +121,10 @@ def review(
         if not (everything or {*wanted} - {*table().connectors}):
             subjects = touching.touched(subjects, head, changed, seen_by_all)
         sample = sampled.run(runner, diff, subjects, afresh=everything)
+    untested |= _asked_for_in_vain(wanted, subjects, sample.untested)
     if not (tests or sample.subjects or sample.failed):
-        if not able and sample.untested:
-            raise Stopped("; ".join(f"{name} {why}" for name, why in sample.untested.items()))
+        if not able and untested:
+            raise Stopped("; ".join(f"{name} {why}" for name, why in untested.items()))
         raise UsageError(f"no test in {runner.tests} has {runner.only!r} in its name")
     runs = {"base": on_base | sample.runs["base"], "head": on_head | sample.runs["head"]}
     imported = {name for side in runs.values() for run in side.values() for name in run.loaded}
@@ -261,6 +262,18 @@ def _subjects(before: Judged, after: Judged, wanted: Sequence[str]) -> list[Subj
         return []
     found = all_subjects.built_in(after.vllm_release)
     return [each for each in found if not wanted or {*wanted} & {*each.aliases}]
+
+
+def _asked_for_in_vain(
+    wanted: Sequence[str], subjects: Sequence[Subject], lacking: Mapping[str, str]
+) -> dict[str, str]:
+    """The factory's connectors that the command line names and that cannot run, each with why."""
+    found: dict[str, str] = {}
+    for name in (each for each in wanted if each not in table().connectors):
+        own = [each.name for each in subjects if name in each.aliases]
+        found |= {each: lacking[each] for each in own if each in lacking}
+        found |= {} if own else {name: "has no config that the rig can run on these trees"}
+    return found
 
 
 def _observations(runs: dict[str, Run], tests: list[GeneratedTest]) -> dict[str, Observation]:

@@ -65,10 +65,14 @@ class Sampled:
             comparison.differences += found
             if None in head.by_finding() and not found:
                 comparison.failed_before.append(head.test.id)
-            never_loads = base.record.loads and head.test.connector not in has_loaded
+            case = head.test.case
+            stops_loading = (base.record.loads and not head.record.loads) and (
+                (case.must_load and not case.deployment.fault)
+                or head.test.connector not in has_loaded
+            )
             if head.record.error and not found:
                 comparison.add_error("head", head.side)
-            elif base.is_comparable and not found and (never_loads or not head.is_comparable):
+            elif base.is_comparable and not found and (stops_loading or not head.is_comparable):
                 comparison.left_out.setdefault(LOST, []).append(head.record)
             elif head.is_comparable:
                 comparison.compared += 1

@@ -43,7 +43,7 @@ def review(tmp_path, monkeypatch, capsys, generated):
     monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
     monkeypatch.setattr("gen.run.expectations.read_folder", lambda _: generated)
 
-    def run(**behaviours):
+    def run(*options, **behaviours):
         def sample(_, side, tree, chosen):
             (subject,) = chosen
             tests = cases.tests_of(subject, generated, "")[behaviours.get(f"{side}_lacks", 0) :]
@@ -53,7 +53,8 @@ def review(tmp_path, monkeypatch, capsys, generated):
             return [Run(connector=cases.key(subject), imported=imported, records=records)]
 
         monkeypatch.setattr("gen.review.runner.Runner._sample", sample)
-        status = main([f"--base={base}", f"--head={head}", "--connector=example", "--json"])
+        options = ("--connector=example", "--json", *options)
+        status = main([f"--base={base}", f"--head={head}", *options])
         return status, json.loads(capsys.readouterr().out)
 
     return run
@@ -115,6 +116,19 @@ def test_a_fix_of_the_reproduction_alone_is_none(review):
 @pytest.mark.parametrize("change", [{"loads": 0}, {"missed": "refused"}, {"error": "stuck"}])
 def test_a_head_that_shows_less_is_not_shown(review, change):
     assert review(base=cured, head=lambda _: change)[0] == 3
+
+
+@pytest.mark.parametrize(("is_new", "status"), [(True, 3), (False, 0)])
+def test_a_head_that_stops_loading_under_one_choice_is_not_shown(review, is_new, status):
+    def head(test):
+        return {"loads": 0} if test.case.deployment.model == "mla" else None
+
+    assert review(base=cured if is_new else head, head=head)[0] == status
+
+
+def test_a_connector_that_is_asked_for_must_run(review):
+    status, report = review("--connector=MoRIIOConnector", base=cured, head=cured)
+    assert (status, [*report["untested"]]) == (3, ["MoRIIOConnector"])
 
 
 @pytest.mark.parametrize(
