@@ -104,7 +104,7 @@ def main(arguments: list[str] | None = None) -> int:
         try:
             if missing := installed.what_is_missing(subject):
                 print(f"left out: {missing}", file=sys.stderr)
-                is_partial |= subject.aliases[0] in options.connector
+                is_partial |= not {*subject.aliases[:2]}.isdisjoint(options.connector)
             else:
                 campaigns.append(Campaign(subject, options.without, branches))
         except RigError as error:
@@ -127,7 +127,9 @@ def main(arguments: list[str] | None = None) -> int:
     if total[Outcome.DISAGREES]:
         return Status.SHOWN_WRONG
     is_judged = all(
-        each[Outcome.PASSES] + each[Outcome.REPRODUCED] for each in hunt.outcomes.values()
+        counts[Outcome.PASSES] + counts[Outcome.REPRODUCED]
+        and (each.seen["a load"] or "saves" in each.subject.suits)
+        for each, counts in hunt.outcomes.items()
     )
     return (
         Status.NOT_SHOWN

@@ -10,11 +10,12 @@ from gen.findings import installed
 from gen.fuzz import failures, plans
 from gen.fuzz.__main__ import main
 from gen.fuzz.branches import Branches
-from gen.fuzz.machine import Campaign
+from gen.fuzz.machine import Campaign, Run
 from gen.fuzz.nixl_pull import NixlPull
 from gen.rig.errors import OutOfDate
 from gen.rig.journal import PropertyViolation
 from gen.run.releases import table
+from gen.run.verdicts import Outcome, Verdict
 from model.lang import loader
 from model.lang.errors import UsageError
 
@@ -93,3 +94,19 @@ def test_a_rig_that_cannot_start_shows_nothing(monkeypatch, capsys):
     monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", load)
     monkeypatch.setattr("logging.disable", lambda _: None)
     assert main(["offloading"]) == 3 and "a hook has moved" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "loads", "status"),
+    [(["example"], 1, 0), (["example"], 0, 3), (["example", "HF3FSKVConnector"], 1, 3)],
+)
+def test_runs_that_pass_must_have_run_and_loaded(names, loads, status, monkeypatch):
+    def run(campaign, _):
+        campaign.seen["a load"] += loads
+        return Run(None, None, Verdict(Outcome.PASSES))
+
+    monkeypatch.setattr(Campaign, "run", run)
+    monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", lambda _: None)
+    monkeypatch.setattr(installed, "what_is_missing", lambda each: "hf3fs" in each.aliases)
+    monkeypatch.setattr("logging.disable", lambda _: None)
+    assert main([*names, "--minutes", "1e-9"]) == status
