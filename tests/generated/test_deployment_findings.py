@@ -880,6 +880,41 @@ def test_pushed_samples_share_an_id(cluster):
     cluster.settle()  # 11
 
 
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("queued-sample-loses-its-lease")
+def test_queued_sample_loses_its_lease(cluster):
+    """With n = 2, heartbeats renew only one child's lease. If the other waits for a block on D
+    until its own ends, it never ends, and P keeps its sibling.
+    """
+    cluster.deployment = Deployment(
+        enable_prefix_caching=False,
+        max_num_batched_tokens=48,
+        tensor_parallel_size=(2, 1),
+        small_pool=True,
+        prompt_tokens=63,
+        max_tokens=1,
+        local_hit=True,
+        n=2,
+    )
+    cluster.start()  # 1
+    cluster.warm_up()  # 2
+    cluster.router.submit("a")  # 3
+    cluster.prefill.step()  # 4
+    cluster.prefill.step()  # 5
+    cluster.prefill.step()  # 6
+    cluster.network.run_writer("prefill")  # 7
+    cluster.wait(lease_sixths=2)  # 8
+    cluster.router.hand_off("a")  # 9
+    cluster.decode.step()  # 10
+    cluster.network.run_writer("decode")  # 11
+    cluster.network.deliver_notifications()  # 12
+    cluster.network.run_writer("prefill")  # 13
+    cluster.prefill.step()  # 14
+    cluster.wait(lease_sixths=4)  # 15
+    cluster.prefill.step()  # 16
+    cluster.settle()  # 17
+
+
 @pytest.mark.connector("offloading")
 @pytest.mark.deployment_finding("flush-raises-failed-write")
 def test_flush_raises_failed_write(cluster):
