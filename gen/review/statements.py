@@ -100,7 +100,7 @@ def _add_tokens(found: list[str], node: Any, drops_text: re.Pattern[str] | None)
         found += ["text", *(token for each in _inserted(node) for token in tokens(each))]
     elif kind is ast.Constant:
         found.append(LITERAL + repr(node.value))
-    elif kind is ast.UnaryOp and is_literal(node):
+    elif kind in (ast.UnaryOp, ast.BinOp) and _is_made_of_literals(node):
         found.append(LITERAL + ast.unparse(node))
     elif isinstance(node, ast.AST):
         found.append(kind.__name__)
@@ -110,6 +110,13 @@ def _add_tokens(found: list[str], node: Any, drops_text: re.Pattern[str] | None)
                 _add_tokens(found, value, None if kind is ast.Compare else drops_text)
     else:
         found.append(repr(node))
+
+
+def _is_made_of_literals(node: ast.expr) -> bool:
+    """Arithmetic on numbers alone is one value, so `64 // 32` is an edit to the value 64."""
+    if isinstance(node, ast.BinOp):
+        return _is_made_of_literals(node.left) and _is_made_of_literals(node.right)
+    return is_literal(node) and type(ast.literal_eval(node)) in (int, float)
 
 
 def _is_text(node: ast.Constant | ast.JoinedStr, pattern: re.Pattern[str]) -> bool:

@@ -81,6 +81,8 @@ NOT_SHOWN = [
     ("backoff = 13", "backoff = 1", "did not run"),
     ("spare = 12", "spare = 1", "nothing is seen to read"),
     ("timeout=300", "timeout=0.3", "goes into wait"),
+    ("timeout=300", "timeout=300 / 1000", "has another value"),
+    ("maxlen=64", "maxlen=64 // 32", "has another value"),
     ("daemon=True", "daemon=False", "goes into Thread"),
     ("0.75", "0.25", "goes into ceil"),
     ("[ranks][0]", "[ranks][-1]", "is an index"),
