@@ -59,9 +59,9 @@ def _refused(subject: Subject, new_cluster: Callable[[], Any]) -> dict[tuple[str
             with new_cluster() as cluster:
                 cluster.deployment = space.build(values)
                 cluster.start(pair=bool(is_pair))
-        except (Exception, NotExercised) as error:
+        except replay.REFUSALS as error:
             return replay.reason(error)
-        except (RigError, Hang):  # These are no refusals, and its tests will meet them.
+        except (Exception, RigError, Hang):  # These are no refusals, and its tests will meet them.
             pass
         return None
 

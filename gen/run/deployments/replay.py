@@ -13,6 +13,8 @@ from gen.run.record import Record
 from gen.run.recorder import Recorder
 
 REFUSED = "refused"  # begins a record's `missed`
+# What a connector raises on purpose as it starts. A KeyError, say, is a slip.
+REFUSALS = (AssertionError, NotExercised, RuntimeError, ValueError)
 
 
 def perform(case: Case, cluster: Any) -> None:
@@ -24,8 +26,10 @@ def perform(case: Case, cluster: Any) -> None:
     except (Exception, NotExercised) as error:
         if len(cluster.journal.steps) > 1 or isinstance(error, PropertyViolation):
             raise
-        if isinstance(error, NotExercised) or case.subject.may_refuse:
+        if isinstance(error, REFUSALS if case.subject.may_refuse else NotExercised):
             raise NotExercised(f"{REFUSED}: {reason(error)}") from None
+        if case.subject.may_refuse:  # It may be the rig that lacks something.
+            raise
         detail = f"it cannot start: {causes.describe(error)}"
         raise PropertyViolation([_crash("engine", 1, detail)], cluster.journal.steps) from error
 

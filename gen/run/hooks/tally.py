@@ -24,6 +24,8 @@ class _Run:
     pairs: int  # that the subject supports
     choices: list[str]  # none if it is outside the cover
     label: str  # of the deployment, without its fault
+    model: str
+    is_clean: bool  # It broke no property.
     is_first: bool  # It is the subject's nearest to the defaults.
     must_load: bool
     has_loaded: bool
@@ -46,6 +48,8 @@ def note(whole: Sample, case: Case, record: Record, verdict: Verdict) -> tuple[s
         whole.pairs,
         [f"{name}={value}" for name, value in values.items() if is_in_cover and not is_refused],
         space.build(values).label,
+        deployment.model,
+        not record.violations,
         deployment == whole.cases[0].deployment,
         case.must_load and not deployment.fault,
         record.loads > 0,
@@ -72,10 +76,12 @@ class Tally:
 
     def not_shown(self) -> Iterator[str]:
         for name, runs in self._runs.items():
-            tried = [each for each in runs if each.must_load]
-            if any(each.is_first for each in tried) and not any(each.has_loaded for each in runs):
-                how = "refused every" if all(e.refusal for e in runs) else "loaded no KV under any"
-                yield f"{name} {how} deployment"
+            if any(each.must_load for each in runs) and all(each.refusal for each in runs):
+                yield f"{name} refused every deployment"
+            elif _never_load(runs):
+                yield f"{name} loaded no KV under any deployment"
+            elif kinds := [kind for kind, own in _by_kind(runs).items() if _never_load(own)]:
+                yield f"{name} loaded no KV with {' or '.join(kinds)}"
             elif any(each.refusal and not each.may_refuse for each in runs):
                 yield f"{name} refused a deployment that it is listed as supporting"
             yield from sorted({f"{name}: {doubt}" for each in runs for doubt in each.doubts})
@@ -91,6 +97,20 @@ class Tally:
                 terminalreporter.write_line(f"{name} refuses {choice}")
             for refusal in sorted({each.refusal for each in runs if each.refusal})[:3]:
                 terminalreporter.write_line(f"{name} {refusal}")
+
+
+def _by_kind(runs: list[_Run]) -> dict[str, list[_Run]]:
+    """One short prompt may have nothing to load, but not the defaults, nor a whole model."""
+    kinds = defaultdict(list, {"the defaults": [each for each in runs if each.is_first]})
+    for each in runs:
+        kinds[f"the model {each.model}"].append(each)
+    return kinds
+
+
+def _never_load(runs: list[_Run]) -> bool:
+    """A run that broke something says so itself."""
+    tried = [each for each in runs if each.must_load and not each.refusal]
+    return any(each.is_clean for each in tried) and not any(each.has_loaded for each in runs)
 
 
 def _figures(runs: list[_Run]) -> tuple[object, ...]:
