@@ -1,9 +1,10 @@
 """The subjects of the installed vLLM."""
 
-from gen.rig import contract, factory, isolation
+from gen.rig import contract, factory
 from gen.run import releases, versions
 from gen.run.deployments import subjects
 from gen.run.deployments.subjects import Subject
+from gen.run.hooks import selection
 from gen.run.releases import table
 from model.lang.errors import UsageError
 
@@ -18,9 +19,4 @@ def by_name() -> dict[str, Subject]:
 def what_is_missing(subject: Subject) -> str | None:
     if subject.target:
         return factory.what_is_missing(subject.target.config)
-    connector = table().connectors[subject.connector]
-    if missing := [each for each in connector.packages if not releases.installed(each)]:
-        return f"{subject.name} needs {missing[0]}, which is not installed"
-    if connector.loopback_only and isolation.other_interfaces():
-        return f"{subject.name} needs a network namespace that has only loopback"
-    return None
+    return selection.what_is_missing(table().connectors[subject.connector])

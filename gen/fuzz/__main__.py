@@ -17,6 +17,7 @@ from gen.fuzz import failures
 from gen.fuzz.branches import Branches
 from gen.fuzz.machine import WORLDS, Campaign
 from gen.rig.errors import RigError
+from gen.run import loopback
 from gen.run.deployments.subjects import Subject
 from gen.run.releases import TableError
 from gen.run.verdicts import Outcome, Status
@@ -98,6 +99,7 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if not 0 < options.minutes < math.inf:
         raise UsageError("--minutes must be a positive number")
+    loopback.enter()  # for Mooncake
     logging.disable(logging.CRITICAL)  # vLLM logs every injected fault.
     campaigns, branches, is_partial = [], Branches(), False
     for subject in _chosen(options.connector, options.without):
@@ -113,10 +115,8 @@ def main(arguments: list[str] | None = None) -> int:
     if not campaigns:
         return Status.NOT_SHOWN
     first = random.randrange(10**6) if options.seed is None else options.seed
-    hunt, deadline = (
-        _Hunt(campaigns, branches, options.out),
-        time.monotonic() + 60 * options.minutes,
-    )
+    hunt = _Hunt(campaigns, branches, options.out)
+    deadline = time.monotonic() + 60 * options.minutes
     for seed in itertools.count(first):
         hunt.try_seed(seed)
         if time.monotonic() > deadline:

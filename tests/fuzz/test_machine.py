@@ -1,5 +1,6 @@
 """The machine can fail, fails alike every time, and says why in a test that fails too."""
 
+import logging
 import random
 import runpy
 from dataclasses import replace
@@ -20,6 +21,13 @@ from model.lang import loader
 from model.lang.errors import UsageError
 
 SPEC = loader.find("nixl-pull")
+
+
+@pytest.fixture(autouse=True)
+def the_process_stays_as_it_is(monkeypatch):
+    monkeypatch.setattr("gen.run.loopback.enter", lambda: None)
+    yield
+    logging.disable(logging.NOTSET)
 
 
 def with_defaults(name):
@@ -81,8 +89,7 @@ def test_without_an_assumption_it_finds_that_finding(tmp_path):
         (["--minutes", "nan"], "positive"),
     ],
 )
-def test_bad_input(arguments, message, monkeypatch):
-    monkeypatch.setattr("logging.disable", lambda _: None)
+def test_bad_input(arguments, message):
     with pytest.raises(UsageError, match=message):
         main(arguments)
 
@@ -92,7 +99,6 @@ def test_a_rig_that_cannot_start_shows_nothing(monkeypatch, capsys):
         raise OutOfDate("a hook has moved")
 
     monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", load)
-    monkeypatch.setattr("logging.disable", lambda _: None)
     assert main(["offloading"]) == 3 and "a hook has moved" in capsys.readouterr().err
 
 
@@ -108,5 +114,4 @@ def test_runs_that_pass_must_have_run_and_loaded(names, loads, status, monkeypat
     monkeypatch.setattr(Campaign, "run", run)
     monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", lambda _: None)
     monkeypatch.setattr(installed, "what_is_missing", lambda each: "hf3fs" in each.aliases)
-    monkeypatch.setattr("logging.disable", lambda _: None)
     assert main([*names, "--minutes", "1e-9"]) == status

@@ -172,7 +172,7 @@ class Selection:
             if found[connector.distribution] not in table().releases or not connector.is_in_tree:
                 self._notes.add(f"{_too_old(name, found)}: its tests are left out")
             return False
-        if missing := _what_is_missing(connector):
+        if missing := what_is_missing(connector):
             is_only_one = self._release and known[self._release].connectors == [connector]
             if self._connector or is_only_one or self._is_strict:
                 self._missing.add(missing)
@@ -224,7 +224,7 @@ def _too_old(name: str, found: dict[str, str]) -> str:
     return f"{_described(found)} is older than any release that {name} is known on"
 
 
-def _what_is_missing(connector: Connector) -> str | None:
+def what_is_missing(connector: Connector) -> str | None:
     """Whoever installs a connector of its own means to run it. One in vLLM's tree just came."""
     for package in connector.packages if connector.is_in_tree else [connector.distribution]:
         if not releases.installed(package):
