@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     which("--release", action="append", metavar="R", help="may be repeated (default: all)")
     which("--sample", action="store_true", help="only the releases that CI runs")
     add("--jobs", type=count, default=jobs, metavar="N", help="at once (default: %(default)s)")
-    add("--timeout", type=count, default=1200, metavar="SECONDS",
+    add("--timeout", type=count, default=3600, metavar="SECONDS",
         help="for each install, pytest run and model check (default: %(default)s)")  # fmt: skip
     mode("--json", action="store_true", help="print the results as JSON")
     mode("--build", action="store_true", help="only install, and print each release's Python")

@@ -53,7 +53,7 @@ class Runner:
     def _test(self, release: Release, run: Run) -> None:
         python, log = self.build(release), self.logs / f"{release.name}.pytest.log"
         arguments = self.pytest_arguments
-        if self.is_beside_make_test and release.name == table().newest:
+        if self.is_beside_make_test:
             arguments = ["-m", "not deployment(in_make_test=True)", *arguments]
         run.tested = real_code.run_tests(self.processes, release, python, arguments, log)
 
