@@ -184,7 +184,7 @@ class Engine:
             external_id, prompt, params, max_tokens, self._clock.now, stops, keys
         )
         if self.adds_id_suffix:
-            frontend.assign_request_id(request)
+            request = frontend.with_request_id(request, name)
         requests = frontend.children_of(request, len(children)) if children else [request]
         for known_as, each in zip(children or [name], requests, strict=True):
             if self.adds_id_suffix:

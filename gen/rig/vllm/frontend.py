@@ -25,6 +25,8 @@ _processor: Any = importlib.util.find_spec(_INPUT_PROCESSOR) and (
     importlib.import_module(_INPUT_PROCESSOR).InputProcessor
 )
 ADDS_ID_SUFFIX = hasattr(_processor, "assign_request_id")  # Older releases keep the client's id.
+SET_SLOTS = 8  # in a small set of CPython's
+_DRAWS = 200  # of a suffix, which a changed vLLM may not make random
 
 
 def new_request(
@@ -110,8 +112,13 @@ def _number(text: str) -> int:
     return zlib.crc32(text.encode()) % 2**30 + 1
 
 
-def assign_request_id(request: Any) -> None:
-    _processor.assign_request_id(request)
+def with_request_id(request: Any, name: str) -> Any:
+    """The scheduler ends a step's aborted requests in a set's order. Here a comes out before b."""
+    for _ in range(_DRAWS):
+        _processor.assign_request_id(assigned := copy.copy(request))
+        if (hash(assigned.request_id) - ord(name[0]) + ord("a")) % SET_SLOTS == 0:
+            break
+    return assigned
 
 
 def children_of(request: Any, n: int) -> list[Any]:
