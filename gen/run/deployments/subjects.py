@@ -98,8 +98,9 @@ class Subject:
 
 
 def has_deployments(release: str) -> bool:
-    known = list(table().releases)
-    return known.index(table().releases[release].versions["vllm"]) >= known.index(SINCE)
+    """Ascend's rig lays out its own KV cache, for one rank of the usual model."""
+    known, versions = list(table().releases), table().releases[release].versions
+    return "vllm-ascend" not in versions and known.index(versions["vllm"]) >= known.index(SINCE)
 
 
 def built_in(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:

@@ -92,7 +92,8 @@ class Selection:
         self._note_short_tours(tours)
         for release in {judged[test.connector] for test in generated.values() if self._has_sample}:
             if not subjects.has_deployments(release):
-                self._notes.add(f"deployments need vLLM {subjects.SINCE}: left out on {release}")
+                needed = f"vLLM {subjects.SINCE}, and no NPU"
+                self._notes.add(f"deployments need {needed}: left out on {release}")
         config.hook.pytest_deselected(items=[item for item in items if item in left_out])
         items[:] = [item for item in items if item not in left_out]
 
