@@ -333,7 +333,7 @@ def test_lmcache_full_hit_is_not_loaded(cluster):
 @pytest.mark.deployment_finding("lmcache-keeps-aborted-lookups")
 def test_lmcache_keeps_aborted_lookups(cluster):
     """A request that is aborted between its lookup and its allocation stays in three of the
-    scheduler's tables for ever.
+    scheduler's tables for ever, and its hit stays pinned.
     """
     cluster.deployment = Deployment(small_pool=True)
     cluster.start()  # 1
@@ -942,6 +942,17 @@ def test_offload_limit_asserts_on_tail(cluster):
         options={"prefix_match_unit": 16},
     )
     cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("OffloadingConnector:offloading")
+@pytest.mark.deployment_finding("mamba-hit-overdraws-the-pool")
+def test_mamba_hit_overdraws_the_pool(cluster):
+    """The scheduler does not count the block that takes a loaded Mamba state, so in a nearly
+    full pool it admits the request and dies.
+    """
+    cluster.deployment = Deployment(model="mamba", small_pool=True, small_tier=True)
+    cluster.start(pair=False, loads="sync", room=1, decode_tokens=1)  # 1
     cluster.settle()  # 2
 
 
