@@ -205,10 +205,12 @@ class Client:
         engine, journal = self.engine, self.cluster.journal
         length = len(self._router.routes[name].prompt)
         chunks = (length - 1) // self.chunk - (self.deployment.speculative_method == "eagle")
+        # Offloading by design loads nothing if the prefix cache leaves it less than a chunk.
+        least = (chunks - 1) * self.chunk + engine.block_size
 
         def shortfall() -> int | None:
             loaded = engine.calls[engine.request_id(name)].computed_from if name else None
-            is_short = loaded is not None and loaded < chunks * self.chunk
+            is_short = loaded is not None and loaded < least
             return loaded if is_short and not journal.has_fault else None
 
         # A store that is full may put off an earlier request's KV, and evict this one's for it.

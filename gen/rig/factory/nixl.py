@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import V1, Entry
+from gen.rig.factory.source import vllm_has
 
 
 def _unsupported_by_pull(deployment: Deployment) -> str | None:
@@ -17,6 +18,10 @@ def _unsupported_by_pull(deployment: Deployment) -> str | None:
         return "NIXL needs equal block sizes for a hybrid model"
     if deployment.options.get("host_buffers"):
         return "NIXL needs equal block sizes with host buffers"
+    prefill, decode = deployment.tensor_parallel_size
+    is_sharded = prefill > decode and deployment.model != "mla"
+    if is_sharded and vllm_has(V1 + "nixl/base_worker.py", '"block sizes are not supported"'):
+        return "this NIXL needs equal block sizes to read from more ranks than it has"
     return None
 
 

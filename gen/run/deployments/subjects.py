@@ -116,8 +116,7 @@ def of_spec(name: str, release: str) -> Subject:
     if name == contract.NAME:
         return of_tutorial(Target(targets.TUTORIAL, targets.TUTORIAL_ADAPTER), release)
     entries = [each for each in factory.table().values() if each.spec == name]
-    children = ("nixl-pull", "offloading") if name == "multi" else ()
-    with_children = entries + [each for each in factory.table().values() if each.spec in children]
+    with_children = findings.entries_of_spec(name)
     space = replace(_space(with_children, release), choices=_space(entries, release).choices)
     return Subject(name, name, release, space, None, (name,), name in _COMMON)
 
