@@ -18,18 +18,18 @@ from gen.run.verdicts import Outcome, Verdict
 SUBJECT = subjects.of_spec("offloading", table().newest)
 CASES = [
     Case(SUBJECT, Ordering("it", ("cluster.start()",)), each, must_load=True)
-    for each in (Deployment(), Deployment(prompt_tokens=32), Deployment(model="mla"))
+    for each in (Deployment(model, prompt_tokens=n) for model in ("full", "mla") for n in (100, 32))
 ]
 
 
 @pytest.mark.parametrize(
     ("loads", "gaps"),
     [
-        ((1, 1, 1), []),
-        ((1, 0, 1), []),
-        ((0, 1, 1), ["offloading loaded no KV with the defaults"]),
-        ((1, 1, 0), ["offloading loaded no KV with the model mla"]),
-        ((0, 0, 0), ["offloading loaded no KV under any deployment"]),
+        ((1, 1, 1, 1), []),
+        ((1, 0, 0, 1), []),
+        ((0, 1, 1, 1), ["offloading loaded no KV with the defaults"]),
+        ((1, 1, 0, 0), ["offloading loaded no KV with the model mla"]),
+        ((0, 0, 0, 0), ["offloading loaded no KV under any deployment"]),
     ],
 )
 def test_the_defaults_and_each_model_must_load(loads, gaps):

@@ -100,10 +100,12 @@ class Tally:
 
 
 def _by_kind(runs: list[_Run]) -> dict[str, list[_Run]]:
-    """One short prompt may have nothing to load, but not the defaults, nor a whole model."""
-    kinds = defaultdict(list, {"the defaults": [each for each in runs if each.is_first]})
-    for each in runs:
-        kinds[f"the model {each.model}"].append(each)
+    """One deployment may have nothing to load, but not the defaults, nor several of one model."""
+    kinds = {"the defaults": [each for each in runs if each.is_first]}
+    for model in dict.fromkeys(each.model for each in runs):
+        own = [each for each in runs if each.model == model]
+        if len({each.label for each in own if each.must_load}) > 1:
+            kinds[f"the model {model}"] = own
     return kinds
 
 
