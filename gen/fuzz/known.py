@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import Expectation
-from gen.run.findings import entries_of_spec
 from gen.run.neighbours.goals import Finding
 from model.lang import loader
 from model.run.catalogue import read_findings
@@ -16,8 +15,7 @@ def of(subject: Subject, without: Collection[str]) -> tuple[Expectation, list[Fi
     `without` an assumption its finding is meant to be found, so no window excuses anything.
     """
     expected, windowed = Expectation(subject.release), []
-    specs = {subject.connector, *(each.spec for each in entries_of_spec(subject.connector))}
-    for spec in () if subject.target else sorted(filter(None, specs)):
+    for spec in () if subject.target else sorted(subject.specs):
         for each in read_findings(loader.find(spec)):
             if subject.release not in each.releases:
                 continue

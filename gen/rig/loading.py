@@ -38,3 +38,6 @@ def load(connector: str, target: Target | None = None) -> Callable[[], Any]:
     with cluster(transport) as first:
         first.start()
     return functools.partial(cluster, transport)
+
+
+load_once = functools.cache(load)

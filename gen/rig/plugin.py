@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -29,7 +28,6 @@ __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 NewCluster = Callable[[], Any]
 _TARGET, _SELECTION = pytest.StashKey[target.Target](), pytest.StashKey[Selection]()
 _CONTRACT = pytest.StashKey[NewCluster]()
-_load_once = functools.cache(loading.load)
 _MARKERS = (
     "connector(name, releases=all): the connector that these tests drive, and on which releases",
     "deployment: a generated test's ordering, replayed under a deployment",
@@ -147,7 +145,7 @@ def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
         selection = request.config.stash.get(_SELECTION, None)  # The options may not be imported.
         if subject := selection and selection.subject_of(request.node):
             return subject.load()
-        return _load_once(connector_of(request.node))
+        return loading.load_once(connector_of(request.node))
     except RigError as error:  # pytest cannot tear down a fixture that raised a BaseException.
         raise pytest.fail.Exception(f"RigError: {error}", pytrace=False) from None
 

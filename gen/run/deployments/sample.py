@@ -65,10 +65,9 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     passing = orderings.passing(tests, subject.connector, subject.release)
     if not (usable := list(filter(subject.takes, passing))):
         return Sample([], subject.space, 0)
-    # A MultiConnector meets its children's findings too.
-    children = () if subject.target else (each.spec for each in subject.entries if each.spec)
-    specs = dict.fromkeys([subject.connector, *children])
-    findings = [each for spec in specs for each in goals.findings_in(tests, spec, subject.release)]
+    findings = [
+        each for spec in subject.specs for each in goals.findings_in(tests, spec, subject.release)
+    ]
     chooser, space = _Chooser(subject, usable, findings), _space_of(subject, usable)
     is_stored = subject.connector == "multi" or not all(each.is_pair for each in usable)
     avoids_samples = _fails_with_samples(subject, tests)

@@ -22,7 +22,6 @@ _COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
 _COMMON_CLASSES = ("SimpleCPUOffloadConnector",)  # which have no spec to get it with
 _WITH_VLLM = {"vllm", "nixl", "mooncake-transfer-engine-non-cuda"}
 _NOT_FOR_SERVING = ("DecodeBenchConnector", "PrefillBenchConnector", "ExampleHiddenStatesConnector")
-_load_once = functools.cache(loading.load)
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,12 @@ class Subject:
         if self.target:
             return [*factory.entries_of(self.target.config)]
         return findings.entries_of_spec(self.connector)
+
+    @property
+    def specs(self) -> list[str]:
+        """Those whose findings it can meet: a MultiConnector meets its children's too."""
+        children = () if self.target else (each.spec for each in self.entries if each.spec)
+        return list(dict.fromkeys([self.connector, *children]))
 
     @property
     def parts(self) -> list[Entry | Connector]:
@@ -84,7 +89,7 @@ class Subject:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""
         if self.target:
             return loading.load(self.connector, self.target)
-        return _load_once(self.connector)
+        return loading.load_once(self.connector)
 
     def takes(self, ordering: Ordering) -> bool:
         if not self.target:
