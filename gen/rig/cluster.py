@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from gen.rig.clock import Clock
-from gen.rig.company import Company
 from gen.rig.deployment import Deployment
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError, WindowMissed
 from gen.rig.faults import Faults
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.monitors.salts import SaltMonitor
+from gen.rig.other_clients import OtherClients
 from gen.rig.router import Router
 from gen.rig.setup import Routing
 from gen.rig.transport import Transport
@@ -43,7 +43,7 @@ class Cluster(contextlib.ExitStack):
         # Likewise. Without one, the engines and requests are those that the model describes.
         self.deployment: Deployment | None = None
         # Whether to leave out the follow-ups that another test sends under the same deployment.
-        self.is_brief = False
+        self.skips_follow_ups = False
         self.stalled_sixths: Counter[str] = Counter()  # for which each request has been delayed
         self._serial = itertools.count(1)
         self.faults, self._salts = Faults(self), SaltMonitor(self.journal)
@@ -72,8 +72,8 @@ class Cluster(contextlib.ExitStack):
         first, last = self.engines[0], self.engines[-1]
         self.router = Router(first, last, setup.shape, self.setup.routing)  # as an adapter left it
         self.router.before_abort = self.transport.before_abort
-        self.company = Company(self)
-        self.company.cache_shared_prefix()
+        self.other_clients = OtherClients(self)
+        self.other_clients.cache_shared_prefix()
 
     @step
     def wait(self, *, lease_sixths: int) -> None:
@@ -173,7 +173,7 @@ class Cluster(contextlib.ExitStack):
         self.run_to_rest()
         if self.deployment:
             self.settler.forget_local_kv(engine)
-            self.company.cache_shared_prefix()
+            self.other_clients.cache_shared_prefix()
         else:
             engine.erase_free_blocks()
 

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gen.rig import burst
+from gen.rig import overlapping
 from gen.rig.journal import is_the_rigs_own
 from gen.rig.model import prompt_for
 from gen.rig.monitors import reuse
@@ -60,10 +60,10 @@ class Client:
     def send_all(self) -> None:
         cluster, fault = self.cluster, self.deployment.fault
         self._repeat_the_tests_prompts()
-        if not cluster.is_brief or (fault and not cluster.faults.has_fired):
+        if not cluster.skips_follow_ups or (fault and not cluster.faults.has_fired):
             self._send_new_prompts()
-        if self._is_one_engine and (fault or not cluster.is_brief):
-            burst.send(self)
+        if self._is_one_engine and (fault or not cluster.skips_follow_ups):
+            overlapping.send(self)
 
     def _send_new_prompts(self) -> None:
         deployment, chunk = self.deployment, self.chunk

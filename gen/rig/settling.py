@@ -124,7 +124,7 @@ class Settler:
             unknown = [e for e in tables.entries(ids) if not tables.is_bounded.get(e.place.key)]
             return {"a table"} if unknown else set()
 
-        self.wait_for(left, is_brief=True)
+        self.wait_for(left, briefly=True)
         violations = dict(self.journal.violations)  # What measures them is no part of the test.
         kept = bounds.unbounded(ids, self.traffic(), lambda: self.wait_for(left))
         self.journal.violations = violations
@@ -191,7 +191,7 @@ class Settler:
         self.wait_out_leases(TIMEOUT_LEASES)
         return True
 
-    def wait_for(self, left: Callable[[], set[str]], is_brief: bool = False) -> None:
+    def wait_for(self, left: Callable[[], set[str]], briefly: bool = False) -> None:
         """Give the connector's threads time to clear what is left. Here none runs by itself."""
 
     def wait_out_leases(self, leases: int) -> None:

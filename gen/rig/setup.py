@@ -87,8 +87,8 @@ def _engine_under(
     prompt = len(shape.prompt(""))
     # A load reserves one more for its drafts.
     each = -(-(prompt + deployment.max_tokens + drafts) // model.block_size) + bool(drafts)
-    in_company = prompts * (deployment.n + deployment.other_requests)
-    requests = prompts if deployment.small_pool else in_company + _SPARE_PROMPTS
+    at_once = prompts * (deployment.n + deployment.other_requests)
+    requests = prompts if deployment.small_pool else at_once + _SPARE_PROMPTS
     blocks = each * requests
     if deployment.small_pool:  # The prompts fit together, but only one at a time with its answer.
         shared = (prompt - shape.own_tokens) * deployment.enable_prefix_caching // model.block_size

@@ -123,11 +123,11 @@ class ThreadedSettler(Settler):
             return {"a hold's expiry"} if self._left(set()) else set()
 
         if transport.timeouts.can_be_tried:
-            if self._run_until(left, is_brief=not self._has_moved_clock):
+            if self._run_until(left, briefly=not self._has_moved_clock):
                 return True
             # If more time frees them, then the adapter had not moved the connector's clock enough.
             self.let_entries_expire()
-            if not self._run_until(left, is_brief=True) and self._has_moved_clock:
+            if not self._run_until(left, briefly=True) and self._has_moved_clock:
                 return True
             transport.timeouts.take_back()
         transport.missed.append("no adapter moved the clock, so P still held blocks")
@@ -148,10 +148,10 @@ class ThreadedSettler(Settler):
         self._transport.timeouts.pass_many()
         clocks.advance(clocks.WEEK)
 
-    def wait_for(self, left: Callable[[], set[str]], is_brief: bool = False) -> None:
+    def wait_for(self, left: Callable[[], set[str]], briefly: bool = False) -> None:
         """Searching the tables takes far longer than a round, so it is done only now and then."""
         searches = (kinds for _ in itertools.count() for kinds in [left()] * 8)
-        self._run_until(lambda: next(searches), is_brief)
+        self._run_until(lambda: next(searches), briefly)
 
     def traffic(self) -> list[Traffic]:
         """Some tables take only a request that hits, or that is aborted in a certain phase."""
@@ -218,7 +218,7 @@ class ThreadedSettler(Settler):
             return set()
         return awaited(self.cluster) or {"a request"}
 
-    def _run_until(self, left: Callable[[], set[str]], is_brief: bool = False) -> bool:
+    def _run_until(self, left: Callable[[], set[str]], briefly: bool = False) -> bool:
         """Returns whether nothing was left before the time was up or an engine crashed."""
         if self._transport.holds_everything:
             self._step_until_quiet()
@@ -227,7 +227,7 @@ class ThreadedSettler(Settler):
             self._round,
             lambda: left() if self._is_up else set(),
             lambda: progress(self.cluster),
-            share=0.02 if self._has_lost_a_thread else 0.1 if is_brief else 1,
+            share=0.02 if self._has_lost_a_thread else 0.1 if briefly else 1,
         )
         return has_ended and self._is_up
 

@@ -132,7 +132,7 @@ class AnyConnector(Transport):
         self.cluster.run_to_rest()
         self.wait_for_stores()
         self.overwrite_free_blocks()
-        self.cluster.company.cache_shared_prefix()
+        self.cluster.other_clients.cache_shared_prefix()
 
     @step
     def catch_up(self, /, **phases: str) -> None:

@@ -25,7 +25,7 @@ class Ordering:
     steps: Schedule
     expected: Expectation = field(default_factory=lambda: Expectation(""))  # by the model
     is_paced: bool = False  # Else it is just these steps, whatever they achieve.
-    is_brief: bool = False  # It settles without the follow-ups that another case sends.
+    skips_follow_ups: bool = False  # those that another case sends under the same deployment
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _LAG = 2  # With async scheduling a worker hears of a step, and is heard, one tu
 def take(ordering: Ordering, cluster: Any) -> None:
     """Each added turn is a step of its own, so the journal's steps repeat the run by themselves."""
     __tracebackhide__ = True
-    cluster.is_brief = ordering.is_brief
+    cluster.skips_follow_ups = ordering.skips_follow_ups
     if not ordering.is_paced:
         schedules.take(ordering.steps, cluster)
         return

@@ -22,7 +22,7 @@ B = TypeVar("B")
 _FEW_ROWS, _FEWEST_ROWS = 10, 5  # of the cover, for a subject that does not get all pairs
 _KINDS = ("fails", "aborts", "resets")
 # Under these, requests compete for blocks or for room in a store, or children share a load.
-_CONTESTS: tuple[dict[str, Any], ...] = (
+_COMPETING: tuple[dict[str, Any], ...] = (
     {"small_pool": True},
     {"small_tier": True},
     {"small_tier": True, OPTION + "defer_async_loads": True},
@@ -41,7 +41,9 @@ class Case:
 
     def with_steps(self, steps: Sequence[str]) -> "Case":
         """As a test would run that has only these steps and the deployment."""
-        ordering = replace(self.ordering, steps=tuple(steps), is_paced=False, is_brief=False)
+        ordering = replace(
+            self.ordering, steps=tuple(steps), is_paced=False, skips_follow_ups=False
+        )
         return replace(self, ordering=ordering)
 
     @property
@@ -103,7 +105,7 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
             )
             chooser.add_each_alone(space, chosen[0], [] if seed or subject.served else alone)
         if chosen and is_stored and (is_whole or OPTION + "load_policy" in space.choices):
-            chooser.add_contests(space, chosen[0])
+            chooser.add_competing_requests(space, chosen[0])
         if chosen and subject.served:
             chooser.add_the_other_orderings(loading)
     cases = list(chooser.cases.values())
@@ -147,11 +149,11 @@ class _Chooser:
             for choice in (each for each in space.choices[name] if each != values[name]):
                 self.add(space.build(values | {name: choice}), "loads", is_pair=self._layouts[0])
 
-    def add_contests(self, space: Space, usual: Deployment) -> None:
+    def add_competing_requests(self, space: Space, usual: Deployment) -> None:
         """They need a hit, which most rows of the cover have some choice to prevent."""
-        for contest in _CONTESTS:
-            if all(value in space.choices.get(name, ()) for name, value in contest.items()):
-                deployment = space.build(space.values_of(usual) | contest)
+        for choices in _COMPETING:
+            if all(value in space.choices.get(name, ()) for name, value in choices.items()):
+                deployment = space.build(space.values_of(usual) | choices)
                 self.add(deployment, "loads", is_pair=self._layouts[0])
 
     def add_the_other_orderings(self, rows: list[Deployment]) -> None:
@@ -186,9 +188,9 @@ class _Chooser:
             self._uses[ordering.id] += 1
             must_load = "loads" in kinds and "saves" not in self._subject.suits
             row = replace(deployment, fault=None).label
-            is_brief = (row, ordering.is_pair) in self._followed or "outgrows" in kinds
+            skips_follow_ups = (row, ordering.is_pair) in self._followed or "outgrows" in kinds
             self._followed.add((row, ordering.is_pair))
-            ordering = replace(ordering, is_brief=is_brief)
+            ordering = replace(ordering, skips_follow_ups=skips_follow_ups)
             case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
         return bool(fitting)

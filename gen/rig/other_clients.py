@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
 
 
-class Company:
+class OtherClients:
     """Each goes to P right behind one of the test's requests, and to D with it or after it."""
 
     def __init__(self, cluster: Cluster) -> None:
