@@ -36,7 +36,7 @@ def check(names: Sequence[str]) -> Status:
         saved = read(known[name])
         if not (subject := subjects.get(saved.subject)):
             report(name, Status.NOT_SHOWN, f"this vLLM has no {saved.subject}")
-        elif missing := installed.what_is_missing(subject):
+        elif missing := subject.what_is_missing():
             report(name, Status.NOT_SHOWN, missing)
         elif known[name] not in subject.findings:
             report(name, Status.SHOWN_RIGHT, f"it is not listed for {subject.release}")

@@ -1,10 +1,9 @@
 """The subjects of the installed vLLM."""
 
-from gen.rig import contract, factory
+from gen.rig import contract
 from gen.run import releases, versions
 from gen.run.deployments import subjects
 from gen.run.deployments.subjects import Subject
-from gen.run.hooks import selection
 from gen.run.releases import table
 from model.lang.errors import UsageError
 
@@ -14,9 +13,3 @@ def by_name() -> dict[str, Subject]:
     if not (release := version and versions.nearest_earlier(connector, {"vllm": version})):
         raise UsageError(f"this needs vLLM {subjects.SINCE} or later")
     return {each.name: each for each in subjects.built_in(release.name)}
-
-
-def what_is_missing(subject: Subject) -> str | None:
-    if subject.target:
-        return factory.what_is_missing(subject.target.config)
-    return selection.what_is_missing(table().connectors[subject.connector])

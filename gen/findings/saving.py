@@ -29,7 +29,7 @@ def save(name: str, test: str, folder: Path | None, width: int) -> Status:
         raise UsageError(f"{name!r} is no name for a finding, such as load-never-ends")
     entry = next((each for each in findings.catalogue() if each.name == name), None)
     case = _find(name, test, width)
-    if missing := installed.what_is_missing(case.subject):
+    if missing := case.subject.what_is_missing():
         raise UsageError(missing)
     try:
         new_cluster = case.subject.load()

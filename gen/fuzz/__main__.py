@@ -104,7 +104,7 @@ def main(arguments: list[str] | None = None) -> int:
     campaigns, branches, is_partial = [], Branches(), False
     for subject in _chosen(options.connector, options.without):
         try:
-            if missing := installed.what_is_missing(subject):
+            if missing := subject.what_is_missing():
                 print(f"left out: {missing}", file=sys.stderr)
                 is_partial |= not {*subject.aliases[:2]}.isdisjoint(options.connector)
             else:

@@ -18,7 +18,7 @@ from gen.review import cases, origins, probes
 from gen.review.cases import SampledTest
 from gen.review.hangs import Hangs
 from gen.review.observations import Answer, Run, Searches, selected
-from gen.rig import factory, loading
+from gen.rig import loading
 from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import rigs_gap
@@ -171,7 +171,7 @@ def _sample(key: str, imports: _Imports, options: argparse.Namespace) -> Run:
     known = {cases.key(each): each for each in subjects.built_in(key.rpartition("@")[2])}
     if not (subject := known.get(key)):
         return Run(connector=key, imported=[], failure="its factory has no such connector")
-    if subject.target and (missing := factory.what_is_missing(subject.target.config)):
+    if subject.target and (missing := subject.what_is_missing()):
         return Run(connector=key, imported=[], failure=missing, lacks=missing.partition(" ")[2])
     worker = _Worker(key, imports, options.timeout, subject)
     tests = cases.tests_of(subject, _generated(options.tests), options.only)

@@ -15,6 +15,7 @@ from gen.fuzz.machine import Campaign, Run
 from gen.fuzz.nixl_pull import NixlPull
 from gen.rig.errors import OutOfDate
 from gen.rig.journal import PropertyViolation
+from gen.run.deployments.subjects import Subject
 from gen.run.releases import table
 from gen.run.verdicts import Outcome, Verdict
 from model.lang import loader
@@ -113,5 +114,5 @@ def test_runs_that_pass_must_have_run_and_loaded(names, loads, status, monkeypat
 
     monkeypatch.setattr(Campaign, "run", run)
     monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", lambda _: None)
-    monkeypatch.setattr(installed, "what_is_missing", lambda each: "hf3fs" in each.aliases)
+    monkeypatch.setattr(Subject, "what_is_missing", lambda each: "hf3fs" in each.aliases)
     assert main([*names, "--minutes", "1e-9"]) == status

@@ -7,13 +7,11 @@ MultiConnector's children too.
 import ast
 import functools
 import importlib
-import importlib.metadata
 import pkgutil
 from collections.abc import Iterator
 
 from gen.rig.factory.entry import Config, Entry
 from gen.rig.factory.source import text_of
-from gen.rig.libraries import has_library
 
 _FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
 
@@ -76,22 +74,3 @@ def entries_of(config: Config) -> Iterator[Entry]:
         yield entry
     for child in children_of(config):
         yield from entries_of(child)
-
-
-def what_is_missing(config: Config) -> str | None:
-    """Why this process cannot run it, if it cannot."""
-    for entry in entries_of(config):
-        for package in entry.packages:
-            if not any(importlib.metadata.distributions(name=package)):
-                return f"{entry.name} needs {package}, which is not installed"
-        if mismatch := entry.mismatch():
-            return f"{entry.name} {mismatch}"
-        for file in entry.libraries:
-            if not has_library(file):
-                return f"{entry.name} needs the system's {file}"
-        if entry.loopback_only:
-            from gen.rig import isolation  # Its psutil comes with vLLM.
-
-            if isolation.other_interfaces():
-                return f"{entry.name} needs a network namespace that has only loopback"
-    return None

@@ -40,5 +40,5 @@ class Entry:
     packages: tuple[str, ...] = ()  # the distributions that it needs
     # Why the installed releases of those will not do, if they will not.
     mismatch: Callable[[], str | None] = lambda: None
-    libraries: tuple[str, ...] = ()  # the system's, by their files
+    libraries: Mapping[str, str] = field(default_factory=dict)  # file name: Debian package
     loopback_only: bool = False  # Its library listens on every interface.

@@ -9,7 +9,11 @@ from gen.rig.factory.source import vllm_has
 _ADAPTERS = "gen.rig.adapters.mooncake"
 _LIBRARY: dict[str, Any] = {
     "packages": ("mooncake-transfer-engine-non-cuda",),
-    "libraries": ("libibverbs.so.1", "libnuma.so.1", "libcurl.so.4"),
+    "libraries": {
+        "libibverbs.so.1": "libibverbs1",
+        "libnuma.so.1": "libnuma1",
+        "libcurl.so.4": "libcurl4",
+    },
     "loopback_only": True,
 }
 _EVERY_WAY = ("fails", "raises", "down")

@@ -10,7 +10,7 @@ from gen.rig.contract import target as targets
 from gen.rig.contract.target import Target
 from gen.rig.deployment import CHOICES, Deployment
 from gen.rig.factory.entry import Entry
-from gen.run import findings
+from gen.run import findings, requirements
 from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.space import OPTION, Choices, Space
 from gen.run.findings import DeploymentFinding
@@ -84,6 +84,9 @@ class Subject:
         one sample's kv_transfer_params.
         """
         return bool(self.target and not factory.entry_of(self.target.config))
+
+    def what_is_missing(self) -> str | None:
+        return requirements.what_is_missing(self.parts)
 
     def load(self) -> Callable[[], Any]:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""

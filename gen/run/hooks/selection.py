@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gen.rig import contract, factory, libraries
-from gen.run import expectations, findings, releases, versions
+from gen.rig import contract, factory
+from gen.run import expectations, findings, releases, requirements, versions
 from gen.run.deployments import subjects
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import Expectation, GeneratedTest, StaleTests
@@ -151,7 +151,7 @@ class Selection:
     def _can_run(self, subject: Subject) -> bool:
         if not subject.target or subject.connector in subject.aliases:
             return self._is_selected(subject.connector)
-        if missing := factory.what_is_missing(subject.target.config):
+        if missing := subject.what_is_missing():
             if self._is_strict or self._connector not in (None, *table().connectors):
                 self._missing.add(missing)
             self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
@@ -173,7 +173,7 @@ class Selection:
             if found[connector.distribution] not in table().releases or not connector.is_in_tree:
                 self._notes.add(f"{_too_old(name, found)}: its tests are left out")
             return False
-        if missing := what_is_missing(connector):
+        if missing := requirements.what_is_missing([connector]):
             is_only_one = self._release and known[self._release].connectors == [connector]
             if self._connector or is_only_one or self._is_strict:
                 self._missing.add(missing)
@@ -223,22 +223,6 @@ def _described(found: dict[str, str]) -> str:
 
 def _too_old(name: str, found: dict[str, str]) -> str:
     return f"{_described(found)} is older than any release that {name} is known on"
-
-
-def what_is_missing(connector: Connector) -> str | None:
-    """Whoever installs a connector of its own means to run it. One in vLLM's tree just came."""
-    for package in connector.packages if connector.is_in_tree else [connector.distribution]:
-        if not releases.installed(package):
-            return f"{connector.name} needs {package}, which is not installed"
-    for file, package in connector.libraries.items() if connector.is_in_tree else ():
-        if not libraries.has_library(file):
-            return f"{connector.name} needs the system's {file}, from {package}"
-    if connector.is_in_tree and connector.loopback_only:
-        from gen.rig import isolation  # Its psutil comes with vLLM.
-
-        if isolation.other_interfaces():
-            return f"{connector.name} needs a network namespace that has only loopback"
-    return None
 
 
 def _check_choice(what: str, name: str | None, choices: list[str]) -> None:
