@@ -129,8 +129,10 @@ def catalogue() -> list[DeploymentFinding]:
 
 
 def entries_of_spec(spec: str) -> list[Entry]:
-    specs = ("multi", "nixl-pull", "offloading") if spec == "multi" else (spec,)  # its children
-    return [each for each in factory.table().values() if each.spec in specs]
+    """With those of the connectors that its own holds."""
+    entries = factory.table().values()
+    specs = {spec, *(child for each in entries if each.spec == spec for child in each.child_specs)}
+    return [each for each in entries if each.spec in specs]
 
 
 def _check(finding: DeploymentFinding, roots: Mapping[str, str | None]) -> None:

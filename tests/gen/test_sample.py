@@ -100,7 +100,7 @@ def test_the_common_connectors_get_all_pairs_and_the_defaults_first(name):
 
 
 def test_a_wider_sample_has_more_rows_and_all_pairs():
-    subject = replace(PICKY, gets_all_pairs=False)
+    subject = replace(PICKY, rows="few")
     small, wide = (sample.of(subject, TESTS, width) for width in (1, 2))
     seen = [pairs_of(SPACE.values_of(c.deployment).items() for c in s.cases) for s in (small, wide)]
     assert len(seen[0]) < small.pairs == len(seen[1])

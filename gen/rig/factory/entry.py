@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gen.rig.deployment import Deployment
 
 Config = dict[str, Any]  # as --kv-transfer-config has it
+Rows = Literal["all", "few", "fewest"]  # how much of the pairwise cover the default sample runs
 V1 = "distributed/kv_transfer/kv_connector/v1/"
 
 
@@ -26,6 +27,11 @@ class Entry:
     # config. It applies with a user's adapter and in a bundled spec's rig too.
     stand_ins: str | None = None
     spec: str | None = None  # the bundled one whose Transport takes the same options and faults
+    child_specs: tuple[str, ...] = ()  # those of the connectors that it holds in that spec's rig
+    # Those that are deployed most get all rows: in their spec's rig, if they have one.
+    spec_rows: Rows = "few"
+    config_rows: Rows = "few"
+    shares_calls: bool = False  # with another connector, so its faults need not meet every model
     options: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the default comes first
     # The calls that can be faulted, each with some of "fails", "raises" and "down".
     calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -75,6 +75,7 @@ ENTRIES = [
         adapter=f"{_ADAPTERS}.pair:PairAdapter",
         stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
         spec="mooncake",
+        config_rows="fewest",
         has_config=_has_config,
         label_of=_label_of,
         options=OPTIONS,

@@ -43,7 +43,11 @@ ENTRIES = [
         },
         adapter="gen.rig.adapters.multi.adapter:MultiAdapter",
         spec="multi",
+        child_specs=("nixl-pull", "offloading"),
+        spec_rows="all",
+        shares_calls=True,
         options={"load_policy": (None, "range_aware")},
         unsupported=_refuses,
+        suits=(),  # It does what its children do.
     )
 ]

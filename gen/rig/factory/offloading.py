@@ -84,6 +84,8 @@ ENTRIES = [
         adapter="gen.rig.adapters.offloading.adapter:OffloadingAdapter",
         stand_ins="gen.rig.adapters.offloading.stand_ins:apply",
         spec="offloading",
+        spec_rows="all",
+        config_rows="fewest",
         options={
             "tier": ("cpu", "tiering", "tiering-canonical", "fs"),
             **SETTINGS,
@@ -106,6 +108,7 @@ ENTRIES = [
         configs={"simple-cpu-offload": SIMPLE},
         adapter="gen.rig.adapters.simple_cpu_offload:SimpleAdapter",
         stand_ins="gen.rig.adapters.simple_cpu_offload:stand_ins",
+        config_rows="all",
         options={"lazy_offload": (False, True), "kv_offload_backend": ("cpu", "disk"), **_OPERATED},
         calls=dict.fromkeys(("pwritev", "preadv"), ("raises",)),
         unsupported=_simple_refuses,

@@ -41,6 +41,7 @@ def _bench(
         paths=tuple(f"{V1}{each}_connector.py" for each in sorted(modules)),
         configs={label: config},
         adapter="gen.rig.adapters.bench:BenchAdapter",
+        config_rows="fewest",
         options={"fill_std": (0.0, 0.001), "startup_fill": (False, True)},
         unsupported=unsupported,
     )
@@ -59,6 +60,7 @@ ENTRIES = [
         },
         adapter="gen.rig.adapters.hidden_states:HiddenStatesAdapter",
         stand_ins="gen.rig.adapters.hidden_states:install",
+        config_rows="fewest",
         calls={"save_file": ("raises",)},
         unsupported=_hidden_states,
         suits=("engine", "saves"),

@@ -19,7 +19,7 @@ from gen.run.neighbours.goals import Finding
 A = TypeVar("A")
 B = TypeVar("B")
 
-_FEW_ROWS, _FEWEST_ROWS = 10, 5  # of the cover, for a subject that does not get all pairs
+_MOST_ROWS = {"all": None, "few": 10, "fewest": 5}  # of the cover
 _KINDS = ("fails", "aborts", "resets")
 # Under these, requests compete for blocks or for room in a store, or children share a load.
 _COMPETING: tuple[dict[str, Any], ...] = (
@@ -71,7 +71,7 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
         each for spec in subject.specs for each in goals.findings_in(tests, spec, subject.release)
     ]
     chooser, space = _Chooser(subject, usable, findings), _space_of(subject, usable)
-    is_stored = subject.connector == "multi" or not all(each.is_pair for each in usable)
+    is_stored = subject.has_a_store or not all(each.is_pair for each in usable)
     avoids_samples = _fails_with_samples(subject, tests)
     avoids_samples |= subject.is_outside and any(each.is_pair for each in usable)
     known = [each for each in subject.findings if not (each.steps or each.is_in(Deployment()))]
@@ -89,19 +89,17 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     def prefers(row: Row) -> bool:
         return shows_much(space.at(row))
 
-    is_whole, pairs = subject.gets_all_pairs or width > 1, set()
+    size = "all" if width > 1 else subject.rows
+    is_whole, pairs = size == "all", set()
     for seed in range(width):
         rows = cover.pairwise(space.sizes, allows, prefers, seed)
         pairs |= {pair for row in rows for pair in cover.pairs_in(row)}
-        most = None if is_whole else _FEWEST_ROWS if subject.gets_fewest_rows else _FEW_ROWS
-        chosen = [space.at(row) for row in rows[:most]]
+        chosen = [space.at(row) for row in rows[: _MOST_ROWS[size]]]
         loading = list(filter(shows_much, chosen)) or chosen
         if chosen:
             chooser.fill(chosen, loading, is_whole, seed)
             alone = (
-                space.choices
-                if subject.is_users
-                else ["extra_key"] * (is_stored and most == _FEW_ROWS)
+                space.choices if subject.is_users else ["extra_key"] * (is_stored and size == "few")
             )
             chooser.add_each_alone(space, chosen[0], [] if seed or subject.served else alone)
         if chosen and is_stored and (is_whole or OPTION + "load_policy" in space.choices):
@@ -210,10 +208,9 @@ class _Chooser:
         faults = [(call, how) for call, ways in space.faults.items() for how in ways]
         models = range(len(by_model))
         meetings = list(itertools.product(faults, models))
-        # These share most of their calls with a spec whose faults do all meet every model.
-        if not is_whole or (self._subject.connector in ("multi", "nixl-push") and not seed):
+        if not is_whole or (self._subject.shares_calls and not seed):
             meetings = list(_in_turn(max(len(faults), len(models)), faults, models))
-        if not is_whole and self._subject.gets_fewest_rows:
+        if not is_whole and self._subject.rows == "fewest":
             meetings = meetings[:: len(meetings) // len(models) | 1]
         for turn, ((call, how), model) in enumerate(meetings, seed):
             number = 1 + (turn + turn // len(models)) % (2 + seed)

@@ -9,7 +9,7 @@ from gen.rig import contract, factory, loading
 from gen.rig.contract import target as targets
 from gen.rig.contract.target import Target
 from gen.rig.deployment import CHOICES, Deployment
-from gen.rig.factory.entry import Entry
+from gen.rig.factory.entry import Entry, Rows
 from gen.run import findings, requirements
 from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.space import OPTION, Choices, Space
@@ -17,11 +17,7 @@ from gen.run.findings import DeploymentFinding
 from gen.run.releases import Connector, table
 
 SINCE = "0.35.0"
-# Those that are deployed most get the whole cover, as does a connector that the user names.
-_COMMON = ("nixl-pull", "nixl-push", "offloading", "multi")
-_COMMON_CLASSES = ("SimpleCPUOffloadConnector",)  # which have no spec to get it with
 _WITH_VLLM = {"vllm", "nixl", "mooncake-transfer-engine-non-cuda"}
-_NOT_FOR_SERVING = ("DecodeBenchConnector", "PrefillBenchConnector", "ExampleHiddenStatesConnector")
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Subject:
     space: Space
     target: Target | None = None  # if that spec is the contract
     aliases: tuple[str, ...] = ()  # for --kv-connector; a config's label comes first
-    gets_all_pairs: bool = False
+    rows: Rows = "few"
     is_users: bool = False  # The command line names it.
     served: bool = False  # It also gives the engines' settings.
     may_refuse: bool = False  # Nothing says which deployments it supports.
@@ -69,12 +65,15 @@ class Subject:
         return all({*e.packages} <= _WITH_VLLM for e in self.parts)
 
     @property
-    def gets_fewest_rows(self) -> bool:
-        """Whether nobody serves with it, or its connector is also sampled in a spec's rig."""
-        if not self.target or factory.children_of(self.target.config):
-            return False
-        has_a_spec = any(each.spec in (*_COMMON, "mooncake") for each in self.entries)
-        return has_a_spec or self.name == contract.NAME or self.target.name in _NOT_FOR_SERVING
+    def shares_calls(self) -> bool:
+        """With a spec whose faults meet every model."""
+        own = (each for each in self.entries if each.spec == self.connector)
+        return any(each.shares_calls for each in own)
+
+    @property
+    def has_a_store(self) -> bool:
+        """Whether a spec's rig has a connector that loads what its own engine stored."""
+        return not self.target and any("engine" in each.suits for each in self.entries)
 
     @functools.cached_property
     def is_outside(self) -> bool:
@@ -126,12 +125,13 @@ def of_spec(name: str, release: str) -> Subject:
     entries = [each for each in factory.table().values() if each.spec == name]
     with_children = findings.entries_of_spec(name)
     space = replace(_space(with_children, release), choices=_space(entries, release).choices)
-    return Subject(name, name, release, space, None, (name,), name in _COMMON)
+    rows = entries[0].spec_rows if entries else "few"
+    return Subject(name, name, release, space, None, (name,), rows)
 
 
 def of_tutorial(target: Target, release: str) -> Subject:
     space = _of_tutorial(_space([], release))
-    return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,))
+    return Subject(contract.NAME, contract.NAME, release, space, target, (contract.NAME,), "fewest")
 
 
 def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
@@ -149,7 +149,7 @@ def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -
                 space if is_known else _of_tutorial(space),
                 target,
                 (label, target.name, *([entry.spec] if entry and entry.spec else [])),
-                target.name in _COMMON_CLASSES,
+                entry.config_rows if entry else "few",
                 may_refuse=not entry,
                 suits=_suits(entries),
             )
@@ -178,7 +178,7 @@ def of_user(target: Target, release: str, served: Choices | None = None) -> Subj
         replace(space, choices={**choices, **(served or {})}, faults=faults),
         target,
         (contract.NAME,),
-        gets_all_pairs=True,
+        rows="all",
         is_users=True,
         served=bool(served),
         may_refuse=True,  # Even one that the table has may, with this config.
@@ -211,6 +211,4 @@ def _of_tutorial(space: Space) -> Space:
 
 
 def _suits(entries: list[Entry]) -> tuple[str, ...]:
-    """A MultiConnector does what its children do."""
-    own = [each for each in entries if each.name != "MultiConnector"]
-    return tuple({word for each in own for word in each.suits}) or Subject.suits
+    return tuple({word for each in entries for word in each.suits}) or Subject.suits
