@@ -10,13 +10,14 @@ from gen.rig.engine import Engine
 from gen.rig.journal import View
 from gen.rig.settling import Settler
 from gen.rig.setup import Setup
+from gen.rig.store import Store
 from gen.rig.vllm.engine_core import EngineSettings
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
 
 
-class Transport(abc.ABC):
+class Transport(Store, abc.ABC):
     """Configures one connector, and holds back what it sends until a test lets that go.
 
     A connector's package names its subclass TRANSPORT. The cluster offers the subclass's `@step`
@@ -43,7 +44,7 @@ class Transport(abc.ABC):
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         """Add the connector to the settings of the next engine, which has a role and ports."""
 
-    def attach(self, engine: Engine) -> None:  # noqa: B027
+    def attach(self, engine: Engine) -> None:
         """Called once the engine has been built."""
 
     # Running.
@@ -64,7 +65,7 @@ class Transport(abc.ABC):
         """Those that wait for something scarce in the connector, which one of the others has."""
         return set()
 
-    def before_abort(self, name: str) -> None:  # noqa: B027
+    def before_abort(self, name: str) -> None:
         """Called as a client leaves, before any engine has heard of it."""
 
     def move_clock(self, seconds: float) -> None:
@@ -76,20 +77,8 @@ class Transport(abc.ABC):
 
     # Judging.
 
-    def check_alive(self) -> None:  # noqa: B027
+    def check_alive(self) -> None:
         """Raise RigError if a server has died: what follows from that is no finding."""
-
-    def room(self, engine: Engine) -> int:
-        """How many blocks of the prompts that this engine serves its connector is set to keep."""
-        return 0
-
-    def stores_answers(self, engine: Engine) -> bool:
-        """Whether that room is for the blocks of decoded tokens too."""
-        return False
-
-    def chunk_tokens(self, engine: Engine) -> int:
-        """How many tokens its connector stores and loads as one."""
-        return engine.block_size
 
     def leaks(self) -> list[tuple[str, str]]:
         """What it still holds for the test's requests, as components and details."""

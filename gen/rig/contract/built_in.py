@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from gen.rig import factory
 from gen.rig.contract.adapter import Adapter
+from gen.rig.store import Store
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
-    from gen.rig.engine import Engine
 
 
-class BuiltIn(Adapter):
+class BuiltIn(Adapter, Store):
     """It starts nothing in its constructor, and keeps what the user's config already sets."""
 
     # Whether no thread of the connector gets anywhere between the rig's steps and releases. What is
@@ -31,16 +31,6 @@ class BuiltIn(Adapter):
 
         The cluster is an ExitStack. What enters it here is left after the engines have shut down.
         """
-
-    def room(self, engine: Engine) -> int:
-        """As a Transport's. With none, LoadedAgain is not judged."""
-        return 0
-
-    def stores_answers(self, engine: Engine) -> bool:
-        return False
-
-    def chunk_tokens(self, engine: Engine) -> int:
-        return engine.block_size
 
     @property
     def options(self) -> dict[str, Any]:

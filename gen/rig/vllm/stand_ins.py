@@ -68,6 +68,6 @@ def for_this_device(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict
     if (entry := factory.entry_of(config)) and entry.stand_ins:
         return dict(pkgutil.resolve_name(entry.stand_ins)(stack, config))
     extra = dict(config.get("kv_connector_extra_config") or {})
-    if config["kv_connector"] == "MultiConnector" and "connectors" in extra:
-        extra["connectors"] = [for_this_device(stack, child) for child in extra["connectors"]]
+    if children := factory.children_of(config):
+        extra["connectors"] = [for_this_device(stack, child) for child in children]
     return config | {"kv_connector_extra_config": extra}
