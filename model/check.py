@@ -48,8 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m model.check", description=__doc__, epilog=_EPILOG)
     add = parser.add_argument
     add("spec", nargs="?", metavar="SPEC", help="a spec's name, or FILE.py (default: all)")
-    add("--release", metavar="R", help="the release to model (default: the newest)")
-    add("--scenario", metavar="NAME", help="check this scenario only")
+    add("--release", action=command.Once, metavar="R", help="to model (default: the newest)")
+    add("--scenario", action=command.Once, metavar="NAME", help="check this scenario only")
     add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
     add("--property", action="append", default=[], metavar="NAME",

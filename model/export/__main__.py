@@ -18,8 +18,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("spec", metavar="SPEC", help="a spec's name, or FILE.py")
     add("--out", type=Path, required=True, metavar="DIR", help="write the files here")
-    add("--release", metavar="R", help="the release to model (default: the newest)")
-    add("--scenario", metavar="NAME", help="export this scenario only (default: each one)")
+    add("--release", action=command.Once, metavar="R", help="to model (default: the newest)")
+    add("--scenario", action=command.Once, metavar="NAME", help="export this scenario only")
     add("--set", action="append", default=[], type=parse_setting, metavar="NAME=VALUE",
         help="change a parameter, a switch or an assumption; may be repeated")  # fmt: skip
     add("--property", action="append", default=[], metavar="NAME",

@@ -47,6 +47,21 @@ def run(main: Callable[[], int], *bad_input: type[Exception]) -> NoReturn:
         sys.exit(os.EX_SOFTWARE)  # Not 1, which is a verdict.
 
 
+class Once(argparse.Action):
+    """Refuses a second value, where argparse would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if (first := getattr(namespace, self.dest)) not in (None, values):
+            raise argparse.ArgumentError(self, f"it takes one value, not both {first} and {values}")
+        setattr(namespace, self.dest, values)
+
+
 def count(text: str) -> int:
     """An argparse type for a whole number from 1 up, such as 4 or 1_000_000."""
     if not re.fullmatch(r"[0-9][0-9_,]*", text) or not (number := int(re.sub("[_,]", "", text))):

@@ -84,6 +84,14 @@ def test_an_unknown_name_or_value_lists_the_choices(check, write_spec, option, w
     assert words in check(write_spec(COUNTER, VARIANTS, "param('fast', True)"), option).refusal()
 
 
+@pytest.mark.parametrize(
+    "given", ["--scenario=short --scenario=long", "--release=1.0 --release=2.0"]
+)
+def test_a_second_value_does_not_replace_the_first(check, write_spec, given):
+    ran = check(write_spec(COUNTER, VARIANTS), *given.split())
+    assert ran.status == 2 and "it takes one value, not both" in ran.err
+
+
 def test_an_unknown_spec_lists_the_choices(check, tmp_path):
     message = check("no-such-spec").refusal()
     assert "unknown spec 'no-such-spec'; choose from: " in message and "FILE.py" in message
