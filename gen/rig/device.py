@@ -10,8 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from greenlet import greenlet
-
+from gen.rig import busy_loop
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 
@@ -93,9 +92,7 @@ class Device:
 
     def _wait_for(self, batch: _Batch) -> Any:
         if self.is_async or batch.work:
-            test = greenlet.getcurrent().parent
-            assert test is not None
-            test.switch()
+            busy_loop.pause()
         while not batch.take_output:
             self.launch()
         for rank in range(self.ranks):

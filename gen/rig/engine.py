@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
-from greenlet import greenlet
-
 from gen.rig import model
+from gen.rig.busy_loop import BusyLoop
 from gen.rig.clock import Clock
 from gen.rig.device import Device
 from gen.rig.errors import RigError
@@ -51,7 +50,7 @@ class Engine:
         self.on_kill: list[Callable[[], None]] = []
         self._ids: dict[str, str] = {}
         self._inputs: deque[engine_core.Input] = deque()
-        self._turn: greenlet | None = None
+        self._loop = BusyLoop(self._run_step)
         self._turn_began_at = 0.0
         self._serial = itertools.count(1)
         caches = [worker.cache for worker in self.workers]
@@ -70,17 +69,17 @@ class Engine:
     @property
     def is_busy(self) -> bool:
         """Whether `step` would do anything."""
-        return self._is_up and (bool(self._turn) or self._has_work() or self._needs_traffic)
+        return self._is_up and (self.is_in_step or self._has_work() or self._needs_traffic)
 
     @property
     def is_in_step(self) -> bool:
         """Whether the busy loop is waiting for a batch's output."""
-        return bool(self._turn)
+        return self._loop.is_in_turn
 
     @property
     def is_held(self) -> bool:
         """Whether the test has stopped it in a step, or with tokens in flight."""
-        return bool(self._turn or self.batch)
+        return self.is_in_step or bool(self.batch)
 
     @property
     def live(self) -> set[str]:
@@ -249,12 +248,12 @@ class Engine:
     @step
     def schedule(self) -> None:
         """Turn the busy loop until it waits for a batch's output, or to the end of the turn."""
-        if self._turn or not self._is_up:
+        if self.is_in_step or not self._is_up:
             return
         if self._needs_traffic:
             self.submit_and_abort()
         if self._is_up and self._has_work():
-            self._turn, self._turn_began_at = greenlet(self._run_step), self._clock.now
+            self._turn_began_at = self._clock.now
             self._resume()
 
     @step
@@ -267,7 +266,7 @@ class Engine:
     @step
     def take_inputs(self) -> None:
         """With worker processes, a step that waits takes new requests and aborts for a second."""
-        if self._turn and self._is_up:
+        if self.is_in_step and self._is_up:
             waited = self._clock.now - self._turn_began_at
             with self._crashes.watching():
                 engine_core.take_inputs_in_step(self.core, self._inputs, waited)
@@ -275,7 +274,7 @@ class Engine:
     @step
     def poll(self) -> None:
         """Worker processes that are in no call look for finished transfers, if any are pending."""
-        if self._is_up and (self.settings.is_async or not self._turn):
+        if self._is_up and (self.settings.is_async or not self.is_in_step):
             with self._crashes.watching():
                 self.core.model_executor.poll_workers()
 
@@ -287,7 +286,7 @@ class Engine:
 
     @step
     def end_step(self) -> None:
-        if self._turn and self._is_up:
+        if self.is_in_step and self._is_up:
             self._resume()
 
     @contextlib.contextmanager
@@ -341,8 +340,7 @@ class Engine:
             self.contents.observe_owners(pool)
 
     def close(self) -> None:
-        if self._turn:
-            self._turn.throw()
+        self._loop.close()
         self.core.model_executor.shutdown()
         if self.waits_for_shutdown:
             self.core.scheduler.shutdown()
@@ -380,18 +378,17 @@ class Engine:
         self._process_input_queue()
 
     def _process_input_queue(self) -> None:
-        while self._inputs and not self._turn and self._is_up:
+        while self._inputs and not self.is_in_step and self._is_up:
             with self._crashes.watching():
                 _, handle = self._inputs.popleft()
                 handle()
-        if not self._turn and not self._has_work():
+        if not self.is_in_step and not self._has_work():
             engine_core.aborts_queue(self.core).queue.clear()
         self.check_blocks()
 
     def _resume(self) -> None:
-        assert self._turn is not None
         with self._crashes.watching():
-            self._turn.switch()
+            self._loop.resume()
         self._process_input_queue()
 
     def _run_step(self) -> None:

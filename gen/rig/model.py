@@ -300,10 +300,9 @@ class KVCache:
 
     def fingerprints(self) -> Any:
         """For each block, a number that changes with its KV."""
-        return sum(
-            each.array[..., :-1].view(np.uint32).sum(axis=(1, 2, 3, 4), dtype=np.uint32)
-            for each in self._distinct
-        )
+        # Of numpy's ways to sum around the tags, einsum is the quickest.
+        kv = (each.array[..., :-1].view(np.uint32) for each in self._distinct)
+        return sum(np.einsum("bkhsv->b", each) for each in kv)
 
     def tag(self, block: int, owner: Any) -> None:
         """`owner` is one tag, or one for each of the block's positions."""

@@ -100,6 +100,7 @@ class EngineSettings:
 @functools.cache
 def _freeze_imports() -> None:
     """Keep the collector from walking all of vLLM. It must run before any engine exists."""
+    shared_model_config()  # It imports much more.
     gc.freeze()
 
 

@@ -40,5 +40,11 @@ def rebind(stack: contextlib.ExitStack, package: str, name: str, replacement: ob
 
 def call_with_known(function: Callable[..., Any], **keywords: Any) -> Any:
     """Pass only the keywords that this release has. One that it lacks and needs still raises."""
-    known = getattr(function, "__struct_fields__", None) or inspect.signature(function).parameters
+    known = _keywords_of(function)
     return function(**{name: value for name, value in keywords.items() if name in known})
+
+
+@functools.lru_cache(maxsize=64)
+def _keywords_of(function: Callable[..., Any]) -> frozenset[str]:
+    fields = getattr(function, "__struct_fields__", None)
+    return frozenset(fields or inspect.signature(function).parameters)

@@ -1,6 +1,7 @@
 """Stands in for vLLM's process groups: the rig's workers are all in one process."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -40,12 +41,16 @@ class Group:
         """The ranks take turns, so none can wait for another."""
 
 
+@functools.cache
+def _groups_of(rank: int, ranks: int) -> dict[str, Group]:
+    shared = dict.fromkeys(("_TP", "_WORLD"), Group(rank, ranks))
+    return dict.fromkeys(_ALONE_IN, Group()) | shared
+
+
 @contextlib.contextmanager
 def as_rank(rank: int, ranks: int) -> Iterator[None]:
     """Make vLLM's groups those of this worker."""
-    groups = dict.fromkeys(_ALONE_IN, Group()) | dict.fromkeys(
-        ("_TP", "_WORLD"), Group(rank, ranks)
-    )
+    groups = _groups_of(rank, ranks)
     before = {name: getattr(parallel_state, name) for name in groups}
     vars(parallel_state).update(groups)
     try:
