@@ -106,14 +106,14 @@ class CacheConnector(KVConnectorBase_V1):
         self.plan.loads.append(Load(request_id, self.pin_of(request_id), places, self.is_async))
 
     def build_connector_meta(self, scheduler_output: Any) -> Plan:
+        self.plan.preempted = set(scheduler_output.preempted_req_ids or ())
+        self.saving -= self.plan.preempted  # One of them may resume in this very step.
         for new in scheduler_output.scheduled_new_reqs:
             end = new.num_computed_tokens + scheduler_output.num_scheduled_tokens[new.req_id]
             file, blocks = self.cacheable[new.req_id]
             if 0 < blocks * self.block_size <= end and not self.store.has(file):
                 self.plan.saves.append(Save(new.req_id, file, new.block_ids[0][:blocks]))
                 self.saving.add(new.req_id)
-        self.plan.preempted = set(scheduler_output.preempted_req_ids or ())
-        self.saving -= self.plan.preempted
         plan, self.plan = self.plan, type(self.plan)()  # metadata-is-sent-once
         return plan
 
