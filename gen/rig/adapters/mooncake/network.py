@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Collection, Iterable
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -90,6 +91,10 @@ class MooncakeNetwork:
         workers = [each.connector_worker for each in worker_halves]
         self._workers += zip(self._cluster.engines[-1].workers, workers, strict=True)
         self._cluster.callback(self._shut_down)
+        for process, worker in self._workers:
+            # A layer's write waits for this event, and with async scheduling its KV comes late.
+            event = SimpleNamespace(synchronize=process.wait_for_device)
+            worker._record_event = lambda event=event: event
 
     def prefill_address(self, _: str) -> dict[str, Any]:
         return {
