@@ -32,7 +32,7 @@ PHASES = ("queued", "looked_up", "loading", "loaded", "computing", "decoding", "
 BLOCKS_A_PROMPT = 2
 _BLOCK = LayeredWorker.block_size
 _SHORT_PROMPT = _BLOCK + _BLOCK // 4
-_RECENT = 256  # Only the filling of a table sends more requests, and brings each to rest.
+_RECENT = 256  # of the requests that had ended when an engine was last empty
 
 
 class AnyConnector(Transport):
@@ -50,6 +50,7 @@ class AnyConnector(Transport):
         self.final_requests: list[Calls] | None = None  # once only unjudged traffic follows
         self._wanted_phases: dict[str, str] = {}
         self._warmed: set[str] = set()
+        self._long_ended: dict[Engine, int] = {}  # how many of its first requests
         with contextlib.ExitStack() as stack:  # The cluster closes nothing if this raises.
             stack.enter_context(clocks.movable())
             stack.enter_context(target.watchdog.watching())
@@ -169,8 +170,10 @@ class AnyConnector(Transport):
     def release_everything(self) -> None:
         self.locks.count()
         for engine in self.cluster.engines:
-            for request_id in list(engine.prompts)[-_RECENT:]:
+            for request_id in list(engine.prompts)[self._long_ended.get(engine, 0) :]:
                 self.adapter.release(request_id)
+            if not (engine.live or engine.known):  # Filling a table sends thousands.
+                self._long_ended[engine] = max(0, len(engine.prompts) - _RECENT)
 
     def room(self, engine: Engine) -> int:
         """Nothing obliges an outside connector to store, nor a P or a D to do both."""
