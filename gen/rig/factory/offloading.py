@@ -29,7 +29,7 @@ OFFLOADING = {
 SIMPLE = {"kv_connector": "SimpleCPUOffloadConnector", "kv_role": "kv_both"}
 
 
-def _engine_refuses(deployment: Deployment) -> str | None:
+def engine_refuses(deployment: Deployment) -> str | None:
     has_cached_states = deployment.model == "mamba" and deployment.enable_prefix_caching
     if "prefix_match_unit" in deployment.options and not has_cached_states:
         return "a hit ends inside a block only with a Mamba model's prefix cache"
@@ -62,7 +62,7 @@ def refuses(deployment: Deployment) -> str | None:
         return f"this tier makes no {call}"
     if call == "load" and options.get("sync_load_budget_bytes"):
         return "by design, a synchronous load that fails stops the engine"
-    return _engine_refuses(deployment)
+    return engine_refuses(deployment)
 
 
 def _simple_refuses(deployment: Deployment) -> str | None:
@@ -71,7 +71,7 @@ def _simple_refuses(deployment: Deployment) -> str | None:
     call = deployment.fault and deployment.fault[0]
     if call in ("pwritev", "preadv") and deployment.options.get("kv_offload_backend") != "disk":
         return f"only the disk backend calls {call}"
-    return _engine_refuses(deployment)
+    return engine_refuses(deployment)
 
 
 ENTRIES = [
