@@ -2,6 +2,9 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 UV ?= $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
 NEWEST = $(shell $(BIN)/python -c 'from gen.run.releases import table; print(table().newest)')
+# A worker takes about 2 GB. It gets its tests in the order of a plain run.
+WORKERS ?= logical
+PARALLEL = -n $(WORKERS) --maxprocesses 8 --dist loadgroup --no-loadscope-reorder
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,8 +15,8 @@ check: .venv/.checker
 
 # The second run has only tests of connectors, so it can enter the namespace that Mooncake needs.
 test: .venv/.vllm
-	$(BIN)/python -m pytest -m "not connector"
-	$(BIN)/python -m pytest -m connector $(CONNECTOR_ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) -m "not connector"
+	$(BIN)/python -m pytest $(PARALLEL) -m connector $(CONNECTOR_ARGS)
 
 test-gpu: .venv/.vllm
 	$(BIN)/python -m pytest tests/gpu tests/generated --kv-device cuda

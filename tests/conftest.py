@@ -7,6 +7,14 @@ import pytest
 CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 
+def pytest_collection_modifyitems(config, items):
+    """A hand-written file's tests share fixtures and caches, so one worker runs them all."""
+    if hasattr(config, "workerinput"):
+        for item in items:
+            if item.path.parent.name != "generated":
+                item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+
+
 @pytest.fixture
 def pytester(pytester, monkeypatch):
     """After a run it unloads only the modules of its own folder.

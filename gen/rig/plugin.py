@@ -13,7 +13,7 @@ from gen.rig import contract, environment, loading
 from gen.rig.contract import rules, stragglers, summary, target, verdicts
 from gen.rig.errors import RigError
 from gen.run.deployments import serving
-from gen.run.hooks import running
+from gen.run.hooks import running, workers
 from gen.run.hooks.conclusion import CONCLUSION, Conclusion
 from gen.run.hooks.namespace import Namespace
 from gen.run.hooks.reproducing import Reproducing
@@ -90,16 +90,19 @@ class _Session:
             config.stash[_SELECTION], config.stash[_TARGET], is_outside, width, served
         )
         deployments = Tally()
-        conclusion.gaps += [tally.not_shown, deployments.not_shown, sampling.not_shown]
+        selection, hangs = config.stash[_SELECTION], config.stash[_TARGET].watchdog.hangs
+        learnt = [selection.notes, selection.missing, sampling.unsupported, hangs]
+        parallel = workers.Workers(learnt, judges_exit=is_outside)
+        conclusion.gaps += [each.not_shown for each in (tally, deployments, sampling, parallel)]
         if is_outside:  # Added this early, it ends after pytest has collected the garbage.
             self._watch = contextlib.ExitStack()
             config.add_cleanup(self._watch.close)
-        for hooks in (config.stash[_SELECTION], running, judge, sampling, deployments, tally):
+        for hooks in (selection, running, judge, sampling, deployments, tally, parallel):
             config.pluginmanager.register(hooks)
         config.pluginmanager.register(Reproducing(config.stash[_SELECTION], is_outside))
         config.pluginmanager.register(conclusion)
         if path := config.getoption("--kv-results"):
-            config.pluginmanager.register(Results(path))
+            config.pluginmanager.register(Results(None if workers.is_worker(config) else path))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -120,7 +123,8 @@ class _Session:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._watch:
             tested = session.config.stash[_TARGET]
-            stragglers.give_up_at_exit(tested.timeout, session.exitstatus, tested.watchdog.hangs)
+            status = 0 if workers.is_worker(session.config) else session.exitstatus
+            stragglers.give_up_at_exit(tested.timeout, status, tested.watchdog.hangs)
 
 
 def _served(config: pytest.Config) -> serving.Served | None:

@@ -77,6 +77,8 @@ class Conclusion:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = session.config.option
         only_lists = option.collectonly or option.setuponly or option.showfixtures
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and session.shouldfail:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED  # -x, under pytest-xdist
         if session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             session.exitstatus = INTERNAL_ERROR
         elif session.exitstatus in _RAN_TO_ITS_END and not only_lists:

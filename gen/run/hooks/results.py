@@ -12,9 +12,13 @@ from gen.run.hooks.running import CASE, EXPECTED, VERDICT
 from gen.run.hooks.selection import connector_of
 from gen.run.verdicts import Outcome, Result
 
+_KEY = "kvspec_result"
+
 
 class Results:
-    def __init__(self, path: Path) -> None:
+    """A pytest plugin. A worker of pytest-xdist has no path: its reports carry the lines."""
+
+    def __init__(self, path: Path | None) -> None:
         self._path = path
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # Outermost, to see what xfail made of the test.
@@ -29,15 +33,20 @@ class Results:
             error = call.excinfo.value if call.excinfo else None
             outcome, detail = outcome_of(item, report, error)
             result = Result(item.nodeid, mark.args[0] if mark else None, outcome, detail, tour_of)
-            self._write(dataclasses.asdict(result))
+            vars(report)[_KEY] = json.dumps(dataclasses.asdict(result))
         return report
 
-    def pytest_sessionfinish(self) -> None:
-        self._write(None)  # marks the end
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if line := vars(report).get(_KEY):
+            self._write(line)
 
-    def _write(self, row: object) -> None:
-        with self._path.open("a") as results:
-            print(json.dumps(row), file=results)
+    def pytest_sessionfinish(self) -> None:
+        self._write("null")  # marks the end
+
+    def _write(self, line: str) -> None:
+        if self._path:
+            with self._path.open("a") as results:
+                print(line, file=results)
 
 
 def outcome_of(

@@ -49,7 +49,7 @@ class Sampling:
         self._selection, self._target, self._is_users = selection, target, is_users
         self._width, self._served = width, served
         self._shrunk: set[tuple[str, ...]] = set()
-        self._unsupported: list[str] = []
+        self.unsupported: list[str] = []
         self._order: dict[str, int] = {}
         self._tests_in = functools.cache(self._read)
         self._cases_of = functools.cache(self._choose)
@@ -81,7 +81,7 @@ class Sampling:
 
     def not_shown(self) -> list[str]:
         gaps = self._served.gaps if self._served else []
-        return [f"the rig cannot honour {each}" for each in gaps] + self._unsupported
+        return [f"the rig cannot honour {each}" for each in gaps] + self.unsupported
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._served:
@@ -117,7 +117,7 @@ class Sampling:
             whole = sample.of(tried, [*self._tests_in(folder).values()], self._width)
             if tried.served and not whole.cases:
                 why = tried.space.unsupported(tried.space.at((0,) * len(tried.space.sizes)))
-                self._unsupported += [f"{tried.name} does not support it: {why}"] if why else []
+                self.unsupported += [f"{tried.name} does not support it: {why}"] if why else []
             for case in whole.cases:
                 self._order[case.id] = len(self._order) + 1
                 found.setdefault(case.ordering.id, []).append((case, whole))

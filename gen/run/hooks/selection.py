@@ -32,8 +32,8 @@ class Selection:
         except TableError as error:
             raise pytest.UsageError(str(error)) from None
         self.guessed: set[str] = set()  # connectors whose installed version is no known release
-        self._notes: set[str] = set()
-        self._missing: set[str] = set()  # what was asked for, and cannot run
+        self.notes: list[str] = []
+        self.missing: list[str] = []  # what was asked for, and cannot run
         self._is_strict: bool = config.getoption("--kv-strict")
         self._release: str | None = config.getoption("--kv-release")
         self._connector: str | None = config.getoption("--kv-connector")
@@ -79,7 +79,7 @@ class Selection:
             if (release := judged.get(mark.args[0], "")) not in listed:
                 left_out.add(item)
                 if release and not {*listed} & {*known[known.index(release) :]}:
-                    self._notes.add(
+                    self.notes.append(
                         f"tests of {item.path.name} are left out on {release},"
                         " as they list only earlier releases"
                     )
@@ -93,16 +93,16 @@ class Selection:
         for release in {judged[test.connector] for test in generated.values() if self._has_sample}:
             if not subjects.has_deployments(release):
                 needed = f"vLLM {subjects.SINCE}, and no NPU"
-                self._notes.add(f"deployments need {needed}: left out on {release}")
+                self.notes.append(f"deployments need {needed}: left out on {release}")
         config.hook.pytest_deselected(items=[item for item in items if item in left_out])
         items[:] = [item for item in items if item not in left_out]
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for note in sorted(self._notes):
+        for note in sorted({*self.notes}):
             terminalreporter.write_line(f"kvspec: {note}", yellow=True)
 
     def not_shown(self) -> list[str]:
-        return sorted(self._missing)
+        return sorted({*self.missing})
 
     def release_of(self, name: str) -> str:
         """The release that this connector's tests are judged as."""
@@ -117,7 +117,7 @@ class Selection:
         else:
             release, why = next(iter(table().releases_of(name).values())), _too_old(name, found)
         self.guessed.add(name)
-        self._notes.add(f"{why}: judged as {release.name}; --kv-release chooses another")
+        self.notes.append(f"{why}: judged as {release.name}; --kv-release chooses another")
         return release.name
 
     def release_for_deployments(self, name: str) -> str | None:
@@ -153,8 +153,8 @@ class Selection:
             return self._is_selected(subject.connector)
         if missing := subject.what_is_missing():
             if self._is_strict or self._connector not in (None, *table().connectors):
-                self._missing.add(missing)
-            self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
+                self.missing.append(missing)
+            self.notes.append(f"{missing}: its tests are left to `python -m gen.matrix`")
         return not missing
 
     def _is_selected(self, name: str) -> bool:
@@ -163,7 +163,7 @@ class Selection:
         if self._connector not in (None, name) or self._release not in (None, *known):
             return False
         if not releases.installed("vllm"):
-            self._missing.add(_NO_VLLM)
+            self.missing.append(_NO_VLLM)
             return False
         found = _installed(connector)
         is_asked_for = self._connector or self._release
@@ -171,13 +171,13 @@ class Selection:
             is_asked_for or versions.nearest_earlier(connector, found)
         ):
             if found[connector.distribution] not in table().releases or not connector.is_in_tree:
-                self._notes.add(f"{_too_old(name, found)}: its tests are left out")
+                self.notes.append(f"{_too_old(name, found)}: its tests are left out")
             return False
         if missing := requirements.what_is_missing([connector]):
             is_only_one = self._release and known[self._release].connectors == [connector]
             if self._connector or is_only_one or self._is_strict:
-                self._missing.add(missing)
-            self._notes.add(f"{missing}: its tests are left to `python -m gen.matrix`")
+                self.missing.append(missing)
+            self.notes.append(f"{missing}: its tests are left to `python -m gen.matrix`")
         return not missing
 
     def _note_short_tours(self, tours: list[Expectation]) -> None:
@@ -185,7 +185,7 @@ class Selection:
             reaches = [each.reach for each in tours if each.release == release]
             cut, out = sum(0 < each < math.inf for each in reaches), reaches.count(0)
             if cut or out:
-                self._notes.add(
+                self.notes.append(
                     f"of {count} tours, {cut} end early and {out} are left out on {release}, "
                     "whose model cannot take all their steps"
                 )
