@@ -3,12 +3,14 @@
 import functools
 import importlib
 import logging
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from gen.findings import installed, patching
-from gen.rig import environment
+from gen.rig import environment, loading
 from gen.rig.errors import RigError
 from gen.run.deployments import reproductions
 from gen.run.deployments.sample import Case
@@ -42,8 +44,19 @@ def check(names: Sequence[str]) -> Status:
             report(name, Status.SHOWN_RIGHT, f"it is not listed for {subject.release}")
         else:
             cases[name] = reproductions.as_case(saved, subject, name)
-    for (name, case), stock in zip(cases.items(), _in_a_fork(cases, None), strict=True):
-        report(name, *_check(known[name], case, stock))
+    runs = [functools.partial(_run, *each) for each in cases.items()]
+    common, *verdicts = _in_a_fork(_import_vllm, *runs) if runs else [set()]
+    stock = dict(zip(cases, verdicts, strict=True))
+
+    def can_share_the_import(name: str) -> bool:
+        patch = _patch_of(known[name])
+        changed = patching.modules_of(patch) if patch else {}
+        return isinstance(common, set) and common.isdisjoint(changed)
+
+    for name in sorted(cases, key=can_share_the_import):
+        if can_share_the_import(name):
+            _import_vllm()
+        report(name, *_check(known[name], cases[name], stock[name]))
     if Status.SHOWN_WRONG in statuses:
         return Status.SHOWN_WRONG
     return max(statuses, default=Status.NOT_SHOWN)
@@ -52,11 +65,10 @@ def check(names: Sequence[str]) -> Status:
 def _check(finding: DeploymentFinding, case: Case, stock: Verdict) -> tuple[Status, str]:
     if stock.outcome is not Outcome.REPRODUCED:
         return _status(stock), f"it does not show as listed: {stock.detail}"
-    patches = [finding.patch, *(each.patch for each in catalogue() if each.name == finding.cause)]
-    if not (patch := next(filter(Path.exists, patches), None)):
+    if not (patch := _patch_of(finding)):
         is_needed = finding.status == "open" and not finding.cause
         return Status.NOT_SHOWN if is_needed else Status.SHOWN_RIGHT, "it shows, and has no patch"
-    (patched,) = _in_a_fork({finding.name: case}, patch)
+    (patched,) = _in_a_fork(functools.partial(_run, finding.name, case, patch))
     if patched.looks_fixed:
         return Status.SHOWN_RIGHT, "it shows, and its patch cures it"
     return _status(patched), f"with its patch, {patched.detail or 'it still shows'}"
@@ -66,20 +78,38 @@ def _status(verdict: Verdict) -> Status:
     return Status.NOT_SHOWN if verdict.outcome is Outcome.ERROR else Status.SHOWN_WRONG
 
 
-def _in_a_fork(cases: Mapping[str, Case], patch: Path | None) -> list[Verdict]:
-    """`cases` are by finding. They share the fork, which imports vLLM once."""
+def _patch_of(finding: DeploymentFinding) -> Path | None:
+    patches = [finding.patch, *(each.patch for each in catalogue() if each.name == finding.cause)]
+    return next(filter(Path.exists, patches), None)
 
-    def run(name: str, case: Case, _: object) -> Verdict:
+
+def _import_vllm() -> set[str]:
+    """Returns the modules that are then loaded."""
+    logging.disable()
+    try:
+        loading.import_vllm()
+    finally:
+        logging.disable(logging.NOTSET)
+    return set(sys.modules)
+
+
+def _run(name: str, case: Case, patch: Path | None = None) -> Verdict:
+    if patch:
+        patching.apply(patch, Path(tempfile.gettempdir(), "patched"))
+    try:
+        return reproductions.run(name, case, case.subject.load())[1]
+    except RigError as error:
+        return Verdict(Outcome.ERROR, str(error))
+
+
+def _in_a_fork(*calls: Callable[[], Any]) -> list[Any]:
+    """They share the fork, which imports vLLM once. One that is killed gives a Verdict."""
+
+    def run(call: Callable[[], Any], _: object) -> Any:
         logging.disable()
         tempfile.tempdir = folder  # A fork cleans nothing up.
-        if patch:
-            patching.apply(patch, Path(folder, "patched"))
-        try:
-            return reproductions.run(name, case, case.subject.load())[1]
-        except RigError as error:
-            return Verdict(Outcome.ERROR, str(error))
+        return call()
 
     with tempfile.TemporaryDirectory(prefix="kvspec-") as folder:
         killed = functools.partial(Verdict, Outcome.ERROR)
-        tasks = [pool.Task(functools.partial(run, *each), killed) for each in cases.items()]
-        return pool.run_tasks(tasks, 1)
+        return pool.run_tasks([pool.Task(functools.partial(run, e), killed) for e in calls], 1)

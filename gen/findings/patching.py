@@ -21,15 +21,20 @@ class _Copies:
         return self.specs.get(name)
 
 
+def modules_of(patch: Path) -> dict[str, str]:
+    """The modules that it changes, and their files."""
+    names = re.findall(r"(?m)^\+\+\+ b/(\S+\.py)", patch.read_text("utf-8"))
+    return {n.removesuffix(".py").removesuffix("/__init__").replace("/", "."): n for n in names}
+
+
 def apply(patch: Path, folder: Path) -> None:
     """The copies go in `folder`. It must come before any of the patched modules is imported."""
     copies = _Copies()
-    for name in re.findall(r"(?m)^\+\+\+ b/(\S+\.py)", patch.read_text("utf-8")):
+    for module, name in modules_of(patch).items():
         installed, copy = _installed(patch, name), folder / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         if installed.exists():
             shutil.copyfile(installed, copy)
-        module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if module in sys.modules:
             raise UsageError(f"{patch} changes {module}, which this process has already imported")
         inner = [str(installed.parent)] if installed.stem == "__init__" else None

@@ -1,4 +1,4 @@
-"""Each patch cures its finding. Each imports vLLM anew: `make test` leaves this out."""
+"""Each patch cures its finding. Each takes a process of its own: `make test` leaves this out."""
 
 import subprocess
 import sys
