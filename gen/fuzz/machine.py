@@ -15,7 +15,7 @@ from gen.fuzz.plans import Plan
 from gen.fuzz.world import World
 from gen.run.deployments import judging, replay
 from gen.run.deployments.orderings import Ordering
-from gen.run.deployments.sample import Case, for_one_engine
+from gen.run.deployments.sample import Case
 from gen.run.deployments.subjects import Subject
 from gen.run.record import Record
 from gen.run.verdicts import Verdict
@@ -39,8 +39,7 @@ class Campaign:
         self, subject: Subject, without: Collection[str] = (), branches: Branches | None = None
     ) -> None:
         if subject.is_outside:
-            space = for_one_engine(subject.space)
-            subject = replace(subject, space=replace(space, choices={**space.choices, "n": (1,)}))
+            subject = replace(subject, space=subject.space_for({True}))
         self.subject, self.new_cluster = subject, subject.load()
         self.runs = self.steps = 0
         self.seen: Counter[str] = Counter()  # in how many runs

@@ -28,7 +28,6 @@ _COMPETING: tuple[dict[str, Any], ...] = (
     {"small_tier": True, OPTION + "defer_async_loads": True},
     {OPTION + "load_policy": "range_aware"},
 )
-_PAIRED = ("block_size", "tensor_parallel_size")
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ def of(subject: Subject, tests: Sequence[GeneratedTest], width: int = 1) -> Samp
     findings = [
         each for spec in subject.specs for each in goals.findings_in(tests, spec, subject.release)
     ]
-    chooser, space = _Chooser(subject, usable, findings), _space_of(subject, usable)
+    chooser = _Chooser(subject, usable, findings)
+    space = subject.space_for({each.is_pair for each in usable})
     is_stored = subject.has_a_store or not all(each.is_pair for each in usable)
     avoids_samples = _fails_with_samples(subject, tests)
     avoids_samples |= subject.is_outside and any(each.is_pair for each in usable)
@@ -227,26 +227,6 @@ def _in_turn(count: int, first: Sequence[A], second: Sequence[B]) -> Iterator[tu
 
 def _once(names: Iterator[str]) -> list[str]:
     return list(dict.fromkeys(names))
-
-
-def for_one_engine(space: Space) -> Space:
-    """It takes only the first of two values, so those that differ in the second are alike."""
-    choices = dict(space.choices)
-    for name in _PAIRED:
-        choices[name] = tuple(
-            (first, first) for first in dict.fromkeys(c[0] for c in choices[name])
-        )
-    return replace(space, choices=choices)
-
-
-def _space_of(subject: Subject, usable: list[Ordering]) -> Space:
-    """Without the choices that make no difference to these orderings, or that they cannot have."""
-    space, layouts = subject.space, {each.is_pair for each in usable}
-    if layouts == {False} or (subject.is_outside and not subject.served):
-        space = for_one_engine(space)
-    if layouts == {True} and subject.is_outside:
-        space = replace(space, choices={**space.choices, "n": (1,)})
-    return space
 
 
 def _fails_with_samples(subject: Subject, tests: Sequence[GeneratedTest]) -> bool:

@@ -93,6 +93,19 @@ class Subject:
             return loading.load(self.connector, self.target)
         return loading.load_once(self.connector)
 
+    def space_for(self, layouts: set[bool]) -> Space:
+        """Without the choices that make no difference to these layouts, or that they cannot have.
+
+        A layout is whether there are a P and a D. One engine takes only the first of two values.
+        """
+        choices = dict(self.space.choices)
+        if layouts == {False} or (self.is_outside and not self.served):
+            for name in ("block_size", "tensor_parallel_size"):
+                choices[name] = tuple(dict.fromkeys((first, first) for first, _ in choices[name]))
+        if layouts == {True} and self.is_outside:
+            choices["n"] = (1,)
+        return replace(self.space, choices=choices)
+
     def takes(self, ordering: Ordering) -> bool:
         if not self.target:
             return True
