@@ -8,8 +8,12 @@ from gen.run.releases import table
 from model.lang.errors import UsageError
 
 
-def by_name() -> dict[str, Subject]:
+def release() -> str:
     version, connector = releases.installed("vllm"), table().connectors[contract.NAME]
-    if not (release := version and versions.nearest_earlier(connector, {"vllm": version})):
+    if not (nearest := version and versions.nearest_earlier(connector, {"vllm": version})):
         raise UsageError(f"this needs vLLM {subjects.SINCE} or later")
-    return {each.name: each for each in subjects.built_in(release.name)}
+    return nearest.name
+
+
+def by_name() -> dict[str, Subject]:
+    return {each.name: each for each in subjects.built_in(release())}

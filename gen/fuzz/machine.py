@@ -1,9 +1,8 @@
 """Makes random runs on one connector, steered towards the branches that have not run."""
 
 import contextlib
-import functools
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +22,7 @@ from model.lang.narration import Call
 
 WORLDS: defaultdict[str, type[World]] = defaultdict(lambda: World, {"nixl-pull": NixlPull})
 _REMEMBERED = 32  # of the plans that reached a new branch, the latest
+_MEASURED = 1 / 3  # of the runs, since counting branches makes their steps three times as slow
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Run:
     case: Case  # with the steps that it took
     record: Record
     verdict: Verdict
+    seen: set[str]  # the steps, choices, windows, events and known findings that it reached
 
 
 class Campaign:
@@ -38,11 +39,7 @@ class Campaign:
     def __init__(
         self, subject: Subject, without: Collection[str] = (), branches: Branches | None = None
     ) -> None:
-        if subject.is_outside:
-            subject = replace(subject, space=subject.space_for({True}))
         self.subject, self.new_cluster = subject, subject.load()
-        self.runs = self.steps = 0
-        self.seen: Counter[str] = Counter()  # in how many runs
         self._without, self._branches = without, branches
         self._expected, self._findings = known.of(subject, without)
         self._strategy = plans.plans(subject)
@@ -54,21 +51,29 @@ class Campaign:
             near = source.choice(self._promising[-_REMEMBERED:])
             plan = plans.cross(self.subject, near, plan, source)
         ordering = Ordering("a random run", (plan.start,), self._expected)
+        ordering = replace(ordering, skips_follow_ups=plan.skips_follow_ups)
         case = Case(self.subject, ordering, plan.deployment, self._findings)
+        is_measured = source.random() < _MEASURED
         before = self._branches and self._branches.count
-        with self._branches.measuring() if self._branches else contextlib.nullcontext():
-            record = replay.run(case, self.new_cluster, functools.partial(self._walk, plan))
+        seen = {f"{key}={value}" for key, value in _choices(plan).items()}
+
+        def go_on(cluster: Any, record: Record) -> None:
+            self._walk(plan, cluster, record, seen)
+            measuring.close()  # Settling takes the most turns, and no plan chooses them.
+            cluster.settle()
+
+        with contextlib.ExitStack() as measuring:
+            if self._branches and is_measured:
+                measuring.enter_context(self._branches.measuring())
+            record = replay.run(case, self.new_cluster, go_on)
         verdict = judging.judge(case, record)
         if self._branches and self._branches.count != before and not record.violations:
             self._promising.append(plan)  # One that fails would only fail again.
-        self.runs, self.steps = self.runs + 1, self.steps + len(record.steps)
-        self.seen.update({*record.windows, *verdict.findings})
-        self.seen.update(f"{key}={value}" for key, value in _choices(plan).items())
-        self.seen["a load"] += bool(record.loads)
-        self.seen["no fault, so that all properties are judged"] += not record.faults
-        return Run(case.with_steps(record.steps), record, verdict)
+        seen.update(record.windows, verdict.findings, ["a load"] * bool(record.loads))
+        seen.update(["no fault, so that all properties are judged"] * (not record.faults))
+        return Run(case.with_steps(record.steps), record, verdict, seen)
 
-    def _walk(self, plan: Plan, cluster: Any, record: Record) -> None:
+    def _walk(self, plan: Plan, cluster: Any, record: Record, seen: set[str]) -> None:
         name = self.subject.connector
         world = WORLDS[name](name, cluster, record, plan.requests, self._without)
         world.warm_up(plan.warm)
@@ -81,8 +86,7 @@ class Campaign:
                 break
             calls = options[weighted[kind * len(weighted) // 256]]
             world.take(calls[which % len(calls)])
-        self.seen.update(world.seen)
-        cluster.settle()
+        seen.update(world.seen)
 
 
 def _choices(plan: Plan) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from gen.rig import steps
 from gen.rig.deployment import Deployment
 from gen.run.deployments import strategies
 from gen.run.deployments.orderings import Ordering
+from gen.run.deployments.space import Space
 from gen.run.deployments.subjects import Subject
 
 STEPS = 150
@@ -35,22 +36,28 @@ class Plan:
     warm: int  # how many of their prompts are in the store already
     weights: dict[str, int]  # by step
     picks: bytes  # two for each step: which kind, and which of that kind
+    skips_follow_ups: bool  # They cost more than the steps, and depend little on them.
 
 
 def plans(subject: Subject) -> st.SearchStrategy[Plan]:
     odds = {step: odds_of(step) for step in steps.signatures(subject.connector)}
+    starts = _starts(subject)
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Plan:
-        deployment, has_faults = draw(strategies.deployments(subject.space)), draw(st.booleans())
+        start, has_faults = draw(starts), draw(st.booleans())
+        deployment = draw(strategies.deployments(_space_of(subject, start)))
+        deployment = deployment if has_faults else replace(deployment, fault=None)
         weights = {s: draw(_weight(o)) * (has_faults or not o.is_fault) for s, o in odds.items()}
         return Plan(
-            deployment if has_faults else replace(deployment, fault=None),
-            draw(_starts(subject)),
+            deployment,
+            start,
             draw(st.sampled_from((1, 2, 3, 4, len(NAMES)))),  # A few leave an engine idle.
             draw(st.integers(0, 3)),
             weights,
             draw(st.binary(min_size=2 * STEPS, max_size=2 * STEPS)),
+            # With a fault, the calls that it strikes would differ in the test that is written.
+            draw(st.sampled_from((False, True, True))) and not deployment.fault,
         )
 
     return drawn()
@@ -72,16 +79,23 @@ def draw(strategy: st.SearchStrategy[Plan], source: random.Random) -> Plan:
 
 def cross(subject: Subject, old: Plan, new: Plan, source: random.Random) -> Plan:
     """A plan near `old`: it ends as the new one does, and has a few of that one's choices."""
-    space, cut = subject.space, 2 * source.randrange(STEPS)
+    space, cut = _space_of(subject, old.start), 2 * source.randrange(STEPS)
     values, others = space.values_of(old.deployment), space.values_of(new.deployment)
-    values |= {name: others[name] for name in source.sample([*values], source.randrange(4))}
+    names = [name for name, choices in space.choices.items() if others[name] in choices]
+    values |= {name: others[name] for name in source.sample(names, source.randrange(4))}
     fault = source.choice([old, new]).deployment.fault
     deployment = replace(space.build(values), fault=fault)
+    deployment = old.deployment if space.unsupported(deployment) else deployment
     return replace(
         old,
-        deployment=old.deployment if space.unsupported(deployment) else deployment,
+        deployment=deployment,
         picks=old.picks[:cut] + new.picks[cut:],
+        skips_follow_ups=new.skips_follow_ups and not deployment.fault,
     )
+
+
+def _space_of(subject: Subject, start: str) -> Space:
+    return subject.space_for({Ordering("", (start,)).is_pair})
 
 
 def _starts(subject: Subject) -> st.SearchStrategy[str]:

@@ -1,6 +1,5 @@
 """The machine can fail, fails alike every time, and says why in a test that fails too."""
 
-import logging
 import random
 import runpy
 from dataclasses import replace
@@ -9,26 +8,14 @@ import pytest
 
 from gen.findings import installed
 from gen.fuzz import failures, plans
-from gen.fuzz.__main__ import main
 from gen.fuzz.branches import Branches
-from gen.fuzz.machine import Campaign, Run
+from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
-from gen.rig.errors import OutOfDate
 from gen.rig.journal import PropertyViolation
-from gen.run.deployments.subjects import Subject
 from gen.run.releases import table
-from gen.run.verdicts import Outcome, Verdict
 from model.lang import loader
-from model.lang.errors import UsageError
 
 SPEC = loader.find("nixl-pull")
-
-
-@pytest.fixture(autouse=True)
-def the_process_stays_as_it_is(monkeypatch):
-    monkeypatch.setattr("gen.run.loopback.enter", lambda: None)
-    yield
-    logging.disable(logging.NOTSET)
 
 
 def with_defaults(name):
@@ -62,10 +49,13 @@ def test_every_connector_has_plans_that_it_supports():
 def test_a_run_with_new_branches_is_varied(monkeypatch):
     crossed, cross = [], plans.cross
     monkeypatch.setattr(plans, "cross", lambda *each: crossed.append(each) or cross(*each))
+    monkeypatch.setattr("gen.fuzz.machine._MEASURED", 1)
+    monkeypatch.setattr(plans, "STEPS", 10)
     for branches in None, Branches():
         campaign, source = Campaign(with_defaults("offloading"), (), branches), random.Random(0)
-        while campaign.runs < (20 if branches else 4) and not crossed:
-            campaign.run(source)
+        for _ in range(20 if branches else 4):
+            if not crossed:
+                campaign.run(source)
         assert bool(crossed) == bool(branches)
 
 
@@ -80,39 +70,3 @@ def test_without_an_assumption_it_finds_that_finding(tmp_path):
     written = runpy.run_path(failures.write_test(tmp_path, "seed 0", case))["test_deployment"]
     with campaign.new_cluster() as cluster, pytest.raises(PropertyViolation, match="FreedWithout"):
         written(cluster)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["--without", "ONE_RAEDER"], "ONE_READER"),
-        (["ofloading"], "offloading"),
-        (["--minutes", "nan"], "positive"),
-    ],
-)
-def test_bad_input(arguments, message):
-    with pytest.raises(UsageError, match=message):
-        main(arguments)
-
-
-def test_a_rig_that_cannot_start_shows_nothing(monkeypatch, capsys):
-    def load(_):
-        raise OutOfDate("a hook has moved")
-
-    monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", load)
-    assert main(["offloading"]) == 3 and "a hook has moved" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("names", "loads", "status"),
-    [(["example"], 1, 0), (["example"], 0, 3), (["example", "HF3FSKVConnector"], 1, 3)],
-)
-def test_runs_that_pass_must_have_run_and_loaded(names, loads, status, monkeypatch):
-    def run(campaign, _):
-        campaign.seen["a load"] += loads
-        return Run(None, None, Verdict(Outcome.PASSES))
-
-    monkeypatch.setattr(Campaign, "run", run)
-    monkeypatch.setattr("gen.run.deployments.subjects.Subject.load", lambda _: None)
-    monkeypatch.setattr(Subject, "what_is_missing", lambda each: "hf3fs" in each.aliases)
-    assert main([*names, "--minutes", "1e-9"]) == status

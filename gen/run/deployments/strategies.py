@@ -9,6 +9,8 @@ from gen.rig.deployment import Deployment
 from gen.run.deployments.space import Space
 
 _LATEST_CALL = 6  # A test seldom makes more calls of one function.
+# How many choices are left open. With all of them, one or another keeps most runs from a hit.
+_ONE_IN = (4, 3, 2, 1)
 
 
 def deployments(space: Space) -> st.SearchStrategy[Deployment]:
@@ -16,8 +18,10 @@ def deployments(space: Space) -> st.SearchStrategy[Deployment]:
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Deployment:
+        one_in = draw(st.sampled_from(_ONE_IN))
         wanted = {
-            name: draw(st.sampled_from(each), label=name) for name, each in space.choices.items()
+            name: draw(st.sampled_from(each[:1] * (one_in - 1) * len(each) + each), label=name)
+            for name, each in space.choices.items()
         }
         deployment = _supported_part(space, wanted)
         faulty = replace(deployment, fault=draw(st.none() | faults(space), label="fault"))
