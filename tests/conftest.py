@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import pytest
 
 CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+# At Python's 700, collecting takes a fifth of the time of the tests that read traces or specs.
+gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -64,7 +64,8 @@ def prepare() -> None:
         OMP_NUM_THREADS="1",
         UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
-        UCX_PROTOS="^*rndv*",  # nixl needs none, and weighing them is a third of an agent's cost.
+        # nixl does without these, and weighing them is half of an agent's cost.
+        UCX_PROTOS="^*rndv*,am/*zcopy*,am/*short*",
         VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),
         VLLM_HOST_IP=LOOPBACK,  # Else vLLM finds its address by routing to a public one.
         VLLM_NIXL_SIDE_CHANNEL_HOST=LOOPBACK,

@@ -60,6 +60,8 @@ def differences(
 
     Nor are the owners of an engine's blocks, if the model does not say who they are.
     """
+    if view == seen and (signals is None or {*heard} == {*signals}):
+        return ()
     seen = {key: value for key, value in seen.items() if key in view or not key.endswith(".owners")}
     model, code = ({key: value for key, value in each.items() if value} for each in (view, seen))
     rows = [
