@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +22,7 @@ from model.lang.narration import Call
 
 WORLDS: defaultdict[str, type[World]] = defaultdict(lambda: World, {"nixl-pull": NixlPull})
 _REMEMBERED = 32  # of the plans that reached a new branch, the latest
+_MOST_AVOIDED = 0.9
 _MEASURED = 1 / 3  # of the runs, since counting branches makes their steps three times as slow
 
 
@@ -44,12 +45,13 @@ class Campaign:
         self._expected, self._findings = known.of(subject, without)
         self._strategy = plans.plans(subject)
         self._promising: list[Plan] = []
+        # For each finding, the runs whose deployment has what it needs, and those that met it.
+        self._allowed, self._met = Counter[str](), Counter[str]()
 
     def run(self, source: random.Random) -> Run:
-        plan = plans.draw(self._strategy, source)
-        if self._promising and source.random() < 0.5:
-            near = source.choice(self._promising[-_REMEMBERED:])
-            plan = plans.cross(self.subject, near, plan, source)
+        plan = self._draw(source)
+        while source.random() < self._odds_of_a_finding(plan):
+            plan = self._draw(source)
         ordering = Ordering("a random run", (plan.start,), self._expected)
         ordering = replace(ordering, skips_follow_ups=plan.skips_follow_ups)
         case = Case(self.subject, ordering, plan.deployment, self._findings)
@@ -69,9 +71,26 @@ class Campaign:
         verdict = judging.judge(case, record)
         if self._branches and self._branches.count != before and not record.violations:
             self._promising.append(plan)  # One that fails would only fail again.
+        self._allowed.update(self._findings_in(plan))
+        self._met.update(verdict.findings)
         seen.update(record.windows, verdict.findings, ["a load"] * bool(record.loads))
         seen.update(["no fault, so that all properties are judged"] * (not record.faults))
         return Run(case.with_steps(record.steps), record, verdict, seen)
+
+    def _draw(self, source: random.Random) -> Plan:
+        plan = plans.draw(self._strategy, source)
+        if self._promising and source.random() < 0.5:
+            near = source.choice(self._promising[-_REMEMBERED:])
+            return plans.cross(self.subject, near, plan, source)
+        return plan
+
+    def _findings_in(self, plan: Plan) -> list[str]:
+        return [each.name for each in self.subject.findings if each.is_in(plan.deployment)]
+
+    def _odds_of_a_finding(self, plan: Plan) -> float:
+        """One hides the rest of its run, and some show whenever the deployment allows them."""
+        odds = (self._met[name] / (self._allowed[name] + 1) for name in self._findings_in(plan))
+        return min(max(odds, default=0), _MOST_AVOIDED)
 
     def _walk(self, plan: Plan, cluster: Any, record: Record, seen: set[str]) -> None:
         name = self.subject.connector

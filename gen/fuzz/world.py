@@ -17,7 +17,7 @@ from model.lang.narration import Call
 NAMES = "abcdefgh"
 _IDLE_TURNS = 3  # An engine that only waits turns for ever. Then something else has to happen.
 _TURNS = ("step", "begin_step", "launch", "end_step", "poll", "take_inputs")
-_LENGTHS = (12, 31, 32, 33, 64, 65, 96)
+_BLOCK, _MID_BLOCK = 32, 12  # in tokens
 _MESSAGES = ("LOOKUP", "QUERY_PREFETCH_STATUS", "RETRIEVE", "STORE", "END_SESSION")  # LMCache's
 # These need a dead peer, a short lease or a submitted job, which a subclass has to arrange.
 _LEFT_TO_A_SUBCLASS = ("reset_connections", "let_locks_expire", "time_out_stores")
@@ -136,9 +136,13 @@ class World:
                 yield from (Call(step, (name,)) for name in names)
 
     def submissions(self, name: str) -> Iterator[Call]:
-        """The deployment's request, a shorter one, or one that begins like an earlier one."""
+        """The deployment's request, a shorter one, or one that begins like an earlier one.
+
+        Only the deployment makes a prompt end near a block's end, since a finding may need that.
+        """
         longest = self.cluster.deployment.prompt_tokens
-        lengths: list[dict[str, Value]] = [{"own_tokens": n} for n in _LENGTHS if n < longest]
+        shorter = *range(_MID_BLOCK, longest, _BLOCK), *range(longest - _BLOCK, 1, -_BLOCK)
+        lengths: list[dict[str, Value]] = [{"own_tokens": n} for n in shorter]
         usual: list[dict[str, Value]] = [{}] * max(1, len(lengths))
         for keywords in usual + lengths:
             yield Call("router.submit", (name,), keywords)

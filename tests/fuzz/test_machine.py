@@ -12,7 +12,9 @@ from gen.fuzz.branches import Branches
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
 from gen.rig.journal import PropertyViolation
+from gen.run.record import Record
 from gen.run.releases import table
+from gen.run.verdicts import Outcome, Verdict
 from model.lang import loader
 
 SPEC = loader.find("nixl-pull")
@@ -57,6 +59,24 @@ def test_a_run_with_new_branches_is_varied(monkeypatch):
             if not crossed:
                 campaign.run(source)
         assert bool(crossed) == bool(branches)
+
+
+def test_a_deployment_that_always_meets_a_finding_is_seldom_drawn(monkeypatch):
+    def run(case, *_):
+        salted.append(case.deployment.extra_key == "cache_salt")
+        return Record()
+
+    def judge(*_):
+        return Verdict(Outcome.REPRODUCED, None, ["example-ignores-salt"] * salted[-1])
+
+    monkeypatch.setattr("gen.run.deployments.replay.run", run)
+    monkeypatch.setattr("gen.run.deployments.judging.judge", judge)
+    subject, salted, source = with_defaults("ExampleConnector:example"), [], random.Random(0)
+    choices = {**subject.space.choices, "extra_key": ("cache_salt", None)}
+    campaign = Campaign(replace(subject, space=replace(subject.space, choices=choices)))
+    for _ in range(60):
+        campaign.run(source)
+    assert 0 < sum(salted) < 36  # Three in four would be.
 
 
 def test_without_an_assumption_it_finds_that_finding(tmp_path):
