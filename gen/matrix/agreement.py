@@ -95,16 +95,18 @@ def problems(run: Run) -> list[Problem]:
         for cell in cells(run):
             if cell.outcome is Outcome.DISAGREES and cell.finding not in reported:
                 add(cell.outcome, f"{cell.finding}: {cell.reason}")
+    # With --runxfail, or for a connector that loaded nothing, only pytest's verdict says so.
+    if tested.status and not any(each.log == str(tested.log) for each in found):
+        is_wrong = tested.status == Status.SHOWN_WRONG
+        add(Outcome.DISAGREES if is_wrong else Outcome.ERROR, tested.verdict)
     return found
 
 
 def exit_status(runs: list[Run]) -> int:
     outcomes = {problem.outcome for run in runs for problem in problems(run)}
     tested = [run.tested for run in runs if run.tested]
-    # With --runxfail, or for a thread that outlives its test, only pytest's status says so.
-    statuses = {each.status for each in tested if each.is_complete}
-    if Outcome.DISAGREES in outcomes or (Status.SHOWN_WRONG in statuses and not outcomes):
+    if Outcome.DISAGREES in outcomes:
         return Status.SHOWN_WRONG
     if len(runs) == 1 and tested and tested[0].status == PYTEST_USAGE_ERROR:
         return PYTEST_USAGE_ERROR
-    return Status.NOT_SHOWN if outcomes or Status.NOT_SHOWN in statuses else Status.SHOWN_RIGHT
+    return Status.NOT_SHOWN if outcomes else Status.SHOWN_RIGHT

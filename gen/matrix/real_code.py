@@ -21,6 +21,14 @@ class Tested:
     log: Path
     is_complete: bool  # pytest neither gave up nor died
 
+    @property
+    def verdict(self) -> str:
+        """The line that opens the plugin's summary."""
+        opening = f"kvspec: {Status(self.status).verdict}: "
+        lines = self.log.read_text(errors="replace").splitlines()
+        said = [line.removeprefix("kvspec: ") for line in lines if line.startswith(opening)]
+        return said[-1] if said else f"pytest ended with status {self.status}"
+
 
 def run_tests(
     processes: Processes, release: Release, python: Path, arguments: list[str], log: Path

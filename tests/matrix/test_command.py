@@ -228,6 +228,13 @@ def test_one_release_exits_as_pytest_did(matrix):
     assert matrix("0.11.0", "--", "-k", "nothing")[0] == 3
 
 
+def test_what_only_pytests_verdict_says_is_reported(matrix):
+    status, output, _ = matrix("0.11.0 0.12.0", "--", "--runxfail")
+    assert status == 1 and "DISAGREES on 0.11.0: shown wrong: 1 test failed" in output
+    status, output, _ = matrix("0.11.0 0.12.0", "--", "--kv-require=hold-expires")
+    assert status == 3 and "ERROR on 0.12.0: not shown: " in output and "hold-expires" in output
+
+
 def test_arguments_may_leave_findings_out_but_not_all_tests(matrix):
     status, output, _ = matrix("0.11.0", "--json", "--", "tests/releases")
     assert (status, *outcomes(output)) == (0, ["not run"], [])
