@@ -21,7 +21,8 @@ def _lack_of(part: Entry | Connector) -> str | None:
             return f"needs {package}, which is not installed"
     if own:
         return None
-    if isinstance(part, Entry) and (mismatch := part.mismatch()):
+    found = {name: text for name in ("vllm", *part.packages) if (text := releases.installed(name))}
+    if isinstance(part, Entry) and (mismatch := part.mismatch(found)):
         return mismatch
     for file, package in part.libraries.items():
         if not libraries.has_library(file):

@@ -170,3 +170,11 @@ def test_a_run_that_exercised_nothing_is_no_pass():
     assert judging.judge(plain, Record()).detail == judging.NO_LOAD
     assert judging.judge(faulty, Record(has_struck=True)).outcome is Outcome.PASSES
     assert judging.judge(faulty, Record(loads=1)).detail == judging.NO_FAULT
+
+
+def test_what_a_releases_own_packages_rule_out_is_not_asked_of_it():
+    eagle = Deployment(speculative_method="eagle")
+    for release, can_run in ("0.35.0", True), ("0.36.0", False):
+        assert (subjects.of_spec("lmcache-mp", release).space.unsupported(eagle) is None) == can_run
+        (config,) = (each for each in subjects.of_factory(release) if "lmcache-mp" in each.aliases)
+        assert config.runs_in_matrix == can_run

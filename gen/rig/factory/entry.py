@@ -8,6 +8,7 @@ from gen.rig.deployment import Deployment
 
 Config = dict[str, Any]  # as --kv-transfer-config has it
 Rows = Literal["all", "few", "fewest"]  # how much of the pairwise cover the default sample runs
+Versions = Mapping[str, str]  # by distribution
 V1 = "distributed/kv_transfer/kv_connector/v1/"
 
 
@@ -37,6 +38,7 @@ class Entry:
     calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Why it refuses a deployment or documents it as unsupported, if it does.
     unsupported: Callable[[Deployment], str | None] = lambda _: None
+    unsupported_with: Callable[[Versions, Deployment], str | None] = lambda *_: None  # only there
     # Which of its configs a user's is like, if they differ in their findings.
     label_of: Callable[[Config], str | None] = lambda _: None
     # The contract's orderings that the sample gives it: on one "engine" or a "pair", and with loads
@@ -44,7 +46,7 @@ class Entry:
     suits: tuple[str, ...] = ("engine", "async")
     request_params: tuple[Config, ...] = ()  # kv_transfer_params that any client may send it
     packages: tuple[str, ...] = ()  # the distributions that it needs
-    # Why the installed releases of those will not do, if they will not.
-    mismatch: Callable[[], str | None] = lambda: None
+    # Why these releases of vLLM and those will not do, if they will not.
+    mismatch: Callable[[Versions], str | None] = lambda _: None
     libraries: Mapping[str, str] = field(default_factory=dict)  # file name: Debian package
     loopback_only: bool = False  # Its library listens on every interface.

@@ -1,11 +1,9 @@
 """The two connectors to LMCache, whose own pins keep it out of `make test`."""
 
-import importlib.metadata
-
 from packaging.version import Version
 
 from gen.rig.deployment import Deployment
-from gen.rig.factory.entry import V1, Entry
+from gen.rig.factory.entry import V1, Entry, Versions
 
 # The adapter then works around three findings, one of which ends nearly every run.
 AVOIDS_BUGS = "avoids_lmcache_bugs"
@@ -27,17 +25,24 @@ def _v1_unsupported(deployment: Deployment) -> str | None:
     return _unsupported(deployment)
 
 
-def _has_at_least(package: str, version: str) -> bool:
-    return Version(importlib.metadata.version(package)) >= Version(version)
+def _has(versions: Versions, package: str, least: str) -> bool:
+    return package in versions and Version(versions[package]) >= Version(least)
 
 
-def _mp_mismatch() -> str | None:
-    is_too_old = _has_at_least("vllm", "0.36.0") and not _has_at_least("lmcache", "0.5.8")
+def _mp_mismatch(versions: Versions) -> str | None:
+    is_too_old = _has(versions, "vllm", "0.36.0") and not _has(versions, "lmcache", "0.5.8")
     return "needs lmcache 0.5.8 on this vLLM" if is_too_old else None
 
 
-def _v1_mismatch() -> str | None:
-    return "has stand-ins only for lmcache 0.4" if _has_at_least("lmcache", "0.5") else None
+def _mp_unsupported_with(versions: Versions, deployment: Deployment) -> str | None:
+    """Where vLLM's class cannot load, the spec's rig runs LMCache's."""
+    if _mp_mismatch(versions) and deployment.speculative_method == "eagle":
+        return "LMCache's own class predates vLLM's block hashes for EAGLE"
+    return None
+
+
+def _v1_mismatch(versions: Versions) -> str | None:
+    return "has stand-ins only for lmcache 0.4" if _has(versions, "lmcache", "0.5") else None
 
 
 ENTRIES = [
@@ -73,6 +78,7 @@ ENTRIES = [
         options={"blocks_per_chunk": (1, 2)},
         calls=dict.fromkeys(("LOOKUP", "COMMIT_STORE", "PREPARE_RETRIEVE"), ("raises",)),
         unsupported=_unsupported,
+        unsupported_with=_mp_unsupported_with,
         packages=("lmcache",),
         mismatch=_mp_mismatch,
     ),

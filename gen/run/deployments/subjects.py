@@ -87,6 +87,12 @@ class Subject:
     def what_is_missing(self) -> str | None:
         return requirements.what_is_missing(self.parts)
 
+    @property
+    def runs_in_matrix(self) -> bool:
+        """Whether the packages that its release pins will do."""
+        versions = table().releases[self.release].versions
+        return not any(each.mismatch(versions) for each in self.entries)
+
     def load(self) -> Callable[[], Any]:
         """Imports vLLM, and returns what makes a new cluster. Raises RigError if it cannot."""
         if self.target:
@@ -200,12 +206,17 @@ def of_user(target: Target, release: str, served: Choices | None = None) -> Subj
 
 
 def _space(entries: list[Entry], release: str) -> Space:
+    versions = table().releases[release].versions
+
     def unsupported(deployment: Deployment) -> str | None:
-        return next(filter(None, (each.unsupported(deployment) for each in entries)), None)
+        why = (
+            e.unsupported(deployment) or e.unsupported_with(versions, deployment) for e in entries
+        )
+        return next(filter(None, why), None)
 
     options: Choices = {OPTION + k: choices for e in entries for k, choices in e.options.items()}
     choices = {name: each for name, each in CHOICES.items() if entries or name != "small_tier"}
-    if table().releases[release].versions["vllm"] == SINCE:  # Checksums came with the next one.
+    if versions["vllm"] == SINCE:  # Checksums came with the next one.
         choices["enable_kv_checksum"] = (False,)
     faults = {call: ways for each in entries for call, ways in each.calls.items()}
     return Space({**choices, **options}, faults, unsupported)

@@ -152,9 +152,11 @@ class Selection:
         if not subject.target or subject.connector in subject.aliases:
             return self._is_selected(subject.connector)
         if missing := subject.what_is_missing():
-            if self._is_strict or self._connector not in (None, *table().connectors):
+            is_asked_for = self._connector not in (None, *table().connectors)
+            if is_asked_for or (self._is_strict and subject.runs_in_matrix):
                 self.missing.append(missing)
-            self.notes.append(f"{missing}: its tests are left to `python -m gen.matrix`")
+            where = "to `python -m gen.matrix`" if subject.runs_in_matrix else "out"
+            self.notes.append(f"{missing}: its tests are left {where}")
         return not missing
 
     def _is_selected(self, name: str) -> bool:
