@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,18 @@ import pytest
 from gen.rig.errors import WindowMissed
 from gen.rig.journal import PropertyViolation, Violation
 from gen.run.verdicts import KnownFinding
-from tests.bench.mutation import forks, mutants, operators, overlay, results, scope, suite, verdicts
+from tests.bench.mutation import (
+    forks,
+    mutants,
+    operators,
+    ordering,
+    overlay,
+    probes,
+    results,
+    scope,
+    suite,
+    verdicts,
+)
 
 
 class Base:
@@ -26,6 +38,11 @@ class Sample(Base):
         log.append("own")
         if len(log) > 2:
             log.clear()
+
+    def forget(self, names, count):
+        names.discard("a")
+        count = min(count, 2)
+        return count
 
 
 def sites_of(body):
@@ -53,6 +70,27 @@ def test_each_mutant_behaves_as_its_operator_says(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("names", "count", "reached"),
+    [({"b"}, 1, []), ({"a"}, 1, ["names.discard('a')"]), ({"b"}, 3, ["count = min(count, 2)"])],
+)
+def test_a_statement_that_changes_nothing_is_not_reached(names, count, reached, monkeypatch):
+    monkeypatch.setattr(Sample.forget, "__code__", Sample.forget.__code__)
+    function = mutants.methods_of(Path(__file__).read_text(), "Sample")["forget"]
+    drops = (each for each in operators.sites(function) if each.operator == "drop")
+    pool = [mutants.Mutant(__name__, "Sample", function, site) for site in drops]
+    found = probes.install(pool)
+    assert Sample().forget(names, count) == min(count, 2)
+    assert [each.site.text for each in pool if each.id in found] == [*reached, "return count"]
+
+
+def test_a_mutant_gets_each_test_that_reaches_it_and_an_unlike_one_early():
+    reach = {"first": "mabc", "alike": "mab", "unlike": "mz", "other": "abcz", "catches": "m"}
+    baseline = {test: ordering.Probed(1, frozenset(ids)) for test, ids in reach.items()}
+    order = ordering.of("m", baseline, Counter(["catches", "other"]))
+    assert list(order) == ["catches", "first", "unlike", "alike"]
+
+
+@pytest.mark.parametrize(
     "body",
     [
         "assert x",
@@ -69,7 +107,7 @@ def test_what_is_left_out(body):
 
 
 def test_only_the_branch_that_the_rig_can_take_is_mutated():
-    body = "if self.policy == Policy.PRIORITY:\n self.a()\nelse:\n self.b()"
+    body = "if self.mode == Mode.POOLING:\n self.a()\nelse:\n self.b()"
     assert sites_of(body) == [("drop", "self.b()")]
     assert sites_of("if x or self.use_pp_hma:\n return") == [
         ("flip", "x or self.use_pp_hma"),
@@ -113,7 +151,7 @@ def broken(*properties, kind=PropertyViolation):
         ([broken("RightKV", "NoCrash")], [], "crash"),
         ([raised(WindowMissed())], [], "rig error"),
         ([raised(KeyError())], [], "rig error"),
-        ([raised(pytest.skip.Exception("it loaded nothing"))], [], "not exercised"),
+        ([raised(pytest.skip.Exception("it loaded nothing"))], [], None),
         ([raised(WindowMissed()), broken("NoCrash")], [], "crash"),
     ],
 )
@@ -142,8 +180,8 @@ def test_a_run_resumes(tmp_path):
     harmless = ids["swap", "self._inflight_prefills.discard"]
     test = "tests/generated/test_nixl_pull.py::test_abort_leaks_tracked_id"
     path = tmp_path / "nixl-only.jsonl"
-    results.append(path, results.Result("earlier", "crash", "", None, 1, 0, ""))
-    results.append(path, results.Result(leak, "survived", "", None, 1, 0, "an older suite"))
+    results.append(path, results.Result("earlier", "crash", "", None, 1, 1, 0, ""))
+    results.append(path, results.Result(leak, "survived", "", None, 1, 1, 0, "an older suite"))
 
     def run(*options):
         command = [sys.executable, "-m", "tests.bench.mutation", "--out", tmp_path]
@@ -155,5 +193,5 @@ def test_a_run_resumes(tmp_path):
     assert "caught 1 of 2" in run("--only", harmless, "--survivors")
     kinds = {name: result.kind for name, result in results.read(path).items()}
     assert kinds == {"earlier": "crash", leak: "monitor", harmless: "survived"}
-    assert f"survived: {harmless} (1 tests reach it)" in run("--only", harmless)
+    assert f"survived: {harmless} (1 tests reach it, 1 ran)" in run("--only", harmless)
     assert len(path.read_text().splitlines()) == 4

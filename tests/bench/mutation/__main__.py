@@ -1,6 +1,7 @@
 """Draws mutants of the installed vLLM, runs a connector's tests on each, and prints the score."""
 
 import argparse
+import math
 from pathlib import Path
 
 from model.lang.errors import UsageError
@@ -22,13 +23,14 @@ def main(arguments: list[str] | None = None) -> int:
     add("--count", type=int, default=100, help="default: %(default)s")
     add("--only", action="append", metavar="TEXT", help="no draw: those whose id has this text")
     add("--jobs", type=int, default=1, help="mutants at a time; default: %(default)s")
+    add("--seconds", type=float, default=math.inf, help="of CPU for a mutant; default: no limit")
     add("--out", type=Path, default=Path("build/mutation"), metavar="DIR",
         help="default: %(default)s")  # fmt: skip
     add("--survivors", action="store_true", help="run again those that were not caught")
     add("--list", action="store_true", help="print the mutants, and run nothing")
     options = parser.parse_args(arguments)
-    if min(options.count, options.jobs) < 1:
-        raise UsageError("--count and --jobs must be at least 1")
+    if min(options.count, options.jobs, options.seconds) < 1:
+        raise UsageError("--count, --jobs and --seconds must be at least 1")
     tests = options.tests
     if options.random_only:  # The generated tests' conftest.py would have brought the plugin.
         tests = ["-p", "gen.rig.plugin", RANDOM, *tests]
@@ -55,7 +57,8 @@ def main(arguments: list[str] | None = None) -> int:
         except OSError as error:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
         specs = scope.CONNECTORS[options.connector].specs
-        Suite(pending, everything, specs, path, options.jobs).run(tests or [GENERATED, RANDOM])
+        suite = Suite(pending, everything, specs, path, options.jobs, options.seconds)
+        suite.run(tests or [GENERATED, RANDOM])
     else:
         print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")
     print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")

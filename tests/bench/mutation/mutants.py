@@ -1,10 +1,7 @@
 """Every mutant of the installed vLLM, found without importing it."""
 
 import ast
-import copy
-import importlib
 import importlib.util
-import itertools
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,20 +67,3 @@ def methods_of(source: str, owner: str) -> dict[str, ast.FunctionDef]:
 def draw(pool: list[Mutant], seed: int, count: int) -> list[Mutant]:
     """A larger count extends a smaller one."""
     return random.Random(seed).sample(pool, len(pool))[:count]
-
-
-def install_probes(pool: list[Mutant]) -> set[str]:
-    """From now on, the set gets each mutant whose statement starts."""
-    reached: set[str] = set()
-    for (module, owner, original), group in itertools.groupby(
-        pool, lambda mutant: (mutant.module, mutant.owner, mutant.function)
-    ):
-        function = copy.deepcopy(original)
-        places = operators.places(function)
-        for mutant in group:
-            block, statement = places[mutant.site.statement]
-            call = ast.Call(ast.Name("_kvspec_reach", ast.Load()), [ast.Constant(mutant.id)], [])
-            block.insert(block.index(statement), ast.copy_location(ast.Expr(call), statement))
-        vars(importlib.import_module(module))["_kvspec_reach"] = reached.add
-        overlay.install(module, owner, function)
-    return reached

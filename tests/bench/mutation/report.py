@@ -13,7 +13,7 @@ def lines(drawn: list[Mutant], results: dict[str, Result]) -> Iterator[str]:
     done = [(mutant, results[mutant.id]) for mutant in drawn]
     for mutant, result in sorted(done, key=lambda pair: (pair[1].kind, pair[0].id)):
         if result.kind not in BY_PROPERTY:
-            reach = f"{result.reached_by} tests reach it" if result.reached_by else "never reached"
+            reach = f"{result.reached_by} tests reach it, {result.ran} ran"
             yield f"{result.kind}: {mutant.id} ({reach})"
             yield f"    {textwrap.shorten(mutant.site.text, 200)}"
             if result.test:

@@ -15,6 +15,7 @@ class Result:
     detail: str
     test: str | None  # the one that failed
     reached_by: int  # tests
+    ran: int  # of those, before one caught it or its time was up
     seconds: float
     suite: str  # a digest of the tests and the rig
 

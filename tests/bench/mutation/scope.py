@@ -52,28 +52,26 @@ CONNECTORS = {
 # The methods that no request passes through, or that need an engine to sleep.
 NO_REQUESTS = re.compile("^__|shutdown|checkpoint_(prepare|restore)|(unregister|restore)_kv_caches")
 
-# Words in the identifiers of what changes no KV, block or answer, and of what the rig cannot run.
-LEFT_OUT = {
+# Words in the identifiers of what only reports, and changes no KV, block or answer.
+REPORTING = {
     "logs": "^logger$|^_?log_|timestamp|^config_info$",
-    "statistics and events": "stats|metrics|iteration_|events?$|workload|_kv_fetch_"
-    "|num_executed_steps|^connector_prefix_cache|^total_(failed|affected)|^num_affected"
-    "|deferred_waiting|hit_sources",
-    "EC connectors and M-RoPE": "(^|_)ec_|mrope|effective_computed",
-    "models that the rig lacks": "replay|hisparse|csa_linear|encoder_decoder|dynamic_sd",
-    "structured output": "structured|grammar|deferred_step|request_errors",
-    "streaming sessions": "streaming|resumable|continuing_reqs",
-    "pooling": "pooling|pooler|prompt_embeds",
-    "other outputs": "logprob|sampling_mask|nans|aux_output|watermark|weight_version|skip_reading",
-    "pipeline and context parallelism": "(^|_)(pp|pcp|dcp)_|_wait_for_new_request|eligible_step",
-    "data parallelism": "throttle|defer_prefills|capacity_bound|finished_req_ids_dict",
-    "a cache in two kinds of memory": "mixed_mem|dram|pending_recv_notif|direct_.*recv|_mixed$",
-    "other layouts and backends": "heterogeneous_attn|permute|packed_cache",
-    "scheduling policies and limits": "^priority$|cache_aware|long_prefill|(?<!take_)async_kv"
-    "|inflight_kv|aborted_kv_loads",
-    "pause and sleep": "^paused_|generation|sleep_mode",
+    "statistics": "stats|metrics|iteration_|workload|^connector_prefix_cache|deferred_waiting"
+    "|^total_(failed|affected)_tokens|hit_sources",
+    "events": "events$|(?<!ready)(?<!stop)_event$",
 }
-_OFF = re.compile("|".join(LEFT_OUT.values()), re.IGNORECASE)
-_ON = re.compile("^(UNPAUSED|enable_chunked_prefill|groups_match)$")
+# And of what cannot run, by what it needs that the rig lacks.
+LEFT_OUT = {
+    "an encoder": "(^|_)ec_|mrope|effective_computed|encoder_decoder",
+    "other models": "replay|hisparse|csa_linear|pooling|pooler|prompt_embeds|dynamic_sd",
+    "a tokenizer": "structured|grammar|deferred_step|request_errors",
+    "logits or weights": "logprob|sampling_mask|nans|aux_output|watermark|weight_version",
+    "pipeline or context parallelism": "(^|_)(pp|pcp|dcp)_|_wait_for_new_request|eligible_step",
+    "data parallelism": "finished_req_ids_dict",
+    "two kinds of memory": "mixed_mem|dram|pending_recv_notif|direct_.*recv|_mixed$",
+    "a GPU's attention backends": "heterogeneous_attn|permute|packed_cache",
+    "a GPU's allocator, to sleep": "generation|sleep_mode",
+}
+_OFF = re.compile("|".join([*REPORTING.values(), *LEFT_OUT.values()]), re.IGNORECASE)
 _LEAVES = ast.Return | ast.Continue | ast.Break | ast.Raise
 
 
@@ -105,8 +103,8 @@ def truth(node: ast.expr) -> bool | None:
         case ast.Call(inner) | ast.Subscript(inner) | ast.NamedExpr(value=inner):
             return truth(inner)
         case ast.Name(word) | ast.Attribute(attr=word):
-            if _ON.search(word) or _OFF.search(word):
-                return bool(_ON.search(word))
+            if _OFF.search(word):
+                return False
             return truth(node.value) if isinstance(node, ast.Attribute) else None
     return None
 

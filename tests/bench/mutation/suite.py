@@ -25,15 +25,16 @@ from gen.run.hooks.running import CASE, VERDICT
 from gen.run.hooks.selection import connector_of
 from gen.run.releases import table
 from model.lang.errors import UsageError
-from tests.bench.mutation import forks, mutants, results, verdicts
+from tests.bench.mutation import forks, ordering, probes, results, verdicts
 from tests.bench.mutation.mutants import Mutant
+from tests.bench.mutation.ordering import Probed
 
 ROOT = Path(__file__).parents[3]
 RELEASE = table().newest
 # What vLLM imports only as it builds its first engine, which every fork would pay for.
 _LAZY = ("vllm.model_executor.layers.quantization.online.base",)
 # A test hangs if it takes this much longer than it did with no mutant. The rig gives up sooner.
-GRACE_SECONDS, SLOWDOWN = 25, 5
+GRACE_SECONDS, SLOWDOWN = 15, 5
 # A failure that gives no verdict, such as a missed window, must not hide one that does.
 MAX_APART = 10
 
@@ -45,6 +46,7 @@ class Suite:
     specs: tuple[str, ...]  # whose tests run
     path: Path  # of the results
     jobs: int
+    seconds: float  # of CPU, after which a mutant gets no further test
     error: Exception | None = None
     _items: dict[str, pytest.Item] = field(default_factory=dict)
     _errors: list[BaseException] = field(default_factory=list)
@@ -99,27 +101,22 @@ class Suite:
         earlier = (
             r for path in self.path.parent.glob("*.jsonl") for r in results.read(path).values()
         )
-        kills = Counter(result.test for result in earlier if result.kind in verdicts.CAUGHT)
-
-        def rank(test: str) -> tuple[bool, bool, float]:
-            item = self._items[test]
-            is_known = bool(verdicts.expected_of(item))
-            return item.path.stem == "random_runs", is_known, baseline[test][0] / (1 + kills[test])
-
-        def jobs() -> Iterator[Any]:
-            for mutant in self.mutants:
-                tests = sorted((t for t in baseline if mutant.id in baseline[t][1]), key=rank)
-                limits = {test: GRACE_SECONDS + SLOWDOWN * baseline[test][0] for test in tests}
-                key = mutant, len(tests), time.monotonic()
-                yield key, functools.partial(self._try, mutant, limits)
-
-        for number, fork in enumerate(forks.run(jobs(), self.jobs), 1):
-            mutant, reached_by, start = fork.key
+        catches = Counter(result.test for result in earlier if result.kind in verdicts.CAUGHT)
+        jobs = (
+            ((mutant, time.monotonic()), functools.partial(self._try, mutant, baseline, catches))
+            for mutant in self.mutants
+        )
+        for number, fork in enumerate(forks.run(jobs, self.jobs), 1):
+            mutant, start = fork.key
             test, kind, detail = _outcome(fork)
-            kills[test] += kind in verdicts.CAUGHT
-            seconds = round(time.monotonic() - start, 1)
-            result = results.Result(mutant.id, kind, detail, test, reached_by, seconds, digest)
-            results.append(self.path, result)
+            if kind in verdicts.CAUGHT:
+                catches[test] += 1
+            reached_by = sum(mutant.id in each.reached for each in baseline.values())
+            ran, seconds = len(dict(fork.messages)), round(time.monotonic() - start, 1)
+            results.append(
+                self.path,
+                results.Result(mutant.id, kind, detail, test, reached_by, ran, seconds, digest),
+            )
             print(f"{number}/{len(self.mutants)} {mutant.id}: {kind}, {seconds} s", file=sys.stderr)
 
     def _digest(self) -> str:
@@ -131,45 +128,53 @@ class Suite:
             digest.update(path.read_bytes())
         return digest.hexdigest()[:12]
 
-    def _baseline(self, digest: str) -> dict[str, tuple[float, set[str]]]:
-        """For each test, its seconds and the mutants that it reaches."""
-        path, tests = self.path.with_name(f"baseline-{digest}.json"), list(self._items)
-        if not path.exists():
+    def _baseline(self, digest: str) -> dict[str, Probed]:
+        """It has a line for each test, so that it can be resumed."""
+        path = self.path.with_name(f"baseline-{digest}.txt")
+        path.touch()
+
+        def saved() -> dict[str, Probed]:
+            lines = map(json.loads, path.read_text("utf-8").splitlines())
+            return {test: Probed(seconds, frozenset(ids)) for test, seconds, ids in lines}
+
+        if tests := sorted(self._items.keys() - saved(), key=list(self._items).index):
             print(f"running {len(tests)} tests with no mutant", file=sys.stderr)
             shares = (tests[start :: self.jobs] for start in range(self.jobs))
-            found = {}
-            for fork in forks.run(
-                ((None, functools.partial(self._probe, share)) for share in shares), self.jobs
-            ):
-                for test, failure, seconds, reached in fork.messages:
-                    if failure and failure[0] != "not exercised":
-                        print(f"left out, as it fails as is: {test}: {failure[1]}", file=sys.stderr)
-                    found[test] = seconds, [] if failure else reached
-                if fork.process.exitcode:
-                    raise RuntimeError(
-                        f"the run with no mutant exited with {fork.process.exitcode}"
-                    )
-            path.write_text(json.dumps(found), "utf-8")
-        saved = json.loads(path.read_text("utf-8"))
-        return {test: (saved[test][0], set(saved[test][1])) for test in tests}
+            jobs = ((None, functools.partial(self._probe, share, path)) for share in shares)
+            for fork in forks.run(jobs, self.jobs):
+                for test, detail in fork.messages:
+                    print(f"left out, as it fails as is: {test}: {detail}", file=sys.stderr)
+                if status := fork.process.exitcode:
+                    raise RuntimeError(f"the run with no mutant exited with {status}")
+        return {test: each for test, each in saved().items() if test in self._items}
 
     # The rest runs in a fork.
 
-    def _probe(self, tests: list[str]) -> Iterator[Any]:
-        reached = mutants.install_probes(self.everything)
-        for test in tests[:1] + tests:  # The first run pays for vLLM's lazy imports.
+    def _probe(self, tests: list[str], path: Path) -> Iterator[Any]:
+        reached = probes.install(self.everything)
+        for test in tests:
             reached.clear()
             start = time.process_time()
-            yield test, self._run(test), time.process_time() - start, sorted(reached)
+            failure = self._run(test)
+            line = test, time.process_time() - start, [] if failure else sorted(reached)
+            with path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
+            if failure:
+                yield test, failure[1]
 
-    def _try(self, mutant: Mutant, limits: dict[str, float]) -> Iterator[Any]:
+    def _try(
+        self, mutant: Mutant, baseline: dict[str, Probed], catches: Counter[str]
+    ) -> Iterator[Any]:
         mutant.install()
         apart = 0
-        for test, seconds in limits.items():
+        for test in ordering.of(mutant.id, baseline, catches):
+            if time.process_time() > self.seconds:
+                return
             yield test, None
             # CPU time, so that a loaded machine catches nothing. The clock only ends a deadlock.
+            seconds = GRACE_SECONDS + SLOWDOWN * baseline[test].seconds
             signal.setitimer(signal.ITIMER_PROF, seconds)
-            signal.alarm(round(10 * seconds))
+            signal.alarm(round(3 * seconds))
             if failure := self._run(test):
                 yield test, failure
                 apart += failure[0] in verdicts.APART  # After lockstep, a property may yet break.

@@ -15,13 +15,14 @@ from gen.run.verdicts import KnownFinding, Outcome
 BY_PROPERTY, LOCKSTEP = ("crash", "monitor"), "lockstep"
 CAUGHT = (*BY_PROPERTY, LOCKSTEP)
 # A test fails, but does not say that the code is wrong.
-APART = ("rig error", "finding vanished", "not exercised")
+APART = ("rig error", "finding vanished")
 SURVIVED = "survived"
 
 
 def judge(errors: list[BaseException], expected: Collection[str]) -> tuple[str, str] | None:
     """The kind and its detail, or None for a pass. `expected` is what a known finding may break."""
-    found = [_kind(error, expected) for error in errors if not isinstance(error, KnownFinding)]
+    harmless = KnownFinding | pytest.skip.Exception  # A run that skips was judged first.
+    found = [_kind(error, expected) for error in errors if not isinstance(error, harmless)]
     if expected and not errors:
         found.append(("finding vanished", "the test passes"))
     return min(found, key=lambda each: (CAUGHT + APART).index(each[0]), default=None)
@@ -47,8 +48,6 @@ def _kind(error: BaseException, expected: Collection[str]) -> tuple[str, str]:
     detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
     if isinstance(error, Disagreement):
         return LOCKSTEP, detail
-    if isinstance(error, pytest.skip.Exception):
-        return "not exercised", detail
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     # Such as has_requests raising: the busy loop calls that, outside any step.
     is_vllm = "vllm" in place.parts and not place.is_relative_to(Path(gen.__file__).parent)
