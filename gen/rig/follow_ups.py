@@ -64,6 +64,8 @@ class Client:
             self._send_new_prompts()
         if self._is_one_engine and (fault or not cluster.skips_follow_ups):
             overlapping.send(self)
+        if not cluster.skips_follow_ups:
+            cluster.transport.follow_up(self)
 
     def _send_new_prompts(self) -> None:
         deployment, chunk = self.deployment, self.chunk

@@ -15,6 +15,7 @@ from gen.rig.vllm.engine_core import EngineSettings
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
+    from gen.rig.follow_ups import Client
 
 
 class Transport(Store, abc.ABC):
@@ -76,6 +77,9 @@ class Transport(Store, abc.ABC):
         return {}
 
     # Judging.
+
+    def follow_up(self, client: Client) -> None:
+        """Send the requests that only this connector gets, after a deployment's other ones."""
 
     def check_alive(self) -> None:
         """Raise RigError if a server has died: what follows from that is no finding."""

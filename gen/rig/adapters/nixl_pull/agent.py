@@ -130,13 +130,22 @@ class Agent:
         self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
         self.abandoned: list[Read] = []  # released while they were under way
         self.registered: list[tuple[int, int]] = []  # addresses and lengths
-        # These two are by the identity of a descriptor list's handle.
+        # These three are by the identity of a descriptor list's handle.
         self.lists: dict[int, Any] = {}
         self._peers: dict[int, str | bytes] = {}
+        self._released: set[int] = set()
+        self.loaded: set[Agent] = set()  # the peers whose metadata nixl has
 
     @property
     def rank(self) -> int:
         return self.engine.index(self)
+
+    @property
+    def keeps_a_dead_peer(self) -> bool:
+        """Whether nixl still has the metadata of one, or a list of its descriptors."""
+        listed = (name for side, name in self._peers.items() if side not in self._released)
+        peers = {self._peer(name) for name in listed if name != "NIXL_INIT_AGENT"}
+        return any(each.is_dead for each in peers | self.loaded)
 
     def block_at(self, address: int) -> int:
         """A host buffer is registered by itself, and has one layer's blocks in order."""
@@ -167,7 +176,13 @@ class Agent:
     def add_remote_agent(self, metadata: bytes) -> Any:
         self._raise(self._network.faults.strike("add_remote_agent"))
         self._has_dropped_peer = False
-        return self.real.add_remote_agent(metadata)
+        name = self.real.add_remote_agent(metadata)
+        self.loaded.add(self._peer(name))
+        return name
+
+    def remove_remote_agent(self, name: str | bytes) -> None:
+        self.loaded.discard(self._peer(name))
+        self.real.remove_remote_agent(name)
 
     def check_remote_metadata(self, *args: Any) -> bool:
         return not self._has_dropped_peer and bool(self.real.check_remote_metadata(*args))
@@ -177,12 +192,14 @@ class Agent:
             self._raise(self._network.faults.strike("prep_xfer_dlist"))
         side = self.real.prep_xfer_dlist(agent, listed, *args, **keywords)
         self._peers[id(side)], self.lists[id(side)] = agent, listed
+        self._released.discard(id(side))
         return side
 
     def release_dlist_handle(self, side: Any) -> None:
         """That ends the connection, and the rig could no longer make the bytes move."""
         self.abandoned = [read for read in self.abandoned if side not in read.sides]
         self.real.release_dlist_handle(side)
+        self._released.add(id(side))
 
     def make_prepped_xfer(
         self,

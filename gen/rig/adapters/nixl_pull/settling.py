@@ -6,7 +6,7 @@ from gen.rig.router import Router
 from gen.rig.settling import Settler
 from gen.rig.setup import Routing
 
-_AFTER_RESTART = "after-restart"
+_AFTER_RESTART, _AFTER_TTL = "after-restart", "after-ttl"
 _ENGINE_TTL_SECONDS = 3600
 
 
@@ -58,3 +58,24 @@ class NixlSettler(Settler):
         self.run_to_rest()
         router.hand_off(_AFTER_RESTART)
         self.judge_liveness()
+        if self._keep_dead_peers():
+            self.cluster.move_clock(_ENGINE_TTL_SECONDS + 1)
+            router.submit(_AFTER_TTL)
+            self.run_to_rest()
+            router.hand_off(_AFTER_TTL)
+            self.judge_liveness()
+        for engine in self._keep_dead_peers():
+            detail = "nixl keeps a dead peer's metadata or descriptors for ever"
+            self.journal.report("CleanAtRest", f"{engine.name} worker", detail)
+
+    def _keep_dead_peers(self) -> list[Engine]:
+        """Only a handshake makes an engine drop any, and one that fails leaves a part behind."""
+        deployment = self.cluster.deployment
+        if self.journal.violations or (deployment and deployment.fault):
+            return []
+        return [
+            agent.owner
+            for agent in self.cluster.network.agents.values()
+            if not agent.is_dead and agent.keeps_a_dead_peer
+            if any(not peer.is_dead for peer in agent.loaded)
+        ]

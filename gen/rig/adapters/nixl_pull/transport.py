@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from gen.rig import overlapping
 from gen.rig.adapters.nixl_pull.agent import Read
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.nixl_pull.settling import NixlSettler
 from gen.rig.adapters.nixl_pull.windows import WINDOWS
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
+from gen.rig.follow_ups import Client
 from gen.rig.journal import View, step
 from gen.rig.model import KVCache
 from gen.rig.prefill_decode import PrefillDecode
@@ -37,6 +39,11 @@ class Nixl(PrefillDecode):
 
     def view(self) -> View:
         return self.network.view()
+
+    def follow_up(self, client: Client) -> None:
+        if client.deployment.other_requests:
+            prompts = [client.new(f"one of three, {n}", client.chunk + 4) for n in range(3)]
+            overlapping.under_load_limits(client, prompts)
 
     def leaks(self) -> list[tuple[str, str]]:
         return [

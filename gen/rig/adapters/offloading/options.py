@@ -73,10 +73,15 @@ def stores_answers(worker_half: Any) -> bool:
 
 def room(scheduler_half: Any, worker_half: Any) -> int:
     """How many blocks of a prompt it surely keeps."""
-    spec, config = worker_half.connector_worker.spec, scheduler_half.connector_scheduler.config
-    extra = spec.extra_config
+    extra = worker_half.connector_worker.spec.extra_config
     is_picky = extra.get("store_trigger") == "on_preemption" or extra.get("store_threshold", 0) > 1
     if is_picky or extra.get("access_mode", "readwrite") != "readwrite":
         return 0
+    return capacity(scheduler_half, worker_half)
+
+
+def capacity(scheduler_half: Any, worker_half: Any) -> int:
+    """How many blocks of a prompt fit in its first tier."""
+    spec, config = worker_half.connector_worker.spec, scheduler_half.connector_scheduler.config
     chunks = getattr(spec, "num_chunks", sizes.ROOMY_BLOCKS)  # Files have no limit.
     return int(chunks // len(config.kv_group_configs) * config.blocks_per_chunk)

@@ -3,11 +3,12 @@
 import itertools
 from dataclasses import replace
 
-from gen.rig.adapters.offloading import options
+from gen.rig.adapters.offloading import follow_ups, options
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
 from gen.rig.errors import RigError
+from gen.rig.follow_ups import Client
 from gen.rig.journal import View, step
 from gen.rig.setup import Setup, one_engine
 from gen.rig.transport import Transport
@@ -100,6 +101,9 @@ class Offloading(Transport):
 
     def release_everything(self) -> None:
         self.copier.run()
+
+    def follow_up(self, client: Client) -> None:
+        follow_ups.send(client)
 
     def progress(self) -> int:
         return self.copier.progress()

@@ -1,0 +1,231 @@
+"""Follow-ups for what Offloading's settings promise, and for lookups and loads that are cut short.
+
+They count on settings that other stores do not have, so gen/rig/follow_ups.py cannot send them.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from gen.rig import overlapping
+from gen.rig.adapters.offloading import options
+from gen.rig.factory.source import vllm_has
+from gen.rig.follow_ups import Client
+from gen.rig.monitors import reuse
+from gen.rig.vllm import frontend
+
+_TAIL = 4  # tokens after a prompt's last whole chunk
+_MOST_CHUNKS = 8  # of a tier that is worth filling
+_TRIES = 3  # An earlier request's KV may be waiting for room, and evict a prompt.
+_TAKES_HINTS = vllm_has("v1/kv_offload/cpu/hints.py", "cpu.invalidate")
+# The prompts that must be loaded if they are sent now, each with the least tokens.
+Promises = Iterator[tuple[list[int], int]]
+
+
+def send(client: Client) -> None:
+    if not (client.cluster.journal.has_fault or client.deployment.fault):
+        _FollowUps(client, *client.cluster.copier.halves).send()
+
+
+def _hint(action: str, **payload: str) -> contextlib.AbstractContextManager[Any]:
+    """The requests that are made inside have this KV hint."""
+    kinds, new_request = importlib.import_module("vllm.v1.kv_hints"), frontend.new_request
+
+    def hinted(*arguments: Any) -> Any:
+        request, actions = new_request(*arguments), [kinds.KvHintAction("1", action, "1", payload)]
+        request.kv_hints = kinds.KvHintsEnvelope("0.1", f"{action} {payload}", actions)
+        return request
+
+    return mock.patch.object(frontend, "new_request", hinted)
+
+
+class _FollowUps:
+    def __init__(self, client: Client, scheduler_half: Any, worker_half: Any) -> None:
+        self._client, self._engine, self._chunk = client, client.engine, client.chunk
+        self._extra = worker_half.connector_worker.spec.extra_config
+        blocks = options.capacity(scheduler_half, worker_half)
+        self._room = blocks * self._engine.block_size // self._chunk  # in chunks
+        self._sightings = max(1, self._extra.get("store_threshold", 0))
+        self._is_dense = not any(map(self._engine.settings.model.has, ("sliding", "mamba")))
+        # With EAGLE the last chunk of a hit is computed again.
+        self._spare = int(client.deployment.speculative_method == "eagle")
+        self._longest = min(self._room, (client.longest - _TAIL - 1) // self._chunk)  # in chunks
+        self._prompts = 0
+
+    def send(self) -> None:
+        settings, extra = self._engine.settings, self._extra
+        if self._longest <= self._spare or self._client.cluster.copier.busy_chunks:
+            return
+        if extra.get("store_trigger") == "on_preemption":
+            if self._is_dense:
+                self._judge(self._stored_as_it_is_preempted)
+            return
+        has_files, is_small = bool(extra.get("secondary_tiers")), self._room <= _MOST_CHUNKS
+        self._cut_short(is_evicted=has_files and is_small)
+        if settings.resets_connector and "cpu_bytes_to_use" in extra and not has_files:
+            self._forgotten_at_a_reset()
+        if settings.resets_connector or self._sightings > 1:
+            self._judge(self._stored)
+        if has_files and is_small:
+            self._judge(self._kept_in_files)
+        elif is_small and self._is_dense and extra.get("eviction_policy", "lru") == "lru":
+            if _TAKES_HINTS and self._sightings == 1 and self._room > 1 + 2 * self._spare:
+                self._judge(self._kept_under_a_lease)
+                self._dropped_by_a_hint()
+            self._judge(self._kept_while_it_is_used)
+        if settings.prefix_match_unit and self._chunk == self._engine.block_size:
+            self._judge(self._stored_up_to_a_partial_block)
+        if self._client.deployment.other_requests:
+            overlapping.under_load_limits(self._client, [self._store() for _ in range(3)])
+        if self._engine.is_busy:
+            detail = "the engine keeps stepping, though every request and transfer has ended"
+            self._engine.journal.report("CleanAtRest", f"{self._engine.name} scheduler", detail)
+
+    def _judge(self, promises: Callable[[], Promises]) -> None:
+        for _ in range(_TRIES):
+            sent = ((len(prompt), self._loaded(prompt), least) for prompt, least in promises())
+            if not (short := next((each for each in sent if each[1] < each[2]), None)):
+                return
+        if short:
+            reuse.report(self._engine, *short[:2])
+
+    def _stored(self) -> Promises:
+        yield self._promise(self._store())
+
+    def _kept_in_files(self) -> Promises:
+        """Then a longer one has its first chunks in the CPU tier, and its last in a file."""
+        prompt = self._store(min(self._longest, 2 + self._spare))
+        self._evict()
+        yield self._promise(prompt)
+        if self._is_dense and self._longest > 1 + self._spare:
+            self._evict()
+            yield self._promise(prompt[: -self._chunk])
+            yield self._promise(prompt)
+
+    def _kept_while_it_is_used(self) -> Promises:
+        """The tier holds all that it has room for, and evicts what was used least recently."""
+        count = self._room // (1 + self._spare)
+        if count > 1:
+            oldest, *_ = [self._store() for _ in range(count)]
+            yield self._promise(oldest)
+            self._store()
+            yield self._promise(oldest)
+
+    def _kept_under_a_lease(self) -> Promises:
+        with _hint("cpu.retain", lease_id="kept"):
+            prompt = self._store()
+        for _ in range(self._room):
+            self._store()
+        with _hint("cpu.release", lease_id="kept"):
+            self._client.serve(self._new(_TAIL), "a request that releases a lease")
+        yield self._promise(prompt)
+
+    def _stored_up_to_a_partial_block(self) -> Promises:
+        """A Mamba state is kept for a prompt's last multiple of prefix_match_unit."""
+        client = self._client
+        end = self._chunk + self._engine.settings.prefix_match_unit
+        if self._longest > 2 and not client.deployment.speculative_method:
+            prompt = self._store(tokens=end + _TAIL)
+            yield prompt, end
+            yield prompt[:end] + self._new(self._chunk + _TAIL), end
+
+    def _stored_as_it_is_preempted(self) -> Promises:
+        """One request fills the pool, but for the other's prompt, which then outgrows it."""
+        client, engine, size = self._client, self._engine, self._engine.block_size
+        prompt = self._new((1 + self._spare) * self._chunk + size - 6)
+        others = engine.settings.blocks - -(-len(prompt) // size)
+        if others < 1:
+            return
+        for _ in range(self._sightings):
+            client.forget()
+            client.submit(self._new((others - 1) * size + 1), "a long prompt", decode_tokens=24)
+            name = client.submit(prompt, "a prompt that outgrows the pool", decode_tokens=12)
+            client.rest()
+            if not (name and engine.calls[engine.request_id(name)].was_preempted):
+                return
+        yield self._promise(prompt)
+
+    def _forgotten_at_a_reset(self) -> None:
+        """An operator resets the cache because the weights have changed."""
+        prompt = self._store()
+        self._engine.preempt()
+        self._client.rest()
+        self._expect_miss(prompt, "that was stored before the cache was reset")
+
+    def _dropped_by_a_hint(self) -> None:
+        """One request asks that of its own KV, and another of a lease's, during a load of it."""
+        client = self._client
+        with _hint("cpu.invalidate", scope="request"):
+            prompt = self._store()
+        self._expect_miss(prompt, "that its client has invalidated")
+        with _hint("cpu.retain", lease_id="dropped"):
+            prompt = self._store()
+        client.forget()
+        client.submit(prompt, "a prompt that is invalidated as it loads")
+        self._engine.step()
+        with _hint("cpu.invalidate", lease_id="dropped"):
+            client.submit(self._new(_TAIL), "a request that invalidates a lease")
+        client.rest()
+        self._expect_miss(prompt, "that its client has invalidated")
+
+    def _expect_miss(self, prompt: list[int], why: str) -> None:
+        if self._loaded(prompt):
+            detail = f"a prompt loads KV {why}"
+            self._engine.journal.report("RightKV", f"{self._engine.name} scheduler", detail)
+
+    def _cut_short(self, *, is_evicted: bool) -> None:
+        """Requests at each stage of a hit are aborted or reset. One that shares a hit goes on."""
+        client, engine = self._client, self._engine
+        is_reset = engine.settings.resets_connector
+        prompts = [self._store() for _ in range(3)]
+        if is_evicted:
+            self._evict()
+        client.forget()
+        names = []
+        if not is_reset:  # vLLM refuses one while a load has blocks.
+            names.append(client.submit(prompts[0], "a prompt that is aborted as it loads"))
+            if is_evicted:
+                engine.step()
+                engine.step()
+                client.cluster.transport.release_everything()
+        names.append(client.submit(self._new(self._chunk + _TAIL), "a new prompt", decode_tokens=4))
+        for prompt in prompts[1:] if is_evicted or not is_reset else ():
+            names.append(client.submit(prompt, "a prompt whose hit is cut short"))
+            engine.step()
+        if is_evicted:
+            client.submit(prompts[1], "a prompt whose hit another request has given up")
+        engine.step()
+        if is_reset:
+            engine.preempt()
+        else:
+            for name in filter(None, names):
+                if engine.request_id(name) in engine.live:
+                    client.cluster.router.abort(name)
+        client.rest()
+        client.serve(prompts[1], "a prompt whose hit was cut short, sent again")
+
+    def _store(self, chunks: int = 0, tokens: int = 0) -> list[int]:
+        """A new prompt, served as often as the tier must see it. By default it has one hit."""
+        prompt = self._new(tokens or (chunks or 1 + self._spare) * self._chunk + _TAIL)
+        for _ in range(self._sightings):
+            self._client.serve(prompt, "a prompt that is to be stored")
+        return prompt
+
+    def _evict(self) -> None:
+        for _ in range(-(-self._room // self._longest)):
+            self._store(self._longest)
+
+    def _promise(self, prompt: list[int]) -> tuple[list[int], int]:
+        return prompt, (len(prompt) // self._chunk - self._spare) * self._chunk
+
+    def _loaded(self, prompt: list[int]) -> int:
+        self._client.forget(len(prompt))
+        name = self._client.serve(prompt, "a stored prompt, sent again")
+        calls = self._engine.calls
+        return (calls[self._engine.request_id(name)].computed_from or 0) if name else len(prompt)
+
+    def _new(self, tokens: int) -> list[int]:
+        self._prompts += 1
+        return self._client.new(f"Offloading's prompt {self._prompts}", tokens)
