@@ -174,9 +174,10 @@ class World:
         self.do(call)
 
     def do(self, call: Call) -> None:
+        taken = len(self._record.signals)  # Handing off another client's request adds a step.
         operator.attrgetter(call.step)(self.cluster)(*call.arguments, **call.keywords)
         before, self.view = self.view, self.cluster.view()
-        self.observe(call, before, self._record.signals[-1])
+        self.observe(call, before, [each for step in self._record.signals[taken:] for each in step])
 
     def observe(self, call: Call, before: dict[str, Any], signals: Collection[str]) -> None:
         """Note what a call did."""

@@ -11,11 +11,14 @@ from gen.fuzz import failures, plans
 from gen.fuzz.branches import Branches
 from gen.fuzz.machine import Campaign
 from gen.fuzz.nixl_pull import NixlPull
+from gen.rig.deployment import Deployment
 from gen.rig.journal import PropertyViolation
 from gen.run.record import Record
+from gen.run.recorder import Recorder
 from gen.run.releases import table
 from gen.run.verdicts import Outcome, Verdict
 from model.lang import loader
+from model.lang.narration import Call
 
 SPEC = loader.find("nixl-pull")
 
@@ -37,6 +40,22 @@ def test_a_seed_fixes_the_run():
         return Campaign(installed.by_name()["offloading"]).run(random.Random(seed)).record.steps
 
     assert steps(1) == steps(1) != steps(2)
+
+
+def test_a_steps_events_are_seen_though_another_clients_hand_off_follows_it():
+    with installed.by_name()["nixl-pull"].load()() as cluster:
+        record = Recorder(cluster).record
+        cluster.deployment = Deployment(other_requests=2, max_num_batched_tokens=32)
+        cluster.start(decode_blocks=8, prefill_blocks=8)
+        world, heard = NixlPull("nixl-pull", cluster, record, 2, ()), []
+        world.observe = lambda call, before, signals: heard.extend(signals)
+        for name in "ab":
+            world.do(Call("router.submit", (name,), {"own_tokens": 12}))
+        for _ in range(12):
+            world.do(Call("prefill.step"))
+            world.do(Call("router.hand_off", ("a",)))
+        assert any("hand_off('other" in each for each in record.steps)
+        assert heard == [each for step in record.signals[1:] for each in step]
 
 
 def test_every_connector_has_plans_that_it_supports():
