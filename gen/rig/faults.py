@@ -104,7 +104,7 @@ class Faults:
                 self._outage_left = 0
                 self._come_back()
         is_up = not any(each.is_dead for each in cluster.engines)
-        if self.has_fired and is_up and not cluster.journal.violations:
+        if self.has_fired and is_up and cluster.journal.go_on():
             cluster.submit_another_request()
             cluster.settler.judge_liveness()
 

@@ -241,5 +241,5 @@ class Client:
 
     def rest(self) -> None:
         self.cluster.run_to_rest()
-        if self.cluster.journal.violations or any(each.live for each in self._engines):
+        if any(each.live for each in self._engines) or not self.cluster.journal.go_on():
             raise _Over

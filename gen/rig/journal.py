@@ -12,6 +12,19 @@ JUDGED_AT_REST = frozenset(
     {"BlocksFreed", "CleanAtRest", "FreedWithoutTimeout", "LoadedAgain", "RequestEnds"}
 )
 
+# Wrong KV may have been stored, and a checksum may then fail its load.
+_AFTER_WRONG_KV = {"RightKV", "NoUseAfterFree", "NoFailureWithoutFault", "LoadedAgain"}
+# The violations that engines outlive, each with what it may break for the requests after it.
+_OUTLIVED: dict[str, set[str]] = {
+    "RightKV": _AFTER_WRONG_KV,
+    "NoUseAfterFree": _AFTER_WRONG_KV,
+    "NoFailureWithoutFault": {"NoFailureWithoutFault", "LoadedAgain"},
+    "FreedWithoutTimeout": {"NoFailureWithoutFault"},
+    "NoHitAcrossSalts": set(),
+    "LoadedAgain": set(),
+    "CleanAtRest": set(),
+}
+
 View = dict[str, str | int | bool | list[str]]
 
 
@@ -44,6 +57,8 @@ class Journal:
     steps: list[str] = field(default_factory=list)
     violations: dict[str, Violation] = field(default_factory=dict)  # the first of each property
     reports: list[Violation] = field(default_factory=list)  # and all the others too
+    are_all_known: Callable[[], bool] = lambda: False  # whether findings explain the violations
+    unjudged: set[str] = field(default_factory=set)  # properties that a known one may have hurt
     has_fault: bool = False
     excused: set[str] = field(default_factory=set)  # the requests that a fault could have hurt
     in_step: bool = False
@@ -71,11 +86,25 @@ class Journal:
         self.excused.update(filter(None, names))
 
     def report(self, prop: str, component: str, detail: str) -> None:
+        if prop in self.unjudged:
+            return
         step = None if prop in JUDGED_AT_REST else len(self.steps)
         for request_id, stable in self.stable_ids.items():
             detail = detail.replace(request_id, stable)
         self.reports.append(Violation(prop, component, step, detail))
         self.violations.setdefault(prop, self.reports[-1])
+
+    def go_on(self) -> bool:
+        """Whether to send more requests, now that the cluster is at rest.
+
+        After a new violation they would only add to the report. After a known one they are judged
+        for all that it cannot have hurt.
+        """
+        broken = self.violations.keys()
+        if broken and not (broken <= _OUTLIVED.keys() and self.are_all_known()):
+            return False
+        self.unjudged.update(*(_OUTLIVED[each] for each in broken))
+        return True
 
     def raise_violations(self) -> None:
         __tracebackhide__ = True

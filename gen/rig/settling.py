@@ -43,7 +43,7 @@ class Settler:
     def follow_up(self) -> None:
         """Send a deployment's last requests, unless an engine is gone or something is broken."""
         cluster = self.cluster
-        if cluster.deployment and self._judged() == cluster.engines and not self.journal.violations:
+        if cluster.deployment and self._judged() == cluster.engines and self.journal.go_on():
             follow_ups.send(cluster, cluster.deployment)
             self.judge_liveness()
 
@@ -104,10 +104,10 @@ class Settler:
         if cluster.deployment and tables.entries(judged()):
             self._reuse_every_block()
         self.wait_for(left)
-        # The journal keeps one leak, and a worker that always has one must not hide a peer's.
+        # A peer's goes first, so that one which a worker always has does not hide it.
         for component, detail in on_peers():
             self.journal.report("CleanAtRest", component, detail)
-        if "CleanAtRest" not in self.journal.violations:
+        if "CleanAtRest" not in self.journal.violations or self.journal.are_all_known():
             self._judge_tables(judged())
 
     def _reuse_every_block(self) -> None:
@@ -125,9 +125,10 @@ class Settler:
             return {"a table"} if unknown else set()
 
         self.wait_for(left, briefly=True)
-        violations = dict(self.journal.violations)  # What measures them is no part of the test.
+        # What measures them is no part of the test.
+        violations, reports = dict(self.journal.violations), list(self.journal.reports)
         kept = bounds.unbounded(ids, self.traffic(), lambda: self.wait_for(left))
-        self.journal.violations = violations
+        self.journal.violations, self.journal.reports = violations, reports
         for each in kept:
             component, request_id, (path, *_) = each.entry
             if each.claims_a_bound:

@@ -4,6 +4,7 @@ import contextlib
 import re
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,31 @@ class Recorder:
                 record.error = explain(error)
         journal = self._cluster.journal
         record.violations += journal.violations.values()
-        record.further = _further(record.violations, journal.reports)
+        record.further = self._further(record.violations)
         record.faults = sorted(journal.excused)
-        if getattr(self._cluster, "deployment", None):  # A user's own cluster may lack it.
+        if self._has_deployment:
             self._count_what_was_exercised()
         if len(record.signals) < len(record.steps):  # The last step has raised.
             record.signals.append(sorted(journal.take_signals()))
+
+    def so_far(self) -> Record:
+        """With what has been broken until now, in a test that is still running."""
+        first = list(self._cluster.journal.violations.values())
+        return replace(self.record, violations=first, further=self._further(first))
+
+    def _further(self, first: list[Violation]) -> list[Violation]:
+        """Each other message once. A model says nothing of the rig's own requests."""
+        broken, has_model = {each.property for each in first}, not self._has_deployment
+        distinct: dict[tuple[str, str, str], Violation] = {}
+        for each in (*first, *self._cluster.journal.reports):
+            is_own = has_model and any(map(is_the_rigs_own, re.findall(r"\w+", each.detail)))
+            if each.property in broken and not is_own:
+                distinct.setdefault((each.property, each.component, each.detail), each)
+        return [each for each in distinct.values() if each not in first]
+
+    @property
+    def _has_deployment(self) -> bool:
+        return bool(getattr(self._cluster, "deployment", None))  # A user's own cluster may lack it.
 
     def _count_what_was_exercised(self) -> None:
         record, cluster = self.record, self._cluster
@@ -104,7 +124,7 @@ class Recorder:
         if record.steps[-1] != "cluster.settle()":  # That lets every lease end.
             self._note_windows()
         number = len(record.views)
-        if number == 1 and getattr(self._cluster, "deployment", None):
+        if number == 1 and self._has_deployment:
             self._watch_settling()
         if not self._follow or number > len(steps := self._follow.steps):
             return
@@ -119,18 +139,6 @@ class Recorder:
         for monitor in journal.after_step[journal.after_step.index(self._look) + 1 :]:
             monitor()
         raise _Stop
-
-
-def _further(first: list[Violation], reports: list[Violation]) -> list[Violation]:
-    """Each other message once, but for those about the rig's own requests."""
-    broken = {each.property for each in first}
-    distinct: dict[tuple[str, str, str], Violation] = {}
-    for each in (*first, *reports):
-        if each.property in broken and not any(
-            map(is_the_rigs_own, re.findall(r"\w+", each.detail))
-        ):
-            distinct.setdefault((each.property, each.component, each.detail), each)
-    return [each for each in distinct.values() if each not in first]
 
 
 def explain(error: BaseException) -> str:

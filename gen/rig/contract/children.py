@@ -58,6 +58,9 @@ class ChildrenAdapter(BuiltIn):
         """The first child that has a hit loads, however short that is."""
         return min(child.room(engine) for child in self.children)
 
+    def stores_answers(self, engine: Engine) -> bool:
+        return self.children[0].stores_answers(engine)
+
     def chunk_tokens(self, engine: Engine) -> int:
         return math.lcm(*(child.chunk_tokens(engine) for child in self.children))
 

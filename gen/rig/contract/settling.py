@@ -64,10 +64,10 @@ class ThreadedSettler(Settler):
             return
         if kind := transport.transfers.must_hold:
             transport.transfers.are_held = holding.is_seen(transport, kind)
-        if self.journal.violations:
+        if not self.journal.go_on():
             return
         self.follow_up()
-        if self.journal.violations:
+        if not self.journal.go_on():
             transport.final_requests = []  # What the test did to its requests explains nothing.
             return
         if not transport.timeouts.try_to_pass():
@@ -205,8 +205,8 @@ class ThreadedSettler(Settler):
         return self.cluster.faults.has_fired and any("a thread died" in each for each in heard)
 
     def _is_well(self) -> bool:
-        """Whether all blocks come back, with nothing broken so far."""
-        return self.judge_liveness() and not self.journal.violations
+        """Whether all blocks come back, with nothing new broken so far."""
+        return self.judge_liveness() and self.journal.go_on()
 
     def _left(self, excused: set[str]) -> set[str]:
         def is_done(engine: Engine) -> bool:

@@ -10,14 +10,13 @@ NO_LOAD, NO_FAULT = "it loaded nothing", "the faulty call was never made"
 
 def judge(case: Case, record: Record) -> Verdict:
     """A case that could not show what it is for is NOT_RUN, and its detail says why."""
-    broken = record.all_violations
-    causes = {each: finding_behind(each, case, record) for each in broken}
-    if unexpected := [each for each in broken if not causes[each]]:
-        return Verdict(Outcome.DISAGREES, "; ".join(map(str, unexpected)), [], unexpected)
-    if broken:
-        return Verdict(Outcome.REPRODUCED, None, sorted({*filter(None, causes.values())}))
-    if record.error:
+    if new := unexpected(case, record):
+        return Verdict(Outcome.DISAGREES, "; ".join(map(str, new)), [], new)
+    # After a crash, a step may well find nothing to act on.
+    if record.error and not any(each.property == "NoCrash" for each in record.violations):
         return Verdict(Outcome.ERROR, record.error)
+    if causes := {finding_behind(each, case, record) for each in record.all_violations}:
+        return Verdict(Outcome.REPRODUCED, None, sorted(filter(None, causes)))
     if record.missed or record.doubts:
         return Verdict(Outcome.NOT_RUN, record.missed or record.doubts[0])
     if case.deployment.fault and not record.has_struck:
@@ -25,6 +24,10 @@ def judge(case: Case, record: Record) -> Verdict:
     if case.must_load and not (record.loads or record.has_struck):
         return Verdict(Outcome.NOT_RUN, NO_LOAD)
     return Verdict(Outcome.PASSES)
+
+
+def unexpected(case: Case, record: Record) -> list[Violation]:
+    return [each for each in record.all_violations if not finding_behind(each, case, record)]
 
 
 def finding_behind(violation: Violation, case: Case, record: Record) -> str | None:

@@ -7,7 +7,7 @@ from gen.rig import causes
 from gen.rig.contract.watchdog import Hang
 from gen.rig.errors import NotExercised
 from gen.rig.journal import PropertyViolation, Violation
-from gen.run.deployments import pacing
+from gen.run.deployments import judging, pacing
 from gen.run.deployments.sample import Case
 from gen.run.record import Record
 from gen.run.recorder import Recorder
@@ -43,6 +43,7 @@ def run(
     recorder = None
     try:
         with new_cluster() as cluster, (recorder := Recorder(cluster)).running():
+            cluster.journal.are_all_known = lambda: not judging.unexpected(case, recorder.so_far())
             perform(case, cluster)
             go_on(cluster, recorder.record)
     except AssertionError as error:  # The contract's rig says so if `shutdown` fails.

@@ -15,7 +15,7 @@ class NixlSettler(Settler):
         super().judge()
         cluster, options = self.cluster, self.cluster.network.options
         pair = [cluster.prefill, cluster.decode]
-        if not cluster.deployment or self.journal.violations or not self._judged():
+        if not (cluster.deployment and self._judged() and self.journal.go_on()):
             return
         if options.get("restarts") and not any(engine.is_killed for engine in pair):
             getattr(cluster, options["restarts"]).kill()
@@ -24,7 +24,7 @@ class NixlSettler(Settler):
 
     def follow_up(self) -> None:
         cluster = self.cluster
-        if cluster.deployment and self._judged() == cluster.engines and not self.journal.violations:
+        if cluster.deployment and self._judged() == cluster.engines and self.journal.go_on():
             cluster.move_clock(_ENGINE_TTL_SECONDS + 1)  # Each engine drops its idle peer.
             if cluster.network.options.get("bidirectional"):
                 turns.converse(cluster)  # The usual requests would fill D's pool with kept turns.

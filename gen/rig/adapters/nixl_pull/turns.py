@@ -16,10 +16,10 @@ def converse(cluster: Cluster) -> None:
     # One of three answers in a row ends on a draft that was accepted.
     plans = [(_prompt_turn, _ANSWER - less) for less in range(3 if has_drafts else 1)]
     for second_turn, answer in (*plans, (_late_turn, _ANSWER), (_failed_turn, _ANSWER)):
-        if not cluster.journal.violations:
+        if cluster.journal.go_on():
             second_turn(cluster, _first_turn(cluster, longest, answer, shape.keys))
             _let_expire(cluster)
-    if not cluster.journal.violations:
+    if cluster.journal.go_on():
         first = _first_turn(cluster, THRESHOLD - 2, 1, NO_KEYS)
         _second_turn(cluster, first, "a second turn too short to read")
         _let_expire(cluster)
