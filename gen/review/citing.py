@@ -42,17 +42,19 @@ def trace(cause: Cause, again: str) -> str:
 
 def _under_a_deployment(cause: Cause, test: SampledTest, again: str) -> str:
     shown, seen, case = cause.shown, cause.shown.side.seen, test.case
-    side = "base" if shown.kind is Kind.FIXED else "head"
+    near = shown.neighbour
+    side = "base" if shown.kind is Kind.FIXED or (near and shown.kind.is_gone) else "head"
     note = {
         Kind.STILL_BROKEN: "On the head its test no longer shows this, but another run does.",
         Kind.FIXED: "On the head, neither this test nor any other under a deployment shows this.",
     }
     command = f"{again} --connector {case.subject.aliases[0]} --only {shlex.quote(test.id)}"
     parts = [
-        note.get(shown.kind) if cause.findings else "",
+        _searched(cause) if cause.tried else note.get(shown.kind) if cause.findings else "",
         f"What the {side} did in {code(test.connector)}, under {code(repr(case.deployment))}.",
         _told(seen, shown.violations, shown.step),
-        fenced("python", shrink.as_test(case.with_steps(seen.steps))),
+        f"This fails on the {'head' if side == 'base' else 'base'}:" if near else "",
+        fenced("python", shrink.as_test(case.with_steps((near.record if near else seen).steps))),
         fenced("sh", [command]),
     ]
     return "\n\n".join(filter(None, parts))

@@ -12,7 +12,7 @@ from gen.run.record import Record
 
 TESTS_A_FIX = 3  # of the tests that one fix has cured, those whose neighbours are searched
 
-Ask = Callable[[str, list[Search]], list[list[list[Result]]]]  # runs searches on one side
+Ask = Callable[[str, Sequence[Search]], list[list[list[Result]]]]  # runs searches on one side
 Excused = Callable[[Observation, Observation], Observation]  # see blame.excused
 _Bug = list[Difference]  # those that seem to have one cause
 
@@ -91,9 +91,8 @@ class _Confirming:
         head, base = difference.side.seen, difference.other
         if difference.kind is not Kind.BROKEN or not (base and base.is_comparable):
             return False
-        count = len(head.steps) - 1
-        ours, theirs = ((each.views[:count], each.signals[:count]) for each in (head, base.seen))
-        return head.is_complete and (ours != theirs or bool(self._explaining(difference)))
+        has_slid = has_another_pace(head, base.seen)
+        return head.is_complete and (has_slid or bool(self._explaining(difference)))
 
     def _explaining(self, difference: Difference) -> list[str]:
         """The base's findings that break this, and through whose windows the head went."""
@@ -122,6 +121,13 @@ class _Confirming:
         if (key := (side.seen.test.connector, side.release)) not in self._findings:
             self._findings[key] = findings_beside(side.seen.test, side.release)
         return self._findings[key]
+
+
+def has_another_pace(head: Record, base: Record) -> bool:
+    """Up to `settle`."""
+    count = len(head.steps) - 1
+    ours, theirs = ((each.views[:count], each.signals[:count]) for each in (head, base))
+    return ours != theirs
 
 
 def _connector(difference: Difference) -> str:

@@ -83,7 +83,16 @@ class Answer(pydantic.BaseModel):
     failure: str | None = None  # why vLLM could not be imported
 
 
-Searches = pydantic.TypeAdapter(list[Search])
+@dataclass(frozen=True, kw_only=True)
+class CaseSearch(Search):
+    """A search under the deployment of one case of the sample."""
+
+    subject: str  # as `cases.key` has it
+    test: str  # the case's id
+    finding: str | None  # If there is one, only what it explains counts.
+
+
+Searches = pydantic.TypeAdapter(list[CaseSearch | Search])
 
 
 def selected(tests: Iterable[T], only: str) -> list[T]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from gen.review import cases, origins, probes
 from gen.review.cases import SampledTest
 from gen.review.hangs import Hangs
-from gen.review.observations import Answer, Run, Searches, selected
+from gen.review.observations import Answer, CaseSearch, Run, Searches, selected
 from gen.rig import loading
 from gen.rig.contract.watchdog import Hang, Watchdog
 from gen.rig.errors import RigError
@@ -118,6 +118,20 @@ class _Worker:
     def search(self, search: Search, _: object) -> list[list[Result]]:
         return search.run(self._run_test)
 
+    def search_near(self, test: SampledTest, search: CaseSearch, _: object) -> list[list[Result]]:
+        case = test.case.with_steps(())
+
+        def run(function: Function) -> Record:
+            record = replay.run(case, self._load(), lambda cluster, _: function(cluster))
+            if search.finding:
+                own = reproductions.shown(search.finding, case, record)
+                record.violations, record.further = own[:1], own[1:]
+            return record
+
+        return search.run(
+            lambda each: self._guarded(functools.partial(run, each)) or Record(error=self._gave_up)
+        )
+
     def _run_test(self, function: Function) -> Record:
         record = self._guarded(functools.partial(self._record, function))
         return record or Record(error=self._gave_up)
@@ -167,9 +181,13 @@ def _run(
     return _gathered(connector, worker, work, jobs)
 
 
-def _sample(key: str, imports: _Imports, options: argparse.Namespace) -> Run:
+def _subject(key: str) -> Subject | None:
     known = {cases.key(each): each for each in subjects.built_in(key.rpartition("@")[2])}
-    if not (subject := known.get(key)):
+    return known.get(key)
+
+
+def _sample(key: str, imports: _Imports, options: argparse.Namespace) -> Run:
+    if not (subject := _subject(key)):
         return Run(connector=key, imported=[], failure="its factory has no such connector")
     if subject.target and (missing := subject.what_is_missing()):
         return Run(connector=key, imported=[], failure=missing, lacks=missing.partition(" ")[2])
@@ -199,17 +217,22 @@ def _gathered(
     return run
 
 
-def _searched(path: Path, imports: _Imports, jobs: int, timeout: int) -> Answer:
-    searches = Searches.validate_json(path.read_bytes())
-    workers = {each.connector: _Worker(each.connector, imports, timeout) for each in searches}
+def _searched(imports: _Imports, options: argparse.Namespace) -> Answer:
+    searches = Searches.validate_json(options.searches.read_bytes())
+    keys = [each.subject if isinstance(each, CaseSearch) else each.connector for each in searches]
     results: dict[int, list[list[Result]]] = {}
-    for connector, worker in workers.items():  # A process runs only one connector.
-        own = {n: each for n, each in enumerate(searches) if each.connector == connector}
-        tasks = [
-            pool.Task(functools.partial(worker.search, each), functools.partial(_unsearched, each))
-            for each in own.values()
-        ]
-        results |= zip(own, pool.run_tasks(tasks, jobs), strict=True)
+    for key in dict.fromkeys(keys):  # A process runs only one connector.
+        own = {n: each for n, each in enumerate(searches) if keys[n] == key}
+        subject = _subject(key) if "@" in key else None
+        worker = _Worker(key, imports, options.timeout, subject)
+        tests = cases.tests_of(subject, _generated(options.tests), "") if subject else []
+        by_id, tasks = {test.id: test for test in tests}, []
+        for each in own.values():
+            work = functools.partial(worker.search, each)
+            if isinstance(each, CaseSearch):
+                work = functools.partial(worker.search_near, by_id[each.test], each)
+            tasks.append(pool.Task(work, functools.partial(_unsearched, each)))
+        results |= zip(own, pool.run_tasks(tasks, options.jobs), strict=True)
     return Answer(searched=[results[number] for number in range(len(searches))])
 
 
@@ -240,7 +263,7 @@ def _answer(options: argparse.Namespace) -> Answer:
     gc.freeze()
     gc.enable()
     if options.searches:
-        return _searched(options.searches, imports, options.jobs, options.timeout)
+        return _searched(imports, options)
     at_import = sorted(probes.take())
     if options.deployments:
         runs = [_sample(key, imports, options) for key in options.connectors]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gen.review import blame, causes, confirming, sampled, touching
+from gen.review import blame, causes, confirming, sampled, sampled_neighbours, touching
 from gen.review.closest import closest
 from gen.review.differences import LOST, Comparison, Kind, Side
 from gen.review.edits import Diff, Edits
@@ -162,6 +162,9 @@ def review(
     )
     for where, own_ids in sample.compare(comparison, excused).items():
         counted[where] += own_ids
+    sampled_neighbours.confirm(
+        comparison, lambda side, asked: runner.search(side, trees[side], asked, sample.subjects)
+    )
     stopped_by_it = _newly_unstarted(diff, sample.runs["head"], lambda _: sample.runs["base"])
     for subject in sample.failed:
         run = sample.run_of("head", subject)

@@ -65,12 +65,16 @@ class Runner:
         """One that only shows whether a connector starts."""
         return replace(self, only=_IN_NO_TEST)
 
-    def search(self, side: str, tree: Tree, searches: list[Search]) -> list[list[list[Result]]]:
+    def search(
+        self, side: str, tree: Tree, searches: Sequence[Search], subjects: Sequence[Subject] = ()
+    ) -> list[list[list[Result]]]:
+        """`subjects` are those that the searches under deployments may be of."""
         print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)
-        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json(searches))
-        connectors = [table().connectors[each.connector] for each in searches]
-        names = [each.name for each in connectors]
-        return self._ask(side, tree, names, connectors, f"--searches={path}").searched
+        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json([*searches]))
+        names = [each.connector for each in searches]
+        parts = [part for each in subjects for part in each.parts]
+        parts += [table().connectors[name] for name in names]
+        return self._ask(side, tree, names, parts, f"--searches={path}").searched
 
     def _cached(
         self,

@@ -56,10 +56,11 @@ class Sampled:
         """Adds to the comparison. Returns the ids of the tests that count as evidence, by side."""
         pairs = [pair for each in self.subjects for pair in self._pairs(each, excused)]
         on_base, on_head = (_findings([pair[n] for pair in pairs]) for n in (0, 1))
+        tried = {base.test.reproduces for base, _ in pairs}
         has_loaded = {head.test.connector for _, head in pairs if head.record.loads}
         counted: dict[str, list[str]] = {"base": [], "head": []}
         for base, head in pairs:
-            found = [*_broken(base, head, {*on_base, *comparison.known})]
+            found = [*_broken(base, head, {*on_base, *comparison.known}, tried)]
             if base.is_comparable and head.is_comparable and not found:
                 found += _gone(base, head, on_head)
             comparison.differences += found
@@ -133,10 +134,18 @@ def _findings(seen: Sequence[_Seen]) -> dict[str, _Seen]:
     return {name: each for each in seen for name in each.by_finding() if name}
 
 
-def _broken(base: _Seen, head: _Seen, known: set[str]) -> Iterator[Difference]:
-    """A finding that the base has in any case is no news in another, since threads vary."""
+def _broken(
+    base: _Seen, head: _Seen, known: set[str], tried: set[str | None]
+) -> Iterator[Difference]:
+    """A finding that the base has in any case is no news in another, since threads vary.
+
+    Nor is one that the head reaches only as it outlives the base's run, unless the base has `tried`
+    that finding's reproduction.
+    """
+    goes_further = base.record.is_cut_short and not base.record.breaches <= head.record.breaches
     for name, violations in head.by_finding().items():
-        if name not in known and (new := harm.beyond(violations, base.record.all_violations)):
+        is_known = name in known or (name and goes_further and name not in tried)
+        if not is_known and (new := harm.beyond(violations, base.record.all_violations)):
             yield _difference(Kind.BROKEN, head, new, base, name)
 
 

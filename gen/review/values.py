@@ -26,6 +26,7 @@ _CONTAINERS = (ast.Tuple, ast.List, ast.Set, ast.Dict, ast.ListComp, ast.SetComp
 _CONVERSIONS = {"int", "float", "bool", "round", "abs", "sum", "list", "tuple", "sorted", "iter"}
 _STORES = {"append", "appendleft", "add", "put", "put_nowait", "extend", "update", "setdefault"}
 _HARMLESS = {"sleep", "str", "repr", "format", "print", "len", "isinstance"}
+_WAITS = {"wait", "poll", "select", "get"}  # with a timeout
 _BOUND = re.compile("max|limit|capacity")
 _A_BOUND = "is a bound, or goes into one, and nothing shows that a test met it"
 _ONLY_READ = "has another value"
@@ -118,6 +119,8 @@ class Flow:
 
     def _passed(self, at: _Place, call: Any, keyword: str | None) -> Iterator[Need]:
         name, onward = probes.callee(call), replace(at, node=call, shift=None)
+        if name in _WAITS and _is_interval(at, call, keyword):
+            return
         if at.node in probes.candidates(call):
             yield at.taken()
             yield from self._follow(replace(onward, shift=at.shift))
@@ -185,6 +188,33 @@ class Flow:
                 yield _Place(version, each, each.node, None).unmet(f"has {name} as a default")
             for node in nodes:
                 yield from self._follow(replace(at, version=version, statement=each, node=node))
+
+
+def _is_interval(at: _Place, call: ast.Call, keyword: str | None) -> bool:
+    """Whether it is a timeout after which a loop only goes round again, as after a `sleep`."""
+    name, statement = probes.callee(call), at.statement
+    is_timeout = keyword == "timeout" or (name != "get" and call.args == [at.node])
+    if not (is_timeout and at.kind in (int, float) and _is_in_while(statement)):
+        return False
+    match statement.node:
+        case ast.While(ast.UnaryOp(ast.Not(), test)):
+            return test is call
+        case ast.If(ast.UnaryOp(ast.Not(), test), [ast.Continue()]) if test is call:
+            return True
+        case ast.Expr(value) if value is call and name == "wait":
+            return statement.parent is not None and isinstance(statement.parent.node, ast.While)
+    around = statement.parent and statement.parent.node
+    handlers = around.handlers if isinstance(around, ast.Try) and name == "get" else []
+    return any(
+        "Empty" in ast.unparse(each.type or each) and isinstance(each.body[0], ast.Continue)
+        for each in handlers
+    )
+
+
+def _is_in_while(statement: Statement | None) -> bool:
+    if not statement or isinstance(statement.node, Function):
+        return False
+    return isinstance(statement.node, ast.While) or _is_in_while(statement.parent)
 
 
 def _compared(at: _Place, comparison: ast.Compare) -> Iterator[Need]:

@@ -15,7 +15,7 @@ JUDGED_AT_REST = frozenset(
 # Wrong KV may have been stored, and a checksum may then fail its load.
 _AFTER_WRONG_KV = {"RightKV", "NoUseAfterFree", "NoFailureWithoutFault", "LoadedAgain"}
 # The violations that engines outlive, each with what it may break for the requests after it.
-_OUTLIVED: dict[str, set[str]] = {
+OUTLIVED: dict[str, set[str]] = {
     "RightKV": _AFTER_WRONG_KV,
     "NoUseAfterFree": _AFTER_WRONG_KV,
     "NoFailureWithoutFault": {"NoFailureWithoutFault", "LoadedAgain"},
@@ -101,9 +101,9 @@ class Journal:
         for all that it cannot have hurt.
         """
         broken = self.violations.keys()
-        if broken and not (broken <= _OUTLIVED.keys() and self.are_all_known()):
+        if broken and not (broken <= OUTLIVED.keys() and self.are_all_known()):
             return False
-        self.unjudged.update(*(_OUTLIVED[each] for each in broken))
+        self.unjudged.update(*(OUTLIVED[each] for each in broken))
         return True
 
     def raise_violations(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gen.rig.journal import Violation
+from gen.rig.journal import OUTLIVED, Violation
 from gen.rig.lockstep import Mismatch, differences
 from gen.run.expectations import Breach, ExpectedStep
 
@@ -39,6 +39,11 @@ class Record:
     @property
     def is_complete(self) -> bool:
         return not (self.error or self.missed)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether an engine died or a request stuck, so that no follow-up could be sent."""
+        return any(each.property not in OUTLIVED for each in self.violations)
 
     def mismatch_at(self, number: int, steps: list[ExpectedStep]) -> Mismatch | None:
         """Compares the view after this step, and the signals since the model's last state."""

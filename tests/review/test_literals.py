@@ -9,6 +9,7 @@ from tests.review.running import run, tree
 
 SOURCE = """
 import math
+import queue
 import threading
 import time
 from collections import deque
@@ -37,6 +38,16 @@ class Worker:
         threading.Thread(name="sender", daemon=True)
         str(math.ceil(ranks * 0.75))
         str([ranks][0])
+        inbox, turns = queue.Queue(), [1]
+        while not self.done.wait(0.5):
+            pass
+        while turns:
+            if not self.done.wait(timeout=turns.pop() * 0.2):
+                raise TimeoutError
+            try:
+                inbox.get(timeout=0.0001)
+            except queue.Empty:
+                continue
 
     def step(self, count, now):
         self.polls += 1
@@ -66,6 +77,8 @@ SHOWN = [
     ('"threads", 2', '"threads", 3'),
     ("min(count, 6)", "min(count, 7)"),
     ('"sender"', '"writer"'),
+    ("wait(0.5)", "wait(0.1)"),
+    ("timeout=0.0001", "timeout=0.0002"),
 ]
 NOT_SHOWN = [
     ("ranks=11", "ranks=12", "was never the value"),
@@ -83,6 +96,7 @@ NOT_SHOWN = [
     ("timeout=300", "timeout=0.3", "goes into wait"),
     ("timeout=300", "timeout=300 / 1000", "has another value"),
     ("maxlen=64", "maxlen=64 // 32", "has another value"),
+    ("* 0.2", "* 0.02", "goes into wait"),
     ("daemon=True", "daemon=False", "goes into Thread"),
     ("0.75", "0.25", "goes into ceil"),
     ("[ranks][0]", "[ranks][-1]", "is an index"),

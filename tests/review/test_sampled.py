@@ -8,11 +8,12 @@ import pytest
 
 from gen.review import cases, interpreter, touching, trees
 from gen.review.__main__ import main
-from gen.review.observations import Run
+from gen.review.observations import Run, Searches
 from gen.rig.factory import source
 from gen.rig.journal import Violation
 from gen.run import expectations
 from gen.run.deployments import subjects
+from gen.run.neighbours.search import Neighbour, Result
 from gen.run.record import Record
 from gen.run.releases import table
 from tests.review import running
@@ -43,16 +44,25 @@ def review(tmp_path, monkeypatch, capsys, generated):
     monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
     monkeypatch.setattr("gen.run.expectations.read_folder", lambda _: generated)
 
-    def run(*options, **behaviours):
+    def run(*options, neighbour=None, **behaviours):
+        """`neighbour` is what the side that is searched breaks there."""
+
+        def search(_, side, tree, searches, chosen):
+            assert Searches.validate_json(Searches.dump_json(searches))[0].test == searches[0].test
+            near = neighbour and Neighbour(Record(["cluster.start()"]), [neighbour])
+            return [[[Result(1, near)]] for _ in searches]
+
         def sample(_, side, tree, chosen):
             (subject,) = chosen
             tests = cases.tests_of(subject, generated, "")[behaviours.get(f"{side}_lacks", 0) :]
             fields = {test.id: {"loads": 1} | (behaviours[side](test) or {}) for test in tests}
-            records = {name: Record(["cluster.start()"], **each) for name, each in fields.items()}
+            steps = ["cluster.start()", "cluster.settle()"]
+            records = {name: Record(steps, **each) for name, each in fields.items()}
             imported = [f"vllm.{EXAMPLE}"]
             return [Run(connector=cases.key(subject), imported=imported, records=records)]
 
         monkeypatch.setattr("gen.review.runner.Runner._sample", sample)
+        monkeypatch.setattr("gen.review.runner.Runner.search", search)
         options = ("--connector=example", "--json", *options)
         status = main([f"--base={base}", f"--head={head}", *options])
         return status, json.loads(capsys.readouterr().out)
@@ -97,6 +107,21 @@ def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review, broken, 
 def test_a_patch_is_confirmed(review):
     status, report = review(base=stock, head=cured)
     assert (status, entries(report)) == (0, [("newly fixed", [SALT])])
+
+
+def test_a_finding_that_a_neighbour_still_shows_is_not_fixed(review):
+    status, report = review(base=stock, head=cured, neighbour=SALTED)
+    assert (status, entries(report)) == (3, [("not fixed", [SALT])])
+
+
+@pytest.mark.parametrize(
+    ("views", "neighbour", "status"), [([{"a": 1}], LEAK, 3), ([{"a": 1}], None, 1), ([], LEAK, 1)]
+)
+def test_the_base_is_searched_if_the_pace_has_changed(review, views, neighbour, status):
+    def head(test):
+        return {"violations": [LEAK], "views": views} if test.reproduces == SALT else None
+
+    assert review(base=cured, head=head, neighbour=neighbour)[0] == status
 
 
 def test_a_fix_that_is_undone_is_newly_broken(review):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from gen.rig.journal import Violation
 from gen.run.deployments import judging, replay
 from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.sample import Case
@@ -42,5 +43,10 @@ def run(name: str, case: Case, new_cluster: Callable[[], Any]) -> tuple[Record, 
 
 
 def is_shown(name: str, case: Case, record: Record) -> bool:
+    return bool(shown(name, case, record))
+
+
+def shown(name: str, case: Case, record: Record) -> list[Violation]:
+    """The violations that this finding explains."""
     (finding,) = (each for each in catalogue() if each.name == name)
-    return any(finding.explains(case.deployment, record, each) for each in record.all_violations)
+    return [v for v in record.all_violations if finding.explains(case.deployment, record, v)]

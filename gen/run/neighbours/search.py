@@ -38,6 +38,7 @@ class Search:
 
     connector: str
     bugs: list[list[Goal]]
+    most: int | None = None  # schedules for each goal, if not SCHEDULES
 
     def run(self, run_test: RunTest) -> list[list[Result]]:
         """Ends early too once a few bugs are shown, as more would not change the verdict."""
@@ -45,7 +46,7 @@ class Search:
         shown = 0
         for goals, own in zip(self.bugs, results, strict=True):
             for goal in goals if shown < _BUGS else ():
-                own.append(search(self.connector, goal, run_test, SCHEDULES))
+                own.append(search(self.connector, goal, run_test, self.most or SCHEDULES))
                 if bool(own[-1].found) == isinstance(goal, Recurrence):
                     shown += 1
                     break
