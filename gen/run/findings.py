@@ -6,7 +6,7 @@ files, since under pytest `spec` and `model` may be a user's own modules.
 
 import functools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -76,13 +76,13 @@ class DeploymentFinding:
             for key, wanted in self.needs.items()
         )
 
+    def is_met_by(self, steps: Sequence[str]) -> bool:
+        """A text that `steps` lists twice needs two steps."""
+        return all(sum(t in each for each in steps) >= self.steps.count(t) for t in self.steps)
+
     def explains(self, deployment: Deployment, record: Record, violation: Violation) -> bool:
         """What it `also` breaks counts only in a run that has its message."""
-        has_steps = all(
-            sum(text in step for step in record.steps) >= self.steps.count(text)
-            for text in self.steps
-        )
-        if not (has_steps and self.is_in(deployment)):
+        if not (self.is_met_by(record.steps) and self.is_in(deployment)):
             return False
         if _is_listed(violation, self.also):
             return any(map(self.is_shown_by, record.all_violations))

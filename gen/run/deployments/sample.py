@@ -191,7 +191,16 @@ class _Chooser:
             ordering = replace(ordering, skips_follow_ups=skips_follow_ups)
             case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
+            if not (skips_follow_ups or deployment.fault) and self._meets_a_finding(case):
+                others = (replace(case, ordering=each) for each in fitting)
+                if clean := next(itertools.filterfalse(self._meets_a_finding, others), None):
+                    self.cases.setdefault(clean.id, clean)
         return bool(fitting)
+
+    def _meets_a_finding(self, case: Case) -> bool:
+        """By its steps, so that another ordering may show more of the same row."""
+        known = (each for each in self._subject.findings if each.is_in(case.deployment))
+        return any(each.steps and each.is_met_by(case.ordering.steps) for each in known)
 
     def _add_faults_in_prefill(self, usual: Deployment) -> None:
         """Each chunk is then a store of its own, and a preempted request has no local hit."""
