@@ -9,6 +9,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     SupportsHMA,
 )
 
+from gen.rig.contract import Adapter
 from gen.rig.model import SAMPLED_TOKEN
 from gen.tutorial.store import key_of
 
@@ -117,6 +118,17 @@ class BlockStore(KVConnectorBase_V1, SupportsHMA):
 
     def saved_layers(self):
         return self.layers
+
+
+class Promise(Adapter):
+    def tokens_kept(self):
+        return 10**6
+
+
+class StoresNothingAfterAHit(BlockStore):
+    def update_state_after_alloc(self, request, blocks, tokens):
+        super().update_state_after_alloc(request, blocks, tokens)
+        self.saved[request.request_id] += 99 * bool(tokens)
 
 
 class NoSalt(BlockStore):

@@ -9,6 +9,7 @@ from gen.rig.deployment import Deployment
 from gen.rig.journal import PropertyViolation
 from tests.contract.conftest import outside
 
+PROMISE = "tests.contract.block_store:Promise"
 MISTAKES = {
     "NoSalt": ("NoHitAcrossSalts", Deployment(extra_key="cache_salt")),
     "SaltInTheFirstKeyOnly": ("NoHitAcrossSalts", Deployment(extra_key="cache_salt")),
@@ -35,9 +36,9 @@ def serve(connector, deployment, **settings):
         return sum(calls.loads for calls in cluster.requests)
 
 
-def store(name):
+def store(name, adapter=None):
     config = outside(name, "tests.contract.block_store") | {"kv_role": "kv_both"}
-    return Target(config, habits=target.Habits(start_error=""))  # It is known to start.
+    return Target(config, adapter, habits=target.Habits(start_error=""))  # It is known to start.
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -51,4 +52,10 @@ def test_a_mistake_breaks_its_property(name):
     "deployment", {repr(d): d for _, d in MISTAKES.values()}.values(), ids=repr
 )
 def test_without_the_mistake_it_passes(deployment):
-    assert serve(store("BlockStore"), deployment)
+    assert serve(store("BlockStore", PROMISE), deployment)
+
+
+def test_a_miss_counts_only_if_the_adapter_promises_a_hit():
+    assert serve(store("StoresNothingAfterAHit"), Deployment())
+    with pytest.raises(PropertyViolation, match=r"^LoadedAgain"):
+        serve(store("StoresNothingAfterAHit", PROMISE), Deployment())

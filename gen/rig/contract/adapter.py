@@ -44,6 +44,14 @@ class Adapter:
         """How many locks or jobs the peer has for this test, if that can be told."""
         return None
 
+    def tokens_kept(self) -> int:
+        """How many tokens of new prompts the store is sure to keep. LoadedAgain holds it to that."""
+        return 0
+
+    def tokens_per_key(self) -> int | None:
+        """How many it stores and loads as one, if that is not a block."""
+        return None
+
     def close(self) -> None:
         """The engines have been shut down."""
 

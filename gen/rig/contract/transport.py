@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
@@ -176,10 +177,12 @@ class AnyConnector(Transport):
                 self._long_ended[engine] = max(0, len(engine.prompts) - _RECENT)
 
     def room(self, engine: Engine) -> int:
-        """Nothing obliges an outside connector to store, nor a P or a D to do both."""
-        if isinstance(self.adapter, BuiltIn) and len(self.cluster.engines) == 1:
+        """Nothing obliges a P or a D to store and load, nor a connector whose adapter is silent."""
+        if len(self.cluster.engines) > 1:
+            return 0
+        if isinstance(self.adapter, BuiltIn):
             return self.adapter.room(engine)
-        return 0
+        return self.adapter.tokens_kept() // engine.block_size
 
     def stores_answers(self, engine: Engine) -> bool:
         return isinstance(self.adapter, BuiltIn) and self.adapter.stores_answers(engine)
@@ -187,7 +190,7 @@ class AnyConnector(Transport):
     def chunk_tokens(self, engine: Engine) -> int:
         if isinstance(self.adapter, BuiltIn):
             return self.adapter.chunk_tokens(engine)
-        return engine.block_size
+        return math.lcm(self.adapter.tokens_per_key() or 1, engine.block_size)
 
     def leaks(self) -> list[tuple[str, str]]:
         locks = self.locks.count()
