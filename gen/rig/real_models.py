@@ -12,6 +12,7 @@ from gen.rig.layouts import PATTERNS, SMALLEST_BLOCK, WINDOW, layers_of
 
 Config = Mapping[str, Any]
 _MOST_OF_A_KIND = 3  # for each layer of the rarest kind
+_USUAL_LAYERS = 32
 _KINDS = {  # of the caches that a layer has
     **dict.fromkeys(("full_attention", "attention", "*"), ("full",)),
     "sliding_attention": ("sliding",),
@@ -73,7 +74,11 @@ def _kinds(config: Config) -> list[str]:
             if unknown := sorted({str(name) for name in names} - _KINDS.keys()):
                 raise ValueError(f"the rig has no layer like {unknown[0]!r}, of its {key}")
             return [kind for name in names for kind in _KINDS[name]]
-    layers = range(config.get("n_layer") or config.get("num_layers") or config["num_hidden_layers"])
+    count = config.get("n_layer") or config.get("num_layers") or config.get("num_hidden_layers")
+    # A config that leaves the number to its type's default, as LLaVA's does, still has the ratios.
+    layers = range(
+        count or (_USUAL_LAYERS if "model_type" in config else config["num_hidden_layers"])
+    )
     if config.get("model_type") == "falcon_h1":
         return ["mamba", "full"] * len(layers)
     if (attention := _among_states(config, layers)) is not None:

@@ -137,6 +137,22 @@ def test_serves_arguments_are_read_by_vllms_parser(vllm_is_loaded, model):
 
 
 @pytest.mark.parametrize(
+    ("variable", "connector"),
+    [("A=b", "OffloadingConnector"), ("VLLM_USE_SIMPLE_KV_OFFLOAD=1", "SimpleCPUOffloadConnector")],
+)
+def test_a_line_from_a_shell_script_is_read(vllm_is_loaded, model, variable, connector):
+    (model / "config.json").write_text(json.dumps({"text_config": {"model_type": "llama"}}))
+    arguments = f"{model} \\\n --kv-offloading-size 4 --spec-method ngram --spec-tokens 3"
+    served = serving.read([f"{variable} .venv/bin/vllm serve {arguments} > log 2>&1 &"])
+    assert (served.config["kv_connector"], served.config["kv_role"]) == (connector, "kv_both")
+    assert (served.choices["model"], served.choices["speculative_method"]) == (
+        ("full",),
+        ("ngram",),
+    )
+    assert ("A" in served.notes) == (variable == "A=b")
+
+
+@pytest.mark.parametrize(
     ("words", "error"),
     [
         ("{good} --block-sise 16", "unrecognized arguments: --block-sise"),

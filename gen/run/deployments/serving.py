@@ -2,11 +2,16 @@
 
 import dataclasses
 import importlib
+import itertools
+import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest import mock
 
 from gen.rig import layouts, loading, real_models
 from gen.rig.deployment import CHOICES, Deployment
@@ -19,6 +24,7 @@ _HONOURED = (
     *("model", "model_tag", "hf_config_path", "revision", "download_dir", "config"),
     *("kv_transfer_config", "block_size", "tensor_parallel_size", "async_scheduling"),
     *("enable_prefix_caching", "max_num_batched_tokens", "speculative_config", "enable_lora"),
+    *("spec_method", "spec_model", "spec_tokens", "kv_offloading_size", "kv_offloading_backend"),
 )
 # These change which worker has which KV, so a run without them shows little of the deployment.
 _DECISIVE = (
@@ -26,6 +32,9 @@ _DECISIVE = (
     "decode_context_parallel_size",
     "prefill_context_parallel_size",
 )
+_SIMPLE_OFFLOAD = "VLLM_USE_SIMPLE_KV_OFFLOAD"
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_REDIRECTION = re.compile(r"[12&]?>.*|[&|]")
 _EAGLES = ("eagle", "eagle3", "mtp")
 
 
@@ -43,8 +52,9 @@ def read(commands: Sequence[str]) -> Served:
         raise RigError(f"{OPTION} is given once, or twice for a P and a D")
     loading.import_vllm()
     parser = _parser()
-    parsed = [_parse(parser, each) for each in commands]
-    first, last, usual = parsed[0], parsed[-1], vars(_parse(parser, ""))
+    lines = [_split(parser, each) for each in commands]
+    parsed = [_with_offloading(_parse(parser, words), variables) for variables, words in lines]
+    first, last, usual = parsed[0], parsed[-1], vars(_parse(parser, []))
     if not (first.kv_transfer_config and first.kv_transfer_config.kv_connector):
         raise RigError(f'{OPTION} needs a --kv-transfer-config that names a "kv_connector"')
     model = real_models.scale_down(_config_file(first))
@@ -54,14 +64,17 @@ def read(commands: Sequence[str]) -> Served:
     }
     gaps = [_flag(name, given[name]) for name in _DECISIVE if name in given]
     notes += [_flag(n, value) for n, value in given.items() if n not in (*_HONOURED, *_DECISIVE)]
+    notes += sorted({name for variables, _ in lines for name in variables} - {_SIMPLE_OFFLOAD})
     notes += _only_of_decode(first, last)
     ranks = (first.tensor_parallel_size, last.tensor_parallel_size)
     if min(ranks) < 1:
         raise RigError(f"{OPTION}: --tensor-parallel-size is at least 1, not {min(ranks)}")
     if (scaled := _scaled(*ranks)) != ranks:
         notes.append(f"--tensor-parallel-size {ranks}, run as {scaled}")
-    method, speculation = _speculative_method(first.speculative_config)
-    sizes = first.block_size or _USUAL_BLOCK, last.block_size or _USUAL_BLOCK
+    method, speculation = _speculative_method(first)
+    # vLLM enlarges a hybrid's blocks until they hold a state.
+    block = _USUAL_BLOCK * (1 + ("mamba" in model.model and "mla" in model.model))
+    sizes = first.block_size or block, last.block_size or block
     fixed = {
         "model": model.model,
         "block_size": sizes,
@@ -98,12 +111,33 @@ def _parser() -> Any:
     return parser
 
 
-def _parse(parser: Any, command: str) -> Any:
+def _split(parser: Any, command: str) -> tuple[dict[str, str], list[str]]:
+    """The variables and the arguments of a line that may be pasted from a shell script."""
     try:
         words = shlex.split(command.replace("\\\n", " "))
-        return parser.parse_args(["serve", *words[2 * (words[:2] == ["vllm", "serve"]) :]])
+    except ValueError as error:
+        parser.error(str(error))
+    pairs = enumerate(itertools.pairwise(words), 2)
+    start = next((at for at, (a, b) in pairs if (Path(a).name, b) == ("vllm", "serve")), 0)
+    variables = {m[1]: m[2] for m in map(_ASSIGNMENT.fullmatch, words[:start]) if m}
+    return variables, [*itertools.takewhile(lambda w: not _REDIRECTION.fullmatch(w), words[start:])]
+
+
+def _parse(parser: Any, words: list[str]) -> Any:
+    try:
+        return parser.parse_args(["serve", *words])
     except (OSError, TypeError, ValueError) as error:
         parser.error(str(error))
+
+
+def _with_offloading(arguments: Any, variables: dict[str, str]) -> Any:
+    """vLLM makes the connector's config of --kv-offloading-size."""
+    config = importlib.import_module("vllm.config")
+    made = SimpleNamespace(cache_config=arguments, kv_transfer_config=arguments.kv_transfer_config)
+    with mock.patch.dict(os.environ, {_SIMPLE_OFFLOAD: variables.get(_SIMPLE_OFFLOAD, "0")}):
+        config.VllmConfig._post_init_kv_transfer_config(made)
+    arguments.kv_transfer_config = made.kv_transfer_config
+    return arguments
 
 
 def _config_file(arguments: Any) -> Path:
@@ -153,8 +187,10 @@ def _scaled(prefill: int, decode: int) -> tuple[int, int]:
     return (layouts.HEADS, 1) if prefill > decode else (1, layouts.HEADS)
 
 
-def _speculative_method(config: dict[str, Any] | None) -> tuple[str | None, list[str]]:
+def _speculative_method(arguments: Any) -> tuple[str | None, list[str]]:
     """With a model of its own a drafter has KV, as EAGLE has. Otherwise it is like ngram."""
+    flags = {key: getattr(arguments, f"spec_{key}", None) for key in ("method", "model")}
+    config = (arguments.speculative_config or {}) | {k: v for k, v in flags.items() if v}
     if not config:
         return None, []
     method = str(config.get("method"))
