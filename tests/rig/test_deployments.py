@@ -12,7 +12,7 @@ from gen.rig.contract.target import TUTORIAL, TUTORIAL_ADAPTER, Target
 from gen.rig.deployment import Deployment
 from gen.rig.errors import RigError
 from gen.run import expectations
-from gen.run.deployments import orderings, probing, replay, sample, serving, subjects
+from gen.run.deployments import judging, orderings, probing, replay, sample, serving, subjects
 from gen.run.deployments.sample import Case
 from gen.run.releases import table
 from tests.rig.sabotage import rewrite
@@ -71,6 +71,18 @@ def test_a_small_pool_preempts(name):
     long = Deployment(prompt_tokens=64, max_tokens=40)
     cases = [Case(subject, ordering, each) for each in (long, replace(long, small_pool=True))]
     assert [replay.run(case, subject.load()).preemptions > 0 for case in cases] == [False, True]
+
+
+def test_a_known_finding_hides_no_later_bug_and_no_error(vllm_is_loaded, monkeypatch):
+    steps = ("cluster.start()", "router.submit('a')", "cluster.settle()")
+    case = Case(NIXL, orderings.Ordering("it", steps), Deployment("sliding", prompt_tokens=63))
+    record = replay.run(case, vllm_is_loaded)
+    assert judging.judge(case, record).findings == ["full-load-drops-window-edge"]
+    assert judging.judge(case, replace(record, error="no such step")).outcome == "error"
+    crash = "assert request.num_prompt_tokens <= 63; self.requests["
+    rewrite(monkeypatch, "scheduler.add_request", "self.requests[", crash)
+    verdict = judging.judge(case, replay.run(case, vllm_is_loaded))
+    assert [each.property for each in verdict.unexpected] == ["NoCrash"]
 
 
 def test_a_failure_is_cut_down_to_a_test_that_fails_alike(run, pytester, monkeypatch):

@@ -45,7 +45,7 @@ class Adapter:
         return None
 
     def tokens_kept(self) -> int:
-        """How many tokens of new prompts the store is sure to keep. LoadedAgain holds it to that."""
+        """How many tokens of new prompts the store surely keeps. LoadedAgain holds it to that."""
         return 0
 
     def tokens_per_key(self) -> int | None:
