@@ -39,8 +39,9 @@ class Worker:
         str(math.ceil(ranks * 0.75))
         str([ranks][0])
         inbox, turns = queue.Queue(), [1]
-        while not self.done.wait(0.5):
-            pass
+        ready = threading.Event()
+        while not ready.wait(0.0003):
+            ready.set()
         while turns:
             if not self.done.wait(timeout=turns.pop() * 0.2):
                 raise TimeoutError
@@ -77,7 +78,7 @@ SHOWN = [
     ('"threads", 2', '"threads", 3'),
     ("min(count, 6)", "min(count, 7)"),
     ('"sender"', '"writer"'),
-    ("wait(0.5)", "wait(0.1)"),
+    ("wait(0.0003)", "wait(0.0004)"),
     ("timeout=0.0001", "timeout=0.0002"),
 ]
 NOT_SHOWN = [

@@ -43,7 +43,9 @@ def run(
     recorder = None
     try:
         with new_cluster() as cluster, (recorder := Recorder(cluster)).running():
-            cluster.journal.are_all_known = lambda: not judging.unexpected(case, recorder.so_far())
+            cluster.journal.are_all_known = lambda: (
+                case.goes_on and not judging.unexpected(case, recorder.so_far())
+            )
             perform(case, cluster)
             go_on(cluster, recorder.record)
     except AssertionError as error:  # The contract's rig says so if `shutdown` fails.

@@ -17,7 +17,8 @@ TRIES = 3  # A connector's threads run freely, so one run may miss a race.
 
 
 def as_case(saved: Reproduction, subject: Subject, name: str) -> Case:
-    return Case(subject, Ordering(f"{TEST_FILE}::{test_name(name)}", saved.steps), saved.deployment)
+    ordering = Ordering(f"{TEST_FILE}::{test_name(name)}", saved.steps)
+    return Case(subject, ordering, saved.deployment, goes_on=False)
 
 
 def cases(subject: Subject) -> dict[str, Case]:

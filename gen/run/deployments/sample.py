@@ -13,6 +13,7 @@ from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.space import OPTION, Row, Space
 from gen.run.deployments.subjects import Subject
 from gen.run.expectations import GeneratedTest
+from gen.run.findings import DeploymentFinding
 from gen.run.neighbours import goals
 from gen.run.neighbours.goals import Finding
 
@@ -37,6 +38,7 @@ class Case:
     deployment: Deployment
     findings: Sequence[Finding] = ()  # of its spec's traces
     must_load: bool = False  # It shows nothing unless it does.
+    goes_on: bool = True  # after a known finding
 
     def with_steps(self, steps: Sequence[str]) -> "Case":
         """As a test would run that has only these steps and the deployment."""
@@ -191,16 +193,21 @@ class _Chooser:
             ordering = replace(ordering, skips_follow_ups=skips_follow_ups)
             case = Case(self._subject, ordering, deployment, self._findings, must_load)
             self.cases.setdefault(case.id, case)
-            if not (skips_follow_ups or deployment.fault) and self._meets_a_finding(case):
+            met = self._findings_met_by(case)
+            if (
+                met
+                and all(each.steps for each in met)
+                and not (skips_follow_ups or deployment.fault)
+            ):
                 others = (replace(case, ordering=each) for each in fitting)
-                if clean := next(itertools.filterfalse(self._meets_a_finding, others), None):
+                if clean := next(itertools.filterfalse(self._findings_met_by, others), None):
                     self.cases.setdefault(clean.id, clean)
         return bool(fitting)
 
-    def _meets_a_finding(self, case: Case) -> bool:
-        """By its steps, so that another ordering may show more of the same row."""
-        known = (each for each in self._subject.findings if each.is_in(case.deployment))
-        return any(each.steps and each.is_met_by(case.ordering.steps) for each in known)
+    def _findings_met_by(self, case: Case) -> list[DeploymentFinding]:
+        """If they all need certain steps, another ordering may show more of the same row."""
+        known = (each for each in self._subject.findings if each.needs or each.steps)
+        return [e for e in known if e.is_in(case.deployment) and e.is_met_by(case.ordering.steps)]
 
     def _add_faults_in_prefill(self, usual: Deployment) -> None:
         """Each chunk is then a store of its own, and a preempted request has no local hit."""
