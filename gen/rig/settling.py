@@ -78,7 +78,12 @@ class Settler:
             return False
         for engine in self._judged():
             rest.check_everything_ended(engine)
-        if self.cluster.engines[0] in self._judged() and (stranded := self.cluster.router.stranded):
+        first = self.cluster.engines[0]
+        # One that is stuck on P has just been reported.
+        stranded = [
+            n for n in self.cluster.router.stranded if first.request_id(n) not in first.live
+        ]
+        if first in self._judged() and stranded:
             detail = f"{', '.join(stranded)} never gets kv_transfer_params to take to D"
             self.journal.report("RequestEnds", "prefill scheduler", detail)
         return True
