@@ -1,12 +1,19 @@
-"""A block store's ordinary mistakes each break a named property, under the deployment they need."""
+"""A block store's ordinary mistakes each break a named property, in the default sample."""
+
+import functools
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from gen.rig import loading
+from gen.rig import environment, loading
 from gen.rig.contract import target
 from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
 from gen.rig.journal import PropertyViolation
+from gen.run import expectations
+from gen.run.deployments import judging, probing, replay, sample, subjects
 from tests.contract.conftest import outside
 
 PROMISE = "tests.contract.block_store:Promise"
@@ -17,7 +24,7 @@ MISTAKES = {
     "NoImages": ("RightKV", Deployment(extra_key="image")),
     "NoPrefix": ("RightKV", Deployment(equal_blocks=True)),
     "NoRank": ("RightKV", Deployment(tensor_parallel_size=(2, 2))),
-    "SavesHalfComputed": ("RightKV", Deployment(max_num_batched_tokens=48, prompt_tokens=32)),
+    "SavesHalfComputed": ("RightKV", Deployment(max_num_batched_tokens=48)),
     "SavesOneTokenEarly": ("RightKV", Deployment()),
     "SavesDrafts": ("RightKV", Deployment(speculative_method="ngram", async_scheduling=False)),
     "SavesOnlyGroupZero": ("RightKV", Deployment(model="sliding")),
@@ -41,11 +48,27 @@ def store(name, adapter=None):
     return Target(config, adapter, habits=target.Habits(start_error=""))  # It is known to start.
 
 
+@functools.cache
+def default_sample():
+    subject = subjects.of_user(store("BlockStore"), environment.installed_release())
+    tests = expectations.read_folder(Path(__file__).parents[1] / "generated")
+    return sample.of(probing.probed(subject), tests).cases
+
+
+def unexpected(case):
+    return judging.judge(case, replay.run(case, case.subject.load())).unexpected
+
+
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_breaks_its_property(name):
-    broken, deployment = MISTAKES[name]
-    with pytest.raises(PropertyViolation, match=f"^{broken}"):
-        serve(store(name), deployment)
+    broken, needed = MISTAKES[name]
+
+    def shows_it(case):
+        wrong = replace(case, subject=replace(case.subject, target=store(name)))
+        return any(re.match(broken, str(each)) for each in unexpected(wrong))
+
+    cases = [c for c in default_sample() if needed.changes.items() <= c.deployment.changes.items()]
+    assert any(map(shows_it, sorted(cases, key=lambda each: len(each.deployment.changes))))
 
 
 @pytest.mark.parametrize(
