@@ -11,6 +11,7 @@ import pytest
 from gen.rig.contract.target import TUTORIAL, TUTORIAL_ADAPTER, Target
 from gen.rig.deployment import Deployment
 from gen.rig.errors import RigError
+from gen.rig.factory import multi
 from gen.run import expectations
 from gen.run.deployments import judging, orderings, probing, replay, sample, serving, subjects
 from gen.run.deployments.sample import Case
@@ -146,6 +147,19 @@ def test_serves_arguments_are_read_by_vllms_parser(vllm_is_loaded, model):
     assert {127, 128, 129} <= {*served.choices["prompt_tokens"]}
     assert served.gaps == ["--pipeline-parallel-size 2"]
     assert {"--api-key", "--tensor-parallel-size (8, 1), run as (2, 1)"} <= {*served.notes}
+
+
+def test_what_only_d_has_is_run_or_not_shown(vllm_is_loaded, model):
+    def read(config):
+        return serving.read([command(model), command(model, config=config)])
+
+    recomputing = EXAMPLE | {"kv_load_failure_policy": "recompute"}
+    served = read(recomputing)
+    assert (served.config, served.gaps, served.notes) == (recomputing, [], [])
+    assert served.choices["kv_load_failure_policy"] == ("recompute",)
+    assert read(multi.of(EXAMPLE)).gaps == ["D's own MultiConnector with ExampleConnector"]
+    with pytest.raises(RigError, match="needs a --kv-transfer-config"):
+        serving.read([command(model), str(model)])
 
 
 @pytest.mark.parametrize(

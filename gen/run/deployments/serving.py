@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 from unittest import mock
 
-from gen.rig import layouts, loading, real_models
+from gen.rig import factory, layouts, loading, real_models
 from gen.rig.deployment import CHOICES, Deployment
 from gen.rig.errors import RigError
 from gen.run.deployments.space import Choices
@@ -33,6 +33,7 @@ _DECISIVE = (
     "prefill_context_parallel_size",
 )
 _SIMPLE_OFFLOAD = "VLLM_USE_SIMPLE_KV_OFFLOAD"
+_POLICY = "kv_load_failure_policy"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _REDIRECTION = re.compile(r"[12&]?>.*|[&|]")
 _EAGLES = ("eagle", "eagle3", "mtp")
@@ -55,7 +56,7 @@ def read(commands: Sequence[str]) -> Served:
     lines = [_split(parser, each) for each in commands]
     parsed = [_with_offloading(_parse(parser, words), variables) for variables, words in lines]
     first, last, usual = parsed[0], parsed[-1], vars(_parse(parser, []))
-    if not (first.kv_transfer_config and first.kv_transfer_config.kv_connector):
+    if not all(e.kv_transfer_config and e.kv_transfer_config.kv_connector for e in parsed):
         raise RigError(f'{OPTION} needs a --kv-transfer-config that names a "kv_connector"')
     model = real_models.scale_down(_config_file(first))
     notes = [f"the model's {each}" for each in model.left_out]
@@ -66,6 +67,11 @@ def read(commands: Sequence[str]) -> Served:
     notes += [_flag(n, value) for n, value in given.items() if n not in (*_HONOURED, *_DECISIVE)]
     notes += sorted({name for variables, _ in lines for name in variables} - {_SIMPLE_OFFLOAD})
     notes += _only_of_decode(first, last)
+    config, of_decode = (_transfer_config(e.kv_transfer_config) for e in (first, last))
+    if _connectors(of_decode) != _connectors(config):
+        gaps.append(f"D's own {' with '.join(_connectors(of_decode))}")
+    if _POLICY in config or _POLICY in of_decode:  # It is D that loads.
+        config[_POLICY] = last.kv_transfer_config.kv_load_failure_policy
     ranks = (first.tensor_parallel_size, last.tensor_parallel_size)
     if min(ranks) < 1:
         raise RigError(f"{OPTION}: --tensor-parallel-size is at least 1, not {min(ranks)}")
@@ -83,7 +89,7 @@ def read(commands: Sequence[str]) -> Served:
         "enable_prefix_caching": first.enable_prefix_caching is not False,
         "speculative_method": method,
         "tensor_parallel_size": scaled,
-        "kv_load_failure_policy": first.kv_transfer_config.kv_load_failure_policy,
+        _POLICY: last.kv_transfer_config.kv_load_failure_policy,
         "enable_kv_checksum": getattr(first.kv_transfer_config, "enable_kv_checksum", False),
         "max_num_batched_tokens": first.max_num_batched_tokens or Deployment.max_num_batched_tokens,
     }
@@ -93,7 +99,7 @@ def read(commands: Sequence[str]) -> Served:
     except ValueError as error:
         raise RigError(f"{OPTION}: {error}") from None
     choices = {**{name: (value,) for name, value in fixed.items()}, **_requests(max(sizes), first)}
-    return Served(_transfer_config(first.kv_transfer_config), choices, notes + speculation, gaps)
+    return Served(config, choices, notes + speculation, gaps)
 
 
 def _parser() -> Any:
@@ -168,14 +174,21 @@ def _transfer_config(parsed: Any) -> dict[str, Any]:
     }
 
 
+def _connectors(config: dict[str, Any]) -> list[str]:
+    children = (name for each in factory.children_of(config) for name in _connectors(each))
+    return [str(config.get("kv_connector")), *children]
+
+
 def _only_of_decode(prefill: Any, decode: Any) -> Iterator[str]:
-    """The two engines can differ only in their roles, ports, block sizes and ranks."""
+    """The two engines can differ only in their roles, ports, block sizes and ranks.
+
+    Both get D's failure policy.
+    """
     for name in _HONOURED:
         ours, theirs = (getattr(each, name, None) for each in (prefill, decode))
-        if name == "kv_transfer_config" and theirs:
-            ours, theirs = (
-                _transfer_config(e) | {"kv_role": 0, "kv_port": 0} for e in (ours, theirs)
-            )
+        if name == "kv_transfer_config":
+            ignored = dict.fromkeys(("kv_role", "kv_port", _POLICY))
+            ours, theirs = (_transfer_config(each) | ignored for each in (ours, theirs))
         if ours != theirs and name not in ("block_size", "tensor_parallel_size"):
             yield f"D's own {_flag(name, None)}, as it gets P's"
 
