@@ -125,7 +125,7 @@ class _FollowUps:
     def _stored_up_to_a_partial_block(self) -> Promises:
         """A Mamba state is kept for a prompt's last multiple of prefix_match_unit."""
         client = self._client
-        end = self._chunk + self._engine.settings.prefix_match_unit
+        end = self._chunk + (self._engine.settings.prefix_match_unit or 0)
         if self._longest > 2 and not client.deployment.speculative_method:
             prompt = self._store(tokens=end + _TAIL)
             yield prompt, end
