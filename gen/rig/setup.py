@@ -110,6 +110,7 @@ def _engine_under(
         defers_loads=deployment.async_scheduling
         and deployment.options.get("defer_async_loads", settings.defers_loads),
         prefix_match_unit=deployment.options.get("prefix_match_unit"),
+        retention_interval=deployment.options.get("prefix_cache_retention_interval", 0),
         publishes_kv_events=bool(deployment.options.get("kv_events")),
         resets_connector=deployment.options.get("reset_connector", False),
         caches_prefixes=deployment.enable_prefix_caching,

@@ -163,7 +163,8 @@ def _values(deployment: Deployment, key: str) -> list[Any]:
         call, _, how = deployment.fault
         return [call, f"{call} {how}"]
     if key == "model" and "sliding" in deployment.model:
-        return [deployment.model, "sliding"]
+        windows = (each for each in deployment.model.split(",") if each.startswith("sliding"))
+        return [deployment.model, "sliding", *windows]
     if key in vars(deployment):
         values = [vars(deployment)[key]]
     elif key in deployment.options:

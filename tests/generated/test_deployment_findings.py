@@ -919,7 +919,7 @@ def test_queued_sample_loses_its_lease(cluster):
 @pytest.mark.deployment_finding("flush-raises-failed-write")
 def test_flush_raises_failed_write(cluster):
     """A failed write to a file must cost one store. If a preemption or a reused block flushes
-    that store, the error stops the engine. This is shown with a stand-in for cuFile.
+    that store, the error stops the engine.
     """
     cluster.deployment = Deployment(fault=("store", 1, "raises"), options={"tier": "fs"})
     cluster.start()  # 1
@@ -956,6 +956,104 @@ def test_mamba_hit_overdraws_the_pool(cluster):
     cluster.settle()  # 2
 
 
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("deferred-hit-is-evicted")
+def test_deferred_hit_is_evicted(cluster):
+    """A hit whose load the scheduler defers, as it does with HiSparse, must stay in the CPU
+    tier. Nothing pins it, so a store of the same step evicts it and the engine dies. The rig
+    turns the deferral on, and runs no HiSparse.
+    """
+    cluster.deployment = Deployment(small_tier=True, options={"defer_async_loads": True})
+    cluster.start(blocks=3)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("b", own_tokens=12)  # 3
+    cluster.engine.step()  # 4
+    cluster.router.submit("a")  # 5
+    cluster.router.submit("c")  # 6
+    cluster.engine.step()  # 7
+    cluster.settle()  # 8
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("deferred-hit-leaves-first-tier")
+def test_deferred_hit_leaves_first_tier(cluster):
+    """The CPU tier in front of files does not pin a hit whose load is deferred either."""
+    cluster.deployment = Deployment(
+        small_tier=True,
+        options={"defer_async_loads": True, "tier": "tiering"},
+    )
+    cluster.start(blocks=3)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("b", own_tokens=12)  # 3
+    cluster.router.submit("c")  # 4
+    cluster.engine.step()  # 5
+    cluster.router.submit("a")  # 6
+    cluster.engine.step()  # 7
+    cluster.settle()  # 8
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("promotions-evict-their-own-hit")
+def test_promotions_evict_their_own_hit(cluster):
+    """A hit in the files that does not fit in the CPU tier must be cut short. Each chunk that is
+    promoted evicts another of the hit, and the request waits for ever.
+    """
+    cluster.deployment = Deployment(small_tier=True, options={"tier": "tiering"})
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("refused-reset-forgets-requests")
+def test_refused_reset_forgets_requests(cluster):
+    """After a store has timed out, the CPU tier refuses a reset of the cache. By then the
+    scheduler has dropped finished requests that still have jobs, and the next report of one
+    stops the engine.
+    """
+    cluster.deployment = Deployment(
+        async_scheduling=False,
+        max_tokens=1,
+        options={"reset_connector": True},
+    )
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.engine.step()  # 3
+    cluster.engine.step()  # 4
+    cluster.copier.time_out_stores()  # 5
+    cluster.engine.step()  # 6
+    cluster.router.submit("b")  # 7
+    cluster.engine.step()  # 8
+    cluster.engine.preempt()  # 9
+    cluster.settle()  # 10
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("lookup-wants-unstored-window-chunk")
+def test_lookup_wants_unstored_window_chunk(cluster):
+    """A sliding window of whole chunks and one more token, such as Cohere2's 4097, must be able
+    to hit. The lookup wants one chunk more than is stored, so a prompt that is longer than
+    the window never loads.
+    """
+    cluster.deployment = Deployment(model="sliding:33,full")
+    cluster.start()  # 1
+    cluster.settle()  # 2
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("lookup-trusts-first-ranks-file")
+def test_lookup_trusts_first_ranks_file(cluster):
+    """A chunk whose write failed on one rank must miss. The lookup asks only for the first
+    rank's file, so the load fails, and a synchronous one stops the engine.
+    """
+    cluster.deployment = Deployment(
+        tensor_parallel_size=(2, 2),
+        fault=("store", 2, "fails"),
+        options={"tier": "fs", "sync_load_budget_bytes": 1073741824},
+    )
+    cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
+    cluster.settle()  # 2
+
+
 @pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
 @pytest.mark.deployment_finding("failed-write-kills-disk-thread")
 def test_failed_write_kills_disk_thread(cluster):
@@ -982,3 +1080,35 @@ def test_failed_read_kills_disk_thread(cluster):
     )
     cluster.start()  # 1
     cluster.settle()  # 2
+
+
+@pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
+@pytest.mark.deployment_finding("lazy-stores-evict-each-other")
+def test_lazy_stores_evict_each_other(cluster):
+    """With lazy_offload and a tier of fewer tokens than two batches, an idle engine must come to
+    rest. Each store evicts a block that the next step stores again, so it copies for ever.
+    """
+    cluster.deployment = Deployment(small_tier=True, options={"lazy_offload": True})
+    cluster.start(room=2)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.router.submit("c", own_tokens=33)  # 4
+    cluster.settle()  # 5
+
+
+@pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")
+@pytest.mark.deployment_finding("abort-drops-deferred-load")
+def test_abort_drops_deferred_load(cluster):
+    """An abort just after a deferred load is allocated must not drop that load unreported, or
+    its blocks are never freed. Only HiSparse defers loads, and this connector cannot copy its
+    host pool, so no real engine does this yet.
+    """
+    cluster.deployment = Deployment(options={"defer_async_loads": True})
+    cluster.start(room=2)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.engine.step()  # 4
+    cluster.router.submit("a")  # 5
+    cluster.engine.step()  # 6
+    cluster.router.abort("a")  # 7
+    cluster.settle()  # 8

@@ -32,6 +32,10 @@ class BuiltIn(Adapter, Store):
         The cluster is an ExitStack. What enters it here is left after the engines have shut down.
         """
 
+    def progress(self) -> int:
+        """As a Transport's. It counts only with `holds_everything`."""
+        return 0
+
     @property
     def options(self) -> dict[str, Any]:
         """Those that the deployment sets. Any other stays as the config has it."""

@@ -176,6 +176,9 @@ class AnyConnector(Transport):
             if not (engine.live or engine.known):  # Filling a table sends thousands.
                 self._long_ended[engine] = max(0, len(engine.prompts) - _RECENT)
 
+    def progress(self) -> int:
+        return self.adapter.progress() if isinstance(self.adapter, BuiltIn) else 0
+
     def room(self, engine: Engine) -> int:
         """Nothing obliges a P or a D to store and load, nor a connector whose adapter is silent."""
         if len(self.cluster.engines) > 1:

@@ -19,7 +19,7 @@ SETTINGS: dict[str, tuple[Any, ...]] = {
 # These set up the engine. vLLM defers loads with HiSparse, and a hit then waits for its allocation.
 _OPERATED: dict[str, tuple[Any, ...]]
 _OPERATED = dict.fromkeys(("kv_events", "reset_connector", "defer_async_loads"), (False, True))
-_OPERATED |= {"prefix_match_unit": (None, 16)}
+_OPERATED |= {"prefix_match_unit": (None, 16), "prefix_cache_retention_interval": (0, None, 128)}
 _FILE_CALLS = {"file_store", "file_load", "file_lookup"}
 OFFLOADING = {
     "kv_connector": "OffloadingConnector",
@@ -34,6 +34,16 @@ def engine_refuses(deployment: Deployment) -> str | None:
     if "prefix_match_unit" in deployment.options and not has_cached_states:
         return "a hit ends inside a block only with a Mamba model's prefix cache"
     return None
+
+
+def _cache_refuses(deployment: Deployment) -> str | None:
+    """With a sliding window, prefix_match_unit only makes the connector's hashes finer."""
+    if deployment.model == "sliding":
+        return None
+    interval = deployment.options.get("prefix_cache_retention_interval", 0)
+    if interval or (interval is None and deployment.model != "mamba"):
+        return "only windows are retained at intervals, and only they and Mamba states sparsely"
+    return engine_refuses(deployment)
 
 
 def refuses(deployment: Deployment) -> str | None:
@@ -52,17 +62,15 @@ def refuses(deployment: Deployment) -> str | None:
         return "only the CPU tier has a store_threshold"
     if deployment.model == "mamba" and not deployment.enable_prefix_caching:
         return "Offloading needs prefix caching for a Mamba model"
-    if tier == "tiering-canonical" and (
-        deployment.model == "mamba" or deployment.kernel_block_size
-    ):
-        return "neither a Mamba state nor a page of several kernel blocks has a canonical layout"
+    if tier == "tiering-canonical" and deployment.kernel_block_size and deployment.model != "mamba":
+        return "a page of several kernel blocks has no canonical layout"
     if call in _FILE_CALLS and not (
         tier.startswith("tiering") or (tier, call) == ("fs", "file_lookup")
     ):
         return f"this tier makes no {call}"
     if call == "load" and options.get("sync_load_budget_bytes"):
         return "by design, a synchronous load that fails stops the engine"
-    return engine_refuses(deployment)
+    return _cache_refuses(deployment)
 
 
 def _simple_refuses(deployment: Deployment) -> str | None:
@@ -71,7 +79,7 @@ def _simple_refuses(deployment: Deployment) -> str | None:
     call = deployment.fault and deployment.fault[0]
     if call in ("pwritev", "preadv") and deployment.options.get("kv_offload_backend") != "disk":
         return f"only the disk backend calls {call}"
-    return engine_refuses(deployment)
+    return _cache_refuses(deployment)
 
 
 ENTRIES = [
@@ -97,6 +105,8 @@ ENTRIES = [
         request_params=(
             {"max_offload_tokens": 72},
             {"max_load_tokens": 72, "kv_load_tiers": [{"medium": "cpu", "locality": "local"}]},
+            # Malformed ones are ignored.
+            {"max_load_tokens": "all", "kv_load_tiers": [1, {"medium": "tape"}, {"locality": 1}]},
         ),
         unsupported=refuses,
         suits=("engine", "async", "sync"),

@@ -72,6 +72,7 @@ class EngineSettings:
     draft_tokens: int = 0
     max_loras: int = 0
     prefix_match_unit: int | None = None  # if hits can end inside a block
+    retention_interval: int | None = 0  # With 0 the release's default stays.
     publishes_kv_events: bool = False
     resets_connector: bool = False  # along with the prefix cache
     shares_request_ids: bool = False  # with the other engines
@@ -171,6 +172,8 @@ def build_core(settings: EngineSettings) -> Any:
             is_encoder_decoder=False,
         ),
     )
+    if settings.retention_interval != 0:
+        vllm_config.cache_config.prefix_cache_retention_interval = settings.retention_interval
     scheduling = vllm_config.scheduler_config
     if "vllm.core" in str(scheduling.scheduler_cls):  # V0's; EngineArgs swaps it.
         scheduling.scheduler_cls = "vllm.v1.core.sched.scheduler.Scheduler"

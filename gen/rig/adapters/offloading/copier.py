@@ -92,9 +92,19 @@ class Copier:
                 self._quarantined += sum(job.chunks for job in stores.values())
                 with worker.as_this_process():
                     held.time_out(list(stores))
+                self._engine.core.reset_prefix_cache = self._try_reset
                 return
         if not self._deployment:
             raise RigError("a timeout needs a submitted store, and a release with copy engines")
+
+    def _try_reset(self, reset_running_requests: bool, reset_connector: bool) -> None:
+        """A tier with quarantined chunks refuses it. The busy loop hands that to the caller."""
+        core = self._engine.core
+        try:
+            type(core).reset_prefix_cache(core, reset_running_requests, reset_connector)
+        except AssertionError as error:
+            if "quarantined" not in str(error):
+                raise
 
     def _name(self, job: Job) -> str:
         return self._engine.names[job.request_id]

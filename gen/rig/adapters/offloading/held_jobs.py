@@ -33,7 +33,7 @@ class HeldJobs:
         observe: Callable[[int, Job, Copy], None] = lambda rank, job, copy: copy(),
     ) -> None:
         self._engine, self._faults, self._observe = engine, faults, observe
-        self.tiers = HeldTiers(scheduler_half.connector_scheduler.manager, faults)
+        self.tiers = HeldTiers(engine, scheduler_half.connector_scheduler.manager, faults)
         kind = HeldWorker if OFFLOADING_HAS_JOBS else HeldHandlers
         self.workers = [
             kind(half.connector_worker, on_jobs, functools.partial(self._queue, rank))

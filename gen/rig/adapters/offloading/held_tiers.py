@@ -7,16 +7,22 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from gen.rig.adapters.offloading.repeats import Repeats
+from gen.rig.engine import Engine
 from gen.rig.faults import Faults
 from gen.rig.monitors.calls import watch
+
+_MOST_PROMOTIONS = 30  # for one request. Others may take its room, but only with forward passes.
 
 
 class HeldTiers:
     """A secondary tier's job waits for `run`. A lookup in the files ends with its step."""
 
-    def __init__(self, manager: Any, faults: Faults) -> None:
+    def __init__(self, engine: Engine, manager: Any, faults: Faults) -> None:
         self._jobs: list[tuple[str, Any, Callable[[], None]]] = []  # its request, pool and start
-        self._faults = faults
+        self._engine, self._faults = engine, faults
+        self._promotions = Repeats[str](engine, _MOST_PROMOTIONS)
+        self._stuck: set[str] = set()
         if lookups := getattr(manager, "_fs_lookup", None):
             self._answer_at_once(lookups)
         for tier in getattr(manager, "secondary_tiers", ()):
@@ -30,6 +36,19 @@ class HeldTiers:
             _, pool, enqueue = job
             enqueue()
             type(pool).wait_idle(pool)
+        for each in sorted(self._stuck & self._engine.live):
+            self._give_up(each)
+
+    def _note_promotion(self, job: Any) -> None:
+        if self._promotions.is_endless([request_id := job.req_context.req_id]):
+            self._stuck.add(request_id)
+
+    def _give_up(self, request_id: str) -> None:
+        """Its client leaves, so that the engine can come to rest."""
+        engine = self._engine
+        detail = f"the hit of {request_id} is read from the files again and again, and never loads"
+        engine.journal.report("RequestEnds", f"{engine.name} scheduler", detail)
+        engine.abort(engine.names[request_id])
 
     def _answer_at_once(self, lookups: Any) -> None:
         """Its thread is ended, and its loop is run over each step's batch."""
@@ -61,6 +80,7 @@ class HeldTiers:
             watch(tier, f"submit_{kind}", before=note_owner)
             name = f"enqueue_{kind}"
             setattr(pool, name, functools.partial(hold, getattr(pool, name)))
+        watch(tier, "submit_load", before=self._note_promotion)
         pool.wait_idle = wait_idle
         if not hasattr(files.batch_store_block, "__wrapped__"):  # for another tier
             self._can_raise(files, "batch_store_block", "file_store", errno.ENOSPC)

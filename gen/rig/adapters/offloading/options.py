@@ -9,13 +9,13 @@ from typing import Any
 from gen.rig.adapters.offloading import installed, sizes
 from gen.rig.cluster import Cluster
 from gen.rig.factory.offloading import SETTINGS, refuses
-from gen.rig.factory.source import vllm_has
 
 _TIERING = {"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs"}]}
+_ONE_WAY = [{"type": "fs", "access_mode": mode} for mode in ("write", "read")]  # in one folder
 _TIERS: Mapping[str, dict[str, Any]] = {
     "cpu": {},
     "tiering": _TIERING,
-    "tiering-canonical": _TIERING | {"canonical_layout": True},
+    "tiering-canonical": _TIERING | {"canonical_layout": True, "secondary_tiers": _ONE_WAY},
     "fs": {"spec_name": "FSOffloadingSpec"},
 }
 _CPU_ONLY = ("cpu_bytes_to_use", "eviction_policy", "store_threshold", "async_init")
@@ -32,6 +32,8 @@ def applied(extra: dict[str, Any], cluster: Cluster, folder: Path) -> dict[str, 
     if extra.get("spec_name") == "FSOffloadingSpec":
         index = {"fs_index_size": 2} if deployment and deployment.small_tier else {}
         others = {key: value for key, value in extra.items() if key not in _CPU_ONLY}
+        if deployment and "blocks_per_chunk" in options:  # The other way to give it is in tokens.
+            others["block_size"] = others.pop("blocks_per_chunk") * deployment.block_size[side]
         return {"root_dir": str(folder)} | index | others
     if tiers := extra.get("secondary_tiers"):
         files = {"root_dir": str(folder), "n_read_threads": 1, "n_write_threads": 1}
@@ -39,11 +41,7 @@ def applied(extra: dict[str, Any], cluster: Cluster, folder: Path) -> dict[str, 
         extra["secondary_tiers"] = [files | t if t.get("type") == "fs" else t for t in tiers]
     # Only what the CPU tier has evicted is read from a secondary one.
     chunk = int(extra.get("blocks_per_chunk") or 1)
-    is_tight = bool(tiers)
-    if tiers and not vllm_has("v1/kv_offload/tiering/manager.py", "commit_pins"):
-        # There a hit that is longer than the CPU tier is read from the files for ever.
-        deployment, is_tight = deployment and replace(deployment, small_tier=False), False
-    most = sizes.tier_bytes(deployment, side, chunk, is_tight=is_tight)
+    most = sizes.tier_bytes(deployment, side, chunk, is_tight=bool(tiers))
     return extra | {"cpu_bytes_to_use": min(int(extra.get("cpu_bytes_to_use") or most), most)}
 
 

@@ -6,20 +6,23 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 from gen.rig import environment
 from gen.rig.adapters.offloading import sizes
+from gen.rig.adapters.offloading.repeats import Repeats
 from gen.rig.contract import clocks
 from gen.rig.contract.built_in import BuiltIn
 from gen.rig.engine import Engine
+from gen.rig.monitors.calls import watch
 from gen.rig.vllm import host_copy
 
 _PACKAGE = "vllm.v1.simple_kv_offload"
 _COPY_SECONDS = 1.0  # after which the rig goes on without waiting for a thread
+_MOST_STORES = 3  # of one block, which lazy stores may evict from a full tier and store again
 
 
 def stand_ins(stack: contextlib.ExitStack, config: dict[str, Any]) -> dict[str, Any]:
@@ -72,12 +75,38 @@ class _HeldBackend:
             clocks.sleep(0.0001)
 
 
+class _Stores:
+    """Follows one engine's stores, whose blocks are out of the pool while they last."""
+
+    def __init__(self, engine: Engine, manager: Any) -> None:
+        self.count = 0
+        self._engine, self._tier = engine, manager.cpu_block_pool
+        self._repeats = Repeats[int](engine, _MOST_STORES)
+        self._is_endless = False
+        watch(manager, "build_connector_meta", after=self._observe)
+
+    def judge(self) -> None:
+        """Endless stores are then left nothing to store, so that the engine can come to rest."""
+        if self._is_endless:
+            engine, self._is_endless = self._engine, False
+            detail = "blocks are stored again and again with no forward pass, and never stay free"
+            if len(self._repeats.counts) > self._tier.get_num_free_blocks():
+                detail += ": they evict each other from the tier"
+            engine.journal.report("FreedWithoutTimeout", f"{engine.name} scheduler", detail)
+            engine.evict_prefix_cache()
+
+    def _observe(self, metadata: Any, *_: Any) -> None:
+        self.count += bool(metadata.store_gpu_blocks)
+        self._is_endless |= self._repeats.is_endless(metadata.store_gpu_blocks)
+
+
 class SimpleAdapter(BuiltIn):
     holds_everything = True
 
     def start(self) -> None:
         self._ranks: list[list[_HeldBackend]] = []  # of each engine
         self._managers: dict[Engine, Any] = {}
+        self._stores: list[_Stores] = []
         self._has_files = False
 
     def configure(self, config: dict[str, Any], loads: str) -> None:
@@ -85,9 +114,6 @@ class SimpleAdapter(BuiltIn):
         extra |= {
             k: v for k, v in self.options.items() if k in ("lazy_offload", "kv_offload_backend")
         }
-        if deployment and extra.get("lazy_offload"):
-            # With less room than two batches, its stores evict each other for ever.
-            deployment = replace(deployment, small_tier=False)
         side = min(1, len(self.cluster.engines))
         most = sizes.tier_bytes(deployment, side, spare=1)  # Its pool keeps a null block.
         size = "cpu_bytes_to_use"
@@ -102,6 +128,7 @@ class SimpleAdapter(BuiltIn):
         engine = self.cluster.engines[-1]
         if manager := scheduler_half.scheduler_manager:  # It is off without prefix caching.
             self._managers[engine] = manager
+            self._stores.append(_Stores(engine, manager))
             handlers = [each.worker_handler for each in worker_halves]
             self._ranks.append([_HeldBackend(manager, each) for each in handlers])
 
@@ -109,6 +136,11 @@ class SimpleAdapter(BuiltIn):
         """One rank at a time, so that the scheduler has to add their reports up."""
         for ranks in self._ranks:
             any(each.release(request_id) for each in ranks)
+        for stores in self._stores:
+            stores.judge()
+
+    def progress(self) -> int:
+        return sum(each.count for each in self._stores)
 
     def count_locks(self) -> int:
         pools = [each.cpu_block_pool for each in self._managers.values()]
