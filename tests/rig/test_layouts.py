@@ -93,6 +93,15 @@ def test_one_spoiled_bit_shows_where_it_is_needed(cluster, deployment, number, p
     assert [*violations(cluster)] == ["RightKV"] * is_needed
 
 
+def test_a_draft_beyond_a_prompt_that_nixl_has_cut_is_no_former_owners_load(cluster):
+    changes = {"speculative_method": "eagle", "async_scheduling": False, "small_pool": True}
+    changes |= {"prompt_tokens": 64, "max_tokens": 1, "extra_key": "lora"}
+    start(cluster, Deployment(**PLAIN_MAMBA.changes, **changes))
+    cluster.router.submit("a")
+    cluster.settle()
+    assert reason(cluster, "a") == "length"
+
+
 def test_a_state_that_goes_to_the_wrong_rank_shows(cluster):
     prefilled(cluster, Deployment(model="mamba", tensor_parallel_size=(2, 2)))
     tables = cluster.prefill.pool.groups[cluster.prefill.request_id("a")]

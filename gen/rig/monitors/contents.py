@@ -140,6 +140,12 @@ class ContentMonitor:
             else:
                 cache.forward(work)
         judge(cache.attention)
+        for work in batch:
+            # NIXL cuts a Mamba prompt's last token on P, and a drafter tags that position wrongly.
+            is_cut = len(work.prompt) < len(self._prompts[work.request_id])
+            if is_cut and work.lookahead and work not in stale:
+                for block in cache.written(work):
+                    cache.tag(block, self._tags[block])
 
     def observe_output(self, scheduled_at: int) -> None:
         """The scheduler takes the output of this pass."""
