@@ -92,3 +92,20 @@ def test_the_store_leaves_no_thread():
         thread.join(10)
     assert len(started) == 4
     assert not any(each.is_alive() for each in started)
+
+
+def test_a_layers_write_waits_for_the_pass_that_computes_it(cluster):
+    cluster.deployment = Deployment()
+    cluster.start(transfer_mode="layerwise")
+    cluster.warm_up()
+    cluster.router.submit("a")
+    cluster.router.hand_off("a")
+    cluster.decode.step()
+    cluster.decode.step()
+    cluster.network.deliver_pulls()
+    cluster.prefill.begin_step()
+    cluster.prefill.launch()
+    assert cluster.network.layers
+    cluster.network.move_bytes("a")
+    cluster.network.move_bytes("a")
+    cluster.settle()
