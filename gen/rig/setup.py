@@ -55,7 +55,7 @@ class Routing:
 
     # A router with this does not wait. Given the client's id, it returns where D can find P.
     prefill_address: Callable[[str], dict[str, Any]] | None = None
-    waits: bool = False  # for P's answer, though it has that address
+    waits: Callable[[], bool] = lambda: False  # for P's answer, though it has that address
     aborts_on_both: bool = False  # Else an abort reaches only D, once D has the request.
     needs_params: bool = True  # Engines that share a store do not.
     transfer_ids: str = "unique"  # or "client" to make them from the client's id, or "none"

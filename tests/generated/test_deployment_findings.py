@@ -490,6 +490,69 @@ def test_mooncake_raising_write_pins_hold(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
+@pytest.mark.deployment_finding("mooncake-release-fails-other-pulls")
+def test_mooncake_release_fails_other_pulls(cluster):
+    """Under the contract too, a request that is aborted in D's queue fails the other pulls of
+    its message.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(pair=True, room=2)  # 1
+    cluster.router.submit("b")  # 2
+    cluster.router.hand_off("a")  # 3
+    cluster.router.abort("a")  # 4
+    cluster.settle()  # 5
+
+
+@pytest.mark.connector("MooncakePullConnector:mooncake-pull")
+@pytest.mark.deployment_finding("mooncake-pull-waits-for-its-message")
+def test_mooncake_pull_waits_for_its_message(cluster):
+    """A read that has ended is reported only with the last pull of its message. If P never gets
+    that request, the others wait out its timeout.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(pair=True, room=2)  # 1
+    cluster.router.hand_off("a")  # 2
+    cluster.router.hand_off("b")  # 3
+    cluster.router.lose("b")  # 4
+    cluster.catch_up(a="loading")  # 5
+    cluster.router.abort("a")  # 6
+    cluster.settle()  # 7
+
+
+@pytest.mark.connector("MultiConnector:mooncake-with-store")
+@pytest.mark.deployment_finding("mooncake-layerwise-holds-a-loading-request")
+def test_mooncake_layerwise_holds_a_loading_request(cluster):
+    """A layerwise P reports an aborted request as sent while another connector loads it. That
+    frees its blocks under the load, whose own report then kills P.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(pair=True)  # 1
+    cluster.warm_up("a")  # 2
+    cluster.router.submit("a")  # 3
+    cluster.catch_up(a="loading")  # 4
+    cluster.router.abort("a")  # 5
+    cluster.prefill.step()  # 6
+    cluster.settle()  # 7
+
+
+@pytest.mark.connector("mooncake")
+@pytest.mark.deployment_finding("mooncake-raising-write-fails-its-message")
+def test_mooncake_raising_write_fails_its_message(cluster):
+    """A write that raises also fails the other pulls of its message, which still wait for their
+    prefill. One that returns an error fails only its own. The real engine was not seen to
+    raise.
+    """
+    cluster.deployment = Deployment(
+        max_num_batched_tokens=48,
+        fault=("batch_transfer_sync_write", 1, "raises"),
+    )
+    cluster.start(decode_blocks=2, prefill_blocks=2, transfer_mode="request")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.settle()  # 4
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-misses-later-chunks")
 def test_host_buffer_misses_later_chunks(cluster):

@@ -3,7 +3,9 @@
 from typing import Any
 
 from gen.rig.deployment import Deployment
+from gen.rig.factory import children_of, multi
 from gen.rig.factory.entry import V1, Config, Entry
+from gen.rig.factory.offloading import engine_refuses
 from gen.rig.factory.source import vllm_has
 
 _ADAPTERS = "gen.rig.adapters.mooncake"
@@ -40,14 +42,19 @@ def _config(name: str, role: str, **extra: Any) -> Config:
     return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra}
 
 
+_LAYERWISE = _config("MooncakeConnector", "kv_producer", transfer_mode="layerwise")
+_STORE = _config("MooncakeStoreConnector", "kv_both")
+
+
 def _has_config(label: str) -> bool:
     has_layerwise = vllm_has(_SHARED + "mooncake_connector.py", "transfer_mode")
-    return has_layerwise or label != "mooncake-layerwise"
+    return has_layerwise or label == "mooncake-request"
 
 
 def _label_of(config: Config) -> str:
     extra = config.get("kv_connector_extra_config")
     is_layerwise = isinstance(extra, dict) and extra.get("transfer_mode") == "layerwise"
+    is_layerwise |= "mooncake-layerwise" in map(_label_of, children_of(config))
     return "mooncake-layerwise" if is_layerwise else "mooncake-request"
 
 
@@ -58,19 +65,19 @@ def _store_refuses(deployment: Deployment) -> str | None:
         return "engines with other block sizes have other keys"
     if len({*deployment.tensor_parallel_size}) > 1 and "store_tp_size" not in deployment.options:
         return "engines with other numbers of ranks share a store only with store_tp_size"
-    return None
+    return engine_refuses(deployment)
 
 
 ENTRIES = [
     Entry(
         "MooncakeConnector",
-        "P's writes, by request and by layer, with the real transfer engine over TCP. Not TENT.",
+        "P's writes, by request and by layer, with the real transfer engine over TCP; by layer"
+        " also beside the store. Not TENT.",
         paths=(_SHARED,),
         configs={
             "mooncake-request": _config("MooncakeConnector", "kv_producer"),
-            "mooncake-layerwise": _config(
-                "MooncakeConnector", "kv_producer", transfer_mode="layerwise"
-            ),
+            "mooncake-layerwise": _LAYERWISE,
+            "mooncake-with-store": multi.of(_LAYERWISE, _STORE) | {"kv_role": "kv_producer"},
         },
         adapter=f"{_ADAPTERS}.pair:PairAdapter",
         stand_ins=f"{_ADAPTERS}.stand_ins:for_engine",
@@ -101,7 +108,7 @@ ENTRIES = [
         "MooncakeStoreConnector",
         "Stores, lookups and loads, with the real master, on one engine and between two.",
         paths=(V1 + "mooncake_store/", "distributed/mooncake_store.py"),
-        configs={"mooncake-store": _config("MooncakeStoreConnector", "kv_both")},
+        configs={"mooncake-store": _STORE},
         adapter=f"{_ADAPTERS}.store:StoreAdapter",
         stand_ins=f"{_ADAPTERS}.stand_ins:for_store",
         options={
@@ -112,7 +119,9 @@ ENTRIES = [
             "enable_offload": (False, True),
             "kv_events": (False, True),
             "reset_connector": (False, True),
+            "prefix_match_unit": (None, 16),
         },
+        request_params=({"max_offload_tokens": 72},),
         calls={
             "batch_is_exist": _EVERY_WAY,
             "batch_put_from_multi_buffers": _EVERY_WAY,

@@ -156,8 +156,8 @@ def of_tutorial(target: Target, release: str) -> Subject:
 def of_factory(release: str, timeout: float = targets.DEFAULT_TIMEOUT_SECONDS) -> list[Subject]:
     found = []
     for label, target in targets.ordinary(timeout).items():
-        entry = factory.entry_of(target.config)
         entries = list(factory.entries_of(target.config))
+        entry = next((each for each in entries if label in each.configs), None)
         is_known = all(map(factory.entry_of, factory.children_of(target.config)))
         space = _space(entries, release)
         found.append(

@@ -20,9 +20,7 @@ class PairAdapter(BuiltIn):
             reads = config["kv_connector"] == "MooncakePullConnector"
             self.network = MooncakeNetwork(cluster, is_layerwise, extra.get("num_workers"), reads)
             # P answers with no kv_transfer_params: the router itself tells D where P is.
-            # With small pools it waits for P, or orders would cross, which the spec's rig covers.
-            waits = not cluster.deployment or cluster.deployment.small_pool
-            routing = Routing(self.network.prefill_address, waits)
+            routing = Routing(self.network.prefill_address, self._could_orders_cross)
             cluster.setup = replace(cluster.setup, routing=routing)
         extra |= self.network.configure(extra)
 
@@ -45,6 +43,13 @@ class PairAdapter(BuiltIn):
             self.network.move_clock(self.network.lease_seconds)
         clocks.advance(2 * self.network.lease_seconds)
         return True
+
+    def _could_orders_cross(self) -> bool:
+        """The router then waits for P's answer. The spec's rig has the findings that follow."""
+        prefill, deployment = self.cluster.prefill, self.cluster.deployment
+        if not deployment or deployment.small_pool:
+            return True
+        return len(prefill.live | prefill.held) > prefill.settings.requests
 
     def _name(self, request_id: str) -> str:
         return next(e.names[request_id] for e in self.cluster.engines if request_id in e.names)
