@@ -75,7 +75,8 @@ class _FollowUps:
                 self._judge(self._kept_under_a_lease)
                 self._dropped_by_a_hint()
             self._judge(self._kept_while_it_is_used)
-        if settings.prefix_match_unit and self._chunk == self._engine.block_size:
+        has_partial_states = settings.prefix_match_unit and settings.model.has("mamba")
+        if has_partial_states and self._chunk == self._engine.block_size:
             self._judge(self._stored_up_to_a_partial_block)
         if self._client.deployment.other_requests:
             overlapping.under_load_limits(self._client, [self._store() for _ in range(3)])
