@@ -1071,7 +1071,8 @@ def test_promotions_evict_their_own_hit(cluster):
 def test_refused_reset_forgets_requests(cluster):
     """After a store has timed out, the CPU tier refuses a reset of the cache. By then the
     scheduler has dropped finished requests that still have jobs, and the next report of one
-    stops the engine.
+    stops the engine. The patch replaces that deliberate refusal with a reset that keeps the
+    quarantined chunks out.
     """
     cluster.deployment = Deployment(
         async_scheduling=False,
@@ -1094,8 +1095,9 @@ def test_refused_reset_forgets_requests(cluster):
 @pytest.mark.deployment_finding("lookup-wants-unstored-window-chunk")
 def test_lookup_wants_unstored_window_chunk(cluster):
     """A sliding window of whole chunks and one more token, such as Cohere2's 4097, must be able
-    to hit. The lookup wants one chunk more than is stored, so a prompt that is longer than
-    the window never loads.
+    to hit. With sparse retention, the default, the lookup wants one chunk more than is
+    stored, so a prompt that is longer than the window never loads. The patch drops a lower
+    bound that vllm-project/vllm#56709 kept on purpose.
     """
     cluster.deployment = Deployment(model="sliding:33,full")
     cluster.start()  # 1
@@ -1150,6 +1152,7 @@ def test_failed_read_kills_disk_thread(cluster):
 def test_lazy_stores_evict_each_other(cluster):
     """With lazy_offload and a tier of fewer tokens than two batches, an idle engine must come to
     rest. Each store evicts a block that the next step stores again, so it copies for ever.
+    The patch has a cost: a step that only allocates loads then stores nothing.
     """
     cluster.deployment = Deployment(small_tier=True, options={"lazy_offload": True})
     cluster.start(room=2)  # 1
