@@ -213,6 +213,12 @@ class Engine:
         resets = self.settings.resets_connector
         self._send(engine_core.UTILITY, lambda: engine_core.preempt_all(self.core, resets))
 
+    def sleep_and_wake_up(self) -> None:
+        """Its KV cache is discarded, and registered with the connector anew. It must be idle."""
+        self._send(engine_core.UTILITY, self.core.sleep)
+        self.erase_free_blocks()
+        self._send(engine_core.UTILITY, self.core.wake_up)
+
     @step
     def kill(self) -> None:
         self.is_killed = True

@@ -28,6 +28,18 @@ def test_full_load_drops_window_edge(cluster):
 
 
 @pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("window-edge-at-other-lengths")
+def test_window_edge_at_other_lengths(cluster):
+    """A load of a whole prompt loses one slot of its last token's window whenever that window
+    begins in a block's last slot, whatever the sizes of prompt, window and block.
+    """
+    cluster.deployment = Deployment(model="sliding:33,full", prompt_tokens=64)
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
+
+
+@pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("load-with-drafts-never-fits")
 def test_load_with_drafts_never_fits(cluster):
     """With speculative decoding, a load into an empty pool that just holds max_model_len must
@@ -553,6 +565,42 @@ def test_mooncake_raising_write_fails_its_message(cluster):
     cluster.settle()  # 4
 
 
+@pytest.mark.connector("MultiConnector:multi-nixl")
+@pytest.mark.deployment_finding("release-overtakes-save-count")
+def test_release_overtakes_save_count(cluster):
+    """P's worker learns how many children hold a request only with the step after its finish. If
+    D's release comes sooner, it frees the blocks under the other child's save, which can then
+    store another request's KV. That takes worker processes, and a step in flight that
+    outlasts the hand-off and the read, or a poll between steps.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(pair=True, room=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.decode.step()  # 7
+    cluster.transfers.finish("a")  # 8
+    cluster.prefill.step()  # 9
+    cluster.settle()  # 10
+
+
+@pytest.mark.connector("MultiConnector:multi-nixl")
+@pytest.mark.deployment_finding("failed-read-strands-cached-prompt")
+def test_failed_read_strands_cached_prompt(cluster):
+    """After a failed read, a request that the other child has must not wait for ever for its own
+    reserved blocks.
+    """
+    cluster.deployment = Deployment(
+        kv_load_failure_policy="recompute",
+        small_pool=True,
+        fault=("check_xfer_state", 2, "down"),
+    )
+    cluster.start(pair=True, loads="async", room=1, decode_tokens=1)  # 1
+    cluster.settle()  # 2
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-misses-later-chunks")
 def test_host_buffer_misses_later_chunks(cluster):
@@ -976,6 +1024,22 @@ def test_queued_sample_loses_its_lease(cluster):
     cluster.wait(lease_sixths=4)  # 15
     cluster.prefill.step()  # 16
     cluster.settle()  # 17
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("lost-registration-strands-blocks")
+def test_lost_registration_strands_blocks(cluster):
+    """D has no deadline that ends a load. If the network loses its registration, or the
+    notification of P's write, it keeps the request's blocks for ever.
+    """
+    cluster.deployment = Deployment(async_scheduling=False)
+    cluster.start(decode_blocks=4, prefill_blocks=2, routing="concurrent")  # 1
+    cluster.router.hand_off("b")  # 2
+    cluster.decode.step()  # 3
+    cluster.network.complete_handshakes()  # 4
+    cluster.network.run_writer("decode")  # 5
+    cluster.network.lose_notifications()  # 6
+    cluster.settle()  # 7
 
 
 @pytest.mark.connector("offloading")

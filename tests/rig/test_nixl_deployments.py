@@ -47,6 +47,11 @@ PUT_BACK = {
         ("base_worker.get_transfer_results", "self.sync_recved_kv_to_device(req_id, meta)", "pass"),
         "RightKV",
     ),
+    "a peer that has slept is not met again": (
+        Deployment(),
+        ("base_scheduler.set_xfer_handshake_metadata", "_generation += 1", "_generation = 1"),
+        "NoFailureWithoutFault.*ended in an error",
+    ),
     "a peer is known by its address": (
         Deployment(options={"restarts": "prefill"}),
         ("base_worker._ensure_handshake", "if engine_id in self._remote_agents:",
@@ -88,6 +93,30 @@ def test_a_peer_comes_back_at_its_address_with_a_new_id(spec, side):
         assert old.side_channel_port == new.side_channel_port
         assert old.engine_id != new.engine_id
         assert "after-restart" in cluster.network.moved
+
+
+def test_a_lost_connection_excuses_new_reads_until_the_earlier_ones_end():
+    with loading.load("nixl-pull")() as cluster:
+        cluster.deployment = Deployment(async_scheduling=False)
+        cluster.start(prefill_blocks=4, decode_blocks=4)
+
+        def hand_off(name):
+            cluster.router.submit(name)
+            cluster.prefill.step()
+            cluster.router.hand_off(name)
+            cluster.decode.step()
+            cluster.network.complete_handshakes()
+            cluster.decode.step()
+
+        hand_off("earlier")
+        cluster.network.fail_next_post(disconnects=True)
+        hand_off("lost")
+        hand_off("refused")
+        assert str(cluster.decode.answers_by_name["refused"].finish_reason) == "error"
+        cluster.run_to_rest()
+        hand_off("later")
+        assert "later" not in cluster.journal.excused
+        cluster.settle()
 
 
 @pytest.mark.parametrize("name", ["NixlPullConnector", "NixlPushConnector"])

@@ -4,6 +4,7 @@ from typing import Any
 
 from gen.rig.deployment import Deployment
 from gen.rig.factory.entry import V1, Config, Entry
+from gen.rig.factory.nixl import NIXL
 from gen.rig.factory.offloading import OFFLOADING, SIMPLE
 from gen.rig.factory.source import vllm_has
 
@@ -34,12 +35,13 @@ def _refuses(deployment: Deployment) -> str | None:
 ENTRIES = [
     Entry(
         "MultiConnector",
-        "NIXL beside Offloading, both offloading connectors, and two caches that hold blocks and"
-        " load ranges. Any other children that run by themselves.",
+        "NIXL beside Offloading, both offloading connectors, two caches that hold blocks and load"
+        " ranges, and NIXL beside one of those. Any other children that run by themselves.",
         paths=(V1 + "multi_connector.py",),
         configs={
             "multi-offloading": of(OFFLOADING, SIMPLE),
-            "multi-caches": of(_cache("FirstBlockCache"), _cache("RangeCache")),
+            "multi-caches": of(_cache("ShortCache"), _cache("RangeCache")),
+            "multi-nixl": of(NIXL, _cache("RangeCache")) | {"kv_role": "kv_producer"},
         },
         adapter="gen.rig.adapters.multi.adapter:MultiAdapter",
         spec="multi",

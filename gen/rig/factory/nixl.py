@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from gen.rig.deployment import Deployment
-from gen.rig.factory.entry import V1, Entry
+from gen.rig.factory.entry import V1, Config, Entry
 from gen.rig.factory.source import vllm_has
+
+NIXL: Config = {"kv_connector": "NixlConnector", "kv_role": "kv_producer"}
 
 
 def _unsupported_by_pull(deployment: Deployment) -> str | None:
@@ -45,9 +47,9 @@ _OPTIONS = {"host_buffers": (False, True), "restarts": (None, "prefill", "decode
 _PULL = Entry(
     "NixlConnector",
     "Reads by real nixl agents, held back and failed; host buffers, second turns that P reads,"
-    " and restarted peers.",
+    " and peers that restart or sleep.",
     paths=(V1 + "nixl/", V1 + "ssm_conv_transfer_utils.py", "distributed/nixl_utils.py"),
-    configs={"nixl-pull": {"kv_connector": "NixlConnector", "kv_role": "kv_producer"}},
+    configs={"nixl-pull": NIXL},
     adapter="gen.rig.adapters.nixl_pull.adapter:NixlAdapter",
     spec="nixl-pull",
     spec_rows="all",

@@ -79,6 +79,12 @@ class Worker(BaseWorker):
     def notify_kv_cache_ready(self) -> None:
         WorkerBase.notify_kv_cache_ready(self)
 
+    def sleep(self, level: int) -> None:
+        self.connector.unregister_kv_caches()
+
+    def wake_up(self, tags: None) -> None:
+        self.connector.restore_kv_caches()
+
     def synchronize_device(self) -> None:
         if self.stream:
             self.stream.drain()

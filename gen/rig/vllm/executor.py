@@ -28,7 +28,12 @@ from gen.rig.vllm.planner import Planner
 
 LAYERS = [layer.name for layer in Model().layers]
 LAYOUT = "LBHNC"
-_WITHOUT_EFFECT = {"initialize_cache", "set_kv_cache_layout"}
+_WITHOUT_EFFECT = {
+    "initialize_cache",
+    "set_kv_cache_layout",
+    "reset_mm_cache",
+    "reset_encoder_cache",
+}
 
 
 class BaseWorker(abc.ABC):

@@ -1,13 +1,18 @@
 """MultiConnector under the contract."""
 
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
+from gen.rig.adapters.multi.holds import HoldMonitor
 from gen.rig.contract.built_in import BuiltIn
 from gen.rig.contract.children import ChildrenAdapter
 from gen.rig.factory.multi import CACHES
 
+if TYPE_CHECKING:
+    from gen.rig.contract.transport import AnyConnector
+
 _LAG = 4  # releases of a request, for each that its late child gets
+_LAG_IF_HELD = 3  # Where no thread is waited for, a longer one could pass for rest.
 
 
 class MultiAdapter(ChildrenAdapter):
@@ -26,12 +31,19 @@ class MultiAdapter(ChildrenAdapter):
         if policy := self.options.get("load_policy"):
             self.extra(config)["load_policy"] = policy
         super().configure(config, loads)
+        self.holds_everything = all(child.holds_everything for child in self.children)
+        cast("AnyConnector", self.cluster.transport).holds_everything = self.holds_everything
+
+    def attach_ranks(self, scheduler_half: Any, worker_halves: list[Any]) -> None:
+        super().attach_ranks(scheduler_half, worker_halves)
+        for worker_half in worker_halves:
+            HoldMonitor(self.cluster.engines[-1], scheduler_half, worker_half)
 
     def release(self, request_id: str) -> None:
         """One child is late for each request, so that the children report in different steps."""
-        count = len(self.children)
+        count, lag = len(self.children), _LAG_IF_HELD if self.holds_everything else _LAG
         late = self._late.setdefault(request_id, len(self._late) % count)
         self._releases[request_id] += 1
         for index, child in enumerate(self.children):
-            if index != late or count == 1 or self._releases[request_id] % _LAG == 0:
+            if index != late or count == 1 or self._releases[request_id] % lag == 0:
                 child.release(request_id)

@@ -129,8 +129,13 @@ class Agent:
         self.unread: list[Notification] = []
         self.reads: dict[int, Read] = {}  # by the identity of a handle, until it is released
         self.abandoned: list[Read] = []  # released while they were under way
+        self.cut_off: list[Read] = []  # those that it had when it last lost a connection
         self.registered: list[tuple[int, int]] = []  # addresses and lengths
-        # These three are by the identity of a descriptor list's handle.
+        # How often its memory has been deregistered; and its peers', when their metadata was made.
+        self.generation = 0
+        self._generations_met: dict[str | bytes, int] = {}
+        # These four are by the identity of a descriptor list's handle.
+        self._generations: dict[int, int] = {}
         self.lists: dict[int, Any] = {}
         self._peers: dict[int, str | bytes] = {}
         self._released: set[int] = set()
@@ -173,11 +178,21 @@ class Agent:
         self.registered += [(address, length) for address, length, *_ in ranges]
         return self.real.get_reg_descs(ranges, *args, **keywords)
 
+    def deregister_memory(self, *args: Any, **keywords: Any) -> None:
+        self.generation += 1
+        self.real.deregister_memory(*args, **keywords)
+
+    def get_agent_metadata(self) -> Any:
+        """Over RDMA it has keys that change with each registration. Over loopback it has none."""
+        return self.real.get_agent_metadata() + b"/%d" % self.generation
+
     def add_remote_agent(self, metadata: bytes) -> Any:
         self._raise(self._network.faults.strike("add_remote_agent"))
         self._has_dropped_peer = False
+        metadata, _, generation = metadata.rpartition(b"/")
         name = self.real.add_remote_agent(metadata)
         self.loaded.add(self._peer(name))
+        self._generations_met[name] = int(generation)
         return name
 
     def remove_remote_agent(self, name: str | bytes) -> None:
@@ -188,11 +203,13 @@ class Agent:
         return not self._has_dropped_peer and bool(self.real.check_remote_metadata(*args))
 
     def prep_xfer_dlist(self, agent: str | bytes, listed: Any, *args: Any, **keywords: Any) -> Any:
-        if agent != "NIXL_INIT_AGENT":  # Some releases prepare the local ones as they start.
+        is_local = agent == "NIXL_INIT_AGENT"
+        if not is_local:  # Some releases prepare the local ones as they start.
             self._raise(self._network.faults.strike("prep_xfer_dlist"))
         side = self.real.prep_xfer_dlist(agent, listed, *args, **keywords)
         self._peers[id(side)], self.lists[id(side)] = agent, listed
         self._released.discard(id(side))
+        self._generations[id(side)] = self.generation if is_local else self._generations_met[agent]
         return side
 
     def release_dlist_handle(self, side: Any) -> None:
@@ -223,6 +240,9 @@ class Agent:
         )
         read.request = self._network.observer.reader_of(read)
         self._raise(self._strike("make_prepped_xfer", read))
+        for side, agent in (local, self), (remote, read.source):
+            if self._generations[id(side)] != agent.generation:  # Its keys have ended.
+                raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         read.handle = self.real.make_prepped_xfer(
             operation, local, ours, remote, theirs, notif_msg=notif_msg, **keywords
         )
@@ -245,6 +265,7 @@ class Agent:
         # This fault begins with a failed transfer, after which nixl drops the peer's metadata.
         if self._network.faults.strike("check_remote_metadata"):
             read.fault, self._has_dropped_peer = "fails", True
+            self.cut_off = list(self.reads.values())
         if read.fault:
             read.fail()
         return "PROC"
@@ -319,6 +340,7 @@ class Agent:
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
 
     def _disconnected(self) -> Exception:
+        self.cut_off = list(self.reads.values())
         return self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")
 
     def _error(self, kind: str, status: str) -> Exception:

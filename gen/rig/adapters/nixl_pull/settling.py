@@ -1,4 +1,4 @@
-"""What follows a test of NIXL under a deployment: second turns, and peers that come back."""
+"""What follows a test of NIXL under a deployment: second turns, restarts and sleep."""
 
 from gen.rig.adapters.nixl_pull import turns
 from gen.rig.engine import Engine
@@ -8,6 +8,11 @@ from gen.rig.setup import Routing
 
 _AFTER_RESTART, _AFTER_TTL = "after-restart", "after-ttl"
 _ENGINE_TTL_SECONDS = 3600
+
+
+def _can_sleep(engine: Engine) -> bool:
+    config = engine.core.vllm_config.kv_transfer_config
+    return bool(engine.worker.connector.supports_sleep_mode(config))
 
 
 class NixlSettler(Settler):
@@ -21,6 +26,9 @@ class NixlSettler(Settler):
             getattr(cluster, options["restarts"]).kill()
         if any(engine.is_killed for engine in pair):
             self._serve(*(self._restart(e) if e.is_killed else e for e in pair))
+        elif not (cluster.skips_follow_ups or self.journal.has_fault):
+            for engine in filter(_can_sleep, pair):
+                self._serve_after_sleep(engine)
 
     def follow_up(self) -> None:
         cluster = self.cluster
@@ -43,6 +51,12 @@ class NixlSettler(Settler):
         """D keeps a turn's blocks for the next, which may never come."""
         keeps = any(each.held for each in self._judged() if each.name.endswith("decode"))
         return keeps and bool(self.cluster.network.options.get("bidirectional"))
+
+    def _serve_after_sleep(self, engine: Engine) -> None:
+        if not self.journal.violations:
+            engine.sleep_and_wake_up()
+            self.cluster.submit_another_request()
+            self.judge_liveness()
 
     def _restart(self, killed: Engine) -> Engine:
         """The new engine has the same address, and an id of its own."""
