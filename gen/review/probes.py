@@ -105,6 +105,13 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: types.ModuleType) -> None:
+        # vLLM's registry pickles a lambda for another process, with its globals but no builtins.
+        if b"cloudpickle" in self.get_data(self.path):
+            probes = {n: each for n, each in vars(builtins).items() if n.startswith("__kvspec_")}
+            vars(module).update(probes)
+        super().exec_module(module)
+
     def get_code(self, fullname: str) -> types.CodeType:
         tree = ast.parse(self.get_data(self.path), self.path)
         _Probes(fullname).add_to(tree)
