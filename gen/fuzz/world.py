@@ -141,7 +141,8 @@ class World:
         Only the deployment makes a prompt end near a block's end, since a finding may need that.
         """
         longest = self.cluster.deployment.prompt_tokens
-        shorter = *range(_MID_BLOCK, longest, _BLOCK), *range(longest - _BLOCK, 1, -_BLOCK)
+        alike = range(longest - _BLOCK, _MID_BLOCK, -_BLOCK)  # An image needs some tokens.
+        shorter = *range(_MID_BLOCK, longest, _BLOCK), *alike
         lengths: list[dict[str, Value]] = [{"own_tokens": n} for n in shorter]
         usual: list[dict[str, Value]] = [{}] * max(1, len(lengths))
         for keywords in usual + lengths:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import logging
 import random
+import threading
 import time
 from dataclasses import dataclass, replace
 
@@ -107,6 +108,7 @@ def main():
         parser.error(f"no bug has such a name; there are: {'; '.join(BUGS)}")
     loopback.enter()
     logging.disable()
+    threading.excepthook = lambda _: None  # Injected faults end some of vLLM's threads.
     print(f"{'runs and CPU seconds':42}{'steered':>11}{'':20}{'not steered':>11}")
     for name, bug in chosen.items():
         print(f"{name:42}", end="")
