@@ -1,6 +1,7 @@
 """A cache of whole prompts in files, which a background thread saves and loads. One rank only."""
 
 import contextlib
+import uuid
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -103,7 +104,11 @@ class CacheConnector(KVConnectorBase_V1):
             return
         table = blocks.get_block_ids()[0]  # resume-uses-new-blocks
         places = {index: table[index] for index in self.hits.pop(request_id)}
-        self.plan.loads.append(Load(request_id, self.pin_of(request_id), places, self.is_async))
+        # The load gets a pin of its own: after a reset, the next lookup can come before it runs.
+        pin = f"{uuid.uuid4().hex}.pin"
+        self.store.pin(self.pin_of(request_id), pin)
+        self.store.remove(self.pin_of(request_id))
+        self.plan.loads.append(Load(request_id, pin, places, self.is_async))
 
     def build_connector_meta(self, scheduler_output: Any) -> Plan:
         self.plan.preempted = set(scheduler_output.preempted_req_ids or ())
