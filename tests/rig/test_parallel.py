@@ -100,7 +100,14 @@ def test_a_worker_that_dies_after_its_last_test_is_no_pass(pytester, run):
 def test_a_controller_without_the_plugin_says_so(pytester, run):
     pytester.path.joinpath("conftest.py").rename(pytester.mkdir("kv") / "conftest.py")
     pytester.makepyfile(**{"kv/test_a": PLAIN})
-    assert "kvspec gives no verdict" in run("-n1").stdout.str()
+    result = run("-n1")
+    assert result.ret == 4 and "kvspec gives no verdict" in result.stderr.str()
+
+
+def test_a_worker_that_is_killed_in_a_test_shows_nothing_wrong(pytester, run):
+    pytester.makepyfile("import os\ndef test_a(): os.kill(os.getpid(), 9)")
+    result = run("-n1", "--max-worker-restart=0")
+    assert result.ret == 3 and "1 test could not be run to the end" in result.stdout.str()
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,9 @@ class Conclusion:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._notes |= {str(text): None for key, text in report.user_properties if key == NOTE}
-        if report.failed:
+        if report.when == "???":  # from pytest-xdist, for a worker that died in this test
+            ending = Ending.STOPPED
+        elif report.failed:
             ending = Ending[str(dict(report.user_properties).get("kvspec_ending", "WRONG"))]
         elif report.skipped:
             ending = Ending.KNOWN if hasattr(report, "wasxfail") else Ending.SKIPPED

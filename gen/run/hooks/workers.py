@@ -3,7 +3,6 @@
 What a test shows travels in its reports. This brings the controller all else that workers learn.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +44,7 @@ class Workers:
 
     def pytest_collection_finish(self, session: Any) -> None:
         if is_worker(session.config) and _KEY not in session.config.workerinput:
-            warnings.warn(pytest.PytestWarning(_UNHEARD), stacklevel=1)
+            raise pytest.UsageError(_UNHEARD)  # That controller would take a status 3 for a pass.
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
