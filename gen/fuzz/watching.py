@@ -31,7 +31,7 @@ class Watcher:
         self._subjects = {each.name: each for each in subjects}
         self._out, self._timeout = out, timeout
         self._deployment, self._steps = Deployment(), list[str]()
-        self._has_failed = False
+        self._has_failed = self._awaits_failure = False
 
     def watch(self, seed: int, without: Collection[str], deadline: float) -> None:
         """The first seed is finished in any case. A connector that hangs gets no more runs."""
@@ -50,7 +50,7 @@ class Watcher:
 
     @property
     def _may_stop(self) -> bool:
-        return self._run.seed > self._first_seed
+        return self._run.seed > self._first_seed and not self._awaits_failure
 
     def _follow(self, worker: Worker) -> None:
         """A run that is silent at the deadline is waited for, so that a hang is never missed."""
@@ -70,6 +70,7 @@ class Watcher:
             self._handle(message)
 
     def _handle(self, message: object) -> None:
+        self._awaits_failure = isinstance(message, Ended) and message.outcome.is_failure
         match message:
             case Began():
                 self._run, self._steps, self._has_failed = message, [], False

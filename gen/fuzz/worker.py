@@ -69,6 +69,7 @@ class Worker(contextlib.ExitStack):
         )
         for stream in (1, 2):
             os.dup2(output, stream)
+        faulthandler.disable()  # Else enabling it would leave a handler that a library has set.
         faulthandler.enable(stack, all_threads=False)
         signal.signal(_DUMP, signal.SIG_DFL)  # It then dies once it has written its stack.
         faulthandler.register(_DUMP, stack, all_threads=False, chain=True)

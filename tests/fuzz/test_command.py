@@ -14,7 +14,8 @@ import pytest
 from gen.fuzz import hunt, plans
 from gen.fuzz.__main__ import main
 from gen.fuzz.machine import Campaign, Run
-from gen.fuzz.messages import Building, Taking
+from gen.fuzz.messages import Building, Ended, Taking
+from gen.fuzz.watching import Watcher
 from gen.fuzz.worker import Worker
 from gen.rig.deployment import Deployment
 from gen.rig.errors import OutOfDate
@@ -103,6 +104,21 @@ def test_a_failure_that_does_not_come_again_is_said_to_be_so(fuzz, each_run, mon
     monkeypatch.setattr("gen.run.deployments.replay.run", lambda *_: Record())
     assert fuzz("example") == 1
     assert capsys.readouterr().out.count("did not fail like this again") == 1
+
+
+def test_a_failure_at_the_deadline_gets_its_test(fuzz, each_run, monkeypatch, tmp_path):
+    verdicts, handle = iter([PASSES] * hunt.RUNS + [BROKEN]), Watcher._handle
+
+    def runs_out_of_time(watcher, message):
+        handle(watcher, message)
+        if isinstance(message, Ended) and message.outcome.is_failure:
+            watcher._deadline = 0
+
+    each_run(lambda: next(verdicts, PASSES))
+    monkeypatch.setattr("gen.run.deployments.replay.run", lambda *_: Record())
+    monkeypatch.setattr(Watcher, "_handle", runs_out_of_time)
+    assert fuzz("example", "--minutes", "10") == 1
+    assert "cluster.engine.step()" in written(tmp_path)
 
 
 def test_a_hang_in_native_code_gets_a_message_and_a_test(
