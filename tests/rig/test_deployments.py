@@ -169,7 +169,7 @@ def test_what_only_d_has_is_run_or_not_shown(vllm_is_loaded, model):
 def test_a_line_from_a_shell_script_is_read(vllm_is_loaded, model, variable, connector):
     (model / "config.json").write_text(json.dumps({"text_config": {"model_type": "llama"}}))
     arguments = f"{model} \\\n --kv-offloading-size 4 --spec-method ngram --spec-tokens 3"
-    served = serving.read([f"{variable} .venv/bin/vllm serve {arguments} > log 2>&1 &"])
+    served = serving.read([f"{variable} .venv/bin/vllm serve > log {arguments} 2>&1 &"])
     assert (served.config["kv_connector"], served.config["kv_role"]) == (connector, "kv_both")
     assert (served.choices["model"], served.choices["speculative_method"]) == (
         ("full",),

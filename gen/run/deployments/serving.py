@@ -35,7 +35,7 @@ _DECISIVE = (
 _SIMPLE_OFFLOAD = "VLLM_USE_SIMPLE_KV_OFFLOAD"
 _POLICY = "kv_load_failure_policy"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_REDIRECTION = re.compile(r"[12&]?>.*|[&|]")
+_REDIRECTION = re.compile(r"[12&]?>>?(.*)")  # Its file is attached, or the next word.
 _EAGLES = ("eagle", "eagle3", "mtp")
 
 
@@ -126,7 +126,13 @@ def _split(parser: Any, command: str) -> tuple[dict[str, str], list[str]]:
     pairs = enumerate(itertools.pairwise(words), 2)
     start = next((at for at, (a, b) in pairs if (Path(a).name, b) == ("vllm", "serve")), 0)
     variables = {m[1]: m[2] for m in map(_ASSIGNMENT.fullmatch, words[:start]) if m}
-    return variables, [*itertools.takewhile(lambda w: not _REDIRECTION.fullmatch(w), words[start:])]
+    arguments, rest = [], itertools.takewhile(lambda w: w not in ("&", "|"), words[start:])
+    for word in rest:
+        if not (redirection := _REDIRECTION.fullmatch(word)):
+            arguments.append(word)
+        elif not redirection[1]:
+            next(rest, None)
+    return variables, arguments
 
 
 def _parse(parser: Any, words: list[str]) -> Any:
