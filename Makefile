@@ -3,8 +3,8 @@ UV ?= $(shell command -v uv || echo .uv/bin/uv)
 BIN := .venv/bin
 NEWEST = $(shell $(BIN)/python -c 'from gen.run.releases import table; print(table().newest)')
 # A worker takes about 2 GB. It gets its tests in the order of a plain run.
-WORKERS ?= logical
-PARALLEL = -n $(WORKERS) --maxprocesses 8 --dist loadgroup --no-loadscope-reorder
+WORKERS ?= $(shell nproc | awk '{ print ($$1 < 8 ? $$1 : 8) }')
+PARALLEL = -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
