@@ -520,7 +520,7 @@ def test_mooncake_release_fails_other_pulls(cluster):
 @pytest.mark.deployment_finding("mooncake-pull-waits-for-its-message")
 def test_mooncake_pull_waits_for_its_message(cluster):
     """A read that has ended is reported only with the last pull of its message. If P never gets
-    that request, the others wait out its timeout.
+    that request, the others wait out its timeout. With the patch a failed read still waits.
     """
     cluster.deployment = Deployment()
     cluster.start(pair=True, room=2)  # 1
@@ -536,7 +536,8 @@ def test_mooncake_pull_waits_for_its_message(cluster):
 @pytest.mark.deployment_finding("mooncake-layerwise-holds-a-loading-request")
 def test_mooncake_layerwise_holds_a_loading_request(cluster):
     """A layerwise P reports an aborted request as sent while another connector loads it. That
-    frees its blocks under the load, whose own report then kills P.
+    frees its blocks under the load, whose own report then kills P. By the source the patch is
+    not enough beside a connector that holds finished requests, as P drops that one's reports.
     """
     cluster.deployment = Deployment()
     cluster.start(pair=True)  # 1
