@@ -92,3 +92,12 @@ def test_a_mistake_shows(spec, deployment, edit, broken, monkeypatch):
         with pytest.raises(PropertyViolation) as raised:
             cluster.settle()
     assert broken in {each.property for each in raised.value.violations}
+
+
+def test_a_request_with_a_hint_has_room_for_an_image():
+    with loading.load_once("offloading")() as cluster:
+        cluster.deployment = Deployment(small_tier=True, extra_key="image")
+        cluster.start()
+        cluster.settle()
+    sent = " ".join(cluster.journal.descriptions.values())
+    assert "releases a lease" in sent and "invalidates a lease" in sent

@@ -17,6 +17,7 @@ from gen.rig.monitors import reuse
 from gen.rig.vllm import frontend
 
 _TAIL = 4  # tokens after a prompt's last whole chunk
+_SHORT = 16  # tokens: enough for an image, and too few to be stored
 _MOST_CHUNKS = 8  # of a tier that is worth filling
 _TRIES = 3  # An earlier request's KV may be waiting for room, and evict a prompt.
 _TAKES_HINTS = vllm_has("v1/kv_offload/cpu/hints.py", "cpu.invalidate")
@@ -120,7 +121,7 @@ class _FollowUps:
         for _ in range(self._room):
             self._store()
         with _hint("cpu.release", lease_id="kept"):
-            self._client.serve(self._new(_TAIL), "a request that releases a lease")
+            self._client.serve(self._new(_SHORT), "a request that releases a lease")
         yield self._promise(prompt)
 
     def _stored_up_to_a_partial_block(self) -> Promises:
@@ -167,7 +168,7 @@ class _FollowUps:
         client.submit(prompt, "a prompt that is invalidated as it loads")
         self._engine.step()
         with _hint("cpu.invalidate", lease_id="dropped"):
-            client.submit(self._new(_TAIL), "a request that invalidates a lease")
+            client.submit(self._new(_SHORT), "a request that invalidates a lease")
         client.rest()
         self._expect_miss(prompt, "that its client has invalidated")
 
