@@ -1,7 +1,10 @@
 """NIXL under deployments: cured bugs that are put back, faults, and peers that come back."""
 
+from dataclasses import replace
+
 import pytest
 
+from gen.findings import installed
 from gen.rig import loading
 from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
@@ -134,3 +137,17 @@ def test_the_contract_holds_a_transfer_back_with_no_adapter_given(name):
         assert (calls.is_loading, calls.landed) == (True, 0)
         cluster.settle()
         assert calls.landed == 1
+
+
+def test_each_hold_that_queued_behind_another_gets_its_timeout(monkeypatch):
+    subject = installed.by_name()["MultiConnector:multi-nixl"]
+    new_cluster = loading.load("contract", replace(subject.target, timeout=2))
+    # As beside a cache whose threads the rig cannot hold.
+    monkeypatch.setattr("gen.rig.adapters.multi.caches.CacheAdapter.holds_everything", False)
+    with new_cluster() as cluster:
+        cluster.deployment = Deployment(small_pool=True, fault=("transfer", 1, "down"))
+        cluster.start(room=1, pair=True)
+        for name in "abc":
+            cluster.router.submit(name)
+        cluster.settle()
+        assert cluster.faults.has_fired and not cluster.doubts

@@ -111,12 +111,13 @@ class ThreadedSettler(Settler):
         if not self._left(set()):
             return True
         if transport.holds_everything:
-            self._pass_timeouts_in_turn()
+            self._has_moved_clock = True
+            self.journal.excused |= {self.cluster.engines[0].names[e] for e in transport.abandoned}
+            self._pass_in_turn(transport.timeouts.try_to_pass)
             return True
         self._has_moved_clock = transport.timeouts.try_to_pass()
         if not self._came_to_rest:
-            self.let_entries_expire()
-            self.run_to_rest()
+            self._pass_in_turn(self.let_entries_expire)
             return True
 
         def left() -> set[str]:
@@ -134,14 +135,12 @@ class ThreadedSettler(Settler):
         transport.is_judged = False
         return False
 
-    def _pass_timeouts_in_turn(self) -> None:
+    def _pass_in_turn(self, pass_timeouts: Callable[[], object]) -> None:
         """A request that queues behind a hold gets its own timeout only once that has ended."""
         cluster, before = self.cluster, None
-        self._has_moved_clock = True
-        self.journal.excused |= {cluster.engines[0].names[e] for e in self._transport.abandoned}
         while self._is_up and self._left(set()) and before != (before := progress(cluster)):
             self.journal.excused |= cluster.behind_a_fault
-            self._transport.timeouts.try_to_pass()
+            pass_timeouts()
             self.run_to_rest()
 
     def let_entries_expire(self) -> None:
