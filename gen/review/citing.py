@@ -46,7 +46,7 @@ def _under_a_deployment(cause: Cause, test: SampledTest, again: str) -> str:
     side = "base" if shown.kind is Kind.FIXED or (near and shown.kind.is_gone) else "head"
     note = {
         Kind.STILL_BROKEN: "On the head its test no longer shows this, but another run does.",
-        Kind.FIXED: "On the head, neither this test nor any other under a deployment shows this.",
+        Kind.UNCONFIRMED: _searched(cause),
     }
     command = f"{again} --connector {case.subject.aliases[0]} --only {shlex.quote(test.id)}"
     parts = [

@@ -7,6 +7,7 @@ from gen.review.cases import SampledTest
 from gen.review.differences import Comparison, Difference, Kind
 from gen.review.observations import CaseSearch
 from gen.run.neighbours.goals import Goal, Mirror, Recurrence
+from gen.run.neighbours.search import Result
 
 SCHEDULES = 20  # Each also sends the deployment's follow-ups, which take most of its time.
 MOST_SLID = 3  # A change of pace that breaks more runs than this is no chance.
@@ -23,13 +24,14 @@ def confirm(comparison: Comparison, ask: confirming.Ask) -> None:
     for side, own, kind in (("head", fixed, Kind.STILL_BROKEN), ("base", broken, Kind.SLID)):
         answers = ask(side, [*map(_search, own)]) if own else []
         for each, (results,) in zip(own, answers, strict=True):
-            for result in results:
-                judged[id(each)] = replace(
-                    each,
-                    kind=kind if result.found else each.kind,
-                    tried=result.tried,
-                    neighbour=result.found,
-                )
+            result = results[0] if results else Result()  # Its process may have died.
+            is_unconfirmed = each.kind is Kind.FIXED and not result.tried
+            judged[id(each)] = replace(
+                each,
+                kind=kind if result.found else Kind.UNCONFIRMED if is_unconfirmed else each.kind,
+                tried=result.tried,
+                neighbour=result.found,
+            )
     comparison.differences = [judged.get(id(each), each) for each in found]
 
 

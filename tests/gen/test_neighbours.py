@@ -78,3 +78,9 @@ KNOWN = [leak("_reads"), crash("AssertionError", "poll", "assert meta")]
 )
 def test_a_rename_is_no_new_cause(ours, is_new):
     assert harm.beyond(ours, KNOWN) == ours[-1:] * is_new
+
+
+def test_a_schedule_that_leaves_every_turn_to_settle_has_neighbours():
+    start, submit, settle = schedule = ("cluster.start()", "router.submit('a')", "cluster.settle()")
+    near = [each.schedule for each in schedules.moves("contract", schedule, swaps_clients=False)]
+    assert (start, submit, "engine.step()", settle) in near

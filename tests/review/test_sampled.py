@@ -44,13 +44,13 @@ def review(tmp_path, monkeypatch, capsys, generated):
     monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
     monkeypatch.setattr("gen.run.expectations.read_folder", lambda _: generated)
 
-    def run(*options, neighbour=None, **behaviours):
+    def run(*options, neighbour=None, tried=1, **behaviours):
         """`neighbour` is what the side that is searched breaks there."""
 
         def search(_, side, tree, searches, chosen):
             assert Searches.validate_json(Searches.dump_json(searches))[0].test == searches[0].test
             near = neighbour and Neighbour(Record(["cluster.start()"]), [neighbour])
-            return [[[Result(1, near)]] for _ in searches]
+            return [[[Result(tried, near)]] for _ in searches]
 
         def sample(_, side, tree, chosen):
             (subject,) = chosen
@@ -107,6 +107,11 @@ def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review, broken, 
 def test_a_patch_is_confirmed(review):
     status, report = review(base=stock, head=cured)
     assert (status, entries(report)) == (0, [("newly fixed", [SALT])])
+
+
+def test_a_fix_of_which_no_neighbour_ran_is_not_confirmed(review):
+    status, report = review(base=stock, head=cured, tried=0)
+    assert (status, entries(report)) == (3, [("perhaps fixed", [SALT])])
 
 
 def test_a_finding_that_a_neighbour_still_shows_is_not_fixed(review):

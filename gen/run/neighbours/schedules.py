@@ -101,23 +101,28 @@ def _commute(first: Step, second: Step) -> bool:
     return first.is_turn and second.is_turn and first.actor != second.actor
 
 
+def _engines_of(connector: str) -> list[str]:
+    return [each for each in ENGINES if f"{each}.step" in steps.signatures(connector)]
+
+
 @functools.cache
 def _releases_of(connector: str) -> list[str]:
     """The transport's steps that let something go, as far as they need no request's name."""
     found = []
-    signatures = steps.signatures(connector)
-    for name, signature in signatures.items():
+    for name, signature in steps.signatures(connector).items():
         needed = [each.name for each in signature.parameters.values() if each.default is each.empty]
         if "." in name and parse(f"{name}()").is_progress and not parse(f"{name}()").is_turn:
-            engines = [each for each in ENGINES if f"{each}.step" in signatures]
             found += [f"{name}()"] * (not needed)
-            found += [f"{name}({each!r})" for each in engines if needed == ["engine"]]
+            found += [
+                f"{name}({each!r})" for each in _engines_of(connector) if needed == ["engine"]
+            ]
     return found
 
 
 def _added(connector: str, schedule: Schedule) -> Iterator[Move]:
     parsed = list(map(parse, schedule))
-    engines = dict.fromkeys(each.actor for each in parsed if each.actor in ENGINES)
+    named = dict.fromkeys(each.actor for each in parsed if each.actor in ENGINES)
+    engines = named or _engines_of(connector)  # It may leave every turn to `settle`.
     releases = [t for t in schedule if parse(t).is_progress and not parse(t).is_turn]
     for at in range(1, len(schedule)):
         if parsed[at].method.startswith(_SETS_UP):
