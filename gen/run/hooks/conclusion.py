@@ -58,7 +58,7 @@ class Conclusion:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._notes |= {str(text): None for key, text in report.user_properties if key == NOTE}
-        if report.when == "???":  # from pytest-xdist, for a worker that died in this test
+        if str(report.when) == "???":  # from pytest-xdist, for a worker that died in this test
             ending = Ending.STOPPED
         elif report.failed:
             ending = Ending[str(dict(report.user_properties).get("kvspec_ending", "WRONG"))]
