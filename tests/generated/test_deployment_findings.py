@@ -630,6 +630,25 @@ def test_host_buffer_misses_lookahead_blocks(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("host-buffer-misses-split-state")
+def test_host_buffer_misses_split_state(cluster):
+    """The scheduler also splits a Mamba prefill that fits its budget, at a shared prefix. With
+    drafts the next chunk's state goes to a block that is already allocated, so with host
+    buffers D does not get it.
+    """
+    cluster.deployment = Deployment(
+        model="mamba",
+        speculative_method="ngram",
+        options={"host_buffers": True},
+    )
+    cluster.start(decode_blocks=4, prefill_blocks=1, routing="sequential")  # 1
+    cluster.router.submit("b")  # 2
+    cluster.prefill.submit_other_traffic()  # 3
+    cluster.router.submit("f", prompt="b")  # 4
+    cluster.settle()  # 5
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-strands-second-turn")
 def test_host_buffer_strands_second_turn(cluster):
@@ -1041,6 +1060,24 @@ def test_lost_registration_strands_blocks(cluster):
     cluster.network.run_writer("decode")  # 5
     cluster.network.lose_notifications()  # 6
     cluster.settle()  # 7
+
+
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("refused-write-outlasts-abort")
+def test_refused_write_outlasts_abort(cluster):
+    """If nixl refuses P's write, D keeps the request's blocks for ever, even once its client has
+    left.
+    """
+    cluster.deployment = Deployment()
+    cluster.start(decode_blocks=2, prefill_blocks=3, routing="sequential")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.begin_step()  # 6
+    cluster.router.abort("a")  # 7
+    cluster.network.fail_next_post()  # 8
+    cluster.settle()  # 9
 
 
 @pytest.mark.connector("offloading")
