@@ -7,11 +7,11 @@ import os
 import select
 import signal
 import subprocess
-from dataclasses import replace
+import sys
 
 import pytest
 
-from gen.fuzz import hunt, plans
+from gen.fuzz import hunt
 from gen.fuzz.__main__ import main
 from gen.fuzz.machine import Campaign, Run
 from gen.fuzz.messages import Building, Ended, Taking
@@ -23,6 +23,7 @@ from gen.rig.journal import Violation
 from gen.run.deployments.orderings import Ordering
 from gen.run.deployments.sample import Case
 from gen.run.deployments.subjects import Subject
+from gen.run.processes import CHECKOUT
 from gen.run.record import Record
 from gen.run.verdicts import Outcome, Verdict
 from model.lang.errors import UsageError
@@ -171,16 +172,29 @@ def test_an_interrupt_gives_the_report_and_leaves_no_server(fuzz, each_run, caps
     assert select.select([reader], [], [], 60)[0]  # once nobody is left to write to it
 
 
-def test_it_drives_a_users_connector(fuzz, monkeypatch, capsys, tmp_path):
+ONE_PLAIN_RUN = """
+import sys
+from dataclasses import replace
+from gen.fuzz import hunt, plans
+from gen.fuzz.__main__ import main
+from gen.rig.deployment import Deployment
+from gen.run import loopback
+from gen.run.deployments import probing
+
+draw, hunt.RUNS, loopback.enter = plans.draw, 1, lambda: None
+usual = {"deployment": Deployment(), "picks": b"", "skips_follow_ups": False}
+plans.draw = lambda *each: replace(draw(*each), **usual)
+probing.probed = lambda subject: replace(subject, suits=("engine", "async"))
+sys.exit(main())
+"""
+
+
+def test_it_drives_a_users_connector(tmp_path):
     config = {"kv_connector": "LoadsOverTheLocalHit", "kv_role": "kv_both"}
     config["kv_connector_module_path"] = "tests.contract.block_store"
-    draw = plans.draw
-    usual = {"deployment": Deployment(), "picks": b"", "skips_follow_ups": False}
-    monkeypatch.setattr(plans, "draw", lambda *each: replace(draw(*each), **usual))
-    monkeypatch.setattr(
-        "gen.run.deployments.probing.probed", lambda s: replace(s, suits=("engine", "async"))
-    )
-    monkeypatch.setattr(hunt, "RUNS", 1)
-    assert fuzz("--kv-transfer-config", json.dumps(config), "--seed", "0") == 1
-    assert "LoadsOverTheLocalHit: RightKV is broken" in capsys.readouterr().out
+    options = ["--minutes=1e-9", "--seed=0", f"--out={tmp_path}"]
+    # A fork of this process could hang: earlier tests may have started torch's threads.
+    command = [sys.executable, "-c", ONE_PLAIN_RUN, f"--kv-transfer-config={json.dumps(config)}"]
+    ended = subprocess.run([*command, *options], cwd=CHECKOUT, capture_output=True, text=True)
+    assert ended.returncode == 1 and "LoadsOverTheLocalHit: RightKV is broken" in ended.stdout
     assert written(tmp_path).startswith("# pytest --kv-transfer-config")
