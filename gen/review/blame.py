@@ -32,7 +32,8 @@ def _names_the_rig_needs(renames: Sequence[Rename]) -> list[Rename]:
     """Those whose old name alone the rig has. It may do without, as it does on an old release."""
     if not renames:
         return []
-    trees = (ast.parse(path.read_bytes()) for path in _RIG.rglob("*.py"))
+    paths = [*_RIG.rglob("*.py"), _RIG.with_name("events") / "scheduler.py"]
+    trees = (ast.parse(path.read_bytes()) for path in paths)
     words = {word for tree in trees for node in ast.walk(tree) for word in _quiet_uses(node)}
     parts = {part for word in words for part in re.split(r"[./]", word)}
 

@@ -19,6 +19,7 @@ KEPT = 20  # runs of each connector, of up to 5 MB each
 _GEN = Path(__file__).parents[1]
 _DRIVERS = (
     "rig/**/*.py",
+    "events/*.py",
     "tutorial/*.py",
     "run/record*.py",
     "run/deployments/*.py",

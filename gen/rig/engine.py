@@ -13,12 +13,13 @@ from gen.rig.busy_loop import BusyLoop
 from gen.rig.clock import Clock
 from gen.rig.device import Device
 from gen.rig.errors import RigError
+from gen.rig.events import record_events
 from gen.rig.journal import Journal, View, is_the_rigs_own, step
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.crashes import CrashMonitor
 from gen.rig.monitors.pool import Pool
-from gen.rig.monitors.reports import ReportMonitor
+from gen.rig.monitors.reports import ReportMonitor, to_journal
 from gen.rig.prompts import NO_KEYS, ExtraKeys
 from gen.rig.vllm import engine_core, frontend
 from gen.rig.vllm.api_server import ApiServer
@@ -55,7 +56,8 @@ class Engine:
         self._serial = itertools.count(1)
         caches = [worker.cache for worker in self.workers]
         self.contents = ContentMonitor(name, journal, caches, self.prompts)
-        self._reports = ReportMonitor(name, journal, self.core.scheduler, self.names, self._signal)
+        self._reports = ReportMonitor(to_journal(name, journal, self.names), self._signal)
+        self.events = record_events(self.core, clock, self._reports.observe)
         self.calls = self._reports.calls  # to its connector, by request id
         self._crashes = CrashMonitor(name, journal)
         self.device = self.core.model_executor.device = Device(

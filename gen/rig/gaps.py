@@ -41,7 +41,7 @@ def gap(error: BaseException) -> str | None:
 
 
 def is_ours(file: str) -> bool:
-    return Path(file).is_relative_to(_RIG)
+    return any(map(Path(file).is_relative_to, (_RIG, _RIG.with_name("events"))))
 
 
 def _is_stand_in(value: object) -> bool:

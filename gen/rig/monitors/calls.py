@@ -2,9 +2,11 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+
+from gen.events.hooks import Event, Sink, watch
+
+__all__ = ["Calls", "Ledger", "Mark", "watch"]
 
 
 class Mark(enum.IntEnum):
@@ -64,46 +66,30 @@ class Calls:
         return self.async_loads > self.received
 
 
-def watch(connector: Any, hook: str, before: Any = None, after: Any = None) -> None:
-    """`before` gets the hook's arguments, and `after` its result and then those."""
-    real: Any = getattr(connector, hook, None)
-
-    def watched(*args: Any, **keywords: Any) -> Any:
-        if before:
-            before(*args, *keywords.values())
-        result = real(*args, **keywords)
-        if after:
-            after(result, *args, *keywords.values())
-        return result
-
-    if real:
-        setattr(connector, hook, watched)
-
-
 class Ledger:
-    """Watches the scheduler half's hooks. `on_output` is given each KVConnectorOutput."""
+    """Keeps `calls` from the events of one scheduler."""
 
-    def __init__(self, connector: Any, on_output: Callable[[Any], None]) -> None:
+    def __init__(self) -> None:
         self.calls: dict[str, Calls] = defaultdict(Calls)
-        self._on_output = on_output
-        watch(connector, "get_num_new_matched_tokens", after=self._looked_up)
-        watch(connector, "update_state_after_alloc", before=self._allocating)
-        watch(connector, "build_connector_meta", before=self._building)
-        for hook in ("request_finished", "request_finished_all_groups"):
-            watch(connector, hook, before=self._finishing, after=self._finished)
-        # Some connectors rewrite the sets in this hook, so they are read after it.
-        watch(connector, "update_connector_output", after=self._reported)
+        self.handlers: dict[str, Sink] = {
+            "lookup": self._looked_up,
+            "alloc": self._allocating,
+            "preempt": self._preempted,
+            "finish": self._finishing,
+            "answer": self._finished,
+            "report": self._reported,
+        }
 
-    def _looked_up(self, answer: Any, request: Any, *_: Any) -> None:
-        if _is_pair(answer):
-            calls = self.calls[request.request_id]
-            calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
-            calls.answers.append(tuple(answer))
-            calls.unallocated += 1
+    def _looked_up(self, event: Event) -> None:
+        calls = self.calls[event["request"]]
+        calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
+        calls.answers.append((event["hit"], event["is_async"]))
+        calls.unallocated += 1
 
-    def _allocating(self, request: Any, blocks: Any, tokens: int, *_: Any) -> None:
-        calls, first = self.calls[request.request_id], next(iter(blocks.get_block_ids()[0]), None)
-        if tokens and calls.answers[-1][1]:
+    def _allocating(self, event: Event) -> None:
+        calls, tokens = self.calls[event["request"]], event["external"]
+        first = next(iter(event["blocks"]), None)
+        if tokens and calls.answers and calls.answers[-1][1]:
             calls.async_loads += 1
             calls.awaited.add("received")
         elif tokens:
@@ -113,30 +99,23 @@ class Ledger:
         calls.has_unused_hit |= bool(not tokens and calls.unallocated and calls.answers[-1][0])
         calls.first_block, calls.unallocated = calls.first_block or first, 0
 
-    def _building(self, scheduled: Any, *_: Any) -> None:
-        for request_id in getattr(scheduled, "preempted_req_ids", None) or ():
-            self.calls[request_id].was_preempted = True
+    def _preempted(self, event: Event) -> None:
+        self.calls[event["request"]].was_preempted = True
 
-    def _finishing(self, request: Any, *_: Any) -> None:
-        calls = self.calls[request.request_id]
+    def _finishing(self, event: Event) -> None:
+        calls = self.calls[event["request"]]
         calls.has_finish_begun, calls.finished_mid_load = True, calls.is_loading
 
-    def _finished(self, answer: Any, request: Any, *_: Any) -> None:
-        calls = self.calls[request.request_id]
-        calls.holds = _is_pair(answer) and bool(answer[0])
+    def _finished(self, event: Event) -> None:
+        calls = self.calls[event["request"]]
+        calls.holds = event["holds"]
         if calls.holds:
             calls.awaited.add("sent")
 
-    def _reported(self, _: None, output: Any) -> None:
-        self._on_output(output)
-        for request_id in output.finished_recving or ():
+    def _reported(self, event: Event) -> None:
+        for request_id in event["received"]:
             self.calls[request_id].received += 1
             self.calls[request_id].awaited.discard("received")
-        for request_id in output.finished_sending or ():
+        for request_id in event["sent"]:
             self.calls[request_id].sent += 1
             self.calls[request_id].awaited.discard("sent")
-
-
-def _is_pair(answer: object) -> bool:
-    """Any other answer is passed on, so that vLLM raises and names the hook."""
-    return isinstance(answer, tuple | list) and len(answer) == 2

@@ -1,0 +1,1 @@
+"""What a scheduler and its workers do, as one stream of events. It imports no vLLM."""

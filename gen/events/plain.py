@@ -1,0 +1,61 @@
+"""The little that an event keeps of vLLM's objects. Nothing else may be copied from a request."""
+
+import contextlib
+import numbers
+import sys
+from typing import Any
+
+_LONGEST_ID = 256  # A client can put anything in kv_transfer_params.
+_MOST_BLOCKS = 2**16
+
+
+def params(given: object) -> dict[str, Any] | None:
+    """Of kv_transfer_params, only the keys that say who hands which blocks to whom."""
+    if not isinstance(given, dict) or not given:
+        return None
+    kept: dict[str, Any] = {}
+    for key in ("do_remote_prefill", "do_remote_decode"):
+        if key in given:
+            kept[key] = bool(given[key])
+    for key in ("remote_engine_id", "remote_request_id", "transfer_id"):
+        if isinstance(value := given.get(key), str) and len(value) <= _LONGEST_ID:
+            kept[key] = value
+    if (blocks := block_ids(given.get("remote_block_ids"))) is not None:
+        kept["remote_block_ids"] = blocks
+    return kept
+
+
+def block_ids(given: object) -> list[int] | None:
+    """One list for all cache groups, or None if these are no block ids."""
+    if not isinstance(given, list | tuple):
+        return None
+    blocks: list[Any] = []
+    for each in given if given and isinstance(given[0], list | tuple) else [given]:
+        if not isinstance(each, list | tuple) or len(blocks) + len(each) > _MOST_BLOCKS:
+            return None
+        blocks += each
+    return blocks if set(map(type, blocks)) <= {int} else None
+
+
+def number(given: object) -> int | float | None:
+    if isinstance(given, numbers.Integral):
+        return int(given)
+    return float(given) if isinstance(given, numbers.Real) else None
+
+
+def engine(config: Any, connector: Any) -> dict[str, Any]:
+    """What the schedulers and workers of one engine have in common."""
+    transfer = getattr(config, "kv_transfer_config", None)
+    return {
+        "engine": str(getattr(transfer, "engine_id", "")),
+        "connector": type(connector).__name__,
+        "children": [type(each).__name__ for each in children(connector)],
+        "vllm": str(getattr(sys.modules.get("vllm"), "__version__", "")),
+    }
+
+
+def children(connector: Any) -> list[Any]:
+    """Those of a MultiConnector, and theirs."""
+    with contextlib.suppress(AttributeError, TypeError):
+        return [each for child in connector._connectors for each in (child, *children(child))]
+    return []
