@@ -63,12 +63,12 @@ class Cluster(contextlib.ExitStack):
             inspect.signature(self.transport.deploy).bind(**settings)
         except TypeError as error:
             raise RigError(f"cluster.start {error}") from None
-        stand_ins.install(self, self.clock)
+        self._stand_in()
         setup = self.transport.deploy(**settings)
         self.setup = setup = setup.under(self.deployment) if self.deployment else setup
-        for name, engine_settings in setup.engines.items():
-            assert name in self.transport.engine_names
-            setattr(self, name, self.add_engine(name, engine_settings))
+        for engine in self._add_engines(setup.engines):
+            assert engine.name in self.transport.engine_names
+            setattr(self, engine.name, engine)
         first, last = self.engines[0], self.engines[-1]
         self.router = Router(first, last, setup.shape, self.setup.routing)  # as an adapter left it
         self.router.before_abort = self.transport.before_abort
@@ -138,12 +138,8 @@ class Cluster(contextlib.ExitStack):
             config["kv_connector"] = connector.__name__
             config["kv_connector_module_path"] = connector.__module__
         engine = Engine(name, settings.with_config(**config), self.clock, self.journal)
-        self.engines.append(engine)
-        self.callback(engine.close)
-        self.journal.after_step.append(engine.check_blocks)
         self._salts.watch(engine)
-        self.transport.attach(engine)
-        return engine
+        return self._attach(engine)
 
     def tick(self) -> None:
         """Move the clock by a sixth of a lease."""
@@ -176,6 +172,19 @@ class Cluster(contextlib.ExitStack):
             self.other_clients.cache_shared_prefix()
         else:
             engine.erase_free_blocks()
+
+    def _stand_in(self) -> None:
+        stand_ins.install(self, self.clock)
+
+    def _add_engines(self, engines: dict[str, EngineSettings]) -> list[Engine]:
+        return [self.add_engine(name, settings) for name, settings in engines.items()]
+
+    def _attach(self, engine: Engine) -> Engine:
+        self.engines.append(engine)
+        self.callback(engine.close)
+        self.journal.after_step.append(engine.check_blocks)
+        self.transport.attach(engine)
+        return engine
 
     def _delayed(self) -> set[str]:
         """The requests that the test keeps waiting, and those behind them or behind a fault."""

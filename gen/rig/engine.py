@@ -30,10 +30,6 @@ class Engine:
         self, name: str, settings: engine_core.EngineSettings, clock: Clock, journal: Journal
     ) -> None:
         self.name, self.journal, self._clock, self.settings = name, journal, clock, settings
-        self.core = engine_core.build_core(settings)
-        self._api_server = ApiServer(self.core.vllm_config)
-        self.workers = self.core.model_executor.workers
-        self.worker = self.workers[0]
         # What can be seen from outside, by request id.
         self.names: dict[str, str] = {}
         self.prompts: dict[str, list[int]] = {}  # as the model sees them, with images and adapter
@@ -54,15 +50,12 @@ class Engine:
         self._loop = BusyLoop(self._run_step)
         self._turn_began_at = 0.0
         self._serial = itertools.count(1)
-        caches = [worker.cache for worker in self.workers]
-        self.contents = ContentMonitor(name, journal, caches, self.prompts)
+        self._start()
+        self.worker = self.workers[0]
         self._reports = ReportMonitor(to_journal(name, journal, self.names), self._signal)
-        self.events = record_events(self.core, clock, self._reports.observe)
+        self.events = self._record_events()
         self.calls = self._reports.calls  # to its connector, by request id
         self._crashes = CrashMonitor(name, journal)
-        self.device = self.core.model_executor.device = Device(
-            settings.ranks, settings.is_async, self.contents, self.check_blocks, self._on_launch
-        )
 
     @property
     def is_dead(self) -> bool:
@@ -136,6 +129,10 @@ class Engine:
         return int(self.core.scheduler.max_model_len)
 
     @property
+    def longest_prompt(self) -> int:
+        return self.settings.blocks * int(self.worker.block_size)
+
+    @property
     def free_blocks(self) -> int:
         return engine_core.free_blocks(self.core)
 
@@ -174,9 +171,13 @@ class Engine:
         stops: bool = False,
         children: Sequence[str] = (),
         keys: ExtraKeys = NO_KEYS,
+        streams: bool = False,
     ) -> None:
-        """`children` names the requests that the API server makes of one with n > 1."""
-        if len(prompt) > self.settings.blocks * self.worker.block_size:
+        """`children` names the requests that the API server makes of one with n > 1.
+
+        Whether it `streams` matters only to a real API server.
+        """
+        if len(prompt) > self.longest_prompt:
             raise RigError(f"the prompt of {name!r} does not fit in the pool of {self.name}")
         external_id = self.external_id(client_id or name)
         if keys.image:
@@ -193,6 +194,21 @@ class Engine:
                 self.journal.stable_ids[each.request_id] = f"<{shown}@{self.name}>"
             self._add(known_as, each, params)
 
+    def add_prompts(
+        self,
+        prompts: dict[str, list[int]],
+        params: dict[str, Any] | None,
+        max_tokens: int,
+        client_id: str,
+        stops: bool,
+        keys: ExtraKeys,
+        streams: bool,
+    ) -> None:
+        """The completions API makes a request of each prompt, and gives each the parameters."""
+        for index, (name, prompt) in enumerate(prompts.items()):
+            own_params = params and frontend.params_of_prompt(params, index)
+            self.add(name, prompt, own_params, max_tokens, f"{client_id}-{index}", stops, keys=keys)
+
     def reject(self, name: str, params: dict[str, Any], client_id: str | None = None) -> None:
         """The API server turns the request down, and notifies the engine if the release can."""
         for request in frontend.rejection(self.external_id(client_id or name), params):
@@ -206,8 +222,7 @@ class Engine:
         if request_id not in self.prompts:
             raise RigError(f"{self.name} has never had a request {name!r}")
         self.aborted.add(request_id)
-        engine_core.aborts_queue(self.core).put_nowait([request_id])
-        self._send(engine_core.ABORT, lambda: self.core.abort_requests([request_id]))
+        self._send_abort(request_id)
 
     @step
     def preempt(self) -> None:
@@ -274,17 +289,17 @@ class Engine:
     @step
     def take_inputs(self) -> None:
         """With worker processes, a step that waits takes new requests and aborts for a second."""
-        if self.is_in_step and self._is_up:
-            waited = self._clock.now - self._turn_began_at
+        waited = self._clock.now - self._turn_began_at
+        if self.is_in_step and self._is_up and waited < engine_core.INPUT_SPIN_SECONDS:
             with self._crashes.watching():
-                engine_core.take_inputs_in_step(self.core, self._inputs, waited)
+                self._take_inputs_in_step()
 
     @step
     def poll(self) -> None:
         """Worker processes that are in no call look for finished transfers, if any are pending."""
         if self._is_up and (self.settings.is_async or not self.is_in_step):
             with self._crashes.watching():
-                self.core.model_executor.poll_workers()
+                self._poll_workers()
 
     @step
     def begin_step(self) -> None:
@@ -363,6 +378,20 @@ class Engine:
     def _needs_traffic(self) -> bool:
         return self.worker.needs_traffic and bool(self.block_owners) and not self._has_work()
 
+    def _start(self) -> None:
+        settings = self.settings
+        self.core = engine_core.build_core(settings)
+        self._api_server = ApiServer(self.core.vllm_config)
+        self.workers = self.core.model_executor.workers
+        caches = [worker.cache for worker in self.workers]
+        self.contents = ContentMonitor(self.name, self.journal, caches, self.prompts)
+        self.device = self.core.model_executor.device = Device(
+            settings.ranks, settings.is_async, self.contents, self.check_blocks, self._on_launch
+        )
+
+    def _record_events(self) -> list[Any]:
+        return record_events(self.core, self._clock, self._reports.observe)
+
     def _has_work(self) -> bool:
         """This asks the connector, which may raise."""
         with self._crashes.watching():
@@ -370,16 +399,32 @@ class Engine:
         return False
 
     def _add(self, name: str, request: Any, params: dict[str, Any] | None) -> None:
-        request_id = request.request_id
+        prompt, max_tokens = frontend.model_inputs(request), request.sampling_params.max_tokens
+        self._register(name, request.request_id, prompt, params, max_tokens)
+        self._send(engine_core.ADD, lambda: engine_core.add_request(self.core, request))
+
+    def _register(
+        self, name: str, request_id: str, prompt: list[int], params: Any, max_tokens: int
+    ) -> None:
         self._ids[name], self.names[request_id] = request_id, name
-        self.prompts[request_id], self.params[request_id] = frontend.model_inputs(request), params
-        self.max_tokens[request_id] = request.sampling_params.max_tokens
+        self.prompts[request_id], self.params[request_id] = prompt, params
+        self.max_tokens[request_id] = max_tokens
         if self.is_killed:
             self.journal.record_fault([name])
         # A release that keeps the client's id can be given one twice.
         self.answers.pop(request_id, None)
         self.aborted.discard(request_id)
-        self._send(engine_core.ADD, lambda: engine_core.add_request(self.core, request))
+
+    def _send_abort(self, request_id: str) -> None:
+        engine_core.aborts_queue(self.core).put_nowait([request_id])
+        self._send(engine_core.ABORT, lambda: self.core.abort_requests([request_id]))
+
+    def _take_inputs_in_step(self) -> None:
+        engine_core.take_inputs_in_step(self.core, self._inputs)
+
+    def _poll_workers(self) -> None:
+        for worker in self.workers:
+            worker.poll_if_due()
 
     def _send(self, kind: Any, handle: Callable[[], None]) -> None:
         self._inputs.append((kind, handle))
@@ -401,7 +446,9 @@ class Engine:
 
     def _run_step(self) -> None:
         sent = engine_core.step(self.core)
-        outputs = [output for each in sent for output in self._api_server.receive(each)]
+        self._observe_outputs([out for each in sent for out in self._api_server.receive(each)])
+
+    def _observe_outputs(self, outputs: list[Any]) -> None:
         self.contents.observe_delivered(each.request_id for each in outputs if each.new_token_ids)
         for output in outputs:
             self._reports.observe_output(output)

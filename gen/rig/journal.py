@@ -85,10 +85,11 @@ class Journal:
         self.has_fault = True
         self.excused.update(filter(None, names))
 
-    def report(self, prop: str, component: str, detail: str) -> None:
+    def report(self, prop: str, component: str, detail: str, at: int | None = None) -> None:
+        """`at` is the step that broke it, if that shows only later."""
         if prop in self.unjudged:
             return
-        step = None if prop in JUDGED_AT_REST else len(self.steps)
+        step = None if prop in JUDGED_AT_REST else at or len(self.steps)
         for request_id, stable in self.stable_ids.items():
             detail = detail.replace(request_id, stable)
         self.reports.append(Violation(prop, component, step, detail))

@@ -20,6 +20,7 @@ import numpy as np
 
 from gen.rig import gpu, layouts
 from gen.rig.layouts import Layer, Model
+from gen.rig.remote import copied
 
 PROMPT_TOKENS = 12  # so that it divides into up to three chunks, and fits in one block
 SAMPLED_TOKEN = 7
@@ -45,6 +46,7 @@ def _digests(prompt: tuple[int, ...], length: int) -> Any:
     return np.array([crc % _DIGESTS + 1 for crc in sums][1:], np.float32)
 
 
+@copied
 @dataclass(frozen=True)
 class Work:
     """One request's part of a forward pass: it attends to positions before `start`."""

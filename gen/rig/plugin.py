@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from gen.run.hooks.reproducing import Reproducing
 from gen.run.hooks.results import Results
 from gen.run.hooks.sampling import Sampling
 from gen.run.hooks.selection import Selection, connector_of
+from gen.run.hooks.stack import Stack
 from gen.run.hooks.tally import Tally
 from gen.run.neighbours import search
 
@@ -27,7 +29,7 @@ __all__ = ["cluster", "kv_release", "pytest_addoption", "vllm_is_loaded"]
 
 NewCluster = Callable[[], Any]
 _TARGET, _SELECTION = pytest.StashKey[target.Target](), pytest.StashKey[Selection]()
-_CONTRACT = pytest.StashKey[NewCluster]()
+_CONTRACT, _STACK = pytest.StashKey[NewCluster](), pytest.StashKey[Stack | None]()
 _MARKERS = (
     "connector(name, releases=all): the connector that these tests drive, and on which releases",
     "deployment: a generated test's ordering, replayed under a deployment",
@@ -58,6 +60,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="0 runs no deployments, and more than 1 so many whole pairwise covers")  # fmt: skip
     add("--kv-serve", metavar="ARGS", action="append", default=[],
         help="run the deployment of these `vllm serve` arguments; twice for P and D")  # fmt: skip
+    add("--kv-stack", choices=("rig", "serve"), default="rig",
+        help="what runs the tests: the rig, or real `vllm serve` processes")  # fmt: skip
+    add("--kv-model", metavar="NAME", help="the servers' model or its folder (default: a tiny one)")
     add("--kv-results", type=Path, help=argparse.SUPPRESS)
     pluginmanager.register(_Session(), "kvspec")
 
@@ -74,6 +79,7 @@ class _Session:
             options = ("--kv-transfer-config", "--kv-adapter", "--kv-timeout")
             config.stash[_TARGET] = target.parse(*map(config.getoption, options))
             required = rules.parse(config.getoption("--kv-require"))
+            stack = config.stash[_STACK] = _stack(config)
         except RigError as error:
             raise pytest.UsageError(str(error)) from None
         if (width := config.getoption("--kv-sample")) < 0:
@@ -93,13 +99,15 @@ class _Session:
         selection, hangs = config.stash[_SELECTION], config.stash[_TARGET].watchdog.hangs
         learnt = [selection.notes, selection.missing, sampling.unsupported, hangs]
         parallel = workers.Workers(learnt, judges_exit=is_outside)
-        conclusion.gaps += [each.not_shown for each in (tally, deployments, sampling, parallel)]
+        judges: list[Any] = [stack] if stack else [judge, sampling, deployments, tally]
+        conclusion.gaps += [e.not_shown for e in (*judges, parallel) if e is not judge]
         if is_outside:  # Added this early, it ends after pytest has collected the garbage.
             self._watch = contextlib.ExitStack()
             config.add_cleanup(self._watch.close)
-        for hooks in (selection, running, judge, sampling, deployments, tally, parallel):
+        for hooks in (selection, running, *judges, parallel):
             config.pluginmanager.register(hooks)
-        config.pluginmanager.register(Reproducing(config.stash[_SELECTION], is_outside))
+        if not stack:
+            config.pluginmanager.register(Reproducing(config.stash[_SELECTION], is_outside))
         config.pluginmanager.register(conclusion)
         if path := config.getoption("--kv-results"):
             config.pluginmanager.register(Results(None if workers.is_worker(config) else path))
@@ -114,7 +122,8 @@ class _Session:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Starts the contract's connector here, so that bad input gets one message."""
         config = session.config
-        if any(map(verdicts.is_ours, session.items)) and not config.getoption("--collect-only"):
+        is_on_rig = not (config.stash[_STACK] or config.getoption("--collect-only"))
+        if is_on_rig and any(map(verdicts.is_ours, session.items)):
             try:
                 config.stash[_CONTRACT] = loading.load(contract.NAME, config.stash[_TARGET])
             except RigError as error:
@@ -140,12 +149,23 @@ def _served(config: pytest.Config) -> serving.Served | None:
     return served
 
 
+def _stack(config: pytest.Config) -> Stack | None:
+    if config.getoption("--kv-stack") == "serve":
+        return Stack(config, config.stash[_TARGET])
+    if config.getoption("--kv-model"):
+        raise RigError("--kv-model needs --kv-stack serve")
+    return None
+
+
 @pytest.fixture
 def vllm_is_loaded(request: pytest.FixtureRequest) -> NewCluster:
     """Imports vLLM and the test's connector, and gives what builds its cluster."""
-    if verdicts.is_ours(request.node):
-        return request.config.stash[_CONTRACT]
     try:
+        if stack := request.config.stash.get(_STACK, None):
+            stack.prepare()
+            return functools.partial(stack.new_cluster, request.node)
+        if verdicts.is_ours(request.node):
+            return request.config.stash[_CONTRACT]
         selection = request.config.stash.get(_SELECTION, None)  # The options may not be imported.
         if subject := selection and selection.subject_of(request.node):
             return subject.load()

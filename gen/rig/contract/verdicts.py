@@ -69,11 +69,8 @@ class Verdicts:
         except KnownFinding:  # of the user's own spec
             raise
         except PropertyViolation as error:
-            if known := _known_findings(pyfuncitem, cluster, error):
-                why = f"it meets {', '.join(known)}"
+            if why := expect_known_findings(pyfuncitem, cluster, error):
                 judge(own, Verdict.NOT_JUDGED, why)
-                pyfuncitem.stash[VERDICT] = verdicts.Verdict(Outcome.REPRODUCED, None, known)
-                pyfuncitem.add_marker(pytest.mark.xfail(reason=why, raises=KnownFinding))
                 raise KnownFinding(error.violations, error.steps) from None
             broken = [each.property for each in error.violations]
             suspects = rules.suspects(cluster.requests, broken)
@@ -126,6 +123,16 @@ class Verdicts:
             )
             report.user_properties.append((NOTE, ["cause", cause]))
         return report
+
+
+def expect_known_findings(item: pytest.Item, cluster: Any, error: PropertyViolation) -> str | None:
+    """If they explain the error, the test is to raise KnownFinding. Returns the xfail's reason."""
+    if not (known := _known_findings(item, cluster, error)):
+        return None
+    why = f"it meets {', '.join(known)}"
+    item.stash[VERDICT] = verdicts.Verdict(Outcome.REPRODUCED, None, known)
+    item.add_marker(pytest.mark.xfail(reason=why, raises=KnownFinding))
+    return why
 
 
 def _known_findings(item: pytest.Item, cluster: Any, error: PropertyViolation) -> list[str]:

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gen.rig.journal import is_the_rigs_own
+from gen.rig.remote import copied
 
 
+@copied
 @dataclass(frozen=True)
 class Pool:
     """A block pool at one moment, without its null block."""

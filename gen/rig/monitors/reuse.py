@@ -31,7 +31,7 @@ def check(cluster: Cluster, engine: Engine, room: int) -> None:
             if len(prompt) >= size:
                 expect_load(cluster, engine, list(prompt))
     _store_and_load(cluster, engine, [size] * count)
-    if (blocks := min(count, engine.settings.blocks)) > 1:
+    if (blocks := min(count, engine.longest_prompt // size)) > 1:
         _store_and_load(cluster, engine, [size * blocks])
 
 

@@ -21,6 +21,7 @@ from gen.rig.clock import Clock
 from gen.rig.errors import NotExercised, OutOfDate, RigError
 from gen.rig.layouts import Model
 from gen.rig.monitors.pool import Pool
+from gen.rig.remote import in_its_process
 from gen.rig.vllm import originals
 from gen.rig.vllm.internals import VLLM, call_with_known, has_file, rebind
 
@@ -41,6 +42,8 @@ from gen.rig.vllm.executor import LAYOUT, BaseWorker, RigExecutor, SpecWorker
 Input = tuple[Any, Callable[[], None]]
 ADD, ABORT, UTILITY = (core.EngineCoreRequestType[name] for name in ("ADD", "ABORT", "UTILITY"))
 MAX_NUM_SEQS = 16
+# For so long a step that waits for a worker process takes inputs. Older releases take none.
+INPUT_SPIN_SECONDS: float = getattr(core, "_INPUT_SPIN_DURATION_S", 0)
 _FULL_ATTENTION = Model()
 _STATUSES = {
     "WAITING": "waiting",
@@ -65,6 +68,7 @@ class EngineSettings:
     chunks: int = 1
     max_batched_tokens: int = 256  # unless `chunks` decides
     ranks: int = 1
+    stages: int = 1  # of a pipeline, which only a real server has
     is_async: bool = False
     defers_loads: bool = False
     caches_prefixes: bool = False
@@ -96,6 +100,10 @@ class EngineSettings:
     @property
     def token_budget(self) -> int:
         return model.PROMPT_TOKENS // self.chunks if self.chunks > 1 else self.max_batched_tokens
+
+    @property
+    def max_num_seqs(self) -> int:
+        return min(MAX_NUM_SEQS, self.token_budget // (1 + self.draft_tokens))
 
 
 @functools.cache
@@ -164,7 +172,7 @@ def build_core(settings: EngineSettings) -> Any:
         ),
         scheduler_config=call_with_known(
             config.SchedulerConfig,
-            max_num_seqs=min(MAX_NUM_SEQS, settings.token_budget // (1 + settings.draft_tokens)),
+            max_num_seqs=settings.max_num_seqs,
             max_num_batched_tokens=settings.token_budget,
             max_model_len=model_config.max_model_len,
             enable_chunked_prefill=True,
@@ -255,16 +263,15 @@ class _AsProcess:
         raise OutOfDate(f"the busy loop reads `{name}`, which the rig's engine does not have")
 
 
+@in_its_process
 def has_work(engine: Any) -> bool:
     if hasattr(core.EngineCoreProc, "has_work"):
         return bool(core.EngineCoreProc.has_work(_AsProcess(engine)))
     return bool(engine.scheduler.has_requests() or engine.batch_queue)
 
 
-def take_inputs_in_step(engine: Any, inputs: deque[Input], seconds_waited: float) -> None:
+def take_inputs_in_step(engine: Any, inputs: deque[Input]) -> None:
     """Have the busy loop's own code handle what it does while it waits for a worker process."""
-    if seconds_waited >= getattr(core, "_INPUT_SPIN_DURATION_S", 0):  # Older releases take none.
-        return
     process: Any = _AsProcess(engine)
     process.input_queue, process._deferred_inputs = queue.Queue(), deque()
     process.input_queue.queue = inputs
@@ -288,6 +295,7 @@ def aborts_queue(engine: Any) -> queue.Queue[list[str]]:
     return getattr(engine, "aborts_queue", queue.Queue())
 
 
+@in_its_process
 def statuses(engine: Any) -> dict[str, str]:
     return {
         request_id: "finished" if request.is_finished() else _STATUSES[request.status.name]
@@ -295,6 +303,7 @@ def statuses(engine: Any) -> dict[str, str]:
     }
 
 
+@in_its_process
 def group_tables(engine: Any) -> dict[str, tuple[list[int], ...]]:
     """Each request's table in each cache group. What it no longer needs is the null block."""
     tables = {}
@@ -317,10 +326,12 @@ def pool_size(engine: Any) -> int:
     return len(engine.scheduler.kv_cache_manager.block_pool.blocks) - 1
 
 
+@in_its_process
 def free_blocks(engine: Any) -> int:
     return int(engine.scheduler.kv_cache_manager.block_pool.get_num_free_blocks())
 
 
+@in_its_process
 def pool(engine: Any) -> Pool:
     real = engine.scheduler.kv_cache_manager.block_pool
     references = {each.block_id: each.ref_cnt for each in real.blocks}

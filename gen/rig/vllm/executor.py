@@ -213,10 +213,6 @@ class RigExecutor(Executor):
     def sample_tokens(self, grammar_output: Any, non_block: bool = False) -> Any:
         return self._latest if non_block else self._latest.result()
 
-    def poll_workers(self) -> None:
-        for worker in self.workers:
-            worker.poll_if_due()
-
     def check_health(self) -> None:
         pass
 

@@ -19,7 +19,7 @@ OFFLOADING_HAS_JOBS = has_file("v1/kv_offload/base.py")
 OFFLOADING_HAS_RUNTIMES = has_file("v1/kv_offload/cpu/platforms/factory.py")
 
 
-class _Finished:
+class Finished:
     """A CUDA stream or event on a CPU, where all work is over by the time that its call returns."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
@@ -46,13 +46,13 @@ def install(stack: contextlib.ExitStack, clock: Clock) -> None:
     """Patch vLLM and torch until the stack closes."""
     engine_core.patch(stack, clock)
     if environment.device() == "cpu":
-        streams: dict[str, Any] = dict.fromkeys(("Event", "Stream", "current_stream"), _Finished)
+        streams: dict[str, Any] = dict.fromkeys(("Event", "Stream", "current_stream"), Finished)
         stack.enter_context(
             mock.patch.multiple(torch.cuda, stream=contextlib.nullcontext, **streams)
         )
-        stack.enter_context(mock.patch.object(torch, "Event", _Finished))
-        devices: dict[str, Any] = dict.fromkeys(("set_device_index", "synchronize"), _Finished)
-        devices |= {"current_device_index": lambda: 0, "current_stream": _Finished}
+        stack.enter_context(mock.patch.object(torch, "Event", Finished))
+        devices: dict[str, Any] = dict.fromkeys(("set_device_index", "synchronize"), Finished)
+        devices |= {"current_device_index": lambda: 0, "current_stream": Finished}
         stack.enter_context(mock.patch.multiple(torch.accelerator, **devices))
 
 

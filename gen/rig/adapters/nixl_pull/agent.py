@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gen.rig.adapters.nixl_pull import descriptors
 from gen.rig.errors import RigError
 from gen.rig.monitors.crashes import injected
+from gen.rig.remote import in_its_process
 
 if TYPE_CHECKING:
     from gen.rig.adapters.nixl_pull.network import NixlNetwork
@@ -69,10 +70,14 @@ class Read:
 
     def blocks(self, part: slice) -> list[int]:
         """The blocks that these of its descriptors write."""
-        end = int(self.operation == "WRITE")
+        return self.blocks_of(self.target, part)
+
+    def blocks_of(self, agent: Agent, part: slice) -> list[int]:
+        """Those of either end."""
+        end = int(agent is not self.agent)
         listed = self.agent.lists[id(self.sides[end])]
         addresses = descriptors.addresses(listed, self.descriptors[end][part])
-        return list(dict.fromkeys(map(self.target.block_at, addresses)))
+        return list(dict.fromkeys(map(agent.block_at, addresses)))
 
     @property
     def last_handle(self) -> Any:
@@ -120,7 +125,7 @@ class Agent:
     owner: Engine  # once that has been built
 
     def __init__(self, network: NixlNetwork, real: Any, engine: list[Agent]) -> None:
-        self.real, self._network, self.engine = real, network, engine
+        self.real, self.network, self.engine = real, network, engine
         engine.append(self)
         self.is_dead = False
         self.is_reset = False  # Its peers have seen their connections to it close.
@@ -155,7 +160,7 @@ class Agent:
     def block_at(self, address: int) -> int:
         """A host buffer is registered by itself, and has one layer's blocks in order."""
         cache = self.owner.workers[self.rank].cache
-        if not self._network.options.get("host_buffers"):
+        if not self.network.options.get("host_buffers"):
             if (block := cache.block_at(address)) is None:
                 raise RigError("a transfer writes memory that is no block of the cache")
             return int(block)
@@ -187,7 +192,7 @@ class Agent:
         return self.real.get_agent_metadata() + b"/%d" % self.generation
 
     def add_remote_agent(self, metadata: bytes) -> Any:
-        self._raise(self._network.faults.strike("add_remote_agent"))
+        self._raise(self.network.faults.strike("add_remote_agent"))
         self._has_dropped_peer = False
         metadata, _, generation = metadata.rpartition(b"/")
         name = self.real.add_remote_agent(metadata)
@@ -205,7 +210,7 @@ class Agent:
     def prep_xfer_dlist(self, agent: str | bytes, listed: Any, *args: Any, **keywords: Any) -> Any:
         is_local = agent == "NIXL_INIT_AGENT"
         if not is_local:  # Some releases prepare the local ones as they start.
-            self._raise(self._network.faults.strike("prep_xfer_dlist"))
+            self._raise(self.network.faults.strike("prep_xfer_dlist"))
         side = self.real.prep_xfer_dlist(agent, listed, *args, **keywords)
         self._peers[id(side)], self.lists[id(side)] = agent, listed
         self._released.discard(id(side))
@@ -229,7 +234,7 @@ class Agent:
         **keywords: Any,
     ) -> Any:
         read = Read(
-            self._network,
+            self.network,
             self,
             self._peer(self._peers[id(remote)]),
             None,
@@ -238,7 +243,7 @@ class Agent:
             (list(map(int, ours)), list(map(int, theirs))),
             notif_msg,
         )
-        read.request = self._network.observer.reader_of(read)
+        read.request = self.network.observer.reader_of(read)
         self._raise(self._strike("make_prepped_xfer", read))
         for side, agent in (local, self), (remote, read.source):
             if self._generations[id(side)] != agent.generation:  # Its keys have ended.
@@ -254,16 +259,16 @@ class Agent:
         if read.source.is_reset:
             read.fail()
             raise self._disconnected()
-        fault, self._network.next_post_fault = self._network.next_post_fault, None
+        fault, self.network.next_post_fault = self.network.next_post_fault, None
         if fault:
-            self._network.journal.record_fault([read.request])
+            self.network.journal.record_fault([read.request])
         if fault := fault or self._strike("transfer", read, needs_peer=True):
             read.fail()
             self._raise(fault)
         read.state = State.POSTED
         read.fault = self._strike("check_xfer_state", read, needs_peer=True)
         # This fault begins with a failed transfer, after which nixl drops the peer's metadata.
-        if self._network.faults.strike("check_remote_metadata"):
+        if self.network.faults.strike("check_remote_metadata"):
             read.fault, self._has_dropped_peer = "fails", True
             self.cut_off = list(self.reads.values())
         if read.fault:
@@ -301,16 +306,16 @@ class Agent:
         self.real.release_xfer_handle(handle)
 
     def send_notif(self, agent: str | bytes, notif_msg: bytes) -> None:
-        if self._network.refuses(notif_msg):
+        if self.network.refuses(notif_msg):
             raise self._error("nixlBackendError", "NIXL_ERR_BACKEND")
         if self._peer(agent).is_reset:
             raise self._disconnected()
-        named = functools.partial(self._network.concerned_by, notif_msg)
-        self._raise(self._network.faults.strike("send_notif", named, needs_peer=True))
-        self._network.observer.on_send(notif_msg)
+        named = functools.partial(self.network.concerned_by, notif_msg)
+        self._raise(self.network.faults.strike("send_notif", named, needs_peer=True))
+        self.network.observer.on_send(notif_msg)
         if not self._peer(agent).is_dead:
             self.real.send_notif(agent, notif_msg=notif_msg)
-            self._network.pump(notifications=1)
+            self.network.pump(notifications=1)
 
     def get_new_notifs(self) -> dict[str, list[bytes]]:
         by_sender: dict[str, list[bytes]] = {}
@@ -320,18 +325,18 @@ class Agent:
         return by_sender
 
     def _peer(self, name: str | bytes) -> Agent:
-        return self._network.agents[name if isinstance(name, str) else name.decode()]
+        return self.network.agents[name if isinstance(name, str) else name.decode()]
 
     def _read(self, handle: Any) -> Read:
         if id(handle) not in self.reads:  # nixl would follow a pointer that it has freed.
             detail = "nixl is given a transfer handle that was released, or never made"
-            self._network.journal.report("NoCrash", "decode worker", detail)
+            self.network.journal.report("NoCrash", "decode worker", detail)
             raise self._error("nixlInvalidParamError", "NIXL_ERR_INVALID_PARAM")
         return self.reads[id(handle)]
 
     def _strike(self, call: str, read: Read, needs_peer: bool = False) -> str | None:
-        hurt = functools.partial(self._network.hurt_with, read)
-        return self._network.faults.strike(call, hurt, needs_peer)
+        hurt = functools.partial(self.network.hurt_with, read)
+        return self.network.faults.strike(call, hurt, needs_peer)
 
     def _raise(self, fault: str | None) -> None:
         if fault == "down":
@@ -344,5 +349,10 @@ class Agent:
         return self._error("nixlRemoteDisconnectError", "NIXL_ERR_REMOTE_DISCONNECT")
 
     def _error(self, kind: str, status: str) -> Exception:
-        bindings = sys.modules[type(self.real.agent).__module__]
-        return injected(getattr(bindings, kind)(status))
+        return injected(_nixl_error(self.real, kind, status))
+
+
+@in_its_process
+def _nixl_error(real: Any, kind: str, status: str) -> Exception:
+    error: Exception = getattr(sys.modules[type(real.agent).__module__], kind)(status)
+    return error

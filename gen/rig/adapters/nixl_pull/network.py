@@ -81,8 +81,11 @@ class NixlNetwork:
             or "block_size_position"
             not in worker.NixlConnectorWorker.register_kv_caches.__code__.co_varnames
         )
-        if not engine_core.Worker.has_connector:
-            return
+        if engine_core.Worker.has_connector:
+            self._stand_in(package, worker, is_package)
+
+    def _stand_in(self, package: str, worker: Any, is_package: bool) -> None:
+        cluster = self._cluster
         if not is_package and environment.device() not in worker._NIXL_SUPPORTED_DEVICE:
             # It knows no CPU. "cuda" makes it register the tensors as they are, here as DRAM.
             self._buffer_device = "cuda"
@@ -103,7 +106,7 @@ class NixlNetwork:
         """The config for the next engine, whose agents then go into `newest_engine`."""
         if self._next_port:
             os.environ[_PORT], self._next_port = str(self._next_port), None
-        self.newest_engine, self._newest_port = [], int(os.environ[_PORT])
+        self.newest_engine, self._newest_port = [], int(os.environ.get(_PORT, 0))
         extra: dict[str, Any] = {"kv_lease_duration": self.lease_seconds}
         if self.options.get("bidirectional"):
             extra |= {
@@ -310,9 +313,9 @@ class NixlNetwork:
         self.agents[name] = Agent(self, self._real_agent(name, config), self.newest_engine)
         return self.agents[name]
 
-    def _new_pool(self, **_: Any) -> "_HandshakePool":
+    def _new_pool(self, **_: Any) -> "HandshakePool":
         """A worker makes its agent first."""
-        return _HandshakePool(self, self.newest_engine[-1])
+        return HandshakePool(self, self.newest_engine[-1])
 
 
 def _check_rank(rank: int | None) -> None:
@@ -346,16 +349,19 @@ class _Handshake:
 
 
 @dataclass(frozen=True)
-class _HandshakePool:
+class HandshakePool:
     network: NixlNetwork
     agent: Agent
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        handshake = _Handshake(self.agent, Future(), function, args)
-        self.network._handshakes.append(handshake)
+        future: Future[Any] = Future()
+        self.hold(future, function, args)
+        return future
+
+    def hold(self, future: Future[Any], function: Callable[..., Any], args: Any) -> None:
+        self.network._handshakes.append(_Handshake(self.agent, future, function, args))
         if not self.network.holds_handshakes:
             self.network.complete_handshakes()
-        return handshake.future
 
     def shutdown(self, wait: bool = True) -> None:
         pass

@@ -1,5 +1,6 @@
 """One P and one D, with NIXL between them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ class Nixl(PrefillDecode):
     """What the pull and push modes share. A subclass is also its network's Observer."""
 
     network: NixlNetwork
+    network_class: Callable[..., Any] = NixlNetwork
     settler = NixlSettler
     poster: str  # the component that makes transfer handles
 
@@ -64,7 +66,7 @@ class NixlPull(Nixl):
 
     def deploy(self, *, kv_lease_duration: int | None = None, **settings: Any) -> Setup:
         setup = super().deploy(**settings)
-        self.network = NixlNetwork(self.cluster, self)
+        self.network = self.network_class(self.cluster, self)
         self.network.lease_seconds = kv_lease_duration or self.network.lease_seconds
         self.lease_seconds = self.network.lease_seconds
         if self.cluster.deployment:

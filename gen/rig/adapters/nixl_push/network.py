@@ -38,7 +38,10 @@ class PushNetwork(NixlNetwork):
         super().__init__(cluster, observer)
         self.writers: dict[str, list[Writer]] = {}  # by engine and rank
         self.registered: set[str] = set()  # the requests whose registration D has sent
-        self._threading = Threading()
+
+    def _stand_in(self, package: str, worker: Any, is_package: bool) -> None:
+        super()._stand_in(package, worker, is_package)
+        self._threading, cluster = Threading(), self._cluster
         rebind(cluster, push_worker.__name__, "threading", self._threading)
         rebind(cluster, push_worker.__name__, "logger", _LoudLogger(push_worker.logger))
 
@@ -50,8 +53,12 @@ class PushNetwork(NixlNetwork):
 
     def attach(self, engine: Engine) -> None:
         super().attach(engine)
-        self.writers[engine.name], self._threading.unclaimed = self._threading.unclaimed, []
+        self.writers[engine.name] = self._claim_writers(engine)
         engine.on_kill += [writer.kill for writer in self.writers[engine.name]]
+
+    def _claim_writers(self, engine: Engine) -> list[Any]:
+        writers, self._threading.unclaimed = self._threading.unclaimed, []
+        return writers
 
     def view(self) -> View:
         seen = super().view()

@@ -1,5 +1,6 @@
 """One P and one D, with NIXL between them and a writer thread in each worker."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from gen.rig.setup import Routing, Setup
 
 class NixlPush(Nixl):
     network: PushNetwork
+    network_class: Callable[..., Any] = PushNetwork
     windows = WINDOWS
     poster = "prefill worker"
 
@@ -23,7 +25,7 @@ class NixlPush(Nixl):
         check_choice("routing", routing, "sequential", "concurrent")
         check_choice("transfer_ids", transfer_ids, "unique", "client", "none")
         setup = super().deploy(**settings)
-        self.network = PushNetwork(self.cluster, self)
+        self.network = self.network_class(self.cluster, self)
         self.lease_seconds = self.network.lease_seconds
         # Without a transfer id P may answer with no parameters, and a router then goes on to D.
         routes = Routing(needs_params=transfer_ids != "none", transfer_ids=transfer_ids)

@@ -1,0 +1,55 @@
+"""A client of the completions API."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from gen.rig.model import SAMPLED_TOKEN
+from gen.rig.serve.server import Server
+
+_TOP = 4  # log probabilities of each token, beside its own
+Logprobs = list[list[float]]  # for each token
+
+
+@dataclass
+class Answer:
+    params: Any = None
+    error: str | None = None
+    choices: dict[int, Logprobs] = field(default_factory=dict)
+
+
+class Completion:
+    """One request over HTTP. It must sample the rig's token, but its log probabilities are raw."""
+
+    def __init__(self, server: Server, prompts: list[list[int]], **fields: Any) -> None:
+        body = {
+            "prompt": prompts if prompts[1:] else prompts[0],
+            "allowed_token_ids": [SAMPLED_TOKEN],
+            "temperature": int(fields.get("n", 1) > 1),  # vLLM refuses several greedy samples.
+            "ignore_eos": True,
+            "logprobs": _TOP,
+            "return_tokens_as_token_ids": True,
+        }
+        self.streams = bool(fields.get("stream"))
+        self.request_ids: list[str] = []  # on the engine, in the order of the choices
+        self.is_open = True
+        self._client = server.post("/v1/completions", body | fields)
+
+    def read(self) -> Answer:
+        with self._client.getresponse() as response:
+            text, is_stream = response.read().decode(), self.streams and response.status == 200
+        answer = Answer()
+        self.close()
+        lines = [each.removeprefix("data: ") for each in text.splitlines() if "{" in each]
+        for body in map(json.loads, lines if is_stream else [text]):
+            answer.params = body.get("kv_transfer_params") or answer.params
+            answer.error = body["error"]["message"] if "error" in body else answer.error
+            for choice in body.get("choices", ()):
+                tokens = (choice["logprobs"] or {}).get("top_logprobs", ())
+                found = answer.choices.setdefault(choice["index"], [])
+                found += [sorted(each.values()) for each in tokens]
+        return answer
+
+    def close(self) -> None:
+        self.is_open = False
+        self._client.close()

@@ -1,0 +1,82 @@
+"""RightKV from log probabilities, and NoUseAfterFree from who owns the blocks of each transfer."""
+
+import contextlib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from gen.rig.journal import Journal
+from gen.rig.model import Work
+from gen.rig.monitors.contents import ContentMonitor
+from gen.rig.monitors.pool import Pool
+from gen.rig.serve.completions import Logprobs
+
+# In float32, other chunks or ranks move one by about 1e-6, and another prompt's KV by over 1e-2.
+_TOLERANCE = 1e-3
+
+
+class ServedContents(ContentMonitor):
+    """The KV is a real model's, so no value in it says whose it is."""
+
+    def __init__(self, engine: str, journal: Journal, prompts: dict[str, list[int]]) -> None:
+        self._component, self._journal, self._prompts = f"{engine} worker", journal, prompts
+        self._tables: dict[str, tuple[list[int], ...]] = {}
+        self._misloaded: set[str] = set()
+        self._sampled_at: dict[tuple[str, int], int] = {}  # by request and token, a step
+
+    def owners(self, block: int) -> list[str]:
+        return [each for each, groups in self._tables.items() if any(block in g for g in groups)]
+
+    def observe_owners(self, pool: Pool) -> None:
+        self._tables = pool.groups
+
+    def observe_load(self, request_id: str | None, rank: int, blocks: Iterable[int]) -> None:
+        if any(request_id not in self.owners(block) for block in blocks):
+            self.report("NoUseAfterFree", f"a load lands in a block that {request_id} has lost")
+
+    def observe_source(self, request_id: str, peer: "ServedContents", blocks: list[int]) -> None:
+        """A load is judged if it is used, since one for a request that has ended hurts nobody."""
+        prompt = self._prompts[request_id]
+        for block in blocks:
+            theirs = [peer._prompts[each] for each in peer.owners(block)]
+            if not any(prompt[: len(each)] == each[: len(prompt)] for each in theirs):
+                self._misloaded.add(request_id)
+
+    def observe_store(self, request_id: str, blocks: list[int], rank: int = 0) -> bool:
+        """Only a later load shows whether it was right."""
+        return True
+
+    def as_its_own(self, request_id: str, blocks: list[int], rank: int = 0) -> Any:
+        return contextlib.nullcontext()
+
+    def observe_scheduled(self, batch: list[Work]) -> int:
+        return 0
+
+    def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
+        for work in batch:
+            name = work.request_id
+            self._sampled_at[name, work.end - len(self._prompts[name])] = len(self._journal.steps)
+            if name in self._misloaded and work.start and work.end > work.start:
+                detail = f"{name} uses KV copied from a block that it did not own"
+                self.report("NoUseAfterFree", detail)
+            self._misloaded.discard(name)
+
+    def observe_output(self, scheduled_at: int) -> None:
+        pass
+
+    def observe_delivered(self, request_ids: Iterable[str]) -> None:
+        pass
+
+    def judge_answer(self, request_id: str, given: Logprobs, expected: Logprobs) -> None:
+        """A violation is at the step of the pass that sampled the first wrong token."""
+        for token, (ours, theirs) in enumerate(zip(given, expected, strict=True)):
+            # The first is the forced token's, unless that is among the likeliest.
+            pairs = zip(ours, theirs, strict=False)
+            if wrong := [p for p in pairs if not math.isclose(*p, rel_tol=0, abs_tol=_TOLERANCE)]:
+                detail = (
+                    f"{request_id} attends to KV that is not its own: a log probability is "
+                    f"{wrong[0][0]:.4f}, and {wrong[0][1]:.4f} with no connector"
+                )
+                step = self._sampled_at.get((request_id, token))
+                self._journal.report("RightKV", self._component, detail, step)
+                return

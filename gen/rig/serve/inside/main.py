@@ -1,0 +1,46 @@
+"""The start of a server's first process. All that is imported here is shared by every server."""
+
+import contextlib
+import gc
+import importlib.metadata
+import os
+import pkgutil
+import sys
+from multiprocessing import resource_tracker
+
+if os.environ["VLLM_TARGET_DEVICE"] == "cpu":
+    importlib.import_module("gen.rig.serve.inside.cpu").install()
+
+from vllm.entrypoints.cli import main as command
+
+from gen.rig.serve.inside import gates
+
+# vLLM imports these as it starts. A release that lacks one only starts more slowly.
+_IMPORTED_LATER = """
+    gen.rig.monitors.leaks gen.rig.serve.inside.blocks gen.rig.vllm.engine_core
+    vllm.distributed.kv_transfer.kv_connector.v1.nixl.connector
+    vllm.entrypoints.cli.benchmark.main vllm.entrypoints.cli.launch vllm.entrypoints.cli.openai
+    vllm.entrypoints.cli.run_batch vllm.entrypoints.cli.serve vllm.entrypoints.anthropic.api_router
+    vllm.entrypoints.generate.structured_decisions.api_router vllm.model_executor.models.llama
+    vllm.model_executor.layers.quantization.online.base
+    vllm.model_executor.models.transformers.causal
+"""
+for _name in _IMPORTED_LATER.split():
+    with contextlib.suppress(ImportError):
+        importlib.import_module(_name)
+# NIXL's check of its version reads the files of every installed package.
+importlib.metadata.packages_distributions = dict(importlib.metadata.packages_distributions()).copy
+gc.freeze()  # Else each server's collector would copy every page.
+
+
+def serve(arguments: list[str], variables: dict[str, str], stand_ins: list[str]) -> None:
+    """Run `vllm serve`. Each of the stand-ins names a function that takes an ExitStack."""
+    os.environ.update(variables)
+    # The tracker is pytest's. The test unlinks shared memory itself, once all have opened it.
+    resource_tracker.register = resource_tracker.unregister = lambda *_: None
+    gates.install()
+    with contextlib.ExitStack() as stack:
+        for name in stand_ins:
+            pkgutil.resolve_name(name)(stack)
+        sys.argv = ["vllm", "serve", *arguments]
+        command.main()
