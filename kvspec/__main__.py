@@ -21,6 +21,7 @@ COMMANDS = {
     "findings": ("gen.findings", "save or check a finding that only a deployment shows"),
     "matrix": ("gen.matrix", "test each release in an environment of its own"),
     "fuzz": ("gen.fuzz", "drive the real engines at random"),
+    "judge": ("gen.judge", "judge what the observer has recorded in your own servers"),
 }
 _NEEDS = {"test": "pytest", "fuzz": "hypothesis"}  # which the checker installs without
 

@@ -1,10 +1,10 @@
 """The little that an event keeps of vLLM's objects. Nothing else may be copied from a request."""
 
-import contextlib
 import numbers
 import sys
 from typing import Any
 
+UNKNOWN = "?"
 _LONGEST_ID = 256  # A client can put anything in kv_transfer_params.
 _MOST_BLOCKS = 2**16
 
@@ -18,11 +18,27 @@ def params(given: object) -> dict[str, Any] | None:
         if key in given:
             kept[key] = bool(given[key])
     for key in ("remote_engine_id", "remote_request_id", "transfer_id"):
-        if isinstance(value := given.get(key), str) and len(value) <= _LONGEST_ID:
-            kept[key] = value
+        if isinstance(value := given.get(key), str):
+            kept[key] = text(value)
     if (blocks := block_ids(given.get("remote_block_ids"))) is not None:
         kept["remote_block_ids"] = blocks
     return kept
+
+
+def text(given: object) -> str:
+    """An id that came from a peer or a client."""
+    return given if isinstance(given, str) and len(given) <= _LONGEST_ID else UNKNOWN
+
+
+def results(given: Any) -> dict[str, list[str]]:
+    """What a worker's poll has returned. To read an iterator would use it up."""
+    if isinstance(given, tuple | list) and len(given) == 2:
+        sets = [given[1], given[0], None]
+    else:
+        names = ("finished_recving", "finished_sending", "failed_recving")
+        sets = [getattr(given, each, None) for each in names]
+    lists = [sorted(each) if isinstance(each, set | list) else [] for each in sets]
+    return dict(zip(("received", "sent", "failed"), lists, strict=True))
 
 
 def block_ids(given: object) -> list[int] | None:
@@ -49,13 +65,13 @@ def engine(config: Any, connector: Any) -> dict[str, Any]:
     return {
         "engine": str(getattr(transfer, "engine_id", "")),
         "connector": type(connector).__name__,
-        "children": [type(each).__name__ for each in children(connector)],
+        "children": [type(each).__name__ for each in with_children(connector)[1:]],
         "vllm": str(getattr(sys.modules.get("vllm"), "__version__", "")),
     }
 
 
-def children(connector: Any) -> list[Any]:
-    """Those of a MultiConnector, and theirs."""
-    with contextlib.suppress(AttributeError, TypeError):
-        return [each for child in connector._connectors for each in (child, *children(child))]
-    return []
+def with_children(connector: Any) -> list[Any]:
+    """A MultiConnector has others, which may have others."""
+    children = getattr(connector, "_connectors", None)
+    children = children if isinstance(children, list) else []
+    return [connector, *(each for child in children for each in with_children(child))]

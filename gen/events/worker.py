@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gen.events import plain
+from gen.events import nixl, plain
 from gen.events.hooks import Sink, Tap
 
 
@@ -10,24 +10,19 @@ def watch_worker(connector: Any, sink: Sink | Tap, rank: int = 0, config: Any = 
     """From now on `sink` gets the worker's events, beginning with `start`. Each has its `rank`."""
     tap = sink if isinstance(sink, Tap) else Tap(sink)
     config = config or getattr(connector, "_vllm_config", None)
-    tap.emit("start", half="worker", rank=rank, **plain.engine(config, connector))
-
-    def done(sent: Any, received: Any, failed: Any = None) -> None:
-        ids = {"received": received, "sent": sent, "failed": failed}
-        # To read an iterator would use it up.
-        lists = {k: sorted(v) if isinstance(v, set | list) else [] for k, v in ids.items()}
-        if any(lists.values()):
-            tap.emit("done", rank=rank, **lists)
+    # This reads NIXL's private names, so it is only for a tap that outlives its own errors.
+    puller = nixl.pull_worker(connector) if tap.on_error else None
+    pulls_as = puller and plain.text(puller.engine_id)
+    tap.emit("start", half="worker", rank=rank, **plain.engine(config, connector), nixl=pulls_as)
 
     def polled(results: Any, *_: Any) -> None:
-        names = ("finished_sending", "finished_recving", "failed_recving")
-        done(*(getattr(results, each, None) for each in names))
+        if any((ids := plain.results(results)).values()):
+            tap.emit("done", rank=rank, **ids)
 
-    def polled_pair(answer: Any, *_: Any) -> None:
-        if isinstance(answer, tuple | list) and len(answer) == 2:
-            done(*answer)
-
-    if hasattr(connector, "get_transfer_results"):
-        tap.watch(connector, "get_transfer_results", after=polled)
-    else:
-        tap.watch(connector, "get_finished", after=polled_pair)
+    poll = "get_transfer_results" if hasattr(connector, "get_transfer_results") else "get_finished"
+    tap.watch(connector, poll, after=polled)
+    tap.watch(connector, "shutdown", before=lambda *_: tap.emit("end", rank=rank))
+    hooks = ("handle_preemptions", "start_load_kv", "wait_for_save", poll)
+    tap.watch_for_crashes(connector, hooks, rank=rank)
+    if puller:
+        nixl.watch_pulls(puller, tap, rank)

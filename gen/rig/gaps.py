@@ -17,6 +17,8 @@ _NO_DEVICE = re.compile(
 def gap(error: BaseException) -> str | None:
     """What the rig lacks, if that is why the code raised."""
     stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # A hook that cannot take its arguments raises in what watches it, for the caller.
+    stack = [frame for frame in stack if frame.f_code.co_qualname != "watch.<locals>.watched"]
     if not stack:
         return None
     file = stack[-1].f_code.co_filename

@@ -76,7 +76,8 @@ def test_other_pytest_runs_load_nothing_of_it(installed, tmp_path):
     )
     assert "1 passed" in installed.run("python -m pytest", tmp_path)
     (entry_points,) = installed.packages.glob("kvspec-*/entry_points.txt")
-    assert re.findall(r"\[(.*)\]", entry_points.read_text()) == ["console_scripts"]
+    groups = re.findall(r"\[(.*)\]", entry_points.read_text())
+    assert groups == ["console_scripts", "vllm.general_plugins"]
 
 
 def test_from_a_git_url_it_generates_without_vllm(from_git, tmp_path):

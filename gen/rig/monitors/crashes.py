@@ -21,9 +21,7 @@ def injected(error: Exception) -> Exception:
 
 def rigs_gap(error: BaseException) -> str | None:
     """What the rig lacks, unless the error is the code's own or one that it must bear."""
-    last = [frame.f_code.co_qualname for frame, _ in causes.frames_of(error)[-1:]]
-    is_bad_hook = last == ["watch.<locals>.watched"]  # It cannot take what vLLM passes it.
-    return None if is_bad_hook or _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
+    return None if _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
 
 
 class CrashMonitor:

@@ -1,0 +1,187 @@
+"""`kvspec judge`, on made-up traffic."""
+
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gen.events import log
+from gen.judge.__main__ import main
+from gen.judge.judging import judge
+from model.lang.errors import UsageError
+from model.traces import itf
+from tests.judge import recordings, traffic
+from tests.judge.recordings import HOUR
+
+LEASE = "lease-expires-with-heartbeats-unread"
+AHEAD = [0, HOUR, -HOUR]
+
+
+def good(name="1"):
+    return list(traffic.served(f"p{name}-0123abcd", f"d{name}-0123abcd", [1, 2]))
+
+
+def late(on_d="late-0123abcd"):
+    return list(traffic.read_too_late("early-0123abcd", on_d, [1, 2]))
+
+
+def write(folder, steps, ahead=0, most_bytes=log.DEFAULT_BYTES):
+    """Each stream in a folder of its name. P and D have a clock each."""
+    for name, events in traffic.timed(steps, ahead).items():
+        recordings.write(folder / name, events, name[0], most_bytes)
+    return folder
+
+
+def file_of(folder, stream):
+    (path,) = (folder / stream).iterdir()
+    return path
+
+
+@pytest.fixture
+def run(capsys):
+    return lambda *arguments: (main(list(map(str, arguments))), capsys.readouterr().out)
+
+
+@pytest.fixture
+def result(run):
+    def parsed(folder):
+        status, output = run(folder, "--json")
+        return json.loads(output) | {"status": status}
+
+    return parsed
+
+
+@pytest.mark.parametrize("ahead", AHEAD)
+def test_good_traffic_is_shown_right_whatever_the_clocks(tmp_path, run, ahead):
+    status, output = run(write(tmp_path, good() + good("2"), ahead))
+    assert status == 0
+    assert output.startswith("kvspec: shown right for 7 of 11 properties: 56 events of 4 requests")
+
+
+@pytest.mark.parametrize("ahead", AHEAD)
+def test_a_late_read_is_shown_wrong_whatever_the_clocks(tmp_path, result, ahead):
+    found = result(write(tmp_path, good() + late() + good("2"), ahead))
+    (incident,) = found["incidents"]
+    assert (found["status"], incident["property"]) == (1, "NoUseAfterFree")
+    assert incident["requests"] == ["late-0123abcd"]
+    assert LEASE in incident["findings"]
+
+
+@pytest.mark.parametrize("ahead", AHEAD)
+@pytest.mark.parametrize(
+    ("before", "status"),
+    [([], 3), (good(), 1), ([*good(), 3600_000], 3)],
+    ids=["no other hand-off", "a recent one", "one since which the clocks may have drifted"],
+)
+def test_only_messages_prove_an_order(tmp_path, result, ahead, before, status):
+    """This hand-off is slow, so it does not show that D's read came after P's free."""
+    ids, blocks = ("early-0123abcd", "late-0123abcd"), [1, 2]
+    steps = [*before, *traffic.prefilled(ids[0], blocks), 30_000]
+    steps += [*traffic.freed(ids[0], blocks, expires=True), 500]
+    for step in (traffic.handed_off, traffic.posted, traffic.decoded):
+        steps += step(*ids, blocks)
+    assert result(write(tmp_path, steps, ahead))["status"] == status
+
+
+def test_the_story_is_in_order_though_the_clocks_are_not(tmp_path, run):
+    _, output = run(write(tmp_path, good() + late(), -HOUR))
+    story = " ".join(output.split())
+    steps = ["pins the blocks of a", "expires the lease of a", "posts the read of b", "[breaks NoU"]
+    assert sorted(steps, key=story.index) == steps
+
+
+def test_it_prints_the_formats_of_a_trace(tmp_path, run):
+    folder = write(tmp_path / "logs", good() + late("<script>|*late-0123abcd"))
+    outputs = {form: run(folder, "--format", form) for form in ("markdown", "html", "itf")}
+    assert {status for status, _ in outputs.values()} == {1}
+    assert "sequenceDiagram" in outputs["markdown"][1]
+    assert "&lt;script&gt;|*late" in outputs["html"][1]
+    assert "<script>|" not in outputs["html"][1]
+    (tmp_path / "saved.itf.json").write_text(outputs["itf"][1])
+    assert itf.read(tmp_path / "saved.itf.json").property == "NoUseAfterFree"
+
+
+def test_a_request_can_be_asked_for(tmp_path, run):
+    again = traffic.read_too_late("other-0123abcd", "wanted-0123abcd", [3])
+    folder = write(tmp_path, [*good(), *late(), *again])
+    assert "Requests: other-0123abcd is a" in run(folder, "--request", "wanted")[1]
+    assert "no request with d1 in its id is seen to break" in run(folder, "--request", "d1")[1]
+
+
+@pytest.mark.parametrize("stream", traffic.STREAMS)
+def test_no_lost_line_or_cut_gives_a_pass_or_an_alarm(tmp_path, stream):
+    path = file_of(write(tmp_path, good() + good("2")), stream)
+    lines = path.read_bytes().splitlines(keepends=True)
+    for at, line in enumerate(lines):
+        for kept in (lines[:at], lines[:at] + lines[at + 1 :], [*lines[:at], line[:-3]]):
+            path.write_bytes(b"".join(kept))
+            results = judge([tmp_path]).results
+            assert (results.verdict, recordings.alarms(results)) == ("not shown", set())
+
+
+@pytest.mark.parametrize(
+    ("gone", "lack"),
+    [
+        (["P"], "engine P: its scheduler's log is missing"),
+        (["D worker"], "engine D: there are logs of 0 workers, not 1"),
+        (["P", "P worker"], "engine P: requests name it, and it has no log"),
+        (["D", "D worker"], "has no log on D"),
+    ],
+)
+def test_a_missing_log_is_named(tmp_path, run, gone, lack):
+    write(tmp_path, good())
+    for stream in gone:
+        file_of(tmp_path, stream).unlink()
+    status, output = run(tmp_path)
+    assert status == 3
+    assert lack in output
+
+
+def test_a_violation_is_shown_in_what_rotation_has_left(tmp_path, result):
+    steps = [step for number in range(40) for step in good(number)]
+    found = result(write(tmp_path, steps + late(), most_bytes=16_000))
+    assert found["status"] == 1
+    assert found["properties"]["BlocksFreed"] == "not shown"
+    assert any("scheduler's log lacks" in each for each in found["lacks"])
+
+
+def test_servers_that_had_no_request_show_nothing(tmp_path, result):
+    found = result(write(tmp_path, []))
+    assert (found["status"], found["lacks"]) == (3, ["no request came"])
+
+
+def test_files_may_be_compressed_copied_twice_or_saved_on_windows(tmp_path, result):
+    whole = result(write(tmp_path, good() + late()))
+    paths = [file_of(tmp_path, each) for each in traffic.STREAMS]
+    paths[0].with_suffix(".jsonl.gz").write_bytes(gzip.compress(paths[0].read_bytes()))
+    paths[0].unlink()
+    paths[1].with_name("copy.jsonl").write_bytes(paths[1].read_bytes())
+    paths[2].write_text(paths[2].read_text(), "utf-16", newline="\r\n")
+    paths[3].write_text(paths[3].read_text(), "utf-8-sig")
+    (tmp_path / "notes.txt").write_text("not a log")
+    assert result(tmp_path) == whole
+
+
+def test_bad_input_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="no such folder"):
+        judge([tmp_path / "missing"])
+    with pytest.raises(UsageError, match="KVSPEC_OBSERVE"):
+        judge([tmp_path])
+    first, second = (file_of(write(tmp_path / "a", good()), "P"), file_of(tmp_path / "a", "D"))
+    first.write_text(first.read_text().rpartition('{"n"')[0] + second.read_text())
+    with pytest.raises(UsageError, match="another stream begins here"):
+        judge([tmp_path])
+    second.write_text(second.read_text().replace('"kvspec_log":1', '"kvspec_log":2'))
+    with pytest.raises(UsageError, match="upgrade kvspec"):
+        judge([tmp_path])
+
+
+def test_the_command_needs_no_vllm(tmp_path):
+    without = "import sys; sys.modules['torch'] = sys.modules['vllm'] = None"
+    script = f"{without}; from kvspec.__main__ import main; main()"
+    command = [sys.executable, "-c", script, "judge", write(tmp_path, good() + late())]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert LEASE in done.stdout
