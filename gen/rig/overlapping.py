@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 from gen.rig import factory
 
@@ -31,19 +30,6 @@ def send(client: Client) -> None:
     if deployment.external_hit == "partial":
         for entry in factory.entries_of(client.engine.settings.kv_transfer_config):
             _send_with_params(client, entry.request_params)
-
-
-def under_load_limits(client: Client, prompts: Sequence[list[int]]) -> None:
-    """More loads are due than the scheduler may start. It reads its limits anew in each step."""
-    config = client.engine.core.scheduler.scheduler_config
-    with mock.patch.multiple(config, max_num_inflight_kv_loads=2, max_async_kv_loads_per_step=1):
-        client.forget()
-        for prompt in prompts:
-            client.submit(prompt, "a prompt under --max-num-inflight-kv-loads")
-        client.cluster.run_to_rest()
-        if client.engine.live:  # Without the limits it might end.
-            client.cluster.settler.judge_liveness()
-    client.rest()
 
 
 def _send_with_params(client: Client, choices: Sequence[dict[str, Any]]) -> None:

@@ -14,8 +14,12 @@ _PARTICIPANTS = (
     *("router", "operator", "P scheduler", "P worker", "engine scheduler", "engine worker"),
     *("nixl", "mooncake", "zmq", "transfer", "D worker", "D scheduler"),
 )
-# No model has salts, since they add no orderings.
-_ONLY_IN_THE_RIG = {"NoHitAcrossSalts": "A request never hits what another `cache_salt` stored."}
+# No model has salts, priorities or an operator's limits.
+_ONLY_IN_THE_RIG = {
+    "NoHitAcrossSalts": "A request never hits what another `cache_salt` stored.",
+    "WithinLimits": "No step, answer or transfer exceeds what the operator or the client has set.",
+    "ServedInOrder": "Requests are admitted and preempted in order, and none waits needlessly.",
+}
 
 
 def _test_command(trace: Trace) -> str | None:

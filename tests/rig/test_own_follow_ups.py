@@ -12,12 +12,14 @@ CLASSES = {
     "offloading": (f"{_OFFLOADING}.scheduler", "OffloadingConnectorScheduler"),
     "on_preemption": (f"{_OFFLOADING}.store_triggers.on_preemption", "OnPreemptionStoreHandler"),
     "cpu": ("vllm.v1.kv_offload.cpu.manager", "CPUOffloadingManager"),
+    "lru": ("vllm.v1.kv_offload.cpu.policies.lru", "LRUCachePolicy"),
     "tiering": ("vllm.v1.kv_offload.tiering.manager", "TieringOffloadingManager"),
 }
+TIERING = Deployment(options={"tier": "tiering"})
 MISTAKES = {
     "nothing is written to the files": (
         "offloading",
-        Deployment(options={"tier": "tiering"}),
+        TIERING,
         ("tiering.complete_store", "if success and keys:", "if False:"),
         "LoadedAgain",
     ),
@@ -63,11 +65,65 @@ MISTAKES = {
         ("offloading.has_pending_push_work", "or self._retry_drains", "or True"),
         "CleanAtRest",
     ),
-    "a load that has ended counts towards the limit": (
+    "a first sighting is stored": (
+        "offloading",
+        Deployment(options={"store_threshold": 2}),
+        ("cpu._prepare_store", "keys_to_store = admitted_keys", "pass"),
+        "WithinLimits",
+    ),
+    "a prompt is evicted from its beginning": (
+        "offloading",
+        Deployment(small_tier=True),
+        ("lru.on_request_finished", "reversed(", "list("),
+        "LoadedAgain",
+    ),
+    "max_load_tokens is ignored": (
+        "offloading",
+        Deployment(external_hit="partial"),
+        ("offloading._lookup_complete_chunks", "req_status.max_load_tokens is not None", "False"),
+        "WithinLimits",
+    ),
+    "a read-only tier is written": (
+        "offloading",
+        Deployment(options={"tier": "tiering-canonical"}),
+        ("tiering._should_store_to_tier", "not tier.access_mode.can_write", "False"),
+        "WithinLimits",
+    ),
+    "back pressure is ignored": (
+        "offloading",
+        TIERING,
+        ("tiering._should_store_to_tier", "detector.should_store(num_blocks)", "True"),
+        "WithinLimits",
+    ),
+    "a whole request lacks what was stored already": (
+        "offloading",
+        TIERING,
+        ("tiering.prepare_store", "if keys_already_in_primary:", "if False:"),
+        "LoadedAgain",
+    ),
+    "a peer gets nothing from the files": (
+        "offloading",
+        TIERING,
+        ("tiering._initiate_promotion", "self._queue_promotion(tier_idx, key, req_context)", ""),
+        "LoadedAgain",
+    ),
+    "a chunk is reused while a failed promotion writes": (
+        "offloading",
+        TIERING,
+        ("tiering._complete_deferred_releases", " and deferred.event.is_set()", ""),
+        "RightKV",
+    ),
+    "a tier never hears of a request's end": (
+        "offloading",
+        TIERING,
+        ("tiering._maybe_finalize_request", "tier.on_request_finished(state.req_context)", "pass"),
+        "CleanAtRest",
+    ),
+    "a dead peer's layout is kept": (
         "nixl-pull",
-        Deployment(other_requests=2),
-        ("scheduler._set_kv_fetch_stage", "self._kv_fetch_counts[prev_stage] -= 1", "pass"),
-        "RequestEnds",
+        Deployment(options={"restarts": "prefill"}),
+        ("base_worker._cleanup_remote_engine", "self.source_ranks.pop(engine_id, None)", "pass"),
+        "CleanAtRest",
     ),
     "a dead peer stays loaded": (
         "nixl-pull",

@@ -48,6 +48,7 @@ _FULL_ATTENTION = Model()
 _STATUSES = {
     "WAITING": "waiting",
     "PREEMPTED": "waiting",
+    "WAITING_FOR_STREAMING_REQ": "waiting",
     "WAITING_FOR_REMOTE_KVS": "loading",
     "RUNNING": "running",
 }

@@ -6,8 +6,10 @@ import hashlib
 import importlib
 import importlib.util
 import zlib
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import SamplingParams
@@ -65,6 +67,17 @@ def new_request(
     )
 
 
+def changing(change: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """Each request that is made inside is first given to `change`, for its other fields."""
+    make = new_request
+
+    def changed(*arguments: Any) -> Any:
+        change(request := make(*arguments))
+        return request
+
+    return mock.patch(f"{__name__}.new_request", changed)
+
+
 def model_inputs(request: Any) -> list[int]:
     """What a request's KV is computed from: its tokens, changed by its images and its adapter."""
     inputs = list(request.prompt_token_ids)
@@ -77,11 +90,11 @@ def model_inputs(request: Any) -> list[int]:
     return inputs
 
 
-def allow_images(scheduler: Any) -> None:
-    """Give a scheduler the encoder's budget and cache that a model with images has."""
-    if not scheduler.max_num_encoder_input_tokens:
-        scheduler.max_num_encoder_input_tokens = _ENCODER_TOKENS
-        scheduler.encoder_cache_manager = type(scheduler.encoder_cache_manager)(_ENCODER_TOKENS)
+def allow_images(scheduler: Any, budget: int = 0, cache: int = _ENCODER_TOKENS) -> None:
+    """Give a scheduler the encoder's budget and cache that a model with images has, or these."""
+    if budget or not scheduler.max_num_encoder_input_tokens:
+        scheduler.max_num_encoder_input_tokens = budget or _ENCODER_TOKENS
+        scheduler.encoder_cache_manager = type(scheduler.encoder_cache_manager)(cache)
 
 
 def _with_images(prompt: list[int], name: str) -> tuple[list[int], list[Any]]:

@@ -1,7 +1,12 @@
 """What follows a test of NIXL under a deployment: second turns, restarts and sleep."""
 
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
 from gen.rig.adapters.nixl_pull import turns
 from gen.rig.engine import Engine
+from gen.rig.monitors import leaks
 from gen.rig.router import Router
 from gen.rig.settling import Settler
 from gen.rig.setup import Routing
@@ -10,9 +15,12 @@ _AFTER_RESTART, _AFTER_TTL = "after-restart", "after-ttl"
 _ENGINE_TTL_SECONDS = 3600
 
 
+def _transfer_config(engine: Engine) -> Any:
+    return engine.core.vllm_config.kv_transfer_config
+
+
 def _can_sleep(engine: Engine) -> bool:
-    config = engine.core.vllm_config.kv_transfer_config
-    return bool(engine.worker.connector.supports_sleep_mode(config))
+    return bool(engine.worker.connector.supports_sleep_mode(_transfer_config(engine)))
 
 
 class NixlSettler(Settler):
@@ -78,18 +86,31 @@ class NixlSettler(Settler):
             self.run_to_rest()
             router.hand_off(_AFTER_TTL)
             self.judge_liveness()
-        for engine in self._keep_dead_peers():
-            detail = "nixl keeps a dead peer's metadata or descriptors for ever"
-            self.journal.report("CleanAtRest", f"{engine.name} worker", detail)
+        for engine, what in self._keep_dead_peers():
+            self.journal.report("CleanAtRest", f"{engine.name} worker", f"{what} for ever")
 
-    def _keep_dead_peers(self) -> list[Engine]:
+    def _keep_dead_peers(self) -> list[tuple[Engine, str]]:
         """Only a handshake makes an engine drop any, and one that fails leaves a part behind."""
-        deployment = self.cluster.deployment
-        if self.journal.violations or (deployment and deployment.fault):
+        cluster = self.cluster
+        if self.journal.violations or (cluster.deployment and cluster.deployment.fault):
             return []
-        return [
-            agent.owner
-            for agent in self.cluster.network.agents.values()
-            if not agent.is_dead and agent.keeps_a_dead_peer
-            if any(not peer.is_dead for peer in agent.loaded)
-        ]
+        dead = [_transfer_config(each).engine_id for each in cluster.engines if each.is_killed]
+        kept = []
+        for agent in cluster.network.agents.values():
+            if agent.is_dead or all(peer.is_dead for peer in agent.loaded):
+                continue
+            if agent.keeps_a_dead_peer:
+                kept.append((agent.owner, "nixl keeps a dead peer's metadata or descriptors"))
+            for _, place in leaks.find(agent.owner.workers[agent.rank].connector, dead):
+                if not _has_only_numbers(place):
+                    kept.append((agent.owner, f"{place.path} keeps a dead peer"))
+        return kept
+
+
+def _has_only_numbers(key: leaks.Place) -> bool:
+    """A peer's generation, leases and back-off are meant to outlast its connection."""
+    for table, entry in itertools.pairwise(key.route):
+        if isinstance(table, Mapping) and isinstance(entry, str | tuple) and entry in table:
+            parts = value if isinstance(value := table[entry], tuple) else (value,)
+            return all(isinstance(each, int | float) for each in parts)
+    return False

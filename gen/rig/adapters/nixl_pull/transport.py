@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gen.rig import overlapping
+from gen.rig import crowd
 from gen.rig.adapters.nixl_pull.agent import Read
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.adapters.nixl_pull.settling import NixlSettler
@@ -43,9 +43,7 @@ class Nixl(PrefillDecode):
         return self.network.view()
 
     def follow_up(self, client: Client) -> None:
-        if client.deployment.other_requests:
-            prompts = [client.new(f"one of three, {n}", client.chunk + 4) for n in range(3)]
-            overlapping.under_load_limits(client, prompts)
+        crowd.send(client)
 
     def leaks(self) -> list[tuple[str, str]]:
         return [

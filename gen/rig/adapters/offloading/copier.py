@@ -28,6 +28,7 @@ class Copier:
         self._held = HeldJobs(
             engine, cluster.faults, scheduler_half, worker_halves, self._observe_owners, self._copy
         )
+        self.peer = self._held.tiers.peer
         self.stored_prompts: list[list[int]] = []
         self.preempted_under_store = self.load_under_store = self.zeroing_under_store = False
         self._quarantined = 0
@@ -54,7 +55,8 @@ class Copier:
         }
 
     def progress(self) -> int:
-        return sum(self._faults.calls[each] for each in ("store", "file_store", "file_load"))
+        copies = sum(self._faults.calls[each] for each in ("store", "file_store", "file_load"))
+        return copies + int(self.peer.jobs_done if self.peer else 0)
 
     def room(self) -> int:
         is_lossy = self.busy_chunks or self._engine.settings.resets_connector

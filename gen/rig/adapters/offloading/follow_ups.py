@@ -4,12 +4,12 @@ They count on settings that other stores do not have, so gen/rig/follow_ups.py c
 """
 
 import contextlib
+import functools
 import importlib
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
-from gen.rig import overlapping
 from gen.rig.adapters.offloading import options
 from gen.rig.factory.source import vllm_has
 from gen.rig.follow_ups import Client
@@ -32,14 +32,16 @@ def send(client: Client) -> None:
 
 def _hint(action: str, **payload: str) -> contextlib.AbstractContextManager[Any]:
     """The requests that are made inside have this KV hint."""
-    kinds, new_request = importlib.import_module("vllm.v1.kv_hints"), frontend.new_request
+    kinds = importlib.import_module("vllm.v1.kv_hints")
+    actions = [kinds.KvHintAction("1", action, "1", payload)]
+    envelope = kinds.KvHintsEnvelope("0.1", f"{action} {payload}", actions)
+    return frontend.changing(lambda request: setattr(request, "kv_hints", envelope))
 
-    def hinted(*arguments: Any) -> Any:
-        request, actions = new_request(*arguments), [kinds.KvHintAction("1", action, "1", payload)]
-        request.kv_hints = kinds.KvHintsEnvelope("0.1", f"{action} {payload}", actions)
-        return request
 
-    return mock.patch.object(frontend, "new_request", hinted)
+def _params(**params: int) -> contextlib.AbstractContextManager[Any]:
+    """The requests that are made inside have these kv_transfer_params."""
+    extra = {"kv_transfer_params": params}
+    return frontend.changing(lambda request: setattr(request.sampling_params, "extra_args", extra))
 
 
 class _FollowUps:
@@ -54,6 +56,7 @@ class _FollowUps:
         self._spare = int(client.deployment.speculative_method == "eagle")
         self._longest = min(self._room, (client.longest - _TAIL - 1) // self._chunk)  # in chunks
         self._prompts = 0
+        self._peer = client.cluster.copier.peer
 
     def send(self) -> None:
         settings, extra = self._engine.settings, self._extra
@@ -69,21 +72,24 @@ class _FollowUps:
             self._forgotten_at_a_reset()
         if settings.resets_connector or self._sightings > 1:
             self._judge(self._stored)
+        self._kept_out()
         if has_files and is_small:
             self._judge(self._kept_in_files)
+            if self._peer and self._is_dense and self._longest > 1 + self._spare:
+                self._share_with_a_peer()
         elif is_small and self._is_dense and extra.get("eviction_policy", "lru") == "lru":
             if _TAKES_HINTS and self._sightings == 1 and self._room > 1 + 2 * self._spare:
                 self._judge(self._kept_under_a_lease)
                 self._dropped_by_a_hint()
             self._judge(self._kept_while_it_is_used)
+            if self._longest > 1 and not self._spare:
+                self._judge(self._evicted_from_its_end)
         has_partial_states = settings.prefix_match_unit and settings.model.has("mamba")
         if has_partial_states and self._chunk == self._engine.block_size:
             self._judge(self._stored_up_to_a_partial_block)
-        if self._client.deployment.other_requests:
-            overlapping.under_load_limits(self._client, [self._store() for _ in range(3)])
         if self._engine.is_busy:
             detail = "the engine keeps stepping, though every request and transfer has ended"
-            self._engine.journal.report("CleanAtRest", f"{self._engine.name} scheduler", detail)
+            self._report("CleanAtRest", detail)
 
     def _judge(self, promises: Callable[[], Promises]) -> None:
         for _ in range(_TRIES):
@@ -114,6 +120,107 @@ class _FollowUps:
             yield self._promise(oldest)
             self._store()
             yield self._promise(oldest)
+
+    def _evicted_from_its_end(self) -> Promises:
+        """A lookup stops at a miss, so a prompt's last chunk is worth least."""
+        prompt = self._store(2)
+        for _ in range(self._room - 1):
+            self._store()
+        yield prompt, self._chunk
+
+    def _kept_out(self) -> None:
+        """What the settings or a request's own kv_transfer_params keep from moving."""
+        client, chunk = self._client, self._chunk
+        if self._sightings > 1:
+            client.serve(prompt := self._new((1 + self._spare) * chunk + _TAIL), "a new prompt")
+            self._expect_at_most(0, self._loaded(prompt), "store_threshold")
+        if client.deployment.external_hit != "partial" or self._longest < 2:
+            return
+        limit = chunk + chunk // 2
+        with _params(max_offload_tokens=limit):
+            prompt = self._store(2)
+        self._expect_at_most(limit, self._loaded(prompt), "max_offload_tokens")
+        with _params(max_load_tokens=limit):
+            self._expect_at_most(limit, self._loaded(prompt), "max_load_tokens")
+
+    def _expect_at_most(self, most: int, loaded: int, setting: str) -> None:
+        if loaded > most:
+            self._report("WithinLimits", f"a prompt loads {loaded} tokens, despite {setting}")
+
+    def _share_with_a_peer(self) -> None:
+        peer = self._peer
+        peer.policy = "REQUEST_LEVEL"
+        prompt, chunks = self._give_whole_requests()
+        early, peer.policy = list(peer.given), "CHUNK_LEVEL"
+        self._evict()
+        peer.policy = None
+        self._serve_a_peer(chunks, fits=True)
+        self._serve_a_peer(dict(ChainMap(*peer.given.values())), fits=False)
+        peer.chunks = dict(chunks)
+        self._judge(functools.partial(self._loaded_from_a_peer, prompt))
+        peer.chunks.clear()
+        self._press_back()
+        for each in filter(peer.open.__contains__, early):
+            self._report("CleanAtRest", f"a tier is never told that {each} has ended")
+
+    def _serve_a_peer(self, chunks: dict[bytes, bytes], *, fits: bool) -> None:
+        """What does not fit in the CPU tier may be refused. Nobody has the last key."""
+        peer = self._peer
+        peer.ask([*chunks, *(key[:4][::-1] + key[4:] for key in list(chunks)[:1])])
+        self._client.serve(self._new(_SHORT), "a request that wakes the engine")
+        if not peer.served.items() <= chunks.items():
+            self._report("RightKV", "a peer gets other KV than was stored under its key")
+        elif fits and peer.served != chunks:
+            detail = f"a peer asks for {len(chunks)} stored chunks, and gets {len(peer.served)}"
+            self._report("LoadedAgain", detail)
+
+    def _give_whole_requests(self) -> tuple[list[int], dict[bytes, bytes]]:
+        """Each gets all its chunks: new, on their way to the CPU tier for another, or there."""
+        client, engine, given = self._client, self._engine, self._peer.given
+        prompt = self._new(2 * self._chunk + _TAIL)
+        names = [client.submit(prompt, "a prompt that a peer wants whole") for _ in range(2)]
+        client.rest()
+        names.append(client.serve(prompt, "a stored prompt that a peer wants whole"))
+        ids = [engine.request_id(name) for name in names if name]
+        for each in ids:
+            if len(given[each]) != 2:
+                detail = f"a tier that wants all 2 chunks of {each} gets {len(given[each])}"
+                self._report("LoadedAgain", detail)
+        return prompt, given[ids[0]]
+
+    def _loaded_from_a_peer(self, prompt: list[int]) -> Promises:
+        """One client leaves before its promotion begins. Another's fails, and writes on."""
+        client, engine = self._client, self._engine
+        self._evict()
+        name = client.submit(prompt, "a prompt that is aborted before its promotion")
+        engine.step()
+        if name and engine.request_id(name) in engine.live:
+            engine.abort(name)
+        engine.step()
+        client.rest()
+        yield self._promise(prompt)
+        self._evict()
+        self._peer.fails_next_load = True
+        client.serve(prompt, "a prompt whose promotion fails")
+        later = self._store(self._longest)
+        self._peer.end_writes()
+        client.serve(later, "a prompt that was stored while a failed promotion wrote")
+        self._peer.fails_next_load = False
+
+    def _press_back(self) -> None:
+        """The tier itself reports a store that it gets under pressure."""
+        peer = self._peer
+        for peer.policy, how in ("CHUNK_LEVEL", "slow"), ("REQUEST_LEVEL", "fails"):
+            peer.next_store = how
+            prompt = self._store()
+            if not peer.bp_detector.is_on:
+                self._report("WithinLimits", f"back pressure never hears of a store that is {how}")
+            self._client.serve(prompt + self._new(self._chunk), "a prompt under back pressure")
+            peer.bp_detector.reset()
+        peer.policy = None
+
+    def _report(self, prop: str, detail: str) -> None:
+        self._engine.journal.report(prop, f"{self._engine.name} scheduler", detail)
 
     def _kept_under_a_lease(self) -> Promises:
         with _hint("cpu.retain", lease_id="kept"):
@@ -157,7 +264,7 @@ class _FollowUps:
         self._expect_miss(prompt, "that was stored before the cache was reset")
 
     def _dropped_by_a_hint(self) -> None:
-        """One request asks that of its own KV, and another of a lease's, during a load of it."""
+        """One request asks that of its own KV, and others of a lease's, in a load of it or not."""
         client = self._client
         with _hint("cpu.invalidate", scope="request"):
             prompt = self._store()
@@ -171,11 +278,15 @@ class _FollowUps:
             client.submit(self._new(_SHORT), "a request that invalidates a lease")
         client.rest()
         self._expect_miss(prompt, "that its client has invalidated")
+        with _hint("cpu.retain", lease_id="idle"):
+            prompt = self._store()
+        with _hint("cpu.invalidate", lease_id="idle"):
+            client.serve(self._new(_SHORT), "a request that invalidates a lease")
+        self._expect_miss(prompt, "that its client has invalidated")
 
     def _expect_miss(self, prompt: list[int], why: str) -> None:
         if self._loaded(prompt):
-            detail = f"a prompt loads KV {why}"
-            self._engine.journal.report("RightKV", f"{self._engine.name} scheduler", detail)
+            self._report("RightKV", f"a prompt loads KV {why}")
 
     def _cut_short(self, *, is_evicted: bool) -> None:
         """Requests at each stage of a hit are aborted or reset. One that shares a hit goes on."""

@@ -23,12 +23,16 @@ class HeldTiers:
         self._engine, self._faults = engine, faults
         self._promotions = Repeats[str](engine, _MOST_PROMOTIONS)
         self._stuck: set[str] = set()
+        self.peer: Any = None  # a PeerTier, which older releases cannot import
         if lookups := getattr(manager, "_fs_lookup", None):
             self._answer_at_once(lookups)
         for tier in getattr(manager, "secondary_tiers", ()):
             if type(tier).__name__ == "FileSystemTierManager":
                 self._answer_at_once(tier._lookup_manager)
                 self._hold(tier)
+                self._watch_access(tier)
+            elif type(tier).__name__ == "PeerTier":
+                self.peer = tier
 
     def run(self, request_id: str | None = None) -> None:
         for job in [each for each in self._jobs if request_id in (None, each[0])]:
@@ -38,6 +42,20 @@ class HeldTiers:
             type(pool).wait_idle(pool)
         for each in sorted(self._stuck & self._engine.live):
             self._give_up(each)
+        if self.peer:
+            self.peer.run()
+            while self.peer.mistakes:
+                self._report(*self.peer.mistakes.pop(0))
+
+    def _report(self, prop: str, detail: str) -> None:
+        self._engine.journal.report(prop, f"{self._engine.name} scheduler", detail)
+
+    def _watch_access(self, tier: Any) -> None:
+        mode = getattr(tier, "access_mode", None)
+        for call, may in ("submit_store", "can_write"), ("lookup", "can_read"):
+            if not getattr(mode, may, True):
+                detail = f"a tier gets a {call}, which its access_mode forbids"
+                watch(tier, call, before=lambda *_, it=detail: self._report("WithinLimits", it))
 
     def _note_promotion(self, job: Any) -> None:
         if self._promotions.is_endless([request_id := job.req_context.req_id]):
@@ -47,7 +65,7 @@ class HeldTiers:
         """Its client leaves, so that the engine can come to rest."""
         engine = self._engine
         detail = f"the hit of {request_id} is read from the files again and again, and never loads"
-        engine.journal.report("RequestEnds", f"{engine.name} scheduler", detail)
+        self._report("RequestEnds", detail)
         engine.abort(engine.names[request_id])
 
     def _answer_at_once(self, lookups: Any) -> None:

@@ -101,7 +101,8 @@ class HeldWorker:
 
     def run(self, job_id: int, awaited_with: str | None = None) -> None:
         """`awaited_with` is the method of the real worker that the connector has called for it."""
-        job = self.jobs.pop(job_id)
+        if not (job := self.jobs.pop(job_id, None)):  # A load has just had it run first.
+            return
         job.blocks_host = bool(awaited_with)
 
         def copy() -> None:

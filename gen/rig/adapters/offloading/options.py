@@ -18,6 +18,14 @@ _TIERS: Mapping[str, dict[str, Any]] = {
     "tiering-canonical": _TIERING | {"canonical_layout": True, "secondary_tiers": _ONE_WAY},
     "fs": {"spec_name": "FSOffloadingSpec"},
 }
+_PEER = {
+    "type": "PeerTier",
+    "module_path": f"{__package__}.peer_tier",
+    "backpressure": {
+        "backpressure_cls": f"{__package__}.peer_tier.Detector",
+        "policy_cls": "DropStorePolicy",
+    },
+}
 _CPU_ONLY = ("cpu_bytes_to_use", "eviction_policy", "store_threshold", "async_init")
 
 
@@ -39,6 +47,8 @@ def applied(extra: dict[str, Any], cluster: Cluster, folder: Path) -> dict[str, 
         files = {"root_dir": str(folder), "n_read_threads": 1, "n_write_threads": 1}
         files["enable_kv_events"] = bool(options.get("kv_events"))
         extra["secondary_tiers"] = [files | t if t.get("type") == "fs" else t for t in tiers]
+        if "tier" in options and installed.HAS_PEER_INTERFACE:
+            extra["secondary_tiers"].insert(0, dict(_PEER))
     # Only what the CPU tier has evicted is read from a secondary one.
     chunk = int(extra.get("blocks_per_chunk") or 1)
     most = sizes.tier_bytes(deployment, side, chunk, is_tight=bool(tiers))

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+from gen.rig import crowd
 from gen.rig.adapters.offloading import follow_ups, options
 from gen.rig.adapters.offloading.copier import Copier
 from gen.rig.cluster import Cluster
@@ -104,6 +105,7 @@ class Offloading(Transport):
 
     def follow_up(self, client: Client) -> None:
         follow_ups.send(client)
+        crowd.send(client)
 
     def progress(self) -> int:
         return self.copier.progress()
