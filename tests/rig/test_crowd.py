@@ -22,6 +22,15 @@ MISTAKES = [
     ("_admits_inflight_kv_load", "< limit", "<= limit", "max_num_inflight_kv_loads"),
     ("add_request", "existing.streaming_queue.append(update)", "pass", "the answers of"),
 ]
+# Few crowds show these. Each had such a seed, which is tried first to save time.
+LIKELY_SEEDS = {
+    "is paused": 38,
+    "encoder_compute": 23,
+    "other prefills still need": 17,
+    "overtakes": 5,
+    "max_num_inflight_kv_loads": 23,
+    "the answers of": 12,
+}
 
 
 def reports(seeds):
@@ -44,4 +53,4 @@ def reports(seeds):
 def test_a_mistake_shows(method, old, new, report, monkeypatch):
     loading.load_once("offloading")
     sabotage.rewrite(monkeypatch, f"scheduler.{method}", old, new)
-    assert any(report in each for each in reports(range(40)))
+    assert any(report in each for each in reports([LIKELY_SEEDS.get(report, 0), *range(40)]))

@@ -60,6 +60,7 @@ class SchedulingMonitor:
         self._delivered: Counter[str] = Counter()
         self._encoded: dict[str, int] = {}  # the workers' encoder cache: each image's tokens
         self._admitted: dict[str, int] = {}
+        self._earlier_loads: Counter[str] = Counter()  # The connector hears of a deferred one late.
         self._serial = itertools.count()
         model = engine.settings.model
         self._is_dense = not (model.has("sliding") or model.has("mamba"))
@@ -86,7 +87,10 @@ class SchedulingMonitor:
             if each.is_finished():
                 continue
             status, is_stale = each.status.name, bool(each.num_stale_output_tokens)
-            is_loading = status == _LOADING and key not in scheduler.finished_recving_kv_req_ids
+            calls = self._engine.calls[key]
+            is_loading = status == _LOADING and (
+                calls.is_loading or calls.received == self._earlier_loads[key]
+            )
             known = each.num_tokens_with_spec + each.num_output_placeholders
             self._before[key] = _Before(
                 each,
@@ -113,6 +117,8 @@ class SchedulingMonitor:
             for key, each in before.items()
             if now[key] == _LOADING and each.status != _LOADING
         ]  # fmt: skip
+        for key in self._loads:
+            self._earlier_loads[key] = self._engine.calls[key].received
         self._admitted |= {key: next(self._serial) for key in self._started}
         for prop, details in {
             "RightKV": self._missing_images(step),
