@@ -98,6 +98,8 @@ class Faults:
     def judge_recovery(self) -> None:
         """Once a fault is over, a new request must go the whole way, with no excuse."""
         cluster = self._cluster
+        if self._is_over:
+            return
         with self._lock:
             self._is_over = True
             if self._outage_left:

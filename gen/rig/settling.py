@@ -130,7 +130,8 @@ class Settler:
             return {"a table"} if unknown else set()
 
         self.wait_for(left, briefly=True)
-        # What measures them is no part of the test.
+        # What measures them is no part of the test, and may leave requests stuck or waiting.
+        self.cluster.faults.judge_recovery()
         violations, reports = dict(self.journal.violations), list(self.journal.reports)
         kept = bounds.unbounded(ids, self.traffic(), lambda: self.wait_for(left))
         self.journal.violations, self.journal.reports = violations, reports

@@ -83,7 +83,7 @@ class ThreadedSettler(Settler):
                 raise
             self.journal.violations.clear()
             self.cannot_judge(f"a table could not be measured: {' '.join(str(hang).split())}")
-        transport.missed = missed
+        transport.missed, self._is_measuring = missed, False
 
     def judge_liveness(self) -> bool:
         is_judged = super().judge_liveness()

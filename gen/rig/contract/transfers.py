@@ -31,7 +31,7 @@ class Transfers:
         """The adapter's answer is not trusted: the cache shows whether the load fails."""
         calls, adapter = self._transport.calls_of(name), self._transport.adapter
         if calls.is_loading and adapter.overrides("fail"):
-            adapter.fail(self._engines[-1].request_id(name))
+            adapter.fail(self._transport.cluster.router.engine_of(name).request_id(name))
             calls.was_made_to_fail = True
             self.journal.record_fault([name])
         else:

@@ -233,7 +233,16 @@ class NixlNetwork:
                 self.journal.record_fault(self._named_in(each.payload))
             agent.in_flight.clear()
 
+    def excuse_refused_reads(self) -> None:
+        """By design, D refuses new reads from a lost peer until the earlier ones have ended."""
+        for agent in self.agents.values() if self._cluster.deployment else ():
+            if not agent.is_dead and any(not read.is_released for read in agent.cut_off):
+                engine = agent.owner
+                waiting = engine.live - engine.received
+                self.journal.record_fault(engine.names[each] for each in waiting)
+
     def release_everything(self) -> None:
+        self.excuse_refused_reads()
         self.complete_handshakes()
         self.move_bytes()
         self.deliver_notifications()

@@ -67,17 +67,8 @@ class NixlPull(Nixl):
         self.network = self.network_class(self.cluster, self)
         self.network.lease_seconds = kv_lease_duration or self.network.lease_seconds
         self.lease_seconds = self.network.lease_seconds
-        if self.cluster.deployment:
-            self.journal.after_step.append(self._excuse_refused_reads)
+        self.journal.after_step.append(self.network.excuse_refused_reads)
         return setup
-
-    def _excuse_refused_reads(self) -> None:
-        """By design, D refuses new reads from a lost peer until the earlier ones have ended."""
-        for agent in self.network.agents.values():
-            if not agent.is_dead and any(not read.is_released for read in agent.cut_off):
-                engine = agent.owner
-                waiting = engine.live - engine.received
-                self.journal.record_fault(engine.names[each] for each in waiting)
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         settings = super().configure(name, settings)
