@@ -222,7 +222,7 @@ class Client:
                 self.cluster.settler.wait_for_stores(pause)
                 name = try_again()
         if (loaded := shortfall()) is not None:
-            reuse.report(engine, length, loaded)
+            reuse.report(engine, length, loaded, self.chunk)
 
     def _chunks_computed(self) -> int:
         """No fewer than a store can have been given so far."""

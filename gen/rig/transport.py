@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
 
 from gen.rig.engine import Engine
@@ -12,6 +12,7 @@ from gen.rig.settling import Settler
 from gen.rig.setup import Setup
 from gen.rig.store import Store
 from gen.rig.vllm.engine_core import EngineSettings
+from gen.rig.windows import Windows
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
@@ -28,7 +29,7 @@ class Transport(Store, abc.ABC):
 
     name = "cluster"  # as its steps appear in the journal
     engine_names: ClassVar[tuple[str, ...]] = ("engine",)  # those that `deploy` may give
-    windows: ClassVar[Mapping[str, Callable[[Cluster], bool]]] = {}
+    windows: Windows = MappingProxyType({})
     settler: ClassVar[type[Settler]] = Settler
     lease_seconds: float = 0  # the protocol's timeout, if it has one
 

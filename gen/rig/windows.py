@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
+
+Windows = Mapping[str, Callable[["Cluster"], bool]]  # by name
 
 
 def declared_in(namespace: dict[str, Any]) -> dict[str, Callable[[Cluster], bool]]:

@@ -46,6 +46,7 @@ class DeploymentFinding:
     also: dict[str, _Text] = field(default_factory=dict)
     needs: dict[str, _Values] = field(default_factory=dict)
     steps: list[_Text] = field(default_factory=list)
+    window: _Text | None = None
     upstream: str | None = None
     cause: str | None = None
 
@@ -82,7 +83,8 @@ class DeploymentFinding:
 
     def explains(self, deployment: Deployment, record: Record, violation: Violation) -> bool:
         """What it `also` breaks counts only in a run that has its message."""
-        if not (self.is_met_by(record.steps) and self.is_in(deployment)):
+        is_reached = self.window in (None, *record.windows)
+        if not (is_reached and self.is_met_by(record.steps) and self.is_in(deployment)):
             return False
         if _is_listed(violation, self.also):
             return any(map(self.is_shown_by, record.all_violations))

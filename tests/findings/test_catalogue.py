@@ -45,8 +45,8 @@ def listed(tmp_path, monkeypatch):
     findings.catalogue.cache_clear()
 
 
-def explains(finding, violation, *others, steps=STEPS, **changes):
-    record = Record(steps=steps, violations=[violation, *others])
+def explains(finding, violation, *others, steps=STEPS, windows=(), **changes):
+    record = Record(steps=steps, violations=[violation, *others], windows=[*windows])
     return finding.explains(Deployment(**NEEDED | changes), record, violation)
 
 
@@ -65,6 +65,12 @@ def test_a_step_that_it_lists_twice_must_be_taken_twice(listed):
     finding = listed(steps='["router.abort", "router.abort"]')
     assert not explains(finding, WRONG)
     assert explains(finding, WRONG, steps=[*STEPS, "router.abort('b')"])
+
+
+def test_with_a_window_it_excuses_only_a_run_that_reaches_that(listed):
+    finding = listed(window='"ReadFails"')
+    assert not explains(finding, WRONG, windows=["AnswerDropped"])
+    assert explains(finding, WRONG, windows=["AnswerDropped", "ReadFails"])
 
 
 def test_it_is_open_only_if_its_cause_is(listed):
@@ -102,7 +108,7 @@ def test_it_belongs_to_its_connector_and_its_releases(listed):
         ("since", '"9"', "unknown release"),
         ("until", '"0.35.0"', "has no release"),
         ("cause", '"nothing"', "is no finding"),
-        ("window", '"W"', "window"),
+        ("scenario", '"S"', "scenario"),
     ],
 )
 def test_a_mistake_is_refused(listed, key, value, said):

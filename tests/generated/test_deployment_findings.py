@@ -51,6 +51,25 @@ def test_load_with_drafts_never_fits(cluster):
     cluster.settle()  # 3
 
 
+@pytest.mark.connector("nixl-pull")
+@pytest.mark.deployment_finding("attention-hit-hides-missing-state")
+def test_attention_hit_hides_missing_state(cluster):
+    """If D's prefix cache has the attention blocks of all that P computed, but no Mamba state
+    there, the connector is told of that hit and offers nothing. The scheduler then drops the
+    hit without asking again, and D prefills the prompt itself. Upstream's thread is about the
+    same fallback with a store.
+    """
+    cluster.deployment = Deployment(model="mamba")
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.step()  # 3
+    cluster.prefill.step()  # 4
+    cluster.router.hand_off("a")  # 5
+    cluster.decode.step()  # 6
+    cluster.router.submit("b", own_tokens=65, prompt="a")  # 7
+    cluster.settle()  # 8
+
+
 @pytest.mark.connector("ExampleConnector:example")
 @pytest.mark.deployment_finding("example-ignores-salt")
 def test_example_ignores_salt(cluster):
@@ -505,7 +524,7 @@ def test_mooncake_raising_write_pins_hold(cluster):
 @pytest.mark.connector("MooncakeConnector:mooncake-layerwise")
 @pytest.mark.deployment_finding("mooncake-release-fails-other-pulls")
 def test_mooncake_release_fails_other_pulls(cluster):
-    """Under the contract too, a request that is aborted in D's queue fails the other pulls of
+    """Under the contract too, the release of a request that needs no KV fails the other pulls of
     its message.
     """
     cluster.deployment = Deployment()
@@ -536,8 +555,9 @@ def test_mooncake_pull_waits_for_its_message(cluster):
 @pytest.mark.deployment_finding("mooncake-layerwise-holds-a-loading-request")
 def test_mooncake_layerwise_holds_a_loading_request(cluster):
     """A layerwise P reports an aborted request as sent while another connector loads it. That
-    frees its blocks under the load, whose own report then kills P. By the source the patch is
-    not enough beside a connector that holds finished requests, as P drops that one's reports.
+    frees its blocks under the load, and the later of the two reports kills P. By the source
+    the patch is not enough beside a connector that holds finished requests, as P drops that
+    one's reports.
     """
     cluster.deployment = Deployment()
     cluster.start(pair=True)  # 1
@@ -564,6 +584,18 @@ def test_mooncake_raising_write_fails_its_message(cluster):
     cluster.router.submit("a")  # 2
     cluster.router.submit("b")  # 3
     cluster.settle()  # 4
+
+
+@pytest.mark.connector("mooncake")
+@pytest.mark.deployment_finding("mooncake-layerwise-compares-max-model-len")
+def test_mooncake_layerwise_compares_max_model_len(cluster):
+    """Without prefix caching a Mamba layer's block size is max_model_len, which a layerwise P
+    compares with D's. If those differ, both start and every load fails with `Incompatible
+    cache semantics`, though the states are alike. Request mode serves such a pair.
+    """
+    cluster.deployment = Deployment(model="mamba", enable_prefix_caching=False)
+    cluster.start(transfer_mode="layerwise", prefill_blocks=2)  # 1
+    cluster.settle()  # 2
 
 
 @pytest.mark.connector("MultiConnector:multi-nixl")
@@ -743,6 +775,20 @@ def test_samples_wait_out_leases(cluster):
     cluster.start()  # 1
     cluster.router.submit("a")  # 2
     cluster.settle()  # 3
+
+
+@pytest.mark.connector("NixlConnector:nixl-pull")
+@pytest.mark.deployment_finding("late-sample-reads-released-blocks")
+def test_late_sample_reads_released_blocks(cluster):
+    """With n = 2 both children read one child's blocks on P. The first to end releases them, so
+    the other can get another request's KV.
+    """
+    cluster.deployment = Deployment(small_pool=True, n=2)
+    cluster.start(pair=True, room=2)  # 1
+    cluster.router.submit("a")  # 2
+    cluster.router.submit("b")  # 3
+    cluster.decode.submit_other_traffic(count=1, max_tokens=20)  # 4
+    cluster.settle()  # 5
 
 
 @pytest.mark.connector("nixl-pull")
@@ -1050,7 +1096,8 @@ def test_queued_sample_loses_its_lease(cluster):
 @pytest.mark.deployment_finding("lost-registration-strands-blocks")
 def test_lost_registration_strands_blocks(cluster):
     """D has no deadline that ends a load. If the network loses its registration, or the
-    notification of P's write, it keeps the request's blocks for ever.
+    notification of P's write, it keeps the request's blocks for ever, and its heartbeats keep
+    those that P still holds.
     """
     cluster.deployment = Deployment(async_scheduling=False)
     cluster.start(decode_blocks=4, prefill_blocks=2, routing="concurrent")  # 1
@@ -1219,6 +1266,19 @@ def test_lookup_trusts_first_ranks_file(cluster):
     )
     cluster.start(blocks=2, tier_chunks=2, decode_tokens=2, failure_policy="fail")  # 1
     cluster.settle()  # 2
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.deployment_finding("mamba-state-misses-the-chunk")
+def test_mamba_state_misses_the_chunk(cluster):
+    """With several blocks a chunk, a prefill keeps its Mamba state at its last whole block, and
+    Offloading stores one only at a chunk's end. Where those differ, it stores the attention
+    chunks with no state, and the same prompt then misses.
+    """
+    cluster.deployment = Deployment(model="mamba", options={"blocks_per_chunk": 2})
+    cluster.start()  # 1
+    cluster.router.submit("a")  # 2
+    cluster.settle()  # 3
 
 
 @pytest.mark.connector("SimpleCPUOffloadConnector:simple-cpu-offload")

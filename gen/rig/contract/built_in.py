@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gen.rig import factory
 from gen.rig.contract.adapter import Adapter
 from gen.rig.store import Store
+from gen.rig.windows import Windows
 
 if TYPE_CHECKING:
     from gen.rig.cluster import Cluster
@@ -35,6 +36,10 @@ class BuiltIn(Adapter, Store):
     def progress(self) -> int:
         """As a Transport's. It counts only with `holds_everything`."""
         return 0
+
+    def windows(self) -> Windows:
+        """Those of its connector's findings. Once reached, each holds to the end of the test."""
+        return {}
 
     @property
     def options(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from gen.rig import factory
 from gen.rig.contract.built_in import BuiltIn, for_config
 from gen.rig.engine import Engine
+from gen.rig.windows import Windows
 
 
 class ChildrenAdapter(BuiltIn):
@@ -38,6 +39,9 @@ class ChildrenAdapter(BuiltIn):
 
     def overrides(self, method: str) -> bool:
         return any(child.overrides(method) for child in self.children)
+
+    def windows(self) -> Windows:
+        return {name: each for child in self.children for name, each in child.windows().items()}
 
     def release(self, request_id: str) -> None:
         for child in self.children:

@@ -120,6 +120,8 @@ class AnyConnector(Transport):
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
         halves = [worker.connector for worker in engine.workers]
         self.adapter.attach_ranks(engine.core.scheduler.connector, halves)
+        if isinstance(self.adapter, BuiltIn):
+            self.windows = self.adapter.windows()
         self._starting.close()
         self.locks.start_counting()
         lookups = engine.core.scheduler.connector, "get_num_new_matched_tokens"

@@ -141,7 +141,8 @@ def _known_findings(item: pytest.Item, cluster: Any, error: PropertyViolation) -
         return []
     listed = findings.found(cluster.target.name, expected.release, cluster.target.config)
     known = [each for each in listed if not each.needs and factory.entry_of(cluster.target.config)]
-    record = Record(steps=error.steps, violations=error.violations)
+    windows = [name for name, is_reached in cluster.windows.items() if is_reached(cluster)]
+    record = Record(steps=error.steps, violations=error.violations, windows=windows)
     names = [
         next((each.name for each in known if each.explains(Deployment(), record, violation)), "")
         for violation in error.violations

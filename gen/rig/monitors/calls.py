@@ -22,6 +22,7 @@ class Calls:
     """What the scheduler and its connector have said of one request on one engine."""
 
     answers: list[tuple[int | None, bool]] = field(default_factory=list)  # to its lookups
+    local_hit: int = 0  # in tokens, as the latest was told
     unallocated: int = 0  # how many of the latest have led to no allocation yet
     was_hit_twice: bool = False  # before one allocation
     sync_loads: int = 0
@@ -84,6 +85,7 @@ class Ledger:
         calls = self.calls[event["request"]]
         calls.was_hit_twice |= bool(calls.unallocated and calls.answers[-1][0])
         calls.answers.append((event["hit"], event["is_async"]))
+        calls.local_hit = event["computed"]
         calls.unallocated += 1
 
     def _allocating(self, event: Event) -> None:

@@ -96,7 +96,10 @@ class ReportMonitor:
         if self._engine["children"] and calls.loads:
             least = min(least, 1)  # MultiConnector takes the first child's hit, however short.
         if start < least and is_from_p:
-            self._failed("scheduler", request_id, "{} is prefilled again, not loaded")
+            detail = "{} is prefilled again, not loaded"
+            if calls.local_hit >= least and not calls.loads:
+                detail += f", though its lookup was told of a local hit of {calls.local_hit} tokens"
+            self._failed("scheduler", request_id, detail)
 
     def _judge_hit(self, event: Event) -> None:
         """The scheduler asserts both, without saying what the connector did."""

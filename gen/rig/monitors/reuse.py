@@ -43,8 +43,10 @@ def expect_load(cluster: Cluster, engine: Engine, prompt: list[int]) -> None:
         report(engine, len(prompt), loaded)
 
 
-def report(engine: Engine, tokens: int, loaded: int) -> None:
+def report(engine: Engine, tokens: int, loaded: int, chunk: int = 1) -> None:
     detail = f"a prompt of {tokens} tokens is sent again, and {loaded} of them are loaded"
+    if (tokens - 1) % chunk >= engine.block_size:
+        detail += "; its last whole block ends inside a chunk"
     engine.journal.report("LoadedAgain", f"{engine.name} scheduler", detail)
 
 

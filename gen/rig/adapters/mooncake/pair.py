@@ -7,6 +7,7 @@ from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.contract import clocks
 from gen.rig.contract.built_in import BuiltIn
 from gen.rig.setup import Routing
+from gen.rig.windows import Windows
 
 
 class PairAdapter(BuiltIn):
@@ -43,6 +44,17 @@ class PairAdapter(BuiltIn):
             self.network.move_clock(self.network.lease_seconds)
         clocks.advance(2 * self.network.lease_seconds)
         return True
+
+    def windows(self) -> Windows:
+        return {
+            "ReleaseBesidePull": lambda _: self.network.has_release_beside_pull,
+            "AbortAfterPrefillsOwnHit": lambda _: self._has_aborted_a_hit(),
+        }
+
+    def _has_aborted_a_hit(self) -> bool:
+        """Another connector has given it blocks on P, which no forward pass has used."""
+        prefill = self.cluster.engines[0]
+        return any(prefill.calls[each].async_loads for each in prefill.aborted - prefill.computed)
 
     def _could_orders_cross(self) -> bool:
         """The router then waits for P's answer. The spec's rig has the findings that follow."""

@@ -69,6 +69,10 @@ def PrefillStopped(cluster: Cluster) -> bool:
     return bool(cluster.router.stopping & cluster.prefill.answers_by_name.keys())
 
 
+def MaxModelLensDiffer(cluster: Cluster) -> bool:
+    return cluster.prefill.longest_request != cluster.decode.longest_request
+
+
 def TransferIdReused(cluster: Cluster) -> bool:
     sources = [route.source for route in cluster.router.routes.values()]
     return len(set(sources)) < len(sources)

@@ -6,6 +6,7 @@ from typing import Any
 from gen.rig.adapters.nixl_pull.agent import Read
 from gen.rig.adapters.nixl_pull.network import NixlNetwork
 from gen.rig.contract.built_in import BuiltIn
+from gen.rig.windows import Windows
 
 
 class NixlAdapter(BuiltIn):
@@ -18,6 +19,8 @@ class NixlAdapter(BuiltIn):
         self.network = self.network_class(self.cluster, self)
         self.network.holds_handshakes = False
         self._to_fail: set[str | None] = set()
+        self.cluster.journal.after_step.append(self.network.excuse_refused_reads)
+        self._has_late_sample = False
 
     def configure(self, config: dict[str, Any], loads: str) -> None:
         extra = self.extra(config)
@@ -33,6 +36,7 @@ class NixlAdapter(BuiltIn):
         self.network.attach(self.cluster.engines[-1])
 
     def release(self, request_id: str) -> None:
+        self.network.excuse_refused_reads()
         self._move(self._name(request_id))
 
     def fail(self, request_id: str) -> bool:
@@ -48,6 +52,9 @@ class NixlAdapter(BuiltIn):
     def count_locks(self) -> int:
         return len(self.network.unreleased)
 
+    def windows(self) -> Windows:
+        return {"SampleReadsReleasedBlocks": lambda _: self._has_late_sample}
+
     # As the network's Observer.
 
     def reader_of(self, read: Read) -> str | None:
@@ -55,6 +62,10 @@ class NixlAdapter(BuiltIn):
 
     def on_load(self, read: Read, part: slice) -> None:
         """The contract's monitors see for themselves what lands."""
+        route = self.cluster.router.routes.get(read.request or "")
+        if route and route.children and read.operation == "READ":
+            source = read.notification.decode().rpartition(":")[0]
+            self._has_late_sample |= source not in read.source.owner.held
 
     def on_send(self, payload: bytes) -> None:
         pass
