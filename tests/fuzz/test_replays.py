@@ -1,0 +1,32 @@
+"""Random runs in which the rig itself once failed, cut down."""
+
+import pytest
+
+from gen.findings import installed
+from gen.rig.deployment import Deployment
+from gen.run.deployments import judging, replay, reproductions
+from gen.run.deployments.saved import Reproduction
+
+RUNS = {
+    "a load on P is failed": Reproduction(
+        "MultiConnector:multi-nixl",
+        Deployment(),
+        (
+            "cluster.start(pair=True)",
+            "cluster.warm_up('a')",
+            "router.submit('a')",
+            "cluster.catch_up(a='loading')",
+            "transfers.fail('a')",
+            "cluster.settle()",
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_is_judged_and_breaks_nothing_new(name):
+    subject = installed.by_name()[RUNS[name].subject]
+    case = reproductions.as_case(RUNS[name], subject, "a-random-run")
+    record = replay.run(case, subject.load())
+    assert not record.error
+    assert not judging.unexpected(case, record)
