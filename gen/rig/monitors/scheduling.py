@@ -70,14 +70,15 @@ class SchedulingMonitor:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         scheduler = self._scheduler
-        with mock.patch.dict(vars(scheduler.connector)):
-            watch(scheduler.connector, "update_state_after_alloc", before=self._judge_reservations)
-            watch(scheduler, "schedule", before=self._look, after=self._judge)
-            watch(scheduler, "update_from_output", after=self._count)
-            try:
-                yield
-            finally:
-                del scheduler.schedule, scheduler.update_from_output
+        with contextlib.ExitStack() as stack:
+            for owner, name, before, after in (
+                (scheduler.connector, "update_state_after_alloc", self._judge_reservations, None),
+                (scheduler, "schedule", self._look, self._judge),
+                (scheduler, "update_from_output", None, self._count),
+            ):
+                stack.enter_context(mock.patch.object(owner, name, getattr(owner, name)))
+                watch(owner, name, before=before, after=after)
+            yield
 
     def _look(self, *_: Any) -> None:
         scheduler, tables = self._scheduler, self._engine.block_tables
