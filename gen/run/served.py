@@ -7,6 +7,8 @@ from typing import Any
 
 # The specs whose transfers and messages can be held in a server.
 TRANSPORTS = {
+    "mooncake": "gen.rig.serve.mooncake:ServedMooncake",
+    "multi": "gen.rig.serve.multi:ServedMulti",
     "nixl-pull": "gen.rig.serve.nixl:ServedPull",
     "nixl-push": "gen.rig.serve.nixl:ServedPush",
     "offloading": "gen.rig.serve.offloading:ServedOffloading",

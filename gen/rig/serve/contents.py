@@ -9,7 +9,8 @@ from gen.rig.journal import Journal
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.pool import Pool
-from gen.rig.serve.completions import Logprobs
+from gen.rig.serve.completions import Token
+from gen.rig.serve.words import Words
 
 # In float32, other chunks or ranks move one by about 1e-6, and another prompt's KV by over 1e-2.
 _TOLERANCE = 1e-3
@@ -18,7 +19,10 @@ _TOLERANCE = 1e-3
 class ServedContents(ContentMonitor):
     """The KV is a real model's, so no value in it says whose it is."""
 
-    def __init__(self, engine: str, journal: Journal, prompts: dict[str, list[int]]) -> None:
+    def __init__(
+        self, engine: str, journal: Journal, prompts: dict[str, list[int]], words: Words
+    ) -> None:
+        self._words = words
         self._component, self._journal, self._prompts = f"{engine} worker", journal, prompts
         self._tables: dict[str, tuple[list[int], ...]] = {}
         self._misloaded: set[str] = set()
@@ -67,16 +71,15 @@ class ServedContents(ContentMonitor):
     def observe_delivered(self, request_ids: Iterable[str]) -> None:
         pass
 
-    def judge_answer(self, request_id: str, given: Logprobs, expected: Logprobs) -> None:
+    def judge_answer(self, request_id: str, given: list[Token], expected: list[Token]) -> None:
         """A violation is at the step of the pass that sampled the first wrong token."""
         for token, (ours, theirs) in enumerate(zip(given, expected, strict=True)):
-            # The first is the forced token's, unless that is among the likeliest.
-            pairs = zip(ours, theirs, strict=False)
+            pairs = zip(ours.logprobs, theirs.logprobs, strict=True)
             if wrong := [p for p in pairs if not math.isclose(*p, rel_tol=0, abs_tol=_TOLERANCE)]:
-                detail = (
-                    f"{request_id} attends to KV that is not its own: a log probability is "
-                    f"{wrong[0][0]:.4f}, and {wrong[0][1]:.4f} with no connector"
+                sign = self._words.of_answer(self._prompts[request_id], ours.id, theirs.id) or (
+                    f"a log probability is {wrong[0][0]:.4f}, and {wrong[0][1]:.4f}"
                 )
+                detail = f"{request_id} attends to KV that is not its own: {sign} with no connector"
                 step = self._sampled_at.get((request_id, token))
                 self._journal.report("RightKV", self._component, detail, step)
                 return

@@ -60,6 +60,17 @@ class ServedWorker:
         self.launch: Callable[[], None] = lambda: None
         self.queue_write: Callable[[Callable[[], None]], None] = lambda write: write()
 
+    @functools.cached_property
+    def layers(self) -> list[Any]:
+        return blocks.layers(self._runner)
+
+    @property
+    def blocks(self) -> int:
+        return int(self._runner.kv_cache_config.num_blocks)
+
+    def blocks_in(self, starts: list[int], sizes: list[int]) -> list[int | None]:
+        return blocks.blocks_in(self._runner, starts, sizes)
+
     def poll_if_due(self) -> None:
         self.process.poll_if_due()
 
@@ -181,7 +192,7 @@ class ServedEngine(Engine):
 
     def _start(self) -> None:
         self.core, self.workers = self.gated.core, self.gated.workers
-        self.contents = ServedContents(self.name, self.journal, self.prompts)
+        self.contents = ServedContents(self.name, self.journal, self.prompts, self._fleet.words)
         has_queue = self.settings.is_async or self.settings.stages > 1
         self.device = Device(1, has_queue, self.contents, self.check_blocks, self._on_launch)
 
@@ -216,7 +227,7 @@ class ServedEngine(Engine):
             raise NotExercised(
                 f"the API server refuses {tokens} tokens, as max_model_len cannot exceed the pool"
             )
-        call = Completion(self.server, prompts, **fields)
+        call = Completion(self.server, [*map(self._fleet.words.sent_for, prompts)], **fields)
         self._clients.callback(call.close)
         for name, prompt in zip(names, itertools.cycle(prompts)):
             call.request_ids.append(request_id := self.server.take("added").content)
@@ -309,5 +320,5 @@ class ServedEngine(Engine):
             if not call.streams:
                 self.answers[request_id].kv_transfer_params = answer.params
             given = answer.choices[index]
-            expected = self._fleet.logprobs(self.prompts[request_id], len(given))
+            expected = self._fleet.answer(self.prompts[request_id], len(given)) if given else []
             self.contents.judge_answer(request_id, given, expected)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from gen.rig import environment
 from gen.rig.serve import launch, models
-from gen.rig.serve.completions import Completion, Logprobs
+from gen.rig.serve.completions import Completion, Token
 from gen.rig.serve.server import Server
+from gen.rig.serve.words import Words
 
 if TYPE_CHECKING:
     from gen.rig.serve.engine import Gated
@@ -27,12 +28,12 @@ class Fleet(contextlib.ExitStack):
         if not model:
             model = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kvspec-")))
             models.write_tiny(model)
-        self.model = model
+        self.model, self.words = model, Words(model)
         self.started = 0
         self._kept: tuple[object, list[Gated]] = None, []  # what they suit, and the servers
         self._reference: Server | None = None
         self._is_reference_up = False
-        self._expected: dict[tuple[int, ...], Logprobs] = {}
+        self._expected: dict[tuple[int, ...], list[Token]] = {}  # by length and prompt
 
     def start(
         self, name: str, settings: EngineSettings, variables: dict[str, str], stand_ins: list[str]
@@ -65,18 +66,18 @@ class Fleet(contextlib.ExitStack):
             each.server.close()
         return []
 
-    def logprobs(self, prompt: list[int], tokens: int) -> Logprobs:
-        """Those of the answer that a server with no connector gives."""
+    def answer(self, prompt: list[int], tokens: int) -> list[Token]:
+        """The one that a server with no connector gives."""
         reference = self._start_reference()
-        if len(self._expected.get(key := tuple(prompt), ())) < tokens:
+        if (key := (tokens, *prompt)) not in self._expected:
             if not self._is_reference_up:
                 reference.wait_until_up()
                 self._is_reference_up = True
-            answer = Completion(reference, [prompt], max_tokens=tokens).read()
+            answer = Completion(reference, [self.words.sent_for(prompt)], max_tokens=tokens).read()
             if answer.error:
                 raise reference.failure(f"gave no answer: {answer.error}")
             self._expected[key] = answer.choices[0]
-        return self._expected[key][:tokens]
+        return self._expected[key]
 
     def _start_reference(self) -> Server:
         if not self._reference:
@@ -98,8 +99,8 @@ class Fleet(contextlib.ExitStack):
             "dtype": "float32",  # With less, rounding would look like wrong KV.
             "distributed-executor-backend": "mp",
             "enforce-eager": True,
-            "kv-cache-memory-bytes": 2
-            ** 28,  # It spares the profile run. The override sets the size.
+            # It spares the profile run. The override sets the size.
+            "kv-cache-memory-bytes": 2**28,
             "skip-tokenizer-init": True,
         }
         if environment.device() == "cpu":

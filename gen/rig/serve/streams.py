@@ -2,12 +2,11 @@
 
 import itertools
 import json
-from collections import defaultdict
 from typing import Any
 
 from gen.events.hooks import watch
 
-_BLOCKS = ("blocks", "remote_block_ids")
+_ENDING = ("abort", "finish", "answer", "free")
 _OF_THE_STACK = ("t", "engine", "remote_engine_id", "remote_request_id", "transfer_id")
 
 
@@ -42,19 +41,33 @@ class Streams:
 
 
 def _comparable(events: list[dict[str, Any]], names: dict[str, str]) -> list[str]:
-    """Requests get their names, and blocks the numbers of their first uses."""
-    numbers: dict[str, dict[int, int]] = defaultdict(
-        lambda: defaultdict(itertools.count().__next__)
-    )
+    """Requests get their names, and a block gets the next number each time that it is taken.
+
+    vLLM ends requests in the order of a set of random ids, and that decides which block is next.
+    """
+    numbers: dict[int, int] = {}
+    count = itertools.count()
 
     def plain(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
             return {plain(k): plain(v, k) for k, v in value.items() if k not in _OF_THE_STACK}
-        if key in _BLOCKS:
-            return [numbers[key][each] for each in value]
+        if key == "blocks":
+            return [numbers.get(each, "older") for each in value]
+        if key == "remote_block_ids":
+            return len(value or ())
         if isinstance(value, list):
             return sorted(map(plain, value), key=str)
         return names.get(value, value)
 
+    def line(event: dict[str, Any]) -> str:
+        if event["event"] == "take":
+            numbers.update(zip(event["blocks"], count, strict=False))
+        return json.dumps(plain(event), sort_keys=True)
+
     kept = (each for each in events if each["event"] != "start" and "rank" not in each)
-    return [json.dumps(plain(each), sort_keys=True) for each in kept]
+    runs = itertools.groupby(kept, lambda each: each["event"] in _ENDING)
+    return [
+        line(event)
+        for is_ending, run in runs
+        for event in (sorted(run, key=lambda e: plain(e["request"])) if is_ending else run)
+    ]

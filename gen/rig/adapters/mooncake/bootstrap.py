@@ -26,8 +26,7 @@ class _Http:
 
     @contextlib.asynccontextmanager
     async def AsyncClient(self, **keywords: Any) -> AsyncIterator[Any]:
-        with self._loops.changing():
-            self._loops.in_transit.append("a bootstrap call")
+        self._loops.begin("a bootstrap call")
         try:
             # No proxy may take it off loopback, and plain HTTP need not load the certificates.
             async with self._real.AsyncClient(
@@ -35,8 +34,7 @@ class _Http:
             ) as client:
                 yield client
         finally:
-            with self._loops.changing():
-                self._loops.in_transit.remove("a bootstrap call")
+            self._loops.end("a bootstrap call")
 
     async def _strike(self, request: Any) -> None:
         if request.method == "GET" and self._faults.strike("bootstrap_query", needs_peer=True):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import selectors
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -15,14 +15,15 @@ PATIENCE_SECONDS = 20
 
 
 class _Selector(selectors.DefaultSelector):
-    on_idle: threading.Event | None = None
+    on_idle: Callable[[], None] | None = None
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         """No timer comes due in real time, so a loop with nothing to run waits to be woken."""
         if (events := super().select(0)) or timeout == 0:
             return events
-        if self.on_idle:
-            self.on_idle.set()
+        on_idle, self.on_idle = self.on_idle, None
+        if on_idle:
+            on_idle()
         return super().select(None)
 
 
@@ -34,29 +35,22 @@ class _Loop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._rig_clock.now
 
-    def run_until_idle(self) -> None:
-        idle = threading.Event()
-        self.call_soon_threadsafe(setattr, self._rig_selector, "on_idle", idle)
-        if not idle.wait(PATIENCE_SECONDS):
-            raise RigError(f"an event loop of Mooncake's was still busy after {PATIENCE_SECONDS} s")
+    def when_idle(self, callback: Callable[[], None]) -> None:
+        self.call_soon_threadsafe(setattr, self._rig_selector, "on_idle", callback)
 
 
-class Loops:
-    """Stands in for the connector's `asyncio`, and can wait until its loops have nothing to do."""
+class Asyncio:
+    """Stands in for the connector's `asyncio`."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._loops: list[_Loop] = []
-        self._changed = threading.Condition()
-        self._changes = 0
-        self.in_transit: list[object] = []  # messages and calls that a real socket has yet to end
+    def __init__(self, clock: Clock, loops: "Loops") -> None:
+        self._clock, self._loops = clock, loops
 
     def __getattr__(self, name: str) -> Any:
         return getattr(asyncio, name)
 
     def new_event_loop(self) -> asyncio.AbstractEventLoop:
-        self._loops.append(_Loop(self._clock))
-        return self._loops[-1]
+        self._loops.add(loop := _Loop(self._clock))
+        return loop
 
     async def sleep(self, seconds: float) -> None:
         """A retry's pause is too short for a test's clock."""
@@ -67,8 +61,29 @@ class Loops:
     ) -> Future[Any]:
         """The loop wins each race with the worker's thread."""
         future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-        self.run_until_quiet()
+        self._loops.run_until_quiet()
         return future
+
+
+class Loops:
+    """Waits until the loops of all engines have nothing to do."""
+
+    def __init__(self) -> None:
+        self._loops: list[_Loop] = []
+        self._changed = threading.Condition()
+        self._changes = 0
+        self.in_transit: list[object] = []  # messages and calls that a real socket has yet to end
+
+    def add(self, loop: _Loop) -> None:
+        self._loops.append(loop)
+
+    def begin(self, message: object) -> None:
+        with self.changing():
+            self.in_transit.append(message)
+
+    def end(self, message: object) -> None:
+        with self.changing():
+            self.in_transit.remove(message)
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -83,10 +98,8 @@ class Loops:
         while changes != self._changes:
             changes = self._changes
             for loop in self._loops:
-                loop.run_until_idle()
-            with self._changed:
-                if not self._changed.wait_for(lambda: not self.in_transit, PATIENCE_SECONDS):
-                    raise RigError(f"{self.in_transit} did not arrive in {PATIENCE_SECONDS} s")
+                self._run_until_idle(loop)
+            self._wait(lambda: not self.in_transit, f"the end of {self.in_transit}")
 
     @contextlib.contextmanager
     def shutting_down(self) -> Iterator[None]:
@@ -98,10 +111,26 @@ class Loops:
 
         for loop in reversed(self._loops):
             loop.call_soon_threadsafe(cancel)
-            loop.run_until_idle()
+            self._run_until_idle(loop)
         loops, self._loops = self._loops, []
         self.in_transit.clear()
         yield
         for loop in loops:
             if not loop.is_running():  # as is that of a worker which failed to start
                 loop.close()
+
+    def _run_until_idle(self, loop: _Loop) -> None:
+        idle = threading.Event()
+
+        def on_idle() -> None:
+            with self._changed:
+                idle.set()
+                self._changed.notify_all()
+
+        loop.when_idle(on_idle)
+        self._wait(idle.is_set, "an idle event loop")
+
+    def _wait(self, condition: Callable[[], bool], what: str) -> None:
+        with self._changed:
+            if not self._changed.wait_for(condition, PATIENCE_SECONDS):
+                raise RigError(f"Mooncake did not come to {what} in {PATIENCE_SECONDS} s")

@@ -13,20 +13,38 @@ from typing import Any
 from unittest import mock
 
 from gen.rig import environment, model
-from gen.rig.adapters.mooncake import bootstrap
-from gen.rig.adapters.mooncake.loops import Loops
+from gen.rig.adapters.mooncake import bootstrap, sockets
+from gen.rig.adapters.mooncake.loops import Asyncio, Loops
 from gen.rig.adapters.mooncake.side_channel import Connection, HeldMessage, SideChannel
 from gen.rig.adapters.mooncake.transfer import Transfers, Write
+from gen.rig.clock import Clock
 from gen.rig.cluster import Cluster
 from gen.rig.errors import NotExercised, RigError, check_choice
 from gen.rig.factory.mooncake import OPTIONS, pair_refuses
+from gen.rig.faults import Faults
 from gen.rig.isolation import require_only_loopback
 from gen.rig.journal import step
 from gen.rig.router import REJECTED
 from gen.rig.vllm.internals import rebind
 
-_PUSH = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
+PUSH = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector"
 _PULL = "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_pull_connector"
+
+
+def install(
+    stack: contextlib.ExitStack,
+    modules: list[Any],
+    clock: Clock,
+    loops: Loops,
+    channel: SideChannel,
+    faults: Faults,
+) -> None:
+    """In the connector's process. The last three may be in another."""
+    for module in modules:
+        rebind(stack, module.__name__, "time", clock)
+        rebind(stack, module.__name__, "asyncio", Asyncio(clock, loops))
+    bootstrap.install(stack, modules[0], loops, faults)
+    sockets.install(stack, modules, channel)
 
 
 class MooncakeNetwork:
@@ -43,7 +61,7 @@ class MooncakeNetwork:
     ) -> None:
         require_only_loopback()
         self._may_refuse = bool(cluster.deployment and pair_refuses(cluster.deployment))
-        self.is_layerwise = is_layerwise
+        self.is_layerwise, self._decode_reads = is_layerwise, decode_reads
         self._workers: list[tuple[Any, Any]] = []  # the rig's, each with the connector's
         self._sender_tasks = 2 * (num_workers or 10)  # as MooncakeConnectorWorker has it
         self._delivered: list[list[str]] = []  # the messages that P has got
@@ -56,30 +74,31 @@ class MooncakeNetwork:
         self.has_overtaken_pull = False
         self.refused: set[str] = set()
         self._confirmed: set[str] = set()
-        self.loops = Loops(cluster.clock)
+        self.loops = self._new_loops()
         self._channel = SideChannel(
             self.loops, self._on_pull, self._on_answer, holds_answers=is_layerwise
         )
-        self._install(cluster, [_PUSH, _PULL] if decode_reads else [_PUSH])
+        timeout = {"VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds)}
+        cluster.enter_context(mock.patch.dict(os.environ, timeout))
+        self._install(cluster, [PUSH, _PULL] if decode_reads else [PUSH])
+
+    def _new_loops(self) -> Loops:
+        return Loops()
 
     def _install(self, stack: contextlib.ExitStack, names: list[str]) -> None:
-        timeout = {"VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT": str(self.timeout_seconds)}
-        stack.enter_context(mock.patch.dict(os.environ, timeout))
         modules = list(map(importlib.import_module, names))
         if self.is_layerwise and not hasattr(modules[0], "MooncakeLayerwiseRequestHandler"):
             kind = NotExercised if self._cluster.deployment else RigError
             raise kind("this release's MooncakeConnector has no layerwise mode")
-        for name in names:
-            rebind(stack, name, "time", self._cluster.clock)
-            rebind(stack, name, "asyncio", self.loops)
-        bootstrap.install(stack, modules[0], self.loops, self._cluster.faults)
-        self._channel.install(stack, modules)
+        install(
+            stack, modules, self._cluster.clock, self.loops, self._channel, self._cluster.faults
+        )
         self._transfers = Transfers(stack, modules, self._strike, self._on_submit, self._end)
 
     def configure(self, extra: dict[str, Any]) -> dict[str, Any]:
         """The next engine's kv_connector_extra_config. With kv_both, D has a server too."""
         port = environment.free_port() if self._cluster.engines else self.bootstrap_port
-        os.environ["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = str(port)  # `_install` will take it back.
+        os.environ["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = str(port)  # The cluster will take it back.
         deployment = self._cluster.deployment
         options = deployment.options if deployment else {}
         return (
@@ -223,8 +242,7 @@ class MooncakeNetwork:
     def release_everything(self, but: Collection[str] = ()) -> None:
         """The writes of only these requests stay held."""
         self.deliver_pulls()
-        writes = self._transfers.writes
-        while free := [w for w in writes if not set() < self._sources(w) <= {*but}]:
+        while free := [w for w in self._transfers.writes if not set() < self._sources(w) <= {*but}]:
             self._end(free[0])
         self.deliver_acks()
 
@@ -260,8 +278,8 @@ class MooncakeNetwork:
         prefill = self._cluster.prefill
         caches, tables = [each.cache for each in prefill.workers], prefill.block_tables.items()
         for layer in range(len(caches[0].layers)):
-            read = set().union(*(write.blocks(cache, layer) for cache in caches))
-            write.sources.append({prefill.names[e] for e, table in tables if read & {*table}})
+            read = set().union(*(write.blocks(each, layer, self._decode_reads) for each in caches))
+            write.sources += [{prefill.names[e] for e, table in tables if read & {*table}}]
 
     def _names(self, messages: Iterable[HeldMessage | Connection]) -> list[str]:
         names = self._cluster.decode.names

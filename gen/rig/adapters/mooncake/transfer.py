@@ -28,19 +28,18 @@ class Write(Future[Any]):
             self._on_wait(self)
         return super().result()
 
-    def blocks(self, cache: KVCache, layer: int) -> set[int]:
-        """Those that it reads of this layer of one of P's ranks."""
+    def blocks(self, cache: KVCache, layer: int, is_read: bool) -> set[int]:
+        """Those that it takes from this layer of one of P's ranks. A read is D's job."""
         its = cache.layers[layer]
         if self.job.func.__name__ == "_send_batch":  # It works out the addresses as it runs.
             tasks = (each for each in self.job.args[1] if each.kv_cache_name == its.layer.name)
             return {block for task in tasks for group in task.block_ids for block in group}
         *_, local, remote, sizes = self.job.args
         first, stride = its.by_block.data_ptr(), its.by_block.stride(0) * its.tensor.element_size()
-        # Only one side's addresses can be in P's cache.
-        starts = [int(each) - first for each in (*local, *remote)]
+        starts = [int(each) - first for each in (remote if is_read else local)]
         return {
             block
-            for start, size in zip(starts, [*sizes, *sizes], strict=True)
+            for start, size in zip(starts, sizes, strict=True)
             if 0 <= start < cache.blocks * stride
             for block in range(start // stride, (start + int(size) - 1) // stride + 1)
         }

@@ -25,7 +25,7 @@ class _LayerwiseWorker(LayeredWorker):
         return Worker.queue_pass(self, batch)
 
 
-class _Settler(Settler):
+class MooncakeSettler(Settler):
     def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
         """First let layerwise placeholders, and then their ids, expire: each takes a step of P."""
         for _ in range(2 * self.cluster.network.is_layerwise):
@@ -37,8 +37,9 @@ class _Settler(Settler):
 
 class Mooncake(PrefillDecode):
     network: MooncakeNetwork
+    network_class = MooncakeNetwork
     windows = WINDOWS
-    settler = _Settler
+    settler = MooncakeSettler
     lease_seconds = MooncakeNetwork.lease_seconds
 
     def deploy(
@@ -50,7 +51,7 @@ class Mooncake(PrefillDecode):
         check_choice("transfer_mode", transfer_mode, "request", "layerwise")
         setup = super().deploy(**settings)
         require_one_rank(setup, "mooncake")
-        self.network = MooncakeNetwork(self.cluster, transfer_mode == "layerwise", num_workers)
+        self.network = self.network_class(self.cluster, transfer_mode == "layerwise", num_workers)
         return replace(setup, routing=Routing(self.network.prefill_address))
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:

@@ -18,7 +18,8 @@ from gen.rig.serve.inside import gates
 # vLLM imports these as it starts. A release that lacks one only starts more slowly.
 _IMPORTED_LATER = """
     gen.rig.monitors.leaks gen.rig.serve.inside.blocks gen.rig.vllm.engine_core
-    vllm.distributed.kv_transfer.kv_connector.v1.nixl.connector
+    gen.rig.serve.inside.mooncake vllm.distributed.kv_transfer.kv_connector.v1.nixl.connector
+    vllm.distributed.kv_transfer.kv_connector.v1.mooncake.mooncake_connector
     vllm.entrypoints.cli.benchmark.main vllm.entrypoints.cli.launch vllm.entrypoints.cli.openai
     vllm.entrypoints.cli.run_batch vllm.entrypoints.cli.serve vllm.entrypoints.anthropic.api_router
     vllm.entrypoints.generate.structured_decisions.api_router vllm.model_executor.models.llama
