@@ -123,7 +123,20 @@ class StoreAdapter(BuiltIn):
         self.cluster.journal.record_fault([e.names[each] for e in engines for each in [*e.live]])
 
     def _new_client(self) -> "_Client":
-        return _Client(self._real, self._call)
+        # An engine joins the cluster only once it is built.
+        reset = functools.partial(self._reset, len(self.cluster.engines))
+        return _Client(self._real, self._call, reset)
+
+    def _reset(self, side: int, force: bool) -> Any:
+        """A reset empties the store, so vLLM wants no lookup or load under way on any engine.
+
+        The engine that resets sees to its own. What waits on the other may have been looked up.
+        """
+        for index, engine in enumerate(self.cluster.engines):
+            waiting = {engine.names[each] for each in engine.live} - engine.with_status("running")
+            if waiting and index != side:
+                self.cluster.journal.record_fault(waiting)
+        return self._real.remove_all(force=force)
 
     def _call(self, name: str, keys: list[str], *args: Any) -> list[int]:
         """A call that fails does so for one key in the middle, and does the rest."""
@@ -152,8 +165,10 @@ class StoreAdapter(BuiltIn):
 class _Client:
     """One rank's MooncakeDistributedStore."""
 
-    def __init__(self, real: Any, call: Callable[..., list[int]]) -> None:
-        self._real, self._registered = real, contextlib.ExitStack()
+    def __init__(
+        self, real: Any, call: Callable[..., list[int]], reset: Callable[..., Any]
+    ) -> None:
+        self._real, self._registered, self.remove_all = real, contextlib.ExitStack(), reset
         self.batch_is_exist = functools.partial(call, "batch_is_exist")
         self.batch_put_from_multi_buffers = functools.partial(call, "batch_put_from_multi_buffers")
         self.batch_get_into_multi_buffers = functools.partial(call, "batch_get_into_multi_buffers")
