@@ -554,10 +554,10 @@ def test_mooncake_pull_waits_for_its_message(cluster):
 @pytest.mark.connector("MultiConnector:mooncake-with-store")
 @pytest.mark.deployment_finding("mooncake-layerwise-holds-a-loading-request")
 def test_mooncake_layerwise_holds_a_loading_request(cluster):
-    """A layerwise P reports an aborted request as sent while another connector loads it. That
-    frees its blocks under the load, and the later of the two reports kills P. By the source
-    the patch is not enough beside a connector that holds finished requests, as P drops that
-    one's reports.
+    """A layerwise P reports a request as sent that was aborted while another connector loaded
+    it, or whose load failed. That can free its blocks under the load, and the later of the
+    two reports kills P. By the source the patch is not enough beside a connector that holds
+    finished requests, as P drops that one's reports.
     """
     cluster.deployment = Deployment()
     cluster.start(pair=True)  # 1

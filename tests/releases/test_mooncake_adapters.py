@@ -4,10 +4,13 @@ import threading
 
 import pytest
 
+from gen.findings import installed
 from gen.rig import factory, loading
 from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
 from gen.rig.journal import PropertyViolation
+from gen.run.deployments import judging, replay, reproductions
+from gen.run.deployments.saved import Reproduction
 
 pytestmark = pytest.mark.connector("mooncake", releases=["0.36.0"])
 PAIRS = ["mooncake-request", "mooncake-layerwise", "mooncake-pull"]
@@ -81,6 +84,32 @@ def test_a_master_comes_back_empty_and_stores_again():
         cluster.settle()
         assert str(cluster.engine.answers_by_name["a"].finish_reason) == "error"
         assert any(each.landed for each in cluster.engine.calls.values())
+
+
+@pytest.mark.parametrize("lookup", ["sync", "async", "prefetch"])
+def test_a_reset_by_d_is_a_fault_for_what_p_has_looked_up(lookup):
+    deployment = Deployment(options={"reset_connector": True, "lookup": lookup})
+    with new_cluster("mooncake-store", deployment) as cluster:
+        cluster.start(pair=True)
+        cluster.warm_up("a")
+        cluster.router.submit("a")
+        cluster.prefill.step()
+        assert not cluster.journal.excused
+        cluster.decode.preempt()
+        cluster.decode.step()
+        assert cluster.journal.excused == {"a"}
+        cluster.settle()
+
+
+def test_a_failed_load_on_a_layerwise_p_is_a_known_finding():
+    subject = installed.by_name()["MultiConnector:mooncake-with-store"]
+    deployment = Deployment(fault=("batch_get_into_multi_buffers", 1, "fails"))
+    steps = "cluster.start(pair=True)", "cluster.warm_up('a')", "router.submit('a')"
+    run = Reproduction(subject.name, deployment, (*steps, "cluster.settle()"))
+    case = reproductions.as_case(run, subject, "a-random-run")
+    record = replay.run(case, subject.load())
+    found = {judging.finding_behind(each, case, record) for each in record.all_violations}
+    assert found == {"mooncake-layerwise-holds-a-loading-request"}
 
 
 def test_the_store_leaves_no_thread():

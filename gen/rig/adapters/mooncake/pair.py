@@ -48,13 +48,16 @@ class PairAdapter(BuiltIn):
     def windows(self) -> Windows:
         return {
             "ReleaseBesidePull": lambda _: self.network.has_release_beside_pull,
-            "AbortAfterPrefillsOwnHit": lambda _: self._has_aborted_a_hit(),
+            "PrefillsOwnHitEndsUnused": lambda _: self._has_ended_a_hit(),
         }
 
-    def _has_aborted_a_hit(self) -> bool:
+    def _has_ended_a_hit(self) -> bool:
         """Another connector has given it blocks on P, which no forward pass has used."""
         prefill = self.cluster.engines[0]
-        return any(prefill.calls[each].async_loads for each in prefill.aborted - prefill.computed)
+        return any(
+            calls.async_loads and calls.has_finish_begun and key not in prefill.computed
+            for key, calls in prefill.calls.items()
+        )
 
     def _could_orders_cross(self) -> bool:
         """The router then waits for P's answer. The spec's rig has the findings that follow."""
