@@ -1,10 +1,12 @@
 """Keeps vLLM on the chosen device and on loopback. `prepare` must run before vLLM is imported."""
 
 import importlib.metadata
+import multiprocessing
 import os
 import random
 import socket
 from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from gen.rig.errors import RigError
@@ -16,28 +18,48 @@ _PORTS = range(20000, 32000)
 _claims: deque[socket.socket] = deque()
 _CLAIMS_KEPT = 8
 _VARIABLES = {
-    "cpu": {"CUDA_VISIBLE_DEVICES": "", "UCX_TLS": "tcp"},
+    "cpu": {
+        "CUDA_VISIBLE_DEVICES": "",
+        # In host memory nixl does without these, and weighing them is half of an agent's cost.
+        "UCX_PROTOS": "^*rndv*,am/*zcopy*,am/*short*",
+        "UCX_TLS": "tcp",
+    },
     "cuda": {"UCX_TLS": "tcp,cuda_copy,cuda_ipc"},
 }
 DEVICES = tuple(_VARIABLES)
-_device = "cpu"
+_device, _gpus = "cpu", 0
 
 
 def choose_device(name: str) -> None:
     """Choose where the KV cache is. Call it before `prepare`."""
-    global _device
+    global _device, _gpus
     if name == "cuda":
-        try:
-            from gen.rig import gpu  # Only now, since torch takes seconds to import.
-        except ImportError as error:
-            raise RigError(f"--kv-device cuda needs torch: {error}") from None
-        gpu.require()
+        # A child asks: CUDA starts threads, and with those only root can enter a namespace.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            _gpus = child.submit(_count_gpus).result()
+        # Streams that share one of the driver's queues would wait behind each other's gates.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     _device = name
+
+
+def _count_gpus() -> int:
+    try:
+        import torch
+    except ImportError as error:
+        raise RigError(f"--kv-device cuda needs torch: {error}") from None
+    if not torch.cuda.is_available():
+        raise RigError(f"--kv-device cuda needs a GPU, and torch {torch.__version__} sees none")
+    return int(torch.cuda.device_count())
 
 
 def device() -> str:
     """Where the KV cache is."""
     return _device
+
+
+def gpus() -> int:
+    """How many there are for `--kv-device cuda`."""
+    return _gpus
 
 
 def refuse_on_gpu(distribution: str) -> None:
@@ -64,8 +86,6 @@ def prepare() -> None:
         OMP_NUM_THREADS="1",
         UCX_MODULES="^ib",  # With the system's libibverbs beside nixl's own, the exit crashes.
         UCX_NET_DEVICES="lo",
-        # nixl does without these, and weighing them is half of an agent's cost.
-        UCX_PROTOS="^*rndv*,am/*zcopy*,am/*short*",
         VLLM_CACHE_ROOT=str(cache / "kvspec" / f"vllm-{installed_release()}"),
         VLLM_HOST_IP=LOOPBACK,  # Else vLLM finds its address by routing to a public one.
         VLLM_NIXL_SIDE_CHANNEL_HOST=LOOPBACK,

@@ -289,6 +289,11 @@ class KVCache:
             for layer in self.layers
         ]
 
+    def layer_writes(self, batch: list[Work], layer: LayerCache) -> list[gpu.Write]:
+        """What `forward` writes in one layer."""
+        lanes = slice(-1 if layer.is_state else None)
+        return [layer.computed(work).as_write(layer.by_block, lanes) for work in batch]
+
     def zero(self, blocks: list[int]) -> None:
         """As the runner does, it goes by the attention layers."""
         for each in self._tagged:

@@ -5,20 +5,11 @@ import pytest
 import torch
 
 from gen.rig import gpu, model
-from gen.rig.errors import RigError
 from gen.rig.model import KVCache, Work
 
 BLOCK_SIZE = 32
 # Across a block's end, into blocks that are out of order.
 WORK = Work("a", model.prompt_for("a", 40), [[2, 1]], 5, 40)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _gpu():
-    try:
-        gpu.require()
-    except RigError as error:
-        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
 
 @pytest.fixture

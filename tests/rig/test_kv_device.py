@@ -37,8 +37,6 @@ def test_cuda_without_a_gpu_is_one_error_and_no_test_runs(run_without_gpu, argum
 def test_cuda_without_torch_says_so_and_leaves_the_device_as_it_was(monkeypatch):
     before = environment.device()
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "gen.rig.gpu")
-    monkeypatch.delattr("gen.rig.gpu")
     with pytest.raises(RigError, match="cuda needs torch"):
         environment.choose_device("cuda")
     assert environment.device() == before

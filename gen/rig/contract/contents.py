@@ -38,6 +38,9 @@ class LayerMonitor(ContentMonitor):
     def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
         attend = functools.partial(self._attend, batch, rank, scheduled_at)
         self._engine.workers[rank].run_layers(attend)
+        self._end_pass(batch, rank)
+
+    def _end_pass(self, batch: list[Work], rank: int) -> None:
         if rank == len(self._caches) - 1:
             self.loads.stop_awaiting([work.request_id for work in batch])
 
@@ -45,21 +48,22 @@ class LayerMonitor(ContentMonitor):
         cache = self._caches[rank]
         layer = cache.layers[number]
 
-        def judge() -> None:
-            for work in batch:
-                if work.start and not (attended := layer.attended(work)).are_there():
-                    detail = f"{self._wrong_kv(work, attended)}, in layer {number}"
-                    self._note_wrong_kv(work, detail, scheduled_at)
-
         # On a GPU the hook may only have made the worker's stream wait for the load.
         self._engine.workers[rank].synchronize_device()
         self.loads.look()
         if layer.is_state:
-            judge()
+            self._judge_layer(batch, rank, scheduled_at, number)
         for work in batch:
             cache.forward(work, layers=[layer])
         if not layer.is_state:
-            judge()
+            self._judge_layer(batch, rank, scheduled_at, number)
+
+    def _judge_layer(self, batch: list[Work], rank: int, scheduled_at: int, number: int) -> None:
+        layer = self._caches[rank].layers[number]
+        for work in batch:
+            if work.start and not (attended := layer.attended(work)).are_there():
+                detail = f"{self._wrong_kv(work, attended)}, in layer {number}"
+                self._note_wrong_kv(work, detail, scheduled_at)
 
     def _note_wrong_kv(self, work: Work, detail: str, scheduled_at: int) -> None:
         """A load may fail unasked, so the verdict waits for the step's output."""

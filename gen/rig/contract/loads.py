@@ -36,6 +36,10 @@ class Loads:
         for hook in ("request_finished", "request_finished_all_groups"):
             watch(connector, hook, before=self._finishing)
 
+    @property
+    def are_awaited(self) -> bool:
+        return bool(self._awaited)
+
     def observe(self, tables: dict[str, list[int]]) -> None:
         self._blocks |= {owner: blocks for owner, blocks in tables.items() if blocks}
         self.look()

@@ -17,6 +17,7 @@ class Transfers:
         self.journal, self._transport = transport.journal, transport
         self._engines = transport.cluster.engines
         self.must_hold: str | None = None  # "loads" or "saves", for a rule that is a race
+        self.begin_saves_early = False  # on a GPU, while their pass is still queued
         self.are_held = False  # whether those were seen to wait for the adapter
 
     @step
@@ -24,7 +25,7 @@ class Transfers:
         self._transport.locks.count()
         for engine in self._engines:
             if (request_id := engine.request_id(name)) in engine.prompts:
-                self._transport.adapter.release(request_id)
+                self._transport.release([request_id])
 
     @step
     def fail(self, name: str) -> None:

@@ -4,10 +4,10 @@ import contextlib
 import copy
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gen.rig import causes
+from gen.rig import causes, environment
 from gen.rig.cluster import Cluster
 from gen.rig.contract import clocks, complaints
 from gen.rig.contract.built_in import BuiltIn
@@ -15,12 +15,14 @@ from gen.rig.contract.contents import LayerMonitor
 from gen.rig.contract.patience import let_threads_run
 from gen.rig.contract.peer import Locks, Timeouts
 from gen.rig.contract.settling import ThreadedSettler, awaited, progress
+from gen.rig.contract.streams import ConnectorStreams, StreamMonitor
 from gen.rig.contract.target import Target
 from gen.rig.contract.transfers import Transfers
 from gen.rig.contract.watchdog import Hang
 from gen.rig.engine import Engine
 from gen.rig.errors import NotExercised, check_choice
-from gen.rig.journal import step
+from gen.rig.journal import is_the_rigs_own, step
+from gen.rig.model import Work
 from gen.rig.monitors.calls import Calls, watch
 from gen.rig.setup import Routing, Setup, Shape
 from gen.rig.transport import Transport
@@ -51,6 +53,7 @@ class AnyConnector(Transport):
         self.final_requests: list[Calls] | None = None  # once only unjudged traffic follows
         self._wanted_phases: dict[str, str] = {}
         self._warmed: set[str] = set()
+        self._streams = ConnectorStreams(cluster.engines)
         self._long_ended: dict[Engine, int] = {}  # how many of its first requests
         with contextlib.ExitStack() as stack:  # The cluster closes nothing if this raises.
             stack.enter_context(clocks.movable())
@@ -102,6 +105,8 @@ class AnyConnector(Transport):
 
     def configure(self, name: str, settings: EngineSettings) -> EngineSettings:
         self._starting.enter_context(self.target.watchdog.starting())
+        if environment.device() == "cuda" and not self.cluster.engines:
+            self.cluster.enter_context(self._streams.watching())
         ours = settings.kv_transfer_config
         config = ours | copy.deepcopy(self.target.config)
         if config["kv_role"] != "kv_both":
@@ -114,7 +119,7 @@ class AnyConnector(Transport):
         return replace(settings, kv_transfer_config=config)
 
     def attach(self, engine: Engine) -> None:
-        monitor = LayerMonitor(engine)
+        monitor = self._new_monitor(engine)
         monitor.loads.marks_ends = self.transfers.must_hold == "saves"
         engine.contents = engine.device.contents = self.monitors[engine] = monitor
         engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
@@ -170,11 +175,18 @@ class AnyConnector(Transport):
         if not self.timeouts.try_to_pass():
             self.missed.append("no adapter moved the clock")
 
+    def release(self, request_ids: Iterable[str]) -> None:
+        """Let their transfers end. On a GPU, so do all that are queued on the same streams."""
+        self._streams.release()
+        for request_id in request_ids:
+            self.adapter.release(request_id)
+        if self.holds_everything:  # Then nothing waits for a copy that is still running.
+            self._streams.synchronize()
+
     def release_everything(self) -> None:
         self.locks.count()
         for engine in self.cluster.engines:
-            for request_id in list(engine.prompts)[self._long_ended.get(engine, 0) :]:
-                self.adapter.release(request_id)
+            self.release(list(engine.prompts)[self._long_ended.get(engine, 0) :])
             if not (engine.live or engine.known):  # Filling a table sends thousands.
                 self._long_ended[engine] = max(0, len(engine.prompts) - _RECENT)
 
@@ -260,6 +272,22 @@ class AnyConnector(Transport):
         else:
             self.cluster.engines[0].submit_other_traffic()
             self.cluster.run_to_rest()
+
+    def _new_monitor(self, engine: Engine) -> LayerMonitor:
+        if not engine.worker.stream:
+            return LayerMonitor(engine)
+
+        def is_held(batch: list[Work]) -> bool:
+            names = (engine.names[work.request_id] for work in batch)
+            return self.final_requests is None and not all(map(is_the_rigs_own, names))
+
+        def while_held(batch: list[Work]) -> None:
+            """The built-in adapters put a copy behind its pass themselves."""
+            if self.transfers.begin_saves_early and not isinstance(self.adapter, BuiltIn):
+                for work in batch:
+                    self.adapter.release(work.request_id)
+
+        return StreamMonitor(engine, self._streams, is_held, while_held)
 
     def _phase(self, name: str) -> str:
         engine, calls = self.cluster.router.engine_of(name), self.calls_of(name)

@@ -52,6 +52,7 @@ class Verdicts:
         mark = pyfuncitem.get_closest_marker("rule")
         own: str | None = mark.args[0] if mark else None
         cluster.transfers.must_hold = rules.RULES[own].must_hold if own else None
+        cluster.transfers.begin_saves_early = own == "save-follows-layer"
 
         def note(*details: object) -> None:
             pyfuncitem.user_properties.append((NOTE, list(details)))
