@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from gen.rig import contract, environment, factory
+from gen.rig import contract, factory
 from gen.rig.contract.target import Target
-from gen.run import loopback, releases
+from gen.run import loopback, releases, requirements
 from gen.run.deployments.subjects import Subject
 from gen.run.hooks import workers
 from gen.run.hooks.running import CASE
@@ -54,8 +54,6 @@ class Namespace:
             self._enter()
 
     def _needs_one(self, subject: Subject | None, connector: str) -> bool:
-        if environment.device() != "cpu":  # The build that comes with kvspec has no CUDA.
-            return False
         if subject and subject.target:
             entries = factory.entries_of(subject.target.config)
             needed = [each.packages for each in entries if each.loopback_only]
@@ -65,7 +63,7 @@ class Namespace:
             spec = table().connectors.get(name)
             needed = [tuple(spec.packages)] if spec and spec.loopback_only else []
             is_wanted = self._config.getoption("--kv-connector") in (None, name)
-        return is_wanted and any(all(map(releases.installed, each)) for each in needed)
+        return is_wanted and any(all(map(requirements.has_package, each)) for each in needed)
 
     def _enter(self) -> None:
         """A program that calls `pytest.main` goes on afterwards, and keeps its network."""

@@ -1,6 +1,7 @@
 """Lets NIXL stage KV in host buffers on a CPU, as it does on a GPU with kv_buffer_device="cpu"."""
 
 import ctypes
+import functools
 from typing import Any
 from unittest import mock
 
@@ -25,23 +26,27 @@ class _Accelerator:
 
 
 def stand_in(cluster: Cluster, package: str) -> None:
-    if environment.device() != "cpu":
-        return
-
-    def copy(source: Any, target: Any, sources: Any, targets: Any) -> None:
+    def copy(source: Any, target: Any, sources: Any, targets: Any, *, by: Any = _on_cpu) -> None:
         """On a GPU it blocks, behind what is on the worker's stream."""
         for engine in cluster.engines:
             for worker in engine.workers:
                 if worker.connector is get_kv_transfer_group():
                     worker.wait_for_device()
-        try:
-            target[targets] = source[sources]
-        except IndexError as error:  # The caller's mistake, which a GPU's kernel asserts on.
-            raise injected(error) from None
+        by(source, target, sources, targets)
 
-    rebind(cluster, package, "current_platform", _Accelerator())
     copies: dict[str, Any] = dict.fromkeys(_COPIES, copy)
+    if environment.device() == "cpu":
+        rebind(cluster, package, "current_platform", _Accelerator())
+    else:
+        copies = {e: functools.partial(copy, by=getattr(current_platform, e)) for e in _COPIES}
     cluster.enter_context(mock.patch.multiple(current_platform, create=True, **copies))
+
+
+def _on_cpu(source: Any, target: Any, sources: Any, targets: Any) -> None:
+    try:
+        target[targets] = source[sources]
+    except IndexError as error:  # The caller's mistake, which a GPU's kernel asserts on.
+        raise injected(error) from None
 
 
 def clear(buffers: list[tuple[int, int]]) -> None:

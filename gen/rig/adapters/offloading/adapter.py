@@ -7,6 +7,7 @@ from gen.rig.adapters.offloading import installed, options
 from gen.rig.adapters.offloading.held_jobs import HeldJobs
 from gen.rig.contract.built_in import BuiltIn
 from gen.rig.engine import Engine
+from gen.rig.vllm.stand_ins import OFFLOADING_HAS_RUNTIMES
 
 
 class OffloadingAdapter(BuiltIn):
@@ -33,7 +34,8 @@ class OffloadingAdapter(BuiltIn):
         held = self._held[-1]
         loads = [key for key, job in held.submitted(request_id).items() if not job.is_store]
         for job_id in loads * installed.reports_failures(self._halves[self.cluster.engines[-1]][1]):
-            (held.fail if environment.device() == "cpu" else held.report_failed)(job_id)
+            can_break = OFFLOADING_HAS_RUNTIMES or environment.device() == "cpu"
+            (held.fail if can_break else held.report_failed)(job_id)
         return bool(loads)
 
     def count_locks(self) -> int:

@@ -3,19 +3,22 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import torch
 
+from gen.rig import environment, gpu
 from gen.rig.adapters.offloading.held_tiers import HeldTiers
 from gen.rig.adapters.offloading.held_worker import HeldHandlers, HeldWorker, Job
 from gen.rig.adapters.offloading.stand_ins import GDS
 from gen.rig.engine import Engine
+from gen.rig.errors import NotExercised
 from gen.rig.faults import Faults
 from gen.rig.monitors.crashes import injected
 from gen.rig.vllm import host_copy
-from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS
+from gen.rig.vllm.stand_ins import OFFLOADING_HAS_JOBS, OFFLOADING_HAS_RUNTIMES
 
 Copy = Callable[[], None]
 
@@ -95,7 +98,10 @@ class HeldJobs:
             how = how or self._faults.strike("store", tuple)  # No request needs its store.
         elif not job.is_sync:  # By design, a synchronous load that fails stops the engine.
             how = how or self._faults.strike("load", lambda: [job.request_id])
-        with self._engine.workers[rank].as_this_process():
+        # `_queue` has put it behind the passes of its time. Later ones may be held on the stream.
+        has_later = environment.device() == "cuda" and self._engine.settings.is_async
+        aside = gpu.on_default_stream() if has_later else contextlib.nullcontext()
+        with self._engine.workers[rank].as_this_process(), aside:
             if how:
                 with _broken(how, self.workers[rank].copies_files):
                     copy()
@@ -120,7 +126,28 @@ def _broken(how: str, copies_files: bool) -> contextlib.ExitStack:
     if copies_files:
         stack.enter_context(mock.patch.multiple(GDS, cuFileRead=call, cuFileWrite=call))
         return stack
+    if OFFLOADING_HAS_RUNTIMES:
+        _break_copy_streams(stack, call, raises if how == "fails" else None)
+        return stack
+    if environment.device() != "cpu":
+        raise NotExercised("on a GPU the rig cannot fail a copy of this release")
     stack.enter_context(mock.patch.object(host_copy, "move", call))
     if how == "fails":
         stack.enter_context(mock.patch.multiple(torch.Event, query=raises, synchronize=raises))
     return stack
+
+
+def _break_copy_streams(stack: contextlib.ExitStack, copy: Any, at_end: Any) -> None:
+    """It is the same on either device, since neither the copy nor the event is the rig's own."""
+    from vllm.v1.kv_offload.cpu.engines.torch import TorchCopyStream  # Older releases lack it.
+
+    real = TorchCopyStream.submit
+
+    def submit(stream: Any, *batch: Any) -> None:
+        config = replace(stream._engine.config, copy_fn=lambda *_, **__: copy())
+        with mock.patch.object(stream._engine, "config", config):
+            real(stream, *batch)
+
+    stack.enter_context(mock.patch.object(TorchCopyStream, "submit", submit))
+    if at_end:
+        stack.enter_context(mock.patch.multiple(TorchCopyStream, done=at_end, synchronize=at_end))
