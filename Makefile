@@ -19,7 +19,9 @@ test: .venv/.vllm
 	$(BIN)/python -m pytest $(PARALLEL) -m connector $(CONNECTOR_ARGS)
 
 test-gpu: .venv/.vllm
-	$(BIN)/python -m pytest tests/gpu tests/generated --kv-device cuda
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python -m pytest tests/generated --kv-device cuda
+	$(BIN)/python -m pytest tests/generated --kv-device cuda --kv-stack serve
 
 test-browser: .venv/.checker build/mermaid/mermaid.min.js
 	$(UV) pip install --quiet --python $(BIN)/python --editable ".[browser]"

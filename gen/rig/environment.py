@@ -42,6 +42,12 @@ def choose_device(name: str) -> None:
     _device = name
 
 
+def inherit_device() -> None:
+    """Take the choice of the process that called `prepare` and started this one."""
+    global _device
+    _device = os.environ["VLLM_TARGET_DEVICE"]
+
+
 def _count_gpus() -> int:
     try:
         import torch
@@ -57,9 +63,11 @@ def device() -> str:
     return _device
 
 
-def gpus() -> int:
-    """How many there are for `--kv-device cuda`."""
-    return _gpus
+def lack_of_gpus(workers: int) -> str | None:
+    """Why a server cannot have so many. Servers share GPUs, but a server's workers cannot."""
+    if _device == "cuda" and workers > _gpus:
+        return f"a server with {workers} workers needs as many GPUs, and torch sees {_gpus}"
+    return None
 
 
 def refuse_on_gpu(distribution: str) -> None:

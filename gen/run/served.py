@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gen.rig import environment
+
 # The specs whose transfers and messages can be held in a server.
 TRANSPORTS = {
     "mooncake": "gen.rig.serve.mooncake:ServedMooncake",
@@ -68,6 +70,8 @@ def layouts(users: Mapping[str, Any] | None) -> list[Layout]:
 
 def why_not(connector: str, source: str) -> str | None:
     """Why servers cannot take the steps of this test, as far as its source shows."""
+    if "ranks=2" in source and (lack := environment.lack_of_gpus(2)):
+        return lack
     found = (why for pattern, why in _CANNOT_FORCE.items() if re.search(pattern, source))
     if connector in TRANSPORTS or connector == "contract":
         return next(found, None)

@@ -23,8 +23,12 @@ def run_without_gpu(pytester, monkeypatch):
 
 @pytest.mark.parametrize(
     "arguments",
-    [[ROOT / "tests/generated", "--kv-device", "cuda"], [ROOT / "tests/gpu"]],
-    ids=["generated", "gpu"],
+    [
+        [ROOT / "tests/generated", "--kv-device", "cuda"],
+        [ROOT / "tests/generated", "--kv-device", "cuda", "--kv-stack", "serve"],
+        [ROOT / "tests/gpu"],
+    ],
+    ids=["generated", "serve", "gpu"],
 )
 def test_cuda_without_a_gpu_is_one_error_and_no_test_runs(run_without_gpu, arguments):
     result = run_without_gpu(*arguments)
@@ -81,3 +85,23 @@ def test_offloadings_gpu_worker_finds_the_world_group_as_it_starts(cluster):
         _all_workers_barrier()
     with cluster.engine.worker.as_this_process():
         _all_workers_barrier()
+
+
+@pytest.mark.connector("offloading")
+@pytest.mark.parametrize("how", ["raises", "fails"])
+def test_a_copy_is_broken_without_the_stand_ins_of_a_cpu(cluster, how):
+    from vllm.v1.kv_offload.cpu.engines.torch import TorchCopyEngine, TorchEngineConfig
+
+    from gen.rig.adapters.offloading.held_jobs import _broken
+
+    cluster.start()
+    copies = []
+    config = TorchEngineConfig(torch.cuda, lambda *batch, **_: copies.append(batch))
+    engine = TorchCopyEngine(config, device_to_cpu=True)
+    stream, batch = engine.new_stream(), engine.new_batch(1)
+    with _broken(how, copies_files=False), pytest.raises(RuntimeError, match="CUDA error"):
+        stream.submit(batch, 1)
+        stream.done()
+    assert not copies
+    stream.submit(batch, 1)
+    assert stream.done() and len(copies) == 1

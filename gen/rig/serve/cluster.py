@@ -6,7 +6,7 @@ import copy
 from dataclasses import replace
 from typing import Any, ClassVar, cast
 
-from gen.rig import environment
+from gen.rig import environment, factory
 from gen.rig.cluster import Cluster
 from gen.rig.engine import Engine
 from gen.rig.errors import NotExercised
@@ -18,6 +18,7 @@ from gen.rig.serve.server import Server
 from gen.rig.settling import Settler
 from gen.rig.transport import Transport
 from gen.rig.vllm.engine_core import EngineSettings
+from gen.run import requirements
 
 
 class ServedSettler(Settler):
@@ -86,6 +87,8 @@ class ServedCluster(Cluster):
         first = next(iter(engines))
         engines = engines | {first: replace(engines[first], stages=self._stages)}
         engines = {name: self._configured(name, each) for name, each in engines.items()}
+        for settings in engines.values() if environment.device() == "cuda" else ():
+            _check_for_gpu(settings)
         self._suits = None if self.engines else (type(self.transport), copy.deepcopy(engines))
         if gated := self._fleet.take_kept(self._suits if self._warms_up else None):
             self.clock.now = gated[0].server.clock.now
@@ -123,3 +126,9 @@ class ServedCluster(Cluster):
         else:
             for server in self.servers:
                 server.close()
+
+
+def _check_for_gpu(settings: EngineSettings) -> None:
+    lack = requirements.what_is_missing(factory.entries_of(settings.kv_transfer_config))
+    if why := lack or environment.lack_of_gpus(settings.ranks * settings.stages):
+        raise NotExercised(why)

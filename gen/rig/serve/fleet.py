@@ -105,6 +105,8 @@ class Fleet(contextlib.ExitStack):
         }
         if environment.device() == "cpu":
             options["compilation-config"] = {"custom_ops": ["none"]}
+        else:  # vLLM uses only the bytes above, but wants this share of the GPU to be free.
+            options["gpu-memory-utilization"] = 0.01
         arguments = [str(self.model)]
         for option, value in options.items():
             is_flag = isinstance(value, bool)

@@ -13,7 +13,18 @@ from unittest import mock
 from gen.rig import environment
 
 _MAIN = "gen.rig.serve.inside.main"
-_ON_A_CPU = {"TRITON_INTERPRET": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+_BY_DEVICE = {
+    "cpu": {
+        "TRITON_INTERPRET": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # It spares each process the imports.
+    },
+    "cuda": {
+        "TRITON_F32_DEFAULT": "ieee",  # Else attention keeps 10 bits, which looks like wrong KV.
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would be compiled first, with nvcc.
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # Any import may have started CUDA.
+    },
+}
 _VARIABLES = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -21,7 +32,6 @@ _VARIABLES = {
     "TORCH_COMPILE_DISABLE": "1",
     "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "86400",  # A test may hold a step.
     "VLLM_SERVER_DEV_MODE": "1",  # for /reset_prefix_cache
-    "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # A spawned process would have no gates.
 }
 
 
@@ -29,7 +39,7 @@ _VARIABLES = {
 def prepare() -> None:
     """Returns at once, and the import goes on beside the caller."""
     environment.prepare()
-    variables = _VARIABLES | (_ON_A_CPU if environment.device() == "cpu" else {})
+    variables = _VARIABLES | _BY_DEVICE[environment.device()]
     multiprocessing.set_forkserver_preload([_MAIN])
     with mock.patch.dict(os.environ, variables, PYTHONPATH=os.pathsep.join(sys.path)):
         forkserver.ensure_running()

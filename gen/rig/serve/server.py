@@ -30,6 +30,8 @@ from gen.rig.serve.inside.channel import ADDRESS
 
 T = TypeVar("T")
 _LOG_LINES = 20
+_START_SECONDS = 600  # On a GPU each process imports vLLM, and Triton compiles its kernels.
+_SHARED = "/dev/shm/psm_", "/dev/shm/sem.mp-"  # Only spawned processes have the second.
 _ERROR = re.compile(r"^(?!.* WARNING )(.*[])] )?[\w.]*(Error|Exception)\b")
 _running: list[Server] = []  # One may need the test's answer while the test waits for another.
 
@@ -128,6 +130,7 @@ class Server:
         return RigError("\n".join([f"the server of {self.name} {what}. From its log:", *shown]))
 
     def wait_until_up(self) -> None:
+        self.wait(lambda: self.find("listening"), "listening", _START_SECONDS)
         self.take("listening")
         self._unlink_shared_memory()
 
@@ -140,16 +143,16 @@ class Server:
         self.events.remove(event)
         return event
 
-    def wait(self, condition: Callable[[], T], what: str) -> T:
+    def wait(self, condition: Callable[[], T], what: str, seconds: int = PATIENCE_SECONDS) -> T:
         """Answer all servers until the condition holds."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + seconds
         while not (result := condition()):
             watched = {fd: server for server in _running for fd in server._descriptors()}
             poll = select.poll()
             for descriptor in watched:
                 poll.register(descriptor, select.POLLIN)
             if not (ready := poll.poll(max(0, deadline - time.monotonic()) * 1000)):
-                raise self.failure(f"did not come to `{what}` in {PATIENCE_SECONDS} s")
+                raise self.failure(f"did not come to `{what}` in {seconds} s")
             watched[ready[0][0]]._read(ready[0][0])  # Serving one may empty the others.
         return result
 
@@ -212,5 +215,5 @@ class Server:
         for process in self._family():
             with contextlib.suppress(OSError):
                 for line in Path(f"/proc/{process.pid}/maps").read_text("utf-8").splitlines():
-                    if (path := line.split(maxsplit=5)[-1]).startswith("/dev/shm/psm_"):
+                    if (path := line.split(maxsplit=5)[-1]).startswith(_SHARED):
                         Path(path).unlink(missing_ok=True)

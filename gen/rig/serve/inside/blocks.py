@@ -41,3 +41,5 @@ def zero(runner: Any, blocks: list[int]) -> None:
     with torch.inference_mode():
         for layer in runner.kv_caches:
             layer[blocks] = 0
+    if runner.device.type == "cuda":  # No load waits for this thread's stream.
+        torch.cuda.synchronize(runner.device)

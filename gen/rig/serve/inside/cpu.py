@@ -19,9 +19,10 @@ def install() -> None:
 
     def as_on_a_gpu(config: Any) -> None:
         is_async = config.scheduler_config.async_scheduling
+        method = os.environ["VLLM_WORKER_MULTIPROC_METHOD"]
         update(config)
         config.scheduler_config.async_scheduling = is_async
-        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = method
 
     CpuPlatform.check_and_update_config = staticmethod(as_on_a_gpu)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 import uvicorn
 from vllm.distributed.device_communicators import shm_broadcast
 from vllm.distributed.kv_transfer import get_kv_transfer_group
@@ -49,10 +50,10 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     return replace
 
 
-def install() -> None:
-    """Called in the API server's process, which forks the others."""
-    channel.connect("api")
-    api_server = os.getpid()
+def install(api_server: int) -> None:
+    """Called in each process that is not forked from another, with the id of the first."""
+    if os.getpid() == api_server:
+        channel.connect("api")
     kv_connector.time = channel.clock
     shm_broadcast.SHM_READER_RECHECK_INTERVAL_MS = 100  # A new reader can miss its first ping.
 
@@ -130,6 +131,8 @@ def gate_worker(process: Any) -> None:
     """A batch waits before it is launched, and its output as it would for a slow GPU."""
     last_calls: set[int] = set()  # of each batch
     has_stages = process.worker.parallel_config.pipeline_parallel_size > 1
+    if is_on_gpu := process.worker.device.type == "cuda":
+        torch.cuda.set_device(process.worker.device)  # for this thread, which the test calls
 
     def calling(call: tuple[Any, ...]) -> None:
         call_id, method, args, *_ = call
@@ -143,6 +146,8 @@ def gate_worker(process: Any) -> None:
         if isinstance(output, Exception):
             channel.hold("raised", _described(output))
         if call_id in last_calls:
+            if is_on_gpu and not has_stages:  # Else the test's next transfer would race the pass.
+                torch.cuda.synchronize()
             channel.tell("launched")
 
     def sending(_: Any, call_id: int) -> None:

@@ -1,14 +1,20 @@
 """The start of a server's first process. All that is imported here is shared by every server."""
 
 import contextlib
+import functools
 import gc
 import importlib.metadata
 import os
 import pkgutil
 import sys
-from multiprocessing import resource_tracker
+from collections.abc import Callable
+from multiprocessing import context, resource_tracker
+from typing import Any
 
-if os.environ["VLLM_TARGET_DEVICE"] == "cpu":
+from gen.rig import environment
+
+environment.inherit_device()
+if environment.device() == "cpu":
     importlib.import_module("gen.rig.serve.inside.cpu").install()
 
 from vllm.entrypoints.cli import main as command
@@ -37,11 +43,23 @@ gc.freeze()  # Else each server's collector would copy every page.
 def serve(arguments: list[str], variables: dict[str, str], stand_ins: list[str]) -> None:
     """Run `vllm serve`. Each of the stand-ins names a function that takes an ExitStack."""
     os.environ.update(variables)
+    sys.argv = ["vllm", "serve", *arguments]
+    _with_gates(os.getpid(), stand_ins, command.main)
+
+
+def _with_gates(
+    api_server: int, stand_ins: list[str], run: Callable[..., Any], /, *args: Any, **keywords: Any
+) -> None:
+    """A forked process inherits all this. A spawned one, as on a GPU, begins here too."""
     # The tracker is pytest's. The test unlinks shared memory itself, once all have opened it.
     resource_tracker.register = resource_tracker.unregister = lambda *_: None
-    gates.install()
+    gates.install(api_server)
+
+    @gates.around(context.SpawnProcess, "__init__")
+    def _(real: Any, *given: Any, target: Any, **named: Any) -> None:
+        real(*given, target=functools.partial(_with_gates, api_server, stand_ins, target), **named)
+
     with contextlib.ExitStack() as stack:
         for name in stand_ins:
             pkgutil.resolve_name(name)(stack)
-        sys.argv = ["vllm", "serve", *arguments]
-        command.main()
+        run(*args, **keywords)
