@@ -1,7 +1,7 @@
 """Writes one stream of events to a bounded set of files, and never makes the engine wait."""
 
 import contextlib
-import json
+import functools
 import logging
 import os
 import re
@@ -12,23 +12,21 @@ import time
 from collections import deque
 from pathlib import Path
 
+from msgspec.json import encode  # It comes with vLLM, and is far faster than json.
+
+from gen.events import FORMAT
 from gen.events.hooks import Clock, Event
 
-FORMAT = 1
 DEFAULT_BYTES = 256 * 2**20
 SEGMENTS = 8
 QUEUE_BYTES = 8 * 2**20  # What waits for a slow disk. Later events are dropped.
-FLUSH_SECONDS, TICK_SECONDS, CLOSE_SECONDS = 0.1, 5, 1
+FLUSH_SECONDS, TICK_SECONDS, CLOSE_SECONDS = 0.25, 5, 1
 STALE_SECONDS = 600  # A living stream ticks, so a file this old may have no owner.
 STALE_STREAMS = 4
 _NAME = re.compile(r"((?:scheduler|worker)-[0-9a-f]{12})\.\d+\.jsonl")
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 logger = logging.getLogger("vllm.kvspec")  # so that it is printed as vLLM's own lines are
-
-
-def raw_clock() -> int:
-    """A time daemon may slew the ordinary monotonic clock by several percent, but not this one."""
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+# A time daemon may slew the ordinary monotonic clock by several percent, but not this one.
+raw_clock = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)
 
 
 def clock_id() -> str:
@@ -60,7 +58,7 @@ class Log:
     ) -> None:
         self._folder, self._most_bytes, self._clock = folder, most_bytes, clock
         self._stream, self._clock_name = f"{half}-{secrets.token_hex(6)}", clock_name
-        self._queue: deque[str | None] = deque()  # None is a gap.
+        self._queue: deque[bytes | None] = deque()  # None is a gap.
         self._queued = 0
         self._is_dropping = self._is_closed = False
         self._start: Event | None = None
@@ -79,7 +77,7 @@ class Log:
         if self._queued > QUEUE_BYTES and kind != "end":
             self.lose("the disk is too slow")
             return
-        line = _encode(event)
+        line = encode(event)
         self._queued, self._is_dropping = self._queued + len(line), False
         self._queue.append(line)
         if kind == "end":
@@ -124,7 +122,7 @@ class Log:
         lines: list[tuple[int, bytes]] = []
         for _ in range(len(self._queue)):
             if line := self._queue.popleft():
-                lines.append((self._number, f'{{"n":{self._number},{line[1:]}\n'.encode()))
+                lines.append((self._number, b'{"n":%d,%b\n' % (self._number, line[1:])))
             self._number += 1
         self._folder.mkdir(parents=True, exist_ok=True)
         done = 0
@@ -174,7 +172,7 @@ class Log:
             "wall": time.time_ns(),
             "start": self._start,
         }
-        return f"{_encode(header)}\n".encode()
+        return encode(header) + b"\n"
 
     def _prune(self, now: float) -> None:
         """Each restart begins new streams, so those of processes that are gone have a bound too."""

@@ -32,28 +32,34 @@ def text(given: object) -> str:
 
 def results(given: Any) -> dict[str, list[str]]:
     """What a worker's poll has returned. To read an iterator would use it up."""
-    if isinstance(given, tuple | list) and len(given) == 2:
-        sets = [given[1], given[0], None]
+    if isinstance(given, (tuple, list)) and len(given) == 2:
+        (sent, received), failed = given, None
     else:
-        names = ("finished_recving", "finished_sending", "failed_recving")
-        sets = [getattr(given, each, None) for each in names]
-    lists = [sorted(each) if isinstance(each, set | list) else [] for each in sets]
-    return dict(zip(("received", "sent", "failed"), lists, strict=True))
+        received = getattr(given, "finished_recving", None)
+        sent = getattr(given, "finished_sending", None)
+        failed = getattr(given, "failed_recving", None)
+    return {"received": _ids(received), "sent": _ids(sent), "failed": _ids(failed)}
+
+
+def _ids(given: Any) -> list[str]:
+    return sorted(given) if isinstance(given, (set, list)) else []
 
 
 def block_ids(given: object) -> list[int] | None:
     """One list for all cache groups, or None if these are no block ids."""
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, (list, tuple)):
         return None
     blocks: list[Any] = []
-    for each in given if given and isinstance(given[0], list | tuple) else [given]:
-        if not isinstance(each, list | tuple) or len(blocks) + len(each) > _MOST_BLOCKS:
+    for each in given if given and isinstance(given[0], (list, tuple)) else [given]:
+        if not isinstance(each, (list, tuple)) or len(blocks) + len(each) > _MOST_BLOCKS:
             return None
         blocks += each
     return blocks if set(map(type, blocks)) <= {int} else None
 
 
 def number(given: object) -> int | float | None:
+    if type(given) is int or given is None:  # To ask an abstract class takes far longer.
+        return given
     if isinstance(given, numbers.Integral):
         return int(given)
     return float(given) if isinstance(given, numbers.Real) else None

@@ -1,12 +1,12 @@
 """The events of a scheduler, of its blocks and of its half of the connector."""
 
-import contextlib
 from typing import Any
 
 from gen.events import plain
 from gen.events.hooks import Sink, Tap
 
 _SPARE_READERS = 256
+_STATES = {"WAITING_FOR_REMOTE_KVS": "loading", "RUNNING": "running"}
 
 
 def watch_scheduler(scheduler: Any, sink: Sink | Tap) -> None:
@@ -55,8 +55,9 @@ class _Watcher:
         self._tap.watch_for_crashes(scheduler, hooks)
 
     def _emit(self, kind: str, /, **fields: Any) -> None:
-        self._tell_taken()
-        self._tap.emit(kind, **fields)
+        if self._taken:
+            self._tell_taken()
+        self._tap.sink({"event": kind, "t": self._tap.clock(), **fields})
 
     def _tell_taken(self) -> None:
         if self._taken:
@@ -126,7 +127,7 @@ class _Watcher:
         self._emit(
             "alloc",
             request=request.request_id,
-            blocks=plain.block_ids(blocks.get_block_ids()) or [],
+            blocks=_joined(blocks.get_block_ids()),
             external=plain.number(external),
         )
 
@@ -179,9 +180,15 @@ class _Watcher:
         return None if request is None else _of(request)
 
     def _table(self, request_id: str) -> list[int]:
-        with contextlib.suppress(AssertionError):  # One release asserts that it has blocks.
-            return plain.block_ids(self._scheduler.kv_cache_manager.get_block_ids(request_id)) or []
-        return []
+        try:
+            return _joined(self._scheduler.kv_cache_manager.get_block_ids(request_id))
+        except AssertionError:  # One release asserts that it has blocks.
+            return []
+
+
+def _joined(groups: Any) -> list[int]:
+    """vLLM's own ids need no check, and it makes these lists anew."""
+    return groups[0] if len(groups) == 1 else [each for group in groups for each in group]
 
 
 def _has_one_pool(manager: Any) -> bool:
@@ -192,10 +199,9 @@ def _has_one_pool(manager: Any) -> bool:
 def _of(request: Any) -> str:
     if request.is_finished():
         return "finished"
-    states = {"WAITING_FOR_REMOTE_KVS": "loading", "RUNNING": "running"}
-    return states.get(request.status.name, "waiting")
+    return _STATES.get(request.status.name, "waiting")
 
 
 def _is_pair(answer: object) -> bool:
     """Any other answer is passed on, so that vLLM raises and names the hook."""
-    return isinstance(answer, tuple | list) and len(answer) == 2
+    return isinstance(answer, (tuple, list)) and len(answer) == 2

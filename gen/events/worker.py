@@ -5,6 +5,11 @@ from typing import Any
 from gen.events import nixl, plain
 from gen.events.hooks import Sink, Tap
 
+_IN_A_STEP = (
+    *("handle_preemptions", "start_load_kv", "wait_for_layer_load", "save_kv_layer"),
+    *("wait_for_save", "get_block_ids_with_load_errors"),
+)
+
 
 def watch_worker(connector: Any, sink: Sink | Tap, rank: int = 0, config: Any = None) -> None:
     """From now on `sink` gets the worker's events, beginning with `start`. Each has its `rank`."""
@@ -22,7 +27,7 @@ def watch_worker(connector: Any, sink: Sink | Tap, rank: int = 0, config: Any = 
     poll = "get_transfer_results" if hasattr(connector, "get_transfer_results") else "get_finished"
     tap.watch(connector, poll, after=polled)
     tap.watch(connector, "shutdown", before=lambda *_: tap.emit("end", rank=rank))
-    hooks = ("handle_preemptions", "start_load_kv", "wait_for_save", poll)
-    tap.watch_for_crashes(connector, hooks, rank=rank)
+    if tap.on_error:  # A test sees a crash for itself.
+        tap.watch_for_crashes(connector, (*_IN_A_STEP, poll), rank=rank)
     if puller:
         nixl.watch_pulls(puller, tap, rank)

@@ -17,6 +17,7 @@ class Engine:
     schedulers: list[Stream] = field(default_factory=list)
     workers: list[Stream] = field(default_factory=list)
     requests: int = 0
+    reads_turns: bool = False  # as P, from the D that answered the last one
 
     @property
     def start(self) -> Start:

@@ -21,6 +21,7 @@ from model.traces.story import WIDTH, as_text
 
 _LISTED = 5  # requests of one kind
 _MOST_LACKS = 20
+_GRACE = "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS"  # Else vLLM kills its engine at once.
 
 
 def text(judgement: Judgement) -> str:
@@ -151,6 +152,8 @@ def _notes(results: Results) -> Iterator[str]:
     yield from results.lacks[:_MOST_LACKS]
     if (more := len(results.lacks) - _MOST_LACKS) > 0:
         yield f"and {more:,} more, which --json lists"
+    if any(not each.has_ended for engine in results.engines for each in engine.schedulers):
+        yield f"a stopped server ends its logs only if it is given time: set {_GRACE}"
     if results.asked_for and not results.to_show:
         yield f"no request with {results.asked_for} in its id is seen to break anything"
 

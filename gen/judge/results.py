@@ -98,6 +98,10 @@ class Results:
     def why_never_right(self, prop: str) -> str | None:
         if prop in _OF_PULLS and not all(each.only_pulls for each in self.engines):
             return "it has the transfers and timeouts of NIXL's pull connector alone"
+        if prop == "NoUseAfterFree" and any(each.reads_turns for each in self.engines):
+            return "it has no steps in flight, which may still write a turn that P reads back"
+        if prop == "ReportedOnce" and any(each.start.children for each in self.engines):
+            return "it has no reports of a MultiConnector's children"
         return NEVER_RIGHT.get(prop)
 
     def verdict_on(self, prop: str) -> str:

@@ -72,8 +72,9 @@ class SchedulerJudge:
 
     def _break_off(self, how: str) -> None:
         for life in self._lives.values():
-            prop = "RequestEnds" if life.finished is None else "BlocksFreed"
-            for each in {prop, "BlocksFreed", "FreedWithoutTimeout"}:
+            # An engine also shuts down after an error that no hook has seen.
+            unfinished = ("RequestEnds", "NoCrash") * (life.finished is None)
+            for each in (*unfinished, "BlocksFreed", "FreedWithoutTimeout"):
                 self._results.cannot_judge(each, how, life.request)
             self._close(life)
         self._begin()
@@ -101,6 +102,7 @@ class SchedulerJudge:
             life.peer = params["remote_engine_id"], params.get("remote_request_id", request_id)
             life.peer_blocks = hash(params.get("remote_block_ids", ()))
             life.differs_from = event["differs_from"]
+            self._engine.reads_turns |= params.get("do_remote_decode", False)
             if len(self.peers) < _MOST_PEERS:
                 self.peers.add(life.peer[0])
         life.note(t, "add", life.peer)

@@ -6,14 +6,15 @@ import io
 import json
 import math
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pydantic
 
+from gen.events import FORMAT
 from gen.events.hooks import Event
-from gen.events.log import FORMAT
 from gen.judge.schema import Header, Start, parse_event
 from model.lang.errors import UsageError
 
@@ -50,22 +51,23 @@ class Stream:
     def read(self) -> Iterator[Event | None]:
         """Its events, with None for each gap. One that two files have comes once."""
         expected, began, last = 0, -math.inf, None
-        for _, path in sorted(self.files):
-            for event in self._parsed(path):
-                if (number := event["n"]) != expected:
-                    if number < expected:
-                        continue
-                    self.missing += number - expected
-                    if last is not None:
-                        self.stretches.append((began, last))
-                    began = event["t"]
-                    yield None
-                expected, last = number + 1, event["t"]
-                self.events += 1
-                yield event
-                if event["event"] == "end":
-                    self.stretches.append((began, math.inf))
-                    return
+        events = (each for _, path in sorted(self.files) for each in self._parsed(path))
+        for event in events:
+            if (number := event["n"]) != expected:
+                if number < expected:
+                    continue
+                self.missing += number - expected
+                if last is not None:
+                    self.stretches.append((began, last))
+                began = event["t"]
+                yield None
+            expected, last = number + 1, event["t"]
+            self.events += 1
+            yield event
+            if event["event"] == "end":
+                self.stretches.append((began, math.inf))
+                deque(events, maxlen=0)  # Another stream may have been joined to this file.
+                return
         if last is not None:
             self.stretches.append((began, last))
 

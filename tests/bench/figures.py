@@ -1,13 +1,15 @@
-"""Prints the figures of docs/architecture.md. The machine should be doing nothing else."""
+"""Prints the figures of docs/architecture.md and observing.md. The machine should be idle."""
 
 import argparse
+import importlib.util
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["default-run", "two-phase", "proofs", "failing", "explorer"]
+PARTS = ["default-run", "two-phase", "proofs", "failing", "judge", "observer", "explorer"]
 
 
 def main():
@@ -30,6 +32,13 @@ def main():
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         from tests.bench import default_run, failing, proofs, two_phase
 
+        def judging(part):
+            if part == "observer" and not importlib.util.find_spec("vllm"):
+                print("left out: it needs vLLM")
+            else:  # In a process of its own, whose memory goes with it.
+                command = [sys.executable, "-m", "tests.bench.judging", "--only", part]
+                subprocess.run(command, check=True)
+
         def explorer():
             # Last, since a child's peak memory starts from that of this process.
             from tests.bench import explorer
@@ -41,7 +50,8 @@ def main():
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"{cpu}, {cores} cores, load {load:.1f}, Python {platform.python_version()}")
         parts = [default_run.main, lambda: two_phase.main(Path(folder), jar, options.largest)]
-        for name, part in zip(PARTS, [*parts, proofs.main, failing.main, explorer], strict=True):
+        parts += [proofs.main, failing.main, lambda: judging("judge"), lambda: judging("observer")]
+        for name, part in zip(PARTS, [*parts, explorer], strict=True):
             if options.only in (None, name):
                 print(f"\n{name}")
                 part()

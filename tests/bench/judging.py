@@ -1,23 +1,26 @@
 """What the observer costs a step, and what `kvspec judge` takes for ten million events."""
 
 import argparse
+import gc
 import json
 import random
-import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+from gen.events import FORMAT
 from gen.events.hooks import Tap
-from gen.events.log import FORMAT, Log, raw_clock
 from gen.events.scheduler import watch_scheduler
+from gen.events.worker import watch_worker
 from tests.bench.measuring import measure
 from tests.judge import traffic
 
 BLOCKS, POOL, LATE = 32, 1000, 100  # in a request; requests that fit; one in so many goes wrong
 RUNNING, PROMPT, ANSWER, STEPS = 256, 2048, 64, 600
+LAYERS, HAND_OFFS, ARRIVALS = 80, 100, RUNNING // ANSWER
 
 
 def write_logs(folder, events):
@@ -86,30 +89,83 @@ def judge(events):
 
 def observer():
     """A real scheduler of D with a full batch, whose workers answer at once."""
+    from gen.events.log import Log, raw_clock
     from gen.rig import loading
 
     new_cluster = loading.load("nixl-pull")
-    costs = {False: [], True: []}
-    for is_observed in (False, True) * 3:
-        with new_cluster() as cluster, tempfile.TemporaryDirectory() as folder:
-            scheduler = _scheduler(cluster)
-            log = Log(Path(folder), "scheduler")
-            if is_observed:
-                watch_scheduler(scheduler, Tap(log.put, raw_clock, _raise, keeps_repeats=False))
-            costs[is_observed].append(_step_seconds(scheduler))
+    with new_cluster() as cluster, tempfile.TemporaryDirectory() as folder:
+        cluster.start()
+        plain, observed = _scheduler(cluster, "other1"), _scheduler(cluster, "other2")
+        log = Log(Path(folder), "scheduler")
+        watch_scheduler(observed, Tap(log.put, raw_clock, _raise, keeps_repeats=False))
+        gc.freeze()  # As an engine does. Else one full collection would count for either side.
+        # In turns, since the machine's speed varies.
+        turns = zip(_steps(plain), _steps(observed), strict=True)
+        costs = [sum(each[ANSWER:]) / STEPS for each in zip(*turns, strict=True)]
+        writing = time.clock_gettime(time.pthread_getcpuclockid(log._thread.ident))
+        log.close()
+    added, writing = 1000 * (costs[1] - costs[0]), 1000 * writing / (ANSWER + STEPS)
+    print(
+        f"a scheduler's step of {RUNNING} requests: {1000 * costs[0]:.2f} ms, {added:.2f} ms more"
+    )
+    print(f"its writing thread: {writing:.2f} ms a step")
+    with mock.patch("gen.rig.events.watch_worker"), new_cluster() as cluster:
+        _workers(cluster)
+
+
+def _workers(cluster):
+    """Real workers. A hand-off costs the rig far more than it does the observer, which is timed."""
+    from gen.events.log import Log, raw_clock
+
+    spent = Counter()
+
+    class Timed(Tap):
+        def guarded(self, observe):
+            def timed(*args, **keywords):
+                began = time.thread_time()
+                observe(*args, **keywords)
+                spent[self.sink] += time.thread_time() - began
+
+            return timed
+
+    cluster.start()
+    connectors = [engine.workers[0].connector for engine in cluster.engines]
+    plain = _idle_step_seconds(connectors[1])
+    with tempfile.TemporaryDirectory() as folder:
+        logs = [Log(Path(folder), "worker") for _ in connectors]
+        for connector, log in zip(connectors, logs, strict=True):
+            watch_worker(connector, Timed(log.put, raw_clock, _raise))
+        added = _idle_step_seconds(connectors[1]) - plain
+        spent.clear()
+        for _ in range(HAND_OFFS // ARRIVALS):
+            for _ in range(ARRIVALS):
+                cluster.submit_another_request()
+            cluster.run_to_rest()
+        assert len(cluster.decode.answers) == HAND_OFFS
+        on_p, on_d = (1000 * spent[log.put] * ARRIVALS / HAND_OFFS for log in logs)
+        for log in logs:
             log.close()
-    plain, observed = (1000 * statistics.median(costs[each]) for each in (False, True))
-    print(f"a step of {RUNNING} requests: {plain:.2f} ms of CPU, and {observed:.2f} ms if observed")
+    print(f"a worker's step of {LAYERS} layers: {1000 * added:.2f} ms more")
+    print(f"{ARRIVALS} hand-offs, in all their steps: {on_p:.2f} ms on P, {on_d:.2f} ms on D")
+
+
+def _idle_step_seconds(connector):
+    began = time.thread_time()
+    for _ in range(STEPS):
+        for _ in range(LAYERS):
+            connector.wait_for_layer_load("")
+            connector.save_kv_layer("", None, None)
+        connector.get_transfer_results(set())
+    return (time.thread_time() - began) / STEPS
 
 
 def _raise(error):
     raise error
 
 
-def _scheduler(cluster):
+def _scheduler(cluster, name):
     from gen.rig.vllm import engine_core
 
-    cluster.start()
     config = cluster.decode.settings.kv_transfer_config | cluster.network.kv_transfer_config()
     blocks = (RUNNING + 32) * (PROMPT + ANSWER + 32) // 32
     settings = engine_core.EngineSettings(config, blocks, max_batched_tokens=8192)
@@ -117,12 +173,13 @@ def _scheduler(cluster):
         mock.patch.object(engine_core, "MAX_NUM_SEQS", RUNNING),
         mock.patch("gen.rig.engine.record_events"),
         mock.patch("gen.rig.engine.ContentMonitor"),
+        mock.patch.object(cluster, "_salts"),
     ):
-        return cluster.add_engine("other1", settings).core.scheduler
+        return cluster.add_engine(name, settings).core.scheduler
 
 
-def _step_seconds(scheduler):
-    """Of the whole process, and so with the writing thread."""
+def _steps(scheduler):
+    """The CPU time of each."""
     from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
     from vllm.v1.request import Request
 
@@ -140,25 +197,22 @@ def _step_seconds(scheduler):
         made = frontend.new_request(f"cmpl-{number:032x}-0", [7] * PROMPT, params, ANSWER, 0, False)
         return Request.from_engine_core_request(made, None)
 
-    arrivals = RUNNING // ANSWER
-    requests = [request(number) for number in range(arrivals * (ANSWER + STEPS))]
-    for step in range(ANSWER + STEPS):
-        if step == ANSWER:
-            began = time.process_time()
-        for _ in range(arrivals):
+    requests = [request(number) for number in range(ARRIVALS * (ANSWER + STEPS))]
+    for _ in range(ANSWER + STEPS):
+        began = time.thread_time()
+        for _ in range(ARRIVALS):
             scheduler.add_request(requests.pop())
         scheduled = scheduler.schedule()
         ids = list(scheduled.num_scheduled_tokens)
         received = set(scheduled.kv_connector_metadata.reqs_to_recv)
         output = ModelRunnerOutput(
             req_ids=ids,
-            req_id_to_index={each: index for index, each in enumerate(ids)},
             sampled_token_ids=[[7] for _ in ids],
             kv_connector_output=KVConnectorOutput(finished_recving=received),
         )
         scheduler.update_from_output(scheduled, output)
+        yield time.thread_time() - began
     assert len(ids) > 0.9 * RUNNING
-    return (time.process_time() - began) / STEPS
 
 
 def main():

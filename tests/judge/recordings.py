@@ -2,7 +2,7 @@
 
 As a plugin it does that for any test with a cluster:
 
-    pytest -p tests.judge.recordings tests/generated --kv-sample 0 -k "nixl_pull or offloading"
+    pytest -p tests.judge.recordings tests/generated --kv-connector nixl-pull
 """
 
 import functools
@@ -153,15 +153,22 @@ def check(recording, times=4, seed=0):
 
 
 @pytest.fixture(autouse=True)
-def _judge_too(request):
-    if "cluster" not in request.fixturenames:
-        yield
-        return
-    cluster = request.getfixturevalue("cluster")
+def _judge_too(request, vllm_is_loaded, monkeypatch):
+    """A test under a deployment builds its own cluster."""
+    from gen.rig.cluster import Cluster
+
+    recorded, leave = [], Cluster.__exit__
+
+    def leaving(cluster, *error):
+        if cluster.engines:
+            recorded.append(Recording.of(cluster))
+        return leave(cluster, *error)
+
+    monkeypatch.setattr(Cluster, "__exit__", leaving)
     with watching_pulls():
         yield
-    if cluster.engines:
-        check(Recording.of(cluster), seed=request.node.name)
+    for recording in recorded[:1]:
+        check(recording, seed=request.node.name)
 
 
 def pytest_terminal_summary(terminalreporter):

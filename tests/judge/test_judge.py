@@ -147,6 +147,12 @@ def test_a_violation_is_shown_in_what_rotation_has_left(tmp_path, result):
     assert any("scheduler's log lacks" in each for each in found["lacks"])
 
 
+def test_a_turn_that_p_reads_back_is_beyond_a_log(tmp_path, result):
+    steps = good()
+    next(e for name, e in steps if name == "D")["params"]["do_remote_decode"] = True
+    assert result(write(tmp_path, steps))["properties"]["NoUseAfterFree"] == "beyond a log"
+
+
 def test_servers_that_had_no_request_show_nothing(tmp_path, result):
     found = result(write(tmp_path, []))
     assert (found["status"], found["lacks"]) == (3, ["no request came"])
@@ -170,9 +176,10 @@ def test_bad_input_is_refused(tmp_path):
     with pytest.raises(UsageError, match="KVSPEC_OBSERVE"):
         judge([tmp_path])
     first, second = (file_of(write(tmp_path / "a", good()), "P"), file_of(tmp_path / "a", "D"))
-    first.write_text(first.read_text().rpartition('{"n"')[0] + second.read_text())
-    with pytest.raises(UsageError, match="another stream begins here"):
-        judge([tmp_path])
+    for before in (first.read_text(), first.read_text().rpartition('{"n"')[0]):  # ended, or not
+        first.write_text(before + second.read_text())
+        with pytest.raises(UsageError, match="another stream begins here"):
+            judge([tmp_path])
     second.write_text(second.read_text().replace('"kvspec_log":1', '"kvspec_log":2'))
     with pytest.raises(UsageError, match="upgrade kvspec"):
         judge([tmp_path])

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gen.judge import known
-from gen.judge.results import BEYOND, NEVER_RIGHT, PROPERTIES, RIGHT, WRONG
+from gen.judge.results import BEYOND, NEVER_RIGHT, NOT_SHOWN, PROPERTIES, RIGHT, WRONG
 from gen.rig.journal import PropertyViolation
 from model.lang import loader
 from model.run.catalogue import read_findings
@@ -137,6 +137,21 @@ def test_a_crash_is_told_without_its_message(record, monkeypatch):
         assert results.kinds[0].incident.rule.startswith("AttributeError is raised in request_fin")
 
 
+def test_a_crash_that_no_hook_sees_is_not_shown(record, monkeypatch):
+    def crash(cluster):
+        started(cluster)
+        load(cluster, "a")
+        monkeypatch.setattr(
+            cluster.decode.core.model_executor, "execute_model", lambda *_, **__: 1 / 0
+        )
+        cluster.settle()
+
+    recording = record(crash)
+    assert "NoCrash" in recording.broken
+    for results in check(recording).values():
+        assert results.verdict_on("NoCrash") == NOT_SHOWN
+
+
 def last_tours():
     """One of each scenario. The plugin in recordings.py takes all."""
     for name in ("nixl-pull", "nixl-push", "offloading", "multi"):
@@ -153,7 +168,7 @@ def test_a_tour_gives_no_alarm(record, module, tour):
         assert results.verdict != WRONG
         if "nixl_pull" not in module:
             assert results.verdict_on("FreedWithoutTimeout") != RIGHT
-            assert results.verdict_on("CleanAtRest") == BEYOND
+        assert (results.verdict_on("ReportedOnce") == BEYOND) == ("multi" in module)
 
 
 def test_each_window_is_that_of_a_finding():
