@@ -2,11 +2,13 @@
 
 import tempfile
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
 from gen.rig.contract import Adapter
 from gen.tutorial.cache import CacheConnector
+from tests.contract.block_store import BlockStore
 
 
 class _Copy:
@@ -121,3 +123,14 @@ class Folder(Adapter):
 
     def close(self):
         self._folder.cleanup()
+
+
+class KeepsNothing(BlockStore):
+    """So it can be given a Mamba hybrid."""
+
+    def __init__(self, vllm_config, role, kv_cache_config):
+        with mock.patch.object(type(kv_cache_config), "has_mamba_layers", False):
+            super().__init__(vllm_config, role, kv_cache_config)
+
+    def entries(self, request, indexes):
+        return []

@@ -7,10 +7,14 @@ import pytest
 
 from gen.rig import environment, gpu, loading
 from gen.rig.contract import rules
+from gen.rig.contract.target import Target
+from gen.rig.deployment import Deployment
 from tests.contract import lazy_cuda
 from tests.contract.conftest import ADAPTER, having, only, outside
 from tests.gpu.test_contract import CAREFUL, CARELESS, MODULE, RULES
 from tests.gpu.test_cuda import *  # noqa: F403  # The stand-in must pass what a card does.
+
+BLOCKS = "tests.contract.block_store"
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +52,24 @@ def test_one_that_does_not_wait_fails_because_the_rig_holds_the_streams(
 def test_the_tutorials_connector_still_passes_every_rule(run):
     config = outside("HandOffConnector", "gen.tutorial.hand_off")
     assert run(config, ADAPTER, "--kv-require=all", *only(*rules.RULES)).ret == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "deployment"),
+    [
+        (outside("BlockStore", BLOCKS), Deployment(tensor_parallel_size=(2, 2))),
+        (outside("KeepsNothing", MODULE), Deployment(model="mamba", max_tokens=3)),
+    ],
+    ids=["two ranks", "mamba"],
+)
+def test_a_held_pass_computes_the_right_kv_in_other_layouts(config, deployment):
+    with loading.load("contract", Target(config | {"kv_role": "kv_both"}, timeout=3))() as cluster:
+        cluster.deployment, cluster.skips_follow_ups = deployment, True
+        cluster.start(loads="sync")
+        cluster.warm_up("a")
+        cluster.router.submit("a")
+        cluster.settle()
+        assert cluster.calls_of("a").landed == (deployment.model != "mamba")
 
 
 def test_a_gate_opens_while_another_thread_keeps_the_gil():
