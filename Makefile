@@ -8,7 +8,7 @@ PARALLEL = -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 # uv compiles nothing, so without cached bytecode every import of vLLM takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check test test-gpu test-browser test-ray test-installed matrix lint lint-workflows generate bench
+.PHONY: check test test-serve test-gpu test-browser test-ray test-installed matrix lint lint-workflows generate bench
 
 check: .venv/.checker
 	$(BIN)/python -m model.check
@@ -17,6 +17,10 @@ check: .venv/.checker
 test: .venv/.vllm
 	$(BIN)/python -m pytest $(PARALLEL) -m "not connector"
 	$(BIN)/python -m pytest $(PARALLEL) -m connector $(CONNECTOR_ARGS)
+
+test-serve: .venv/.vllm
+	$(BIN)/python -m pytest tests/generated --kv-stack serve
+	$(BIN)/python -m pytest tests/serve
 
 test-gpu: .venv/.vllm
 	$(BIN)/python -m pytest tests/gpu

@@ -71,7 +71,7 @@ def _render(options: argparse.Namespace, out: Path) -> dict[Path, str]:
         texts |= timing.render_timing(loader.spec_folder() / "timing") | reproductions.render()
     rendered = {out / name: text for name, text in texts.items()}
     if out.resolve() == _TESTS.resolve() and workspace.is_checkout() and not options.spec:
-        rendered[_PAGE] = render_page(traces)
+        rendered[_PAGE] = render_page(traces, texts)
         rendered[_PAGE.with_name("contract.md")] = contract_page.render_page(traces)
         rendered[_PAGE.with_name("connectors.md")] = connectors_page.render_page()
     return rendered

@@ -12,6 +12,7 @@ from gen.review.differences import Kind
 from gen.review.observations import Observation
 from gen.review.review import Judged, Review
 from gen.review.runner import Stopped
+from gen.review.serving import OnServers
 from gen.run.verdicts import Status
 from model.traces.citation.escaping import code, fenced, prose
 
@@ -22,11 +23,20 @@ _NEAREST = (_CONNECTORS, "vllm.v1.")  # A long list of modules starts with these
 
 
 def errors(review: Review) -> list[str]:
-    return [
-        f"the rig cannot drive the {side} in {_counted(len(stopped), 'test')}, such as "
-        f"{stopped[0].test.id}: {cause}"
-        for (side, cause), stopped in review.comparison.errors.items()
-    ] + _needs(review)
+    return (
+        [
+            f"the rig cannot drive the {side} in {_counted(len(stopped), 'test')}, such as "
+            f"{stopped[0].test.id}: {cause}"
+            for (side, cause), stopped in review.comparison.errors.items()
+        ]
+        + _needs(review)
+        + _lost_on_servers(review)
+    )
+
+
+def _lost_on_servers(review: Review) -> list[str]:
+    lost = review.on_servers.lost if review.on_servers else {}
+    return [f"on real servers only the base passes {test}: {why}" for test, why in lost.items()]
 
 
 def _needs(review: Review) -> list[str]:
@@ -78,6 +88,7 @@ def as_json(review: Review, again: str) -> str:
         "untested": review.untested,
         "unstarted": review.unstarted,
         "tests": compared.compared,
+        "on_servers": review.on_servers,
         "differences": [_entry(cause, again) for cause in review.causes],
         "evidence": shares.as_json(review.evidence),
         "known_findings": list(compared.known),
@@ -89,7 +100,10 @@ def as_json(review: Review, again: str) -> str:
             {"side": side, "cause": cause, "tests": [seen.test.id for seen in stopped]}
             for (side, cause), stopped in compared.errors.items()
         ]
-        + [{"side": "head", "cause": cause, "tests": []} for cause in _needs(review)],
+        + [
+            {"side": "head", "cause": cause, "tests": []}
+            for cause in _needs(review) + _lost_on_servers(review)
+        ],
     }
     return json.dumps(document, default=dataclasses.asdict)
 
@@ -121,7 +135,8 @@ def _verdict(review: Review) -> str:
     counts = Counter(cause.shown.kind for cause in review.causes)
     words = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
     words += [f"{code(name)} newly broken: it no longer starts" for name in review.unstarted]
-    words += ["some tests could not run"] if review.comparison.errors or review.lost else []
+    has_stopped = review.comparison.errors or review.lost or _lost_on_servers(review)
+    words += ["some tests could not run"] if has_stopped else []
     words += [f"{_names(review.needed, None)} could not be tested"] if review.needed else []
     if review.status is Status.NOT_SHOWN:
         words += [] if review.evidence.is_complete else ["some of the change was not exercised"]
@@ -156,12 +171,15 @@ def _overview(review: Review) -> Iterator[str]:
     if review.unimported:
         changed += f", of which the tests import {len(review.changed) - len(review.unimported)}"
     edit = f"; of what the tests import, only {code(review.edit)}" if review.edit else ""
+    servers = review.on_servers or OnServers()
     lines = {
         "Changed": changed + edit,
         **shares.overview(review.evidence),
         "Narrowed to": review.only and f"{code(review.only)}, which may leave a release in doubt",
         "Compared": tested if names else "",
         "Also under deployments": _names(review.sampled, None),
+        "Passing on real servers": _tests(servers.passed),
+        "Failing on real servers, on both trees": _tests([*servers.failed_before]),
         "Not touched by the diff": _names(review.untouched, None),
         "Not tested": "; ".join(why_not),
         "Changed, and imported by no test": _names(n.removeprefix(_CONNECTORS) for n in unseen),

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gen.review import blame, causes, confirming, sampled, sampled_neighbours, touching
+from gen.review import blame, causes, confirming, sampled, sampled_neighbours, serving, touching
 from gen.review.closest import closest
 from gen.review.differences import LOST, Comparison, Kind, Side
 from gen.review.edits import Diff, Edits
@@ -60,6 +60,7 @@ class Review:
     comparison: Comparison
     causes: list[causes.Cause]
     evidence: Evidence
+    on_servers: serving.OnServers | None = None
 
     @property
     def status(self) -> Status:
@@ -67,7 +68,8 @@ class Review:
         if Kind.BROKEN in kinds or self.unstarted:
             return Status.SHOWN_WRONG
         is_unsure = self.comparison.errors or self.needed or self.lost or kinds - {Kind.FIXED}
-        is_shown = self.evidence.is_complete and not is_unsure
+        is_lost_on_servers = self.on_servers and self.on_servers.lost
+        is_shown = self.evidence.is_complete and not (is_unsure or is_lost_on_servers)
         return Status.SHOWN_RIGHT if is_shown else Status.NOT_SHOWN
 
     @property
@@ -79,7 +81,21 @@ class Review:
 def review(
     runner: Runner, base: Tree, head: Tree, wanted: Sequence[str], everything: bool
 ) -> Review:
+    """A change to what the rig stands in for may well put the rig out of date, and stop it."""
     diff = Diff(base, head)
+    try:
+        result = _on_the_rig(runner, diff, wanted, everything)
+    except Stopped as stop:
+        if not stop.broken:
+            serving.run(runner, diff, wanted)
+        raise
+    if result.status is Status.SHOWN_WRONG:
+        return result
+    return replace(result, on_servers=serving.run(runner, diff, wanted))
+
+
+def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: bool) -> Review:
+    base, head = diff.base, diff.head
     changed, (able, untested) = diff.changed, _connectors(runner, wanted)
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]

@@ -111,13 +111,23 @@ class Runner:
         *options: str,
     ) -> Answer:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        out, log, python = folder / "answer.json", folder / "log", self.interpreter.python
+        out, python = folder / "answer.json", self.interpreter.python
         command: list[str | Path] = [python, "-m", "gen.review.observer", *options]
         command += [f"--tests={self.tests}", f"--out={out}", f"--only={self.only}"]
         command += [f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
         command += names
         if any(each.loopback_only for each in parts):
             command = loopback.isolated(python, command)
+        self.run_on(side, tree, command, out)
+        answer = Answer.model_validate_json(out.read_bytes())
+        if answer.failure:
+            raise Stopped(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
+        return answer
+
+    def run_on(self, side: str, tree: Tree, command: Sequence[str | Path], out: Path) -> None:
+        """Run a command that imports the tree as vLLM, and writes `out` in a folder of its own."""
+        folder, python = out.parent, self.interpreter.python
+        log = folder / "log"
         variables = os.environ | {
             "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -135,10 +145,6 @@ class Runner:
         except RunError as error:
             tail = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
             raise Stopped("\n  | ".join([str(error), *tail])) from None
-        answer = Answer.model_validate_json(out.read_bytes())
-        if answer.failure:
-            raise Stopped(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
-        return answer
 
     def _overlay(self, tree: Tree, folder: Path) -> Path:
         """Make a folder for the path with only the package: a clone's root has `tests` and more."""

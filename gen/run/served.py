@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gen.rig import environment
-
 # The specs whose transfers and messages can be held in a server.
 TRANSPORTS = {
     "mooncake": "gen.rig.serve.mooncake:ServedMooncake",
@@ -21,7 +19,6 @@ _CANNOT_FORCE = {  # by what a test's source has
     r"zeroes_blocks=True": "vLLM zeroes no blocks for the servers' model",
     r"draft_tokens=[1-9]": "the servers' model has no drafter",
     r"cluster\.(deployment|connector_class) =": "its deployment exists only in the rig",
-    r'\bblocks=1,\s*tier|prefix_hit="full"': "the API server refuses a prompt that fills the pool",
     r"transfers\.fail": "no adapter reaches into a server, to fail a load",
     r"pass_timeouts": "no adapter reaches into a server, to move the connector's clock",
     r"time_out_stores": "no gate makes a server's copy engine time out",
@@ -70,8 +67,6 @@ def layouts(users: Mapping[str, Any] | None) -> list[Layout]:
 
 def why_not(connector: str, source: str) -> str | None:
     """Why servers cannot take the steps of this test, as far as its source shows."""
-    if "ranks=2" in source and (lack := environment.lack_of_gpus(2)):
-        return lack
     found = (why for pattern, why in _CANNOT_FORCE.items() if re.search(pattern, source))
     if connector in TRANSPORTS or connector == "contract":
         return next(found, None)

@@ -14,6 +14,8 @@ from model.traces import itf, story
 
 TRACES = loader.spec_folder() / "traces"
 PAGE = Path("docs/findings.md")
+GENERATED = Path(__file__).parents[1] / "generated"
+TESTS = {path.name: path.read_text() for path in GENERATED.glob("*.py")}
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +26,7 @@ def without_replays(monkeypatch):
 
 
 def test_each_finding_has_its_own_trace_and_link():
-    sections = render_page(TRACES).split("\n### ")[1:]
+    sections = render_page(TRACES, TESTS).split("\n### ")[1:]
     by_name = dict(section.split("\n", 1) for section in sections)
     findings = [each for each in bundled_findings() if each.status != "rule"]
     assert by_name.keys() == {finding.name for finding in (*findings, *catalogue())}
@@ -34,6 +36,15 @@ def test_each_finding_has_its_own_trace_and_link():
         trace = itf.read(TRACES / f"{finding.name}{itf.SUFFIX}")
         assert story.as_text(trace) in by_name[finding.name]
         assert (f"<{finding.upstream}>" in by_name[finding.name]) == bool(finding.upstream)
+
+
+def test_each_open_finding_says_how_servers_show_it_or_why_not():
+    sections = dict(each.split("\n", 1) for each in render_page(TRACES, TESTS).split("\n### ")[1:])
+    for finding in (each for each in (*bundled_findings(), *catalogue()) if each.status == "open"):
+        assert sections[finding.name].lower().count("on real servers: ") == 1
+    for name in ("second-reader", "lease-expires-with-heartbeats-unread"):
+        assert f"::test_{name.replace('-', '_')} --kv-stack serve" in sections[name]
+    assert "Not forced on real servers: no gate holds" in sections["lookup-locks-leak"]
 
 
 def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
@@ -54,7 +65,7 @@ def test_releases_and_variants_are_told_against_the_finding(monkeypatch):
     )
     monkeypatch.setattr("gen.render.findings_page.bundled_findings", lambda: [finding])
     releases = list(loader.load(loader.find("nixl-pull")).releases)
-    assert set(render_page(TRACES).splitlines()) >= {
+    assert set(render_page(TRACES, TESTS).splitlines()) >= {
         "- Status: fixed; shown in the model only.",
         "- The model shows it with `ONE_READER=False`, in the scenario `retry`.",
         r"| 0.9.0.1, 0.9.1 | not applicable: this \| that |",
@@ -72,7 +83,7 @@ def test_findings_are_counted_and_listed_by_cause(monkeypatch):
     monkeypatch.setattr("gen.render.findings_page.bundled_findings", lambda: findings)
     deployed = [each for each in catalogue() if each.bug == "example-ignores-salt"]
     monkeypatch.setattr("gen.run.findings.catalogue", lambda: deployed)
-    page = render_page(TRACES)
+    page = render_page(TRACES, TESTS)
     assert "There are 3 distinct open bugs, in 5 findings." in page
     rows = [line.partition("]")[0] for line in page.splitlines() if "| multi |" in line]
     assert rows == ["| [root", "| ↳ [effect", "| [other"]

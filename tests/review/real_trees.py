@@ -42,3 +42,28 @@ def test_a_method_that_has_moved(head, capsys):
     edit(head / "vllm/v1/core/sched/scheduler.py", "self.kv_cache_manager", "self.manager")
     assert main([f"--head={head}", *OPTIONS]) == 3
     assert "kv_cache_manager" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "test"),
+    [
+        (  # The runner drops its connector.
+            "self.kv_connector = get_kv_connector(",
+            "self.kv_connector = NO_OP_KV_CONNECTOR or get_kv_connector(",
+            "test_tours_nixl_pull",
+        ),
+        (  # An early stage returns no output of its connector, as in vllm-project/vllm#28768.
+            "ModelRunnerOutput.with_kv_conn_output_only(kv_connector_output)\n"
+            "            output = ModelRunnerOutput.with_ec",
+            "ModelRunnerOutput.with_kv_conn_output_only(None)\n"
+            "            output = ModelRunnerOutput.with_ec",
+            "[nixl-pull-pp2]",
+        ),
+    ],
+    ids=["no connector", "silent stage"],
+)
+def test_a_break_in_what_the_rig_stands_in_for(head, capsys, old, new, test):
+    edit(head / "vllm/v1/worker/gpu/model_runner.py", old, new)
+    assert main([f"--head={head}", "--connector=nixl-pull"]) == 1
+    report = capsys.readouterr().out
+    assert "on real servers" in report and test in report

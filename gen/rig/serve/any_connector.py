@@ -20,9 +20,26 @@ from gen.rig.vllm.engine_core import EngineSettings
 
 _NO_ADAPTER = f"{Adapter.__module__}:{Adapter.__name__}"
 _BOOTSTRAPPED = {"MooncakeConnector", "MooncakePullConnector"}
+_BUSY_STEPS = 40
+_BUSY_BLOCKS = 5  # for the traffic of every batch in flight, beside a request that waits
+
+
+def _is_parallel(settings: EngineSettings) -> bool:
+    return settings.ranks * settings.stages > 1
 
 
 class _Settler(ThreadedSettler):
+    _busy_steps = 0
+
+    def _round(self) -> None:
+        """The runner sends a report on another path in a step that has tokens, on each stage."""
+        for engine in self.cluster.engines:
+            is_owed = engine.held - self._transport.abandoned or engine.with_status("loading")
+            if is_owed and _is_parallel(engine.settings) and self._busy_steps < _BUSY_STEPS:
+                self._busy_steps += 1
+                engine.submit_other_traffic(min(1, engine.free_blocks))
+        super()._round()
+
     def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
         """Only the rig can tell a table that grows from one that has a bound or a timeout."""
 
@@ -62,7 +79,8 @@ class ServedConnector(Served, AnyConnector):
             config["kv_role"] = settings.kv_transfer_config["kv_role"]
         if config.get("engine_id"):
             config["engine_id"] += f"-{name}"
-        return replace(settings, kv_transfer_config=config)
+        blocks = settings.blocks + _BUSY_BLOCKS * _is_parallel(settings)
+        return replace(settings, kv_transfer_config=config, blocks=blocks)
 
     def variables(self, name: str) -> dict[str, str]:
         port = environment.free_port() if name == "decode" else self._bootstrap_port

@@ -113,6 +113,10 @@ class ServedCluster(Cluster):
     def _launch(self, name: str, settings: EngineSettings) -> Server:
         if self.servers or name == "decode" or "kv_port" not in settings.kv_transfer_config:
             settings = settings.with_config(kv_port=environment.free_port())  # The user's is P's.
+        # vLLM refuses a request that is longer than its pool. `Gated` takes the block away again.
+        tokens = len(self.setup.shape.prompt(name)) + self.setup.shape.decode_tokens
+        if any(tokens > each.blocks * each.block_size for each in self.setup.engines.values()):
+            settings = replace(settings, blocks=settings.blocks + 1)
         variables, stand_ins = self.transport.variables(name), self.transport.stand_ins
         return self._fleet.start(name, settings, variables, stand_ins)
 

@@ -1,6 +1,7 @@
 """RightKV from log probabilities, and NoUseAfterFree from who owns the blocks of each transfer."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -26,6 +27,7 @@ class ServedContents(ContentMonitor):
         self._component, self._journal, self._prompts = f"{engine} worker", journal, prompts
         self._tables: dict[str, tuple[list[int], ...]] = {}
         self._misloaded: set[str] = set()
+        self._loaded_for: dict[int, str | None] = {}  # by block, until a forward pass uses it
         self._sampled_at: dict[tuple[str, int], int] = {}  # by request and token, a step
 
     def owners(self, block: int) -> list[str]:
@@ -35,7 +37,8 @@ class ServedContents(ContentMonitor):
         self._tables = pool.groups
 
     def observe_load(self, request_id: str | None, rank: int, blocks: Iterable[int]) -> None:
-        if any(request_id not in self.owners(block) for block in blocks):
+        self._loaded_for |= (landed := dict.fromkeys(blocks, request_id))
+        if any(request_id not in self.owners(block) for block in landed):
             self.report("NoUseAfterFree", f"a load lands in a block that {request_id} has lost")
 
     def observe_source(self, request_id: str, peer: "ServedContents", blocks: list[int]) -> None:
@@ -47,8 +50,12 @@ class ServedContents(ContentMonitor):
                 self._misloaded.add(request_id)
 
     def observe_store(self, request_id: str, blocks: list[int], rank: int = 0) -> bool:
-        """Only a later load shows whether it was right."""
-        return True
+        """It is wrong if a prompt that begins otherwise was loaded there. Else its load tells."""
+        loaded = (self._prompts.get(self._loaded_for.get(block) or "") for block in blocks)
+        is_right = all(each[0] == self._prompts[request_id][0] for each in loaded if each)
+        if not is_right:
+            self.report("RightKV", f"KV that is not {request_id}'s own is stored under its key")
+        return is_right
 
     def as_its_own(self, request_id: str, blocks: list[int], rank: int = 0) -> Any:
         return contextlib.nullcontext()
@@ -59,6 +66,8 @@ class ServedContents(ContentMonitor):
     def forward(self, batch: list[Work], rank: int, scheduled_at: int) -> None:
         for work in batch:
             name = work.request_id
+            for block in itertools.chain(*work.tables):
+                self._loaded_for.pop(block, None)
             self._sampled_at[name, work.end - len(self._prompts[name])] = len(self._journal.steps)
             if name in self._misloaded and work.start and work.end > work.start:
                 detail = f"{name} uses KV copied from a block that it did not own"

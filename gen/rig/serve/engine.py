@@ -90,6 +90,7 @@ class Gated:
         started = (server.take("worker") for _ in range(settings.ranks * settings.stages))
         workers = (ServedWorker(each, settings.block_size) for each in started)
         self.workers = sorted(workers, key=lambda each: each.rank)
+        blocks.shrink_pool(self.core, settings.blocks)
         if settings.defers_loads:
             self.core.scheduler.defer_async_loads = True
         self.starts: list[Any] = []  # the first events of its scheduler and workers
@@ -124,7 +125,7 @@ class ServedEngine(Engine):
 
     @property
     def longest_prompt(self) -> int:
-        return self.longest_request - 1
+        return min(super().longest_prompt, self.longest_request - 1)
 
     def add(
         self,

@@ -102,6 +102,7 @@ class Fleet(contextlib.ExitStack):
             # It spares the profile run. The override sets the size.
             "kv-cache-memory-bytes": 2**28,
             "skip-tokenizer-init": True,
+            "disable-uvicorn-access-log": True,
         }
         if environment.device() == "cpu":
             options["compilation-config"] = {"custom_ops": ["none"]}

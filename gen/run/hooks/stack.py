@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from gen.rig import loading
+from gen.rig import environment, loading
 from gen.rig.contract import verdicts
 from gen.rig.contract.target import Target
 from gen.rig.errors import NotExercised, RigError
@@ -84,17 +84,20 @@ class Stack:
     ) -> Generator[None, None, None]:
         yield
         width, seen, kept = config.getoption("--kv-sample"), Counter[object](), []
+        named = {each.partition("::")[2] for each in config.args}
         for item in items:
             if "cluster" not in item.fixturenames or (
                 verdicts.is_ours(item) and not _layout_of(item)
             ):
                 continue
             connector, group = connector_of(item), _group(item)
-            if why := served.why_not(connector, _source(item)):
+            if why := why_not_here(connector, _source(item)):
                 item.add_marker(pytest.mark.skip(f"servers cannot force it: {why}"))
                 kept += [item] * bool(width)
+            elif named & {item.name, item.originalname}:
+                kept += [item]
             elif width:
-                seen[group] += 1
+                seen[group] += not item.get_closest_marker("skip")
                 kept += [item] * (seen[group] <= width)
             elif item.originalname in _PLAIN_LOADS or item.get_closest_marker("tour"):
                 seen[key := _layout_of(item) or connector] += 1
@@ -111,6 +114,9 @@ class Stack:
             with judged(pyfuncitem, cluster):
                 return (yield)
         except NotExercised as reason:
+            if (expected := pyfuncitem.stash.get(EXPECTED, None)) and expected.finding:
+                # The findings page says that they can, unless `why_not` has a reason.
+                raise RigError(f"servers cannot force {expected.finding}: {reason}") from None
             pytest.skip(f"servers cannot force it: {reason}")
         except (Exception, RigError) as error:
             for server in [] if isinstance(error, KnownFinding) else cluster.servers:
@@ -172,6 +178,11 @@ class Stack:
             raise NotExercised(reasons[0])
 
 
+def why_not_here(connector: str, source: str) -> str | None:
+    lack = environment.lack_of_gpus(2) if "ranks=2" in source else None
+    return lack or served.why_not(connector, source)
+
+
 def _layout_of(item: pytest.Item) -> Layout | None:
     layout: Layout | None = getattr(item, "callspec", None) and item.callspec.params.get("cluster")  # type: ignore[attr-defined]
     return layout
@@ -182,7 +193,7 @@ def _source(item: pytest.Function) -> str:
 
 
 def _group(item: pytest.Function) -> object:
-    """A finding's tests are one group, as are a rule's and a scenario's tours."""
+    """In one file a finding's tests are one group, as are a rule's and a scenario's tours."""
     mark = item.get_closest_marker("finding") or item.get_closest_marker("rule")
-    name = item.path if item.get_closest_marker("tour") else mark.args[0] if mark else item.nodeid
-    return name, _layout_of(item)
+    name = None if item.get_closest_marker("tour") else mark.args[0] if mark else item.nodeid
+    return item.path, name, _layout_of(item)

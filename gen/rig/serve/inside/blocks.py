@@ -43,3 +43,12 @@ def zero(runner: Any, blocks: list[int]) -> None:
             layer[blocks] = 0
     if runner.device.type == "cuda":  # No load waits for this thread's stream.
         torch.cuda.synchronize(runner.device)
+
+
+@in_its_process
+def shrink_pool(engine: Any, size: int) -> None:
+    """As if another request had the other blocks for as long as the server runs."""
+    pool = engine.scheduler.kv_cache_manager.block_pool
+    while len(pool.blocks) > size + 1:  # One is the null block.
+        pool.free_block_queue.remove(pool.blocks.pop())
+        pool.num_gpu_blocks -= 1

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import importlib.metadata
+import logging
 import os
 import pkgutil
 import sys
@@ -59,6 +60,8 @@ def _with_gates(
     def _(real: Any, *given: Any, target: Any, **named: Any) -> None:
         real(*given, target=functools.partial(_with_gates, api_server, stand_ins, target), **named)
 
+    # Its warm-up would put a traceback in every log, since the servers have no tokenizer.
+    logging.getLogger("vllm.renderers.base").disabled = True
     with contextlib.ExitStack() as stack:
         for name in stand_ins:
             pkgutil.resolve_name(name)(stack)

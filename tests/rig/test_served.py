@@ -1,0 +1,73 @@
+"""What judges and selects on real servers, without starting any."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from gen.rig.serve.streams import Streams
+
+ROOT = Path(__file__).parents[2]
+
+
+def streams(suffix, *events):
+    """An event is its kind, its request and its blocks."""
+    rows = [
+        {"event": kind, "t": suffix, "request": name and name + suffix, "blocks": blocks}
+        for kind, name, blocks in events
+    ]
+    names = {name + suffix: name for name in "ab"}
+    engine = SimpleNamespace(name="decode", events=rows, names=names)
+    return Streams(SimpleNamespace(engines=[engine], settler=SimpleNamespace(judge_liveness=id)))
+
+
+TAKE, FREE_A, FREE_B = ("take", None, [1, 2]), ("free", "a", [1]), ("free", "b", [2])
+
+
+def test_ids_block_numbers_and_the_order_of_a_set_are_no_difference():
+    rigs = streams("-1", TAKE, FREE_A, FREE_B, ("take", None, [1]))
+    theirs = [("take", None, [7, 8]), ("free", "b", [8]), ("free", "a", [7]), ("take", None, [8])]
+    assert rigs.difference(streams("-2", *theirs)) is None
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        [TAKE, FREE_A],
+        [TAKE, FREE_A, FREE_B, FREE_B],
+        [TAKE, ("free", "a", [2]), ("free", "b", [1])],
+        [TAKE, FREE_A, ("alloc", "b", [2]), FREE_B],
+        [TAKE, FREE_A, ("finish", "b", [2])],
+    ],
+)
+def test_any_other_difference_is_named(theirs):
+    difference = streams("-1", TAKE, FREE_A, FREE_B).difference(streams("-2", *theirs))
+    assert re.match(r"the stacks differ in event \d of decode", difference)
+
+
+def test_a_model_with_a_tokenizer_is_asked_questions(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    from gen.rig.model import prompt_for
+    from gen.rig.serve.words import Words
+
+    assert Words(tmp_path).sent_for(prompt_for("a")) == prompt_for("a")
+    text = "Paris Tokyo ? Here is a fact about geography . The capital of Japan France Italy"
+    vocabulary = {word: number for number, word in enumerate(text.split())}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    words = Words(tmp_path)
+    assert len(words.sent_for(prompt_for("a"))) == len(prompt_for("a"))
+    assert words.of_answer(prompt_for("a"), 0, 1).endswith("is' is answered 'Paris', and 'Tokyo'")
+    assert words.of_answer(prompt_for("a"), 1, 1) is words.of_answer([5], 0, 1) is None
+
+
+def test_the_default_selection_has_each_test_that_the_findings_page_names():
+    pytest.importorskip("vllm")
+    command = [sys.executable, "-m", "pytest", "tests/generated", "--kv-stack=serve", "--co", "-q"]
+    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    named = re.findall(r"`pytest (\S+) --kv-stack serve", (ROOT / "docs/findings.md").read_text())
+    assert named and set(named) <= set(listed.splitlines())
