@@ -40,9 +40,12 @@ def watching_pulls():
 class Recording:
     engines: list  # for each, a list of events for each of its streams
     broken: set  # the properties, by the rig
+    has_tags: bool  # The contract's monitor has none, and calls a read of a freed block RightKV.
 
     @classmethod
     def of(cls, cluster):
+        from gen.rig.monitors.contents import ContentMonitor
+
         engines = []
         for engine in cluster.engines:
             streams = defaultdict(list)
@@ -54,7 +57,8 @@ class Recording:
                 for rank, events in streams.items():
                     events.append(end if rank is not None else end | {"blocks_in_use": in_use})
             engines.append(list(streams.values()))
-        return cls(engines, {each.property for each in cluster.journal.reports})
+        has_tags = all(type(each.contents) is ContentMonitor for each in cluster.engines)
+        return cls(engines, {each.property for each in cluster.journal.reports}, has_tags)
 
     def write(self, folder, skew=None):
         for index, streams in enumerate(self.engines):
@@ -90,6 +94,8 @@ def findings(results):
 def check_agreement(recording, results):
     for prop in PROPERTIES:
         verdict, is_broken = results.verdict_on(prop), prop in recording.broken
+        if prop == "NoUseAfterFree" and verdict == WRONG and not recording.has_tags:
+            is_broken |= "RightKV" in recording.broken
         tally[prop, "broken" if is_broken else "holds", verdict] += 1
         assert not (verdict == RIGHT and is_broken), f"the judge passes {prop}"
         # After a crash the rig judges nothing more.
