@@ -1,7 +1,6 @@
 """Runs pytest in a release's environment."""
 
 import argparse
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from gen.run import loopback
 from gen.run.errors import RunError
 from gen.run.processes import Processes
 from gen.run.releases import Release
-from gen.run.verdicts import Outcome, Result, Status
+from gen.run.verdicts import Result, Status, read_results
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,9 @@ def run_tests(
             raise RunError(_without_namespace(release), log)
         command = loopback.isolated(python, command)
     status = processes.run("pytest", command, log, variables=_variables(python))
-    rows = [json.loads(line) for line in results.read_text().splitlines()]
+    tests, has_ended = read_results(results)
     # The status alone could come from a library that called exit().
-    is_complete = status in list(Status) and rows[-1:] == [None]
-    tests = [Result(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
-    return Tested(status, tests, log, is_complete)
+    return Tested(status, tests, log, status in list(Status) and has_ended)
 
 
 def _needs_namespace(release: Release, arguments: list[str]) -> bool:

@@ -1,7 +1,6 @@
 """Runs real servers on both trees, if the diff changes what the rig stands in for."""
 
 import ast
-import json
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from gen.review.reach import is_named_for_it
 from gen.review.runner import Runner, Stopped
 from gen.review.trees import Tree
 from gen.run.releases import table
-from gen.run.verdicts import Outcome, Result
+from gen.run.verdicts import Outcome, Result, read_results
 
 _STOOD_IN_FOR = ("vllm.entrypoints.", "vllm.v1.engine.", "vllm.v1.executor.", "vllm.v1.worker.")
 _COMMAND = "vllm.entrypoints.cli.main"
@@ -37,15 +36,19 @@ def run(runner: Runner, diff: Diff, wanted: Sequence[str]) -> OnServers | None:
     failed = {test: each.detail or "" for test, each in head.items() if each.outcome.is_failure}
     again = [f"{runner.tests}/{test}" for test in failed]
     base = _results(runner, "base", diff.base, again) if again else {}
-    new = {t: why for t, why in failed.items() if t in base and not base[t].outcome.is_failure}
-    is_wrong = {t for t in new if head[t].outcome is Outcome.DISAGREES and _VIOLATION in new[t]}
+    new = {t: why for t, why in failed.items() if t not in base or not base[t].outcome.is_failure}
+    is_wrong = {t for t in new.keys() & base.keys() if _breaks_a_property(head[t])}
     if is_wrong:  # Some transfers run freely, so a failure must come a second time.
         second = _results(runner, "head", diff.head, [f"{runner.tests}/{t}" for t in is_wrong])
-        confirmed = sorted(t for t, each in second.items() if each.outcome is Outcome.DISAGREES)
+        confirmed = sorted(t for t, each in second.items() if _breaks_a_property(each))
         if lines := [f"{test}: {new[test]}" for test in confirmed]:
             raise Stopped("\n".join(lines), broken="on real servers")
     passed = [t for t, each in head.items() if each.outcome in (Outcome.PASSES, Outcome.REPRODUCED)]
     return OnServers(passed, new, {test: why for test, why in failed.items() if test not in new})
+
+
+def _breaks_a_property(result: Result) -> bool:
+    return result.outcome is Outcome.DISAGREES and _VIOLATION in (result.detail or "")
 
 
 def _is_touched(diff: Diff) -> bool:
@@ -71,6 +74,7 @@ def _results(runner: Runner, side: str, tree: Tree, tests: list[str]) -> dict[st
     command = [str(runner.interpreter.python), "-m", "pytest", *tests, "-p", "no:cacheprovider"]
     options = ["--kv-stack=serve", "--kv-sample=0", f"--kv-release={table().newest}"]
     runner.run_on(side, tree, [*command, *options, f"--kv-results={out}"], out)
-    rows = filter(None, map(json.loads, out.read_text("utf-8").splitlines()))
-    results = (Result(**row | {"outcome": Outcome(row["outcome"])}) for row in rows)
+    results, has_ended = read_results(out)
+    if not has_ended:
+        raise Stopped(f"the tests of the {side} on real servers did not come to their end")
     return {each.test.rpartition("/")[2]: each for each in results}

@@ -57,7 +57,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add("--kv-require", metavar="RULE,...", action="append", default=[],
         help="exit with 3 unless these rules of the contract, or `all`, pass")  # fmt: skip
     add("--kv-sample", metavar="N", type=int, default=1,
-        help="0 runs no deployments, and more than 1 so many whole pairwise covers")  # fmt: skip
+        help="so many covers of deployments, or on servers tests of a finding")  # fmt: skip
     add("--kv-serve", metavar="ARGS", action="append", default=[],
         help="run the deployment of these `vllm serve` arguments; twice for P and D")  # fmt: skip
     add("--kv-stack", choices=("rig", "serve"), default="rig",

@@ -17,7 +17,6 @@ ANY_CONNECTOR = "gen.rig.serve.any_connector:ServedConnector"
 _START = re.compile(r"cluster\.start\((.*?)\)(?: *#.*?)?\n *(cluster\.warm_up\(\))?", re.DOTALL)
 _CANNOT_FORCE = {  # by what a test's source has
     r"zeroes_blocks=True": "vLLM zeroes no blocks for the servers' model",
-    r"draft_tokens=[1-9]": "the servers' model has no drafter",
     r"cluster\.(deployment|connector_class) =": "its deployment exists only in the rig",
     r"transfers\.fail": "no adapter reaches into a server, to fail a load",
     r"pass_timeouts": "no adapter reaches into a server, to move the connector's clock",
@@ -26,7 +25,7 @@ _CANNOT_FORCE = {  # by what a test's source has
 
 
 @dataclass(frozen=True)
-class Layout:
+class ServerLayout:
     """How the contract's tests are served. With several ranks or stages, only a few are."""
 
     label: str
@@ -42,11 +41,15 @@ class Layout:
         return self.label + "-tp2" * (self.ranks > 1) + "-pp2" * (self.stages > 1)
 
 
-def layouts(users: Mapping[str, Any] | None) -> list[Layout]:
+def layouts(users: Mapping[str, Any] | None) -> list[ServerLayout]:
     """Those of the user's config, or else what the specs' own tests leave out."""
     if users:
         label = str(users["kv_connector"])
-        return [Layout(label, users), Layout(label, users, ranks=2), Layout(label, users, stages=2)]
+        return [
+            ServerLayout(label, users),
+            ServerLayout(label, users, ranks=2),
+            ServerLayout(label, users, stages=2),
+        ]
 
     def pair(name: str, **extra: Any) -> dict[str, Any]:
         return {"kv_connector": name, "kv_role": "kv_producer", "kv_connector_extra_config": extra}
@@ -54,14 +57,14 @@ def layouts(users: Mapping[str, Any] | None) -> list[Layout]:
     mooncake = pair("MooncakeConnector", mooncake_protocol="tcp")
     offloading = pair("OffloadingConnector", cpu_bytes_to_use=2**24) | {"kv_role": "kv_both"}
     return [
-        Layout("mooncake", mooncake),
-        Layout("mooncake", mooncake, ranks=2),
-        Layout("mooncake", mooncake, stages=2),
-        Layout("nixl-pull", pair("NixlConnector"), stages=2),
-        Layout("nixl-push", pair("NixlPushConnector"), ranks=2),
-        Layout("nixl-push", pair("NixlPushConnector"), stages=2),
-        Layout("offloading", offloading, ranks=2),
-        Layout("offloading", offloading, stages=2),
+        ServerLayout("mooncake", mooncake),
+        ServerLayout("mooncake", mooncake, ranks=2),
+        ServerLayout("mooncake", mooncake, stages=2),
+        ServerLayout("nixl-pull", pair("NixlConnector"), stages=2),
+        ServerLayout("nixl-push", pair("NixlPushConnector"), ranks=2),
+        ServerLayout("nixl-push", pair("NixlPushConnector"), stages=2),
+        ServerLayout("offloading", offloading, ranks=2),
+        ServerLayout("offloading", offloading, stages=2),
     ]
 
 

@@ -1,8 +1,10 @@
 """Judges the record of a test against what one release expects of it."""
 
 import enum
+import json
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gen.rig.journal import PropertyViolation, Violation
 from gen.rig.lockstep import Mismatch
@@ -61,6 +63,13 @@ class Result:
     outcome: Outcome
     detail: str | None = None
     tour_of: str | None = None  # the connector, if it is a tour
+
+
+def read_results(path: Path) -> tuple[list[Result], bool]:
+    """Those that --kv-results wrote, and whether pytest came to its end."""
+    rows = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+    results = [Result(**row | {"outcome": Outcome(row["outcome"])}) for row in rows if row]
+    return results, rows[-1:] == [None]
 
 
 def judge(record: Record, expected: Expectation) -> Verdict:

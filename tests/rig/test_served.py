@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gen.rig.errors import RigError
 from gen.rig.serve.streams import Streams
 
 ROOT = Path(__file__).parents[2]
@@ -65,9 +66,39 @@ def test_a_model_with_a_tokenizer_is_asked_questions(tmp_path):
     assert words.of_answer(prompt_for("a"), 1, 1) is words.of_answer([5], 0, 1) is None
 
 
-def test_the_default_selection_has_each_test_that_the_findings_page_names():
+def test_a_model_that_cannot_be_had_gives_the_cause(tmp_path, monkeypatch):
+    from gen.rig.serve.models import folder_of
+
+    with pytest.raises(RigError, match=r"no folder with a config\.json"):
+        folder_of(str(tmp_path))
+    failed = SimpleNamespace(returncode=1, stderr="RepositoryNotFoundError: 404\n\nCheck it.\n")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
+    with pytest.raises(RigError, match="RepositoryNotFoundError: 404"):
+        folder_of("nobody/nothing")
+
+
+def test_a_folder_that_is_too_long_for_sockets_is_refused(tmp_path, monkeypatch):
+    from gen.rig.serve.server import Server
+
+    (folder := tmp_path / ("long" * 20)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    with pytest.raises(RigError, match="shorter TMPDIR"):
+        Server("decode", [], {}, [])
+    assert not any(folder.iterdir())
+
+
+def collected(*arguments):
     pytest.importorskip("vllm")
-    command = [sys.executable, "-m", "pytest", "tests/generated", "--kv-stack=serve", "--co", "-q"]
-    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    command = [sys.executable, "-m", "pytest", *arguments, "--kv-stack=serve", "--co", "-q"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    return [line for line in done.stdout.splitlines() if "::" in line]
+
+
+def test_a_test_that_is_named_is_never_left_out():
+    tests = ["contract.py::test_layer_waits_for_load", "nixl_pull.py::test_second_reader"]
+    assert len(collected(*(f"tests/generated/test_{each}" for each in tests), "--kv-sample=0")) == 2
+
+
+def test_the_default_selection_has_each_test_that_the_findings_page_names():
     named = re.findall(r"`pytest (\S+) --kv-stack serve", (ROOT / "docs/findings.md").read_text())
-    assert named and set(named) <= set(listed.splitlines())
+    assert named and set(named) <= set(collected("tests/generated"))

@@ -13,7 +13,7 @@ import pytest
 from gen.rig import environment, loading
 from gen.rig.errors import NotExercised
 from gen.run import releases, requirements
-from gen.run.hooks import stack
+from gen.run.hooks import served_tests
 
 ROOT = Path(__file__).parents[2]
 # vLLM's own parser, config and choice of attention, on its CUDA platform with an H100 made up.
@@ -124,9 +124,9 @@ def test_a_server_with_more_workers_than_gpus_is_not_started(one_gpu, layout):
 
 def test_a_test_with_two_ranks_says_so_as_it_is_collected(one_gpu, monkeypatch):
     source = "cluster.start(prefill_ranks=2)"
-    assert "GPUs" in stack.why_not_here("nixl-pull", source)
+    assert "GPUs" in served_tests.why_not_here("nixl-pull", source)
     monkeypatch.setattr(environment, "_gpus", 2)
-    assert stack.why_not_here("nixl-pull", source) is None
+    assert served_tests.why_not_here("nixl-pull", source) is None
 
 
 @pytest.mark.parametrize("build", ["-non-cuda", "", "-cuda13"])

@@ -24,6 +24,16 @@ def rigs_gap(error: BaseException) -> str | None:
     return None if _INJECTED in getattr(error, "__notes__", ()) else gaps.gap(error)
 
 
+def described(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    last = next((f for f in reversed(frames) if not gaps.is_ours(f.filename)), frames[-1])
+    place = f"{Path(last.filename).name}:{last.lineno}"
+    detail = f"{error!r} in {last.name} ({place}): {last.line}"
+    if (own := causes.own_line(error)) and f"({place})" not in own:
+        detail += f"; reached from {own}"
+    return detail + causes.behind(error)
+
+
 class CrashMonitor:
     def __init__(self, engine: str, journal: Journal) -> None:
         self._engine, self._journal = engine, journal
@@ -37,12 +47,6 @@ class CrashMonitor:
             if gap := rigs_gap(error):
                 raise RigError(gap) from error
             frames = traceback.extract_tb(error.__traceback__)
-            last = next((f for f in reversed(frames) if not gaps.is_ours(f.filename)), frames[-1])
             half = "worker" if any(f.filename == _EXECUTOR for f in frames) else "scheduler"
-            place = f"{Path(last.filename).name}:{last.lineno}"
-            detail = f"{error!r} in {last.name} ({place}): {last.line}"
-            if (own := causes.own_line(error)) and f"({place})" not in own:
-                detail += f"; reached from {own}"
-            detail += causes.behind(error)
-            self._journal.report("NoCrash", f"{self._engine} {half}", detail)
+            self._journal.report("NoCrash", f"{self._engine} {half}", described(error))
             self.has_crashed = True

@@ -13,7 +13,7 @@ from gen.rig.contract.settling import ThreadedSettler
 from gen.rig.contract.target import Target
 from gen.rig.contract.transport import AnyConnector
 from gen.rig.engine import Engine
-from gen.rig.serve.cluster import Served
+from gen.rig.serve.cluster import ServedTransport
 from gen.rig.settling import Settler
 from gen.rig.setup import Routing, Setup
 from gen.rig.vllm.engine_core import EngineSettings
@@ -44,7 +44,7 @@ class _Settler(ThreadedSettler):
         """Only the rig can tell a table that grows from one that has a bound or a timeout."""
 
 
-class ServedConnector(Served, AnyConnector):
+class ServedConnector(ServedTransport, AnyConnector):
     settler: ClassVar[type[Settler]] = _Settler  # type: ignore[assignment]
     stand_ins: ClassVar[list[str]] = ["gen.rig.serve.inside.without_cuda:install"]
 

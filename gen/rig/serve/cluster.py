@@ -30,7 +30,7 @@ class ServedSettler(Settler):
                 self.journal.report("CleanAtRest", component, detail)
 
 
-class Served(Transport):
+class ServedTransport(Transport):
     """What a transport adds to drive servers."""
 
     settler: ClassVar[type[Settler]] = ServedSettler
@@ -52,11 +52,11 @@ class ServedCluster(Cluster):
     `ranks` multiplies each engine's, and `stages` are the first engine's: NIXL has none on D.
     """
 
-    transport: Served
+    transport: ServedTransport
 
     def __init__(
         self,
-        transport: type[Served],
+        transport: type[ServedTransport],
         fleet: Fleet,
         *arguments: Any,
         warms_up: bool = False,

@@ -40,8 +40,11 @@ class _Crashes(CrashMonitor):
             yield
         except _Crash as crash:
             event: Event = crash.args[0]
+            gap, detail = event.content
+            if gap:
+                raise event.process.server.failure(f"has stopped, as {gap}") from None
             half = "scheduler" if event.process.role == "engine" else "worker"
-            self._journal.report("NoCrash", f"{self._engine} {half}", event.content)
+            self._journal.report("NoCrash", f"{self._engine} {half}", detail)
             self.has_crashed = True
 
 

@@ -29,7 +29,6 @@ class Fleet(contextlib.ExitStack):
             model = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kvspec-")))
             models.write_tiny(model)
         self.model, self.words = model, Words(model)
-        self.started = 0
         self._kept: tuple[object, list[Gated]] = None, []  # what they suit, and the servers
         self._reference: Server | None = None
         self._is_reference_up = False
@@ -113,6 +112,5 @@ class Fleet(contextlib.ExitStack):
             is_flag = isinstance(value, bool)
             arguments.append(f"--no-{option}" if is_flag and not value else f"--{option}")
             arguments += [] if is_flag else [value if isinstance(value, str) else json.dumps(value)]
-        self.started += 1
         self.callback((server := Server(name, arguments, variables, stand_ins)).close)
         return server

@@ -26,7 +26,7 @@ def folder_of(name: str) -> Path:
         raise RigError(f"--kv-model {name} is no folder with a config.json")
     done = subprocess.run([sys.executable, "-c", _DOWNLOAD, name], capture_output=True, text=True)
     if done.returncode:
-        cause = next(e for e in reversed(["", *done.stderr.splitlines()]) if "Error" in e or not e)
+        cause = next((each for each in reversed(done.stderr.splitlines()) if "Error" in each), "")
         raise RigError(f"--kv-model {name} is no folder, and cannot be downloaded. {cause}")
     return Path(done.stdout.splitlines()[-1])
 

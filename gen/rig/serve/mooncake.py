@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast
 from gen.rig.adapters.mooncake.loops import Loops
 from gen.rig.adapters.mooncake.network import MooncakeNetwork
 from gen.rig.adapters.mooncake.transport import Mooncake, MooncakeSettler
-from gen.rig.serve.cluster import Served, ServedSettler
+from gen.rig.serve.cluster import ServedSettler, ServedTransport
 from gen.rig.serve.engine import ServedEngine
 from gen.rig.serve.server import Process, Server
 
@@ -59,7 +59,7 @@ class _Settler(MooncakeSettler, ServedSettler):
     pass
 
 
-class ServedMooncake(Served, Mooncake):
+class ServedMooncake(ServedTransport, Mooncake):
     network: _Network
     network_class = _Network
     settler: ClassVar[Any] = _Settler

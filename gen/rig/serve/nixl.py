@@ -11,7 +11,7 @@ from gen.rig.adapters.nixl_pull.transport import Nixl, NixlPull
 from gen.rig.adapters.nixl_push.network import PushNetwork
 from gen.rig.adapters.nixl_push.transport import NixlPush
 from gen.rig.engine import Engine
-from gen.rig.serve.cluster import Served, ServedSettler
+from gen.rig.serve.cluster import ServedSettler, ServedTransport
 from gen.rig.serve.engine import ServedEngine
 from gen.rig.serve.server import Process, Server
 
@@ -71,7 +71,7 @@ class _PushNetwork(_Network, PushNetwork):
         ]
 
 
-class _Nixl(Served, Nixl):
+class _Nixl(ServedTransport, Nixl):
     settler: ClassVar[Any] = ServedSettler
     stand_ins: ClassVar[list[str]] = ["gen.rig.serve.inside.nixl:install"]
 

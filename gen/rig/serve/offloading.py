@@ -3,8 +3,8 @@
 from typing import ClassVar
 
 from gen.rig.adapters.offloading.transport import Offloading
-from gen.rig.serve.cluster import Served
+from gen.rig.serve.cluster import ServedTransport
 
 
-class ServedOffloading(Served, Offloading):
+class ServedOffloading(ServedTransport, Offloading):
     stand_ins: ClassVar[list[str]] = ["gen.rig.serve.inside.without_cuda:install"]

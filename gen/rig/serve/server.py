@@ -30,6 +30,7 @@ from gen.rig.serve.inside.channel import ADDRESS
 
 T = TypeVar("T")
 _LOG_LINES = 20
+_LONGEST_FOLDER = 70  # A socket's path has 107 bytes, and vLLM names each with a UUID.
 _START_SECONDS = 600  # On a GPU each process imports vLLM, and Triton compiles its kernels.
 _SHARED = "/dev/shm/psm_", "/dev/shm/sem.mp-"  # Only spawned processes have the second.
 _ERROR = re.compile(r"^(?!.* WARNING )(.*[])] )?[\w.]*(Error|Exception)\b")
@@ -102,6 +103,9 @@ class Server:
         self._processes: dict[str, Process] = {}
         self._links: dict[int, Link] = {}
         self._folder = Path(tempfile.mkdtemp(prefix="kvspec-"))  # No other user can enter it.
+        if len(os.fsencode(self._folder)) > _LONGEST_FOLDER:
+            self._folder.rmdir()
+            raise RigError(f"{self._folder} is too long a path for sockets: set a shorter TMPDIR")
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(address := str(self._folder / "channel"))
         self._listener.listen()

@@ -59,7 +59,7 @@ def connect(role: str) -> None:
     _test = _Test(role)
 
 
-def tell(event: str, content: Any = None) -> None:
+def send(event: str, content: Any = None) -> None:
     _test.link.send("event", event, content, False)
 
 

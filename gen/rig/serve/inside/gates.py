@@ -5,7 +5,6 @@ import os
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +21,7 @@ from gen.events.hooks import watch
 from gen.events.scheduler import watch_scheduler
 from gen.events.worker import watch_worker
 from gen.rig.layouts import Model
+from gen.rig.monitors import crashes
 from gen.rig.remote import copied, in_its_process
 from gen.rig.serve.inside import channel
 from gen.rig.vllm.planner import Planner
@@ -65,19 +65,19 @@ def install(api_server: int) -> None:
     def _(real: Any, made: Any, *args: Any, **keywords: Any) -> None:
         channel.connect("engine")
         real(made, *args, **keywords)
-        channel.tell("engine", made)
+        channel.send("engine", made)
 
     @around(WorkerProc, "__init__")
     def _(real: Any, made: Any, **keywords: Any) -> None:
         channel.connect(f"worker {keywords['rank']}")
         real(made, **keywords)
-        channel.tell("worker", made)
+        channel.send("worker", made)
 
     @around(uvicorn.Server, "startup")
     async def _(real: Any, *args: Any, **keywords: Any) -> None:
         await real(*args, **keywords)
         if os.getpid() == api_server:  # Mooncake's worker has a server too.
-            channel.tell("listening")
+            channel.send("listening")
 
     @around(AsyncLLM, "notify_kv_transfer_request_rejected")
     async def _(real: Any, llm: Any, request_id: str, *args: Any, **keywords: Any) -> None:
@@ -93,9 +93,9 @@ def gate_engine(engine: Any) -> None:
     def received(_: None, item: tuple[Any, Any]) -> None:
         kind, content = item
         if kind is _REQUEST.ADD:
-            channel.tell("added", content[0].request_id)
+            channel.send("added", content[0].request_id)
         elif kind in (_REQUEST.ABORT, _REQUEST.UTILITY):
-            channel.tell(kind.name.lower(), content if kind is _REQUEST.ABORT else None)
+            channel.send(kind.name.lower(), content if kind is _REQUEST.ABORT else None)
 
     def sent(item: tuple[int, Any]) -> None:
         for each in item[1].outputs:
@@ -103,10 +103,10 @@ def gate_engine(engine: Any) -> None:
             outputs.append(Output(each.request_id, *fields))
 
     def submitted(_: Any, scheduled: Any, *__: Any) -> None:
-        channel.tell("batch", planner.plan(scheduled))
+        channel.send("batch", planner.plan(scheduled))
 
     # Without a batch queue the engine has yet to ask for the tokens, so only the workers hold it.
-    waiting = channel.tell if engine.batch_queue is None else channel.hold
+    waiting = channel.send if engine.batch_queue is None else channel.hold
     watch_scheduler(engine.scheduler, _send_event)
     watch(engine.input_queue, "put_nowait", after=received)
     watch(engine.output_queue, "put_nowait", before=sent)
@@ -144,15 +144,15 @@ def gate_worker(process: Any) -> None:
 
     def returned(output: Any, call_id: int) -> None:
         if isinstance(output, Exception):
-            channel.hold("raised", _described(output))
+            _hold_crash(output)
         if call_id in last_calls:
             if is_on_gpu and not has_stages:  # Else the test's next transfer would race the pass.
                 torch.cuda.synchronize()
-            channel.tell("launched")
+            channel.send("launched")
 
     def sending(_: Any, call_id: int) -> None:
         if call_id in last_calls:  # A stage must go on to the next batch before this one ends.
-            (channel.tell if has_stages else channel.hold)("output")
+            (channel.send if has_stages else channel.hold)("output")
 
     watch_worker(get_kv_transfer_group(), _send_event, process.rank, process.worker.vllm_config)
     watch(process, "_execute_worker_rpc", before=calling)
@@ -187,11 +187,9 @@ def _held_if_it_raises(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
     except Exception as error:
         traceback.print_exc()
-        channel.hold("raised", _described(error))
+        _hold_crash(error)
         raise
 
 
-def _described(error: Exception) -> str:
-    """As the rig describes a crash."""
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{error!r} in {last.name} ({Path(last.filename).name}:{last.lineno}): {last.line}"
+def _hold_crash(error: Exception) -> None:
+    channel.hold("raised", (crashes.rigs_gap(error), crashes.described(error)))
