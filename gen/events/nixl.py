@@ -151,7 +151,7 @@ class _Holder(_Half):
         if len(done) > len(self._reaped):
             self._expired |= dict.fromkeys(sorted(done - self._reaped), self._tap.clock())
             if not hasattr(self._worker, "_expired_send_reqs"):  # It has just read them.
-                self._tell_expired([])
+                self._emit_expired([])
 
     def _counted_releases(self, released: set[str], *_: Any) -> None:
         self._released = set(released)
@@ -160,21 +160,21 @@ class _Holder(_Half):
         for request_id in plain.results(results)["sent"]:
             if request_id not in self._released:
                 self._expired[request_id] = self._tap.clock()
-        self._tell_expired([])
+        self._emit_expired([])
 
     def _heard(self, notifications: dict[str, list[bytes]], *_: Any) -> None:
         if notifications or self._expired:
             parsed = [_parse(each) for messages in notifications.values() for each in messages]
             heartbeats = [each for listed, _ in parsed for each in listed]
             releases = [release for _, release in parsed if release]
-            self._tell_expired(heartbeats)
+            self._emit_expired(heartbeats)
             leased, batched = self._worker._reqs_to_send, self._worker._reqs_to_process
             late = {e for e in (*heartbeats, *releases) if e not in leased and e not in batched}
             if heartbeats or releases:
                 self._emit("hear", heartbeats=heartbeats, releases=releases, late=sorted(late))
         self._last_poll = self._tap.clock()
 
-    def _tell_expired(self, heartbeats: list[str]) -> None:
+    def _emit_expired(self, heartbeats: list[str]) -> None:
         expired, self._expired = self._expired, {}
         for request_id, at in expired.items():
             unread = request_id in heartbeats

@@ -35,6 +35,7 @@ class _Watcher:
             workers=plain.number(scheduler.vllm_config.parallel_config.world_size),
             block_size=plain.number(getattr(scheduler, "block_size", None)),
             has_mamba=bool(getattr(scheduler, "has_mamba_layers", False)),
+            reprefillable=getattr(scheduler.vllm_config, "num_reprefillable_tokens", 0),
             has_one_pool=_has_one_pool(manager),
         )
         watch(scheduler, "add_request", before=self._adding)
@@ -56,10 +57,10 @@ class _Watcher:
 
     def _emit(self, kind: str, /, **fields: Any) -> None:
         if self._taken:
-            self._tell_taken()
+            self._emit_taken()
         self._tap.sink({"event": kind, "t": self._tap.clock(), **fields})
 
-    def _tell_taken(self) -> None:
+    def _emit_taken(self) -> None:
         if self._taken:
             blocks, self._taken = self._taken, []
             self._tap.sink({"event": "take", "t": self._taken_at, "blocks": blocks})
@@ -87,6 +88,9 @@ class _Watcher:
             return None
         ours, theirs = request.prompt_token_ids or [], first.prompt_token_ids or []
         loaded = max(0, min(len(ours), len(theirs)) - 1)  # D computes the last token itself.
+        for each in (request, first):  # P reads only the earlier turns of a conversation.
+            offered = (each.kv_transfer_params or {}).get("remote_num_tokens")
+            loaded = min(loaded, offered) if type(offered) is int and offered > 0 else loaded
         return str(first.request_id) if ours[:loaded] != theirs[:loaded] else None
 
     def _aborting(self, request_ids: Any, status: Any = None, *_: Any) -> None:
@@ -132,7 +136,7 @@ class _Watcher:
         )
 
     def _building(self, scheduled: Any, *_: Any) -> None:
-        self._tell_taken()
+        self._emit_taken()
         for request_id in sorted(getattr(scheduled, "preempted_req_ids", None) or ()):
             self._emit("preempt", request=request_id)
         for each in scheduled.scheduled_new_reqs:
@@ -161,12 +165,15 @@ class _Watcher:
         failed = sorted(getattr(output, "failed_recving", None) or ())  # Older releases have none.
         invalid = set(getattr(output, "invalid_block_ids", None) or ())
         if received or sent or failed or invalid:
+            tables = {each: invalid & {*self._table(each)} for each in received if invalid}
             self._emit(
                 "report",
                 received=received,
                 sent=sent,
                 failed=failed,
-                invalid=[each for each in received if invalid and invalid & {*self._table(each)}],
+                invalid=[each for each, blocks in tables.items() if blocks],
+                # Those of a synchronous load, or of one rank while the others are still loading.
+                other_invalid=len(invalid.difference(*tables.values())),
                 states={each: self._state(each) for each in (*received, *sent, *failed)},
             )
 

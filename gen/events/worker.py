@@ -7,7 +7,9 @@ from gen.events.hooks import Sink, Tap
 
 _IN_A_STEP = (
     *("handle_preemptions", "start_load_kv", "wait_for_layer_load", "save_kv_layer"),
-    *("wait_for_save", "get_block_ids_with_load_errors"),
+    *("wait_for_save", "get_block_ids_with_load_errors", "finish_forward"),
+    *("bind_connector_metadata", "clear_connector_metadata", "build_connector_worker_meta"),
+    *("get_kv_connector_stats", "get_kv_connector_kv_cache_events"),
 )
 
 

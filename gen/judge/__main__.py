@@ -18,7 +18,7 @@ def main(arguments: list[str] | None = None) -> int:
     add, form = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("paths", nargs="+", metavar="DIR", help="has the files of every host, in any subfolders")
     add("--request", metavar="TEXT", action=command.Once,
-        help="tell only of the requests that have this in their id")  # fmt: skip
+        help="show only the requests that have this in their id")  # fmt: skip
     form("--format", choices=["text", "markdown", "html", "itf"], default="text",
         help="html and itf have one trace: the first that text has")  # fmt: skip
     form("--json", action="store_true", help="print the results, with every request's id, as JSON")
@@ -37,7 +37,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(report.summary(judgement), file=sys.stderr)
         for kind in judgement.results.to_show[:1]:
             if options.format == "itf":
-                print(itf.dumps(stories.tell(kind, judgement).trace), end="")
+                print(itf.dumps(stories.story_of(kind, judgement).trace), end="")
             else:
                 print(citation.html(report.cite(kind, judgement, options.paths)), end="")
     return STATUSES[judgement.results.verdict]

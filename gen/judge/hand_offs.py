@@ -35,7 +35,7 @@ class HandOff:
             is_unique = ids.is_random(only.request) or streams[only.stream].is_whole
             self.holder = only if is_unique else None
 
-    def tell_clocks(self) -> None:
+    def add_messages(self) -> None:
         if not self.holder:
             return
         marks, add = self.marks, self.clocks.add_message

@@ -17,7 +17,7 @@ from gen.judge.schedulers import SchedulerJudge
 from gen.judge.streams import Stream
 from gen.judge.workers import read_worker
 
-_STORIES = 1000  # of shared hand-offs, to tell along with a sibling's lease
+_STORIES = 1000  # of shared hand-offs, to show along with a sibling's lease
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _judge_hand_offs(marks: Marks, found: list[Stream], clocks: Clocks, results:
     with contextlib.closing(Marks()) as waiting:
         for peer, own in marks.by_hand_off():
             hand_off = new(own)
-            hand_off.tell_clocks()
+            hand_off.add_messages()
             if not hand_off.is_plain:
                 for family in hand_off.families():
                     families[family] = hand_off.story() if len(families) < _STORIES else []

@@ -28,7 +28,7 @@ def text(judgement: Judgement) -> str:
     results = judgement.results
     parts = [summary(judgement)]
     for kind in results.to_show:
-        story = stories.tell(kind, judgement)
+        story = stories.story_of(kind, judgement)
         facts = [
             textwrap.fill(
                 visible(f"{heading}: {'; '.join(map(_plain, items))}"),
@@ -65,7 +65,7 @@ def markdown(judgement: Judgement, paths: list[str]) -> str:
 
 
 def cite(kind: Kind, judgement: Judgement, paths: list[str]) -> citation.Citation:
-    story, seen = stories.tell(kind, judgement), kind.match.seen
+    story, seen = stories.story_of(kind, judgement), kind.match.seen
     plain = citation.cite(story.trace)
     request = [f"--request={kind.incident.at.request}"] * bool(kind.incident.at.request)
     commands = ["# From the logs", visible(shlex.join(["kvspec", "judge", *paths, *request]))]

@@ -18,6 +18,8 @@ NEVER_RIGHT = {
     "CleanAtRest": "it has no connector's tables",
     "LoadedAgain": "it has no prompts",
     "NoHitAcrossSalts": "it has no prompts or salts",
+    "WithinLimits": "it has no step's budget",
+    "ServedInOrder": "it has no queues or priorities",
 }
 PROPERTIES = (*_OF_PULLS, *_OF_ANY, *NEVER_RIGHT)
 _MOST_ASKED_FOR = 20
@@ -53,7 +55,7 @@ class Results:
     def __init__(self, engine_of: list[Engine], asked_for: str | None = None) -> None:
         self.engine_of = engine_of  # by stream
         self.engines = list(dict.fromkeys(engine_of))
-        self.lacks: list[str] = []  # what the logs do
+        self.lacks: list[str] = []  # what the logs lack
         self.unjudged: Counter[tuple[str, str]] = Counter()  # by property and reason
         self.examples: dict[tuple[str, str], str] = {}  # a request for each of those
         self.asked_for = asked_for

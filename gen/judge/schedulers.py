@@ -50,12 +50,11 @@ class SchedulerJudge:
                 self._break_off("is cut by a gap in the log")
             elif handler := handlers.get(event["event"]):
                 self._event = event
-                try:
-                    self._monitor.replay(event)
-                except KeyError:  # A report that lacks a request's state has been edited.
+                if event["event"] == "report" and not _has_every_state(event):
                     self._results.lacks.append(f"event {event['n']} of a scheduler is damaged")
                     self._break_off("is cut by a gap in the log")
                 else:
+                    self._monitor.replay(event)
                     handler(event)
         ending = "the engine shuts down" if self._stream.has_ended else "the log stops"
         self._break_off(f"is still there when {ending}")
@@ -151,6 +150,9 @@ class SchedulerJudge:
         if life.finished is None:
             life.finished = event["t"]
             life.note(event["t"], "finish", event["reason"])
+            if event["reason"] == "aborted" and life.aborted is None:  # It may have been stuck.
+                how = "is ended by a shutdown or a pause"
+                self._results.cannot_judge("RequestEnds", how, life.request)
 
     def _answer(self, event: Event) -> None:
         life, params = self._life(event["request"]), event["params"]
@@ -190,6 +192,9 @@ class SchedulerJudge:
     def _report(self, event: Event) -> None:
         t = event["t"]
         failed = {*event["failed"], *event["invalid"]}
+        if event["other_invalid"]:
+            how, engine = "has blocks whose load failed", f"engine {self._engine.id}"
+            self._results.cannot_judge("NoFailureWithoutFault", how, engine)
         for request_id, state in event["states"].items():
             if state is None:
                 self._monitor.forget(request_id)
@@ -268,6 +273,11 @@ def failure(
     return Incident(
         "NoFailureWithoutFault", False, rule + NO_FAULT_SEEN, at, story, possible=possible
     )
+
+
+def _has_every_state(report: Event) -> bool:
+    named = (each for kind in ("received", "sent", "failed", "invalid") for each in report[kind])
+    return all(each in report["states"] for each in named)
 
 
 def _as_rule(detail: str, request_id: str) -> str:

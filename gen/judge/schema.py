@@ -21,6 +21,7 @@ class Start(pydantic.BaseModel):
     workers: int = 1
     block_size: int | None = None
     has_mamba: bool = False
+    reprefillable: int = 0
     has_one_pool: bool = False
     # A worker's.
     rank: int = 0
@@ -77,6 +78,7 @@ class _Report(_Line):
     sent: list[str]
     failed: list[str]
     invalid: list[str]
+    other_invalid: Annotated[int, pydantic.Field(default=0)]
     states: dict[str, State]
 
 

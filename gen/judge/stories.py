@@ -58,7 +58,7 @@ class Story:
     has_many_clocks: bool
 
 
-def tell(kind: Kind, judgement: Judgement) -> Story:
+def story_of(kind: Kind, judgement: Judgement) -> Story:
     incident, clocks, engine_of = kind.incident, judgement.clocks, judgement.results.engine_of
     is_about_blocks = incident.property == "NoUseAfterFree"
     marks = [
@@ -169,5 +169,6 @@ def _without_repeats(
         places[sentence].append(place)
     for place, each in enumerate(said):
         own = places[each[2]]
-        if place == own[0] or (place == own[-1] and each[1].kind != "abort"):  # It comes twice.
+        # An engine takes each abort from two queues.
+        if place == own[0] or (place == own[-1] and each[1].kind != "abort"):
             yield each

@@ -10,8 +10,10 @@ import pytest
 from gen.events import log
 from gen.judge.__main__ import main
 from gen.judge.judging import judge
+from gen.judge.results import PROPERTIES
 from model.lang.errors import UsageError
 from model.traces import itf
+from spec.frame import glossary
 from tests.judge import recordings, traffic
 from tests.judge.recordings import HOUR
 
@@ -57,7 +59,7 @@ def result(run):
 def test_good_traffic_is_shown_right_whatever_the_clocks(tmp_path, run, ahead):
     status, output = run(write(tmp_path, good() + good("2"), ahead))
     assert status == 0
-    assert output.startswith("kvspec: shown right for 7 of 11 properties: 56 events of 4 requests")
+    assert output.startswith("kvspec: shown right for 7 of 13 properties: 56 events of 4 requests")
 
 
 @pytest.mark.parametrize("ahead", AHEAD)
@@ -151,6 +153,35 @@ def test_a_turn_that_p_reads_back_is_beyond_a_log(tmp_path, result):
     steps = good()
     next(e for name, e in steps if name == "D")["params"]["do_remote_decode"] = True
     assert result(write(tmp_path, steps))["properties"]["NoUseAfterFree"] == "beyond a log"
+
+
+def last_on_d(steps, kind):
+    return [event for name, event in steps if (name, event["event"]) == ("D", kind)][-1]
+
+
+def test_a_request_that_only_a_shutdown_ends_is_not_shown_to_end(tmp_path, result):
+    last_on_d(steps := good(), "finish")["reason"] = "aborted"
+    assert result(write(tmp_path, steps))["properties"]["RequestEnds"] == "not shown"
+
+
+def test_a_failed_block_of_no_reported_load_is_not_passed(tmp_path, result):
+    last_on_d(steps := good(), "report")["other_invalid"] = 1
+    assert result(write(tmp_path, steps))["properties"]["NoFailureWithoutFault"] == "not shown"
+
+
+@pytest.mark.parametrize(("reprefillable", "status"), [(0, 3), (3, 0)])
+def test_d_may_compute_a_drafters_lookahead_again(tmp_path, result, reprefillable, status):
+    last_on_d(steps := good(), "run")["computed"] = 32 - 3
+    for name, events in traffic.timed(steps).items():
+        events[0]["reprefillable"] = reprefillable
+        recordings.write(tmp_path / name, events)
+    assert result(tmp_path)["status"] == status
+
+
+def test_every_property_gets_a_verdict():
+    assert set(PROPERTIES) >= glossary._ONLY_IN_THE_RIG.keys() | {
+        each.__name__ for each in glossary.PROPERTIES
+    }
 
 
 def test_servers_that_had_no_request_show_nothing(tmp_path, result):

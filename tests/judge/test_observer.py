@@ -11,10 +11,12 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gen.events import log, plain, plugin
+from gen.events import scheduler as scheduler_events
 from gen.judge.judging import judge
 from gen.rig.prompts import ExtraKeys
 from kvspec import observer
@@ -202,3 +204,16 @@ def test_the_bound_is_set_in_megabytes(monkeypatch, warnings, text, megabytes):
     monkeypatch.setenv("KVSPEC_OBSERVE_MB", text)
     assert plugin._most_bytes() == megabytes * 2**20
     assert bool(warnings) == (text in ("0", "1G"))
+
+
+def test_turns_that_branch_after_the_same_blocks_do_not_differ():
+    def turn(name, last):
+        params = {"remote_request_id": "first", "remote_num_tokens": 2}
+        tokens = [1, 2, last, last]
+        return SimpleNamespace(request_id=name, prompt_token_ids=tokens, kv_transfer_params=params)
+
+    first, second = turn("a", 3), turn("b", 4)
+    watcher = scheduler_events._Watcher(SimpleNamespace(requests={"a": first}), None)
+    assert watcher._other_prompt(first, "first") is watcher._other_prompt(second, "first") is None
+    second.prompt_token_ids[1] = 9
+    assert watcher._other_prompt(second, "first") == "a"

@@ -13,7 +13,7 @@ def start(stream):
     if worker:
         return START | {"t": 0, "half": "worker", "engine": engine, "rank": 0, "nixl": engine}
     own = {"workers": 1, "block_size": 16, "has_mamba": False, "has_one_pool": True}
-    return START | {"t": 0, "half": "scheduler", "engine": engine, **own}
+    return START | {"t": 0, "half": "scheduler", "engine": engine, "reprefillable": 0, **own}
 
 
 def _event(kind, request=None, **fields):
@@ -23,7 +23,7 @@ def _event(kind, request=None, **fields):
 def _report(stream, request, kind, state):
     lists = {"received": [], "sent": [], "failed": []} | {kind: [request]}
     yield f"{stream} worker", _event("done", rank=0, **lists)
-    yield stream, _event("report", **lists, invalid=[], states={request: state})
+    yield stream, _event("report", **lists, invalid=[], other_invalid=0, states={request: state})
 
 
 def _offer(on_p, blocks):

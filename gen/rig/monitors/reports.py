@@ -90,7 +90,7 @@ class ReportMonitor:
         calls.computed_from = start
         # P may have answered that there is nothing to load, and that is a failure too.
         is_from_p = params and "do_remote_prefill" in params and not params.get("do_remote_decode")
-        least = length - 1
+        least = length - max(1, self._engine["reprefillable"])  # D redoes a drafter's lookahead.
         if self._engine["has_mamba"]:  # P may stop at its last checkpoint.
             least = max(1, least - self._engine["block_size"])
         if self._engine["children"] and calls.loads:
