@@ -95,6 +95,7 @@ def test_a_reset_by_d_is_a_fault_for_what_p_has_looked_up(lookup):
         cluster.router.submit("a")
         cluster.prefill.step()
         assert not cluster.journal.excused
+        assert lookup != "sync" or cluster.calls_of("a").is_loading
         cluster.decode.preempt()
         cluster.decode.step()
         assert cluster.journal.excused == {"a"}

@@ -24,7 +24,10 @@ _EXTRA: dict[str, Callable[[Any], dict[str, Any]]] = {
     "save_decode_cache": lambda _: {"save_decode_cache": True},
     "store_tp_size": lambda size: {"store_tp_size": size},
     "store_pp_size": lambda size: {"store_pp_size": size, "enable_group_semantics": True},
-    "lookup": lambda how: {"lookup_async": True, "lookup_prefetch_limit": 2 * (how == "prefetch")},
+    "lookup": lambda how: {
+        "lookup_async": how != "sync",
+        "lookup_prefetch_limit": 2 * (how == "prefetch"),
+    },
 }
 
 
