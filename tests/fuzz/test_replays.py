@@ -20,6 +20,25 @@ RUNS = {
             "cluster.settle()",
         ),
     ),
+    "a read is posted before D knows of a lost peer": Reproduction(
+        "NixlConnector:nixl-pull",
+        Deployment(fault=("check_remote_metadata", 2, "fails")),
+        (
+            "cluster.start(room=4, pair=True, loads='async')",
+            "cluster.warm_up('a')",
+            "router.submit('a')",
+            "router.submit('b')",
+            *["prefill.step()"] * 4,
+            "router.hand_off('a')",
+            "router.hand_off('b')",
+            *["decode.step()"] * 4,
+            "router.submit('c')",
+            *["prefill.step()"] * 4,
+            "router.hand_off('c')",
+            *["decode.step()"] * 4,
+            "cluster.settle()",
+        ),
+    ),
 }
 
 

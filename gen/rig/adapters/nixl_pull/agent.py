@@ -205,6 +205,8 @@ class Agent:
         self.real.remove_remote_agent(name)
 
     def check_remote_metadata(self, *args: Any) -> bool:
+        if self._has_dropped_peer:  # Only now does D know, and it may have posted more since.
+            self.cut_off = list(self.reads.values())
         return not self._has_dropped_peer and bool(self.real.check_remote_metadata(*args))
 
     def prep_xfer_dlist(self, agent: str | bytes, listed: Any, *args: Any, **keywords: Any) -> Any:
