@@ -17,6 +17,8 @@ class Engine:
     schedulers: list[Stream] = field(default_factory=list)
     workers: list[Stream] = field(default_factory=list)
     requests: int = 0
+    readers: int = 0  # of its requests, those that came to load from a P
+    handed_off: int = 0  # and those that it prefilled for a D, and reported as sent
     reads_turns: bool = False  # as P, from the D that answered the last one
 
     @property
@@ -67,6 +69,8 @@ class Engine:
                 yield f"{whose} lacks {stream.missing:,} of its events{damage}"
             if not stream.has_ended:
                 yield f"{whose} stops before a shutdown{damage * (not stream.missing)}"
+            if damage and stream.is_whole:
+                yield f"{whose} is damaged{damage}"
 
 
 def of_streams(streams: Sequence[Stream]) -> list[Engine]:

@@ -1,7 +1,7 @@
 """All that P and D have done about one request's blocks, under NIXL's pull connector."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gen.judge import ids, known
@@ -68,6 +68,14 @@ class HandOff:
             and all(each.request == reader.request for each in causes)
             and not any(each.a or self.clocks.precedes(freed, each) for each in heard)
         )
+
+    @property
+    def has_unknown_reader(self) -> bool:
+        """Whether a rank of P has heard more than the logs of D have sent."""
+        marks = self.marks
+        heard = Counter(each.stream for each in marks["hear"])
+        is_renewed = bool(marks["renew"]) and not self.readers
+        return is_renewed or max(heard.values(), default=0) > len(marks["read"] + marks["release"])
 
     @property
     def is_plain(self) -> bool:

@@ -48,6 +48,10 @@ def judge(paths: Sequence[Path], asked_for: str | None = None) -> Judgement:
     results.lacks += [
         f"engine {each}: requests name it, and it has no log" for each in sorted(peers)
     ]
+    # Only NIXL's hand-offs are matched one by one.
+    sent = sum(each.handed_off for each in results.engines if not each.pulls)
+    if (unread := sent - sum(each.readers for each in results.engines)) > 0:
+        results.lacks.append(f"no log has the reader of {unread:,} of P's hand-offs")
     if not any(engine.requests for engine in results.engines):
         results.lacks.append("no request came")
     return Judgement(found, clocks, results)

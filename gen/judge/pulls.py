@@ -160,9 +160,10 @@ class PullJudge:
 
     def _judge_lease(self, holder: Life) -> None:
         hand_off, marks = self._hand_off, self._marks
+        if hand_off.has_unknown_reader:
+            lack = f"engine {hand_off.engine_of[holder.stream].id}: a reader has no log on D"
+            self._results.lacks += [lack] * (lack not in self._results.lacks)
         if not marks["expire"]:
-            if marks["hear"] and not hand_off.readers:
-                self._results.cannot_judge("NoUseAfterFree", "has no log on D", holder.request)
             return
         expiry = marks["expire"][0]._replace(request=holder.request)
         if not self._is_told and any(each.a for each in marks["expire"]):
@@ -176,7 +177,8 @@ class PullJudge:
             rule, windows = f"{_WAITS}, though P has had its abort", {known.ANSWER_DROPPED}
             # An abort can cross P's answer, and the router may then still hand that on.
             engines = self._results.engines
-            if len(engines) > 1 and all(each.is_whole for each in engines):
+            has_d = len(engines) > 1 and not hand_off.has_unknown_reader
+            if has_d and all(each.is_whole for each in engines):
                 self._add("FreedWithoutTimeout", rule, expiry, None, True, windows)
             else:
                 rule += "; a reader that the logs lack would excuse that"

@@ -64,6 +64,7 @@ class SchedulerJudge:
         self._monitor = ReportMonitor(self._violated)
         self._monitor.observe({"event": "start", **self._stream.start.model_dump()})
         self._lives: dict[str, Life] = {}
+        self._prefills: set[str] = set()
         self._recent: OrderedDict[str, Life] = OrderedDict()
         self._taken: dict[int, int] = {}  # by block, the number of its latest `take`
         self._kept: dict[str, tuple[int, list[int]]] = {}  # since which event a request needs them
@@ -96,6 +97,10 @@ class SchedulerJudge:
             return
         self._engine.requests += 1
         life.added = t
+        if params and params.get("do_remote_prefill"):
+            self._engine.readers += 1
+        elif params and params.get("do_remote_decode"):
+            self._prefills.add(request_id)
         if params and "remote_engine_id" in params:
             # In older releases P and D know a request by one id.
             life.peer = params["remote_engine_id"], params.get("remote_request_id", request_id)
@@ -180,6 +185,8 @@ class SchedulerJudge:
         if event["state"] != "finished":
             return
         life.freed = t
+        self._engine.handed_off += request_id in self._prefills and life.sent is not None
+        self._prefills.discard(request_id)
         if life.offer and self._pulls:
             offer = [life.offer]
             self._offered.update(dict.fromkeys(blocks, offer))

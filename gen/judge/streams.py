@@ -1,10 +1,12 @@
 """Finds the streams in a folder, and reads each in order, with its gaps."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import json
 import math
+import os
 import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -20,6 +22,7 @@ from model.lang.errors import UsageError
 
 _LONGEST_LINE = 2**24
 _HEADER_KEY = '"kvspec_log"'
+_ARCHIVES = {".tar", ".tgz", ".zip"}
 _UNREADABLE = (OSError, EOFError, UnicodeError, zlib.error)
 
 
@@ -101,12 +104,17 @@ def find(paths: Sequence[Path]) -> tuple[list[Stream], list[str]]:
         try:
             with _open(path) as file:
                 first = next(filter(str.strip, (file.readline(2**16) for _ in range(8))), "")
+                if path.suffix == ".gz":  # Its checksum is at its end. One that is cut has none.
+                    with contextlib.suppress(EOFError):
+                        deque(iter(lambda: file.buffer.read(2**20), b""), maxlen=0)
             header, why = _header(path, first), "it does not begin with the observer's header"
         except _UNREADABLE as error:
             header, why = None, _why(error)
         if header:
             stream = streams.setdefault(header.stream, Stream(len(streams), header))
             stream.files.append((header.first, path))
+        elif _ARCHIVES & {*path.suffixes}:
+            unusable.append(f"{path}: unpack this archive, and move it away")
         elif path in paths or (".jsonl" in path.suffixes and not path.name.startswith("._")):
             unusable.append(f"{path}: {why}")
     if not (streams or unusable):
@@ -118,7 +126,9 @@ def find(paths: Sequence[Path]) -> tuple[list[Stream], list[str]]:
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
-            yield from sorted(filter(Path.is_file, path.rglob("*")))
+            walk = os.walk(path, followlinks=True)
+            found = (Path(folder, name) for folder, _, names in walk for name in names)
+            yield from sorted(filter(Path.is_file, found))
         elif path.is_file():
             yield path
         else:
@@ -132,14 +142,15 @@ def _open(path: Path) -> io.TextIOWrapper:
     except _UNREADABLE:
         file.close()
         raise
-    return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+    # With "replace", a damaged id would parse as another's.
+    return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="surrogateescape")
 
 
 def _header(path: Path, line: str) -> Header | None:
     if _HEADER_KEY not in line:
         return None
     try:
-        document = json.loads(line)
+        document = json.loads(line.encode())
         if (version := document["kvspec_log"]) > FORMAT:
             raise UsageError(f"{path}: this log has format {version}; upgrade kvspec to read it")
         return Header.model_validate(document)

@@ -36,7 +36,7 @@ def errors(review: Review) -> list[str]:
 
 def _lost_on_servers(review: Review) -> list[str]:
     lost = review.on_servers.lost if review.on_servers else {}
-    return [f"on real servers only the base passes {test}: {why}" for test, why in lost.items()]
+    return [f"on real servers the head does not pass {test}: {why}" for test, why in lost.items()]
 
 
 def _needs(review: Review) -> list[str]:

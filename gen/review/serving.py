@@ -1,9 +1,10 @@
 """Runs real servers on both trees, if the diff changes what the rig stands in for."""
 
 import ast
+import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,43 +13,51 @@ from gen.review.reach import is_named_for_it
 from gen.review.runner import Runner, Stopped
 from gen.review.trees import Tree
 from gen.run.releases import table
+from gen.run.served import TRANSPORTS
 from gen.run.verdicts import Outcome, Result, read_results
 
 _STOOD_IN_FOR = ("vllm.entrypoints.", "vllm.v1.engine.", "vllm.v1.executor.", "vllm.v1.worker.")
 _COMMAND = "vllm.entrypoints.cli.main"
-_VIOLATION = " is broken in the "
+_VIOLATION = re.compile(r"\w+ is broken in the (?:\w+ (?:scheduler|worker)|\w+)")
+_PASSING = (Outcome.PASSES, Outcome.REPRODUCED)
 
 
 @dataclass(frozen=True)
 class OnServers:
     passed: list[str] = field(default_factory=list)
     # Each of these has what happened on the head.
-    lost: dict[str, str] = field(default_factory=dict)  # Only the base could take it to its end.
-    failed_before: dict[str, str] = field(default_factory=dict)
+    lost: dict[str, str] = field(default_factory=dict)  # Nothing shows the change to be harmless.
+    failed_before: dict[str, str] = field(default_factory=dict)  # The base breaks the same.
 
 
 def run(runner: Runner, diff: Diff, wanted: Sequence[str]) -> OnServers | None:
     """Raises Stopped if the head breaks a property in a test that the base passes."""
     if runner.only or _COMMAND not in diff.head.modules or not _is_touched(diff):
         return None
-    names = [each for name in wanted for each in (name, name.replace("-", "_"))]
+
+    def again(side: str, tree: Tree, tests: Collection[str]) -> dict[str, Result]:
+        return _results(runner, side, tree, [f"{runner.tests}/{t}" for t in tests]) if tests else {}
+
+    specs = wanted if {*wanted} <= TRANSPORTS.keys() else ()  # A class's name is in no test's.
+    names = [each for name in specs for each in (name, name.replace("-", "_"))]
     head = _results(runner, "head", diff.head, [str(runner.tests), "-k", " or ".join(names)])
-    failed = {test: each.detail or "" for test, each in head.items() if each.outcome.is_failure}
-    again = [f"{runner.tests}/{test}" for test in failed]
-    base = _results(runner, "base", diff.base, again) if again else {}
-    new = {t: why for t, why in failed.items() if t not in base or not base[t].outcome.is_failure}
-    is_wrong = {t for t in new.keys() & base.keys() if _breaks_a_property(head[t])}
-    if is_wrong:  # Some transfers run freely, so a failure must come a second time.
-        second = _results(runner, "head", diff.head, [f"{runner.tests}/{t}" for t in is_wrong])
-        confirmed = sorted(t for t, each in second.items() if _breaks_a_property(each))
-        if lines := [f"{test}: {new[test]}" for test in confirmed]:
-            raise Stopped("\n".join(lines), broken="on real servers")
-    passed = [t for t, each in head.items() if each.outcome in (Outcome.PASSES, Outcome.REPRODUCED)]
-    return OnServers(passed, new, {test: why for test, why in failed.items() if test not in new})
+    passed = [test for test, each in head.items() if each.outcome in _PASSING]
+    failed = {test: each.detail or "" for test, each in head.items() if test not in passed}
+    base = again("base", diff.base, failed)
+    broken = {test: _broken(head[test]) for test in failed}
+    suspects = [t for t, each in base.items() if broken[t] and each.outcome in _PASSING]
+    second = again("head", diff.head, suspects)  # Some transfers run freely.
+    if lines := [f"{t}: {failed[t]}" for t, each in second.items() if broken[t] & _broken(each)]:
+        raise Stopped("\n".join(lines), broken="on real servers")
+    before = {t: failed[t] for t, each in base.items() if set() < broken[t] <= _broken(each)}
+    lost = {test: why for test, why in failed.items() if test not in before}
+    return OnServers(passed, lost if head else {"any test": "none was selected"}, before)
 
 
-def _breaks_a_property(result: Result) -> bool:
-    return result.outcome is Outcome.DISAGREES and _VIOLATION in (result.detail or "")
+def _broken(result: Result) -> set[str]:
+    """Each property, with its component."""
+    is_judged = result.outcome is Outcome.DISAGREES
+    return set(_VIOLATION.findall(result.detail or "")) if is_judged else set()
 
 
 def _is_touched(diff: Diff) -> bool:

@@ -223,3 +223,69 @@ def test_the_command_needs_no_vllm(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (1, "")
     assert LEASE in done.stdout
+
+
+def as_connector(folder, steps, **start):
+    for name, events in traffic.timed(steps).items():
+        events[0] |= start
+        recordings.write(folder / name, events)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"connector": "MultiConnector", "children": ["NixlConnector"]},
+        {"connector": "MooncakeConnector", "nixl": None},
+    ],
+)
+def test_a_missing_d_is_missed_with_any_connector(tmp_path, result, start):
+    is_nixl = "nixl" not in start
+    steps = [(name, e) for name, e in good() if is_nixl or "worker" not in name]
+    as_connector(tmp_path, steps, **start)
+    assert result(tmp_path)["status"] == 0
+    for stream in ("D", "D worker"):
+        file_of(tmp_path, stream).unlink()
+    assert result(tmp_path)["status"] == 3
+
+
+def hears(**ids):
+    nothing = {"heartbeats": [], "releases": [], "late": []}
+    return "P worker", {"event": "hear", "rank": 0, **nothing, **ids}
+
+
+def test_a_release_that_no_log_has_sent_shows_a_missing_d(tmp_path, result):
+    steps = [*good(), hears(releases=["p1-0123abcd"], late=["p1-0123abcd"])]
+    assert result(write(tmp_path, steps))["lacks"] == ["engine P: a reader has no log on D"]
+
+
+@pytest.mark.parametrize(("is_renewed", "status"), [(False, 1), (True, 3)])
+def test_a_lease_is_not_blamed_if_an_unknown_reader_renews_it(tmp_path, result, is_renewed, status):
+    name = "dropped-0123abcd"
+    steps = [*good(), *traffic.prefilled(name, [3])]
+    steps += [("P", {"event": "abort", "request": name, "state": "finished"})]
+    steps += [hears(heartbeats=[name])] * is_renewed
+    steps += [60_000, *traffic.freed(name, [3], expires=True)]
+    assert result(write(tmp_path, steps))["status"] == status
+
+
+def test_no_damaged_byte_gives_a_pass_or_an_alarm(tmp_path):
+    path = file_of(write(tmp_path, good()), "D")
+    text = path.read_bytes()
+    for at in range(0, len(text), 11):
+        path.write_bytes(text[:at] + b"\xff" + text[at + 1 :])
+        assert judge([tmp_path]).results.verdict == "not shown", at
+    path.unlink()
+    packed = bytearray(gzip.compress(text.replace(b"d1-", b"d2-", 1)))
+    packed[-8:] = gzip.compress(text)[-8:]  # the checksum
+    path.with_suffix(".jsonl.gz").write_bytes(packed)
+    assert judge([tmp_path]).results.verdict == "not shown"
+
+
+def test_no_link_or_archive_is_passed_over(tmp_path, result):
+    write(tmp_path / "logs", good())
+    (link := tmp_path / "logs/link").symlink_to(write(tmp_path / "elsewhere", late()))
+    assert result(tmp_path / "logs")["events"] > result(tmp_path / "elsewhere")["events"]
+    assert result(tmp_path / "logs")["status"] != 0
+    link.unlink()
+    (tmp_path / "logs/site.tar.gz").write_bytes(gzip.compress(b"more"))
+    assert "unpack" in result(tmp_path / "logs")["lacks"][0]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gen.review.__main__ import main
+from gen.review.runner import Stopped
 
 WORKER = "vllm/distributed/kv_transfer/kv_connector/v1/nixl/pull_worker.py"
 OPTIONS = ["--connector=nixl-pull", "--only=test_release_leaves_metadata", "--json"]
@@ -50,7 +51,7 @@ def test_a_method_that_has_moved(head, capsys):
         (  # The runner drops its connector.
             "self.kv_connector = get_kv_connector(",
             "self.kv_connector = NO_OP_KV_CONNECTOR or get_kv_connector(",
-            "test_tours_nixl_pull",
+            "is broken in the",
         ),
         (  # An early stage returns no output of its connector, as in vllm-project/vllm#28768.
             "ModelRunnerOutput.with_kv_conn_output_only(kv_connector_output)\n"
@@ -62,8 +63,12 @@ def test_a_method_that_has_moved(head, capsys):
     ],
     ids=["no connector", "silent stage"],
 )
-def test_a_break_in_what_the_rig_stands_in_for(head, capsys, old, new, test):
+def test_a_break_in_what_the_rig_stands_in_for(head, capsys, monkeypatch, old, new, test):
+    def stopped(*_):
+        raise Stopped("the rig sees neither, and takes minutes")
+
+    monkeypatch.setattr("gen.review.review._on_the_rig", stopped)
     edit(head / "vllm/v1/worker/gpu/model_runner.py", old, new)
     assert main([f"--head={head}", "--connector=nixl-pull"]) == 1
     report = capsys.readouterr().out
-    assert "on real servers" in report and test in report
+    assert "newly broken: on real servers" in report and test in report

@@ -11,6 +11,8 @@ from gen.review.runner import Stopped
 
 RUNNER = "vllm.v1.worker.gpu.model_runner"
 PASSES, HANGS = ("passes", None), ("error", "the server did not come to `turn`")
+SKIPPED = ("not run", "a was to have a load")
+WRONG = ("disagrees", "RightKV is broken in the decode worker at step 3")
 LEAKS = ("disagrees", "BlocksFreed is broken in the prefill scheduler at rest")
 
 
@@ -41,10 +43,26 @@ def test_a_property_that_only_the_head_breaks_twice_is_newly_broken(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "runs", [(LEAKS, PASSES, PASSES), (LEAKS, PASSES, HANGS), (HANGS, PASSES), (LEAKS, None)]
+    "runs",
+    [
+        (LEAKS, PASSES, PASSES),
+        (LEAKS, PASSES, HANGS),
+        (LEAKS, PASSES, WRONG),
+        (LEAKS, None),
+        (HANGS, PASSES),
+        (HANGS, HANGS),
+        (SKIPPED, PASSES),
+        (LEAKS, SKIPPED),
+        (LEAKS, HANGS),
+        (WRONG, LEAKS),
+    ],
 )
-def test_any_other_failure_of_the_head_alone_is_not_shown(tmp_path, runs):
+def test_any_other_failure_is_not_shown(tmp_path, runs):
     assert list(review(tmp_path, *runs).lost) == ["f.py::t"]
+
+
+def test_a_run_of_no_test_shows_nothing(tmp_path):
+    assert review(tmp_path, None).lost
 
 
 def test_what_the_base_fails_too_is_not_the_changes_fault(tmp_path):

@@ -87,6 +87,21 @@ def test_a_folder_that_is_too_long_for_sockets_is_refused(tmp_path, monkeypatch)
     assert not any(folder.iterdir())
 
 
+def test_a_model_that_hardly_depends_on_its_kv_is_refused():
+    from gen.rig.serve.completions import Token
+    from gen.rig.serve.fleet import Fleet
+
+    def fleet(weight):
+        def answer(prompt, _):
+            return [Token(0, [-1 - weight * prompt[0], -9])]
+
+        return SimpleNamespace(model="flat", _answer=answer)
+
+    Fleet._check_model(fleet(0.1))
+    with pytest.raises(RigError, match="answers alike"):
+        Fleet._check_model(fleet(1e-7))
+
+
 def collected(*arguments):
     pytest.importorskip("vllm")
     command = [sys.executable, "-m", "pytest", *arguments, "--kv-stack=serve", "--co", "-q"]

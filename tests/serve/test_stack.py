@@ -88,25 +88,43 @@ def pytest_runtest_call():
     assert "the stacks differ in event" in output
 
 
-FORGETFUL = """
+THEIRS = """
 from vllm.distributed.kv_transfer.kv_connector.v1.example_connector import ExampleConnector
 
 class Forgetful(ExampleConnector):
     def start_load_kv(self, *args, **keywords):
         pass
+
+class Pins(ExampleConnector):
+    def bind_kv_cache_manager(self, manager):
+        self.pool = manager.block_pool
+
+    def request_finished(self, request, block_ids):
+        if request.status.name == "FINISHED_ABORTED" and block_ids:
+            self.pool.touch([self.pool.blocks[block_ids[0]]])
+        return False, None
 """
 
 
-@pytest.mark.parametrize(("name", "expected"), [("ExampleConnector", 0), ("Forgetful", 1)])
-def test_a_users_connector(tmp_path, name, expected):
-    (tmp_path / "theirs.py").write_text(FORGETFUL)
+@pytest.mark.parametrize(
+    ("name", "status", "said"),
+    [
+        ("ExampleConnector", 0, "shown right: 2 tests passed"),
+        ("Forgetful", 1, "attends to KV that is not its own: a log probability"),
+        ("Pins", 3, "not shown: blocks stay held"),
+    ],
+)
+def test_a_users_connector(tmp_path, name, status, said):
+    (tmp_path / "theirs.py").write_text(THEIRS)
     config = {
         "kv_connector": name,
         "kv_connector_module_path": "theirs",
         "kv_role": "kv_both",
         "kv_connector_extra_config": {"shared_storage_path": str(tmp_path / "kv")},
     }
-    test = f"tests/generated/test_contract.py::test_layer_waits_for_load[{name}]"
-    status, output = run(tmp_path, test, "--kv-transfer-config", json.dumps(config))
-    assert status == expected, output
-    assert ("attends to KV that is not its own: a log probability" in output) == bool(expected)
+    tests = [
+        f"tests/generated/test_contract.py::test_layer_waits_for_load[{name}]",
+        f"tests/generated/test_tours_contract_sync_loads.py::test_sync_loads_abort_computing[{name}]",
+    ]
+    ended, output = run(tmp_path, *tests, "--kv-transfer-config", json.dumps(config))
+    assert (ended, said in output) == (status, True), output

@@ -8,6 +8,7 @@ from gen.rig.model import SAMPLED_TOKEN
 from gen.rig.serve.server import Server
 
 _TOP = 4
+TOLERANCE = 1e-3  # In float32, other chunks or ranks move a log probability by about 1e-6.
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,8 @@ from gen.rig.journal import Journal
 from gen.rig.model import Work
 from gen.rig.monitors.contents import ContentMonitor
 from gen.rig.monitors.pool import Pool
-from gen.rig.serve.completions import Token
+from gen.rig.serve.completions import TOLERANCE, Token
 from gen.rig.serve.words import Words
-
-# In float32, other chunks or ranks move one by about 1e-6, and another prompt's KV by over 1e-2.
-_TOLERANCE = 1e-3
 
 
 class ServedContents(ContentMonitor):
@@ -84,7 +81,7 @@ class ServedContents(ContentMonitor):
         """A violation is at the step of the pass that sampled the first wrong token."""
         for token, (ours, theirs) in enumerate(zip(given, expected, strict=True)):
             pairs = zip(ours.logprobs, theirs.logprobs, strict=True)
-            if wrong := [p for p in pairs if not math.isclose(*p, rel_tol=0, abs_tol=_TOLERANCE)]:
+            if wrong := [p for p in pairs if not math.isclose(*p, rel_tol=0, abs_tol=TOLERANCE)]:
                 sign = self._words.of_answer(self._prompts[request_id], ours.id, theirs.id) or (
                     f"a log probability is {wrong[0][0]:.4f}, and {wrong[0][1]:.4f}"
                 )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gen.rig import environment
+from gen.rig.errors import RigError
+from gen.rig.model import prompt_for
 from gen.rig.serve import launch, models
-from gen.rig.serve.completions import Completion, Token
+from gen.rig.serve.completions import TOLERANCE, Completion, Token
 from gen.rig.serve.server import Server
 from gen.rig.serve.words import Words
 
@@ -67,6 +70,16 @@ class Fleet(contextlib.ExitStack):
 
     def answer(self, prompt: list[int], tokens: int) -> list[Token]:
         """The one that a server with no connector gives."""
+        self._check_model()
+        return self._answer(prompt, tokens)
+
+    def _check_model(self) -> None:
+        ours, other = prompt_for("a probe"), prompt_for("another probe")
+        first, second = (self._answer(each, 1)[0] for each in (ours, other[:-1] + ours[-1:]))
+        if math.dist(first.logprobs, second.logprobs) < 10 * TOLERANCE:
+            raise RigError(f"{self.model} answers alike whatever its KV, so wrong KV would pass")
+
+    def _answer(self, prompt: list[int], tokens: int) -> list[Token]:
         reference = self._start_reference()
         if (key := (tokens, *prompt)) not in self._expected:
             if not self._is_reference_up:

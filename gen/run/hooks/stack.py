@@ -26,6 +26,7 @@ from gen.run.recorder import Recorder
 from gen.run.verdicts import KnownFinding, Outcome, Verdict
 
 _LOADS = "kvspec_loads"  # a user property: a layout, and the loads of its test
+_DOUBTS = "kvspec_doubts"  # another: what looked wrong in it, and could not be judged
 
 
 class Stack:
@@ -46,6 +47,7 @@ class Stack:
         config.pluginmanager.register(ServedTests(target.config if is_users else None))
         self._fleet: Any = None
         self._loads: Counter[str] = Counter()
+        self._doubts: set[str] = set()
 
     def prepare(self) -> None:
         """The servers' import of vLLM goes on beside this process's."""
@@ -64,7 +66,8 @@ class Stack:
         return new(transport, self._fleet, warms_up=served.beginning(source_of(item))[1])
 
     def not_shown(self) -> list[str]:
-        return [f"no KV was loaded with {name}" for name, n in self._loads.items() if not n]
+        idle = [f"no KV was loaded with {name}" for name, n in self._loads.items() if not n]
+        return idle + sorted(self._doubts)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
@@ -86,7 +89,9 @@ class Stack:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call":
-            self._loads.update(dict[str, Any](report.user_properties).get(_LOADS, {}))
+            noted = dict[str, Any](report.user_properties)
+            self._loads.update(noted.get(_LOADS, {}))
+            self._doubts.update(noted.get(_DOUBTS, ()))
 
     @contextlib.contextmanager
     def _beside_the_rig(self, item: pytest.Function, cluster: Any) -> Iterator[None]:
@@ -127,5 +132,6 @@ class Stack:
                 raise KnownFinding(error.violations, error.steps) from None
             raise
         item.user_properties.append((_LOADS, {str(layout_of(item)): cluster.landed}))
+        item.user_properties.append((_DOUBTS, list(cluster.doubts)))
         if reasons := cluster.doubts or cluster.missed:
             raise NotExercised(reasons[0])
