@@ -39,7 +39,7 @@ def own_line_of(frames: Frames) -> str | None:
 
 def own_frames(frames: Frames) -> list[tuple[FrameType, int]]:
     """Those that are in the package of a connector."""
-    packages = tuple({f"{each.__module__.rsplit('.', 1)[0]}." for each in _connectors()})
+    packages = tuple({f"{each.__module__.rsplit('.', 1)[0]}." for each in connectors()})
     return [
         (frame, line)
         for frame, line in frames
@@ -83,9 +83,12 @@ def place(frame: FrameType, line: int) -> str:
     return f"{code.co_name} ({Path(code.co_filename).name}:{line}): {source}".removesuffix(": ")
 
 
-def _connectors() -> Iterator[type]:
-    base = getattr(sys.modules.get(BASE_MODULE), "KVConnectorBase_V1", None)
-    classes = base.__subclasses__() if base else []
+def connectors() -> Iterator[type]:
+    return subclasses(getattr(sys.modules.get(BASE_MODULE), "KVConnectorBase_V1", None))
+
+
+def subclasses(base: type | None) -> Iterator[type]:
+    classes: list[type] = base.__subclasses__() if base else []
     while classes:
         yield (each := classes.pop())
         classes += each.__subclasses__()

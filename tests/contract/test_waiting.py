@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -125,3 +126,15 @@ def test_what_cannot_be_interrupted_ends_the_process(code, where):
 def test_a_thread_that_ends_does_not_change_the_status():
     code = f"{PROGRAM}{POOL}.submit(print); stragglers.give_up_at_exit(60, 0)"
     assert subprocess.run([sys.executable, "-c", code], timeout=30).returncode == 0
+
+
+def test_a_call_is_named_without_reading_the_locals_of_a_running_frame():
+    from gen.rig.contract import Adapter, watchdog
+
+    class Slow(Adapter):
+        def close(self):
+            pass
+
+    own = {"f_code": Slow.close.__code__, "f_globals": globals(), "f_lineno": 1}
+    call = watchdog._call(SimpleNamespace(f_back=None, **own))
+    assert (call.name, call.is_the_adapters) == ("Slow.close", True)

@@ -2,13 +2,14 @@
 
 import contextlib
 import faulthandler
+import functools
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 
 from gen.rig import causes
 from gen.rig.contract.adapter import Adapter
@@ -41,13 +42,34 @@ def _call(innermost: FrameType | None) -> _Call | None:
         # The base class's get_transfer_results only passes the call on to get_finished.
         if code.co_varnames[:1] != ("self",) or _module(frame) == causes.BASE_MODULE:
             continue
-        kind = type(frame.f_locals.get("self"))
-        name = f"{kind.__name__}.{code.co_name}"
-        if any(each.__module__ == causes.BASE_MODULE for each in kind.__mro__[1:]):
-            return _Call(frame, name)
-        if issubclass(kind, Adapter) or code.co_name == "__del__":
-            others.append(_Call(frame, name, issubclass(kind, Adapter)))
+        connector, adapter = _owners(code, _module(frame))
+        if connector:
+            return _Call(frame, f"{connector}.{code.co_name}")
+        if adapter:
+            others.append(_Call(frame, f"{adapter}.{code.co_name}", is_the_adapters=True))
+        elif code.co_name == "__del__":
+            others.append(_Call(frame, code.co_qualname.rpartition("<locals>.")[2]))
     return others[0] if others else None
+
+
+@functools.cache
+def _owners(code: CodeType, module: str) -> tuple[str | None, str | None]:
+    """The connector's class that has this method, and the adapter's.
+
+    `self` would say, but to read the locals of a frame that another thread runs can crash Python.
+    """
+
+    def has_it(kind: type) -> bool:
+        if (kind.__module__, f"{kind.__qualname__}.{code.co_name}") == (module, code.co_qualname):
+            return True
+        methods = [each for each in [*vars(kind).values()] if isinstance(each, FunctionType)]
+        return any(each.__code__ is code for each in methods)  # It may have been assigned.
+
+    def owner(kinds: Iterable[type]) -> str | None:
+        bases = {base for kind in kinds for base in kind.__mro__}
+        return next((each.__name__ for each in filter(has_it, bases)), None)
+
+    return owner(causes.connectors()), owner([Adapter, *causes.subclasses(Adapter)])
 
 
 class Watchdog:
