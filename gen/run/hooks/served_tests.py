@@ -10,6 +10,7 @@ import pytest
 from gen.rig import environment
 from gen.rig.contract import verdicts
 from gen.run import served
+from gen.run.hooks.running import EXPECTED
 from gen.run.hooks.selection import connector_of
 from gen.run.served import ServerLayout
 
@@ -47,6 +48,8 @@ class ServedTests:
                 is_kept = True
             elif item.get_closest_marker("skip"):
                 is_kept = bool(width) and has_layout
+            elif width == 1 and not config.option.keyword and _is_fixed(item):
+                is_kept = False  # The rig runs these, and here they would take two minutes.
             elif group := _group(item) if width else _one_load(item):
                 seen[group] += 1
                 is_kept = seen[group] <= (width or 1)
@@ -75,6 +78,12 @@ def layout_of(item: pytest.Item) -> ServerLayout | None:
 
 def source_of(item: pytest.Function) -> str:
     return inspect.getsource(item.function)
+
+
+def _is_fixed(item: pytest.Function) -> bool:
+    """Whether it is the test of a finding that this release should not show."""
+    expected = item.stash.get(EXPECTED, None)
+    return bool(item.get_closest_marker("finding") and expected and not expected.finding)
 
 
 def _group(item: pytest.Function) -> object:
