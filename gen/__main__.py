@@ -1,4 +1,4 @@
-"""python -m gen: writes the pytest files for the saved traces and tours, and docs/findings.md."""
+"""Writes the pytest files for the saved traces and tours, and docs/findings.md."""
 
 import argparse
 import sys
@@ -21,7 +21,7 @@ _TESTS, _PAGE = Path("tests/generated"), Path("docs/findings.md")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m gen", description=__doc__)
+    parser = command.parser("gen", __doc__)
     add = parser.add_argument
     add("spec", nargs="?", metavar="FILE.py", help="a spec of your own (default: the bundled ones)")
     add("--connector", metavar="NAME", help="the rig that FILE.py drives")

@@ -54,6 +54,12 @@ def main() -> None:
     # Tests need only the rig, and the connector under test may have a `model` of its own.
     names = ["gen"] if module == "pytest" else ["model", "spec", "gen"]
     sys.meta_path.insert(0, _OwnPackages(names))
+    if module == "pytest":
+        sys.argv[1:1] = ["-p", "kvspec.pytest_name"]
+    else:
+        from model.run import command as shared
+
+        shared.typed_as = f"kvspec {command}"
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 

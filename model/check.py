@@ -1,4 +1,4 @@
-"""python -m model.check: checks every spec, or one."""
+"""Checks every spec, or one."""
 
 import argparse
 import contextlib
@@ -45,7 +45,7 @@ def _size(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m model.check", description=__doc__, epilog=_EPILOG)
+    parser = command.parser("model.check", __doc__, _EPILOG)
     add = parser.add_argument
     add("spec", nargs="?", metavar="SPEC", help="a spec's name, or FILE.py (default: all)")
     add("--release", action=command.Once, metavar="R", help="to model (default: the newest)")

@@ -1,6 +1,5 @@
-"""python -m model.trace: shows one trace."""
+"""Shows one trace."""
 
-import argparse
 from pathlib import Path
 
 from model.lang import loader
@@ -20,7 +19,7 @@ def _locate(name: str) -> Path:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m model.trace", description=__doc__)
+    parser = command.parser("model.trace", __doc__)
     parser.add_argument("id", metavar="ID", help="a finding's name, a trace's id, or a file")
     parser.add_argument("--format", choices=["text", "markdown", "html", "itf"], default="text")
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""python -m gen.findings: saves and checks the findings that only a deployment shows."""
+"""Saves and checks the findings that only a deployment shows."""
 
 import argparse
 from pathlib import Path
@@ -14,7 +14,7 @@ _EPILOG = """exit status: 0 saved, or each finding shows and its patch cures it;
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m gen.findings", description=__doc__, epilog=_EPILOG)
+    parser = command.parser("gen.findings", __doc__, _EPILOG)
     commands = parser.add_subparsers(dest="command", required=True)
     add = commands.add_parser("save", help="shrink a failing test, and save that").add_argument
     add("name", metavar="NAME", help="of the finding")

@@ -1,4 +1,4 @@
-"""python -m gen.fuzz: drives the real engines at random, and writes each failure as a test."""
+"""Drives the real engines at random, and writes each failure as a test."""
 
 import argparse
 import contextlib
@@ -26,7 +26,7 @@ from model.run import command
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m gen.fuzz", description=__doc__)
+    parser = command.parser("gen.fuzz", __doc__)
     add = parser.add_argument
     add("connector", nargs="*", help="as for --kv-connector; default: all that can run")
     add("--minutes", type=float, default=30, metavar="N", help="default: %(default)s")

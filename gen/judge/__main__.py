@@ -1,6 +1,5 @@
 """Judges the logs that `vllm serve` writes with KVSPEC_OBSERVE=DIR."""
 
-import argparse
 import sqlite3
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ from model.traces import citation, itf
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("kvspec judge", description=__doc__)
+    parser = command.parser("gen.judge", __doc__)
     add, form = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("paths", nargs="+", metavar="DIR", help="has the files of every host, in any subfolders")
     add("--request", metavar="TEXT", action=command.Once,

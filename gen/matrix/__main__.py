@@ -1,4 +1,4 @@
-"""python -m gen.matrix: tests each release in its own environment, and checks its model."""
+"""Tests each release in its own environment, and checks its model."""
 
 import argparse
 import shutil
@@ -23,7 +23,7 @@ and the real code disagree; 2 bad usage; 3 not shown"""
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m gen.matrix", description=__doc__, epilog=_EPILOG)
+    parser = command.parser("gen.matrix", __doc__, _EPILOG)
     add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     jobs = pool.default_size()
     which = parser.add_mutually_exclusive_group().add_argument

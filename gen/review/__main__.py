@@ -1,4 +1,4 @@
-"""python -m gen.review: what a change to vLLM breaks or fixes in its KV connectors."""
+"""Says what a change to vLLM breaks or fixes in its KV connectors."""
 
 import argparse
 import math
@@ -24,7 +24,7 @@ _EPILOG = """exit status: 0 all that changed has run, and nothing is newly broke
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m gen.review", description=__doc__, epilog=_EPILOG)
+    parser = command.parser("gen.review", __doc__, _EPILOG)
     add, entries = parser.add_argument, factory.table()
     labels = [label for each in entries.values() for label in each.configs]
     names = list(dict.fromkeys([*table().connectors, *labels, *entries]))

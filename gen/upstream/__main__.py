@@ -1,6 +1,5 @@
-"""python -m gen.upstream: writes a finding as a folder that runs without kvspec."""
+"""Writes a finding as a folder that runs without kvspec."""
 
-import argparse
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,7 +38,7 @@ def _add(out: Path, texts: Mapping[Path, str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m gen.upstream", description=__doc__)
+    parser = command.parser("gen.upstream", __doc__)
     parser.add_argument("finding", metavar="FINDING", help="a finding's name")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: the finding's name")
     options = parser.parse_args(arguments)

@@ -1,4 +1,4 @@
-"""python -m kvspec.timing: derives and proves the longest step of P that NIXL's lease survives."""
+"""Derives and proves the longest step of P that NIXL's lease survives."""
 
 import argparse
 import dataclasses
@@ -16,6 +16,7 @@ from model.lang.errors import UsageError
 from model.run import command, files
 
 MAX_SECONDS = 86_400
+_EPILOG = "exit status: 0 proved; 2 bad usage; 3 inconclusive"
 
 
 def _seconds(text: str) -> Fraction:
@@ -40,11 +41,7 @@ def _step(text: str) -> Fraction:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "python -m kvspec.timing",
-        description=__doc__,
-        epilog="exit status: 0 proved; 2 bad usage; 3 inconclusive",
-    )
+    parser = command.parser("kvspec.timing", __doc__, _EPILOG)
     add = parser.add_argument
     add("--kv-lease-duration", "--kv_lease_duration", type=_lease, metavar="SECONDS",
         help=f"as P and D both have it (default: {DEFAULT_LEASE})")  # fmt: skip
@@ -58,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         help="P does not poll as a step ends, as with pipeline parallelism")  # fmt: skip
     add("--examples", action="store_true", help="answer for the manual's examples instead")
     add("--json", action="store_true", help="print the results as JSON")
-    add("--out", type=Path, metavar="DIR", help="save runs here, for `python -m gen --timing`")
+    add("--out", type=Path, metavar="DIR", help="save runs here, for `gen --timing`")
     return parser
 
 

@@ -1,4 +1,4 @@
-"""python -m model.export: writes a spec as TLA+ modules, each with its config for TLC."""
+"""Writes a spec as TLA+ modules, each with its config for TLC."""
 
 import argparse
 from pathlib import Path
@@ -14,7 +14,7 @@ from model.run.plan import Selection, plans
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m model.export", description=__doc__)
+    parser = command.parser("model.export", __doc__)
     add = parser.add_argument
     add("spec", metavar="SPEC", help="a spec's name, or FILE.py")
     add("--out", type=Path, required=True, metavar="DIR", help="write the files here")

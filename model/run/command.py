@@ -16,6 +16,15 @@ from typing import NoReturn, TypeVar
 from model.lang.errors import UsageError
 
 T = TypeVar("T")
+typed_as: str | None = None  # `kvspec COMMAND`, if that is how it was started
+
+
+def parser(
+    module: str, description: str | None, epilog: str | None = None
+) -> argparse.ArgumentParser:
+    """One that calls the command what the user has typed."""
+    name = typed_as or f"python -m {module}"
+    return argparse.ArgumentParser(name, description=description, epilog=epilog)
 
 
 def run(main: Callable[[], int], *bad_input: type[Exception]) -> NoReturn:

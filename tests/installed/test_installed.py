@@ -64,8 +64,9 @@ def test_a_spec_called_spec_can_import_the_bundled_ones(installed, tmp_path):
 
 def test_every_command_starts_beside_namesakes(installed, tmp_path):
     with_namesakes(tmp_path)
-    for name in COMMANDS:
-        assert "usage:" in installed.run(f"kvspec {name} --help", tmp_path, PYTHONPATH=".")
+    for name, (module, _) in COMMANDS.items():
+        text = installed.run(f"kvspec {name} --help", tmp_path, PYTHONPATH=".")
+        assert f"usage: kvspec {name} " in text and f"python -m {module}" not in text
 
 
 def test_other_pytest_runs_load_nothing_of_it(installed, tmp_path):
