@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -74,12 +75,11 @@ class Pool(abc.ABC, Generic[T]):
         off = min(self._size, len(self.tasks)) == 1 or None  # Each task then has the terminal.
         for wanted in tqdm(range(len(self.tasks)), unit=" jobs", leave=False, disable=off):
             while wanted not in results:
-                for number in list(waiting):
-                    needs = self.tasks[number].needs
-                    running = len(self.tasks) - len(waiting) - len(results)
-                    if running < self._size and all(each in results for each in needs):
-                        waiting.remove(number)
-                        self.start(number, [results[each] for each in needs])
+                running = len(self.tasks) - len(waiting) - len(results)
+                ready = (n for n in waiting if all(each in results for each in self.tasks[n].needs))
+                for number in list(itertools.islice(ready, self._size - running)):
+                    waiting.remove(number)
+                    self.start(number, [results[each] for each in self.tasks[number].needs])
                 results.update(self.finish())
             if isinstance(results[wanted], Exception):
                 raise results[wanted]
