@@ -19,6 +19,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
+def as_on_a_terminal(monkeypatch):
+    """Call it in the test, when pytest has its capture in place."""
+    return lambda: monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+
+
+@pytest.fixture
 def pytester(pytester, monkeypatch):
     """After a run it unloads only the modules of its own folder.
 

@@ -8,6 +8,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from tqdm import tqdm
+
 from gen.fuzz import failures
 from gen.fuzz.hunt import Hunt
 from gen.fuzz.messages import Began, Building, CannotStart, Ended, Failed, Taking
@@ -36,6 +38,10 @@ class Watcher:
     def watch(self, seed: int, without: Collection[str], deadline: float) -> None:
         """The first seed is finished in any case. A connector that hangs gets no more runs."""
         self._first_seed, self._deadline = seed, deadline
+        with tqdm(unit=" runs", leave=False, disable=None) as self._bar:
+            self._hunt(seed, without)
+
+    def _hunt(self, seed: int, without: Collection[str]) -> None:
         while self._subjects and not (seed > self._first_seed and self._seconds_left < 0):
             subjects = [*self._subjects.values()]
             self._run = Began(subjects[0].name, seed, 0)
@@ -80,10 +86,13 @@ class Watcher:
                 self._steps.append(step)
             case Ended():
                 self.tally.add(self._run, message)
+                left = tqdm.format_interval(max(0, self._seconds_left))
+                self._bar.set_postfix_str(f"{left} left", refresh=False)
+                self._bar.update()
             case Failed(text, deployment, steps):
                 self._fail(text, deployment, steps)
             case CannotStart(why):
-                print(f"not shown: {why}", file=sys.stderr)
+                tqdm.write(f"not shown: {why}", sys.stderr)
                 del self._subjects[self._run.subject]
 
     def _lose(self, how: str, stack: list[str]) -> None:
@@ -98,13 +107,14 @@ class Watcher:
         if self._steps:
             self._fail(f"at step {len(self._steps)} {text}", self._deployment, (*self._steps,))
         else:
-            print(f"not shown: {self._run.subject} cannot start: {text}", file=sys.stderr)
+            tqdm.write(f"not shown: {self._run.subject} cannot start: {text}", sys.stderr)
         del self._subjects[self._run.subject]
         self._steps = []
 
     def _fail(self, text: str, deployment: Deployment, steps: tuple[str, ...]) -> None:
         subject, run = self._subjects[self._run.subject], self._run
         name = f"seed {run.seed} {'shrinking' if run.number < 0 else f'run {run.number}'}"
+        self._bar.clear()
         print("   " if self._has_failed else f"{name}: {subject.name}:", text, flush=True)
         case = Case(subject, Ordering(name, steps), deployment)
         path = failures.write_test(self._out, f"{subject.aliases[0]} {name}", case)

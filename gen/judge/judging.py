@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tqdm import tqdm
+
 from gen.events.plain import UNKNOWN
 from gen.judge import engines, streams
 from gen.judge.clocks import Clocks
@@ -62,7 +64,7 @@ def _judge_hand_offs(marks: Marks, found: list[Stream], clocks: Clocks, results:
     new = functools.partial(HandOff, streams=found, engine_of=results.engine_of, clocks=clocks)
     families: dict[Family, list[Mark]] = {}
     with contextlib.closing(Marks()) as waiting:
-        for peer, own in marks.by_hand_off():
+        for peer, own in tqdm(marks.by_hand_off(), leave=False, disable=None, unit=" hand-offs"):
             hand_off = new(own)
             hand_off.add_messages()
             if not hand_off.is_plain:

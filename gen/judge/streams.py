@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pydantic
+from tqdm import tqdm
 
 from gen.events import FORMAT
 from gen.events.hooks import Event
@@ -55,7 +56,8 @@ class Stream:
         """Its events, with None for each gap. One that two files have comes once."""
         expected, began, last = 0, -math.inf, None
         events = (each for _, path in sorted(self.files) for each in self._parsed(path))
-        for event in events:
+        title = f"{self.start.half} of {self.start.engine!r}"
+        for event in tqdm(events, title, leave=False, disable=None, unit=" events"):
             if (number := event["n"]) != expected:
                 if number < expected:
                     continue

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from tqdm import tqdm
+
 from gen.matrix import modelled, real_code, sharing
 from gen.matrix.agreement import Run
 from gen.matrix.environments import Environments, recipe
@@ -42,7 +44,8 @@ class Runner:
             work.append((alike, f"{spec} model", functools.partial(self._check, spec, alike)))
         with ThreadPoolExecutor(jobs) as pool:
             # The long jobs go first, so that the short ones fill the gaps.
-            for future in [pool.submit(_attempt, *job) for job in work]:
+            futures = [pool.submit(_attempt, *job) for job in work]
+            for future in tqdm(futures, unit=" jobs", leave=False, disable=None):
                 future.result()
         return list(runs.values())
 
@@ -84,4 +87,4 @@ def _attempt(runs: list[Run], title: str, work: Callable[[], None]) -> None:
         for run in runs:
             run.errors.append(error)
     names = ", ".join(run.release for run in runs)
-    sys.stderr.write(f"{names}: {title} took {time.monotonic() - start:.0f} s\n")
+    tqdm.write(f"{names}: {title} took {time.monotonic() - start:.0f} s\n", sys.stderr, end="")

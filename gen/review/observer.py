@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gen.review import cases, origins, probes
+from gen.review import cases, origins, probes, progress
 from gen.review.cases import SampledTest
 from gen.review.hangs import Hangs
 from gen.review.observations import Answer, CaseSearch, Run, Searches, selected
@@ -202,7 +202,7 @@ def _gathered(
 ) -> Run:
     """`work` is by the test's id."""
     tasks = [pool.Task(each, worker.killed) for each in (worker.start, *work.values())]
-    results = pool.run_tasks(tasks, jobs)
+    results = pool.run_tasks(tasks, jobs, progress.bar(connector, "tests"))
     imported = {name for each in results for name in each.modules}
     loaded = {name for each in results for name, is_loaded in each.modules.items() if is_loaded}
     run = Run(connector=connector, imported=sorted(imported), unloaded=sorted(imported - loaded))
@@ -232,7 +232,8 @@ def _searched(imports: _Imports, options: argparse.Namespace) -> Answer:
             if isinstance(each, CaseSearch):
                 work = functools.partial(worker.search_near, by_id[each.test], each)
             tasks.append(pool.Task(work, functools.partial(_unsearched, each)))
-        results |= zip(own, pool.run_tasks(tasks, options.jobs), strict=True)
+        found = pool.run_tasks(tasks, options.jobs, progress.bar(key, "searches"))
+        results |= zip(own, found, strict=True)
     return Answer(searched=[results[number] for number in range(len(searches))])
 
 

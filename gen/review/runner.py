@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from gen.review import cases
+from gen.review import cases, progress
 from gen.review.cache import Cache
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Answer, Run, Searches
@@ -139,7 +139,8 @@ class Runner:
         }
         what = f"testing the {side}, {tree.folder},"
         try:
-            status = self.processes.run(what, command, log, variables=variables)
+            with progress.lent(variables) as lent:
+                status = self.processes.run(what, command, log, variables=variables, inherit=lent)
             if not out.exists():
                 raise RunError(f"{what} ended with status {status}", log)
         except RunError as error:

@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -98,6 +99,13 @@ def test_runs_that_pass_must_have_run_and_loaded(
     monkeypatch.setattr(Subject, "what_is_missing", lambda each: "hf3fs" in each.aliases)
     assert fuzz(*names) == status
     assert f": {hunt.RUNS} runs" in capsys.readouterr().out
+
+
+def test_only_a_terminal_shows_progress(fuzz, each_run, capsys, as_on_a_terminal):
+    each_run(lambda: time.sleep(0.05) or PASSES)
+    assert fuzz("example") == 0 and not capsys.readouterr().err
+    as_on_a_terminal()
+    assert fuzz("example") == 0 and "00:00 left" in capsys.readouterr().err
 
 
 def test_a_failure_that_does_not_come_again_is_said_to_be_so(fuzz, each_run, monkeypatch, capsys):

@@ -216,6 +216,13 @@ def test_bad_input_is_refused(tmp_path):
         judge([tmp_path])
 
 
+def test_a_terminal_shows_progress(tmp_path, capsys, as_on_a_terminal):
+    as_on_a_terminal()
+    assert main([str(write(tmp_path, good()))]) == 0
+    shown = capsys.readouterr().err
+    assert " events/s" in shown and " hand-offs/s" in shown
+
+
 def test_the_command_needs_no_vllm(tmp_path):
     without = "import sys; sys.modules['torch'] = sys.modules['vllm'] = None"
     script = f"{without}; from kvspec.__main__ import main; main()"

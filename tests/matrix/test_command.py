@@ -123,6 +123,11 @@ def test_a_rule_is_to_pass_inside_its_range_and_need_not_run_outside(matrix, mon
     assert matrix("0.11.0 0.12.0", buggy="pass", fixed="crash()")[0] == 1
 
 
+def test_a_terminal_shows_progress(matrix, as_on_a_terminal):
+    as_on_a_terminal()
+    assert " jobs/s" in matrix("0.12.0")[2]
+
+
 def test_it_prints_findings_against_releases(matrix, tmp_path):
     status, output, _ = matrix("0.12.0 0.11.0 0.9.1")
     assert status == 0

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from gen.review import interpreter
+from gen.review import interpreter, trees
 from gen.review.__main__ import main
 from gen.review.observations import Facts, Run
+from gen.review.runner import Runner
 from gen.rig.journal import Violation
 from gen.rig.vllm import originals
 from gen.run.neighbours.search import Neighbour, Result
+from gen.run.processes import Processes
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
@@ -602,6 +604,31 @@ def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(
     assert main([f"--head={head}", f"--base={head}", "--connector=nixl-pull"]) == 3
     assert re.search(cause, capsys.readouterr().out)
     assert sorted(head.rglob("*")) == before
+
+
+CHILD = """
+import pathlib, sys
+from gen.review import progress
+from model.run import pool
+print("a warning of the tree's", file=sys.stderr)
+pool.run_tasks([pool.Task(len, str)] * 3, 2, progress.bar("multi", "tests"))
+pathlib.Path(sys.argv[1]).touch()
+"""
+
+
+def test_a_terminal_gets_a_childs_progress_and_nothing_else(tmp_path, capfd, as_on_a_terminal):
+    python = interpreter.Interpreter(Path(sys.executable), sys.version, None, {}, True)
+    runner = Runner(Processes(120), python, None, tmp_path, tmp_path, jobs=2, timeout=1)
+
+    def shown(name):
+        out = tree(tmp_path / name) / "out"
+        runner.run_on("head", trees.read(out.parent), [python.python, "-c", CHILD, out], out)
+        return capfd.readouterr().err
+
+    assert not shown("piped")
+    as_on_a_terminal()
+    text = shown("watched")
+    assert re.search("multi: .* 0/3 ", text) and "warning" not in text
 
 
 def test_bad_paths_are_named(tmp_path):
