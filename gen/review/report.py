@@ -143,6 +143,8 @@ def _verdict(review: Review) -> str:
         return f"not shown: {', '.join(words)}"
     if words:
         return ", ".join(words)
+    if review.is_one_source:
+        return "no change in behaviour: the trees have the same source, so no test was run"
     edits = review.evidence.edits
     if edits.unrelated and not (edits.needs or edits.scopes):
         return "the diff changes nothing that KV transfer uses"
@@ -157,8 +159,8 @@ def _overview(review: Review) -> Iterator[str]:
     compared = review.comparison
     for name, side in (("Base", review.base), ("Head", review.head)):
         judged = "; ".join(_judged_as(*each) for each in side.releases.items())
-        judged = judged or code(side.vllm_release)
-        yield f"- **{name}:** {code(str(side.tree.folder))}, judged as {judged}"
+        judged = f", judged as {judged or code(side.vllm_release)}" * (not review.is_one_source)
+        yield f"- **{name}:** {code(str(side.tree.folder))}{judged}"
     names = _names([*review.tested, *review.sampled], None)
     tested = f"{_counted(compared.compared, 'test')} of {names}"
     unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])

@@ -61,6 +61,7 @@ class Review:
     causes: list[causes.Cause]
     evidence: Evidence
     on_servers: serving.OnServers | None = None
+    is_one_source: bool = False
 
     @property
     def status(self) -> Status:
@@ -83,6 +84,8 @@ def review(
 ) -> Review:
     """A change to what the rig stands in for may well put the rig out of date, and stop it."""
     diff = Diff(base, head)
+    if not (diff.changed or head.data_changes_from(base) or everything or runner.only):
+        return _of_one_source(runner, diff, wanted)
     try:
         result = _on_the_rig(runner, diff, wanted, everything)
     except Stopped as stop:
@@ -92,6 +95,29 @@ def review(
     if result.status is Status.SHOWN_WRONG:
         return result
     return replace(result, on_servers=serving.run(runner, diff, wanted))
+
+
+def _of_one_source(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
+    """No test could tell the trees apart, so none runs."""
+    able, untested = _connectors(runner, wanted)
+    return Review(
+        Judged(diff.base, {}),
+        Judged(diff.head, {}),
+        changed=[],
+        unimported=[],
+        edit=None,
+        only="",
+        tested=[],
+        sampled=[],
+        untouched=[each.name for each in able],
+        untested=untested,
+        unstarted={},
+        needed=[*untested] if wanted else [],
+        comparison=Comparison(),
+        causes=[],
+        evidence=Evidence(Edits([], [], [], [], {}), []),
+        is_one_source=True,
+    )
 
 
 def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: bool) -> Review:

@@ -407,6 +407,24 @@ def test_only_what_the_diff_can_touch_runs_again(world):
     assert world.ran == [("head", "multi", "offloading"), ("base", "multi", "offloading")]
 
 
+def test_trees_with_the_same_source_run_nothing(world):
+    tree(world.base, nixl=TWO_EDITS.replace("\n", "\r\n"), _version="built")
+    text = world.markdown()
+    assert (world.status, world.ran) == (0, [])
+    assert "same source, so no test was run\n" in text and "judged as" not in text
+    assert world.json().keys() == world.json("--all").keys()
+    assert "mooncake needs" in world.markdown("--connector=mooncake", *BOTH) and world.status == 3
+
+
+@pytest.mark.parametrize("options", [["--all"], ["--only=tours"], []])
+def test_unless_tests_are_asked_for_or_a_data_file_differs(world, options):
+    tree(world.base, nixl=TWO_EDITS)
+    if not options:
+        (world.head / "vllm" / "table.json").write_text("{}")
+    assert "same source" not in world.markdown(*BOTH, *options)
+    assert world.ran[0] == ("head", "multi", "offloading")
+
+
 def test_all_replaces_what_was_kept(world):
     world.edits["base"].append(crash)
     assert [each["kind"] for each in world.json()["differences"]] == ["newly fixed"]
@@ -601,7 +619,7 @@ def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(
 ):
     head = tree(tmp_path / "a tree", __init__="import vllm.tier, vllm.nixl", nixl=text)
     before = sorted(head.rglob("*"))
-    assert main([f"--head={head}", f"--base={head}", "--connector=nixl-pull"]) == 3
+    assert main([f"--head={head}", f"--base={head}", "--connector=nixl-pull", "--all"]) == 3
     assert re.search(cause, capsys.readouterr().out)
     assert sorted(head.rglob("*")) == before
 
