@@ -21,6 +21,7 @@ _KINDS = {  # of the caches that a layer has
     "hybrid": ("mamba", "full"),
 }
 _EVERY_NTH_IS_FULL = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4}  # unless the config says
+_ONE_WIDER = ("cohere2", "cohere2_moe")  # Their window does not count the token itself.
 _OF_A_STATE = ("mamba_", "ssm_", "linear_attn", "linear_conv", "conv_kernel", "state_size")
 _REFUSED = {
     "is_encoder_decoder": "cross-attention",
@@ -30,6 +31,7 @@ _REFUSED = {
 }
 _LEFT_OUT = {
     "index_topk": "the cache of sparse attention's indexer",
+    "window_sizes": "sliding window of each layer",
     "num_kv_shared_layers": "layers that share another's KV",
     "num_global_key_value_heads": "layers with different numbers of heads",
 }
@@ -126,7 +128,8 @@ def _pattern(kinds: list[str], config: Config) -> str:
     if "sliding" in counts:
         if names:
             raise ValueError("the rig has no MLA with a sliding window")
-        if beyond := config["sliding_window"] % SMALLEST_BLOCK:
+        window = config["sliding_window"] + (config.get("model_type") in _ONE_WIDER)
+        if beyond := window % SMALLEST_BLOCK:
             names["sliding"] = f"sliding:{WINDOW + beyond}"
     period = [
         names.get(kind, kind)

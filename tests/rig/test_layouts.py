@@ -216,6 +216,7 @@ def test_the_contract_tells_a_checkpoint_from_a_write_into_a_free_block(rank):
         ({"model_type": "qwen2", "sliding_window": 4096, "use_sliding_window": False}, "full"),
         ({"model_type": "mistral", "sliding_window": 2047}, "sliding:47,sliding:47"),
         ({"model_type": "gemma2", "sliding_window": 4096}, "sliding"),
+        ({"model_type": "cohere2", "sliding_window": 4096}, "sliding:33," * 3 + "full"),
         (
             {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128},
             "sliding",
