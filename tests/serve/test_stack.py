@@ -31,7 +31,15 @@ def start(folder, *arguments, plugin=""):
     (folder / "meddler.py").write_text(plugin)
     command = [sys.executable, "-m", "pytest", "--kv-stack=serve", "-p", "meddler", *arguments]
     variables = os.environ | {"PYTHONPATH": str(folder)}
-    return psutil.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True)
+    return psutil.Popen(
+        command,
+        cwd=ROOT,
+        env=variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def run(folder, *arguments, plugin=""):
@@ -62,6 +70,7 @@ def test_an_interrupted_run_leaves_no_process(tmp_path, how):
     family, addresses = process.children(recursive=True), listening(process)
     process.send_signal(how)
     process.communicate()
+    assert process.returncode == (pytest.ExitCode.INTERRUPTED if how == signal.SIGINT else -how)
     _, left = psutil.wait_procs(family, timeout=20)
     assert len(family) > 9  # P, D and the reference each have three.
     assert not list(filter(is_running, left))
