@@ -126,6 +126,10 @@ class LayerCache(abc.ABC):
     def computed(self, work: Work) -> Values:
         """What the pass writes."""
 
+    def loaded(self, work: Work, since: int) -> Values:
+        """What a load of the positions from `since` on brings."""
+        return self.attended(work, since)
+
     def whole_block(self, prompt: list[int], block: int, end: int) -> Values:
         """What a block holds once it is computed, if it is the one that ends at this position."""
         table = [block] * -(-end // self.block_size)
@@ -149,6 +153,11 @@ class AttentionCache(LayerCache):
 
     def attended(self, work: Work, since: int = 0) -> Values:
         return self._values(work, max(since, self._first(work)), work.start)
+
+    def loaded(self, work: Work, since: int) -> Values:
+        """All of the block in which a window begins, since a later hit may read it."""
+        first = self._first(work) // self.block_size * self.block_size
+        return self._values(work, max(since, first), work.start)
 
     def computed(self, work: Work) -> Values:
         end = work.end

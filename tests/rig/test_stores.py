@@ -54,6 +54,14 @@ def test_a_failed_synchronous_load_that_is_flagged_is_no_wrong_kv():
         assert not cluster.journal.violations
 
 
+def test_a_filled_slot_before_the_window_is_no_wrong_kv_for_a_later_hit():
+    with new_cluster("decode-bench") as cluster:
+        cluster.deployment = Deployment(model="sliding", max_num_batched_tokens=32)
+        cluster.start(room=3, pair=False, loads="async")
+        cluster.settle()
+        assert not cluster.journal.violations
+
+
 @pytest.mark.parametrize(
     ("label", "module", "name", "mistake"),
     [

@@ -48,7 +48,7 @@ class BenchAdapter(BuiltIn):
     def _filled(self, worker: Any, half: Any, *_: Any) -> None:
         for work, start in half._get_connector_metadata().loads_for_the_rig:
             for layer in worker.cache.layers:
-                self._make_right(layer.attended(work, start))
+                self._make_right(layer.loaded(work, start))
 
     def _make_right(self, slots: Values) -> None:
         """A Mamba state is bytes to it, which it zeroes. A fill at startup does not last."""
