@@ -681,6 +681,28 @@ def test_host_buffer_misses_split_state(cluster):
     cluster.settle()  # 5
 
 
+@pytest.mark.connector("nixl-push")
+@pytest.mark.deployment_finding("host-buffer-misses-split-attention")
+def test_host_buffer_misses_split_attention(cluster):
+    """With host buffers and EAGLE, a Mamba prefill that is split at a shared prefix also leaves
+    D without some of attention's and the drafter's KV.
+    """
+    cluster.deployment = Deployment(
+        model="mamba",
+        speculative_method="eagle",
+        small_pool=True,
+        options={"host_buffers": True},
+    )
+    cluster.start(decode_blocks=4, prefill_blocks=3, routing="sequential")  # 1
+    cluster.router.submit("a")  # 2
+    cluster.prefill.submit_other_traffic(count=1, max_tokens=6)  # 3
+    cluster.router.submit("b", own_tokens=12)  # 4
+    cluster.router.submit("c", prompt="b")  # 5
+    cluster.router.submit("e", own_tokens=12, prompt="b")  # 6
+    cluster.router.submit("f", prompt="a")  # 7
+    cluster.settle()  # 8
+
+
 @pytest.mark.connector("nixl-pull")
 @pytest.mark.deployment_finding("host-buffer-strands-second-turn")
 def test_host_buffer_strands_second_turn(cluster):
