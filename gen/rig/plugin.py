@@ -183,7 +183,9 @@ def kv_release(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture
-def cluster(vllm_is_loaded: NewCluster) -> Iterator[Any]:
+def cluster(vllm_is_loaded: NewCluster, request: pytest.FixtureRequest) -> Iterator[Any]:
     with vllm_is_loaded() as built:
         yield built
-        built.journal.raise_violations()  # In a test that never settled.
+        # After Ctrl-C nothing is left to tell a known finding from a new one.
+        if request.session.exitstatus != pytest.ExitCode.INTERRUPTED:
+            built.journal.raise_violations()  # In a test that never settled.
