@@ -114,6 +114,11 @@ def test_a_test_that_is_named_is_never_left_out():
     assert len(collected(*(f"tests/generated/test_{each}" for each in tests), "--kv-sample=0")) == 2
 
 
+def test_a_keyword_brings_back_the_scenarios_that_the_default_leaves_out():
+    files = [f"tests/generated/test_tours_multi_{each}_first.py" for each in ("nixl", "offloading")]
+    assert (len(collected(*files)), len(collected(*files, "-k", "multi"))) == (1, 2)
+
+
 def test_the_default_selection_has_each_test_that_the_findings_page_names():
     named = re.findall(r"`pytest (\S+) --kv-stack serve", (ROOT / "docs/findings.md").read_text())
     assert named and set(named) <= set(collected("tests/generated"))

@@ -16,6 +16,8 @@ from gen.run.served import ServerLayout
 
 # The contract's tests in which a load lands and is used, for a pair and for one engine.
 _PLAIN_LOADS = ("test_hand_off_keeps_blocks", "test_report_follows_io")
+# Each test of these starts a new P and D, so a tour of every scenario would take two minutes.
+_ONE_TOUR = ("mooncake", "multi", "nixl-push")
 _NO_LAYOUT = "it needs a --kv-transfer-config whose kv_role suits it"
 
 
@@ -38,6 +40,7 @@ class ServedTests:
     ) -> Generator[None, None, None]:
         yield
         width, seen, kept = config.getoption("--kv-sample"), Counter[object](), []
+        is_default = width == 1 and not config.option.keyword
         named = {each.partition("::")[2] for each in config.args}
         for item in (each for each in items if "cluster" in each.fixturenames):
             has_layout = bool(layout_of(item)) or not verdicts.is_ours(item)
@@ -48,9 +51,9 @@ class ServedTests:
                 is_kept = True
             elif item.get_closest_marker("skip"):
                 is_kept = bool(width) and has_layout
-            elif width == 1 and not config.option.keyword and _is_fixed(item):
+            elif is_default and _is_fixed(item):
                 is_kept = False  # The rig runs these, and here they would take two minutes.
-            elif group := _group(item) if width else _one_load(item):
+            elif group := _group(item, is_default) if width else _one_load(item):
                 seen[group] += 1
                 is_kept = seen[group] <= (width or 1)
             else:
@@ -86,8 +89,10 @@ def _is_fixed(item: pytest.Function) -> bool:
     return bool(item.get_closest_marker("finding") and expected and not expected.finding)
 
 
-def _group(item: pytest.Function) -> object:
+def _group(item: pytest.Function, is_default: bool) -> object:
     """In one file a finding's tests are one group, as are a rule's and a scenario's tours."""
+    if is_default and item.get_closest_marker("tour") and connector_of(item) in _ONE_TOUR:
+        return connector_of(item)
     mark = item.get_closest_marker("finding") or item.get_closest_marker("rule")
     name = None if item.get_closest_marker("tour") else mark.args[0] if mark else item.nodeid
     return item.path, name, layout_of(item)
