@@ -50,13 +50,17 @@ def read_until(screen, text):
     return shown
 
 
+def heed_ctrl_c():
+    """A shell starts its background jobs with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextlib.contextmanager
 def started(*arguments, **streams):
     with subprocess.Popen(
         [sys.executable, "-m", "model.check", *arguments],
         cwd=ROOT,
-        # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
         **streams,
     ) as process:
         try:

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.model.test_terminal import heed_ctrl_c
+
 ROOT = Path(__file__).parents[2]
 ONE = "tests/generated/test_nixl_pull.py::test_second_reader"
 AT_SETTLE = """
@@ -37,8 +39,7 @@ def start(folder, *arguments, plugin=""):
         env=variables,
         stdout=subprocess.PIPE,
         text=True,
-        # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     )
 
 
