@@ -158,9 +158,11 @@ def _verdict(review: Review) -> str:
 def _overview(review: Review) -> Iterator[str]:
     compared = review.comparison
     for name, side in (("Base", review.base), ("Head", review.head)):
-        judged = "; ".join(_judged_as(*each) for each in side.releases.items())
-        judged = f", judged as {judged or code(side.vllm_release)}" * (not review.is_one_source)
-        yield f"- **{name}:** {code(str(side.tree.folder))}{judged}"
+        line = f"- **{name}:** {code(str(side.tree.folder))}"
+        if not review.is_one_source:
+            judged = "; ".join(_judged_as(*each) for each in side.releases.items())
+            line += f", judged as {judged or code(side.vllm_release)}"
+        yield line
     names = _names([*review.tested, *review.sampled], None)
     tested = f"{_counted(compared.compared, 'test')} of {names}"
     unseen = sorted(review.unimported, key=lambda name: [not name.startswith(p) for p in _NEAREST])
