@@ -53,7 +53,8 @@ def test_a_misspelt_bound_is_refused(copy):
 
 
 ROWS, MULTI = "releases.toml", "connectors/multi/connector.toml"
-LMCACHE, ROW = "connectors/lmcache_mp/connector.toml", '"0.34.0" = {}'
+LMCACHE = "connectors/lmcache_mp/connector.toml"
+ROW = '"0.34.0" = { in_sample = false }'
 
 
 @pytest.mark.parametrize(
