@@ -1,17 +1,21 @@
 """Says what a change to vLLM breaks or fixes in its KV connectors."""
 
 import argparse
+import contextlib
 import math
 import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from gen.review import interpreter, report, trees
 from gen.review.cache import Cache, default_folder, setup_digest
-from gen.review.review import Review, review
-from gen.review.runner import Runner, Stopped
+from gen.review.child import Stopped
+from gen.review.review import review
+from gen.review.runner import Runner
+from gen.review.selection import Selection
 from gen.rig import factory
 from gen.run.processes import Processes
 from gen.run.releases import TableError, table
@@ -23,9 +27,9 @@ _EPILOG = """exit status: 0 all that changed has run, and nothing is newly broke
 3 not shown, as changed code did not run or could not be tested; 2 bad usage"""
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = command.parser("gen.review", __doc__, _EPILOG)
-    add, entries = parser.add_argument, factory.table()
+def parser() -> argparse.ArgumentParser:
+    made = command.parser("gen.review", __doc__, _EPILOG)
+    add, entries = made.add_argument, factory.table()
     labels = [label for each in entries.values() for label in each.configs]
     names = list(dict.fromkeys([*table().connectors, *labels, *entries]))
     add("--head", type=Path, required=True, metavar="DIR", help="a vLLM source tree, as cloned")
@@ -41,24 +45,38 @@ def _parser() -> argparse.ArgumentParser:
         help="tests at once (default: %(default)s)")  # fmt: skip
     add("--timeout", type=count, default=120, metavar="SECONDS",
         help="for one test (default: %(default)s)")  # fmt: skip
-    return parser
+    return made
 
 
-def _review(options: argparse.Namespace, processes: Processes, scratch: Path) -> Review:
-    head = trees.read(options.head)
-    if not (found := shutil.which(options.python or sys.executable)):
-        raise UsageError(f"--python {options.python}: no such program")
-    python = interpreter.probe(Path(found).absolute(), processes, scratch)
-    if not (base := options.base or python.vllm):
-        raise UsageError(f"{found} has no vLLM to compare with: give --base DIR")
-    tests, folder = processes.folder / "tests" / "generated", default_folder()
-    with caches.writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    cache = Cache(folder, setup_digest(python, tests))
-    runner = Runner(
-        processes, python, cache, tests, scratch, options.jobs, options.timeout, options.only
-    )
-    return review(runner, trees.read(base), head, options.connector, options.all)
+@contextlib.contextmanager
+def runner_for(options: argparse.Namespace) -> Iterator[Runner]:
+    """No process or file of the runner's outlives it."""
+    processes = Processes(math.inf)  # Each test has a limit.
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kvspec-")))
+        stack.enter_context(processes.stopped_by_signals())
+        head = trees.read(options.head)
+        if not (found := shutil.which(options.python or sys.executable)):
+            raise UsageError(f"--python {options.python}: no such program")
+        python = interpreter.probe(Path(found).absolute(), processes, scratch)
+        if not (base := options.base or python.vllm):
+            raise UsageError(f"{found} has no vLLM to compare with: give --base DIR")
+        tests, folder = processes.folder / "tests" / "generated", default_folder()
+        with caches.writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        yield Runner(
+            processes,
+            python,
+            Cache(folder, setup_digest(python, tests)),
+            tests,
+            scratch,
+            options.jobs,
+            options.timeout,
+            Selection(trees.read(base), head),
+            stack,
+            options.only,
+            afresh=options.all,
+        )
 
 
 def _again(options: argparse.Namespace) -> str:
@@ -68,17 +86,14 @@ def _again(options: argparse.Namespace) -> str:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options, processes = (
-        _parser().parse_args(arguments),
-        Processes(math.inf),
-    )  # Each test has a limit.
-    with tempfile.TemporaryDirectory(prefix="kvspec-") as scratch, processes.stopped_by_signals():
-        try:
-            result = _review(options, processes, Path(scratch))
-        except Stopped as stop:
-            print((report.stop_as_json if options.json else report.stop_as_markdown)(stop))
-            print(f"error: {stop}", file=sys.stderr)
-            return stop.status
+    options = parser().parse_args(arguments)
+    try:
+        with runner_for(options) as runner:
+            result = review(runner, options.connector)
+    except Stopped as stop:
+        print((report.stop_as_json if options.json else report.stop_as_markdown)(stop))
+        print(f"error: {stop}", file=sys.stderr)
+        return stop.status
     print((report.as_json if options.json else report.as_markdown)(result, _again(options)))
     for line in report.errors(result):
         print(f"error: {line}", file=sys.stderr)

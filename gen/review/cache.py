@@ -30,6 +30,9 @@ _DRIVERS = (
     "review/observ*.py",
     "review/hangs.py",
     "review/probes.py",
+    "review/worker.py",
+    "review/divergence.py",
+    "review/selection.py",
 )
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.
 

@@ -38,12 +38,30 @@ class Facts(pydantic.BaseModel):
     at_start: list[int] = []  # of the connector
     in_tests: list[int] = []
     by_test: dict[str, str] = {}  # a bit for each of `in_tests`, in hexadecimal
+    # Statements that a test ran, and did not run when it was repeated, as in filling a cache. Later
+    # tests may depend on them. None if no test was repeated.
+    once: list[int] | None = None
 
     def add_tests(self, facts: Mapping[str, Set[int]]) -> None:
         self.in_tests = sorted(set[int]().union(*facts.values()))
+        places = {each: -1 - n for n, each in enumerate(self.in_tests)}
         for test, own in facts.items():
-            bits = "".join("01"[each in own] for each in reversed(self.in_tests))
-            self.by_test[test] = f"{int(bits or '0', 2):x}"
+            bits = bytearray(b"0" * (len(places) + 1))
+            for each in own:
+                bits[places[each]] = ord("1")
+            self.by_test[test] = f"{int(bits, 2):x}"
+
+    def extend(self, other: "Facts") -> None:
+        """Add its tests. `in_tests` may then have a fact twice."""
+        for test, bits in other.by_test.items():
+            self.by_test[test] = f"{int(bits, 16) << len(self.in_tests):x}"
+        self.in_tests += other.in_tests
+
+    def of_each(self, among: Set[int]) -> dict[str, set[int]]:
+        """By test, without those of the start."""
+        wanted = [(n, each) for n, each in enumerate(self.in_tests) if each in among]
+        masks = {test: int(bits, 16) for test, bits in self.by_test.items()}
+        return {test: {each for n, each in wanted if masks[test] >> n & 1} for test in masks}
 
     def of_tests(self, tests: Iterable[str]) -> set[int]:
         mask = functools.reduce(operator.or_, (int(self.by_test.get(t, "0"), 16) for t in tests), 0)
@@ -54,7 +72,7 @@ class Run(pydantic.BaseModel):
     """One connector's tests on one tree."""
 
     connector: str
-    imported: list[str]  # the modules of vLLM that they looked for, whether found or not
+    imported: list[str]  # the modules of vLLM that they looked for, and the paths of its data files
     unloaded: list[str] = []  # those of them that are not there, or that raised
     records: dict[str, Record] = {}  # by the test's id
     facts: Facts = Facts()
@@ -75,14 +93,6 @@ class Run(pydantic.BaseModel):
         return [Observation(test=test, **vars(self.records[test.id])) for test in own]
 
 
-class Answer(pydantic.BaseModel):
-    """What gen.review.observer writes."""
-
-    runs: list[Run] = []
-    searched: list[list[list[Result]]] = []  # for each search, if it was given those
-    failure: str | None = None  # why vLLM could not be imported
-
-
 @dataclass(frozen=True, kw_only=True)
 class CaseSearch(Search):
     """A search under the deployment of one case of the sample."""
@@ -92,7 +102,25 @@ class CaseSearch(Search):
     finding: str | None  # If there is one, only what it explains counts.
 
 
-Searches = pydantic.TypeAdapter(list[CaseSearch | Search])
+class Request(pydantic.BaseModel):
+    """What gen.review.observer is asked: to run one connector's tests, or else the searches."""
+
+    name: str = ""  # a connector's, or a subject's as `cases.key` has it
+    only: str = ""
+    first: list[str] = []  # the tests to run before the others, in this order
+    left_out: list[str] = []
+    repeats: bool = False  # for `Facts.once`
+    searches: list[CaseSearch | Search] = []
+
+
+class Message(pydantic.BaseModel):
+    """What it sends back: how far it has come after each test or search, and then its answer."""
+
+    left: int | None = None  # None in the answer
+    records: dict[str, Record] = {}
+    run: Run | None = None
+    searched: list[list[list[Result]]] = []
+    failure: str | None = None  # why vLLM could not be imported
 
 
 def selected(tests: Iterable[T], only: str) -> list[T]:

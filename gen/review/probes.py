@@ -9,16 +9,22 @@ import ast
 import builtins
 import enum
 import functools
+import hashlib
 import importlib.abc
 import importlib.machinery
+import marshal
 import operator
 import sys
 import types
 import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, cast
 
+from model.run import caches
+
 NEAR = 3  # A comparison's sides that are this far apart, or further, are all alike.
+EVENTS = 16  # A node has so many facts, one after another.
 COMPARISONS = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -30,6 +36,7 @@ COMPARISONS = {
 # Each gives its last argument if it finds nothing.
 LOOKUPS = frozenset({"get", "pop", "getattr", "getenv", "next", "get_from_extra_config"})
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
+_COMPILER = sys.version, sys.flags.optimize, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 _facts: set[int] = set()
 
 
@@ -45,7 +52,11 @@ class Event(enum.IntEnum):
 def fact(module: str, node: Any, event: int) -> int:
     node = getattr(node, "pattern", node)  # A case has no place of its own.
     place = (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-    return zlib.crc32(f"{module} {type(node).__name__} {place}".encode()) * 16 + event
+    return zlib.crc32(f"{module} {type(node).__name__} {place}".encode()) * EVENTS + event
+
+
+def is_of_statement(fact: int) -> bool:
+    return fact % EVENTS in (Event.RAN, Event.ENTERED)
 
 
 def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
@@ -113,9 +124,20 @@ class _Loader(importlib.machinery.SourceFileLoader):
         super().exec_module(module)
 
     def get_code(self, fullname: str) -> types.CodeType:
-        tree = ast.parse(self.get_data(self.path), self.path)
-        _Probes(fullname).add_to(tree)
-        return compile(tree, self.path, "exec", dont_inherit=True)
+        source = self.get_data(self.path)
+
+        def make() -> bytes:
+            _Probes(fullname).add_to(tree := ast.parse(source, self.path))
+            return marshal.dumps(compile(tree, self.path, "exec", dont_inherit=True))
+
+        inputs = f"{_COMPILER} {fullname} {hashlib.sha256(source).hexdigest()}"
+        return _in_file(marshal.loads(caches.cached(inputs, make, "probed")), self.path)
+
+
+def _in_file(code: types.CodeType, path: str) -> types.CodeType:
+    """Another tree may have been the first to have this source."""
+    parts = (_in_file(c, path) if isinstance(c, types.CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=path, co_consts=tuple(parts))
 
 
 class _Probes:
@@ -124,8 +146,7 @@ class _Probes:
 
     def add_to(self, node: ast.AST) -> None:
         # A kernel's compiler may read its bytecode, and places in an f-string differ by Python.
-        decorators = getattr(node, "decorator_list", ())
-        if isinstance(node, ast.JoinedStr) or any("jit" in ast.dump(each) for each in decorators):
+        if isinstance(node, ast.JoinedStr) or is_kernel(node):
             return
         for field in node._fields:
             value = getattr(node, field, None)
@@ -185,6 +206,10 @@ class _Probes:
 
     def _add(self, node: ast.AST, event: Event, place: ast.AST) -> ast.Call:
         return _call(place, "add", _at(place, ast.Constant(self._fact(node, event))))
+
+
+def is_kernel(node: ast.AST) -> bool:
+    return any("jit" in ast.dump(each) for each in getattr(node, "decorator_list", ()))
 
 
 def is_preamble(node: ast.stmt) -> bool:

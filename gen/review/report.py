@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from gen.review import citing, shares
 from gen.review.cases import SampledTest
 from gen.review.causes import Cause
+from gen.review.child import Stopped
 from gen.review.differences import Kind
 from gen.review.observations import Observation
 from gen.review.review import Judged, Review
-from gen.review.runner import Stopped
 from gen.review.serving import OnServers
 from gen.run.verdicts import Status
 from model.traces.citation.escaping import code, fenced, prose

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gen.review import blame, causes, confirming, sampled, sampled_neighbours, serving, touching
+from gen.review.child import Stopped
 from gen.review.closest import closest
 from gen.review.differences import LOST, Comparison, Kind, Side
 from gen.review.edits import Diff, Edits
 from gen.review.evidence import Evidence, weigh
 from gen.review.observations import Observation, Run, selected
-from gen.review.runner import Runner, Stopped
+from gen.review.runner import Runner
 from gen.review.trees import Tree
 from gen.rig.errors import OutOfDate
 from gen.rig.factory import source
@@ -79,15 +80,13 @@ class Review:
         return self.comparison.left_out.get(LOST, [])
 
 
-def review(
-    runner: Runner, base: Tree, head: Tree, wanted: Sequence[str], everything: bool
-) -> Review:
+def review(runner: Runner, wanted: Sequence[str]) -> Review:
     """A change to what the rig stands in for may well put the rig out of date, and stop it."""
-    diff = Diff(base, head)
-    if not (diff.changed or head.data_changes_from(base) or everything or runner.only):
+    diff = Diff(runner.selection.base, runner.selection.head)
+    if not (runner.selection.changed or runner.afresh or runner.only):
         return _of_one_source(runner, diff, wanted)
     try:
-        result = _on_the_rig(runner, diff, wanted, everything)
+        result = _on_the_rig(runner, diff, wanted)
     except Stopped as stop:
         if not stop.broken:
             serving.run(runner, diff, wanted)
@@ -120,8 +119,8 @@ def _of_one_source(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     )
 
 
-def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: bool) -> Review:
-    base, head = diff.base, diff.head
+def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
+    base, head, everything = diff.base, diff.head, runner.afresh
     changed, (able, untested) = diff.changed, _connectors(runner, wanted)
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]
@@ -129,26 +128,16 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: b
         raise Stopped("\n".join(faults), broken="the head does not compile")
     _check_rig_fits("head", head)
     _check_rig_fits("base", base)
-    # The head first, since it is the one that may not start.
-    on_head = runner.runs("head", head, chosen, afresh=everything)
-
-    def start_on_base(suspects: list[Run]) -> dict[str, Run]:
-        connectors = [table().connectors[each.connector] for each in suspects]
-        return runner.without_tests().runs("base", base, connectors)
-
-    unstarted = _newly_unstarted(diff, on_head, start_on_base)
-    if on_head and all(run.failure for run in on_head.values()):
-        if unstarted:
-            lines = (f"{name}: {why}" for name, why in unstarted.items())
-            raise Stopped("\n".join(lines), broken="the head no longer starts")
-        failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
-        raise Stopped(f"the rig cannot start a connector on the head, {head.folder}: {failures}")
+    names = [each.name for each in chosen]
+    # A head that does not start need not wait for the base's tests.
+    _check_starts(runner, diff, runner.starts("head", runner.unknown(names)), names)
+    _check_starts(runner, diff, on_head := runner.runs("head", names), names)
     untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
     on_head = {name: run for name, run in on_head.items() if name not in untested}
     started = [c for c in chosen if c.name in on_head and not on_head[c.name].failure]
-    touched = [c for c in started if everything or {*changed} & {*on_head[c.name].imported}]
+    touched = [c for c in started if everything or runner.selection.touches(on_head[c.name])]
     on_base = {each.name: on_head[each.name] for each in started}
-    on_base |= runner.runs("base", base, touched, afresh=everything)
+    on_base |= runner.runs("base", [each.name for each in touched])
 
     earlier, later = (_observations(runs, tests) for runs in (on_base, on_head))
     packages = runner.interpreter.packages
@@ -161,8 +150,8 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: b
     with source.reading(head.folder / "vllm"):
         subjects = _subjects(before, after, wanted)
         if not (everything or {*wanted} - {*table().connectors}):
-            subjects = touching.touched(subjects, head, changed, seen_by_all)
-        sample = sampled.run(runner, diff, subjects, afresh=everything)
+            subjects = touching.touched(subjects, head, runner.selection.changed, seen_by_all)
+        sample = sampled.run(runner, diff, subjects)
     untested |= _asked_for_in_vain(wanted, subjects, sample.untested)
     if not (tests or sample.subjects or sample.failed):
         if not able and untested:
@@ -182,8 +171,7 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: b
         seen = excused(seen, earlier.get(name, seen))
         side = Side(seen, after.release_for(connector))
         if connector not in started:
-            if connector.name not in unstarted:
-                comparison.add_unstarted(side)
+            comparison.add_unstarted(side)
             continue
         other = Side(earlier[name], before.release_for(connector))
         if connector in touched or seen.error:  # An untouched one can only have errors to report.
@@ -191,28 +179,24 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: b
         if side.is_comparable:
             counted["head"].append(name)
             counted["base"] += [name] * other.is_comparable
-    if touched and not (comparison.compared or comparison.errors or unstarted):
+    if touched and not (comparison.compared or comparison.errors):
         reasons = {seen.error or why for why, left in comparison.left_out.items() for seen in left}
         why = "; ".join(sorted(reasons)) or "none applies to these releases"
         raise Stopped(f"no test could be compared: {why}")
     for (where, _), stopped in comparison.errors.items():  # The machine may have been at fault.
         for name in {seen.test.connector for seen in stopped}:
-            runner.cache.discard(head if where == "head" else base, name)
-    trees = {"base": base, "head": head}
-    confirming.confirm(
-        comparison, lambda side, asked: runner.search(side, trees[side], asked), excused
-    )
+            runner.discard(where, name)
+    confirming.confirm(comparison, runner.search, excused)
     for where, own_ids in sample.compare(comparison, excused).items():
         counted[where] += own_ids
-    sampled_neighbours.confirm(
-        comparison, lambda side, asked: runner.search(side, trees[side], asked, sample.subjects)
-    )
+    sampled_neighbours.confirm(comparison, runner.search)
+    unstarted = dict[str, str]()
     stopped_by_it = _newly_unstarted(diff, sample.runs["head"], lambda _: sample.runs["base"])
     for subject in sample.failed:
         run = sample.run_of("head", subject)
         if run.connector in stopped_by_it:
-            unstarted.setdefault(subject.name, run.failure or "")
-        elif subject.name not in unstarted:
+            unstarted[subject.name] = run.failure or ""
+        else:
             unseen = Observation(test=sample.tests[run.connector][0], error=run.failure)
             comparison.add_error("head", Side(unseen, subject.release))
     facts = {side: _facts(runs[side], counted[side]) for side in runs}
@@ -240,6 +224,19 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str], everything: b
         causes=causes.causes(comparison.differences, is_one_edit=bool(edit)),
         evidence=evidence,
     )
+
+
+def _check_starts(runner: Runner, diff: Diff, on_head: Mapping[str, Run], names: list[str]) -> None:
+    """Stops if the change keeps any of these from starting, or if none of all the `names` does."""
+    if unstarted := _newly_unstarted(
+        diff, on_head, lambda failed: runner.starts("base", [run.connector for run in failed])
+    ):
+        lines = (f"{name}: {why}" for name, why in unstarted.items())
+        raise Stopped("\n".join(lines), broken="the head no longer starts")
+    if names and [name for name, run in on_head.items() if run.failure] == names:
+        failures = "; ".join(dict.fromkeys(run.failure or "" for run in on_head.values()))
+        where = diff.head.folder
+        raise Stopped(f"the rig cannot start a connector on the head, {where}: {failures}")
 
 
 def _newly_unstarted(

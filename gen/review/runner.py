@@ -1,46 +1,43 @@
-"""Gets each connector's run on a tree, from the cache or from a child process."""
+"""Gets each connector's run on a tree: from the cache, from the base's run, or from an observer."""
 
-import os
+import contextlib
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
-from gen.review import cases, progress
+from tqdm import tqdm
+
 from gen.review.cache import Cache
+from gen.review.child import Child, Observer
 from gen.review.interpreter import Interpreter
-from gen.review.observations import Answer, Run, Searches
+from gen.review.observations import Message, Request, Run
+from gen.review.selection import Selection
 from gen.review.trees import Tree
-from gen.rig.factory.entry import Entry
-from gen.run import loopback
-from gen.run.deployments.subjects import Subject
-from gen.run.errors import RunError
+from gen.rig.journal import Violation
+from gen.run import harm
 from gen.run.neighbours.search import Result, Search
 from gen.run.processes import Processes
-from gen.run.releases import Connector, table
-from gen.run.verdicts import Status
+from gen.run.record import Record
 
-T = TypeVar("T")
-LOG_LINES = 20
-_RIGS_MODEL = "vllm.model_executor.models.llama"
+# Of a test's violations, those that no known finding may explain.
+Suspects = Callable[[str, Record], Sequence[Violation]]
+_Watch = Callable[[str, Record], None]  # gets each test's record as it comes
 _IN_NO_TEST = "no test"
 
 
-class Stopped(Exception):
-    """Nothing could be compared."""
+def _all_violations(_: str, record: Record) -> Sequence[Violation]:
+    return record.all_violations
 
-    def __init__(self, cause: str, broken: str | None = None) -> None:
-        """`broken` says what is newly broken, if that is why."""
-        super().__init__(cause)
-        self.broken = broken
-        self.status = Status.SHOWN_WRONG if broken else Status.NOT_SHOWN
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 @dataclass(frozen=True)
 class Runner:
+    """A name is a connector's, or a subject's as `cases.key` has it."""
+
     processes: Processes
     interpreter: Interpreter
     cache: Cache
@@ -48,115 +45,117 @@ class Runner:
     scratch: Path
     jobs: int
     timeout: int  # for one test
+    selection: Selection  # has the trees
+    stack: contextlib.ExitStack  # ends the observers
     only: str = ""
+    afresh: bool = False
+    _observers: dict[str, Observer] = field(default_factory=dict)  # by side
+    _known: dict[tuple[str, str], Run] = field(default_factory=dict)  # by side and name
+    _announced: set[tuple[str, str]] = field(default_factory=set)  # property, component
 
     def runs(
-        self, side: str, tree: Tree, connectors: Sequence[Connector], *, afresh: bool = False
+        self, side: str, names: Iterable[str], suspects: Suspects = _all_violations
     ) -> dict[str, Run]:
-        return self._cached(side, tree, {c.name: c for c in connectors}, self._observe, afresh)
+        return {name: self._found(side, name) or self._run(side, name, suspects) for name in names}
 
-    def samples(
-        self, side: str, tree: Tree, subjects: Sequence[Subject], *, afresh: bool = False
-    ) -> dict[str, Run]:
-        """Their runs under deployments, by `cases.key`. They are all of one release."""
-        return self._cached(side, tree, {cases.key(s): s for s in subjects}, self._sample, afresh)
+    def starts(self, side: str, names: Iterable[str]) -> dict[str, Run]:
+        """Runs that only show whether each one starts."""
+        return replace(self, only=_IN_NO_TEST).runs(side, names)
 
-    def without_tests(self) -> "Runner":
-        """One that only shows whether a connector starts."""
-        return replace(self, only=_IN_NO_TEST)
+    def unknown(self, names: Iterable[str]) -> list[str]:
+        """Those of which all the base's tests would have to run. Both trees start to import."""
+        found = [n for n in names if not (self._found("head", n) or self._cached_reference(n))]
+        for side in ("head", "base") if found else ():
+            self._observer(side)
+        return found
 
-    def search(
-        self, side: str, tree: Tree, searches: Sequence[Search], subjects: Sequence[Subject] = ()
-    ) -> list[list[list[Result]]]:
-        """`subjects` are those that the searches under deployments may be of."""
-        print(f"{side}: searching neighbouring schedules", file=sys.stderr, flush=True)
-        (path := self.scratch / "searches.json").write_bytes(Searches.dump_json([*searches]))
-        names = [each.connector for each in searches]
-        parts = [part for each in subjects for part in each.parts]
-        parts += [table().connectors[name] for name in names]
-        return self._ask(side, tree, names, parts, f"--searches={path}").searched
+    def search(self, side: str, searches: Sequence[Search]) -> list[list[list[Result]]]:
+        title = f"{side}: searching neighbouring schedules"
+        return self._ask(side, Request(searches=[*searches]), title).searched
 
-    def _cached(
-        self,
-        side: str,
-        tree: Tree,
-        wanted: Mapping[str, T],
-        observe: Callable[[str, Tree, list[T]], list[Run]],
-        afresh: bool,
-    ) -> dict[str, Run]:
-        found = {name: None if afresh else self.cache.find(tree, name) for name in wanted}
-        if missing := [name for name in wanted if not found[name]]:
-            print(f"{side}: testing {', '.join(missing)}", file=sys.stderr, flush=True)
-            start = time.monotonic()
-            for run in observe(side, tree, [wanted[name] for name in missing]):
-                if not (self.only or run.failure):
-                    self.cache.keep(tree, run)
-                found[run.connector] = run
-            print(f"{side}: took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
-        return {name: run for name, run in found.items() if run}
+    def discard(self, side: str, name: str) -> None:
+        self.cache.discard(self._tree(side), name)
 
-    def _observe(self, side: str, tree: Tree, connectors: Sequence[Connector]) -> list[Run]:
-        return self._ask(side, tree, [each.name for each in connectors], connectors).runs
+    def child(self, side: str) -> Child:
+        return Child(side, self._tree(side), self.processes, self.interpreter, self.scratch)
 
-    def _sample(self, side: str, tree: Tree, subjects: Sequence[Subject]) -> list[Run]:
-        parts = [part for each in subjects for part in each.parts]
-        return self._ask(side, tree, [*map(cases.key, subjects)], parts, "--deployments").runs
+    def _tree(self, side: str) -> Tree:
+        return self.selection.head if side == "head" else self.selection.base
 
-    def _ask(
-        self,
-        side: str,
-        tree: Tree,
-        names: list[str],
-        parts: Sequence[Connector | Entry],
-        *options: str,
-    ) -> Answer:
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        out, python = folder / "answer.json", self.interpreter.python
-        command: list[str | Path] = [python, "-m", "gen.review.observer", *options]
-        command += [f"--tests={self.tests}", f"--out={out}", f"--only={self.only}"]
-        command += [f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
-        command += names
-        if any(each.loopback_only for each in parts):
-            command = loopback.isolated(python, command)
-        self.run_on(side, tree, command, out)
-        answer = Answer.model_validate_json(out.read_bytes())
-        if answer.failure:
-            raise Stopped(f"the rig cannot load the {side}, {tree.folder}: {answer.failure}")
-        return answer
+    def _found(self, side: str, name: str) -> Run | None:
+        is_wanted = (side, name) not in self._known and not self.afresh
+        if is_wanted and (run := self.cache.find(self._tree(side), name)):
+            self._known[side, name] = run
+        return self._known.get((side, name))
 
-    def run_on(self, side: str, tree: Tree, command: Sequence[str | Path], out: Path) -> None:
-        """Run a command that imports the tree as vLLM, and writes `out` in a folder of its own."""
-        folder, python = out.parent, self.interpreter.python
-        log = folder / "log"
-        variables = os.environ | {
-            "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "PYTHONHASHSEED": "0",  # Else the order of a set could differ between the trees.
-            "PYTHONPATH": str(self._overlay(tree, folder / "path")),
-            "PYTHONSAFEPATH": "1",
-            "PYTHONUNBUFFERED": "1",
-            "TMPDIR": str(folder),  # A fork cleans nothing up.
-        }
-        what = f"testing the {side}, {tree.folder},"
-        try:
-            with progress.lent(variables) as lent:
-                status = self.processes.run(what, command, log, variables=variables, inherit=lent)
-            if not out.exists():
-                raise RunError(f"{what} ended with status {status}", log)
-        except RunError as error:
-            tail = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
-            raise Stopped("\n  | ".join([str(error), *tail])) from None
+    def _cached_reference(self, name: str) -> Run | None:
+        """An earlier head's run may hold for the base, but it does not say what ran only once."""
+        run = self._found("base", name)
+        return run if run and (run.failure or run.facts.once is not None) else None
 
-    def _overlay(self, tree: Tree, folder: Path) -> Path:
-        """Make a folder for the path with only the package: a clone's root has `tests` and more."""
-        folder.mkdir()
-        (folder / "vllm").symlink_to(tree.folder / "vllm")
-        for package in ("gen", "model", "spec"):
-            (folder / package).symlink_to(self.processes.folder / package)
-        # The rig names vLLM's own cache for this version. What it holds depends on one module,
-        # and takes a second import of vLLM to make.
-        version = f"0+tree.{tree.modules.get(_RIGS_MODEL, 'none')}"
-        (record := folder / f"vllm-{version}.dist-info").mkdir()
-        metadata = f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n"
-        (record / "METADATA").write_text(metadata, "utf-8")
-        return folder
+    def _run(self, side: str, name: str, suspects: Suspects = _all_violations) -> Run:
+        if side == "head" and not (self.only or self.afresh):
+            run = self._since(self._cached_reference(name) or self._run("base", name), suspects)
+        else:
+            request = Request(name=name, only=self.only, repeats=not self.only and side == "base")
+            doing = "starting" if self.only == _IN_NO_TEST else "testing"
+            run = self._observe(side, request, f"{side}: {doing} {name}")
+        if run.failure or self.only != _IN_NO_TEST:
+            self._known[side, name] = run
+        if not (self.only or run.failure):
+            self.cache.keep(self._tree(side), run)
+        return run
+
+    def _since(self, base: Run, suspects: Suspects) -> Run:
+        """The head's run. Only the tests that reach the change are run for it."""
+        name, selection = base.connector, self.selection
+        if base.failure:
+            return self._observe("head", Request(name=name), f"head: testing {name}")
+        if not selection.touches(base):
+            return base
+        first = selection.reaching(base)
+        left_out = sorted(base.records.keys() - first)
+        if not (first or selection.reaches_all(base)):
+            return selection.completed(base, None, left_out)
+
+        def watch(test: str, record: Record) -> None:
+            if (before := base.records.get(test)) and before.is_complete:
+                is_fair = {*record.gaps} <= {*before.gaps}
+                new = harm.beyond(record.all_violations, before.all_violations) if is_fair else []
+                self._announce(test, [e for e in new if e in suspects(test, record)])
+
+        request = Request(name=name, first=first, left_out=left_out)
+        title = f"head: testing {name}, {len(first)} of {len(base.records)} tests"
+        run = self._observe("head", request, title, watch)
+        return run if run.failure else selection.completed(base, run, left_out)
+
+    def _announce(self, test: str, violations: Sequence[Violation]) -> None:
+        for each in violations:
+            if (each.property, each.component) not in self._announced:
+                self._announced.add((each.property, each.component))
+                tqdm.write(" ".join(f"head: seems broken in {test}: {each}".split()), sys.stderr)
+
+    def _observe(self, side: str, request: Request, title: str, watch: _Watch = _ignore) -> Run:
+        run = self._ask(side, request, title, watch).run
+        assert run
+        return run
+
+    def _ask(self, side: str, request: Request, title: str, watch: _Watch = _ignore) -> Message:
+        print(title, file=sys.stderr, flush=True)
+        with tqdm(unit=" runs", leave=False, disable=None, dynamic_ncols=True) as bar:
+            for message in self._observer(side).ask(request):
+                if message.left is not None:
+                    bar.total = bar.n + 1 + message.left
+                    bar.update()
+                for test, record in message.records.items():
+                    watch(test, record)
+        return message
+
+    def _observer(self, side: str) -> Observer:
+        if side not in self._observers:
+            self._observers[side] = observer = Observer(
+                side, self._tree(side), self.processes, self.interpreter, self.scratch
+            )
+            options = [f"--tests={self.tests}", f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
+            observer.start(self.stack, options)
+        return self._observers[side]

@@ -14,6 +14,7 @@ from gen.rig.journal import Violation
 from gen.run import expectations, harm
 from gen.run.deployments import judging
 from gen.run.deployments.subjects import Subject
+from gen.run.record import Record
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,7 @@ class Sampled:
             yield _Seen(test, Side(base, subject.release)), _Seen(test, Side(head, subject.release))
 
 
-def run(
-    runner: Runner, diff: Diff, subjects: Sequence[Subject], *, afresh: bool = False
-) -> Sampled:
+def run(runner: Runner, diff: Diff, subjects: Sequence[Subject]) -> Sampled:
     generated = expectations.read_folder(runner.tests) if subjects else []
     lacking = {
         each.name: why
@@ -101,18 +100,24 @@ def run(
     able = [each for each in subjects if each.name not in lacking]
     tests = {cases.key(each): cases.tests_of(each, generated, runner.only) for each in able}
     chosen = [each for each in able if tests[cases.key(each)]]
-    on_head = runner.samples("head", diff.head, chosen, afresh=afresh)
+    by_id = {test.id: test.case for own in tests.values() for test in own}
+
+    def suspects(test: str, record: Record) -> list[Violation]:
+        """Threads vary, so a finding may show in another case than on the base."""
+        return judging.unexpected(by_id[test], record) if test in by_id else []
+
+    on_head = runner.runs("head", map(cases.key, chosen), suspects)
     lacking |= {e.name: why for e in chosen if (why := on_head[cases.key(e)].lacks)}
     chosen = [each for each in chosen if each.name not in lacking]
     failed = [each for each in chosen if on_head[cases.key(each)].failure]
     started = [each for each in chosen if not on_head[cases.key(each)].failure]
-    on_base = runner.samples("base", diff.base, started, afresh=afresh)
-    on_base |= runner.without_tests().samples("base", diff.base, failed)
+    on_base = runner.runs("base", map(cases.key, started))
+    on_base |= runner.starts("base", map(cases.key, failed))
     runs = {"base": on_base, "head": on_head}
-    for side, tree in (("base", diff.base), ("head", diff.head)):
-        for key, its in runs[side].items():
+    for side, own in runs.items():
+        for key, its in own.items():
             if any(each.error for each in its.records.values()):  # It may be the machine's fault.
-                runner.cache.discard(tree, key)
+                runner.discard(side, key)
     needed = {
         each.name: [name for name in diff.changed if touching.owns(each, name)]
         for each in subjects

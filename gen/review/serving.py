@@ -3,15 +3,13 @@
 import ast
 import re
 import sys
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from gen.review.child import Stopped
 from gen.review.edits import Diff
 from gen.review.reach import is_named_for_it
-from gen.review.runner import Runner, Stopped
-from gen.review.trees import Tree
+from gen.review.runner import Runner
 from gen.run.releases import table
 from gen.run.served import TRANSPORTS
 from gen.run.verdicts import Outcome, Result, read_results
@@ -35,18 +33,18 @@ def run(runner: Runner, diff: Diff, wanted: Sequence[str]) -> OnServers | None:
     if runner.only or _COMMAND not in diff.head.modules or not _is_touched(diff):
         return None
 
-    def again(side: str, tree: Tree, tests: Collection[str]) -> dict[str, Result]:
-        return _results(runner, side, tree, [f"{runner.tests}/{t}" for t in tests]) if tests else {}
+    def again(side: str, tests: Collection[str]) -> dict[str, Result]:
+        return _results(runner, side, [f"{runner.tests}/{t}" for t in tests]) if tests else {}
 
     specs = wanted if {*wanted} <= TRANSPORTS.keys() else ()  # A class's name is in no test's.
     names = [each for name in specs for each in (name, name.replace("-", "_"))]
-    head = _results(runner, "head", diff.head, [str(runner.tests), "-k", " or ".join(names)])
+    head = _results(runner, "head", [str(runner.tests), "-k", " or ".join(names)])
     passed = [test for test, each in head.items() if each.outcome in _PASSING]
     failed = {test: each.detail or "" for test, each in head.items() if test not in passed}
-    base = again("base", diff.base, failed)
+    base = again("base", failed)
     broken = {test: _broken(head[test]) for test in failed}
     suspects = [t for t, each in base.items() if broken[t] and each.outcome in _PASSING]
-    second = again("head", diff.head, suspects)  # Some transfers run freely.
+    second = again("head", suspects)  # Some transfers run freely.
     if lines := [f"{t}: {failed[t]}" for t, each in second.items() if broken[t] & _broken(each)]:
         raise Stopped("\n".join(lines), broken="on real servers")
     before = {t: failed[t] for t, each in base.items() if set() < broken[t] <= _broken(each)}
@@ -75,14 +73,14 @@ def _is_touched(diff: Diff) -> bool:
     return False
 
 
-def _results(runner: Runner, side: str, tree: Tree, tests: list[str]) -> dict[str, Result]:
+def _results(runner: Runner, side: str, tests: list[str]) -> dict[str, Result]:
     """By FILE::NAME."""
     print(f"{side}: testing on real servers", file=sys.stderr, flush=True)
-    folder = Path(tempfile.mkdtemp(dir=runner.scratch))
-    out = folder / "results"
+    child = runner.child(side)
+    out = child.folder / "results"
     command = [str(runner.interpreter.python), "-m", "pytest", *tests, "-p", "no:cacheprovider"]
     options = ["--kv-stack=serve", "--kv-sample=0", f"--kv-release={table().newest}"]
-    runner.run_on(side, tree, [*command, *options, f"--kv-results={out}"], out)
+    child.run([*command, *options, f"--kv-results={out}"], out)
     results, has_ended = read_results(out)
     if not has_ended:
         raise Stopped(f"the tests of the {side} on real servers did not come to their end")

@@ -10,7 +10,7 @@ from gen.run.releases import table
 
 
 def touched(
-    subjects: Sequence[Subject], head: Tree, changed: Sequence[str], imported: Collection[str]
+    subjects: Sequence[Subject], head: Tree, changed: Collection[str], imported: Collection[str]
 ) -> list[Subject]:
     """All of them, if the generated tests have `imported` a changed module that no connector owns.
 

@@ -1,7 +1,9 @@
 """Gets a cluster for a connector's name. vLLM is imported only when a function here is called."""
 
+import contextlib
 import functools
 import importlib
+import importlib.metadata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +11,23 @@ from gen.rig import contract, environment
 from gen.rig.adapters import transport_module
 from gen.rig.contract.target import TUTORIAL, TUTORIAL_ADAPTER, Target
 from gen.rig.errors import RigError
+from gen.rig.vllm import originals
 
 
 def import_vllm() -> None:
     """Import what every cluster needs. It starts no thread, so the process can still fork."""
     environment.prepare()
     importlib.import_module("gen.rig.vllm.engine_core").shared_model_config()
+
+
+def prepare_for_forks() -> None:
+    """Do once what each fork's first cluster would. If any of it fails, `load` says why."""
+    # vLLM asks which package has nixl, and that reads every package's list of files.
+    packages = importlib.metadata.packages_distributions()
+    importlib.metadata.packages_distributions = lambda: packages
+    with contextlib.suppress(Exception, RigError):
+        importlib.import_module("gen.rig.cluster")
+        originals.check(importlib.import_module("gen.rig.vllm.internals").VLLM)
 
 
 def load(connector: str, target: Target | None = None) -> Callable[[], Any]:

@@ -34,10 +34,10 @@ class Processes:
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
             yield
 
-    def pause(self) -> None:
+    def pause(self, seconds: float = 0.02) -> None:
         if self.is_stopping:
             raise KeyboardInterrupt
-        time.sleep(0.02)
+        time.sleep(seconds)
 
     def run(
         self,
@@ -50,7 +50,27 @@ class Processes:
         inherit: Sequence[int] = (),
     ) -> int:
         """Run in the workspace, append the output to `log`, and return the exit status."""
-        self.pause()
+        deadline = time.monotonic() + self.timeout
+        with self.started(
+            command, log, stdout=stdout, variables=variables, inherit=inherit
+        ) as child:
+            while child.poll() is None:
+                if time.monotonic() > deadline:
+                    raise RunError(f"{what} did not end within {self.timeout:g} s", log)
+                self.pause()
+            return child.returncode
+
+    @contextlib.contextmanager
+    def started(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        stdout: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+        inherit: Sequence[int] = (),
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        self.pause(0)
         with log.open("ab") as errors, (stdout or log).open("ab") as output:
             child = subprocess.Popen(
                 command,
@@ -62,13 +82,8 @@ class Processes:
                 pass_fds=inherit,
                 start_new_session=True,
             )
-        deadline = time.monotonic() + self.timeout
         try:
-            while child.poll() is None:
-                if time.monotonic() > deadline:
-                    raise RunError(f"{what} did not end within {self.timeout:g} s", log)
-                self.pause()
-            return child.returncode
+            yield child
         finally:
             _end_group(child)
 

@@ -1,11 +1,17 @@
 """Where kvspec keeps what it can make again."""
 
 import contextlib
+import hashlib
 import os
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from model.lang.errors import UsageError
+
+MAX_BYTES = 256 * 2**20  # for each folder of `cached`
+SHARDS = 64  # Each has its share of the room, so that making room reads one small folder.
+_DIGEST = hashlib.sha256().digest_size
 
 
 def home() -> Path:
@@ -20,3 +26,42 @@ def writing_to(folder: Path) -> Iterator[None]:
     except OSError as error:
         problem = f"cannot write to {folder}: {error.strerror}"
         raise UsageError(f"{problem}; set XDG_CACHE_HOME") from None
+
+
+def cached(inputs: str, make: Callable[[], bytes], folder: str) -> bytes:
+    """Return `make()`, from the cache if it has these inputs. An unusable cache only costs time.
+
+    An entry starts with a digest of its key and its content, so a damaged one is a miss.
+    """
+    key = hashlib.sha256(inputs.encode()).digest()
+    path = home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST] == _checksum(key, entry[_DIGEST:]):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return entry[_DIGEST:]
+    content = make()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged = path.with_name(uuid.uuid4().hex)
+        staged.write_bytes(_checksum(key, content) + content)
+        staged.replace(path)
+        _evict(path.parent)
+    return content
+
+
+def _checksum(key: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(key + content).digest()
+
+
+def _evict(shard: Path) -> None:
+    """Delete the least recently used files until the shard fits its share."""
+    files, room = [], MAX_BYTES // SHARDS
+    for path in shard.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files.append((path.stat(), path))
+    for status, path in sorted(files, key=lambda each: -each[0].st_mtime_ns):
+        room -= status.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)

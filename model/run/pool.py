@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import functools
 import gc
 import itertools
 import multiprocessing
@@ -11,7 +10,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
@@ -21,7 +20,7 @@ from tqdm import tqdm
 from model.lang.errors import UsageError
 
 T = TypeVar("T")
-Bar = Callable[[range], Iterable[int]]  # shows how many of the tasks have ended
+Watch = Callable[[int, T], None]  # gets each task's number and result, in order, as they come
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,12 @@ def default_size() -> int:
     return min(cores(), 4)
 
 
-def run_tasks(tasks: Sequence[Task[T]], workers: int, bar: Bar | None = None) -> list[T]:
+def run_tasks(tasks: Sequence[Task[T]], workers: int, watch: Watch[T] | None = None) -> list[T]:
     """The results in order, or the error of the first task that has one.
 
     Even a lone task is forked: that is the likeliest one to be killed for its memory.
     """
-    return _Forks(tasks, workers).run(bar)
+    return _Forks(tasks, workers).run(watch)
 
 
 def attempt(run: Callable[[list[T]], T], needed: list[T]) -> T | Exception:
@@ -72,11 +71,10 @@ class Pool(abc.ABC, Generic[T]):
     def finish(self) -> Iterator[tuple[int, T | Exception]]:
         """Wait for one task or more."""
 
-    def run(self, bar: Bar | None = None) -> list[T]:
+    def run(self, watch: Watch[T] | None = None) -> list[T]:
         waiting, results = list(range(len(self.tasks))), dict[int, Any]()
         off = min(self._size, len(self.tasks)) == 1 or None  # Each task then has the terminal.
-        bar = bar or functools.partial(tqdm, unit=" jobs", leave=False, disable=off)
-        for wanted in bar(range(len(self.tasks))):
+        for wanted in tqdm(range(len(self.tasks)), unit=" jobs", leave=False, disable=off):
             while wanted not in results:
                 running = len(self.tasks) - len(waiting) - len(results)
                 ready = (n for n in waiting if all(each in results for each in self.tasks[n].needs))
@@ -86,6 +84,8 @@ class Pool(abc.ABC, Generic[T]):
                 results.update(self.finish())
             if isinstance(results[wanted], Exception):
                 raise results[wanted]
+            if watch:
+                watch(wanted, results[wanted])
         return [results[number] for number in range(len(self.tasks))]
 
 
@@ -95,9 +95,9 @@ class _Forks(Pool[T]):
         self._workers: dict[Connection, multiprocessing.process.BaseProcess] = {}
         self._busy: dict[Connection, int] = {}
 
-    def run(self, bar: Bar | None = None) -> list[T]:
+    def run(self, watch: Watch[T] | None = None) -> list[T]:
         try:
-            return super().run(bar)
+            return super().run(watch)
         finally:
             for pipe in list(self._workers):
                 self._stop_worker(pipe)

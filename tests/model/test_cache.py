@@ -1,5 +1,6 @@
 """The machine code that is kept between runs."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,9 +10,12 @@ import numpy as np
 import pytest
 
 from model.compiler import compile_spec, ir
-from model.engines.native import cache, calls, codegen
+from model.engines.native import calls, codegen
 from model.lang import loader
+from model.run import caches
 from tests.model.examples import COUNTER
+
+cached = functools.partial(caches.cached, folder="native")
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +53,7 @@ def test_a_warm_run_does_without_numba(options, write_spec, tmp_path, monkeypatc
 def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatch):
     for sources in ("old", "new", "old"):
         monkeypatch.setattr(calls, "_loaded", {})
-        monkeypatch.setattr(cache, "sources", sources.upper)
+        monkeypatch.setattr(calls, "_sources", sources.upper)
         table = np.zeros(4, np.uint64)
         calls.call("table.rehash", np.array([0, 7], np.uint64), table)
         assert table.tolist() == [7, 0, 0, 0]
@@ -79,19 +83,19 @@ def test_a_change_outside_the_source_is_no_stale_hit(write_spec, check, monkeypa
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
 def test_a_damaged_entry_is_made_again(entries, damage):
-    cache.cached("inputs", lambda: b"code")
+    cached("inputs", lambda: b"code")
     (entry,) = entries()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.cached("inputs", lambda: b"again") == b"again"
-    assert cache.cached("inputs", pytest.fail) == b"again"
+    assert cached("inputs", lambda: b"again") == b"again"
+    assert cached("inputs", pytest.fail) == b"again"
 
 
 def test_an_entry_under_another_name_is_no_hit(entries):
     for inputs in "ab":
-        cache.cached(inputs, inputs.encode)
+        cached(inputs, inputs.encode)
     one, other = entries()
     one.write_bytes(other.read_bytes())
-    assert [cache.cached(inputs, inputs.encode) for inputs in "ab"] == [b"a", b"b"]
+    assert [cached(inputs, inputs.encode) for inputs in "ab"] == [b"a", b"b"]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(write_spec, check, tmp_path):
@@ -100,23 +104,23 @@ def test_a_cache_that_cannot_be_written_is_done_without(write_spec, check, tmp_p
 
 
 def test_what_is_unused_the_longest_makes_room(entries, monkeypatch):
-    monkeypatch.setattr(cache, "SHARDS", 1)
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    monkeypatch.setattr(caches, "SHARDS", 1)
+    monkeypatch.setattr(caches, "MAX_BYTES", 2500)
     for age, inputs in enumerate("ab", 1):
         before = entries()
-        cache.cached(inputs, lambda: bytes(1000))
+        cached(inputs, lambda: bytes(1000))
         os.utime(*set(entries()) - set(before), (age, age))
-    cache.cached("a", pytest.fail)
-    cache.cached("c", lambda: bytes(1000))
+    cached("a", pytest.fail)
+    cached("c", lambda: bytes(1000))
     assert len(entries()) == 2
-    assert cache.cached("a", pytest.fail) == cache.cached("c", pytest.fail)
+    assert cached("a", pytest.fail) == cached("c", pytest.fail)
 
 
 def test_writers_at_the_same_time_get_what_they_asked_for(entries, monkeypatch):
-    monkeypatch.setattr(cache, "SHARDS", 1)
-    monkeypatch.setattr(cache, "MAX_BYTES", 300_000)
+    monkeypatch.setattr(caches, "SHARDS", 1)
+    monkeypatch.setattr(caches, "MAX_BYTES", 300_000)
     wanted = [str(number % 7) * 100_000 for number in range(200)]
     with ThreadPoolExecutor(8) as threads:
-        got = list(threads.map(lambda text: cache.cached(text, text.encode).decode(), wanted))
+        got = list(threads.map(lambda text: cached(text, text.encode).decode(), wanted))
     assert got == wanted
-    assert sum(each.stat().st_size for each in entries()) <= cache.MAX_BYTES
+    assert sum(each.stat().st_size for each in entries()) <= caches.MAX_BYTES

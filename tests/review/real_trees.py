@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gen.review.__main__ import main
-from gen.review.runner import Stopped
+from gen.review.child import Stopped
 
 WORKER = "vllm/distributed/kv_transfer/kv_connector/v1/nixl/pull_worker.py"
 OPTIONS = ["--connector=nixl-pull", "--only=test_release_leaves_metadata", "--json"]

@@ -4,18 +4,19 @@ import contextlib
 import json
 import re
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from gen.review import interpreter, trees
+from gen.review import interpreter
 from gen.review.__main__ import main
-from gen.review.observations import Facts, Run
+from gen.review.observations import Facts, Message, Run
 from gen.review.runner import Runner
 from gen.rig.journal import Violation
 from gen.rig.vllm import originals
 from gen.run.neighbours.search import Neighbour, Result
-from gen.run.processes import Processes
 from gen.run.record import Record
 from gen.run.releases import table
 from model.lang.errors import UsageError
@@ -65,24 +66,28 @@ class World:
         self.ran, self.searched = [], []
         self._capsys = capsys
 
-    def observe(self, side, source, connectors):
-        self.ran.append((side, *(each.name for each in connectors)))
-        runs = []
-        for name in (each.name for each in connectors):
-            seen = behave(name, self.releases[side])
-            for edit in self.edits[side] if name in ("multi", "nixl-pull") else ():
-                edit(seen)
-            records = {each.test.id: as_record(each) for each in seen}
-            imported, failure = self.imports.get(name, []), self.failures.get((side, name))
-            runs.append(Run(connector=name, imported=imported, records=records, failure=failure))
-            runs[-1].raised_in = self.raised_in if failure else []
-            runs[-1].gaps = self.gaps.get(side, [])
-            if "vllm.nixl" in imported and not failure:
-                runs[-1].facts = facts_of(source.folder, records)
-            runs[-1].unloaded = [each for each in imported if (side, each) in self.failures]
-        return runs
+    def observe(self, runner, side, request, _, watch=lambda *_: None):
+        name, failure = request.name, self.failures.get((side, request.name))
+        seen = behave(name, self.releases[side])
+        for edit in self.edits[side] if name in ("multi", "nixl-pull") else ():
+            edit(seen)
+        records = {e.test.id: as_record(e) for e in seen if e.test.id not in request.left_out}
+        if request.only != "no test":
+            self.ran.append((side, name))
+            self.tests_run = [*records]
+            for each in records.items():
+                watch(*each)
+        imported = self.imports.get(name, [])
+        run = Run(connector=name, imported=imported, records=records, failure=failure)
+        run.raised_in, run.gaps = self.raised_in if failure else [], self.gaps.get(side, [])
+        if "vllm.nixl" in imported and not failure:
+            run.facts = facts_of(getattr(runner.selection, side).folder, records)
+        run.facts.by_test = dict.fromkeys(records, "0") | run.facts.by_test
+        run.facts.once = [] if request.repeats else None
+        run.unloaded = [each for each in imported if (side, each) in self.failures]
+        return run
 
-    def search(self, side, _, searches):
+    def search(self, side, searches):
         """No neighbour does anything else than its test, but for `stray` on the head."""
         self.searched += [(side, each) for each in searches]
         stray = self.stray if side == "head" else None
@@ -110,7 +115,7 @@ def world(tmp_path, monkeypatch, capsys):
         Path(sys.executable), sys.version, made.base / "vllm", {}, True
     )
     monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
-    monkeypatch.setattr("gen.review.runner.Runner._observe", made.observe)
+    monkeypatch.setattr("gen.review.runner.Runner._observe", lambda *given: made.observe(*given))
     monkeypatch.setattr("gen.review.review._subjects", lambda *_: [])  # See test_sampled.py.
     monkeypatch.setattr("gen.review.runner.Runner.search", made.search)
     return made
@@ -303,7 +308,7 @@ def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world
         ("head", "the rig is out of date")
     ]
     assert result["unimported"] == ["vllm.unrelated"] and not result["untouched"]
-    assert world.ran == [("head", "multi", "offloading"), ("base", "multi")]
+    assert world.ran == [("base", "multi"), ("head", "multi")]
 
 
 def test_a_head_on_which_nothing_starts_ends_the_review(world):
@@ -311,7 +316,7 @@ def test_a_head_on_which_nothing_starts_ends_the_review(world):
     result = world.json()
     assert (world.status, result["verdict"]) == (3, "not shown")
     assert re.search("cannot start a connector on the head, .*: it has moved$", world.err)
-    assert world.ran == [("head", "multi", "offloading")]
+    assert world.ran == []
 
 
 @pytest.mark.parametrize("failing", [["multi"], ["multi", "offloading"]])
@@ -321,7 +326,7 @@ def test_a_connector_that_the_change_keeps_from_starting_is_newly_broken(world, 
     headline = world.markdown(*BOTH).splitlines()[0]
     assert world.status == 1 and "newly broken" in headline and "no longer start" in headline
     assert "KeyError: 'ranks'" in world.out and "the rig cannot" not in world.out
-    assert world.json()["verdict"] == "shown wrong"
+    assert (world.json()["verdict"], world.ran) == ("shown wrong", [])
 
 
 @pytest.mark.parametrize("doubt", ["base", "elsewhere", "comment", "gap", "runner", "rename"])
@@ -364,7 +369,6 @@ def test_a_connector_that_runs_without_its_changed_module_is_not_tested(world):
     result = world.json()
     assert (world.status, result["differences"], [*result["untested"]]) == (3, [], ["multi"])
     assert module in result["unimported"] and f"multi cannot import {module}" in world.err
-    assert world.ran == [("head", "multi", "offloading")]
 
 
 def test_a_version_chooses_only_among_the_releases_that_fit(world):
@@ -392,7 +396,7 @@ def test_comparing_nothing_is_an_error(world):
 
 def test_only_what_the_diff_can_touch_runs_again(world):
     assert (world.json()["tested"], world.json()["untouched"]) == (["multi"], ["offloading"])
-    assert world.ran == [("head", "multi", "offloading"), ("base", "multi")]
+    assert world.ran == [("base", "multi"), ("head", "multi"), ("base", "offloading")]
     for modules, expected in [
         ({"nixl": "again"}, [("head", "multi")]),
         ({"unrelated": "new", "_version": "1", "tier": "x = 1\r\n"}, []),
@@ -404,7 +408,7 @@ def test_only_what_the_diff_can_touch_runs_again(world):
         assert world.ran == expected
     world.ran.clear()
     assert world.json("--all")["untouched"] == []
-    assert world.ran == [("head", "multi", "offloading"), ("base", "multi", "offloading")]
+    assert world.ran == [(side, n) for side in ("head", "base") for n in ("multi", "offloading")]
 
 
 def test_trees_with_the_same_source_run_nothing(world):
@@ -422,7 +426,7 @@ def test_unless_tests_are_asked_for_or_a_data_file_differs(world, options):
     if not options:
         (world.head / "vllm" / "table.json").write_text("{}")
     assert "same source" not in world.markdown(*BOTH, *options)
-    assert world.ran[0] == ("head", "multi", "offloading")
+    assert {name for _, name in world.ran} == {"multi", "offloading"}
 
 
 def test_all_replaces_what_was_kept(world):
@@ -434,7 +438,7 @@ def test_all_replaces_what_was_kept(world):
         assert world.json("--all")["differences"] == world.json()["differences"] == []
 
 
-@pytest.mark.parametrize(("name", "runs"), [("VLLM_USE_X", 2), ("UCX_RNDV", 2), ("TERM", 0)])
+@pytest.mark.parametrize(("name", "runs"), [("VLLM_USE_X", 3), ("UCX_RNDV", 3), ("TERM", 0)])
 def test_a_variable_that_the_code_reads_is_a_miss(world, monkeypatch, name, runs):
     world.json()
     world.ran.clear()
@@ -450,10 +454,8 @@ def test_other_packages_or_a_damaged_file_are_a_miss(world, tmp_path):
     world.json()
     interpreter.probe().packages["torch"] = "3"
     world.json()
-    assert [run[1:] for run in world.ran if run[0] == "head"][1:] == [
-        ("multi",),
-        ("multi", "offloading"),
-    ]
+    names = [name for side, name in world.ran if side == "base"]
+    assert names == ["multi", "offloading", "multi", "multi", "offloading"]
 
 
 def test_the_base_is_the_installed_vllm(world, capsys):
@@ -624,29 +626,50 @@ def test_a_tree_that_will_not_import_is_an_error_and_is_not_written_to(
     assert sorted(head.rglob("*")) == before
 
 
-CHILD = """
-import pathlib, sys
-from gen.review import progress
-from model.run import pool
-print("a warning of the tree's", file=sys.stderr)
-pool.run_tasks([pool.Task(len, str)] * 3, 2, progress.bar("multi", "tests"))
-pathlib.Path(sys.argv[1]).touch()
-"""
+def test_a_break_is_printed_as_it_comes_and_only_once(world):
+    world.edits["head"].append(crash)
+    world.json()
+    (line,) = (each for each in world.err.splitlines() if "seems broken" in each)
+    assert tours(behave("multi", NEWEST))[0].test.id in line and "NoCrash is broken" in line
+    world.edits["base"].append(crash)
+    tree(world.base, tier="x = 2")
+    tree(world.head, tier="x = 2", nixl=TWO_EDITS)
+    world.json()
+    assert world.ran.count(("head", "multi")) == 2 and "seems broken" not in world.err
 
 
-def test_a_terminal_gets_a_childs_progress_and_nothing_else(tmp_path, capfd, as_on_a_terminal):
-    python = interpreter.Interpreter(Path(sys.executable), sys.version, None, {}, True)
-    runner = Runner(Processes(120), python, None, tmp_path, tmp_path, jobs=2, timeout=1)
+def test_a_test_that_does_not_reach_the_change_keeps_the_bases_record(world, monkeypatch):
+    def of_one(folder, tests):
+        return real(folder, [each for each in tests if each == reaching])
 
-    def shown(name):
-        out = tree(tmp_path / name) / "out"
-        runner.run_on("head", trees.read(out.parent), [python.python, "-c", CHILD, out], out)
-        return capfd.readouterr().err
+    real, reaching = facts_of, tours(behave("multi", NEWEST))[0].test.id
+    monkeypatch.setitem(globals(), "facts_of", of_one)
+    tree(world.base, nixl="def poll():\n    return len('')\n")
+    tree(world.head, nixl="def poll():\n    return int()\n")
+    selected = json.loads(world.markdown("--json", "--connector=multi"))
+    assert (world.status, world.tests_run) == (0, [reaching])
+    assert world.json("--all")["evidence"] == selected["evidence"]
+    assert selected["tests"] > 1 and selected["known_findings"]
 
-    assert not shown("piped")
+
+def test_a_changed_data_file_runs_the_tests_that_open_it(world):
+    world.imports["offloading"] = ["vllm/table.json"]
+    tree(world.base, nixl=TWO_EDITS)
+    for side in (world.base, world.head):
+        (side / "vllm" / "table.json").write_text(side.name)
+    assert world.json()["tested"] == ["offloading"] and world.ran[-1] == ("head", "offloading")
+
+
+def test_a_terminal_gets_the_progress(tmp_path, capfd, as_on_a_terminal, monkeypatch):
+    messages = [Message(left=2), Message(left=1), Message(searched=[])]
+    observer = SimpleNamespace(ask=lambda _: (time.sleep(0.11) or each for each in messages))
+    monkeypatch.setattr(Runner, "_observer", lambda *_: observer)
+    runner = Runner(*[None] * 9)
+    runner.search("head", [])
+    assert "/3" not in capfd.readouterr().err
     as_on_a_terminal()
-    text = shown("watched")
-    assert re.search("multi: .* 0/3 ", text) and "warning" not in text
+    runner.search("head", [])
+    assert " 2/3 " in capfd.readouterr().err
 
 
 def test_bad_paths_are_named(tmp_path):

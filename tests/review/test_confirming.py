@@ -10,7 +10,7 @@ from gen.review import citing
 from gen.review.causes import causes
 from gen.review.confirming import confirm
 from gen.review.differences import Comparison, Kind, Side
-from gen.review.observations import Observation, Searches
+from gen.review.observations import Observation, Request
 from gen.rig import loading
 from gen.run.neighbours import search
 from gen.run.recorder import Recorder
@@ -50,7 +50,9 @@ def review(monkeypatch):
             return recorder.record
 
         def ask(side, searches):
-            sent = Searches.validate_json(Searches.dump_json(searches))
+            sent = Request.model_validate_json(
+                Request(searches=searches).model_dump_json()
+            ).searches
             return [each.run(functools.partial(run_test, side)) for each in sent]
 
         for test in (each for each in described(connector) if name in each.id):

@@ -8,7 +8,7 @@ import pytest
 
 from gen.review import cases, interpreter, touching, trees
 from gen.review.__main__ import main
-from gen.review.observations import Run, Searches
+from gen.review.observations import Request, Run
 from gen.rig.factory import source
 from gen.rig.journal import Violation
 from gen.run import expectations
@@ -38,7 +38,7 @@ def generated():
 @pytest.fixture
 def review(tmp_path, monkeypatch, capsys, generated):
     base = running.tree(tmp_path / "base", **MODULES)
-    head = running.tree(tmp_path / "head", **MODULES | {EXAMPLE: "# A comment.\n"})
+    head = running.tree(tmp_path / "head", **MODULES | {EXAMPLE: "import os\n"})
     python = interpreter.Interpreter(Path(sys.executable), sys.version, None, {}, True)
     monkeypatch.setattr("gen.review.interpreter.probe", lambda *_: python)
     monkeypatch.setattr("gen.rig.vllm.originals.check", lambda _: None)
@@ -47,21 +47,24 @@ def review(tmp_path, monkeypatch, capsys, generated):
     def run(*options, neighbour=None, tried=1, **behaviours):
         """`neighbour` is what the side that is searched breaks there."""
 
-        def search(_, side, tree, searches, chosen):
-            assert Searches.validate_json(Searches.dump_json(searches))[0].test == searches[0].test
+        def search(_, side, searches):
+            sent = Request.model_validate_json(Request(searches=searches).model_dump_json())
+            assert sent.searches[0].test == searches[0].test
             near = neighbour and Neighbour(Record(["cluster.start()"]), [neighbour])
             return [[[Result(tried, near)]] for _ in searches]
 
-        def sample(_, side, tree, chosen):
-            (subject,) = chosen
+        def observe(runner, side, request, *_):
+            every = subjects.built_in(table().newest)
+            (subject,) = (each for each in every if cases.key(each) == request.name)
             tests = cases.tests_of(subject, generated, "")[behaviours.get(f"{side}_lacks", 0) :]
             fields = {test.id: {"loads": 1} | (behaviours[side](test) or {}) for test in tests}
             steps = ["cluster.start()", "cluster.settle()"]
             records = {name: Record(steps, **each) for name, each in fields.items()}
-            imported = [f"vllm.{EXAMPLE}"]
-            return [Run(connector=cases.key(subject), imported=imported, records=records)]
+            run = Run(connector=request.name, imported=[f"vllm.{EXAMPLE}"], records=records)
+            run.facts.add_tests(dict.fromkeys(records, frozenset()))
+            return run
 
-        monkeypatch.setattr("gen.review.runner.Runner._sample", sample)
+        monkeypatch.setattr("gen.review.runner.Runner._observe", observe)
         monkeypatch.setattr("gen.review.runner.Runner.search", search)
         options = ("--connector=example", "--json", *options)
         status = main([f"--base={base}", f"--head={head}", *options])

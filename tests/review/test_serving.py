@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gen.review import serving
-from gen.review.runner import Stopped
+from gen.review.child import Stopped
 
 RUNNER = "vllm.v1.worker.gpu.model_runner"
 PASSES, HANGS = ("passes", None), ("error", "the server did not come to `turn`")
@@ -20,7 +20,7 @@ def review(tmp_path, *runs, module=RUNNER, head=b"kv_connector = 2", end="null")
     """Each run gives the outcome of the one test, or None if it was not collected."""
     runs = list(runs)
 
-    def run_on(side, tree, command, out):
+    def run(command, out):
         result = runs.pop(0)
         row = result and {"test": "t/f.py::t", "outcome": result[0], "detail": result[1]}
         out.write_text((json.dumps(row | {"finding": None}) + "\n" if row else "") + end)
@@ -29,9 +29,8 @@ def review(tmp_path, *runs, module=RUNNER, head=b"kv_connector = 2", end="null")
         return SimpleNamespace(modules=["vllm.entrypoints.cli.main"], texts={module: text})
 
     python = SimpleNamespace(python=Path("python"))
-    runner = SimpleNamespace(
-        only="", tests="t", scratch=tmp_path, interpreter=python, run_on=run_on
-    )
+    child = SimpleNamespace(folder=tmp_path, run=run)
+    runner = SimpleNamespace(only="", tests="t", interpreter=python, child=lambda _: child)
     diff = SimpleNamespace(changed=[module], base=tree(b"kv_connector = 1"), head=tree(head))
     return serving.run(runner, diff, [])
 

@@ -1,5 +1,6 @@
 """A test that kills its process or never ends gets an error, and the run goes on."""
 
+import argparse
 import contextlib
 import ctypes
 import importlib
@@ -11,10 +12,10 @@ from unittest import mock
 
 import pytest
 
-from gen.review import observer
+from gen.review import observer, probes, worker
+from gen.review.observations import Request
 from gen.rig.errors import RigError
 from gen.rig.journal import Journal
-from gen.run import expectations
 from tests.gen.faking import write_generated
 from tests.review import running
 
@@ -28,11 +29,11 @@ BODIES = {
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run_with(load):
+    def run_with(load, **request):
         monkeypatch.setattr("gen.rig.loading.load", load)
-        return observer._run(
-            "multi", expectations.read_folder(tmp_path), observer._Imports(), 1, 0.3
-        )
+        options = argparse.Namespace(tests=tmp_path, jobs=1, timeout=0.3)
+        server = observer._Server(options, worker.Imports(), lambda _: None)
+        return server.answer(Request(name="multi", **request)).run
 
     monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 0.3)
     source = "".join(f"def {name}(cluster): {body}\n" for name, body in BODIES.items())
@@ -69,7 +70,7 @@ def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, mo
     (tmp_path / "vllm").mkdir()
     for name, text in {"__init__": "", "sound": "", "raising": "import absent"}.items():
         (tmp_path / "vllm" / f"{name}.py").write_text(text)
-    imports = observer._Imports()
+    imports = worker.Imports()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", [imports, *sys.meta_path])
     with mock.patch.dict(sys.modules):
@@ -79,6 +80,30 @@ def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, mo
                 importlib.import_module(f"vllm.{name}")
         taken = imports.take()
     assert taken == {"vllm": True, "vllm.sound": True, "vllm.raising": False, "vllm.missing": False}
+
+
+def test_a_data_file_counts_by_either_of_its_paths(tmp_path):
+    (tmp_path / "link").symlink_to(running.tree(tmp_path / "tree") / "vllm")
+    imports = worker.Imports(tmp_path / "link")
+    for path in ("link/a/../b.json", "tree/vllm/c.txt", "link/d.py", "linked/e.json"):
+        imports.audit("open", (tmp_path / path, "r", 0))
+    imports.audit("open", (7, "r", 0))
+    assert imports.take().keys() == {"vllm/b.json", "vllm/c.txt"}
+
+
+def test_tests_run_in_the_order_asked_and_a_repeat_shows_what_runs_only_once(run):
+    each_time, for_a_cache, cache = 1 * probes.EVENTS, 2 * probes.EVENTS, []
+
+    def new_cluster():
+        probes._facts.update([each_time] if cache else [each_time, for_a_cache])
+        cache.append(True)
+        return contextlib.nullcontext(types.SimpleNamespace(journal=Journal()))
+
+    dies, after, hangs, last = (f"test_multi.py::{name}" for name in BODIES)
+    asked = {"first": [last], "left_out": [dies, hangs]}
+    result = run(lambda *_: new_cluster, repeats=True, **asked)
+    assert ([*result.records], result.facts.once) == ([last, after], [for_a_cache])
+    assert run(lambda *_: new_cluster, **asked).facts.once is None
 
 
 def test_a_connector_that_cannot_start_has_no_records(run):

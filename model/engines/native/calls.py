@@ -6,13 +6,17 @@ named tuples of those, and it gets them as one row of words: see `kernels/entry.
 
 import array
 import ctypes
+import functools
+import hashlib
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from model.engines.native import cache, machine
+from model.engines.native import machine
+from model.run import caches
 
 ENTRY = "kernel_entry"
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -27,11 +31,18 @@ def call(name: str, *arguments: Any) -> int:
     key = name, _flatten(arguments, words)
     with _loading:
         if key not in _loaded:
-            inputs = f"{machine.describe()} {cache.sources()} {key}"
-            code = cache.cached(inputs, lambda: _compile(name, arguments), folder="kernels")
+            inputs = f"{machine.describe()} {_sources()} {key}"
+            code = caches.cached(inputs, lambda: _compile(name, arguments), "kernels")
             engine = machine.load(code)
             _loaded[key] = _SIGNATURE(engine.get_function_address(ENTRY)), engine
     return _loaded[key][0](words.buffer_info()[0])
+
+
+@functools.cache
+def _sources() -> str:
+    """A digest of this package. Its kernels use nothing of ours from outside it."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _flatten(value: Any, words: "array.array[int]") -> object:

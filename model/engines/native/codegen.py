@@ -10,8 +10,9 @@ import itertools
 from collections.abc import Sequence
 
 from model.compiler import ir
-from model.engines.native import cache, machine
+from model.engines.native import machine
 from model.engines.native.packing import Packing
+from model.run import caches
 
 FAULT = -1
 # One huge function compiles slowly, and a call for each transition runs slowly.
@@ -44,7 +45,7 @@ class NativeCode:
 
         inputs = f"{machine.describe()} {level}\n{self._source}"
         is_kept = len(self._source) >= WORTH_KEEPING
-        self._engine = machine.load(cache.cached(inputs, emit) if is_kept else emit())
+        self._engine = machine.load(caches.cached(inputs, emit, "native") if is_kept else emit())
         self.expand: int = self._engine.get_function_address("expand")
         self.observe: int = self._engine.get_function_address("observe")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from model.lang.errors import UsageError
 from model.run import command
-from tests.bench.mutation import mutants, report, results, scope
+from tests.bench.mutation import mutants, report, results, scope, selection
 from tests.bench.mutation.suite import ROOT, Suite
 from tests.bench.mutation.verdicts import CAUGHT
 
@@ -19,6 +19,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("tests", nargs="*", help="pytest's arguments, after --")
     add("--connector", choices=scope.CONNECTORS, default="nixl", help="default: %(default)s")
     add("--random-only", action="store_true", help="leave the generated tests out")
+    add("--left-out", action="store_true", help="only the tests that a review of it would not run")
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--count", type=int, default=100, help="default: %(default)s")
     add("--only", action="append", metavar="TEXT", help="no draw: those whose id has this text")
@@ -34,6 +35,8 @@ def main(arguments: list[str] | None = None) -> int:
     tests = options.tests
     if options.random_only:  # The generated tests' conftest.py would have brought the plugin.
         tests = ["-p", "gen.rig.plugin", RANDOM, *tests]
+    if options.left_out:
+        tests = tests or [GENERATED]
     everything = mutants.mutants(options.connector)
     if options.only:
         drawn = [each for each in everything if any(text in each.id for text in options.only)]
@@ -45,7 +48,8 @@ def main(arguments: list[str] | None = None) -> int:
         print(*(f"{mutant.id}  {mutant.site.text}" for mutant in drawn), sep="\n")
         return 0
     draw = "only" if options.only else f"seed-{options.seed}"
-    path = options.out / f"{options.connector}{'-random' * options.random_only}-{draw}.jsonl"
+    kind = "-random" if options.random_only else "-left-out" if options.left_out else ""
+    path = options.out / f"{options.connector}{kind}-{draw}.jsonl"
     done = {
         name
         for name, result in results.read(path).items()
@@ -58,6 +62,7 @@ def main(arguments: list[str] | None = None) -> int:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
         specs = scope.CONNECTORS[options.connector].specs
         suite = Suite(pending, everything, specs, path, options.jobs, options.seconds)
+        suite.only = selection.left_out(pending, specs) if options.left_out else None
         suite.run(tests or [GENERATED, RANDOM])
     else:
         print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")

@@ -4,7 +4,6 @@ import functools
 import gc
 import hashlib
 import importlib
-import importlib.metadata
 import json
 import signal
 import sys
@@ -17,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from gen.rig import environment
+from gen.rig import environment, loading
 from gen.rig.adapters import transport_module
 from gen.run.hooks import sampling
 from gen.run.hooks.conclusion import CONCLUSION
@@ -47,6 +46,7 @@ class Suite:
     path: Path  # of the results
     jobs: int
     seconds: float  # of CPU, after which a mutant gets no further test
+    only: dict[str, set[str]] | None = None  # the tests that each mutant may have, as FILE::NAME
     error: Exception | None = None
     _items: dict[str, pytest.Item] = field(default_factory=dict)
     _errors: list[BaseException] = field(default_factory=list)
@@ -93,8 +93,7 @@ class Suite:
         rigs = map(transport_module, self.specs)
         for module in (*rigs, *_LAZY, *(mutant.module for mutant in self.everything)):
             importlib.import_module(module)
-        packages = importlib.metadata.packages_distributions()  # The same, for nixl's version.
-        importlib.metadata.packages_distributions = lambda: packages
+        loading.prepare_for_forks()
         gc.freeze()  # Else each fork copies the whole heap as it collects.
         digest = self._digest()
         baseline = self._baseline(digest)
@@ -103,21 +102,32 @@ class Suite:
         )
         catches = Counter(result.test for result in earlier if result.kind in verdicts.CAUGHT)
         jobs = (
-            ((mutant, time.monotonic()), functools.partial(self._try, mutant, baseline, catches))
-            for mutant in self.mutants
+            (
+                (each, time.monotonic()),
+                functools.partial(self._try, each, self._allowed(each, baseline), catches),
+            )
+            for each in self.mutants
         )
         for number, fork in enumerate(forks.run(jobs, self.jobs), 1):
             mutant, start = fork.key
             test, kind, detail = _outcome(fork)
             if kind in verdicts.CAUGHT:
                 catches[test] += 1
-            reached_by = sum(mutant.id in each.reached for each in baseline.values())
+            reached_by = sum(
+                mutant.id in each.reached for each in self._allowed(mutant, baseline).values()
+            )
             ran, seconds = len(dict(fork.messages)), round(time.monotonic() - start, 1)
             results.append(
                 self.path,
                 results.Result(mutant.id, kind, detail, test, reached_by, ran, seconds, digest),
             )
             print(f"{number}/{len(self.mutants)} {mutant.id}: {kind}, {seconds} s", file=sys.stderr)
+
+    def _allowed(self, mutant: Mutant, baseline: dict[str, Probed]) -> dict[str, Probed]:
+        if self.only is None:
+            return baseline
+        own = self.only[mutant.id]
+        return {test: each for test, each in baseline.items() if test.split("/", 2)[2] in own}
 
     def _digest(self) -> str:
         files = {p for each in ("rig", "run", "fuzz") for p in (ROOT / "gen" / each).rglob("*.py")}
