@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,7 +132,7 @@ def render_traces(
 ) -> dict[str, str]:
     releases = subject.releases
     tests = [_test(subject, trace, subject.findings, releases) for trace in saved]
-    if twice := [a.name for a, b in itertools.combinations(tests, 2) if a.name == b.name]:
+    if twice := [name for name, count in Counter(e.name for e in tests).items() if count > 1]:
         raise UsageError(f"{subject.source.name} has two traces that would both be {twice[0]}")
     has_rules = subject.is_bundled and subject.connector == contract.NAME
     header = [_FROM_RULES if has_rules else _FROM_TRACES]

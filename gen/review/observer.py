@@ -92,7 +92,7 @@ class _Server:
             run.failure, run.raised_in = start.record.error, [*start.raised_in]
             return run
         run.records = {test: each.record for test, each in by_test.items()}
-        run.facts.at_start = sorted(start.facts)
+        run.facts.at_start = sorted(start.facts.union(*(each.at_start for each in results)))
         run.facts.add_tests({test: each.facts for test, each in by_test.items()})
         if request.repeats:
             self._repeated.update(run.facts.in_tests)

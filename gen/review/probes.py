@@ -35,6 +35,7 @@ COMPARISONS = {
 }
 # Each gives its last argument if it finds nothing.
 LOOKUPS = frozenset({"get", "pop", "getattr", "getenv", "next", "get_from_extra_config"})
+_TESTS = ("test", "ifs", "guard")
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
 _COMPILER = sys.version, sys.flags.optimize, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 _facts: set[int] = set()
@@ -143,6 +144,7 @@ def _in_file(code: types.CodeType, path: str) -> types.CodeType:
 class _Probes:
     def __init__(self, module: str) -> None:
         self._fact = functools.partial(fact, module)
+        self._tested: set[ast.AST] = set()  # each `and` or `or` of which only the truth is wanted
 
     def add_to(self, node: ast.AST) -> None:
         # A kernel's compiler may read its bytecode, and places in an f-string differ by Python.
@@ -182,6 +184,9 @@ class _Probes:
     def _part(self, parent: ast.AST, field: str, node: Any) -> Any:
         if not isinstance(node, ast.AST) or not node._fields:
             return node
+        is_tested = field in _TESTS or is_negation(parent) or parent in self._tested
+        if is_tested and isinstance(node, ast.BoolOp):
+            self._tested.add(node)
         self.add_to(node)
         if not isinstance(node, ast.expr):
             return node
@@ -193,7 +198,11 @@ class _Probes:
             probed = _call(node, name, _at(node, ast.Starred(sides, ast.Load())))
         for each in candidates(node):
             probed = self._given(probed, each)
-        if is_condition(parent, field, node):
+        if is_tested:  # Only its truth is wanted, and this is quicker than a call of `_truth`.
+            true, false = (self._add(node, each, node) for each in (Event.TRUE, Event.FALSE))
+            then = _at(node, ast.UnaryOp(ast.Not(), true))
+            probed = _at(node, ast.IfExp(probed, then, false))
+        elif is_condition(parent, field, node):
             false = _at(node, ast.Constant(self._fact(node, Event.FALSE)))
             probed = _call(node, "truth", false, probed)
         if is_arm(parent, field):
@@ -261,7 +270,7 @@ def is_negation(node: ast.AST) -> bool:
 def is_condition(parent: ast.AST, field: str, node: ast.expr) -> bool:
     """Whether the node has the events TRUE and FALSE."""
     is_operand = isinstance(parent, ast.BoolOp) or is_negation(parent)
-    return is_operand or field in ("test", "ifs", "guard") or isinstance(node, ast.Compare)
+    return is_operand or field in _TESTS or isinstance(node, ast.Compare)
 
 
 def is_arm(parent: ast.AST, field: str) -> bool:

@@ -41,6 +41,7 @@ class Seen(NamedTuple):
     modules: _Modules
     facts: set[int]
     raised_in: Sequence[str] = ()
+    at_start: Set[int] = frozenset()  # if the connector started in this fork for it
     once: Set[int] = frozenset()  # as in `Facts`
 
 
@@ -95,11 +96,17 @@ class Worker:
         return self._result(record)
 
     def run(self, function: Function, _: object) -> Seen:
-        return self._result(self._run_test(function))
+        return self._after_start(functools.partial(self._run_test, function))
 
     def replay(self, test: SampledTest, _: object) -> Seen:
-        record = self._guarded(functools.partial(self._replay, test))
-        return self._result(record or Record(error=self._gave_up))
+        return self._after_start(lambda: self._guarded(functools.partial(self._replay, test)))
+
+    def _after_start(self, work: Callable[[], Record | None]) -> Seen:
+        at_start = set[int]()
+        if not self._new_cluster:
+            self._guarded(self._load)
+            at_start = probes.take()
+        return self._result(work() or Record(error=self._gave_up))._replace(at_start=at_start)
 
     def _replay(self, test: SampledTest) -> Record:
         """A connector's threads run freely, so a failure that does not come again shows nothing."""
