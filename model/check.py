@@ -17,7 +17,7 @@ from model.run.results import Checked, exit_status
 from model.tours import saved
 from model.traces import itf
 
-MAX_THREADS = 8  # One thread numbers what the others find, and each has a batch of several MiB.
+MAX_THREADS = 8  # They take turns to number what they find, and each has a batch of several MiB.
 _EPILOG = """exit status: 0 nothing but known findings; 1 a new violation, or a known one that no
 longer shows; 2 bad usage or spec; 3 not shown"""
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from model.compiler import ir
 from model.engines import conditions
 from model.engines.crosscheck.searched import compare_search
-from model.engines.lasso import find_lasso, recurrent
+from model.engines.lasso import Lasso, find_lasso, recurrent
 from model.engines.limits import Limits, initial_states
 from model.engines.native import circuit, cycles
+from model.engines.native.calls import each_at_once
 from model.engines.native.codegen import NativeCode
 from model.engines.native.cycles import Mask
 from model.engines.native.packing import Packing
@@ -125,7 +126,7 @@ class Explorer:
         allowed = ~self._any(avoiding) & (np.arange(search.found) < search.expanded)
         starts, ends = np.flatnonzero(allowed[: self.initial]), self._any(goals)
         is_start = np.arange(search.found) < self.initial
-        walk = cycles.shortest_walk(self._graph(), starts, is_start, allowed, ends)
+        walk = cycles.shortest_walk(self.graph(), starts, is_start, allowed, ends)
         return Behaviour([search.state(number) for number in walk]) if walk else None
 
     def unbroken(self) -> Mask:
@@ -148,7 +149,7 @@ class Explorer:
         nowhere = np.zeros(self.search.found, np.bool_)
         return functools.reduce(np.logical_or, map(self._mask, predicates), nowhere)
 
-    def _graph(self) -> cycles.Graph:
+    def graph(self) -> cycles.Graph:
         search = self.search
         offsets = search.arrays.offsets[: search.expanded + 1]
         if search.expanded < search.found:
@@ -170,19 +171,26 @@ class Explorer:
         search = self.search
         if not search.has_room_for(cycles.BYTES_PER_STATE * search.found):
             return self._no_counterexample()
-        graph, avoided = self._graph(), self._any(avoiding)
-        behaviours = []
-        for trigger, goal in self._program.liveness:
-            if trigger.source.name != name:
-                continue
-            fairness = self._fairness(trigger.source)
-            if (key := fairness.tobytes()) not in self._recurrent:
-                self._recurrent[key] = recurrent(graph, fairness)
-            masks = self._mask(trigger.value), self._mask(goal.value)
-            recurring = self._recurrent[key]
-            if lasso := find_lasso(graph, self.initial, *masks, fairness, recurring, avoided):
-                states = [search.state(number) for number in lasso.states]
-                behaviours.append(Behaviour(states, lasso.loop, lasso.actions))
+        graph, avoided = self.graph(), self._any(avoiding)
+        threads = search.threads_with(cycles.BYTES_PER_STATE * search.found)
+        if not self._recurrent:
+            every = [self._fairness(trigger.source) for trigger, _ in self._program.liveness]
+            kinds = {each.tobytes(): each for each in every}
+            found = each_at_once(functools.partial(recurrent, graph), kinds.values(), threads)
+            self._recurrent = dict(zip(kinds, found, strict=True))
+
+        def lasso_of(pair: tuple[ir.Predicate, ir.Predicate]) -> Lasso | None:
+            trigger, goal = (self._mask(each.value) for each in pair)
+            fairness = self._fairness(pair[0].source)
+            recurring = self._recurrent[fairness.tobytes()]
+            return find_lasso(graph, self.initial, trigger, goal, fairness, recurring, avoided)
+
+        pairs = [pair for pair in self._program.liveness if pair[0].source.name == name]
+        behaviours = [
+            Behaviour([search.state(number) for number in each.states], each.loop, each.actions)
+            for each in each_at_once(lasso_of, pairs, threads)
+            if each
+        ]
         if behaviours:
             # The shortest way in goes first, since only a loop can be shrunk afterwards.
             shortest = min(behaviours, key=lambda b: (b.loop, len(b.states)))

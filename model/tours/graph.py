@@ -22,9 +22,8 @@ class GoalGraph:
         for number, move in enumerate(reference.initial_moves(program.spec)):
             initial.setdefault(move.state, number)
         self._starts = [initial[search.state(each)] for each in range(explorer.initial)]
-        moves = search.arrays.targets[: search.arrays.offsets[search.found]]
         states = search.arrays.states[: search.found]
-        self._edges = graph = routes.label_edges(code, states, moves)
+        self._edges = graph = routes.label_edges(code, states, explorer.graph(), search.threads)
         self._safe = explorer.unbroken()
         self._goals, self._actions = graph.meanings[:, :-1], graph.meanings[:, -1].astype(np.int64)
         self.reachable = _number(np.bitwise_or.reduce(self._goals))

@@ -55,7 +55,7 @@ def test_a_kernel_is_compiled_again_when_its_source_changes(tmp_path, monkeypatc
         monkeypatch.setattr(calls, "_loaded", {})
         monkeypatch.setattr(calls, "_sources", sources.upper)
         table = np.zeros(4, np.uint64)
-        calls.call("table.rehash", np.array([0, 7], np.uint64), table)
+        calls.call("table.rehash", np.array([0, 7], np.uint64), table, 0, 2)
         assert table.tolist() == [7, 0, 0, 0]
     assert len(list(tmp_path.glob("cache/kvspec/kernels/*/*"))) == 2
 

@@ -6,7 +6,8 @@ import pytest
 from model.compiler import compile_spec
 from model.engines.explore import Explorer
 from model.engines.limits import Limits
-from model.engines.native import kernel, search
+from model.engines.native import kernel, routes, search
+from model.engines.native.calls import call
 from model.lang import loader
 from model.lang.errors import SpecError
 from tests.model.examples import ROOT
@@ -39,14 +40,13 @@ def Ends(s):
 @pytest.fixture(autouse=True)
 def lookups(monkeypatch):
     """Small batches, on threads from the start. Lists the batches that went to a thread."""
-    sent = []
+    sent, look_up = [], search.Search._look_up
 
-    class Threads(search.ThreadPoolExecutor):
-        def submit(self, function, *arguments):
-            sent.append(arguments[0])
-            return super().submit(function, *arguments)
+    def noted(self, batch, first):
+        sent.append(first)
+        look_up(self, batch, first)
 
-    monkeypatch.setattr(search, "ThreadPoolExecutor", Threads)
+    monkeypatch.setattr(search.Search, "_look_up", noted)
     monkeypatch.setattr(search, "BATCH_WORDS", 500)
     monkeypatch.setattr(search, "STATES_PER_TURN", 50)
     monkeypatch.setattr(search, "THREADS_AT", 0)
@@ -102,3 +102,38 @@ def test_the_first_mistake_is_the_one_that_is_shown(write_spec, lookups):
             searched(path, threads=threads)
         messages.append(str(error.value))
     assert messages[0] == messages[1] and lookups
+
+
+def test_an_error_in_one_thread_ends_them_all(write_spec, monkeypatch):
+    def look_up(self, batch, first):
+        assert first < 2000, "in a thread"
+        real(self, batch, first)
+
+    real = search.Search._look_up
+    monkeypatch.setattr(search.Search, "_look_up", look_up)
+    with pytest.raises(AssertionError, match="in a thread"):
+        searched(write_spec(GRID), threads=7)
+
+
+def test_the_tours_do_not_depend_on_it_either(write_spec):
+    program = compile_spec(loader.load(loader.find(str(write_spec(GRID)))), with_goals=True)
+    found = []
+    for threads in (1, 3):
+        (explorer := Explorer(program, Limits(threads=threads))).search_states()
+        states = explorer.search.arrays.states[: explorer.search.found]
+        edges = routes.label_edges(explorer.code, states, explorer.graph(), threads)
+        found.append([each.tolist() for each in edges])
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_a_table_that_grows_in_parts_still_has_every_row(threads):
+    for seed in range(50):
+        rows = np.unique(np.random.default_rng(seed).integers(0, 2**63, 48, np.uint64))[:, None]
+        old, table = np.zeros(64, np.uint64), np.zeros(128, np.uint64)
+        call("table.index", old, rows, len(rows))
+        search._rehash(old, table, threads)
+        assert sorted(table[table > 0]) == sorted(old[old > 0])
+        for slot in np.flatnonzero(table):
+            home = int(table[slot]) >> 57
+            assert np.roll(table, -home)[: (slot - home) % 128].all()

@@ -9,15 +9,18 @@ import ctypes
 import functools
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from model.engines.native import machine
 from model.run import caches
 
+A = TypeVar("A")
+B = TypeVar("B")
 ENTRY = "kernel_entry"
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -38,6 +41,14 @@ def call(name: str, *arguments: Any) -> int:
     return _loaded[key][0](words.buffer_info()[0])
 
 
+def each_at_once(work: Callable[[A], B], parts: Iterable[A], threads: int) -> list[B]:
+    """For work that is mostly in kernels. The results are in the order of the parts."""
+    if threads == 1:
+        return list(map(work, parts))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, parts))
+
+
 @functools.cache
 def _sources() -> str:
     """A digest of this package. Its kernels use nothing of ours from outside it."""
@@ -50,7 +61,7 @@ def _flatten(value: Any, words: "array.array[int]") -> object:
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
         words.extend((value.ctypes.data, *value.shape))
-        return value.dtype, value.ndim
+        return value.dtype, value.ndim, value.shape[1:] == (1,)
     if isinstance(value, tuple):
         return type(value), *(_flatten(each, words) for each in value)
     words.append(value)

@@ -23,6 +23,8 @@ Bits = list[int]  # wires, the lowest first; in two's complement if the value ma
 class Circuit(NamedTuple):
     gates: NDArray[np.uint32]  # for each, the wires of `condition, then, otherwise`
     outputs: NDArray[np.uint32]  # for each, the 64 wires that make a word
+    widths: NDArray[np.uint8]  # for each, how many of those come before only OFF ones
+    bits: NDArray[np.uint8]  # how many of each word of a state are in use
     actions: NDArray[np.uint16]  # for each transition
     # Numbers of outputs:
     successors: NDArray[np.uint32]  # for each transition and word
@@ -58,9 +60,12 @@ def build(
     enabled, moves = (words(bits, len(bits) // 64 + 1) for bits in (guards, changes))
     flags = words([gates.truth(each) for each in observed], len(observed) // 64 + 1)
     (faults,) = words([faulted], 1)
+    wires = np.array(list(outputs), np.uint32)
     return Circuit(
         gates=np.fromiter(itertools.chain(*gates.wires), np.uint32).reshape(-1, 3),
-        outputs=np.array(list(outputs), np.uint32),
+        outputs=wires,
+        widths=(64 - np.argmax(wires[:, ::-1] != OFF, axis=1)).astype(np.uint8) * wires.any(axis=1),
+        bits=np.array(packing.used, np.uint8),
         actions=np.array([each.action for each in transitions], np.uint16),
         successors=np.array(successors, np.uint32).reshape(-1, packing.words),
         enabled=np.array(enabled, np.uint32),
@@ -78,7 +83,11 @@ class _Gates:
     def __init__(self, packing: Packing) -> None:
         self.wires: dict[tuple[int, int, int], int] = {}  # by the gate that drives each
         self._first = FIRST_INPUT + 64 * packing.words
-        self._state = list(range(FIRST_INPUT, self._first))
+        self._state = [
+            FIRST_INPUT + 64 * word + bit if bit < used else OFF
+            for word, used in enumerate(packing.used)
+            for bit in range(64)
+        ]
         starts = ((64 * field.word + field.shift, field.bits) for field in packing.fields)
         self._places = [slice(start, start + bits) for start, bits in starts]
         self._known: dict[ir.Expr, Bits] = {}

@@ -28,7 +28,7 @@ class Packing:
             word = next(i for i, taken in enumerate(used) if taken + bits <= 64)
             self.fields.append(BitField(word, used[word] if bits else 0, bits))
             used[word] += bits
-        self.words = len(used)
+        self.words, self.used = len(used), used  # The bits in use are each word's lowest.
 
     def pack(self, codes: Codes) -> list[int]:
         words = [0] * self.words

@@ -1,13 +1,14 @@
 """The graph for tours: the goals on each edge, and shortest routes to those that are wanted."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model.engines.native.calls import call
+from model.engines.native.calls import call, each_at_once
 from model.engines.native.codegen import NativeCode
-from model.engines.native.cycles import Mask
+from model.engines.native.cycles import Graph, Mask
 
 UNSEEN, START = -1, -2  # in place of the edge that led to a state
 DONE, NEEDS_EDGES, NEEDS_LABELS = range(3)
@@ -22,8 +23,34 @@ class Edges(NamedTuple):
     meanings: NDArray[np.uint64]  # for each label, a bit for each goal, and last its action
 
 
-def label_edges(code: NativeCode, states: NDArray[np.uint64], moves: NDArray[np.uint32]) -> Edges:
-    """Expand each state again, with its goals. `moves` has the search's targets, in their order."""
+def label_edges(code: NativeCode, states: NDArray[np.uint64], graph: Graph, threads: int) -> Edges:
+    """Expand each state of the search's graph again, with its goals."""
+
+    def label(part: tuple[int, int]) -> Edges:
+        start, stop = part
+        moves = graph.targets[graph.offsets[start] : graph.offsets[stop]]
+        return _label_part(code, states[start:stop], moves, start)
+
+    cuts = [len(states) * each // threads for each in range(threads + 1)]
+    parts = each_at_once(label, itertools.pairwise(cuts), threads)
+    # Each part has numbered its own labels.
+    meanings, numbers = np.unique(
+        np.concatenate([each.meanings for each in parts]), axis=0, return_inverse=True
+    )
+    renumbered = numbers.ravel().astype(np.uint32)
+    offsets, labels, edges, known = [np.zeros(1, np.int64)], [], 0, 0
+    for each in parts:
+        offsets.append(each.offsets[1:] + edges)
+        labels.append(renumbered[known:][each.labels])
+        edges, known = edges + len(each.targets), known + len(each.meanings)
+    targets = np.concatenate([each.targets for each in parts])
+    return Edges(np.concatenate(offsets), targets, np.concatenate(labels), meanings)
+
+
+def _label_part(
+    code: NativeCode, states: NDArray[np.uint64], moves: NDArray[np.uint32], first: int
+) -> Edges:
+    """`moves` has the search's targets of these states, and `first` is the number of the first."""
     width, words, room = code.max_successors + 1, code.goal_words + 1, len(moves) + len(states)
     successors = (
         np.empty((width, states.shape[1]), np.uint64),
@@ -36,7 +63,7 @@ def label_edges(code: NativeCode, states: NDArray[np.uint64], moves: NDArray[np.
     done = np.zeros(3, np.int64)  # states, moves and labels
     while True:
         graph = Edges(offsets, targets, labels, meanings)
-        arguments = code.expand, states, moves, graph, table, successors, done
+        arguments = code.expand, states, moves, graph, table, successors, done, first
         if (status := call("routes.label_edges", *arguments)) == DONE:
             edges = slice(offsets[-1])
             return Edges(offsets, targets[edges], labels[edges], meanings[: done[2]])

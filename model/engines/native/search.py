@@ -1,9 +1,8 @@
 """Runs the search kernel: owns its arrays, grows them within the limits, and shows progress."""
 
+import itertools
 import math
 import time
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ from tqdm import tqdm
 
 from model.engines.limits import MACHINES_MEMORY, SURELY_FREE, Limits, spare_memory
 from model.engines.native import kernel
-from model.engines.native.calls import call
+from model.engines.native.calls import call, each_at_once
 from model.engines.native.circuit import FIRST_INPUT, LANES, Circuit
 from model.engines.native.kernel import DEADLOCK, EDGES, EXPANDED, FOUND
 from model.engines.native.packing import Packing
+from model.engines.native.turns import Turns
 from model.lang.records import Codes
 
 BATCH_WORDS = 2**18  # the room for a batch's successors
@@ -54,8 +54,7 @@ class Search:
         )
         call("table.index", self.arrays.table, self.arrays.states, count)
         self._batch_size = max(1, BATCH_WORDS // max(1, circuit.successors.size))
-        self._spare = [self._new_batch()]
-        self._lookups: deque[tuple[kernel.Batch, Future[int]]] = deque()
+        self._batches = [self._new_batch()]  # one for each thread
 
     @property
     def found(self) -> int:
@@ -77,20 +76,12 @@ class Search:
 
     def run(self, title: str, quietly: bool = False) -> None:
         off, start = quietly or None, time.monotonic()
-        with (
-            tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar,
-            ThreadPoolExecutor(self._limits.threads) as threads,
-        ):
+        with tqdm(desc=title, unit=" states", unit_scale=True, leave=False, disable=off) as bar:
             while self.expanded < self.found and self._may_go_on:
-                if self._limits.threads > 1 and self.found >= THREADS_AT:
-                    self._submit_lookups(threads)
-                if self._lookups:
-                    batch, lookup = self._lookups.popleft()
-                    lookup.result()
-                    self._settle(call("search.commit", self.arrays, batch), batch)
-                    self._spare.append(batch)
+                if self.threads > 1 and self.found - self.expanded >= 2 * self._batch_size:
+                    self._run_in_threads()
                 else:
-                    batch, until = self._spare[-1], self.expanded + STATES_PER_TURN
+                    batch, until = self._batches[0], self.expanded + STATES_PER_TURN
                     self._settle(
                         call("search.search", self.circuit, self.arrays, batch, until), batch
                     )
@@ -101,26 +92,47 @@ class Search:
                     self.stopped_by = "--max-seconds"
 
     @property
+    def threads(self) -> int:
+        return self._limits.threads if self.found >= THREADS_AT else 1
+
+    @property
     def _may_go_on(self) -> bool:
         return not self.stopped_by and self.faulted_at is None
 
-    def _submit_lookups(self, threads: ThreadPoolExecutor) -> None:
-        """Start lookups of full batches, which begin and end where a single thread's would."""
-        states, size = self.arrays.states, self._batch_size
-        while len(self._lookups) < self._limits.threads + 2:
-            first = self.expanded + size * len(self._lookups)
-            if first + size > self.found:
-                return
-            batch = self._spare.pop() if self._spare else self._new_batch()
-            arguments = self.circuit, states, self.arrays.table, batch, first, size
-            self._lookups.append((batch, threads.submit(call, "search.look_up", *arguments)))
+    def _run_in_threads(self) -> None:
+        threads, size = self.threads, self._batch_size
+        turns = Turns(
+            self.expanded, self.found, size, self.expanded + 2 * threads * STATES_PER_TURN
+        )
+        self._batches += [self._new_batch() for _ in range(threads - len(self._batches))]
 
-    def _wait_for_lookups(self) -> None:
-        wait([lookup for _, lookup in self._lookups])
+        def take_turns(batch: kernel.Batch) -> None:
+            while (first := turns.claim()) is not None:
+                self._look_up(batch, first)
+                if not turns.wait_to_commit(first):
+                    return
+                if (status := call("search.commit", self.arrays, batch)) != kernel.DONE:
+                    with turns.alone():
+                        self._settle(status, batch)
+                if not self._may_go_on:
+                    return turns.end()
+                turns.committed(self.found)
+
+        def work(batch: kernel.Batch) -> None:
+            try:
+                take_turns(batch)
+            except BaseException:
+                turns.end()  # Else the others would wait for this one's turn.
+                raise
+
+        each_at_once(work, self._batches, threads)
+
+    def _look_up(self, batch: kernel.Batch, first: int) -> None:
+        states, table = self.arrays.states, self.arrays.table
+        call("search.look_up", self.circuit, states, table, batch, first, self._batch_size)
 
     def _settle(self, status: int, batch: kernel.Batch) -> None:
         while status != kernel.DONE:
-            self._wait_for_lookups()  # They would keep the old arrays in memory.
             try:
                 if status == kernel.FAULTED:
                     self.faulted_at = self.expanded
@@ -161,8 +173,11 @@ class Search:
 
     def outputs(self, numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
         """Run the circuit again on up to `lanes` states. Each has a column."""
-        self._spare = self._spare or [self._new_batch()]
-        batch, rows, no_table = self._spare[-1], self.arrays.states[numbers], np.zeros(2, np.uint64)
+        batch, rows, no_table = (
+            self._batches[0],
+            self.arrays.states[numbers],
+            np.zeros(2, np.uint64),
+        )
         call("search.look_up", self.circuit, rows, no_table, batch, 0, len(rows))
         return batch.outputs[:, : len(rows)].copy()
 
@@ -182,6 +197,13 @@ class Search:
             self.stopped_by = MACHINES_MEMORY
         return not self.stopped_by
 
+    def threads_with(self, bytes_each: int) -> int:
+        """As many as there is room for, and at least one."""
+        if self.threads == 1:
+            return 1
+        room = self._limits.memory - sum(array.nbytes for array in self.arrays)
+        return max(1, min(self.threads, min(room, spare_memory()) // bytes_each))
+
     def _grow(self) -> None:
         arrays = self.arrays
         fitting = 3 * _table_size(len(arrays.states) + 1) // 4  # all that its table takes
@@ -192,7 +214,7 @@ class Search:
         slots = _table_size(rows)
         if slots > len(arrays.table) and self.has_room_for(slots * arrays.table.itemsize):
             self.arrays = arrays._replace(table=np.zeros(slots, np.uint64))
-            call("table.rehash", arrays.table, self.arrays.table)
+            _rehash(arrays.table, self.arrays.table, self.threads)
         del arrays  # The old table goes before the other arrays grow.
         self._resize(states=rows, parents=rows)
         if self._keep_graph:
@@ -206,6 +228,16 @@ class Search:
                 new = np.empty(shape, old.dtype)
                 new[: len(old)] = old
                 self.arrays = self.arrays._replace(**{name: new})
+
+
+def _rehash(old: NDArray[np.uint64], table: NDArray[np.uint64], threads: int) -> None:
+    def empty_slot_from(slot: int) -> int:
+        return next(each for each in itertools.count(slot) if not old[each % len(old)])
+
+    cuts = [empty_slot_from(len(old) * part // threads) for part in range(threads + 1)]
+    each_at_once(
+        lambda part: call("table.rehash", old, table, *part), itertools.pairwise(cuts), threads
+    )
 
 
 def _aligned(rows: int, words: int) -> NDArray[np.uint64]:

@@ -17,7 +17,7 @@ def assembly(name: str, arguments: tuple[Any, ...], symbol: str) -> str:
     """LLVM assembly for a kernel that needs nothing from numba or Python."""
     module_name, function = name.split(".")
     kernel = getattr(importlib.import_module(f"{__package__}.{module_name}"), function)
-    unpack = _unpacker(numba.typeof(arguments))
+    unpack = _unpacker(arguments)
     signature = types.int64(types.CPointer(types.int64))
     compiled = numba.cfunc(signature, **OPTIONS)(lambda words: kernel(*unpack(words)))
     module = binding.parse_assembly(compiled.inspect_llvm())
@@ -44,21 +44,25 @@ def _keep_only(module: Any, symbol: str) -> None:
     passes.run(module, builder)
 
 
-def _unpacker(wanted: Any) -> Any:
+def _unpacker(arguments: tuple[Any, ...]) -> Any:
+    wanted = numba.typeof(arguments)
+
     @intrinsic
     def unpack(_: Any, pointer: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             places = (context.get_constant(types.intp, i) for i in itertools.count())
             words = (builder.load(builder.gep(values[0], [place])) for place in places)
 
-            def take(kind: Any) -> Any:
+            def take(kind: Any, value: Any) -> Any:
                 if isinstance(kind, types.BaseTuple):
-                    return context.make_tuple(builder, kind, [take(each) for each in kind])
+                    return context.make_tuple(builder, kind, [*map(take, kind, value)])
                 if not isinstance(kind, types.Array):
                     return context.cast(builder, next(words), types.int64, kind)
                 array = context.make_array(kind)(context, builder)
                 data = builder.inttoptr(next(words), array.data.type)
                 shape = [next(words) for _ in range(kind.ndim)]
+                if value.shape[1:] == (1,):  # As a constant, it rids the kernel of many loops.
+                    shape[1] = context.get_constant(types.intp, 1)
                 size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
                 strides = [context.get_constant(types.intp, size)]
                 for length in shape[:0:-1]:
@@ -66,7 +70,7 @@ def _unpacker(wanted: Any) -> Any:
                 populate_array(array, data, shape, strides, strides[-1], meminfo=None)
                 return array._getvalue()
 
-            return take(wanted)
+            return take(wanted, arguments)
 
         return wanted(pointer), emit
 

@@ -13,11 +13,20 @@ from model.engines.native.kernels.table import address, apart, inlined
 
 _WORDS, _BYTES = LANES // 64, LANES // 8  # in a wire
 _WIRE = llvm.VectorType(llvm.IntType(64), _WORDS)
+_FEW = 4  # states, for which moving each bit is quicker than transposing
 _IN_ORDER = np.arange(64, dtype=np.uint32)
 
 
 def _pointers(builder: Any, addresses: Any) -> list[Any]:
     return [builder.inttoptr(each, _WIRE.as_pointer()) for each in addresses]
+
+
+@intrinsic
+def _words_at(_: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], llvm.IntType(64).as_pointer())
+
+    return types.CPointer(types.uint64)(place), emit
 
 
 @intrinsic
@@ -73,9 +82,45 @@ def _transpose(_: Any, target: Any, source: Any, rows: Any) -> Any:
     return types.void(target, source, rows), emit
 
 
-@apart
+@inlined
 def run(circuit: Circuit, states: Any, first: int, size: int, wires: Any, outputs: Any) -> None:
     """Afterwards `outputs[k, i]` is the circuit's output k for the state `first + i`."""
+    if size <= _FEW:
+        _run_few(circuit, states, first, size, wires, outputs)
+    else:
+        _run_all(circuit, states, first, size, wires, outputs)
+
+
+@inlined
+def _run_few(
+    circuit: Circuit, states: Any, first: int, size: int, wires: Any, outputs: Any
+) -> None:
+    """For a deep and narrow graph. A wire is one word here."""
+    gates, one, words = circuit.gates, np.uint64(1), states.shape[1]
+    wire = _words_at(address(wires, 0))
+    wire[OFF], wire[ON] = np.uint64(0), ~np.uint64(0)
+    for lane in range(size):
+        for word in range(words):
+            state, start = states[first + lane, word], np.uint64(FIRST_INPUT + 64 * word)
+            for bit in range(np.uint64(circuit.bits[word])):
+                earlier = wire[start + bit] if lane else np.uint64(0)
+                wire[start + bit] = earlier | (state >> bit & one) << np.uint64(lane)
+    driven = np.uint64(FIRST_INPUT + 64 * words)
+    for gate in range(np.uint64(len(gates))):
+        then, otherwise = wire[gates[gate, 1]], wire[gates[gate, 2]]
+        wire[driven + gate] = (then ^ otherwise) & wire[gates[gate, 0]] ^ otherwise
+    for lane in range(size):
+        for output in range(len(outputs)):
+            value = np.uint64(0)
+            for bit in range(np.uint64(circuit.widths[output])):
+                value |= (wire[circuit.outputs[output, bit]] >> np.uint64(lane) & one) << bit
+            outputs[output, lane] = value
+
+
+@apart
+def _run_all(
+    circuit: Circuit, states: Any, first: int, size: int, wires: Any, outputs: Any
+) -> None:
     gates, base, words = circuit.gates, address(wires, 0), states.shape[1]
     for part in range(_WORDS):
         wires[OFF, part], wires[ON, part] = np.uint64(0), ~np.uint64(0)

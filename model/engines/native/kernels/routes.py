@@ -16,7 +16,14 @@ from model.engines.native.routes import DONE, NEEDS_EDGES, NEEDS_LABELS, UNSEEN,
 
 @apart
 def label_edges(
-    expand: int, states: Any, moves: Any, graph: Edges, table: Any, successors: Any, done: Any
+    expand: int,
+    states: Any,
+    moves: Any,
+    graph: Edges,
+    table: Any,
+    successors: Any,
+    done: Any,
+    first: int,
 ) -> int:
     """Goes on from where `done` says, until an array is full."""
     offsets, targets, labels, meanings = graph
@@ -39,7 +46,7 @@ def label_edges(
                 enter(table, ~label, tag, known)
                 label, known = known, known + 1
             changes = not are_equal(rows, row, states, source)
-            targets[edges] = moves[moved] if changes else source
+            targets[edges] = moves[moved] if changes else first + source
             labels[edges] = label
             edges, moved = edges + 1, moved + changes
         offsets[source + 1], done[0], done[1], done[2] = edges, source + 1, moved, known

@@ -27,7 +27,6 @@ from model.engines.native.kernel import (
 from model.engines.native.kernels import lanes
 from model.engines.native.kernels.table import (
     address,
-    apart,
     enter,
     guess,
     hash_of,
@@ -40,7 +39,7 @@ from model.engines.native.kernels.table import (
 AHEAD = 24  # rows between a prefetch and its probe, so that their cache misses overlap
 
 
-@apart
+@inlined
 def look_up(circuit: Circuit, states: Any, table: Any, batch: Batch, first: int, size: int) -> int:
     edges = _expand(circuit, states, batch, first, size)
     rows, tags = batch.rows, batch.tags
@@ -115,7 +114,7 @@ def _drop_repeats(recent: Any, rows: Any, tags: Any, parents: Any, targets: Any,
     return np.int64(kept)
 
 
-@apart
+@inlined
 def commit(arrays: Arrays, batch: Batch) -> int:
     """Take in the next batch. If it needs more room, grow the arrays and call again."""
     counters, states, table = arrays.counters, arrays.states, arrays.table
@@ -159,7 +158,7 @@ def commit(arrays: Arrays, batch: Batch) -> int:
     return DONE
 
 
-@apart
+@inlined
 def search(circuit: Circuit, arrays: Arrays, batch: Batch, until: int) -> int:
     """Run many batches on one thread. A long, thin graph has too many to return for each."""
     counters = arrays.counters

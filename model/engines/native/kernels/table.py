@@ -134,8 +134,13 @@ def index(table: Any, rows: Any, count: int) -> int:
 
 
 @apart
-def rehash(old: Any, table: Any) -> int:
-    for entry in old:
+def rehash(old: Any, table: Any, start: int, stop: int) -> int:
+    """Move the entries between two empty slots. `stop` may have gone round the end.
+
+    No probe passes an empty slot, in either table, so threads can each take such a part.
+    """
+    for place in range(start, stop):
+        entry = old[place & (len(old) - 1)]
         if entry:
             slot = home(table, entry >> _HALF)
             while table[slot]:
