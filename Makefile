@@ -68,7 +68,7 @@ generate: .venv/.checker
 	$(BIN)/python -m gen
 	sed -i -E 's/"vllm==[^"]+"/"vllm==$(NEWEST)"/' pyproject.toml
 
-bench: .venv/.checker
+bench: .venv/.vllm
 	$(BIN)/python -m tests.bench.figures
 
 # uv, because pip cannot resolve vLLM's requirements.

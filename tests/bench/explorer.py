@@ -12,7 +12,6 @@ from model.engines.explore import Explorer
 from model.engines.limits import Limits
 from model.lang import loader, reference
 
-TARGET = 1_000_000
 REFERENCE_STATES = 1000
 REPEATS = 3
 
@@ -57,8 +56,6 @@ def main():
         rate, slow = states / search, reference_rate(spec)
         rows.append((name, states, rate, states / whole, slow, rate / slow))
     print(tabulate(rows, headings, tablefmt="plain", floatfmt=",.0f", intfmt=","))
-    slowest = min(rate for _, _, rate, *_ in rows)
-    print(f"The slowest search runs at {slowest / TARGET:.1f} times the target of {TARGET:,}.")
 
 
 if __name__ == "__main__":

@@ -28,4 +28,4 @@ def main():
     print(f"{'no mistake':24}{passing}")
     for name in BROKEN:
         failing = run(name, status=1)
-        print(f"{name:24}{failing}  {failing.wall / passing.wall:.1f} times  (target: 2)")
+        print(f"{name:24}{failing}  {failing.wall / passing.wall:.1f} times")

@@ -1,7 +1,6 @@
 """Prints the figures of docs/architecture.md and observing.md. The machine should be idle."""
 
 import argparse
-import importlib.util
 import os
 import platform
 import subprocess
@@ -9,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["default-run", "two-phase", "proofs", "failing", "judge", "observer", "explorer"]
+PARTS = ["default-run", "two-phase", "counter", "proofs", "failing", "judge", "observer"]
+PARTS += ["review", "scaling", "explorer"]
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.bench.figures", description=__doc__)
     add = parser.add_argument
-    add("--only", choices=PARTS, help="run this part only")
+    add("--only", action="append", choices=PARTS, help="run this part only; may be repeated")
     add("--tla2tools", default=os.environ.get("KVSPEC_TLA2TOOLS"), metavar="JAR",
         help="compare with this TLC (default: $KVSPEC_TLA2TOOLS)")  # fmt: skip
     add("--largest", type=int, choices=range(6, 11), default=10, metavar="N",
@@ -30,14 +30,12 @@ def main():
         # A cache of its own, to empty at will.
         os.environ["XDG_CACHE_HOME"] = folder
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        from tests.bench import default_run, failing, proofs, two_phase
+        from tests.bench import default_run, failing, proofs, review, scaling, two_phase
 
-        def judging(part):
-            if part == "observer" and not importlib.util.find_spec("vllm"):
-                print("left out: it needs vLLM")
-            else:  # In a process of its own, whose memory goes with it.
-                command = [sys.executable, "-m", "tests.bench.judging", "--only", part]
-                subprocess.run(command, check=True)
+        def judging(part):  # In a process of its own, whose memory goes with it.
+            subprocess.run(
+                [sys.executable, "-m", "tests.bench.judging", "--only", part], check=True
+            )
 
         def explorer():
             # Last, since a child's peak memory starts from that of this process.
@@ -49,12 +47,21 @@ def main():
         cpu = next((each.partition(": ")[2] for each in lines if "model name" in each), "")
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"{cpu}, {cores} cores, load {load:.1f}, Python {platform.python_version()}")
-        parts = [default_run.main, lambda: two_phase.main(Path(folder), jar, options.largest)]
-        parts += [proofs.main, failing.main, lambda: judging("judge"), lambda: judging("observer")]
-        for name, part in zip(PARTS, [*parts, explorer], strict=True):
-            if options.only in (None, name):
-                print(f"\n{name}")
-                part()
+        parts = {
+            "default-run": lambda: default_run.main(Path(folder)),
+            "two-phase": lambda: two_phase.main(Path(folder), jar, options.largest),
+            "counter": lambda: two_phase.counter(Path(folder)),
+            "proofs": proofs.main,
+            "failing": failing.main,
+            "judge": lambda: judging("judge"),
+            "observer": lambda: judging("observer"),
+            "review": lambda: review.main(Path(folder)),
+            "scaling": lambda: scaling.main(Path(folder)),
+            "explorer": explorer,
+        }
+        for name in (each for each in PARTS if each in (options.only or PARTS)):
+            print(f"\n{name}")
+            parts[name]()
 
 
 if __name__ == "__main__":

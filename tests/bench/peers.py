@@ -32,6 +32,18 @@ PROMELA_MANAGER = """\
   :: d_step {{ decision == 1 && !(committed & {m}) -> BECOME(committed, {m}) }}
   :: d_step {{ decision == 2 && !(aborted & {m}) -> BECOME(aborted, {m}) }}
 """
+# tests/bench/counter.py
+PROMELA_COUNTER = """
+int count;
+
+active proctype counter() {{
+end: do
+  :: d_step {{ count > {n} -> assert(false) }}
+  :: d_step {{ count < {n} -> count++ }}
+  :: d_step {{ count == {n} -> count = 0 }}
+  od
+}}
+"""
 # Narrow sets make a short vector, and wide ones spread better under SPIN's hash.
 LAYOUTS = ["unsigned {name} : {n}", "short {name}", "int {name}"]
 GCC = ["gcc", "-O2", "-march=native", "-w", "-DSAFETY", "-DNOREDUCE", "-DNOBOUNDCHECK", "-DNOCOMP"]
@@ -70,13 +82,20 @@ def _spin(n, states, folder, layout):
     names = ("prepared", "committed", "aborted", "sent", "seen")
     sets = "; ".join(layout.format(name=name, n=n) for name in names)
     managers = "".join(PROMELA_MANAGER.format(m=1 << m) for m in range(n))
-    (folder / "commit.pml").write_text(
-        PROMELA.format(sets=sets, everyone=2**n - 1, managers=managers)
-    )
-    for command in (["spin", "-a", "commit.pml"], [*GCC, "-o", "pan", "pan.c"]):
+    model = PROMELA.format(sets=sets, everyone=2**n - 1, managers=managers)
+    return _pan(model, states, folder)
+
+
+def spin_counter(steps, folder):
+    return _pan(PROMELA_COUNTER.format(n=steps), steps + 1, folder, f"-m{steps + 9}")
+
+
+def _pan(model, states, folder, *options):
+    (folder / "model.pml").write_text(model)
+    for command in (["spin", "-a", "model.pml"], [*GCC, "-o", "pan", "pan.c"]):
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     # A table that never has to grow. -E, as a state with only idle steps has no step here.
-    cost = measure(["./pan", "-E", "-n", f"-w{(2 * states).bit_length()}"], folder)
+    cost = measure(["./pan", "-E", "-n", f"-w{(2 * states).bit_length()}", *options], folder)
     _agree("SPIN", cost, r"errors: 0\b.*?([\d.e+]+) states, stored", states)
     return cost
 

@@ -10,7 +10,7 @@ INCONCLUSIVE = 3
 
 
 def main():
-    print(f"{'nixl-pull, 3 requests':44}{check(*LARGE, *INDUCT)}  (target: 120 s)")
+    print(f"{'nixl-pull, 3 requests':44}{check(*LARGE, *INDUCT)}")
     explored = check(*LARGE, status=INCONCLUSIVE)
     first = explored.results[0]
     print(f"{'  explored instead':44}{explored}  {first['states']:,} states, {first['reason']}")

@@ -13,7 +13,11 @@ from tests.bench.measuring import ROOT, measure
 NIXL = "vllm/distributed/kv_transfer/kv_connector/v1/nixl"
 # Each has its file, the text that it replaces and the new text.
 RARE = "base_worker.py", "failed_req_ids.add(req_id)", "failed_req_ids.update([req_id])"
-COMMON = "base_worker.py", "done_req_ids.add(req_id)", "done_req_ids.update([req_id])"
+RAREST = (
+    "base_worker.py",
+    "_disconnected_remote_engines.add(meta.remote.engine_id)",
+    "_disconnected_remote_engines.update([meta.remote.engine_id])",
+)
 UNDONE_FIX = "pull_worker.py", "if meta.awaiting_kvs or any(meta.local_block_ids):", "if True:"
 NO_START = "pull_worker.py", "generations: dict[EngineId, int] = {}", "generations = {}[engine_id]"
 
@@ -35,13 +39,13 @@ def main(folder):
 
     bare()  # It writes the bytecode.
     show("identical trees", None, 0)
+    shutil.rmtree(default_folder(), ignore_errors=True)
     show("a head that cannot start, nothing cached", NO_START, 1)
-    shutil.rmtree(default_folder().parent)
     show("a failed transfer, nothing cached", RARE, 0)
     show("a head that cannot start", NO_START, 1)
+    show("a peer that has disconnected", RAREST, 0)
     show("a failed transfer", (*RARE[:2], f"{RARE[2]}  # again"), 0)
     show("a fix that is undone", UNDONE_FIX, 1)
-    show("the end of every transfer", COMMON, 0)
     print("limit: 1 for the import, and then the tests that reach the change on all cores")
 
 

@@ -26,12 +26,17 @@ def main(folder, jar, largest):
     cost, states, seconds = runs[largest - 1]
     alone, _, seconds_alone = ours(largest - 1, "--jobs=1")
     print(f"N={largest - 1} with --jobs 1      {alone}  check {seconds_alone:5.2f} s")
-    print(f"  {pool.cores()} cores check {seconds_alone / seconds:.2f} times as fast as one")
+    start = runs[3][0].wall
+    speeds = f"{alone.wall / cost.wall:.2f} times as fast as one, and {seconds_alone / seconds:.2f}"
+    at_best = alone.wall / (start + (alone.wall - start) / pool.cores())
+    print(f"  {pool.cores()} cores are {speeds} in the check alone")
+    print(f"  limit: {at_best:.2f}, as starting takes {start:.2f} s on one core")
     if shutil.which("spin") and shutil.which("gcc"):
         peer = peers.spin(largest - 1, states, folder)
         print(f"N={largest - 1} in SPIN, the search {peer}")
         ratios = f"{peer.wall / cost.wall:.1f} times, and {peer.wall / alone.wall:.1f} on one core"
-        print(f"  against the whole command: {ratios} (target: 3)")
+        print(f"  against the whole command: {ratios}")
+        print(f"  limit: {peer.wall / alone.wall * at_best:.1f}, at today's cost for each state")
     else:
         print("SPIN is left out: it needs spin and gcc")
 
@@ -40,6 +45,16 @@ def main(folder, jar, largest):
         peer = peers.tlc(largest - 2, states, folder, jar, pool.cores())
         print(f"N={largest - 2} in TLC, all cores   {peer}")
         ratios = f"{peer.wall / cost.wall:.1f} times; the check alone: {peer.wall / seconds:.1f}"
-        print(f"  against the whole command: {ratios} (target: 30)")
+        print(f"  against the whole command: {ratios}")
     else:
         print("TLC is left out: it needs --tla2tools")
+
+
+def counter(folder, steps=10_000_000):
+    """A deep and narrow graph."""
+    cost = check("tests/bench/counter.py", f"--set=N={steps}")
+    print(f"a counter to {steps:,}       {cost}")
+    if shutil.which("spin") and shutil.which("gcc"):
+        peer = peers.spin_counter(steps, folder)
+        print(f"in SPIN, the search           {peer}  {peer.wall / cost.wall:.1f} times as long")
+        print("  limit: one state at a time, each with a pass over the gates and a cache miss")
