@@ -44,7 +44,7 @@ jobs:
           uv pip install --no-cache "kvspec[vllm] @ ${KVSPEC:?set the repository variable}"
       - uses: actions/cache@v4
         with:
-          path: ~/.cache/kvspec/review
+          path: ~/.cache/kvspec
           key: kvspec-${{ github.sha }}
           restore-keys: kvspec-
       - name: Compare the pull request with its base

@@ -1,7 +1,4 @@
-"""Keeps each connector's run, for every tree that has the same source in the modules it imported.
-
-So a diff touches a connector exactly when the base's run does not hold for the head.
-"""
+"""Keeps each connector's run, for every tree that has the same source in all that it read."""
 
 import contextlib
 import hashlib
@@ -31,8 +28,6 @@ _DRIVERS = (
     "review/hangs.py",
     "review/probes.py",
     "review/worker.py",
-    "review/divergence.py",
-    "review/selection.py",
 )
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.
 

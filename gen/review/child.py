@@ -35,9 +35,9 @@ class Child:
         self, side: str, tree: Tree, processes: Processes, python: Interpreter, scratch: Path
     ) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._processes, self._python = processes, python
-        self._name, self._log = f"the {side}, {tree.folder}", self.folder / "log"
-        self._variables = os.environ | {
+        self.processes, self.python = processes, python
+        self.name, self.log = f"the {side}, {tree.folder}", self.folder / "log"
+        self.variables = os.environ | {
             "PATH": os.pathsep.join([str(python.python.parent), *os.get_exec_path()]),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONHASHSEED": "0",  # Else the order of a set could differ between the trees.
@@ -49,20 +49,20 @@ class Child:
 
     def run(self, command: Sequence[str | Path], out: Path) -> None:
         """The command must write `out`."""
-        status = self._processes.run(self._name, command, self._log, variables=self._variables)
+        status = self.processes.run(self.name, command, self.log, variables=self.variables)
         if not out.exists():
-            raise self._ended(status)
+            raise self.ended(status)
 
-    def _ended(self, status: int) -> Stopped:
-        tail = self._log.read_text(errors="replace").splitlines()[-LOG_LINES:]
-        return Stopped("\n  | ".join([f"testing {self._name}, ended with status {status}", *tail]))
+    def ended(self, status: int) -> Stopped:
+        tail = self.log.read_text(errors="replace").splitlines()[-LOG_LINES:]
+        return Stopped("\n  | ".join([f"testing {self.name}, ended with status {status}", *tail]))
 
     def _overlay(self, tree: Tree) -> Path:
         """Make a folder for the path with only the package: a clone's root has `tests` and more."""
         (folder := self.folder / "path").mkdir()
         (folder / "vllm").symlink_to(tree.folder / "vllm")
         for package in ("gen", "model", "spec"):
-            (folder / package).symlink_to(self._processes.folder / package)
+            (folder / package).symlink_to(self.processes.folder / package)
         # The rig names vLLM's own cache for this version. What it holds depends on one module,
         # and takes a second import of vLLM to make.
         version = f"0+tree.{tree.modules.get(_RIGS_MODEL, 'none')}"
@@ -72,20 +72,20 @@ class Child:
         return folder
 
 
-class Observer(Child):
+class Observer:
     """A gen.review.observer. It imports the tree as soon as it starts, and only that once."""
 
-    def start(self, stack: contextlib.ExitStack, options: Sequence[str]) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
-        python, number = self._python.python, theirs.fileno()
+    def __init__(self, child: Child, options: Sequence[str], stack: contextlib.ExitStack) -> None:
+        self._child, (self._pipe, theirs) = child, multiprocessing.Pipe()
+        python, number = child.python.python, theirs.fileno()
         command: list[str | Path] = [python, "-m", "gen.review.observer", *options]
         command.append(f"--pipe={number}")
-        if self._python.has_namespace:
+        if child.python.has_namespace:
             command = loopback.isolated(python, command)
         with theirs:
             self._process = stack.enter_context(
-                self._processes.started(
-                    command, self._log, variables=self._variables, inherit=[number]
+                child.processes.started(
+                    command, child.log, variables=child.variables, inherit=[number]
                 )
             )
         stack.callback(self._process.kill)  # It has nothing to save, and may still be importing.
@@ -98,7 +98,7 @@ class Observer(Child):
         while True:
             message = Message.model_validate_json(self._read())
             if message.failure:
-                raise Stopped(f"the rig cannot load {self._name}: {message.failure}")
+                raise Stopped(f"the rig cannot load {self._child.name}: {message.failure}")
             yield message
             if message.left is None:
                 return
@@ -106,7 +106,7 @@ class Observer(Child):
     def _read(self) -> bytes:
         with contextlib.suppress(EOFError, ConnectionError):
             while self._process.poll() is None:
-                self._processes.pause(0)
+                self._child.processes.pause(0)
                 if self._pipe.poll(0.05):
                     return self._pipe.recv_bytes()
-        raise self._ended(self._process.wait())
+        raise self._child.ended(self._process.wait())

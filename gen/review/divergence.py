@@ -19,7 +19,7 @@ class Divergence:
     def __init__(self, module: str, before: bytes | None, after: bytes | None) -> None:
         self.facts: set[int] = set()
         self.is_at_import = before is None or after is None  # Then every run may differ.
-        self.nearby: set[int] = set()  # all the facts of the functions that those are in
+        self.nearby: set[int] = set()  # all the facts of the changed functions
         self.moved: dict[int, int] = {}  # what is unchanged: its first fact, and that on the head
         self._module = module
         try:
@@ -68,7 +68,7 @@ class Divergence:
         old, new = _compiled(was), _compiled(now)
         self.is_at_import |= bool((old.co_flags ^ new.co_flags) & _KIND)
         rebound = {*old.co_varnames, *old.co_cellvars} ^ {*new.co_varnames, *new.co_cellvars}
-        if rebound & _names(was) & _names(now):
+        if rebound & _names(was) & _names(now) or _globals(was) != _globals(now):
             self.facts.add(self._fact(was) + Event.ENTERED)
 
     def _diverge(self, in_function: bool, at: ast.AST) -> None:
@@ -120,6 +120,10 @@ def _nodes(values: Iterable[object]) -> Iterator[ast.AST]:
 
 def _names(function: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(function) if isinstance(each, ast.Name)}
+
+
+def _globals(function: ast.AST) -> set[str]:
+    return {name for e in ast.walk(function) if isinstance(e, ast.Global) for name in e.names}
 
 
 def _compiled(function: Any) -> types.CodeType:

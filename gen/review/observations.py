@@ -38,8 +38,8 @@ class Facts(pydantic.BaseModel):
     at_start: list[int] = []  # of the connector
     in_tests: list[int] = []
     by_test: dict[str, str] = {}  # a bit for each of `in_tests`, in hexadecimal
-    # Statements that a test ran, and did not run when it was repeated, as in filling a cache. Later
-    # tests may depend on them. None if no test was repeated.
+    # Statements that filled a cache, or ran in only one of a test's two runs. Later tests may
+    # depend on them without running them. None unless the request had `repeats`.
     once: list[int] | None = None
 
     def add_tests(self, facts: Mapping[str, Set[int]]) -> None:
@@ -72,7 +72,7 @@ class Run(pydantic.BaseModel):
     """One connector's tests on one tree."""
 
     connector: str
-    imported: list[str]  # the modules of vLLM that they looked for, and the paths of its data files
+    imported: list[str]  # what they looked for, found or not, by the names that `Tree.source` takes
     unloaded: list[str] = []  # those of them that are not there, or that raised
     records: dict[str, Record] = {}  # by the test's id
     facts: Facts = Facts()
@@ -84,6 +84,11 @@ class Run(pydantic.BaseModel):
     @property
     def loaded(self) -> set[str]:
         return {*self.imported} - {*self.unloaded}
+
+    @property
+    def can_be_a_base(self) -> bool:
+        """A head's run may lack tests, and does not say what ran only once."""
+        return self.facts.once is not None
 
     def observations(self, tests: Iterable[GeneratedTest]) -> list[Observation]:
         """An observation for each of the tests that are this connector's."""

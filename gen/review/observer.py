@@ -37,7 +37,7 @@ class _Server:
     ) -> None:
         self._options, self._imports, self._send = options, imports, send
         self._at_import = sorted(probes.take())
-        # These are the statements of tests that have been repeated, here or in this fork.
+        # The facts of the tests that have been repeated, in an earlier request or in this fork.
         self._repeated: set[int] = set()
         self._once: set[int] = set()
 
@@ -51,8 +51,7 @@ class _Server:
     def _run(self, request: Request) -> Run:
         name, tests = request.name, selected(_generated(self._options.tests), request.only)
         worker = Worker(name, self._imports, self._options.timeout)
-        left_out = {*request.left_out}
-        tests = [each for each in tests if each.connector == name and each.id not in left_out]
+        tests = [each for each in tests if each.connector == name]
         files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
         work = {t.id: functools.partial(worker.run, files[t.path][t.name]) for t in tests}
         return self._gathered(request, worker, work)
@@ -64,13 +63,13 @@ class _Server:
             return Run(connector=key, imported=[], failure=missing, lacks=missing.partition(" ")[2])
         worker = Worker(key, self._imports, self._options.timeout, subject)
         tests = cases.tests_of(subject, _generated(self._options.tests), request.only)
-        left_out = {*request.left_out}
-        work = {t.id: functools.partial(worker.replay, t) for t in tests if t.id not in left_out}
+        work = {test.id: functools.partial(worker.replay, test) for test in tests}
         return self._gathered(request, worker, work)
 
     def _gathered(self, request: Request, worker: Worker, work: Mapping[str, _Work]) -> Run:
         """`work` is by the test's id."""
-        ids = [each for each in dict.fromkeys([*request.first, *work]) if each in work]
+        wanted = work.keys() - request.left_out
+        ids = [each for each in dict.fromkeys([*request.first, *work]) if each in wanted]
         tests = [functools.partial(self._with_repeat, work[each]) for each in ids]
         runs = [worker.start, *(tests if request.repeats else map(work.__getitem__, ids))]
 
@@ -96,19 +95,19 @@ class _Server:
         run.facts.add_tests({test: each.facts for test, each in by_test.items()})
         if request.repeats:
             self._repeated.update(run.facts.in_tests)
-            self._once.update(*(each.once for each in results))
-            run.facts.once = sorted(self._once.intersection(run.facts.in_tests))
+            own = set[int]().union(*(each.once for each in results))
+            self._once |= own
+            run.facts.once = sorted(own | self._once.intersection(run.facts.in_tests))
         return run
 
     def _with_repeat(self, work: _Work, _: object) -> Seen:
-        """A test that is the first to run a statement runs again, to show what is not run again."""
-        result = work(None)
-        statements = set(filter(probes.is_of_statement, result.facts - self._repeated))
+        """A test that is the first to run a statement runs twice. What differs is kept state."""
+        result = again = work(None)
+        if any(map(probes.is_of_statement, result.facts - self._repeated)):
+            again = work(None)
         self._repeated |= result.facts
-        if not statements:
-            return result
-        again = work(None)
-        once = set(filter(probes.is_of_statement, result.facts - again.facts))
+        once = set(filter(probes.is_of_statement, result.facts ^ again.facts | probes.in_caches))
+        probes.in_caches.clear()
         return result._replace(modules=result.modules | again.modules, once=once)
 
     def _search(self, searches: Sequence[Search]) -> list[list[list[Result]]]:
@@ -149,6 +148,7 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
 def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _Answer:
     """Import the tree, and return what answers a request."""
     probes.install("vllm", note_gap)
+    probes.watch_caches("vllm")
     # The tree's modules are compiled with probes, and so get none. Other packages need theirs.
     sys.dont_write_bytecode = False
     sys.meta_path.insert(0, imports := Imports(Path(os.environ["PYTHONPATH"], "vllm")))

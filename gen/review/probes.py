@@ -39,6 +39,7 @@ _TESTS = ("test", "ifs", "guard")
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
 _COMPILER = sys.version, sys.flags.optimize, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 _facts: set[int] = set()
+in_caches: set[int] = set()  # those that came while a cache of `functools` was being filled
 
 
 class Event(enum.IntEnum):
@@ -71,6 +72,33 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
         **{f"__kvspec_{kind.__name__}__": compare for kind, compare in COMPARISONS.items()},
     )
     sys.meta_path.insert(0, _Finder(package))
+
+
+def watch_caches(package: str) -> None:
+    """Fill `in_caches`, for the package's functions that get a cache from now on."""
+    real = functools.lru_cache
+
+    def lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
+        def decorate(function: Any) -> Any:
+            is_watched = str(getattr(function, "__module__", "")).partition(".")[0] == package
+            return real(maxsize, typed)(_filling(function) if is_watched else function)
+
+        return lru_cache(128, typed)(maxsize) if callable(maxsize) else decorate
+
+    functools.lru_cache = lru_cache  # `functools.cache` calls it.
+
+
+def _filling(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
+    def fill(*arguments: Any, **keywords: Any) -> Any:
+        earlier = take()
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            in_caches.update(_facts)
+            _facts.update(earlier)
+
+    return fill
 
 
 def take() -> set[int]:

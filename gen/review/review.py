@@ -83,7 +83,7 @@ class Review:
 def review(runner: Runner, wanted: Sequence[str]) -> Review:
     """A change to what the rig stands in for may well put the rig out of date, and stop it."""
     diff = Diff(runner.selection.base, runner.selection.head)
-    if not (runner.selection.changed or runner.afresh or runner.only):
+    if not (runner.selection.changed_files or runner.afresh or runner.only):
         return _of_one_source(runner, diff, wanted)
     try:
         result = _on_the_rig(runner, diff, wanted)
@@ -129,8 +129,9 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     _check_rig_fits("head", head)
     _check_rig_fits("base", base)
     names = [each.name for each in chosen]
-    # A head that does not start need not wait for the base's tests.
-    _check_starts(runner, diff, runner.starts("head", runner.unknown(names)), names)
+    if uncached := runner.uncached(names):  # A head that does not start need not wait for the base.
+        runner.import_both_trees()
+        _check_starts(runner, diff, runner.starts("head", uncached), names)
     _check_starts(runner, diff, on_head := runner.runs("head", names), names)
     untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
     on_head = {name: run for name, run in on_head.items() if name not in untested}
@@ -150,7 +151,7 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     with source.reading(head.folder / "vllm"):
         subjects = _subjects(before, after, wanted)
         if not (everything or {*wanted} - {*table().connectors}):
-            subjects = touching.touched(subjects, head, runner.selection.changed, seen_by_all)
+            subjects = touching.touched(subjects, head, runner.selection.changed_files, seen_by_all)
         sample = sampled.run(runner, diff, subjects)
     untested |= _asked_for_in_vain(wanted, subjects, sample.untested)
     if not (tests or sample.subjects or sample.failed):

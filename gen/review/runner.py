@@ -1,40 +1,34 @@
 """Gets each connector's run on a tree: from the cache, from the base's run, or from an observer."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
 
 from gen.review.cache import Cache
 from gen.review.child import Child, Observer
+from gen.review.early import EarlyBreaks
 from gen.review.interpreter import Interpreter
 from gen.review.observations import Message, Request, Run
 from gen.review.selection import Selection
 from gen.review.trees import Tree
-from gen.rig.journal import Violation
-from gen.run import harm
 from gen.run.neighbours.search import Result, Search
 from gen.run.processes import Processes
 from gen.run.record import Record
 
-# Of a test's violations, those that no known finding may explain.
-Suspects = Callable[[str, Record], Sequence[Violation]]
 _Watch = Callable[[str, Record], None]  # gets each test's record as it comes
 _IN_NO_TEST = "no test"
-
-
-def _all_violations(_: str, record: Record) -> Sequence[Violation]:
-    return record.all_violations
 
 
 def _ignore(*_: object) -> None:
     pass
 
 
-@dataclass(frozen=True)
+@dataclass
 class Runner:
     """A name is a connector's, or a subject's as `cases.key` has it."""
 
@@ -49,25 +43,24 @@ class Runner:
     stack: contextlib.ExitStack  # ends the observers
     only: str = ""
     afresh: bool = False
+    early: EarlyBreaks = field(default_factory=EarlyBreaks)
     _observers: dict[str, Observer] = field(default_factory=dict)  # by side
     _known: dict[tuple[str, str], Run] = field(default_factory=dict)  # by side and name
-    _announced: set[tuple[str, str]] = field(default_factory=set)  # property, component
 
-    def runs(
-        self, side: str, names: Iterable[str], suspects: Suspects = _all_violations
-    ) -> dict[str, Run]:
-        return {name: self._found(side, name) or self._run(side, name, suspects) for name in names}
+    def runs(self, side: str, names: Iterable[str]) -> dict[str, Run]:
+        return {name: self._run(side, name) for name in names}
 
     def starts(self, side: str, names: Iterable[str]) -> dict[str, Run]:
-        """Runs that only show whether each one starts."""
-        return replace(self, only=_IN_NO_TEST).runs(side, names)
+        """Runs that may only show whether each one starts."""
+        return {name: self._found(side, name) or self._start(side, name) for name in names}
 
-    def unknown(self, names: Iterable[str]) -> list[str]:
-        """Those of which all the base's tests would have to run. Both trees start to import."""
-        found = [n for n in names if not (self._found("head", n) or self._cached_reference(n))]
-        for side in ("head", "base") if found else ():
+    def uncached(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if not (self._found("base", n) or self._found("head", n))]
+
+    def import_both_trees(self) -> None:
+        """It returns at once, and they import side by side."""
+        for side in ("head", "base"):
             self._observer(side)
-        return found
 
     def search(self, side: str, searches: Sequence[Search]) -> list[list[list[Result]]]:
         title = f"{side}: searching neighbouring schedules"
@@ -83,57 +76,50 @@ class Runner:
         return self.selection.head if side == "head" else self.selection.base
 
     def _found(self, side: str, name: str) -> Run | None:
-        is_wanted = (side, name) not in self._known and not self.afresh
-        if is_wanted and (run := self.cache.find(self._tree(side), name)):
-            self._known[side, name] = run
+        if (side, name) not in self._known and not self.afresh:
+            run = self.cache.find(self._tree(side), name)
+            if run and run.can_be_a_base:
+                self._known[side, name] = run
         return self._known.get((side, name))
 
-    def _cached_reference(self, name: str) -> Run | None:
-        """An earlier head's run may hold for the base, but it does not say what ran only once."""
-        run = self._found("base", name)
-        return run if run and (run.failure or run.facts.once is not None) else None
-
-    def _run(self, side: str, name: str, suspects: Suspects = _all_violations) -> Run:
-        if side == "head" and not (self.only or self.afresh):
-            run = self._since(self._cached_reference(name) or self._run("base", name), suspects)
-        else:
-            request = Request(name=name, only=self.only, repeats=not self.only and side == "base")
-            doing = "starting" if self.only == _IN_NO_TEST else "testing"
-            run = self._observe(side, request, f"{side}: {doing} {name}")
-        if run.failure or self.only != _IN_NO_TEST:
+    def _start(self, side: str, name: str) -> Run:
+        run = self._observe(side, Request(name=name, only=_IN_NO_TEST), f"{side}: starting {name}")
+        if run.failure:
             self._known[side, name] = run
-        if not (self.only or run.failure):
-            self.cache.keep(self._tree(side), run)
         return run
 
-    def _since(self, base: Run, suspects: Suspects) -> Run:
-        """The head's run. Only the tests that reach the change are run for it."""
+    def _run(self, side: str, name: str) -> Run:
+        if run := self._found(side, name):
+            return run
+        is_selected = side == "head" and not (self.only or self.afresh)
+        if is_selected and not (base := self._run("base", name)).failure:
+            run = self._since(base)
+        else:
+            request = Request(name=name, only=self.only, repeats=side == "base" and not self.only)
+            run = self._observe(side, request, f"{side}: testing {name}")
+            self._keep(side, run)
+        self._known[side, name] = run
+        return run
+
+    def _since(self, base: Run) -> Run:
+        """The head's run. Only the tests that reach the change are run for it, and cached."""
         name, selection = base.connector, self.selection
-        if base.failure:
-            return self._observe("head", Request(name=name), f"head: testing {name}")
         if not selection.touches(base):
             return base
         first = selection.reaching(base)
-        left_out = sorted(base.records.keys() - first)
         if not (first or selection.reaches_all(base)):
-            return selection.completed(base, None, left_out)
+            return selection.completed(base, None)
+        own = self.cache.find(selection.head, name)
+        if not (own and own.records.keys() >= {*first}):
+            request = Request(name=name, first=first, left_out=sorted(base.records.keys() - first))
+            title = f"head: testing {name}, {len(first)} of {len(base.records)} tests"
+            own = self._observe("head", request, title, functools.partial(self.early.compare, base))
+            self._keep("head", own)
+        return own if own.failure or selection.reaches_all(base) else selection.completed(base, own)
 
-        def watch(test: str, record: Record) -> None:
-            if (before := base.records.get(test)) and before.is_complete:
-                is_fair = {*record.gaps} <= {*before.gaps}
-                new = harm.beyond(record.all_violations, before.all_violations) if is_fair else []
-                self._announce(test, [e for e in new if e in suspects(test, record)])
-
-        request = Request(name=name, first=first, left_out=left_out)
-        title = f"head: testing {name}, {len(first)} of {len(base.records)} tests"
-        run = self._observe("head", request, title, watch)
-        return run if run.failure else selection.completed(base, run, left_out)
-
-    def _announce(self, test: str, violations: Sequence[Violation]) -> None:
-        for each in violations:
-            if (each.property, each.component) not in self._announced:
-                self._announced.add((each.property, each.component))
-                tqdm.write(" ".join(f"head: seems broken in {test}: {each}".split()), sys.stderr)
+    def _keep(self, side: str, run: Run) -> None:
+        if not (self.only or run.failure):
+            self.cache.keep(self._tree(side), run)
 
     def _observe(self, side: str, request: Request, title: str, watch: _Watch = _ignore) -> Run:
         run = self._ask(side, request, title, watch).run
@@ -153,9 +139,6 @@ class Runner:
 
     def _observer(self, side: str) -> Observer:
         if side not in self._observers:
-            self._observers[side] = observer = Observer(
-                side, self._tree(side), self.processes, self.interpreter, self.scratch
-            )
             options = [f"--tests={self.tests}", f"--jobs={self.jobs}", f"--timeout={self.timeout}"]
-            observer.start(self.stack, options)
+            self._observers[side] = Observer(self.child(side), options, self.stack)
         return self._observers[side]

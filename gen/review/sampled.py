@@ -1,5 +1,6 @@
 """Compares two trees under deployments, where no model says what either should do."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,6 @@ from gen.rig.journal import Violation
 from gen.run import expectations, harm
 from gen.run.deployments import judging
 from gen.run.deployments.subjects import Subject
-from gen.run.record import Record
 
 
 @dataclass(frozen=True)
@@ -100,13 +100,13 @@ def run(runner: Runner, diff: Diff, subjects: Sequence[Subject]) -> Sampled:
     able = [each for each in subjects if each.name not in lacking]
     tests = {cases.key(each): cases.tests_of(each, generated, runner.only) for each in able}
     chosen = [each for each in able if tests[cases.key(each)]]
-    by_id = {test.id: test.case for own in tests.values() for test in own}
-
-    def suspects(test: str, record: Record) -> list[Violation]:
-        """Threads vary, so a finding may show in another case than on the base."""
-        return judging.unexpected(by_id[test], record) if test in by_id else []
-
-    on_head = runner.runs("head", map(cases.key, chosen), suspects)
+    # Threads vary, so a finding may show in another case than on the base.
+    runner.early.unexplained |= {
+        test.id: functools.partial(judging.unexpected, test.case)
+        for own in tests.values()
+        for test in own
+    }
+    on_head = runner.runs("head", map(cases.key, chosen))
     lacking |= {e.name: why for e in chosen if (why := on_head[cases.key(e)].lacks)}
     chosen = [each for each in chosen if each.name not in lacking]
     failed = [each for each in chosen if on_head[cases.key(each)].failure]

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from gen.review.divergence import Divergence
 from gen.review.observations import Facts, Run
@@ -13,14 +13,14 @@ from gen.review.trees import Tree
 class Selection:
     def __init__(self, base: Tree, head: Tree) -> None:
         self.base, self.head = base, head
-        self.changed = {*head.changes_from(base), *head.data_changes_from(base)}
+        self.changed_files = {*head.changes_from(base), *head.data_changes_from(base)}
         self._divergence = functools.cache(self._compare)
 
     def touches(self, run: Run) -> bool:
-        return not self.changed.isdisjoint(run.imported)
+        return bool(self._in(run))
 
     def reaches_all(self, run: Run) -> bool:
-        """What ran outside the tests, or for all of them in one, may have left anything behind."""
+        """Code that ran at import, at the start or only once can affect any test."""
         shared = {*run.facts.at_import, *run.facts.at_start, *(run.facts.once or ())}
         return any(each.is_at_import or each.facts & shared for each in self._in(run))
 
@@ -43,7 +43,7 @@ class Selection:
             rank[test] = places.isdisjoint(way), turns[way], -len(way)
         return sorted(rank, key=rank.__getitem__)
 
-    def completed(self, base: Run, head: Run | None, left_out: Collection[str]) -> Run:
+    def completed(self, base: Run, head: Run | None) -> Run:
         """The head's whole run, with the base's records of the tests that it has left out."""
         moved = {old: new for each in self._in(base) for old, new in each.moved.items()}
 
@@ -51,7 +51,7 @@ class Selection:
             parts = ((each - each % EVENTS, each % EVENTS) for each in facts)
             return [moved.get(first, first) + event for first, event in parts]
 
-        old = base.facts
+        old, left_out = base.facts, [t for t in base.records if not (head and t in head.records)]
         facts = Facts(
             at_import=head.facts.at_import if head else on_head(old.at_import),
             at_start=head.facts.at_start if head else on_head(old.at_start),
@@ -60,8 +60,6 @@ class Selection:
         )
         if not head:
             return base.model_copy(update={"facts": facts})
-        if not left_out:
-            return head
         facts.extend(head.facts)
         imported = {*base.imported, *head.imported}
         return Run(
@@ -74,8 +72,9 @@ class Selection:
         )
 
     def _in(self, run: Run) -> list[Divergence]:
-        return [self._divergence(name) for name in run.imported if name in self.changed]
+        names = (n for n in run.imported if self.base.source(n) != self.head.source(n))
+        return list(map(self._divergence, names))
 
     def _compare(self, name: str) -> Divergence:
-        """A data file has no text here, and so differs from the start."""
+        """What is no module has no text here, and so differs from the start."""
         return Divergence(name, self.base.texts.get(name), self.head.texts.get(name))

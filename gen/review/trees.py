@@ -10,7 +10,7 @@ from pathlib import Path
 from gen.review import statements
 from model.lang.errors import UsageError
 
-Sources = dict[str, str | None]  # a module's or a data file's digest, or None if the tree lacks it
+Sources = dict[str, str | None]  # as `Tree.source` gives them
 _BUILT = "vllm._version"  # An installed copy has it and a clone does not.
 _NOT_SOURCE = (".so", ".cubin", ".pyc", "")  # A build adds these. The last is a program's.
 _VERSION = re.compile(r"""^__version__ = .*['"](.+)['"]""", re.MULTILINE)
@@ -26,7 +26,15 @@ class Tree:
     version: str | None = None  # if it has been built
 
     def sources(self, modules: Iterable[str]) -> Sources:
-        return {name: self.modules.get(name) or self.data.get(name) for name in sorted(modules)}
+        return {name: self.source(name) for name in sorted(modules)}
+
+    def source(self, name: str) -> str | None:
+        """By a module's name, a data file's path, or PATH#TEXT for whether a module has that."""
+        path, mark, text = name.partition("#")
+        if not (mark and path.endswith(".py")):
+            return self.modules.get(name) or self.data.get(name)
+        found = self.texts.get(path.removesuffix(".py").replace("/", ".").removesuffix(".__init__"))
+        return "has it" if found is not None and text.encode() in found else None
 
     def parse(self, module: str) -> ast.Module:
         """A module that the tree does not have is empty."""

@@ -17,6 +17,7 @@ from gen.review.hangs import Hangs
 from gen.review.observations import CaseSearch
 from gen.rig import loading
 from gen.rig.contract.watchdog import Hang
+from gen.rig.factory import source
 from gen.rig.monitors.crashes import rigs_gap
 from gen.run.deployments import judging, replay, reproductions
 from gen.run.deployments.subjects import Subject
@@ -25,7 +26,7 @@ from gen.run.record import Record
 from gen.run.recorder import Recorder, explain
 from gen.run.verdicts import Outcome
 
-_REPEATED = 3  # of the failures under deployments in one process, to see that they are no chance
+_CONFIRMED = 3  # So many failures under deployments in one process must come a second time.
 Function = Callable[[Any], None]
 _Modules = dict[str, bool]  # those that were new to the process, and whether each has loaded
 gaps: set[str] = set()  # of the rig, in errors that the tree's code has handled
@@ -46,18 +47,18 @@ class Seen(NamedTuple):
 
 
 class Imports:
-    """A finder that finds nothing. Unlike `sys.modules`, it also sees the imports that fail."""
+    """Notes what is read of a tree. Unlike `sys.modules`, it also sees the imports that fail."""
 
-    def __init__(self, package: Path | None = None) -> None:
-        """`audit` notes the data files that are opened in this folder, by either of its paths."""
+    def __init__(self, package: Path) -> None:
         self._names: set[str] = set()
-        self._folders = [f"{each}/" for each in (package, package.resolve())] if package else []
+        self._folders = [f"{each}/" for each in (package, package.resolve())]
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name.partition(".")[0] == "vllm":
             self._names.add(name)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """An audit hook, for the data files."""
         if event == "open" and not isinstance(arguments[0], int):
             path = os.path.normpath(Path(os.fsdecode(arguments[0])).absolute())
             for folder in self._folders if not path.endswith(".py") else ():
@@ -66,6 +67,7 @@ class Imports:
 
     def take(self) -> _Modules:
         names, self._names = self._names, set()
+        names.update(f"vllm/{path}#{text}" for path, text in source.asked)
         return {name: name in sys.modules for name in names}
 
 
@@ -76,7 +78,7 @@ class Worker:
         self, connector: str, imports: Imports, timeout: int, subject: Subject | None = None
     ) -> None:
         self._connector, self._imports, self._subject = connector, imports, subject
-        self._repeated = 0
+        self._confirmed: set[str] = set()  # tests
         self._hangs = Hangs("a test", timeout)
         self._new_cluster: Callable[[], Any] | None = None
         self._failure: str | None = None
@@ -116,10 +118,10 @@ class Worker:
             record, verdict = reproductions.run(test.reproduces, case, new_cluster)
         else:
             verdict = judging.judge(case, record := replay.run(case, new_cluster))
-        if verdict.unexpected and self._repeated < _REPEATED:
+        if verdict.unexpected and len(self._confirmed - {test.id}) < _CONFIRMED:
             runs = (replay.run(case, new_cluster) for _ in range(reproductions.TRIES))
             if any(judging.judge(case, each).outcome is Outcome.DISAGREES for each in runs):
-                self._repeated += 1
+                self._confirmed.add(test.id)
             else:
                 record = Record(error=f"only one of its runs failed: {verdict.unexpected[0]}")
         record.gaps = sorted(gaps)

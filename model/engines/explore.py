@@ -172,7 +172,7 @@ class Explorer:
         if not search.has_room_for(cycles.BYTES_PER_STATE * search.found):
             return self._no_counterexample()
         graph, avoided = self.graph(), self._any(avoiding)
-        threads = search.threads_with(cycles.BYTES_PER_STATE * search.found)
+        threads = search.threads_that_fit(cycles.BYTES_PER_STATE * search.found)
         if not self._recurrent:
             every = [self._fairness(trigger.source) for trigger, _ in self._program.liveness]
             kinds = {each.tobytes(): each for each in every}

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["default-run", "two-phase", "counter", "proofs", "failing", "judge", "observer"]
+PARTS = ["default-run", "two-phase", "deep", "proofs", "failing", "judge", "observer"]
 PARTS += ["review", "scaling", "explorer"]
 
 
@@ -30,7 +30,7 @@ def main():
         # A cache of its own, to empty at will.
         os.environ["XDG_CACHE_HOME"] = folder
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        from tests.bench import default_run, failing, proofs, review, scaling, two_phase
+        from tests.bench import deep, default_run, failing, proofs, review, scaling, two_phase
 
         def judging(part):  # In a process of its own, whose memory goes with it.
             subprocess.run(
@@ -50,7 +50,7 @@ def main():
         parts = {
             "default-run": lambda: default_run.main(Path(folder)),
             "two-phase": lambda: two_phase.main(Path(folder), jar, options.largest),
-            "counter": lambda: two_phase.counter(Path(folder)),
+            "deep": lambda: deep.main(Path(folder)),
             "proofs": proofs.main,
             "failing": failing.main,
             "judge": lambda: judging("judge"),

@@ -1,5 +1,6 @@
 """Runs a command, and says what it cost."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -25,6 +26,12 @@ class Cost:
 
     def __str__(self):
         return f"{self.wall:7.2f} s wall {self.cpu:7.2f} s CPU {self.peak / 2**20:6.0f} MiB"
+
+
+def installed_vllm():
+    if not (found := importlib.util.find_spec("vllm")):
+        sys.exit("this needs vLLM: run `make bench`")
+    return Path(found.origin).parent
 
 
 def measure(command, folder=ROOT, status=0):

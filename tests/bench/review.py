@@ -1,14 +1,12 @@
 """The review of one change to NIXL, in multiples of the time that importing vLLM takes."""
 
-import importlib.util
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from gen.review.cache import default_folder
-from tests.bench.measuring import ROOT, measure
+from tests.bench.measuring import ROOT, installed_vllm, measure
 
 NIXL = "vllm/distributed/kv_transfer/kv_connector/v1/nixl"
 # Each has its file, the text that it replaces and the new text.
@@ -23,7 +21,7 @@ NO_START = "pull_worker.py", "generations: dict[EngineId, int] = {}", "generatio
 
 
 def main(folder):
-    installed = Path(importlib.util.find_spec("vllm").origin).parent
+    installed = installed_vllm()
     built = shutil.ignore_patterns("*.so", "*.cubin", "vllm-rs", "__pycache__")
     shutil.copytree(installed, (head := folder / "head") / "vllm", ignore=built)
 

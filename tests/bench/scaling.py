@@ -1,7 +1,6 @@
 """The generator and the review on ten times as many traces. two_phase.py has the checker."""
 
 import dataclasses
-import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from gen.review import __main__ as command
 from gen.review.review import review
 from model.lang import loader
-from tests.bench.measuring import measure
+from tests.bench.measuring import installed_vllm, measure
 
 CONNECTOR, COPY = "offloading", "copy"
 
@@ -47,7 +46,7 @@ def copy_traces(folder, times):
 
 def review_with(tests):
     """Compares the installed vLLM with itself, in those tests."""
-    installed = Path(importlib.util.find_spec("vllm").origin).parent
+    installed = installed_vllm()
     options = command.parser().parse_args([f"--head={installed}", "--all", f"--only={COPY}"])
     with command.runner_for(options) as runner:
         assert review(dataclasses.replace(runner, tests=tests), [CONNECTOR]).comparison.compared

@@ -48,13 +48,3 @@ def main(folder, jar, largest):
         print(f"  against the whole command: {ratios}")
     else:
         print("TLC is left out: it needs --tla2tools")
-
-
-def counter(folder, steps=10_000_000):
-    """A deep and narrow graph."""
-    cost = check("tests/bench/counter.py", f"--set=N={steps}")
-    print(f"a counter to {steps:,}       {cost}")
-    if shutil.which("spin") and shutil.which("gcc"):
-        peer = peers.spin_counter(steps, folder)
-        print(f"in SPIN, the search           {peer}  {peer.wall / cost.wall:.1f} times as long")
-        print("  limit: one state at a time, each with a pass over the gates and a cache miss")

@@ -652,6 +652,19 @@ def test_a_test_that_does_not_reach_the_change_keeps_the_bases_record(world, mon
     assert selected["tests"] > 1 and selected["known_findings"]
 
 
+def test_the_heads_cached_run_has_no_copy_of_a_record_of_the_base(world, monkeypatch, tmp_path):
+    real, reaching = facts_of, behave("multi", NEWEST)[0].test.id
+    monkeypatch.setitem(globals(), "facts_of", lambda folder, _: real(folder, [reaching]))
+    tree(world.base, nixl="def poll():\n    return len('')\n")
+    tree(world.head, nixl="def poll():\n    return int()\n")
+    world.edits["base"].append(crash)  # by chance
+    world.json()
+    world.edits["base"].clear()
+    world.ran.clear()
+    max((tmp_path / "cache/review/multi").iterdir(), key=lambda p: p.stat().st_size).unlink()
+    assert (world.json()["differences"], world.ran) == ([], [("base", "multi")])
+
+
 def test_a_changed_data_file_runs_the_tests_that_open_it(world):
     world.imports["offloading"] = ["vllm/table.json"]
     tree(world.base, nixl=TWO_EDITS)

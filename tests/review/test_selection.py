@@ -47,13 +47,14 @@ class Worker:
 def unused():
     return 0
 """
+ASKED = "vllm/nixl.py#is not supported"
 TESTS = [str(n) for n in range(9)]
 
 
 def observed(folder, source, tests=TESTS):
     """Each test's record has what it returned or raised."""
     running.tree(folder, nixl=source)
-    run, facts = Run(connector="nixl", imported=["vllm.nixl", "vllm/table.json"]), {}
+    run, facts = Run(connector="nixl", imported=["vllm.nixl", "vllm/table.json", ASKED]), {}
 
     def call(nixl):
         for test in tests:
@@ -75,7 +76,7 @@ def selected(folder, changed):
     selection = Selection(trees.read(folder / "base"), trees.read(folder / "head"))
     chosen = selection.reaching(base)
     part = observed(folder / "head", changed, chosen) if chosen else None
-    completed = selection.completed(base, part, {*TESTS} - {*chosen})
+    completed = selection.completed(base, part)
     assert completed.records == whole.records
     assert sorted(completed.facts.at_import) == whole.facts.at_import
     for test in TESTS:
@@ -119,6 +120,8 @@ def test_only_the_tests_that_reach_a_changed_statement_run(tmp_path, old, new, e
         ("case 3:", "case 4:"),
         ('seen.append("zero")', "LIMIT = 0"),  # It makes the name local.
         ('seen.append("zero")', "yield"),
+        ('seen.append("zero")', "global other"),
+        ("return 0", "return 0  # It is not supported."),  # The rig looks for that text.
     ],
 )
 def test_some_changes_reach_every_test(tmp_path, old, new):

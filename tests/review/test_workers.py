@@ -1,8 +1,10 @@
 """A test that kills its process or never ends gets an error, and the run goes on."""
 
 import argparse
+import ast
 import contextlib
 import ctypes
+import functools
 import importlib
 import signal
 import sys
@@ -15,9 +17,16 @@ import pytest
 from gen.review import observer, probes, worker
 from gen.review.observations import Request
 from gen.rig.errors import RigError
+from gen.rig.factory import source
 from gen.rig.journal import Journal
 from tests.gen.faking import write_generated
 from tests.review import running
+
+
+@pytest.fixture(autouse=True)
+def nothing_asked(monkeypatch):
+    monkeypatch.setattr(source, "asked", set())
+
 
 BODIES = {
     "test_dies": "__import__('os')._exit(7)",
@@ -32,7 +41,7 @@ def run(tmp_path, monkeypatch):
     def run_with(load, **request):
         monkeypatch.setattr("gen.rig.loading.load", load)
         options = argparse.Namespace(tests=tmp_path, jobs=1, timeout=0.3)
-        server = observer._Server(options, worker.Imports(), lambda _: None)
+        server = observer._Server(options, worker.Imports(tmp_path), lambda _: None)
         return server.answer(Request(name="multi", **request)).run
 
     monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 0.3)
@@ -70,7 +79,7 @@ def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, mo
     (tmp_path / "vllm").mkdir()
     for name, text in {"__init__": "", "sound": "", "raising": "import absent"}.items():
         (tmp_path / "vllm" / f"{name}.py").write_text(text)
-    imports = worker.Imports()
+    imports = worker.Imports(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", [imports, *sys.meta_path])
     with mock.patch.dict(sys.modules):
@@ -104,6 +113,49 @@ def test_tests_run_in_the_order_asked_and_a_repeat_shows_what_runs_only_once(run
     result = run(lambda *_: new_cluster, repeats=True, **asked)
     assert ([*result.records], result.facts.once) == ([last, after], [for_a_cache])
     assert run(lambda *_: new_cluster, **asked).facts.once is None
+
+
+KEEPS = """
+import functools
+def blocks(n):
+    return n // 16
+def late():
+    return 32
+limit = functools.cache(blocks)
+state = []
+def poll():
+    if len(state) == 1:
+        state.append(late())
+    state.append(blocks(32))
+"""
+
+
+@pytest.mark.parametrize(
+    ("uses_cache", "expected"), [(False, {"late"}), (True, {"late", "blocks"})]
+)
+def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
+    run, tmp_path, monkeypatch, uses_cache, expected
+):
+    def test(nixl):
+        def new_cluster():
+            nixl.poll()
+            nixl.limit(17) if uses_cache else None
+            return contextlib.nullcontext(types.SimpleNamespace(journal=Journal()))
+
+        others = [f"test_multi.py::{name}" for name in BODIES if name != "test_next"]
+        once = run(lambda *_: new_cluster, repeats=True, left_out=others).facts.once
+        functions = [e for e in ast.parse(KEEPS).body if isinstance(e, ast.FunctionDef)]
+        returns = {probes.fact("vllm.nixl", f.body[-1], 0): f.name for f in functions}
+        assert {returns[each] for each in once if each in returns} == expected
+
+    monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
+    probes.watch_caches("vllm")
+    running.run(running.tree(tmp_path / "tree", nixl=KEEPS), ["vllm.nixl"], test)
+
+
+def test_a_text_that_the_rig_looks_for_counts(tmp_path):
+    source.vllm_has("nixl.py", "a refusal")
+    assert "vllm/nixl.py#a refusal" in worker.Imports(tmp_path).take()
 
 
 def test_a_connector_that_cannot_start_has_no_records(run):

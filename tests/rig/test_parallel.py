@@ -1,14 +1,18 @@
 """Under pytest-xdist a run ends as it does in one process."""
 
+import contextlib
 import json
 import re
 import shutil
+import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from gen.rig import isolation
+from gen.rig import environment, isolation
 from gen.run import loopback
 from gen.run.hooks import workers
 
@@ -48,6 +52,22 @@ def run(pytester, monkeypatch):
     return lambda *options: pytester.runpytest_inprocess("-p", "xdist", "-q", "-rN", *options)
 
 
+@contextlib.contextmanager
+def socket_servers(count, folder):
+    ports = [environment.free_port() for _ in range(count)]
+    with contextlib.ExitStack() as stack:
+        for port in ports:
+            command = [sys.executable, "-m", "execnet.script.socketserver", f"127.0.0.1:{port}"]
+            server = stack.enter_context(subprocess.Popen(command, cwd=folder))
+            stack.callback(server.kill)
+            while not any(
+                e.status == "LISTEN" for e in psutil.Process(server.pid).net_connections()
+            ):
+                assert server.poll() is None
+                time.sleep(0.05)
+        yield ports
+
+
 def test_the_verdict_summary_and_results_are_the_same(pytester, run):
     for path in GENERATED.glob("test_tours_offloading_reset.*"):
         shutil.copy(path, pytester.path)
@@ -65,6 +85,10 @@ def test_the_verdict_summary_and_results_are_the_same(pytester, run):
 
     status, summary, rows, _ = alone = ending()
     assert ending("-n2") == alone
+    # As on other machines: over TCP, with the same files.
+    with socket_servers(2, pytester.path) as ports:
+        others = [f"--tx=socket=127.0.0.1:{port}//chdir={pytester.path}" for port in ports]
+        assert ending("--dist=load", *others) == alone
     assert status == 3 and len(rows) > 5
     for text in ("not installed", "required and not exercised", "= deployments =", "hits: "):
         assert text in summary
@@ -119,6 +143,8 @@ def test_a_worker_that_is_killed_in_a_test_shows_nothing_wrong(pytester, run):
         ([GENERATED, "--kv-connector=nixl-pull"], False),
         ([GENERATED, HERE / "test_ports.py"], False),
         ([GENERATED, HERE / "test_ports.py", "-m", "connector"], True),
+        ([GENERATED, "--tx=2*popen//dont_write_bytecode"], True),
+        ([GENERATED, "--tx=popen", "--tx=ssh=elsewhere"], False),
     ],
 )
 def test_the_controller_enters_the_namespace_for_its_workers(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _trees: list[Path] = []
+asked: set[tuple[str, str]] = set()  # of `vllm_has`. A review's runs depend on the answers.
 
 
 @contextlib.contextmanager
@@ -32,5 +33,6 @@ def text_of(path: str) -> bytes | None:
 
 def vllm_has(path: str, text: str = "") -> bool:
     """Whether vLLM has this file, with this text in it."""
+    asked.add((path, text))
     found = text_of(path)
     return found is not None and text.encode() in found

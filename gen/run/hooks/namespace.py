@@ -68,7 +68,8 @@ class Namespace:
     def _enter(self) -> None:
         """A program that calls `pytest.main` goes on afterwards, and keeps its network."""
         is_the_program = list(self._config.invocation_params.args) == sys.argv[1:]
-        if is_the_program and not workers.is_worker(self._config) and releases.installed("vllm"):
+        stays = workers.is_worker(self._config) or workers.are_elsewhere(self._config)
+        if is_the_program and not stays and releases.installed("vllm"):
             from gen.rig import isolation  # Its psutil comes with vLLM.
 
             if isolation.other_interfaces():

@@ -24,6 +24,12 @@ def is_controller(config: pytest.Config) -> bool:
     return config.pluginmanager.has_plugin("dsession")
 
 
+def are_elsewhere(config: pytest.Config) -> bool:
+    """Whether the controller needs its network to reach some of them."""
+    kinds = (each.partition("//")[0].partition("=")[0] for each in config.getoption("tx", []))
+    return any(each.rpartition("*")[2] != "popen" for each in kinds)
+
+
 class Workers:
     """A pytest plugin. Each of `lists` ends up in the controller's, without repeats.
 

@@ -173,11 +173,8 @@ class Search:
 
     def outputs(self, numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
         """Run the circuit again on up to `lanes` states. Each has a column."""
-        batch, rows, no_table = (
-            self._batches[0],
-            self.arrays.states[numbers],
-            np.zeros(2, np.uint64),
-        )
+        batch, rows = self._batches[0], self.arrays.states[numbers]
+        no_table = np.zeros(2, np.uint64)
         call("search.look_up", self.circuit, rows, no_table, batch, 0, len(rows))
         return batch.outputs[:, : len(rows)].copy()
 
@@ -197,7 +194,7 @@ class Search:
             self.stopped_by = MACHINES_MEMORY
         return not self.stopped_by
 
-    def threads_with(self, bytes_each: int) -> int:
+    def threads_that_fit(self, bytes_each: int) -> int:
         """As many as there is room for, and at least one."""
         if self.threads == 1:
             return 1

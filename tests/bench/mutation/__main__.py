@@ -35,8 +35,6 @@ def main(arguments: list[str] | None = None) -> int:
     tests = options.tests
     if options.random_only:  # The generated tests' conftest.py would have brought the plugin.
         tests = ["-p", "gen.rig.plugin", RANDOM, *tests]
-    if options.left_out:
-        tests = tests or [GENERATED]
     everything = mutants.mutants(options.connector)
     if options.only:
         drawn = [each for each in everything if any(text in each.id for text in options.only)]
@@ -61,9 +59,9 @@ def main(arguments: list[str] | None = None) -> int:
         except OSError as error:
             raise UsageError(f"cannot make {options.out}: {error.strerror}") from None
         specs = scope.CONNECTORS[options.connector].specs
-        suite = Suite(pending, everything, specs, path, options.jobs, options.seconds)
-        suite.only = selection.left_out(pending, specs) if options.left_out else None
-        suite.run(tests or [GENERATED, RANDOM])
+        only = selection.left_out(pending, specs) if options.left_out else None
+        suite = Suite(pending, everything, specs, path, options.jobs, options.seconds, only)
+        suite.run(tests or ([GENERATED] if only else [GENERATED, RANDOM]))
     else:
         print("Nothing ran: this is a saved score, for the suite as it was. Use another --out.")
     print(f"{len(drawn)} of {len(everything)} mutants; results are in {path}")

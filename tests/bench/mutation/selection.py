@@ -1,13 +1,11 @@
 """The tests that the review would leave out, if a mutant were a pull request."""
 
 import ast
-import importlib.util
 import statistics
 import sys
 import textwrap
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gen.review import cases
 from gen.review.__main__ import parser, runner_for
@@ -15,13 +13,14 @@ from gen.review.selection import Selection
 from gen.review.trees import Tree
 from gen.run.deployments import subjects
 from gen.run.releases import table
+from tests.bench.measuring import installed_vllm
 from tests.bench.mutation import operators
 from tests.bench.mutation.mutants import Mutant
 
 
 def left_out(mutants: Sequence[Mutant], specs: Collection[str]) -> dict[str, set[str]]:
     """By the mutant's id. The base's runs come from the review's cache, or go there."""
-    installed = Path(importlib.util.find_spec("vllm").origin).parent
+    installed = installed_vllm()
     sampled = (each for each in subjects.built_in(table().newest) if {*each.aliases} & {*specs})
     with runner_for(parser().parse_args([f"--head={installed}"])) as runner:
         runs = runner.runs("base", [*specs, *map(cases.key, sampled)]).values()
