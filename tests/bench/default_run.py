@@ -11,7 +11,7 @@ import time
 
 from model.compiler import compile_spec
 from model.lang import loader
-from model.run import caches
+from model.run import caches, pool
 from model.run.plan import Selection, plans
 from tests.bench.measuring import ROOT, check, measure
 
@@ -47,16 +47,20 @@ def against_the_release(folder):
         print(
             f"{'every spec, kernels cached, ' + name:44}{cost}  {1e6 * each[name]:.1f} µs a state"
         )
+    # In a fork, since a child's peak memory starts from that of this process.
+    ((count, seconds),) = pool.run_tasks([pool.Task(translate_all, sys.exit)], 1)
+    share = seconds / costs["today"].cpu
+    ratio = each["today"] / each[RELEASED]
+    print(f"  {ratio:.2f} times; limit: {share * ratio:.2f}, to translate {count} configurations")
+
+
+def translate_all(_):
     jobs = [job for plan in plans(Selection(None, None, None, {}, None, [])) for job in plan.jobs]
     gc.set_threshold(100_000)  # As the command does.
     start = time.process_time()
     for job in jobs:
         compile_spec(job.spec, with_lemmas=False)
-    share = (time.process_time() - start) / costs["today"].cpu
-    ratio = each["today"] / each[RELEASED]
-    print(
-        f"  {ratio:.2f} times; limit: {share * ratio:.2f}, to translate {len(jobs)} configurations"
-    )
+    return len(jobs), time.process_time() - start
 
 
 def explored(results):

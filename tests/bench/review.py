@@ -39,7 +39,7 @@ def main(folder):
     show("identical trees", None, 0)
     shutil.rmtree(default_folder(), ignore_errors=True)
     show("a head that cannot start, nothing cached", NO_START, 1)
-    show("a failed transfer, nothing cached", RARE, 0)
+    show("a failed transfer, no result cached", RARE, 0)
     show("a head that cannot start", NO_START, 1)
     show("a peer that has disconnected", RAREST, 0)
     show("a failed transfer", (*RARE[:2], f"{RARE[2]}  # again"), 0)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 from gen.review import __main__ as command
 from gen.review.review import review
@@ -48,7 +49,8 @@ def review_with(tests):
     """Compares the installed vLLM with itself, in those tests."""
     installed = installed_vllm()
     options = command.parser().parse_args([f"--head={installed}", "--all", f"--only={COPY}"])
-    with command.runner_for(options) as runner:
+    no_deployments = mock.patch("gen.review.review._subjects", return_value=[])  # They do not grow.
+    with no_deployments, command.runner_for(options) as runner:
         assert review(dataclasses.replace(runner, tests=tests), [CONNECTOR]).comparison.compared
 
 
