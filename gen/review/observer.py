@@ -106,7 +106,7 @@ class _Server:
         if any(map(probes.is_of_statement, result.facts - self._repeated)):
             again = work(None)
         self._repeated |= result.facts
-        once = set(filter(probes.is_of_statement, result.facts ^ again.facts | probes.in_caches))
+        once = set(filter(probes.is_of_statement, (result.facts ^ again.facts) | probes.in_caches))
         probes.in_caches.clear()
         return result._replace(modules=result.modules | again.modules, once=once)
 
@@ -149,7 +149,7 @@ def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _
     """Import the tree, and return what answers a request."""
     probes.install("vllm", note_gap)
     probes.watch_caches("vllm")
-    # The tree's modules are compiled with probes, and so get none. Other packages need theirs.
+    # Packages import twice as fast from bytecode. None goes into the tree, which `probes` loads.
     sys.dont_write_bytecode = False
     sys.meta_path.insert(0, imports := Imports(Path(os.environ["PYTHONPATH"], "vllm")))
     sys.addaudithook(imports.audit)
