@@ -106,8 +106,8 @@ class Runner:
         name, selection = base.connector, self.selection
         if not selection.touches(base):
             return base
-        first = selection.reaching(base)
-        if not (first or selection.reaches_all(base)):
+        first, reaches_all = selection.reaching(base), selection.reaches_all(base)
+        if not (first or reaches_all):
             return selection.completed(base, None)
         own = self.cache.find(selection.head, name)
         if not (own and own.records.keys() >= {*first}):
@@ -115,7 +115,7 @@ class Runner:
             title = f"head: testing {name}, {len(first)} of {len(base.records)} tests"
             own = self._observe("head", request, title, functools.partial(self.early.compare, base))
             self._keep("head", own)
-        return own if own.failure or selection.reaches_all(base) else selection.completed(base, own)
+        return own if own.failure or reaches_all else selection.completed(base, own)
 
     def _keep(self, side: str, run: Run) -> None:
         if not (self.only or run.failure):

@@ -1,18 +1,14 @@
 """Under pytest-xdist a run ends as it does in one process."""
 
-import contextlib
 import json
 import re
 import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from gen.rig import environment, isolation
+from gen.rig import environment, isolation, servers
 from gen.run import loopback
 from gen.run.hooks import workers
 
@@ -52,20 +48,9 @@ def run(pytester, monkeypatch):
     return lambda *options: pytester.runpytest_inprocess("-p", "xdist", "-q", "-rN", *options)
 
 
-@contextlib.contextmanager
-def socket_servers(count, folder):
-    ports = [environment.free_port() for _ in range(count)]
-    with contextlib.ExitStack() as stack:
-        for port in ports:
-            command = [sys.executable, "-m", "execnet.script.socketserver", f"127.0.0.1:{port}"]
-            server = stack.enter_context(subprocess.Popen(command, cwd=folder))
-            stack.callback(server.kill)
-            while not any(
-                e.status == "LISTEN" for e in psutil.Process(server.pid).net_connections()
-            ):
-                assert server.poll() is None
-                time.sleep(0.05)
-        yield ports
+def socket_server(port):
+    command = [sys.executable, "-m", "execnet.script.socketserver", f"127.0.0.1:{port}"]
+    return servers.process(command, port)
 
 
 def test_the_verdict_summary_and_results_are_the_same(pytester, run):
@@ -86,7 +71,8 @@ def test_the_verdict_summary_and_results_are_the_same(pytester, run):
     status, summary, rows, _ = alone = ending()
     assert ending("-n2") == alone
     # As on other machines: over TCP, with the same files.
-    with socket_servers(2, pytester.path) as ports:
+    ports = environment.free_port(), environment.free_port()
+    with socket_server(ports[0]), socket_server(ports[1]):
         others = [f"--tx=socket=127.0.0.1:{port}//chdir={pytester.path}" for port in ports]
         assert ending("--dist=load", *others) == alone
     assert status == 3 and len(rows) > 5
