@@ -68,6 +68,8 @@ class Program:
     open_arms: frozenset[Arm] = frozenset()  # of the conditions that depend on the state
     narration: frozenset[str] = frozenset()  # `file:line` of what only CPython runs
     initial: Sequence[Codes] = ()  # the initial states, once they have been listed
+    # All that it was translated from, if that is known. A changed copy does not have it.
+    origin: str = field(default="", init=False, compare=False)
 
 
 TRUE = Expr("bool", (), 1, 1)
@@ -75,10 +77,14 @@ FALSE = Expr("bool", (), 0, 0)
 
 
 @cache
-def _node(op: str, args: tuple[Expr, ...], low: int = 0, high: int = 1, slot: int = -1) -> Expr:
-    if max(-low, high) >= 2**62:
-        raise SpecError("this value may not fit in 63 bits")
+def interned(op: str, args: tuple[Expr, ...], low: int, high: int, slot: int, /) -> Expr:
     return Expr(op, args, low, high, slot)
+
+
+def _node(op: str, args: tuple[Expr, ...], low: int = 0, high: int = 1, slot: int = -1) -> Expr:
+    if low <= -(2**62) or high >= 2**62:
+        raise SpecError("this value may not fit in 63 bits")
+    return interned(op, args, low, high, slot)
 
 
 def _integer(op: str, args: tuple[Expr, ...], bounds: Sequence[int], slot: int = -1) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from model.compiler import ir
+from model.compiler import ir, stored
 from model.engines import conditions
 from model.engines.crosscheck.searched import compare_search
 from model.engines.lasso import Lasso, find_lasso, recurrent
@@ -54,16 +54,22 @@ class Explorer:
         wanted = program.witnesses + [part for pair in program.liveness for part in pair]
         observed = [terminal, *(each.value for each in wanted)]  # The first is kernel.TERMINAL.
         observed += [ir.not_(each.value) for each in program.invariants]
-        observed += [*watched, *([conditions.stuck(program)] if windows or stops_at else [])]
+        watched, has_windows = list(watched), bool(windows or stops_at)
+        observed += [*watched, *([conditions.stuck(program)] if has_windows else [])]
         self._bits = {value: bit for bit, value in enumerate(dict.fromkeys(observed))}
         fault = ir.any_of(each.fault for each in wanted + program.invariants + program.terminals)
         packing = Packing(program.slots)
         stop = [ir.Check(conditions.inside(program, stops_at), False)] if stops_at else []
         steps = [dataclasses.replace(t, checks=(*stop, *t.checks)) for t in program.transitions]
-        gates = circuit.build(packing, steps, list(self._bits), fault)
+        build = functools.partial(circuit.build, packing, steps, list(self._bits), fault)
+        if program.origin:
+            inputs = f"{program.origin} {stored.describe(watched)} {has_windows} {[*stops_at]}"
+            gates = circuit.kept(inputs, build)
+        else:
+            gates = build()
         initial = [*program.initial] or initial_states(self._spec, limits)
         self.initial = len(initial)
-        keeps_graph = bool(program.liveness or program.goals or windows or stops_at)
+        keeps_graph = bool(program.liveness or program.goals or has_windows)
         self.search = Search(gates, packing, initial, limits, keeps_graph)
         self._recurrent: dict[bytes, Mask] = {}  # by the fairness of each action
 

@@ -53,8 +53,8 @@ def package_of(file: Path) -> tuple[Path, str]:
 
 
 @contextlib.contextmanager
-def fresh_modules(file: Path | None, read: set[Path]) -> Iterator[None]:
-    """Within the block none of the spec's modules has been imported yet. `read` gets their files.
+def fresh_modules(file: Path | None, read: dict[str, str]) -> Iterator[None]:
+    """Within the block none of the spec's modules has been imported. `read` gets each one's file.
 
     Without a file, the spec is a bundled one.
     """
@@ -67,8 +67,8 @@ def fresh_modules(file: Path | None, read: set[Path]) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
-        files = (vars(module).get("__file__") for module in finder.take_out().values())
-        read.update(Path(each) for each in files if each)
+        files = {name: vars(each).get("__file__") for name, each in finder.take_out().items()}
+        read.update((name, each) for name, each in files.items() if each)
         sys.modules.update(imported)
         sys.path[:] = search_path
 

@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -41,7 +40,9 @@ declaring_packages: set[str] = set()  # those whose import has declared somethin
 
 def _spec() -> Spec:
     """The spec that is loading. A plain `import`, as a debugger does it, gets the defaults."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    frame = sys._getframe()
+    while caller := frame.f_back:  # traceback.walk_stack would work out each line's number.
+        frame = caller
         module = frame.f_globals.get("__name__", "")
         if module == "model.lang.loader" and loading:
             break

@@ -33,6 +33,8 @@ class Source:
 # For loading a spec again, on another machine.
 sources = weakref.WeakKeyDictionary[Spec, Source]()
 files_read: dict[Source, set[Path]] = {}
+# Of a bundled spec: each module's file, and the text that was run.
+texts = weakref.WeakKeyDictionary[Spec, dict[str, tuple[str, bytes]]]()
 
 
 def spec_folder() -> Path:
@@ -72,13 +74,17 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     spec = Spec(source.name, settings or {})
     sources[spec] = source
     file = source.target if isinstance(source.target, Path) else None
-    read = files_read.setdefault(source, set())
+    modules: dict[str, str] = {}
     loading.append(spec)
     try:
-        with imports.fresh_modules(file, read), located(str(source.target)):
+        with imports.fresh_modules(file, modules), located(str(source.target)):
             module = _execute(source.target)
     finally:
         loading.pop()
+    read = files_read.setdefault(source, set())
+    read.update(map(Path, modules.values()))
+    if source.is_bundled:
+        texts[spec] = {name: (each, imports.text_of(each)) for name, each in modules.items()}
     refuse_slips(spec, file, read)
     for name in spec.settings:
         if name not in spec.parameters:

@@ -54,7 +54,7 @@ class Scalar:
     optional: bool = False
     size: ClassVar[int] = 1
 
-    @property
+    @cached_property
     def none_code(self) -> int:
         return self.high - self.low + 1
 

@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from model.lang.errors import UsageError
@@ -28,24 +29,30 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise UsageError(f"{problem}; set XDG_CACHE_HOME") from None
 
 
+def digest_of(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(files))).hexdigest()
+
+
 def cached(inputs: str, make: Callable[[], bytes], folder: str) -> bytes:
     """Return `make()`, from the cache if it has these inputs. An unusable cache only costs time.
 
-    An entry starts with a digest of its key and its content, so a damaged one is a miss.
+    An entry starts with a digest of its key and its content, so a damaged one is a miss. So is
+    one in another format, which is part of the key.
     """
-    key = hashlib.sha256(inputs.encode()).digest()
+    key = hashlib.sha256(f"zlib {inputs}".encode()).digest()
     path = home() / folder / f"{key[0] % SHARDS:02}" / key.hex()
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:_DIGEST] == _checksum(key, entry[_DIGEST:]):
             with contextlib.suppress(OSError):
                 os.utime(path)
-            return entry[_DIGEST:]
+            return zlib.decompress(entry[_DIGEST:])
     content = make()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         staged = path.with_name(uuid.uuid4().hex)
-        staged.write_bytes(_checksum(key, content) + content)
+        packed = zlib.compress(content, 1)
+        staged.write_bytes(_checksum(key, packed) + packed)
         staged.replace(path)
         _evict(path.parent)
     return content

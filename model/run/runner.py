@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from model.compiler import compile_spec, ir
+from model.compiler import ir
 from model.engines import conditions
 from model.engines.explore import Explorer
 from model.engines.limits import (
@@ -25,6 +25,7 @@ from model.run import pool, ray_cluster, results
 from model.run.assumptions import Difference, switched
 from model.run.audit import audit
 from model.run.plan import Engine, Job, Plan
+from model.run.translations import translate
 from model.tours.choice import choose_tours
 from model.tours.coverage import ScenarioTours
 from model.traces.itf import Trace
@@ -84,7 +85,7 @@ def run_plans(plans: list[Plan], options: Options) -> list[results.Checked]:
 def _run_job(job: Job, options: Options, tours: bool, quietly: bool, earlier: list[_Done]) -> _Done:
     start = time.perf_counter()
     try:
-        program = compile_spec(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
+        program = translate(job.spec, with_goals=tours, with_lemmas=job.engine is Engine.INDUCT)
         if job.engine is Engine.EXPLORE:
             before = [each for *_, each, _ in earlier if each] if tours else None
             run = _explore_with_assumptions(job, program, options.limits, quietly, before)
@@ -104,7 +105,7 @@ def _explore_with_assumptions(
 ) -> results.Run:
     """Explore a job, and then what its assumptions or a finding with no window could hide."""
     window = job.finding.window if job.finding else None
-    off, on = (each and compile_spec(each, with_lemmas=False) for each in _switched(job))
+    off, on = (each and translate(each) for each in _switched(job))
     lifting = Difference.between(program, off, job.lifted_windows, limits) if off else None
     fitting = Difference.between(on, program, job.windows, limits) if on and window else None
     watched = [where for each in (lifting, fitting) if each for where in each.steps.values()]
@@ -133,7 +134,7 @@ def _past_open_windows(job: Job, reached: frozenset[str]) -> list[tuple[ir.Progr
     closed = {name: each for name, each in job.lifted.items() if reached.isdisjoint(each)}
     if closed == job.lifted or not (spec := switched(job.spec, dict.fromkeys(closed, False))):
         return []
-    off = compile_spec(spec, with_lemmas=False)
+    off = translate(spec)
     return [(off, [window for windows in closed.values() for window in windows])]
 
 

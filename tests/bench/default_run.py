@@ -9,10 +9,10 @@ import sys
 import tarfile
 import time
 
-from model.compiler import compile_spec
 from model.lang import loader
 from model.run import caches, pool
-from model.run.plan import Selection, plans
+from model.run.plan import Engine, Selection, plans
+from model.run.translations import translate
 from tests.bench.measuring import ROOT, check, measure
 
 RELEASED = "6436283"
@@ -24,16 +24,16 @@ def main(folder):
     print(f"{'every spec, nothing cached':44}{cold}")
     against_the_release(folder)
     for source in loader.bundled():
-        # The worst edit changes the machine code of every configuration, and the best of none.
-        shutil.rmtree(caches.home() / "native", ignore_errors=True)
-        print(f"{source.name + ', all code changed':44}{check(source.name)}")
+        for kept in ("programs", "circuits"):
+            shutil.rmtree(caches.home() / kept)
+        print(f"{source.name + ', after an edit':44}{check(source.name)}")
         if source.name == "nixl-pull":
-            print(f"{source.name + ', no code changed':44}{check(source.name)}")
+            print(f"{source.name + ', unchanged':44}{check(source.name)}")
     symmetry(cold.results)
 
 
 def against_the_release(folder):
-    """The time for each state, with the kernels cached."""
+    """The time for each state, with the kernels and circuits cached."""
     archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
     if archive.returncode:
         return print(f"{RELEASED} is left out: it needs git, and the whole history")
@@ -44,23 +44,29 @@ def against_the_release(folder):
     costs = {RELEASED: measure(command, folder / RELEASED), "today": check()}
     each = {name: cost.wall / sum(explored(cost.results).values()) for name, cost in costs.items()}
     for name, cost in costs.items():
-        print(
-            f"{'every spec, kernels cached, ' + name:44}{cost}  {1e6 * each[name]:.1f} µs a state"
-        )
+        print(f"{'every spec, cached, ' + name:44}{cost}  {1e6 * each[name]:.1f} µs a state")
     # In a fork, since a child's peak memory starts from that of this process.
-    ((count, seconds),) = pool.run_tasks([pool.Task(translate_all, sys.exit)], 1)
+    ((count, seconds),) = pool.run_tasks([pool.Task(search_all, sys.exit)], 1)
     share = seconds / costs["today"].cpu
     ratio = each["today"] / each[RELEASED]
-    print(f"  {ratio:.2f} times; limit: {share * ratio:.2f}, to translate {count} configurations")
+    print(f"  {ratio:.2f} times; limit: {share * ratio:.2f}, for the {count} searches alone")
 
 
-def translate_all(_):
-    jobs = [job for plan in plans(Selection(None, None, None, {}, None, [])) for job in plan.jobs]
+def search_all(_):
+    """The time in searches and their cycles: no load, translation, comparison, proof or trace."""
+    from model.engines.explore import Explorer  # Its memory stays in this fork.
+    from model.engines.limits import Limits
+
+    jobs = [job for plan in plans(Selection()) for job in plan.jobs if job.engine is Engine.EXPLORE]
     gc.set_threshold(100_000)  # As the command does.
-    start = time.process_time()
+    seconds = 0
     for job in jobs:
-        compile_spec(job.spec, with_lemmas=False)
-    return len(jobs), time.process_time() - start
+        explorer = Explorer(translate(job.spec), Limits())
+        start = time.process_time()
+        explorer.search.run("", quietly=True)
+        explorer.outcome()
+        seconds += time.process_time() - start
+    return len(jobs), seconds
 
 
 def explored(results):

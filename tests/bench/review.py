@@ -64,5 +64,6 @@ def reviewed(head, edit, status):
         sys.exit(f"the review ended with {process.returncode}:\n{''.join(e for _, e in lines)}")
     for when, line in lines:
         first = first or (when if line.startswith("head: seems broken") else None)
-        tests += int(line.split()[-4]) if line.startswith("head: testing") else 0
+        is_run = line.startswith("head: testing") and edit is not NO_START
+        tests += int(line.split()[-4]) if is_run else 0
     return seconds, first, tests

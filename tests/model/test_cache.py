@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from model.run import caches
 from tests.model.examples import COUNTER
 
 cached = functools.partial(caches.cached, folder="native")
+NOISE = random.Random(0).randbytes(1000)  # Entries are compressed.
 
 
 @pytest.fixture(autouse=True)
@@ -108,10 +110,10 @@ def test_what_is_unused_the_longest_makes_room(entries, monkeypatch):
     monkeypatch.setattr(caches, "MAX_BYTES", 2500)
     for age, inputs in enumerate("ab", 1):
         before = entries()
-        cached(inputs, lambda: bytes(1000))
+        cached(inputs, lambda: NOISE)
         os.utime(*set(entries()) - set(before), (age, age))
     cached("a", pytest.fail)
-    cached("c", lambda: bytes(1000))
+    cached("c", lambda: NOISE)
     assert len(entries()) == 2
     assert cached("a", pytest.fail) == cached("c", pytest.fail)
 
@@ -119,7 +121,7 @@ def test_what_is_unused_the_longest_makes_room(entries, monkeypatch):
 def test_writers_at_the_same_time_get_what_they_asked_for(entries, monkeypatch):
     monkeypatch.setattr(caches, "SHARDS", 1)
     monkeypatch.setattr(caches, "MAX_BYTES", 300_000)
-    wanted = [str(number % 7) * 100_000 for number in range(200)]
+    wanted = [random.Random(number % 7).randbytes(90_000).hex() for number in range(200)]
     with ThreadPoolExecutor(8) as threads:
         got = list(threads.map(lambda text: cached(text, text.encode).decode(), wanted))
     assert got == wanted

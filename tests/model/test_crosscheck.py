@@ -92,7 +92,7 @@ def miscompile(monkeypatch):
             program = compile_spec(*arguments, **keywords)
             return replace(program, **seed(program))
 
-        monkeypatch.setattr("model.run.runner.compile_spec", compiled)
+        monkeypatch.setattr("model.run.translations.compile_spec", compiled)
 
     return install
 

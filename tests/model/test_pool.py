@@ -26,14 +26,14 @@ def test_the_results_do_not_depend_on_the_number_of_workers(write_spec, check):
 def test_a_killed_worker_costs_only_its_own_check(
     write_spec, check, monkeypatch, tmp_path, tours, jobs
 ):
-    compile_spec, parent = runner.compile_spec, os.getpid()
+    translate, parent = runner.translate, os.getpid()
 
     def dying(spec, **options):
         if not any(spec.values.values()) and os.getpid() != parent:
             os.kill(os.getpid(), signal.SIGKILL)
-        return compile_spec(spec, **options)
+        return translate(spec, **options)
 
-    monkeypatch.setattr(runner, "compile_spec", dying)
+    monkeypatch.setattr(runner, "translate", dying)
     ran = check(write_spec(SHOP), "--json", "--jobs", jobs, *["--tours", tmp_path] * tours)
     rows = [
         (r["scenario"], r["verdict"], r["reason"]) for r in ran.results if r["property"] == "Whole"

@@ -7,7 +7,6 @@ named tuples of those, and it gets them as one row of words: see `kernels/entry.
 import array
 import ctypes
 import functools
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -52,8 +51,7 @@ def each_at_once(work: Callable[[A], B], parts: Iterable[A], threads: int) -> li
 @functools.cache
 def _sources() -> str:
     """A digest of this package. Its kernels use nothing of ours from outside it."""
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
+    return caches.digest_of(Path(__file__).parent.rglob("*.py"))
 
 
 def _flatten(value: Any, words: "array.array[int]") -> object:

@@ -5,14 +5,16 @@ Nothing is left for LLVM to compile, and no jump depends on a state.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model.compiler import ir
 from model.engines.native.packing import Packing
+from model.run import caches
 
 LANES = 256
 OFF, ON, FIRST_INPUT = range(3)  # wires; the state's bits come next, and then one for each gate
@@ -73,6 +75,12 @@ def build(
         flags=np.array(flags, np.uint32),
         fault=faults,
     )
+
+
+def kept(inputs: str, make: Callable[[], Circuit]) -> Circuit:
+    """`make()`, from the cache if it has these inputs."""
+    data = caches.cached(f"{np.__version__} {inputs}", lambda: pickle.dumps(make()), "circuits")
+    return cast(Circuit, pickle.loads(data))
 
 
 def _width(low: int, high: int) -> int:
