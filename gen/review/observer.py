@@ -170,6 +170,7 @@ def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _
             if raised_in and not request.searches
             else Message(failure=why)
         )
+    probes.watch_imports()
     gc.freeze()
     gc.enable()
     return _Server(options, imports, send).answer

@@ -39,7 +39,7 @@ _TESTS = ("test", "ifs", "guard")
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
 _COMPILER = sys.version, sys.flags.optimize, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 _facts: set[int] = set()
-in_caches: set[int] = set()  # those that came while a cache of `functools` was being filled
+in_caches: set[int] = set()  # those that came in filling a cache of `functools`, or in an import
 
 
 class Event(enum.IntEnum):
@@ -86,6 +86,11 @@ def watch_caches(package: str) -> None:
         return lru_cache(128, typed)(maxsize) if callable(maxsize) else decorate
 
     functools.lru_cache = lru_cache  # `functools.cache` calls it.
+
+
+def watch_imports() -> None:
+    """Likewise for the modules that are imported from now on, which also run only once."""
+    _Loader.exec_module = _filling(_Loader.exec_module)  # type: ignore[method-assign]
 
 
 def _filling(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -132,6 +132,8 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     if uncached := runner.uncached(names):  # A head that does not start need not wait for the base.
         runner.import_both_trees()
         _check_starts(runner, diff, runner.starts("head", uncached), names)
+    # A connector whose own code has changed is the likeliest to break.
+    runner.runs("head", [each.name for each in chosen if any(map(each.owns, changed))])
     _check_starts(runner, diff, on_head := runner.runs("head", names), names)
     untested |= _bypassed(on_head, [name for name in changed if name in head.modules])
     on_head = {name: run for name, run in on_head.items() if name not in untested}

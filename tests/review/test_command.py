@@ -311,6 +311,12 @@ def test_the_base_is_not_run_for_a_connector_that_cannot_start_on_the_head(world
     assert world.ran == [("base", "multi"), ("head", "multi")]
 
 
+def test_a_connector_whose_own_code_has_changed_runs_first(world):
+    tree(world.head, **{"v1.kv_offload.cpu": "new = 1"})
+    world.markdown(*BOTH)
+    assert [name for side, name in world.ran if side == "base"] == ["offloading", "multi"]
+
+
 def test_a_head_on_which_nothing_starts_ends_the_review(world):
     world.failures = {("head", name): "it has moved" for name in IMPORTS}
     result = world.json()

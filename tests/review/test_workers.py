@@ -131,17 +131,24 @@ def poll():
 
 
 @pytest.mark.parametrize(
-    ("uses_cache", "expected"), [(False, {"late"}), (True, {"late", "blocks"})]
+    ("keeps", "expected"),
+    [
+        (lambda nixl: None, {"late"}),
+        (lambda nixl: nixl.limit(17), {"late", "blocks"}),
+        (lambda nixl: importlib.import_module("vllm.lazy"), {"late", "blocks"}),
+    ],
+    ids=["nothing", "a cache", "an import"],
 )
 def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
-    run, tmp_path, monkeypatch, uses_cache, expected
+    run, tmp_path, monkeypatch, keeps, expected
 ):
     def test(nixl):
         def new_cluster():
             nixl.poll()
-            nixl.limit(17) if uses_cache else None
+            keeps(nixl)
             return contextlib.nullcontext(types.SimpleNamespace(journal=Journal()))
 
+        probes.watch_imports()
         others = [f"test_multi.py::{name}" for name in BODIES if name != "test_next"]
         once = run(lambda *_: new_cluster, repeats=True, left_out=others).facts.once
         functions = [e for e in ast.parse(KEEPS).body if isinstance(e, ast.FunctionDef)]
@@ -149,8 +156,10 @@ def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
         assert {returns[each] for each in once if each in returns} == expected
 
     monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
+    monkeypatch.setattr(probes._Loader, "exec_module", probes._Loader.exec_module)
     probes.watch_caches("vllm")
-    running.run(running.tree(tmp_path / "tree", nixl=KEEPS), ["vllm.nixl"], test)
+    lazy = "from vllm.nixl import blocks\nLIMIT = blocks(17)"
+    running.run(running.tree(tmp_path / "tree", nixl=KEEPS, lazy=lazy), ["vllm.nixl"], test)
 
 
 def test_a_text_that_the_rig_looks_for_counts(tmp_path):
