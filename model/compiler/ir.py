@@ -78,6 +78,7 @@ FALSE = Expr("bool", (), 0, 0)
 
 @cache
 def interned(op: str, args: tuple[Expr, ...], low: int, high: int, slot: int, /) -> Expr:
+    """The one node with these fields. Only the builders below fold and check them."""
     return Expr(op, args, low, high, slot)
 
 

@@ -53,8 +53,8 @@ def package_of(file: Path) -> tuple[Path, str]:
 
 
 @contextlib.contextmanager
-def fresh_modules(file: Path | None, read: dict[str, str]) -> Iterator[None]:
-    """Within the block none of the spec's modules has been imported. `read` gets each one's file.
+def fresh_modules(file: Path | None, run: list[types.ModuleType]) -> Iterator[None]:
+    """Within the block none of the spec's modules has been imported yet. `run` gets them after it.
 
     Without a file, the spec is a bundled one.
     """
@@ -67,8 +67,7 @@ def fresh_modules(file: Path | None, read: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
-        files = {name: vars(each).get("__file__") for name, each in finder.take_out().items()}
-        read.update((name, each) for name, each in files.items() if each)
+        run += (each for each in finder.take_out().values() if vars(each).get("__file__"))
         sys.modules.update(imported)
         sys.path[:] = search_path
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from model.lang import imports
 from model.lang.declarations import Settings, Spec, names
@@ -30,11 +31,16 @@ class Source:
         return isinstance(self.target, str)
 
 
+class ModuleRun(NamedTuple):
+    file: str
+    text: bytes
+    tables: list[str] | None  # Its TABLES_READ, which must have the text of all that it has read.
+
+
 # For loading a spec again, on another machine.
 sources = weakref.WeakKeyDictionary[Spec, Source]()
 files_read: dict[Source, set[Path]] = {}
-# Of a bundled spec: each module's file, and the text that was run.
-texts = weakref.WeakKeyDictionary[Spec, dict[str, tuple[str, bytes]]]()
+modules_run = weakref.WeakKeyDictionary[Spec, list[ModuleRun]]()  # for each bundled spec
 
 
 def spec_folder() -> Path:
@@ -74,7 +80,7 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     spec = Spec(source.name, settings or {})
     sources[spec] = source
     file = source.target if isinstance(source.target, Path) else None
-    modules: dict[str, str] = {}
+    modules: list[types.ModuleType] = []
     loading.append(spec)
     try:
         with imports.fresh_modules(file, modules), located(str(source.target)):
@@ -82,9 +88,10 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
     finally:
         loading.pop()
     read = files_read.setdefault(source, set())
-    read.update(map(Path, modules.values()))
+    tables = {str(each.__file__): vars(each).get("TABLES_READ") for each in modules}
+    read.update(map(Path, tables))
     if source.is_bundled:
-        texts[spec] = {name: (each, imports.text_of(each)) for name, each in modules.items()}
+        modules_run[spec] = [ModuleRun(at, imports.text_of(at), tables[at]) for at in tables]
     refuse_slips(spec, file, read)
     for name in spec.settings:
         if name not in spec.parameters:

@@ -30,7 +30,9 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def digest_of(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(files))).hexdigest()
+    """An editor's lock file is a link to nowhere, and does not count."""
+    texts = (path.read_bytes() for path in sorted(files) if path.is_file())
+    return hashlib.sha256(b"\0".join(texts)).hexdigest()
 
 
 def cached(inputs: str, make: Callable[[], bytes], folder: str) -> bytes:

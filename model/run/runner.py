@@ -105,7 +105,7 @@ def _explore_with_assumptions(
 ) -> results.Run:
     """Explore a job, and then what its assumptions or a finding with no window could hide."""
     window = job.finding.window if job.finding else None
-    off, on = (each and translate(each) for each in _switched(job))
+    off, on = (each and translate(each, with_lemmas=False) for each in _switched(job))
     lifting = Difference.between(program, off, job.lifted_windows, limits) if off else None
     fitting = Difference.between(on, program, job.windows, limits) if on and window else None
     watched = [where for each in (lifting, fitting) if each for where in each.steps.values()]
@@ -134,7 +134,7 @@ def _past_open_windows(job: Job, reached: frozenset[str]) -> list[tuple[ir.Progr
     closed = {name: each for name, each in job.lifted.items() if reached.isdisjoint(each)}
     if closed == job.lifted or not (spec := switched(job.spec, dict.fromkeys(closed, False))):
         return []
-    off = translate(spec)
+    off = translate(spec, with_lemmas=False)
     return [(off, [window for windows in closed.values() for window in windows])]
 
 

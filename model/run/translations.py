@@ -1,6 +1,6 @@
 """Keeps the IR of the bundled specs, since translating them takes longer than searching them.
 
-Another spec may read anything, so it is translated each time. Either is compared with CPython.
+Another spec may read anything, so it is translated each time.
 """
 
 import ast
@@ -14,58 +14,56 @@ from model.lang import imports, loader
 from model.lang.declarations import Spec
 from model.run import caches
 
-# Through these a spec reads nothing but its settings.
-_CLOSED = frozenset({
+_PURE_IMPORTS = frozenset({
     "__future__", "collections", "dataclasses", "enum", "functools", "itertools", "math", "model",
     "spec", "typing",
 })  # fmt: skip
-_OPEN = frozenset({"__builtins__", "__import__", "eval", "exec", "input", "open"})
-_READ_TABLES = ("spec.frame.glossary", "spec.frame.releases")
-_TABLES = ("releases.toml", "connectors/*/connector.toml")
-_CHECKER = caches.digest_of(Path(__file__).parents[1].rglob("*.py"))  # before anyone edits it
+# A set's order is another in each process.
+_IMPURE_NAMES = frozenset({
+    "__builtins__", "__import__", "eval", "exec", "frozenset", "hash", "id", "input", "open", "set",
+})  # fmt: skip
+# At import, so that it is of the code that runs, whatever an editor saves later.
+_CHECKER_DIGEST = caches.digest_of(Path(__file__).parents[1].rglob("*.py"))
 
 
-def translate(spec: Spec, with_goals: bool = False, with_lemmas: bool = False) -> ir.Program:
+def translate(spec: Spec, with_goals: bool = False, with_lemmas: bool = True) -> ir.Program:
+    """As `compile_spec`."""
     if not (sources := _sources(spec)):
         return compile_spec(spec, with_goals, with_lemmas)
-    origin = f"{sys.version} {_CHECKER} {sources} {spec.values} {with_goals} {with_lemmas}"
-    made: list[ir.Program] = []
-
-    def make() -> bytes:
-        made.append(compile_spec(spec, with_goals, with_lemmas))
-        return stored.dumps(made[0])
-
-    data = caches.cached(origin, make, "programs")
-    program = made[0] if made else stored.loads(data, spec)
-    object.__setattr__(program, "origin", origin)
+    inputs = f"{sys.version} {_CHECKER_DIGEST} {sources} {spec.values} {with_goals} {with_lemmas}"
+    data = caches.cached(
+        inputs, lambda: stored.dumps(compile_spec(spec, with_goals, with_lemmas)), "programs"
+    )
+    program = stored.loads(data, spec)
+    object.__setattr__(program, "origin", inputs)
     return program
 
 
 def _sources(spec: Spec) -> str | None:
     """A digest of all that the spec has read, if that is known."""
-    if not (modules := loader.texts.get(spec)):
+    if not (modules := loader.modules_run.get(spec)):
         return None
-    digest = hashlib.sha256()
-    for name, (file, text) in modules.items():
+    digest = hashlib.sha256(spec.name.encode())
+    for file, text, tables in modules:
         # After an edit, the compiler would read another text than the one that was run.
-        if text != imports.text_of(file) or not (name in _READ_TABLES or _is_closed(text)):
+        if text != imports.text_of(file) or (tables is None and not _is_pure(text)):
             return None
-        digest.update(f"\0{file}\0".encode(errors="surrogateescape") + text)
-    folder = Path(modules[loader.PACKAGE][0]).parent
-    tables = caches.digest_of(path for pattern in _TABLES for path in folder.glob(pattern))
-    return f"{spec.name} {digest.hexdigest()} {tables}"
+        digest.update(b"\0%a\0%a\0%b" % (file, tables, text))
+    return digest.hexdigest()
 
 
 @functools.cache
-def _is_closed(text: bytes) -> bool:
+def _is_pure(text: bytes) -> bool:
     for node in ast.walk(ast.parse(text)):
         match node:
             case ast.Import(names=names):
-                if not _CLOSED.issuperset(each.name.partition(".")[0] for each in names):
+                if not _PURE_IMPORTS.issuperset(each.name.partition(".")[0] for each in names):
                     return False
             case ast.ImportFrom(module=str(module), level=0):
-                if module.partition(".")[0] not in _CLOSED:
+                if module.partition(".")[0] not in _PURE_IMPORTS:
                     return False
-            case ast.Name(id=name) if name in _OPEN:
+            case ast.Name(id=name) if name in _IMPURE_NAMES:
+                return False
+            case ast.Set() | ast.SetComp():
                 return False
     return True

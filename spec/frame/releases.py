@@ -14,12 +14,14 @@ from packaging.version import Version
 import model
 
 Settings = dict[str, bool | int | str]
+TABLES_READ: list[str] = []  # A spec's translation is kept for these texts.
 
 
 def _read(file: str, *needs_one_of: str) -> dict[str, Any]:
     """gen/run/releases.py checks the rest of these files."""
     try:
-        document = tomllib.loads((Path(__file__).parents[1] / file).read_text("utf-8-sig"))
+        TABLES_READ.append((Path(__file__).parents[1] / file).read_text("utf-8-sig"))
+        document = tomllib.loads(TABLES_READ[-1])
     except ValueError as error:
         raise ValueError(f"spec/{file}: {error}") from None
     if document.keys().isdisjoint(needs_one_of):

@@ -61,7 +61,7 @@ def search_all(_):
     gc.set_threshold(100_000)  # As the command does.
     seconds = 0
     for job in jobs:
-        explorer = Explorer(translate(job.spec), Limits())
+        explorer = Explorer(translate(job.spec, with_lemmas=False), Limits())
         start = time.process_time()
         explorer.search.run("", quietly=True)
         explorer.outcome()

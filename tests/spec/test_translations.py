@@ -30,7 +30,7 @@ def load(name="contract", **settings):
 
 
 def is_fresh(spec):
-    return translate(spec) == compile_spec(spec, with_lemmas=False)
+    return translate(spec) == compile_spec(spec)
 
 
 @pytest.mark.parametrize("name", [each.name for each in loader.bundled()])
@@ -85,6 +85,30 @@ def test_what_a_spec_reads_from_outside_is_no_stale_hit(edit, reading, monkeypat
         monkeypatch.setenv("UP", text)
         (tmp_path / "spec" / f"{PROTOCOL}.txt").write_text(text)
         assert is_fresh(load())
+
+
+def test_nor_is_what_it_reads_from_a_table(edit, tmp_path):
+    edit(PROTOCOL, IS_UP, "return s.history.crashed is not UP")
+    reading = "from spec.frame.releases import _read\nUP = _read('more.toml', 'up')['up']"
+    edit(PROTOCOL, "\nSTATUSES = ", f"\n{reading}\nSTATUSES = ")
+    specs = []
+    for value in ("true", "false"):
+        (tmp_path / "spec/more.toml").write_text(f"up = {value}")
+        specs.append(load())
+    assert all(is_fresh(each) and translate(each).origin for each in specs)
+
+
+@pytest.mark.parametrize("names", ["{'a', 'b'}", "set('ab')", "{each for each in 'ab'}"])
+def test_a_spec_with_a_set_is_not_kept_since_its_order_varies(edit, names):
+    edit(PROTOCOL, "\nSTATUSES = ", f"\nIN_ANY_ORDER = [*{names}]\nSTATUSES = ")
+    assert not translate(load()).origin
+
+
+def test_an_editors_lock_file_is_not_part_of_the_checker(tmp_path):
+    (tmp_path / "plan.py").write_text("x = 1")
+    before = caches.digest_of(tmp_path.glob("*.py"))
+    (tmp_path / ".#plan.py").symlink_to("nowhere")
+    assert caches.digest_of(tmp_path.glob("*.py")) == before
 
 
 def test_another_search_of_one_program_gets_another_circuit():
