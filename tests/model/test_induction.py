@@ -116,11 +116,16 @@ def test_a_failed_proof_shows_the_overflow(check, write_spec):
 
 
 @pytest.mark.parametrize(
-    ("spec", "scenario"),
-    [("nixl-pull", "slow-router"), ("lmcache-mp", "shared-prompt"), ("ascend-mooncake", "aborts")],
+    ("spec", "scenario", "sizes"),
+    [
+        ("nixl-pull", "slow-router", {}),
+        ("nixl-pull", "failed-reads", {"REQUESTS": 3, "BLOCKS": 2, "D_BLOCKS": 2}),
+        ("lmcache-mp", "shared-prompt", {}),
+        ("ascend-mooncake", "aborts", {}),
+    ],
 )
-def test_every_invariant_of_a_bundled_spec_is_proved(spec, scenario):
-    (plan,) = plans(Selection(spec, scenario=scenario, engine=Engine.INDUCT))
+def test_every_invariant_of_a_bundled_spec_is_proved(spec, scenario, sizes):
+    (plan,) = plans(Selection(spec, None, scenario, sizes, Engine.INDUCT))
     judgements = induct(compile_spec(plan.jobs[0].spec)).judgements
     assert len(judgements) >= 6
     assert {each.verdict for each in judgements.values()} == {Verdict.PROVED}

@@ -8,7 +8,7 @@ from model import lemma
 from spec.connectors.nixl_pull.decode import D, p_is_gone
 from spec.connectors.nixl_pull.prefill import P
 from spec.connectors.nixl_pull.protocol import may_retry
-from spec.connectors.nixl_pull.settings import P_RANKS
+from spec.connectors.nixl_pull.settings import HEARTBEATS, P_RANKS
 from spec.connectors.nixl_pull.state import (
     HANDLES,
     LEASE,
@@ -224,6 +224,14 @@ def LeaseOutlastsTheDeadline(s: State, r: int, rank: int) -> bool:
     is_lost = NOTIFS_GET_LOST and s.remote_leases[r].lost_heartbeat
     is_renewed = s.in_flight[r].heartbeat or s.unread[r].heartbeat or is_lost
     return lease >= deadline or (is_renewed and lease > 0 and deadline <= LEASE_EXTENSION)
+
+
+@lemma(r=_HAND_OFFS if HEARTBEATS else ())
+def HeartbeatsLastUntilTheRead(s: State, r: int) -> bool:
+    """Without it, inference relates each request's timers to every other's."""
+    pull = s.pulls[r]
+    is_unread = pull.do_remote_prefill or pull.local_block is not None
+    return implies(s.decode.requests[r].is_live and is_unread, pull.heartbeats)
 
 
 @lemma(r=_HAND_OFFS)
