@@ -62,9 +62,10 @@ def build(
     enabled, moves = (words(bits, len(bits) // 64 + 1) for bits in (guards, changes))
     flags = words([gates.truth(each) for each in observed], len(observed) // 64 + 1)
     (faults,) = words([faulted], 1)
-    wires = np.array(list(outputs), np.uint32)
+    ordered, renumbered = gates.by_depth()
+    wires = renumbered[np.array(list(outputs))]
     return Circuit(
-        gates=np.fromiter(itertools.chain(*gates.wires), np.uint32).reshape(-1, 3),
+        gates=ordered,
         outputs=wires,
         widths=(64 - np.argmax(wires[:, ::-1] != OFF, axis=1)).astype(np.uint8) * wires.any(axis=1),
         bits=np.array(packing.used, np.uint8),
@@ -109,6 +110,16 @@ class _Gates:
             return condition
         return self.wires.setdefault((condition, then, otherwise), self._first + len(self.wires))
 
+    def by_depth(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+        """The gates, so that few wait for the one before, and the number that each wire then has."""
+        depths = [0] * self._first
+        for condition, then, otherwise in self.wires:
+            depths.append(1 + max(depths[condition], depths[then], depths[otherwise]))
+        order = np.argsort(depths, kind="stable")
+        renumbered = np.argsort(order).astype(np.uint32)
+        gates = np.fromiter(itertools.chain(*self.wires), np.uint32).reshape(-1, 3)
+        return renumbered[gates[order[self._first :] - self._first]], renumbered
+
     def truth(self, node: ir.Expr) -> int:
         return self._value(node, 1)[0]
 
@@ -120,11 +131,12 @@ class _Gates:
         return state
 
     def differs(self, state: Bits) -> int:
-        result = OFF
-        for old, new in zip(self._state, state, strict=True):
-            if old != new:
-                result = self.mux(new, self.mux(old, result, ON), self.mux(old, ON, result))
-        return result
+        pairs = zip(self._state, state, strict=True)
+        changes = [self._xor(new, old) for old, new in pairs if old != new] or [OFF]
+        while len(changes) > 1:  # As a tree, since each gate of a chain would wait for the last.
+            halves = itertools.zip_longest(changes[::2], changes[1::2], fillvalue=OFF)
+            changes = [self.mux(a, ON, b) for a, b in halves]
+        return changes[0]
 
     def _value(self, root: ir.Expr, width: int) -> Bits:
         if root not in self._known:
