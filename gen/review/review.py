@@ -122,6 +122,8 @@ def _of_one_source(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
 def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     base, head, everything = diff.base, diff.head, runner.afresh
     changed, (able, untested) = diff.changed, _connectors(runner, wanted)
+    if any(each.owns(module) for each in able for module in changed):
+        runner.start_importing("head")  # It takes longer than all that comes before a test.
     tests = _tests(runner, able)
     chosen = [each for each in able if any(test.connector == each.name for test in tests)]
     if runner.interpreter.has_our_syntax and (faults := list(diff.syntax_errors())):
@@ -130,7 +132,7 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     _check_rig_fits("base", base)
     names = [each.name for each in chosen]
     if uncached := runner.uncached(names):  # A head that does not start need not wait for the base.
-        runner.import_both_trees()
+        runner.start_importing("head", "base")
         _check_starts(runner, diff, runner.starts("head", uncached), names)
     # A connector whose own code has changed is the likeliest to break.
     runner.runs("head", [each.name for each in chosen if any(map(each.owns, changed))])

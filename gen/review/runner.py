@@ -57,9 +57,9 @@ class Runner:
     def uncached(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if not (self._found("base", n) or self._found("head", n))]
 
-    def import_both_trees(self) -> None:
-        """It returns at once, and they import side by side."""
-        for side in ("head", "base"):
+    def start_importing(self, *sides: str) -> None:
+        """It returns at once."""
+        for side in sides:
             self._observer(side)
 
     def search(self, side: str, searches: Sequence[Search]) -> list[list[list[Result]]]:

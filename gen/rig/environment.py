@@ -20,6 +20,8 @@ _CLAIMS_KEPT = 8
 _VARIABLES = {
     "cpu": {
         "CUDA_VISIBLE_DEVICES": "",
+        # TCP needs no cache of registrations, and its hooks take each process 0.4 s to install.
+        "UCX_MEM_MMAP_HOOK_MODE": "none",
         # In host memory nixl does without these, and weighing them is half of an agent's cost.
         "UCX_PROTOS": "^*rndv*,am/*zcopy*,am/*short*",
         "UCX_TLS": "tcp",
