@@ -87,9 +87,8 @@ def load(source: Source, settings: Settings | None = None) -> Spec:
             module = _execute(source.target)
     finally:
         loading.pop()
-    read = files_read.setdefault(source, set())
-    tables = {str(each.__file__): vars(each).get("TABLES_READ") for each in modules}
-    read.update(map(Path, tables))
+        tables = {str(each.__file__): vars(each).get("TABLES_READ") for each in modules}
+        (read := files_read.setdefault(source, set())).update(map(Path, tables))
     if source.is_bundled:
         modules_run[spec] = [ModuleRun(at, imports.text_of(at), tables[at]) for at in tables]
     refuse_slips(spec, file, read)

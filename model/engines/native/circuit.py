@@ -111,7 +111,7 @@ class _Gates:
         return self.wires.setdefault((condition, then, otherwise), self._first + len(self.wires))
 
     def by_depth(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-        """The gates, so that few wait for the one before, and the number that each wire then has."""
+        """The gates, in an order in which few wait for the last, and each wire's new number."""
         depths = [0] * self._first
         for condition, then, otherwise in self.wires:
             depths.append(1 + max(depths[condition], depths[then], depths[otherwise]))
