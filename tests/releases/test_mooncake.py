@@ -1,6 +1,7 @@
 """The rig's own guarantees for vLLM's MooncakeConnector, and what no generated test shows."""
 
 import threading
+import time
 from unittest import mock
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from gen.rig.errors import RigError
 from gen.rig.journal import PropertyViolation
+from gen.rig.monitors import tables
 from model.lang import loader
 from model.run.catalogue import read_findings
 
@@ -74,8 +76,18 @@ def test_an_ack_before_the_last_layer_breaks_right_kv(cluster):
 
 
 @with_layerwise_mode
-def test_a_placeholder_that_later_steps_drop_is_no_leak(cluster):
+def test_a_placeholder_that_later_steps_drop_is_no_leak(cluster, monkeypatch):
+    """However late the sender loop takes what a step has left it, no table needs measuring."""
+
+    def nothing_to_measure(ids, *_):
+        assert not tables.entries(ids)
+        return []
+
     cluster.start(transfer_mode="layerwise")
+    handler = cluster.prefill.worker.connector.connector_worker._layerwise_request_handler
+    retire = handler.retire
+    handler.retire = lambda *args: time.sleep(0.1) or retire(*args)
+    monkeypatch.setattr("gen.rig.monitors.bounds.unbounded", nothing_to_measure)
     cluster.router.hand_off("a")
     cluster.router.lose("a")
     cluster.decode.step()
