@@ -40,12 +40,9 @@ def setup_digest(interpreter: Interpreter, tests: Path) -> str:
     """A digest of all that decides what a test does, except for the tree."""
     packages = {k: v for k, v in interpreter.packages.items() if k not in ("vllm", "kvspec")}
     settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-    setup = json.dumps([interpreter.version, packages, settings], sort_keys=True)
-    digest = hashlib.sha256(setup.encode())
-    drivers = [path for pattern in _DRIVERS for path in sorted(_GEN.glob(pattern))]
-    for path in [*drivers, *sorted(tests.glob("test_*"))]:
-        digest.update(path.name.encode() + path.read_bytes())
-    return digest.hexdigest()[:12]
+    drivers = (path for pattern in _DRIVERS for path in _GEN.glob(pattern))
+    code = caches.digest_of(drivers), caches.digest_of(tests.glob("test_*"))
+    return _digest(json.dumps([interpreter.version, packages, settings, code], sort_keys=True))
 
 
 def _digest(text: str) -> str:

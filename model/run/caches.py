@@ -30,8 +30,8 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def digest_of(files: Iterable[Path]) -> str:
-    """An editor's lock file is a link to nowhere, and does not count."""
-    texts = (path.read_bytes() for path in sorted(files) if path.is_file())
+    """Of their names and texts. An editor's lock file is a link to nowhere, and does not count."""
+    texts = (path.name.encode() + path.read_bytes() for path in sorted(files) if path.is_file())
     return hashlib.sha256(b"\0".join(texts)).hexdigest()
 
 
