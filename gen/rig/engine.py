@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -43,7 +42,6 @@ class Engine:
         self.answered_at: dict[str, float] = {}  # by name
         self.pass_began_at = 0.0
         self.is_killed = False
-        self.waits_for_shutdown = False
         self.on_kill: list[Callable[[], None]] = []
         self._ids: dict[str, str] = {}
         self._inputs: deque[engine_core.Input] = deque()
@@ -365,10 +363,7 @@ class Engine:
     def close(self) -> None:
         self._loop.close()
         self.core.model_executor.shutdown()
-        if self.waits_for_shutdown:
-            self.core.scheduler.shutdown()
-        else:  # NIXL's scheduler half waits up to a second for its listener.
-            threading.Thread(target=self.core.scheduler.shutdown).start()
+        self.core.scheduler.shutdown()
 
     @property
     def _is_up(self) -> bool:

@@ -1,5 +1,7 @@
 """What no scenario of pull mode has, and so no tour: a request's children, and nixl's errors."""
 
+import threading
+
 import pytest
 
 from gen.rig.errors import RigError
@@ -119,3 +121,14 @@ def test_a_step_that_waits_for_a_worker_process_takes_a_request(cluster):
         cluster.prefill.take_inputs()
         assert cluster.view()["prefill.b"] == "waiting"
     cluster.settle()
+
+
+@since("0.11.1")
+def test_no_thread_outlives_a_cluster(cluster):
+    """It would run vLLM's code in the next test, or hold a lock when the process forks."""
+    before = set(threading.enumerate())
+    cluster.start()
+    cluster.warm_up()
+    assert set(threading.enumerate()) - before
+    cluster.close()
+    assert not set(threading.enumerate()) - before

@@ -1,5 +1,6 @@
 """Runs a small tree with probes, in this process."""
 
+import contextlib
 import importlib
 import sys
 from unittest import mock
@@ -16,14 +17,28 @@ def tree(folder, **modules):
     return folder
 
 
+@contextlib.contextmanager
+def another_vllm():
+    """`mock.patch.dict` would empty `sys.modules` for a moment, under any thread that imports."""
+
+    def take():
+        names = [name for name in [*sys.modules] if name.partition(".")[0] == "vllm"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    real = take()
+    try:
+        yield
+    finally:
+        take()
+        sys.modules.update(real)
+
+
 def run(folder, imported, test, on_caught=lambda _: None):
     """The facts of importing some modules, and those of the test, which is given the modules."""
     with (
-        mock.patch.dict(sys.modules),
+        another_vllm(),
         mock.patch.multiple(sys, path=[str(folder), *sys.path], meta_path=[*sys.meta_path]),
     ):
-        for name in [name for name in sys.modules if name.partition(".")[0] == "vllm"]:
-            del sys.modules[name]
         importlib.invalidate_caches()
         probes.install("vllm", on_caught)
         probes.take()

@@ -82,8 +82,7 @@ def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, mo
     imports = worker.Imports(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", [imports, *sys.meta_path])
-    with mock.patch.dict(sys.modules):
-        sys.modules.pop("vllm", None)
+    with running.another_vllm():
         for name in ("sound", "raising", "missing"):
             with contextlib.suppress(ImportError):
                 importlib.import_module(f"vllm.{name}")

@@ -122,7 +122,6 @@ class AnyConnector(Transport):
         monitor = self._new_monitor(engine)
         monitor.loads.marks_ends = self.transfers.must_hold == "saves"
         engine.contents = engine.device.contents = self.monitors[engine] = monitor
-        engine.waits_for_shutdown = True  # So the watchdog sees it, before the adapter closes.
         halves = [worker.connector for worker in engine.workers]
         self.adapter.attach_ranks(engine.core.scheduler.connector, halves)
         if isinstance(self.adapter, BuiltIn):

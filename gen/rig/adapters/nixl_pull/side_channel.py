@@ -11,7 +11,7 @@ from gen.rig.faults import Faults
 from gen.rig.monitors.crashes import injected
 
 # A listener sees that it is to stop only when a receive times out, by default after a second.
-_LISTENER_MILLISECONDS = 20
+_LISTENER_MILLISECONDS = 5
 
 
 class _Socket:

@@ -91,7 +91,6 @@ class Offloading(Transport):
     def attach(self, engine: Engine) -> None:
         halves = [worker.connector for worker in engine.workers]
         self.copier = Copier(self.cluster, engine, engine.core.scheduler.connector, halves)
-        engine.waits_for_shutdown = True  # Its tiers' folder goes after it.
 
     @step
     def warm_up(self, name: str) -> None:
