@@ -27,6 +27,7 @@ _DRIVERS = (
     "review/observ*.py",
     "review/hangs.py",
     "review/probes.py",
+    "review/repeats.py",
     "review/worker.py",
 )
 _SETTINGS = ("VLLM_", "UCX_", "NIXL_", "MC_", "MOONCAKE_", "LMCACHE_")  # The child inherits them.

@@ -38,8 +38,8 @@ class Facts(pydantic.BaseModel):
     at_start: list[int] = []  # of the connector
     in_tests: list[int] = []
     by_test: dict[str, str] = {}  # a bit for each of `in_tests`, in hexadecimal
-    # Statements that filled a cache, or ran in only one of a test's two runs. Later tests may
-    # depend on them without running them. None unless the request had `repeats`.
+    # Statements that filled a cache, or ran more often in one of a test's two runs. Later tests
+    # may depend on them without running them. None unless the request had `repeats`.
     once: list[int] | None = None
 
     def add_tests(self, facts: Mapping[str, Set[int]]) -> None:

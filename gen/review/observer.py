@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gen.review import cases, origins, probes
 from gen.review.observations import CaseSearch, Message, Request, Run, selected
+from gen.review.repeats import Repeats
 from gen.review.worker import Imports, Seen, Worker, gaps, note_gap
 from gen.rig import loading
 from gen.rig.contract.watchdog import Hang, Watchdog
@@ -37,9 +38,7 @@ class _Server:
     ) -> None:
         self._options, self._imports, self._send = options, imports, send
         self._at_import = sorted(probes.take())
-        # The facts of the tests that have been repeated, in an earlier request or in this fork.
-        self._repeated: set[int] = set()
-        self._once: set[int] = set()
+        self._repeats = Repeats()
 
     def answer(self, request: Request) -> Message:
         if request.searches:
@@ -70,7 +69,7 @@ class _Server:
         """`work` is by the test's id."""
         wanted = work.keys() - request.left_out
         ids = [each for each in dict.fromkeys([*request.first, *work]) if each in wanted]
-        tests = [functools.partial(self._with_repeat, work[each]) for each in ids]
+        tests = [functools.partial(self._repeats.run, work[each]) for each in ids]
         runs = [worker.start, *(tests if request.repeats else map(work.__getitem__, ids))]
 
         def report(number: int, result: Seen) -> None:
@@ -91,24 +90,11 @@ class _Server:
             run.failure, run.raised_in = start.record.error, [*start.raised_in]
             return run
         run.records = {test: each.record for test, each in by_test.items()}
-        run.facts.at_start = sorted(start.facts.union(*(each.at_start for each in results)))
-        run.facts.add_tests({test: each.facts for test, each in by_test.items()})
+        run.facts.at_start = sorted({*start.facts}.union(*(each.at_start for each in results)))
+        run.facts.add_tests({test: each.facts.keys() for test, each in by_test.items()})
         if request.repeats:
-            self._repeated.update(run.facts.in_tests)
-            own = set[int]().union(*(each.once for each in results))
-            self._once |= own
-            run.facts.once = sorted(own | self._once.intersection(run.facts.in_tests))
+            run.facts.once = sorted(self._repeats.once(by_test.values()))
         return run
-
-    def _with_repeat(self, work: _Work, _: object) -> Seen:
-        """A test that is the first to run a statement runs twice. What differs is kept state."""
-        result = again = work(None)
-        if any(map(probes.is_of_statement, result.facts - self._repeated)):
-            again = work(None)
-        self._repeated |= result.facts
-        once = set(filter(probes.is_of_statement, (result.facts ^ again.facts) | probes.in_caches))
-        probes.in_caches.clear()
-        return result._replace(modules=result.modules | again.modules, once=once)
 
     def _search(self, searches: Sequence[Search]) -> list[list[list[Result]]]:
         keys = [e.subject if isinstance(e, CaseSearch) else e.connector for e in searches]

@@ -17,6 +17,7 @@ import operator
 import sys
 import types
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -38,8 +39,9 @@ LOOKUPS = frozenset({"get", "pop", "getattr", "getenv", "next", "get_from_extra_
 _TESTS = ("test", "ifs", "guard")
 _UNMEASURED = ("annotation", "returns", "pattern", "type_params")
 _COMPILER = sys.version, sys.flags.optimize, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-_facts: set[int] = set()
-in_caches: set[int] = set()  # those that came in filling a cache of `functools`, or in an import
+_facts: set[int] = set()  # of expressions
+_runs: defaultdict[int, int] = defaultdict(int)  # of statements
+in_caches: set[int] = set()  # statements that ran in filling a `functools` cache, or in an import
 
 
 class Event(enum.IntEnum):
@@ -65,6 +67,7 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
     """Compile the package's modules with probes. `on_caught` gets each error that they handle."""
     vars(builtins).update(
         __kvspec_add__=_facts.add,
+        __kvspec_runs__=_runs,
         __kvspec_caught__=lambda: on_caught(cast(BaseException, sys.exception())),
         __kvspec_truth__=_truth,
         __kvspec_sides__=_sides,
@@ -96,21 +99,20 @@ def watch_imports() -> None:
 def _filling(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def fill(*arguments: Any, **keywords: Any) -> Any:
-        earlier = take()
+        earlier = _runs.copy()
         try:
             return function(*arguments, **keywords)
         finally:
-            in_caches.update(_facts)
-            _facts.update(earlier)
+            in_caches.update(each for each, _ in _runs.items() - earlier.items())
 
     return fill
 
 
-def take() -> set[int]:
-    """The facts since the last call."""
-    facts = _facts.copy()
+def take() -> dict[int, int]:
+    """The facts since the last call. A statement's has how often it ran, and any other has 1."""
+    facts = dict.fromkeys(_facts, 1)
     _facts.difference_update(facts)
-    return facts
+    return facts | {each: _runs.pop(each) for each in [*_runs]}
 
 
 def _truth(false: int, value: Any) -> Any:
@@ -201,7 +203,7 @@ class _Probes:
             first += 1
         probed = block[:first]
         if field == "body" and not isinstance(parent, ast.Module | ast.If):
-            probed.append(_at(block[0], ast.Expr(self._add(parent, Event.ENTERED, block[0]))))
+            probed.append(self._count(parent, Event.ENTERED, block[0]))
         if isinstance(parent, ast.FunctionDef | ast.AsyncFunctionDef):
             for name, default in defaults(parent):
                 if is_literal(default):
@@ -211,7 +213,7 @@ class _Probes:
             probed.append(_at(parent, ast.Expr(_call(parent, "caught"))))
         for each in block[first:]:
             self.add_to(each)
-            probed += [_at(each, ast.Expr(self._add(each, Event.RAN, each))), each]
+            probed += [self._count(each, Event.RAN, each), each]
         return probed
 
     def _part(self, parent: ast.AST, field: str, node: Any) -> Any:
@@ -245,6 +247,12 @@ class _Probes:
     def _given(self, value: ast.expr, candidate: ast.expr) -> ast.Call:
         given = _at(value, ast.Constant(self._fact(candidate, Event.GIVEN)))
         return _call(value, "given", given, value, candidate)
+
+    def _count(self, node: ast.AST, event: Event, place: ast.AST) -> ast.stmt:
+        runs = _at(place, ast.Name("__kvspec_runs__", ast.Load()))
+        key, one = (_at(place, ast.Constant(each)) for each in (self._fact(node, event), 1))
+        target = _at(place, ast.Subscript(runs, key, ast.Store()))
+        return cast(ast.stmt, _at(place, ast.AugAssign(target, ast.Add(), one)))
 
     def _add(self, node: ast.AST, event: Event, place: ast.AST) -> ast.Call:
         return _call(place, "add", _at(place, ast.Constant(self._fact(node, event))))

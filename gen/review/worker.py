@@ -7,7 +7,7 @@ import functools
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,10 +40,11 @@ def note_gap(error: BaseException) -> None:
 class Seen(NamedTuple):
     record: Record
     modules: _Modules
-    facts: set[int]
+    facts: Mapping[int, int]  # as `probes.take` gives them
     raised_in: Sequence[str] = ()
     at_start: Set[int] = frozenset()  # if the connector started in this fork for it
     once: Set[int] = frozenset()  # as in `Facts`
+    misses: Set[int] = frozenset()  # the facts that its repeat did not have
 
 
 class Imports:
@@ -90,7 +91,7 @@ class Worker:
         return self._failure or self._hangs.first
 
     def killed(self, how: str) -> Seen:
-        return Seen(Record(error=self._hangs.first or f"the process died: {how}"), {}, set())
+        return Seen(Record(error=self._hangs.first or f"the process died: {how}"), {}, {})
 
     def start(self, _: object) -> Seen:
         has_started = self._guarded(self._load)
@@ -107,7 +108,7 @@ class Worker:
         at_start = set[int]()
         if not self._new_cluster:
             self._guarded(self._load)
-            at_start = probes.take()
+            at_start = set(probes.take())
         return self._result(work() or Record(error=self._gave_up))._replace(at_start=at_start)
 
     def _replay(self, test: SampledTest) -> Record:

@@ -43,6 +43,6 @@ def run(folder, imported, test, on_caught=lambda _: None):
         probes.install("vllm", on_caught)
         probes.take()
         modules = [importlib.import_module(name) for name in imported]
-        at_import = probes.take()
+        at_import = set(probes.take())
         test(*modules)
-        return at_import, probes.take()
+        return at_import, set(probes.take())

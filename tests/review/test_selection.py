@@ -63,7 +63,7 @@ def observed(folder, source, tests=TESTS):
             except Exception as error:
                 result = type(error)
             run.records[test] = Record([repr(result).partition(" at 0x")[0]])
-            facts[test] = probes.take()
+            facts[test] = set(probes.take())
 
     run.facts.at_import = sorted(running.run(folder, ["vllm.nixl"], call)[0])
     run.facts.add_tests(facts)

@@ -10,15 +10,15 @@ import signal
 import sys
 import time
 import types
-from unittest import mock
 
 import pytest
 
-from gen.review import observer, probes, worker
+from gen.review import observer, probes, repeats, worker
 from gen.review.observations import Request
 from gen.rig.errors import RigError
 from gen.rig.factory import source
 from gen.rig.journal import Journal
+from gen.run.record import Record
 from tests.gen.faking import write_generated
 from tests.review import running
 
@@ -122,6 +122,10 @@ def late():
     return 32
 limit = functools.cache(blocks)
 state = []
+table = {}
+def kept(n):
+    if n not in table:
+        table[n] = blocks(n)
 def poll():
     if len(state) == 1:
         state.append(late())
@@ -134,9 +138,10 @@ def poll():
     [
         (lambda nixl: None, {"late"}),
         (lambda nixl: nixl.limit(17), {"late", "blocks"}),
+        (lambda nixl: nixl.kept(17), {"late", "blocks"}),
         (lambda nixl: importlib.import_module("vllm.lazy"), {"late", "blocks"}),
     ],
-    ids=["nothing", "a cache", "an import"],
+    ids=["nothing", "a cache", "a table", "an import"],
 )
 def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
     run, tmp_path, monkeypatch, keeps, expected
@@ -159,6 +164,40 @@ def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
     probes.watch_caches("vllm")
     lazy = "from vllm.nixl import blocks\nLIMIT = blocks(17)"
     running.run(running.tree(tmp_path / "tree", nixl=KEEPS, lazy=lazy), ["vllm.nixl"], test)
+
+
+FILLS = """
+def blocks(n):
+    if n > 16:
+        return 2
+    return 1
+table = {}
+def by_statement(n):
+    if n not in table:
+        table[n] = blocks(n)
+def by_expression(n):
+    table.get(n) or table.setdefault(n, blocks(n))
+"""
+
+
+@pytest.mark.parametrize("kept", ["by_statement", "by_expression"])
+def test_a_test_that_runs_nothing_new_is_repeated_if_it_fills_a_known_cache(tmp_path, kept):
+    def test(nixl):
+        known, calls = repeats.Repeats(), []
+
+        def work(call, n, _):
+            calls.append(n)
+            call(n)
+            return worker.Seen(Record(), {}, probes.take())
+
+        cached = getattr(nixl, kept)
+        tests = [(cached, 1), (cached, 1), (nixl.blocks, 17), (cached, 18), (cached, 18)]
+        once = [known.run(functools.partial(work, *each), None).once for each in tests]
+        two = probes.fact("vllm.nixl", ast.parse(FILLS).body[0].body[0].body[0], 0)
+        assert [two in each for each in once] == [False, False, False, True, False]
+        assert calls == [1, 1, 1, 17, 17, 18, 18, 18]
+
+    running.run(running.tree(tmp_path, nixl=FILLS), ["vllm.nixl"], test)
 
 
 def test_a_text_that_the_rig_looks_for_counts(tmp_path):

@@ -1,0 +1,46 @@
+"""Finds the code on which a test may depend without running it, by running some tests twice.
+
+A test that fills a cache, vLLM's or the rig's, does less the second time. All that it does less
+often may have gone into the cache, even a helper that it also calls directly.
+"""
+
+from collections.abc import Callable, Iterable
+
+from gen.review import probes
+from gen.review.worker import Seen
+
+
+class Repeats:
+    """A fork starts with what earlier requests have shown."""
+
+    def __init__(self) -> None:
+        self._seen, self._misses, self._once = set[int](), set[int](), set[int]()
+
+    def run(self, work: Callable[[object], Seen], _: object) -> Seen:
+        """Repeat a test that is the first to run a statement, or that misses in a known cache."""
+        result = again = work(None)
+        first = result.facts
+        if any(map(probes.is_of_statement, first.keys() - self._seen)) or self._misses & {*first}:
+            again = work(None)
+        differing = (each for each, _ in first.items() ^ again.facts.items())
+        result = result._replace(
+            modules=result.modules | again.modules,
+            once=probes.in_caches.union(filter(probes.is_of_statement, differing)),
+            misses=first.keys() - again.facts.keys() - probes.in_caches,
+        )
+        probes.in_caches.clear()
+        self._learn(result)
+        return result
+
+    def once(self, results: Iterable[Seen]) -> set[int]:
+        """`Facts.once` of one request's results."""
+        found = set[int]()
+        for each in results:
+            self._learn(each)
+            found.update(each.once, each.facts)
+        return found & self._once
+
+    def _learn(self, result: Seen) -> None:
+        self._seen.update(result.facts)
+        self._misses = self._misses.difference(result.facts).union(result.misses)
+        self._once |= result.once
