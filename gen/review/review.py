@@ -151,12 +151,14 @@ def _on_the_rig(runner: Runner, diff: Diff, wanted: Sequence[str]) -> Review:
     version = base.version and head.version
     of_head = _releases(later, packages, version, before.releases)
     after = Judged(head, of_head if of_head or version else {"vllm": [before.vllm_release]})
-    seen_by_all = {name for run in on_head.values() for name in run.imported}
+    is_narrowed = not (everything or {*wanted} - {*table().connectors})
     with source.reading(head.folder / "vllm"):
         subjects = _subjects(before, after, wanted)
-        if not (everything or {*wanted} - {*table().connectors}):
-            subjects = touching.touched(subjects, head, runner.selection.changed_files, seen_by_all)
+        if is_narrowed:
+            subjects = touching.touched(subjects, head, runner.selection.changed_files)
         sample = sampled.run(runner, diff, subjects)
+    if is_narrowed and not runner.only:
+        sample = sample.only_touched(runner.selection)
     untested |= _asked_for_in_vain(wanted, subjects, sample.untested)
     if not (tests or sample.subjects or sample.failed):
         if not able and untested:

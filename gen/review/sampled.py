@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gen.review import cases, touching
 from gen.review.cases import SampledTest
@@ -11,6 +11,7 @@ from gen.review.differences import LOST, Comparison, Difference, Kind, Side
 from gen.review.edits import Diff
 from gen.review.observations import Observation, Run
 from gen.review.runner import Runner
+from gen.review.selection import Selection
 from gen.rig.journal import Violation
 from gen.run import expectations, harm
 from gen.run.deployments import judging
@@ -52,6 +53,10 @@ class Sampled:
 
     def run_of(self, side: str, subject: Subject) -> Run:
         return self.runs[side][cases.key(subject)]
+
+    def only_touched(self, selection: Selection) -> "Sampled":
+        own = [each for each in self.subjects if selection.touches(self.run_of("head", each))]
+        return replace(self, subjects=own)
 
     def compare(self, comparison: Comparison, excused: Excused) -> dict[str, list[str]]:
         """Adds to the comparison. Returns the ids of the tests that count as evidence, by side."""

@@ -1,37 +1,44 @@
 """Chooses the subjects whose deployments a diff can touch."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
-from gen.review.reach import is_named_for_it
 from gen.review.trees import Tree
 from gen.rig import factory
 from gen.run.deployments.subjects import Subject
 from gen.run.releases import table
 
 
-def touched(
-    subjects: Sequence[Subject], head: Tree, changed: Collection[str], imported: Collection[str]
-) -> list[Subject]:
-    """All of them, if the generated tests have `imported` a changed module that no connector owns.
+def touched(subjects: Sequence[Subject], head: Tree, changed: Collection[str]) -> list[Subject]:
+    """Those that own a changed module or import one, and the MultiConnectors over those.
 
-    Otherwise those that own a changed module or import one, and the MultiConnectors over those.
+    If code that no connector owns leads to the change, only running them says which do: a model's
+    layers, for one, are imported by name.
     """
     everyones = [path for each in factory.table().values() for path in each.paths]
     everyones += [path for each in subjects for path in _paths(each)]
-    shared = (each for each in changed if not _is_under(each, everyones))
-    if any(each in imported or is_named_for_it(each) for each in shared):
-        return list(subjects)
-    return [each for each in subjects if any(_uses(each, head, name) for name in changed)]
+    reached, pending = {*changed}, [*changed]
+    while pending:
+        if not _is_under(module := pending.pop(), everyones):
+            return list(subjects)
+        # The factory names every connector, but imports only the one that it is asked for.
+        found = {e for e in _importers(head, module) - reached if not _is_under(e, [factory.PATH])}
+        pending += found
+        reached |= found
+    return [each for each in subjects if any(owns(each, name) for name in reached)]
 
 
 def owns(subject: Subject, module: str) -> bool:
     return _is_under(module, list(_paths(subject)))
 
 
-def _uses(subject: Subject, head: Tree, module: str) -> bool:
-    paths = list(_paths(subject))
-    own = [name for name in head.modules if _is_under(name, paths)]
-    return _is_under(module, paths) or bool(own and head.with_word(module, own))
+def _importers(head: Tree, module: str) -> set[str]:
+    """The modules that spell out its name, or take it from its package."""
+    package, _, leaf = module.rpartition(".")
+    start, end = re.escape(package), re.escape(leaf)
+    taken = re.compile(rf"({start}\.|from \.+|({start}|\.) import[\s(\w,]*\b){end}\b".encode())
+    near = {*head.with_word(package), *(name for name in head.modules if name.startswith(package))}
+    return {name for name in near if taken.search(head.texts[name])}
 
 
 def _paths(subject: Subject) -> Iterator[str]:

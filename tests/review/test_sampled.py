@@ -21,6 +21,7 @@ from tests.review.simulated import TESTS
 
 V1 = "distributed.kv_transfer.kv_connector.v1"
 EXAMPLE, SALT = f"{V1}.example_connector", "example-ignores-salt"
+NIXL = f"vllm.{V1}.nixl.worker"
 FACTORY = "".join(
     f'Factory.register_connector("{name}", "vllm.{V1}.{module}", "{name}")\n'
     for name, module in (("ExampleConnector", "example_connector"), ("New", "new"))
@@ -171,15 +172,21 @@ def test_a_connector_that_is_asked_for_must_run(review):
         (f"{V1}.new", {"New"}),
         ("v1.core.sched.scheduler", None),
         (f"{V1}.base", None),
-        ("model_executor.models.other", set()),
+        ("model_executor.layers.mamba.abstract", None),  # Only some deployments import it.
+        (f"{V1}.nixl.stats", {"ExampleConnector:example", "New", "nixl"}),  # through two others
+        (f"{V1}.hf3fs.sizes", None),  # The scheduler imports it.
     ],
 )
 def test_which_subjects_a_diff_touches(tmp_path, changed, expected):
-    modules = MODULES | {f"{V1}.new": f"import vllm.{EXAMPLE}"}
+    modules = MODULES | {
+        f"{V1}.new": f"import vllm.{EXAMPLE}",
+        EXAMPLE: f"from vllm.{V1}.nixl import (\n    metadata,\n    worker,\n)",
+        f"{V1}.nixl.worker": "from .stats import Stats",
+        "v1.core.sched.scheduler": f"from vllm.{V1}.hf3fs.sizes import LIMIT",
+    }
     head = trees.read(running.tree(tmp_path, **modules))
     with source.reading(tmp_path / "vllm"):
         every = subjects.built_in(table().newest)
-        found = touching.touched(every, head, [f"vllm.{changed}"], {"vllm.v1.core.sched.scheduler"})
-    assert {each.name for each in found} == (
-        {s.name for s in every} if expected is None else expected
-    )
+        found = touching.touched(every, head, [f"vllm.{changed}"])
+        names = {"nixl" if touching.owns(each, NIXL) else each.name for each in found}
+    assert found == every if expected is None else names == expected

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from gen.rig.factory.entry import Config, Entry
 from gen.rig.factory.source import text_of
 
-_FACTORY = "distributed/kv_transfer/kv_connector/factory.py"
+PATH = "distributed/kv_transfer/kv_connector/factory.py"
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def _entries() -> Iterator[tuple[str, Entry]]:
 def registered() -> dict[str, str]:
     """The module of each connector that the factory registers, by name."""
     found = {}
-    for node in ast.walk(ast.parse(text_of(_FACTORY) or b"")):
+    for node in ast.walk(ast.parse(text_of(PATH) or b"")):
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_connector"):
             given = dict(zip(("name", "module_path"), node.args, strict=False))
             given |= {str(each.arg): each.value for each in node.keywords}
