@@ -134,7 +134,7 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
 def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _Answer:
     """Import the tree, and return what answers a request."""
     probes.install("vllm", note_gap)
-    probes.watch_caches("vllm")
+    probes.watch_caches("vllm", "gen.rig.vllm")  # The rig keeps some of vLLM's objects.
     # Packages import twice as fast from bytecode. None goes into the tree, which `probes` loads.
     sys.dont_write_bytecode = False
     sys.meta_path.insert(0, imports := Imports(Path(os.environ["PYTHONPATH"], "vllm")))

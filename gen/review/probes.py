@@ -77,13 +77,14 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
     sys.meta_path.insert(0, _Finder(package))
 
 
-def watch_caches(package: str) -> None:
-    """Fill `in_caches`, for the package's functions that get a cache from now on."""
+def watch_caches(*packages: str) -> None:
+    """Fill `in_caches`, for the packages' functions that get a cache from now on."""
     real = functools.lru_cache
 
     def lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
         def decorate(function: Any) -> Any:
-            is_watched = str(getattr(function, "__module__", "")).partition(".")[0] == package
+            module = f"{getattr(function, '__module__', '')}."
+            is_watched = any(module.startswith(f"{each}.") for each in packages)
             return real(maxsize, typed)(_filling(function) if is_watched else function)
 
         return lru_cache(128, typed)(maxsize) if callable(maxsize) else decorate
@@ -103,7 +104,8 @@ def _filling(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*arguments, **keywords)
         finally:
-            in_caches.update(each for each, _ in _runs.items() - earlier.items())
+            later = _runs.copy()  # A finalizer or a thread may add to it at any time.
+            in_caches.update(each for each, times in later.items() if times != earlier.get(each))
 
     return fill
 

@@ -14,19 +14,23 @@ class Repeats:
     """A fork starts with what earlier requests have shown."""
 
     def __init__(self) -> None:
-        self._seen, self._misses, self._once = set[int](), set[int](), set[int]()
+        self._seen, self._once = set[int](), set[int]()
+        self._misses = set[int]()  # Some test had each in its first run alone.
+        self._strays = set[int]()  # Some test had each more often in its second, as no miss is.
 
     def run(self, work: Callable[[object], Seen], _: object) -> Seen:
         """Repeat a test that is the first to run a statement, or that misses in a known cache."""
         result = again = work(None)
         first = result.facts
-        if any(map(probes.is_of_statement, first.keys() - self._seen)) or self._misses & {*first}:
+        is_first = any(map(probes.is_of_statement, first.keys() - self._seen))
+        if is_first or (first.keys() & self._misses) - self._strays:
             again = work(None)
         differing = (each for each, _ in first.items() ^ again.facts.items())
         result = result._replace(
             modules=result.modules | again.modules,
             once=probes.in_caches.union(filter(probes.is_of_statement, differing)),
             misses=first.keys() - again.facts.keys() - probes.in_caches,
+            strays={each for each, times in again.facts.items() if times > first.get(each, 0)},
         )
         probes.in_caches.clear()
         self._learn(result)
@@ -42,5 +46,6 @@ class Repeats:
 
     def _learn(self, result: Seen) -> None:
         self._seen.update(result.facts)
-        self._misses = self._misses.difference(result.facts).union(result.misses)
+        self._misses |= result.misses
+        self._strays |= result.strays
         self._once |= result.once

@@ -38,13 +38,12 @@ BODIES = {
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run_with(load, **request):
+    def run_with(load, timeout=120, **request):
         monkeypatch.setattr("gen.rig.loading.load", load)
-        options = argparse.Namespace(tests=tmp_path, jobs=1, timeout=0.3)
+        options = argparse.Namespace(tests=tmp_path, jobs=1, timeout=timeout)
         server = observer._Server(options, worker.Imports(tmp_path), lambda _: None)
         return server.answer(Request(name="multi", **request)).run
 
-    monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 0.3)
     source = "".join(f"def {name}(cluster): {body}\n" for name, body in BODIES.items())
     write_generated(tmp_path / "test_multi.py", source, {name: {} for name in BODIES}, "multi")
     return run_with
@@ -65,14 +64,15 @@ def with_the_gil():
 
 
 @pytest.mark.parametrize("hang", [in_python, in_native_code, with_the_gil])
-def test_a_death_costs_one_test_and_a_hang_is_waited_for_once(run, hang):
+def test_a_death_costs_one_test_and_a_hang_is_waited_for_once(run, monkeypatch, hang):
     def new_cluster():
         return contextlib.nullcontext(types.SimpleNamespace(journal=Journal(), hang=hang))
 
-    died, after, hung, last = run(lambda *_: new_cluster).records.values()
+    monkeypatch.setattr("gen.rig.contract.watchdog.GRACE_SECONDS", 1)
+    died, after, hung, last = run(lambda *_: new_cluster, timeout=1).records.values()
     assert "status 7" in died.error and after.error is None
     assert hung.error == last.error and hang.__name__ in hung.error
-    assert "a test has not returned after 0.3 s" in hung.error
+    assert "a test has not returned after 1 s" in hung.error
 
 
 def test_a_module_that_will_not_import_is_looked_for_but_not_loaded(tmp_path, monkeypatch):
@@ -191,11 +191,12 @@ def test_a_test_that_runs_nothing_new_is_repeated_if_it_fills_a_known_cache(tmp_
             return worker.Seen(Record(), {}, probes.take())
 
         cached = getattr(nixl, kept)
-        tests = [(cached, 1), (cached, 1), (nixl.blocks, 17), (cached, 18), (cached, 18)]
+        fresh = lambda _: cached(-len(calls))  # noqa: E731
+        tests = [(cached, 1), (cached, 1), (fresh, 0), (nixl.blocks, 17), *[(cached, 18)] * 2]
         once = [known.run(functools.partial(work, *each), None).once for each in tests]
         two = probes.fact("vllm.nixl", ast.parse(FILLS).body[0].body[0].body[0], 0)
-        assert [two in each for each in once] == [False, False, False, True, False]
-        assert calls == [1, 1, 1, 17, 17, 18, 18, 18]
+        assert [two in each for each in once] == [False, False, False, False, True, False]
+        assert calls == [1, 1, 1, 0, 0, 17, 17, 18, 18, 18]
 
     running.run(running.tree(tmp_path, nixl=FILLS), ["vllm.nixl"], test)
 

@@ -10,9 +10,9 @@ import prometheus_client
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-from gen.rig.vllm.internals import has_file
+from gen.rig.factory.source import vllm_has
 
-_metrics: Any = has_file("distributed/kv_transfer/kv_connector/v1/metrics.py") and (
+_metrics: Any = vllm_has("distributed/kv_transfer/kv_connector/v1/metrics.py") and (
     importlib.import_module("vllm.distributed.kv_transfer.kv_connector.v1.metrics")
 )
 _Prometheus: Any = getattr(_metrics, "KVConnectorProm", None) or (

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from gen.rig import environment
+from gen.rig.factory.source import vllm_has
 from gen.rig.layouts import SLOT
-from gen.rig.vllm.internals import has_file
 
 _PACKAGE = "vllm.distributed.kv_transfer.kv_checksum"
-EXIST = has_file("distributed/kv_transfer/kv_checksum/worker.py")
+EXIST = vllm_has("distributed/kv_transfer/kv_checksum/worker.py")
 
 
 def install(stack: contextlib.ExitStack) -> None:

@@ -19,11 +19,12 @@ from vllm.platforms.cpu import CpuPlatform
 from gen.rig import environment, model
 from gen.rig.clock import Clock
 from gen.rig.errors import NotExercised, OutOfDate, RigError
+from gen.rig.factory.source import vllm_has
 from gen.rig.layouts import Model
 from gen.rig.monitors.pool import Pool
 from gen.rig.remote import in_its_process
 from gen.rig.vllm import originals
-from gen.rig.vllm.internals import VLLM, call_with_known, has_file, rebind
+from gen.rig.vllm.internals import VLLM, call_with_known, rebind
 
 # Older releases ignore VLLM_TARGET_DEVICE.
 if environment.device() == "cpu" and not vllm.platforms.current_platform.is_cpu():
@@ -58,7 +59,7 @@ _WORKERS = {  # by the first of these files that the release has
     originals.MIXIN: "mixin_worker",
     "v1/worker/gpu_model_runner.py": "bare_worker",
 }
-_FOUND = next(module for file, module in _WORKERS.items() if has_file(file))
+_FOUND = next(module for file, module in _WORKERS.items() if vllm_has(file))
 Worker: type[BaseWorker] = importlib.import_module(f"{__package__}.{_FOUND}").Worker
 
 

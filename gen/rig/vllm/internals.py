@@ -17,11 +17,6 @@ from gen.rig.errors import OutOfDate
 VLLM = Path(vllm.__file__).parent
 
 
-def has_file(path: str) -> bool:
-    """Whether the installed vLLM has this file. Nothing is imported to find out."""
-    return (VLLM / path).exists()
-
-
 @functools.cache
 def _loaded(package: str, generation: int) -> list[ModuleType]:
     """There are thousands of modules to go through, so it looks again only after an import."""

@@ -10,13 +10,13 @@ import torch
 
 from gen.rig import environment, factory
 from gen.rig.clock import Clock
+from gen.rig.factory.source import vllm_has
 from gen.rig.vllm import engine_core
 from gen.rig.vllm.engine_core import EngineSettings
-from gen.rig.vllm.internals import has_file
 
 # Before this module, Offloading's worker half numbered the jobs and gave them to handlers.
-OFFLOADING_HAS_JOBS = has_file("v1/kv_offload/base.py")
-OFFLOADING_HAS_RUNTIMES = has_file("v1/kv_offload/cpu/platforms/factory.py")
+OFFLOADING_HAS_JOBS = vllm_has("v1/kv_offload/base.py")
+OFFLOADING_HAS_RUNTIMES = vllm_has("v1/kv_offload/cpu/platforms/factory.py")
 
 
 class Finished:
