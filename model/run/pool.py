@@ -22,6 +22,10 @@ from model.lang.errors import UsageError
 T = TypeVar("T")
 Watch = Callable[[int, T], None]  # gets each task's number and result, in order, as they come
 
+# tqdm's own lock is shared with every fork, and a worker that is killed may hold it.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0  # Its thread could hold this one at a fork.
+
 
 @dataclass(frozen=True)
 class Task(Generic[T]):

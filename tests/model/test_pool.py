@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -57,6 +58,19 @@ def test_a_worker_that_is_killed_while_idle_costs_no_task():
     last = [pool.Task(lambda _: "ran", str, needs=[2])] * 2
     tasks = [*first, pool.Task(kill_the_other, str, needs=[0, 1]), *last]
     assert pool.run_tasks(tasks, 2)[3:] == ["ran", "ran"]
+
+
+def test_a_worker_that_is_killed_as_it_draws_its_progress_holds_up_no_other():
+    program = """
+import os, tqdm
+from model.run import pool
+def die(_):
+    with tqdm.tqdm.get_lock():
+        os._exit(1)
+assert pool.run_tasks([pool.Task(die, str)], 1) == ["its worker got status 1"]
+tqdm.tqdm()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
 
 
 def test_a_mistake_is_shown_as_it_is_with_one_worker(write_spec, check):
