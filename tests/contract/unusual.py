@@ -36,7 +36,7 @@ class StoresLate(Unusual):
 
     def save(self, save):
         copies = [layer.clone() for layer in self.layers]
-        threading.Timer(0.15, self.store.write, (save.file, copies, save.blocks)).start()
+        threading.Timer(0.5, self.store.write, (save.file, copies, save.blocks)).start()
 
 
 class Remembers(Unusual):

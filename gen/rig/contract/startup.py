@@ -16,6 +16,8 @@ from gen.rig.contract.transport import AnyConnector
 from gen.rig.contract.watchdog import Hang
 from gen.rig.errors import RigError
 
+_MARGIN = 2  # A test may be quicker than the first try was, and its store slower.
+
 
 def check(target: Target) -> None:
     """Raises RigError if it cannot start. It is tried only once, whatever came of that."""
@@ -87,7 +89,7 @@ def _seconds_until_a_hit(target: Target, at_most: float) -> float | None:
             cluster.router.submit(name, prompt="a")
             cluster.run_to_rest()
             if cluster.calls_of(name).loads:
-                return waited if pause else 0
+                return _MARGIN * waited if pause else 0
             if cluster.journal.violations or target.patience.has_run_out:
                 return 0
             if waited >= at_most:
