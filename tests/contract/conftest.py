@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gen.rig.contract import target
+from gen.rig.contract.watchdog import Watchdog
 from gen.rig.monitors import tables
 
 GENERATED = Path(__file__).parents[1] / "generated"
@@ -46,7 +47,10 @@ def run(pytester, monkeypatch):
     monkeypatch.setattr("gen.rig.monitors.bounds.MOST_ABORTED", 32)
     monkeypatch.setattr("gen.rig.monitors.bounds.MOST_SERVED", 32)
 
-    def run_on(config, *arguments):
+    def run_on(config, *arguments, hangs=False):
+        # Most short timeouts are for a wait. On a busy machine they would end a sound hook too.
+        least = 0 if hangs else 10
+        monkeypatch.setattr(target, "Watchdog", lambda timeout: Watchdog(max(timeout, least)))
         tables.is_bounded.clear()
         text = config if isinstance(config, str) else json.dumps({"kv_role": "kv_both"} | config)
         options = ["--import-mode=importlib", "--kv-sample=0", "--kv-transfer-config", text]

@@ -51,7 +51,7 @@ from tests.contract.conftest import ADAPTER, outside
 def test_one_message_names_the_cause(run, pytester, config, arguments, message):
     pytester.syspathinsert()
     pytester.makepyfile(half_written="oops")
-    result = run(config, *arguments)
+    result = run(config, *arguments, hangs=True)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stdout.no_fnmatch_line("*%]")  # No test has run.
     # The first import of vLLM makes torch warn that there is no CUDA.

@@ -68,7 +68,7 @@ def test_a_slow_connector_passes(run, tmp_path):
     ],
 )
 def test_a_hang_fails_each_test_with_its_line(run, config, adapter, call, status):
-    result = run(config, adapter, "--kv-timeout=0.3", *TWO)
+    result = run(config, adapter, "--kv-timeout=0.3", *TWO, hangs=True)
     assert result.ret == status
     message = f"in 2 tests: *timeout: {call} has not returned after 0.3 s in *.py:*.wait()*"
     result.stdout.fnmatch_lines([message])
@@ -80,7 +80,7 @@ def test_a_finalizer_that_hangs_is_part_of_the_verdict(run, request):
     request.addfinalizer(
         importlib.import_module("tests.contract.broken").FinalizerHangs.may_end.set
     )
-    result = run(outside("FinalizerHangs"), ADAPTER, "--kv-timeout=0.3", *TWO[1:])
+    result = run(outside("FinalizerHangs"), ADAPTER, "--kv-timeout=0.3", *TWO[1:], hangs=True)
     assert result.ret == 3
     result.stdout.fnmatch_lines(["not shown: timeout: *has not returned*in __del__ (broken.py:*"])
 

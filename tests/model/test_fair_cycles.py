@@ -2,10 +2,9 @@
 
 from collections import Counter
 from itertools import pairwise
+from random import Random
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from model import STRONG, WEAK
 from model.engines.lasso import find_lasso, recurrent
@@ -76,10 +75,8 @@ def assert_starves(lasso, graph, initial, trigger, goal, fairness):
 
 def test_lassos_are_found_exactly_where_the_naive_algorithm_finds_them():
     seen = Counter()
-
-    @settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
-    @given(st.randoms(use_true_random=True).map(random_problem))
-    def agree(problem):
+    for seed in range(EXAMPLES):
+        problem = random_problem(Random(seed))
         lasso = solve(*problem)
         assert (lasso is not None) == naive.can_starve_by_definition(*problem)
         assert (lasso is not None) == naive.can_starve(*problem)  # which judges the random specs
@@ -93,8 +90,6 @@ def test_lassos_are_found_exactly_where_the_naive_algorithm_finds_them():
             }
             seen["needs strong"] += naive.can_starve(*problem[:-1], weakened)
             seen["needs weak"] += naive.can_starve(*problem[:-1], without)
-
-    agree()
     for kind in ("stutters", "loops", "needs strong", "needs weak"):
         assert seen[kind] >= 0.03 * EXAMPLES, seen
 

@@ -5,9 +5,7 @@ For a longer hunt: KVSPEC_RANDOM_SPECS=2000 pytest -s tests/model/test_random_sp
 
 import os
 from collections import Counter
-
-from hypothesis import Phase, given, note, settings
-from hypothesis import strategies as st
+from random import Random
 
 from model.engines.native.packing import Packing
 from model.lang import loader
@@ -54,23 +52,9 @@ def compare(path, random):
 
 def test_engines_agree_with_cpython(tmp_path):
     seen = Counter()
-
-    # The generator takes a seed, which has nothing to shrink.
-    @settings(
-        max_examples=EXAMPLES,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-    )
-    @given(st.randoms(use_true_random=True))
-    def agree(random):
-        path = tmp_path / "random_spec.py"
-        path.write_text(source := random_spec(random))
-        note(source)
-        seen.update(compare(path, random))
-
-    agree()
+    for random in map(Random, range(EXAMPLES)):
+        (path := tmp_path / "random_spec.py").write_text(random_spec(random))
+        seen.update(compare(path, random))  # If it fails, the file has the spec.
     print(*(f"{count / EXAMPLES:5.0%} {kind}" for kind, count in sorted(seen.items())), sep="\n")
     assert seen["compiles"] >= 0.95 * EXAMPLES
     assert seen["starts without a fault"] >= 0.75 * EXAMPLES

@@ -19,7 +19,9 @@ NEWEST, NEXT = releases.table().newest, "9.0.0"
 def copy(tmp_path, monkeypatch):
     """A copy of the specs, which the loader and the table then read."""
     folder = tmp_path / "spec"
-    shutil.copytree(loader.spec_folder(), folder, ignore=shutil.ignore_patterns("*.json", "*.pyc"))
+    shutil.copytree(
+        loader.spec_folder(), folder, ignore=shutil.ignore_patterns("*.json", "__pycache__")
+    )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "spec")
     monkeypatch.setattr(releases, "SPEC_FOLDER", folder)
