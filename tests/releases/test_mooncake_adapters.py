@@ -1,6 +1,7 @@
 """The built-in adapters of Mooncake's connectors hold transfers back, and fail them."""
 
 import threading
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from gen.rig import factory, loading
 from gen.rig.contract.target import Target
 from gen.rig.deployment import Deployment
 from gen.rig.journal import PropertyViolation
+from gen.rig.monitors import bounds, tables
 from gen.run.deployments import judging, replay, reproductions
 from gen.run.deployments.saved import Reproduction
 
@@ -45,6 +47,18 @@ def test_a_load_waits_until_it_is_released(label):
         hold_a_load(cluster, label)
         cluster.settle()
         assert cluster.calls_of("a").landed == 1
+
+
+def test_a_table_that_a_slow_sender_loop_prunes_is_no_leak(monkeypatch):
+    left = []
+    monkeypatch.setattr(bounds, "unbounded", lambda ids, *_: left.extend(tables.entries(ids)) or [])
+    with new_cluster("mooncake-layerwise") as cluster:
+        hold_a_load(cluster, "mooncake-layerwise")
+        handler = cluster.prefill.worker.connector.connector_worker._layerwise_request_handler
+        retire = handler.retire
+        handler.retire = lambda *args: time.sleep(0.2) or retire(*args)
+        cluster.settle()
+        assert cluster.calls_of("a").landed == 1 and not left
 
 
 @pytest.mark.parametrize("label", ["mooncake-request", "mooncake-pull", "mooncake-store"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import selectors
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
@@ -28,12 +29,22 @@ class _Selector(selectors.DefaultSelector):
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self, clock: Clock) -> None:
-        self._rig_clock, self._rig_selector = clock, _Selector()
+    def __init__(self, clock: Clock, loops: "Loops") -> None:
+        self._rig_clock, self._rig_selector, self._rig_loops = clock, _Selector(), loops
+        self._workers_thread = threading.current_thread()
         super().__init__(self._rig_selector)
 
     def time(self) -> float:
         return self._rig_clock.now
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:
+        """The loop wins each race with the worker's thread, so that a step leaves it nothing."""
+        handle = super().call_soon_threadsafe(callback, *args, context=context)
+        is_vllms = sys._getframe(1).f_globals["__name__"].startswith("vllm")
+        is_workers = is_vllms and threading.current_thread() is self._workers_thread
+        if is_workers and callback != self.stop:
+            self._rig_loops.run_until_quiet()
+        return handle
 
     def when_idle(self, callback: Callable[[], None]) -> None:
         self.call_soon_threadsafe(setattr, self._rig_selector, "on_idle", callback)
@@ -49,7 +60,7 @@ class Asyncio:
         return getattr(asyncio, name)
 
     def new_event_loop(self) -> asyncio.AbstractEventLoop:
-        self._loops.add(loop := _Loop(self._clock))
+        self._loops.add(loop := _Loop(self._clock, self._loops))
         return loop
 
     async def sleep(self, seconds: float) -> None:
@@ -59,7 +70,7 @@ class Asyncio:
     def run_coroutine_threadsafe(
         self, coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop
     ) -> Future[Any]:
-        """The loop wins each race with the worker's thread."""
+        """The loop wins here too."""
         future = asyncio.run_coroutine_threadsafe(coroutine, loop)
         self._loops.run_until_quiet()
         return future

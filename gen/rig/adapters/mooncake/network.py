@@ -124,7 +124,6 @@ class MooncakeNetwork:
     def move_clock(self, seconds: float) -> None:
         """A lease ends a second after the timeout. Stopping on each side of the timeout lets a
         sender task's timer fire before the next sweep of the holds, as it does in real time."""
-        self.loops.run_until_quiet()  # A step may have left a callback on the sender loop.
         for part in (seconds - 1.25, 0.5, 0.75) if seconds > 1.25 else (seconds,):
             self._cluster.clock.now += part
             self.loops.run_until_quiet()

@@ -26,10 +26,6 @@ class _LayerwiseWorker(LayeredWorker):
 
 
 class MooncakeSettler(Settler):
-    def run_to_rest(self) -> None:
-        super().run_to_rest()
-        self.cluster.network.loops.run_until_quiet()  # The last step may have left a callback.
-
     def judge_leaks(self, ids: dict[Engine, list[str]]) -> None:
         """First let layerwise placeholders, and then their ids, expire: each takes a step of P."""
         for _ in range(2 * self.cluster.network.is_layerwise):
