@@ -120,10 +120,10 @@ def test_each_engine_notices(check, write_spec, miscompile, engine, seed, words)
 
 @pytest.mark.parametrize("name", ["a lost effect", "a lost guard", "a witness", "a goal"])
 def test_a_large_search_notices_by_its_sample(check, write_spec, miscompile, name):
-    """`arm` is enabled in one state of 8,000, and changes it."""
+    """`arm` is enabled in one state of 300,000, and changes it."""
     seed, words = SEEDS[name]
     miscompile(second_step(updates={2: ir.const(1)}) if name == "a lost effect" else seed)
-    assert f"does not confirm {words}" in check(write_spec(SPEC), "--set", "TOP=8000").refusal()
+    assert f"does not confirm {words}" in check(write_spec(SPEC), "--set", "TOP=300000").refusal()
 
 
 def test_a_proof_is_compared_on_states_that_are_not_reachable(check, write_spec, miscompile):

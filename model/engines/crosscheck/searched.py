@@ -20,7 +20,7 @@ from model.lang.records import Codes
 
 MIN_WORK = 14_000
 WORK_PER_STATE = 0.02  # so that a long search has a larger sample
-POOL = 512  # states to choose from, unless some action is enabled in none of them
+POOL = 512  # states to choose from
 
 
 def compare_search(
@@ -68,22 +68,12 @@ def _over_depths(check: CrossCheck, search: Search, count: int) -> list[int]:
 
 
 def _pool(search: Search, first: list[int]) -> list[int]:
-    """Those states, the first that has each predicate, and others from all over the search."""
-    total, circuit = search.expanded, search.circuit
+    """Those states, the first that has each predicate or transition, and others from all over."""
+    total, arrays = search.expanded, search.arrays
     stride = next(n for n in itertools.count(int(0.618 * total) + 1) if math.gcd(n, total) == 1)
-    pool = first + [number for number in search.arrays.first_seen.tolist() if 0 <= number < total]
+    earliest = [*arrays.first_seen.tolist(), *arrays.first_fired.tolist()]
+    pool = first + [number for number in earliest if 0 <= number < total]
     pool += [turn * stride % total for turn in range(min(POOL, total))]
-    missing = search.arrays.fired.copy()
-    # The circuit is quick, so a rare action is worth looking for in a good part of the states.
-    for start in range(0, min(total, 32 * POOL + total // 16), search.lanes):
-        numbers = np.arange(start, start + search.lanes) % total * stride % total
-        enabled = search.outputs(numbers)[circuit.enabled]
-        for group, words in enumerate(enabled):
-            while len(lanes := np.flatnonzero(words & missing[group])):
-                missing[group] &= ~words[lanes[0]]
-                pool.append(int(numbers[lanes[0]]))
-        if not missing.any():
-            break
     return list(dict.fromkeys(pool))
 
 

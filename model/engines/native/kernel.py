@@ -27,6 +27,7 @@ class Arrays(NamedTuple):
     seen: NDArray[np.uint64]  # a bit for each predicate that has been true
     first_seen: NDArray[np.int64]  # for each predicate, the first state where it is true, or -1
     fired: NDArray[np.uint64]  # a bit for each transition
+    first_fired: NDArray[np.int64]  # for each of those, the first state where it is enabled, or -1
     # The graph, empty unless liveness or tours need it. Edges that change nothing are left out.
     flags: NDArray[np.uint64]
     offsets: NDArray[np.int64]
@@ -38,7 +39,8 @@ class Batch(NamedTuple):
     """Some states' successors, and what the lookup found of them."""
 
     counters: NDArray[np.int64]
-    fired: NDArray[np.uint64]
+    fired: NDArray[np.uint64]  # in any batch of this thread
+    first_fired: NDArray[np.int64]
     # Neighbours in the queue share many successors. This has the last row with each hash.
     recent: NDArray[np.uint32]
     wires: NDArray[np.uint64]  # of the circuit

@@ -47,6 +47,7 @@ class Search:
             seen=np.zeros(flag_words, np.uint64),
             first_seen=np.full(64 * flag_words, -1, np.int64),
             fired=np.zeros(len(circuit.enabled), np.uint64),
+            first_fired=np.full(64 * len(circuit.enabled), -1, np.int64),
             flags=np.zeros((graph_rows, flag_words), np.uint64),
             offsets=np.zeros(graph_rows + keep_graph, np.int64),
             targets=np.zeros(0, np.uint32),
@@ -154,6 +155,7 @@ class Search:
         return kernel.Batch(
             counters=np.zeros(4, np.int64),
             fired=np.zeros_like(self.arrays.fired),
+            first_fired=np.full_like(self.arrays.first_fired, -1),
             recent=np.zeros(kernel.RECENT, np.uint32),
             wires=_aligned(FIRST_INPUT + 64 * words + len(circuit.gates), LANES // 64),
             outputs=_aligned(len(circuit.outputs), LANES),

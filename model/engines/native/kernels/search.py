@@ -71,7 +71,10 @@ def _expand(circuit: Circuit, states: Any, batch: Batch, first: int, size: int) 
         is_stuck = flags[i, 0] & np.uint64(1 << TERMINAL) == 0
         for group in range(len(circuit.enabled)):
             enabled = outputs[circuit.enabled[group], lane]
-            batch.fired[group] |= enabled
+            new = enabled & ~batch.fired[group]
+            while new:
+                batch.first_fired[np.uint64(64 * group) + trailing_zeros(new)] = first + i
+                batch.fired[group], new = batch.fired[group] | new, new & new - np.uint64(1)
             is_stuck &= enabled == 0
             left = outputs[circuit.moves[group], lane]
             while left:
@@ -176,7 +179,11 @@ def _note(arrays: Arrays, batch: Batch) -> None:
     """Record the first time that each transition fires or predicate holds, and any deadlock."""
     seen = arrays.seen
     for group in range(len(arrays.fired)):
-        arrays.fired[group] |= batch.fired[group]
+        new = batch.fired[group] & ~arrays.fired[group]
+        while new:
+            transition = np.uint64(64 * group) + trailing_zeros(new)
+            arrays.first_fired[transition] = batch.first_fired[transition]
+            arrays.fired[group], new = arrays.fired[group] | new, new & new - np.uint64(1)
     if arrays.counters[DEADLOCK] < 0:
         arrays.counters[DEADLOCK] = batch.counters[STUCK]
     for i in range(batch.counters[SIZE]):
