@@ -15,22 +15,22 @@ class Repeats:
 
     def __init__(self) -> None:
         self._seen, self._once = set[int](), set[int]()
-        self._misses = set[int]()  # Some test had each in its first run alone.
-        self._strays = set[int]()  # Some test had each more often in its second, as no miss is.
+        self._misses = set[int]()  # facts that only a first run had, as when a cache misses
+        self._by_chance = set[int]()  # facts that only a second run had, as in a finalizer
 
     def run(self, work: Callable[[object], Seen], _: object) -> Seen:
         """Repeat a test that is the first to run a statement, or that misses in a known cache."""
         result = again = work(None)
         first = result.facts
         is_first = any(map(probes.is_of_statement, first.keys() - self._seen))
-        if is_first or (first.keys() & self._misses) - self._strays:
+        if is_first or (first.keys() & self._misses) - self._by_chance:
             again = work(None)
         differing = (each for each, _ in first.items() ^ again.facts.items())
         result = result._replace(
             modules=result.modules | again.modules,
             once=probes.in_caches.union(filter(probes.is_of_statement, differing)),
             misses=first.keys() - again.facts.keys() - probes.in_caches,
-            strays={each for each, times in again.facts.items() if times > first.get(each, 0)},
+            by_chance=again.facts.keys() - first.keys(),
         )
         probes.in_caches.clear()
         self._learn(result)
@@ -47,5 +47,5 @@ class Repeats:
     def _learn(self, result: Seen) -> None:
         self._seen.update(result.facts)
         self._misses |= result.misses
-        self._strays |= result.strays
+        self._by_chance |= result.by_chance
         self._once |= result.once

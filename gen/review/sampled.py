@@ -55,8 +55,14 @@ class Sampled:
         return self.runs[side][cases.key(subject)]
 
     def only_touched(self, selection: Selection) -> "Sampled":
-        own = [each for each in self.subjects if selection.touches(self.run_of("head", each))]
-        return replace(self, subjects=own)
+        """A process that dies does not say what it had imported, so either side counts."""
+
+        def may_be(subject: Subject) -> bool:
+            runs = (self.run_of(side, subject) for side in self.runs)
+            return any(selection.touches(each) or not each.imported for each in runs)
+
+        started, failed = ([*filter(may_be, each)] for each in (self.subjects, self.failed))
+        return replace(self, subjects=started, failed=failed)
 
     def compare(self, comparison: Comparison, excused: Excused) -> dict[str, list[str]]:
         """Adds to the comparison. Returns the ids of the tests that count as evidence, by side."""

@@ -8,21 +8,25 @@ from gen.rig import factory
 from gen.run.deployments.subjects import Subject
 from gen.run.releases import table
 
+_DOTTED = re.compile(r"vllm\.[\w.]+")
+_FROM = re.compile(r"from (\.*)([\w.]*) import (\((?:#.*|[^)])*|.*)")
+
 
 def touched(subjects: Sequence[Subject], head: Tree, changed: Collection[str]) -> list[Subject]:
     """Those that own a changed module or import one, and the MultiConnectors over those.
 
-    If code that no connector owns leads to the change, only running them says which do: a model's
-    layers, for one, are imported by name.
+    All of them, if code that no connector owns has changed or imports the change. Only a run
+    says which of those reach it, since a model's layers, for one, are imported by name.
     """
     everyones = [path for each in factory.table().values() for path in each.paths]
     everyones += [path for each in subjects for path in _paths(each)]
+    # The factory names every connector, but imports only the one that it is asked for.
+    named = {e: _named_in(head, e) for e in head.modules if not _is_under(e, [factory.PATH])}
     reached, pending = {*changed}, [*changed]
     while pending:
         if not _is_under(module := pending.pop(), everyones):
             return list(subjects)
-        # The factory names every connector, but imports only the one that it is asked for.
-        found = {e for e in _importers(head, module) - reached if not _is_under(e, [factory.PATH])}
+        found = {each for each, names in named.items() if f" {module}." in names} - reached
         pending += found
         reached |= found
     return [each for each in subjects if any(owns(each, name) for name in reached)]
@@ -32,13 +36,14 @@ def owns(subject: Subject, module: str) -> bool:
     return _is_under(module, list(_paths(subject)))
 
 
-def _importers(head: Tree, module: str) -> set[str]:
-    """The modules that spell out its name, or take it from its package."""
-    package, _, leaf = module.rpartition(".")
-    start, end = re.escape(package), re.escape(leaf)
-    taken = re.compile(rf"({start}\.|from \.+|({start}|\.) import[\s(\w,]*\b){end}\b".encode())
-    near = {*head.with_word(package), *(name for name in head.modules if name.startswith(package))}
-    return {name for name in near if taken.search(head.texts[name])}
+def _named_in(head: Tree, module: str) -> str:
+    """The dotted names that it imports or spells out, each between a space and a dot."""
+    text, package = head.texts[module].decode("latin-1"), head.path(module).split("/")[:-1]
+    names = _DOTTED.findall(text)
+    for dots, source, listed in _FROM.findall(text):
+        parts = [*package[: len(package) + 1 - len(dots)] * bool(dots), *filter(None, [source])]
+        names += (".".join([*parts, each]) for each in re.findall(r"[\w*]+", listed))
+    return "".join(f" {each}." for each in names)
 
 
 def _paths(subject: Subject) -> Iterator[str]:

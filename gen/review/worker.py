@@ -45,7 +45,7 @@ class Seen(NamedTuple):
     at_start: Set[int] = frozenset()  # if the connector started in this fork for it
     once: Set[int] = frozenset()  # as in `Facts`
     misses: Set[int] = frozenset()  # the facts that its repeat did not have
-    strays: Set[int] = frozenset()  # those that its repeat had more often
+    by_chance: Set[int] = frozenset()  # those that only its repeat had
 
 
 class Imports:

@@ -19,7 +19,9 @@ class Project:
     def __init__(self, root):
         self.root = root
         for folder in ("gen", "model", "spec", "tests/releases"):
-            shutil.copytree(ROOT / folder, root / folder, ignore=shutil.ignore_patterns("*.pyc.*"))
+            shutil.copytree(
+                ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__")
+            )
         shutil.copy(ROOT / "pyproject.toml", root)
 
     def add_code(self, page):

@@ -9,6 +9,8 @@ import pytest
 from gen.review import cases, interpreter, touching, trees
 from gen.review.__main__ import main
 from gen.review.observations import Request, Run
+from gen.review.sampled import Sampled
+from gen.review.selection import Selection
 from gen.rig.factory import source
 from gen.rig.journal import Violation
 from gen.run import expectations
@@ -173,15 +175,16 @@ def test_a_connector_that_is_asked_for_must_run(review):
         ("v1.core.sched.scheduler", None),
         (f"{V1}.base", None),
         ("model_executor.layers.mamba.abstract", None),  # Only some deployments import it.
-        (f"{V1}.nixl.stats", {"ExampleConnector:example", "New", "nixl"}),  # through two others
+        (f"{V1}.nixl.stats", {"ExampleConnector:example", "New", "nixl"}),  # through others
         (f"{V1}.hf3fs.sizes", None),  # The scheduler imports it.
     ],
 )
 def test_which_subjects_a_diff_touches(tmp_path, changed, expected):
     modules = MODULES | {
         f"{V1}.new": f"import vllm.{EXAMPLE}",
-        EXAMPLE: f"from vllm.{V1}.nixl import (\n    metadata,\n    worker,\n)",
-        f"{V1}.nixl.worker": "from .stats import Stats",
+        EXAMPLE: f"from vllm.{V1}.nixl import (  # (noqa)\n    metadata,\n    worker,\n)",
+        f"{V1}.nixl.worker": "from . import sender",
+        f"{V1}.nixl.sender": "from ..nixl.stats import Stats",
         "v1.core.sched.scheduler": f"from vllm.{V1}.hf3fs.sizes import LIMIT",
     }
     head = trees.read(running.tree(tmp_path, **modules))
@@ -190,3 +193,25 @@ def test_which_subjects_a_diff_touches(tmp_path, changed, expected):
         found = touching.touched(every, head, [f"vllm.{changed}"])
         names = {"nixl" if touching.owns(each, NIXL) else each.name for each in found}
     assert found == every if expected is None else names == expected
+
+
+@pytest.mark.parametrize(
+    ("on_base", "on_head", "is_kept"),
+    [
+        (["vllm.late"], ["vllm"], True),  # The head's forks died as they imported it.
+        (["vllm"], ["vllm.late"], True),
+        (["vllm"], [], True),
+        (["vllm"], ["vllm"], False),
+    ],
+)
+def test_a_subject_is_left_out_only_if_neither_run_read_the_change(
+    tmp_path, on_base, on_head, is_kept
+):
+    both = (trees.read(running.tree(tmp_path / side, late=side)) for side in ("base", "head"))
+    subject = subjects.of_spec("multi", table().newest)
+    runs = {
+        side: {cases.key(subject): Run(connector="multi", imported=imported)}
+        for side, imported in {"base": on_base, "head": on_head}.items()
+    }
+    left = Sampled([subject], {}, runs, {}, {}, [subject]).only_touched(Selection(*both))
+    assert left.subjects == left.failed == [subject] * is_kept
