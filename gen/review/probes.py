@@ -129,7 +129,7 @@ def _sides(equal: int, left: Any, right: Any) -> tuple[Any, Any]:
     if isinstance(left, int) and isinstance(right, int):
         _facts.add(equal + max(-NEAR, min(NEAR, left - right)))
     elif isinstance(left, int | float) and isinstance(right, int | float):
-        _facts.add(equal + NEAR * ((left > right) - (left < right)))
+        _facts.add(equal + NEAR * (bool(left > right) - bool(left < right)))  # numpy has its own.
     return left, right
 
 

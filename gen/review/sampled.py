@@ -33,6 +33,10 @@ class _Seen:
     def is_comparable(self) -> bool:
         return self.record.is_complete and not self.record.doubts
 
+    @property
+    def has_unknown_crash(self) -> bool:
+        return any(each.property == "NoCrash" for each in self.by_finding().get(None, ()))
+
     def by_finding(self) -> dict[str | None, list[Violation]]:
         """Those that no finding explains are under None."""
         found: dict[str | None, list[Violation]] = {}
@@ -89,8 +93,10 @@ class Sampled:
                 comparison.left_out.setdefault(LOST, []).append(head.record)
             elif head.is_comparable:
                 comparison.compared += 1
-                counted["head"].append(head.test.id)
-                counted["base"] += [head.test.id] * base.is_comparable
+                # A crash that the base has too hides what the changed code would have led to.
+                is_blind = head.has_unknown_crash and not found
+                counted["head"] += [head.test.id] * (not is_blind)
+                counted["base"] += [head.test.id] * (base.is_comparable and not is_blind)
         comparison.known |= dict.fromkeys(name for name in on_base if name in on_head)
         return counted
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 _RIG = Path(__file__).parent
+_OURS = _RIG, _RIG.with_name("events"), _RIG.with_name("review") / "probes.py"
+_WRAPPERS = "watch.<locals>.watched", "_filling.<locals>.fill"
 _BAD_CALL = re.compile(r"([\w.<>]+)\(\) (got|takes|missing) ")
 _NO_DEVICE = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|not compiled with CUDA|Cannot access accelerator"
@@ -18,7 +20,7 @@ def gap(error: BaseException) -> str | None:
     """What the rig lacks, if that is why the code raised."""
     stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     # A hook that cannot take its arguments raises in what watches it, for the caller.
-    stack = [frame for frame in stack if frame.f_code.co_qualname != "watch.<locals>.watched"]
+    stack = [frame for frame in stack if frame.f_code.co_qualname not in _WRAPPERS]
     if not stack:
         return None
     file = stack[-1].f_code.co_filename
@@ -43,7 +45,7 @@ def gap(error: BaseException) -> str | None:
 
 
 def is_ours(file: str) -> bool:
-    return any(map(Path(file).is_relative_to, (_RIG, _RIG.with_name("events"))))
+    return any(map(Path(file).is_relative_to, _OURS))
 
 
 def _is_stand_in(value: object) -> bool:

@@ -31,6 +31,7 @@ FACTORY = "".join(
 MODULES = {"distributed.kv_transfer.kv_connector.factory": FACTORY, EXAMPLE: ""}
 SALTED = Violation("NoHitAcrossSalts", "engine scheduler", 2, "hits under its cache_salt")
 LEAK = Violation("BlocksFreed", "engine scheduler", None, "a block is lost")
+CRASH = Violation("NoCrash", "engine scheduler", 1, "TypeError")
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +109,15 @@ def test_what_is_newly_broken_names_its_deployment(review):
 @pytest.mark.parametrize(("broken", "status"), [([], 0), ([LEAK], 1)])
 def test_a_case_that_the_base_lacks_is_judged_on_the_head_alone(review, broken, status):
     assert review(base=cured, head=lambda _: {"violations": broken}, base_lacks=99)[0] == status
+
+
+@pytest.mark.parametrize(("broken", "is_counted"), [(LEAK, True), (CRASH, False)])
+def test_an_unknown_crash_on_both_trees_is_no_evidence(review, monkeypatch, broken, is_counted):
+    compare, counted = Sampled.compare, {}
+    monkeypatch.setattr(Sampled, "compare", lambda *args: counted.update(compare(*args)) or counted)
+    fails = {"violations": [broken]}
+    assert review(base=lambda _: fails, head=lambda _: fails)[1]["failed_before"]
+    assert bool(counted["head"]) == bool(counted["base"]) == is_counted
 
 
 def test_a_patch_is_confirmed(review):
