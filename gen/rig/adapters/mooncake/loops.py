@@ -7,12 +7,14 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any
+from contextvars import Context
+from typing import Any, TypeVarTuple
 
 from gen.rig.clock import Clock
 from gen.rig.errors import RigError
 
 PATIENCE_SECONDS = 20
+_Ts = TypeVarTuple("_Ts")
 
 
 class _Selector(selectors.DefaultSelector):
@@ -37,7 +39,9 @@ class _Loop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._rig_clock.now
 
-    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_soon_threadsafe(
+        self, callback: Callable[[*_Ts], object], *args: *_Ts, context: Context | None = None
+    ) -> asyncio.Handle:
         """The loop wins each race with the worker's thread, so that a step leaves it nothing."""
         handle = super().call_soon_threadsafe(callback, *args, context=context)
         is_vllms = sys._getframe(1).f_globals["__name__"].startswith("vllm")
