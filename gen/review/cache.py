@@ -26,6 +26,7 @@ _DRIVERS = (
     "review/cases.py",
     "review/observ*.py",
     "review/hangs.py",
+    "review/kept.py",
     "review/probes.py",
     "review/repeats.py",
     "review/worker.py",

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from gen.review import cases, origins, probes
+from gen.review.kept import Kept
 from gen.review.observations import CaseSearch, Message, Request, Run, selected
 from gen.review.repeats import Repeats
 from gen.review.worker import Imports, Seen, Worker, gaps, note_gap
@@ -34,9 +35,13 @@ _generated = functools.cache(expectations.read_folder)
 
 class _Server:
     def __init__(
-        self, options: argparse.Namespace, imports: Imports, send: Callable[[Message], None]
+        self,
+        options: argparse.Namespace,
+        imports: Imports,
+        kept: Kept,
+        send: Callable[[Message], None],
     ) -> None:
-        self._options, self._imports, self._send = options, imports, send
+        self._options, self._imports, self._kept, self._send = options, imports, kept, send
         self._at_import = sorted(probes.take())
         self._repeats = Repeats()
 
@@ -49,7 +54,7 @@ class _Server:
 
     def _run(self, request: Request) -> Run:
         name, tests = request.name, selected(_generated(self._options.tests), request.only)
-        worker = Worker(name, self._imports, self._options.timeout)
+        worker = self._worker(request)
         tests = [each for each in tests if each.connector == name]
         files = {path: runpy.run_path(str(path)) for path in {test.path for test in tests}}
         work = {t.id: functools.partial(worker.run, files[t.path][t.name]) for t in tests}
@@ -60,10 +65,14 @@ class _Server:
             return Run(connector=key, imported=[], failure="its factory has no such connector")
         if subject.target and (missing := subject.what_is_missing()):
             return Run(connector=key, imported=[], failure=missing, lacks=missing.partition(" ")[2])
-        worker = Worker(key, self._imports, self._options.timeout, subject)
+        worker = self._worker(request, subject)
         tests = cases.tests_of(subject, _generated(self._options.tests), request.only)
         work = {test.id: functools.partial(worker.replay, test) for test in tests}
         return self._gathered(request, worker, work)
+
+    def _worker(self, request: Request, subject: Subject | None = None) -> Worker:
+        kept = self._kept if request.repeats else None
+        return Worker(request.name, self._imports, self._options.timeout, subject, kept)
 
     def _gathered(self, request: Request, worker: Worker, work: Mapping[str, _Work]) -> Run:
         """`work` is by the test's id."""
@@ -134,7 +143,8 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
 def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _Answer:
     """Import the tree, and return what answers a request."""
     probes.install("vllm", note_gap)
-    probes.watch_caches("vllm", "gen.rig.vllm")  # The rig keeps some of vLLM's objects.
+    kept = Kept("vllm")
+    probes.watch_caches(kept, "vllm", "gen.rig.vllm")  # The rig keeps some of vLLM's objects.
     # Packages import twice as fast from bytecode. None goes into the tree, which `probes` loads.
     sys.dont_write_bytecode = False
     sys.meta_path.insert(0, imports := Imports(Path(os.environ["PYTHONPATH"], "vllm")))
@@ -156,10 +166,10 @@ def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _
             if raised_in and not request.searches
             else Message(failure=why)
         )
-    probes.watch_imports()
+    probes.watch_imports(kept)
     gc.freeze()
     gc.enable()
-    return _Server(options, imports, send).answer
+    return _Server(options, imports, kept, send).answer
 
 
 def main() -> None:

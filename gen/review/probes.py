@@ -22,6 +22,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from gen.review.kept import Kept
 from model.run import caches
 
 NEAR = 3  # A comparison's sides that are this far apart, or further, are all alike.
@@ -77,7 +78,7 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
     sys.meta_path.insert(0, _Finder(package))
 
 
-def watch_caches(*packages: str) -> None:
+def watch_caches(kept: Kept, *packages: str) -> None:
     """Fill `in_caches`, for the packages' functions that get a cache from now on."""
     real = functools.lru_cache
 
@@ -85,24 +86,26 @@ def watch_caches(*packages: str) -> None:
         def decorate(function: Any) -> Any:
             module = f"{getattr(function, '__module__', '')}."
             is_watched = any(module.startswith(f"{each}.") for each in packages)
-            return real(maxsize, typed)(_filling(function) if is_watched else function)
+            return real(maxsize, typed)(_filling(function, kept) if is_watched else function)
 
         return lru_cache(128, typed)(maxsize) if callable(maxsize) else decorate
 
     functools.lru_cache = lru_cache  # `functools.cache` calls it.
 
 
-def watch_imports() -> None:
+def watch_imports(kept: Kept) -> None:
     """Likewise for the modules that are imported from now on, which also run only once."""
-    _Loader.exec_module = _filling(_Loader.exec_module)  # type: ignore[method-assign]
+    watched = kept.importing()(_filling(_Loader.exec_module, kept))
+    _Loader.exec_module = watched  # type: ignore[method-assign]
 
 
-def _filling(function: Callable[..., Any]) -> Callable[..., Any]:
+def _filling(function: Callable[..., Any], kept: Kept) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def fill(*arguments: Any, **keywords: Any) -> Any:
         earlier = _runs.copy()
         try:
-            return function(*arguments, **keywords)
+            kept.add(result := function(*arguments, **keywords))
+            return result
         finally:
             later = _runs.copy()  # A finalizer or a thread may add to it at any time.
             in_caches.update(each for each, times in later.items() if times != earlier.get(each))

@@ -1,7 +1,8 @@
 """Finds the code on which a test may depend without running it, by running some tests twice.
 
 A test that fills a cache, vLLM's or the rig's, does less the second time. All that it does less
-often may have gone into the cache, even a helper that it also calls directly.
+often may have gone into the cache, even a helper that it also calls directly. A cache that evicts
+may miss both times, so if a test is seen to change what vLLM keeps, all that it ran counts.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,7 +26,9 @@ class Repeats:
         is_first = any(map(probes.is_of_statement, first.keys() - self._seen))
         if is_first or (first.keys() & self._misses) - self._by_chance:
             again = work(None)
-        differing = (each for each, _ in first.items() ^ again.facts.items())
+        differing = {each for each, _ in first.items() ^ again.facts.items()}
+        if result.is_kept or again.is_kept:
+            differing.update(first)
         result = result._replace(
             modules=result.modules | again.modules,
             once=probes.in_caches.union(filter(probes.is_of_statement, differing)),

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from gen.review import origins, probes
 from gen.review.cases import SampledTest
 from gen.review.hangs import Hangs
+from gen.review.kept import Kept
 from gen.review.observations import CaseSearch
 from gen.rig import loading
 from gen.rig.contract.watchdog import Hang
@@ -43,6 +44,7 @@ class Seen(NamedTuple):
     facts: Mapping[int, int]  # as `probes.take` gives them
     raised_in: Sequence[str] = ()
     at_start: Set[int] = frozenset()  # if the connector started in this fork for it
+    is_kept: bool = False  # whether it has changed what vLLM keeps
     once: Set[int] = frozenset()  # as in `Facts`
     misses: Set[int] = frozenset()  # the facts that its repeat did not have
     by_chance: Set[int] = frozenset()  # those that only its repeat had
@@ -77,9 +79,15 @@ class Worker:
     """One connector's tests. Each fork has a copy."""
 
     def __init__(
-        self, connector: str, imports: Imports, timeout: int, subject: Subject | None = None
+        self,
+        connector: str,
+        imports: Imports,
+        timeout: int,
+        subject: Subject | None = None,
+        kept: Kept | None = None,
     ) -> None:
         self._connector, self._imports, self._subject = connector, imports, subject
+        self._kept = kept
         self._confirmed: set[str] = set()  # tests
         self._hangs = Hangs("a test", timeout)
         self._new_cluster: Callable[[], Any] | None = None
@@ -110,7 +118,9 @@ class Worker:
         if not self._new_cluster:
             self._guarded(self._load)
             at_start = set(probes.take())
-        return self._result(work() or Record(error=self._gave_up))._replace(at_start=at_start)
+        result = self._result(work() or Record(error=self._gave_up))
+        is_kept = bool(self._kept and self._kept.has_changed())
+        return result._replace(at_start=at_start, is_kept=is_kept)
 
     def _replay(self, test: SampledTest) -> Record:
         """A connector's threads run freely, so a failure that does not come again shows nothing."""
@@ -185,5 +195,7 @@ class Worker:
             self._new_cluster = (
                 self._subject.load() if self._subject else loading.load(self._connector)
             )
+            if self._kept:
+                self._kept.begin()
             gc.freeze()
         return self._new_cluster

@@ -28,6 +28,9 @@ def prepare_for_forks() -> None:
     with contextlib.suppress(Exception, RigError):
         importlib.import_module("gen.rig.cluster")
         originals.check(importlib.import_module("gen.rig.vllm.internals").VLLM)
+        # Each sets a global when first called. If a test did that, a review would select more.
+        importlib.import_module("vllm.v1.utils").record_function_or_nullcontext("")
+        importlib.import_module("vllm.utils.torch_utils").current_stream()
 
 
 def load(connector: str, target: Target | None = None) -> Callable[[], Any]:

@@ -14,6 +14,7 @@ import types
 import pytest
 
 from gen.review import observer, probes, repeats, worker
+from gen.review.kept import Kept
 from gen.review.observations import Request
 from gen.rig.errors import RigError
 from gen.rig.factory import source
@@ -37,11 +38,16 @@ BODIES = {
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def kept():
+    return Kept("vllm")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, kept):
     def run_with(load, timeout=120, **request):
         monkeypatch.setattr("gen.rig.loading.load", load)
         options = argparse.Namespace(tests=tmp_path, jobs=1, timeout=timeout)
-        server = observer._Server(options, worker.Imports(tmp_path), lambda _: None)
+        server = observer._Server(options, worker.Imports(tmp_path), kept, lambda _: None)
         return server.answer(Request(name="multi", **request)).run
 
     source = "".join(f"def {name}(cluster): {body}\n" for name, body in BODIES.items())
@@ -121,16 +127,22 @@ def blocks(n):
 def late():
     return 32
 limit = functools.cache(blocks)
-state = []
-table = {}
-def kept(n):
-    if n not in table:
-        table[n] = blocks(n)
-def poll():
+def in_native_memory(table, n):
+    if not table[0]:
+        table[0] = blocks(n)
+last = {}
+def evicting(n):
+    if n not in last:
+        last.clear()
+        last[n] = blocks(n)
+def poll(state):
     if len(state) == 1:
         state.append(late())
     state.append(blocks(32))
 """
+
+
+MEMORY = bytearray(1)
 
 
 @pytest.mark.parametrize(
@@ -138,31 +150,34 @@ def poll():
     [
         (lambda nixl: None, {"late"}),
         (lambda nixl: nixl.limit(17), {"late", "blocks"}),
-        (lambda nixl: nixl.kept(17), {"late", "blocks"}),
+        (lambda nixl: nixl.in_native_memory(MEMORY, 17), {"late", "blocks"}),
         (lambda nixl: importlib.import_module("vllm.lazy"), {"late", "blocks"}),
+        (lambda nixl: [nixl.evicting(17), nixl.evicting(18)], {"late", "blocks", "poll"}),
     ],
-    ids=["nothing", "a cache", "a table", "an import"],
+    ids=["nothing", "a cache", "native memory", "an import", "a table that evicts"],
 )
 def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
-    run, tmp_path, monkeypatch, keeps, expected
+    run, kept, tmp_path, monkeypatch, keeps, expected
 ):
     def test(nixl):
+        state = []
+
         def new_cluster():
-            nixl.poll()
+            nixl.poll(state)
             keeps(nixl)
             return contextlib.nullcontext(types.SimpleNamespace(journal=Journal()))
 
-        probes.watch_imports()
+        probes.watch_imports(kept)
         others = [f"test_multi.py::{name}" for name in BODIES if name != "test_next"]
         once = run(lambda *_: new_cluster, repeats=True, left_out=others).facts.once
         functions = [e for e in ast.parse(KEEPS).body if isinstance(e, ast.FunctionDef)]
         returns = {probes.fact("vllm.nixl", f.body[-1], 0): f.name for f in functions}
-        assert {returns[each] for each in once if each in returns} == expected
+        assert {returns[each] for each in once if each in returns} - {"evicting"} == expected
 
     monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
     monkeypatch.setattr(probes._Loader, "exec_module", probes._Loader.exec_module)
-    probes.watch_caches("vllm")
-    lazy = "from vllm.nixl import blocks\nLIMIT = blocks(17)"
+    probes.watch_caches(kept, "vllm")
+    lazy = "from vllm.nixl import blocks, last\nlast[0] = blocks(17)"
     running.run(running.tree(tmp_path / "tree", nixl=KEEPS, lazy=lazy), ["vllm.nixl"], test)
 
 
