@@ -143,8 +143,8 @@ def _unsearched(search: Search, _: str) -> list[list[Result]]:
 def _imported(options: argparse.Namespace, send: Callable[[Message], None]) -> _Answer:
     """Import the tree, and return what answers a request."""
     probes.install("vllm", note_gap)
-    kept = Kept("vllm")
-    probes.watch_caches(kept, "vllm", "gen.rig.vllm")  # The rig keeps some of vLLM's objects.
+    kept = Kept("vllm", "gen.rig.vllm")  # The rig keeps some of vLLM's objects.
+    probes.watch_caches(kept)
     # Packages import twice as fast from bytecode. None goes into the tree, which `probes` loads.
     sys.dont_write_bytecode = False
     sys.meta_path.insert(0, imports := Imports(Path(os.environ["PYTHONPATH"], "vllm")))

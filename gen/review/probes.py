@@ -78,14 +78,14 @@ def install(package: str, on_caught: Callable[[BaseException], None]) -> None:
     sys.meta_path.insert(0, _Finder(package))
 
 
-def watch_caches(kept: Kept, *packages: str) -> None:
-    """Fill `in_caches`, for the packages' functions that get a cache from now on."""
+def watch_caches(kept: Kept) -> None:
+    """Fill `in_caches`, for the kept packages' functions that get a cache from now on."""
     real = functools.lru_cache
 
     def lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
         def decorate(function: Any) -> Any:
-            module = f"{getattr(function, '__module__', '')}."
-            is_watched = any(module.startswith(f"{each}.") for each in packages)
+            inner = function.func if isinstance(function, functools.partial) else function
+            is_watched = kept.has_module(getattr(inner, "__module__", None))
             return real(maxsize, typed)(_filling(function, kept) if is_watched else function)
 
         return lru_cache(128, typed)(maxsize) if callable(maxsize) else decorate
@@ -95,8 +95,13 @@ def watch_caches(kept: Kept, *packages: str) -> None:
 
 def watch_imports(kept: Kept) -> None:
     """Likewise for the modules that are imported from now on, which also run only once."""
-    watched = kept.importing()(_filling(_Loader.exec_module, kept))
-    _Loader.exec_module = watched  # type: ignore[method-assign]
+    fill = _filling(_Loader.exec_module, kept)
+
+    def exec_module(self: _Loader, module: types.ModuleType) -> None:
+        with kept.importing(module.__name__):
+            fill(self, module)
+
+    _Loader.exec_module = exec_module  # type: ignore[method-assign]
 
 
 def _filling(function: Callable[..., Any], kept: Kept) -> Callable[..., Any]:
@@ -104,7 +109,7 @@ def _filling(function: Callable[..., Any], kept: Kept) -> Callable[..., Any]:
     def fill(*arguments: Any, **keywords: Any) -> Any:
         earlier = _runs.copy()
         try:
-            kept.add(result := function(*arguments, **keywords))
+            kept.add(fill, result := function(*arguments, **keywords))
             return result
         finally:
             later = _runs.copy()  # A finalizer or a thread may add to it at any time.

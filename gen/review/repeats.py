@@ -27,7 +27,7 @@ class Repeats:
         if is_first or (first.keys() & self._misses) - self._by_chance:
             again = work(None)
         differing = {each for each, _ in first.items() ^ again.facts.items()}
-        if result.is_kept or again.is_kept:
+        if result.changes_kept or again.changes_kept:
             differing.update(first)
         result = result._replace(
             modules=result.modules | again.modules,

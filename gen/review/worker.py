@@ -44,7 +44,7 @@ class Seen(NamedTuple):
     facts: Mapping[int, int]  # as `probes.take` gives them
     raised_in: Sequence[str] = ()
     at_start: Set[int] = frozenset()  # if the connector started in this fork for it
-    is_kept: bool = False  # whether it has changed what vLLM keeps
+    changes_kept: bool = False  # as `Kept.has_changed` says after it
     once: Set[int] = frozenset()  # as in `Facts`
     misses: Set[int] = frozenset()  # the facts that its repeat did not have
     by_chance: Set[int] = frozenset()  # those that only its repeat had
@@ -119,8 +119,8 @@ class Worker:
             self._guarded(self._load)
             at_start = set(probes.take())
         result = self._result(work() or Record(error=self._gave_up))
-        is_kept = bool(self._kept and self._kept.has_changed())
-        return result._replace(at_start=at_start, is_kept=is_kept)
+        changes_kept = bool(self._kept and self._kept.has_changed())
+        return result._replace(at_start=at_start, changes_kept=changes_kept)
 
     def _replay(self, test: SampledTest) -> Record:
         """A connector's threads run freely, so a failure that does not come again shows nothing."""

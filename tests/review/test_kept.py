@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+import sys
 
 import pytest
 
@@ -11,10 +12,10 @@ from gen.review.kept import Kept
 from tests.review import running
 
 KEEPS = """
-import abc, collections, functools, logging, queue, threading
+import abc, collections, contextvars, functools, logging, queue, threading, weakref
 import numpy
 
-last = None
+last, text = None, "some text"
 table, names, array = {"a": 1}, set(), numpy.zeros(2)
 ordered = collections.OrderedDict(a=1)
 local, pool, logger = threading.local(), queue.SimpleQueue(), logging.getLogger("vllm.kept")
@@ -23,9 +24,13 @@ class Manager(abc.ABC):
     sizes = []
     def __init__(self):
         self.size = 0
+    def __eq__(self, other):
+        raise SystemExit
 class Slotted:
     __slots__ = ("size",)
 manager, nested = Manager(), ({"a": [Slotted()]},)
+by_object, variable = {Slotted(): 1}, contextvars.ContextVar("v")
+live = weakref.WeakValueDictionary()
 
 def with_default(seen=[]):
     return seen
@@ -48,6 +53,9 @@ CHANGES = [
     "table['b'] = table.pop('a')",
     "ordered['b'] = ordered.pop('a')",
     "names.add(1)",
+    "next(iter(by_object)).size = 1",
+    "variable.set(1)",
+    "manager = Manager()",
     "local.size = 1",
     "pool.put(1)",
     "Manager.sizes.append(1)",
@@ -64,10 +72,13 @@ CHANGES = [
 ]
 NO_CHANGES = [
     "last = 1; last = None",
-    "table = dict(table)",
+    "text = text.upper().lower()",
+    "functools.cache(lambda: Manager())().size = 1",
     "Manager().size = 1",
     "shared('late')",
     "load('vllm.lazy')",
+    "last = 1; load('vllm.lazy'); last = None",
+    "load('of_the_rig')",
     "vars(manager); copy(manager); Manager.__annotations__; isinstance(1, Manager)",
     "logger.isEnabledFor(10)",
 ]
@@ -84,10 +95,12 @@ def changes(tmp_path, monkeypatch):
                 exec(each, vars(nixl))
                 found.append(kept.has_changed())
 
-        found, kept = [], Kept("vllm")
-        probes.watch_caches(kept, "vllm")
+        found, kept = [], Kept("vllm", "of_the_rig")
+        (tmp_path / "of_the_rig.py").write_text("import vllm.lazy\nsize = 1")
+        probes.watch_caches(kept)
         lazy = "from vllm.nixl import names\nnames.add('lazy')\ntable = {}"
         running.run(running.tree(tmp_path, nixl=KEEPS, lazy=lazy), ["vllm.nixl"], test)
+        sys.modules.pop("of_the_rig", None)
         return found
 
     monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
@@ -108,4 +121,12 @@ def test_what_leaves_no_value_or_is_seen_by_the_probes_does_not(changes, code):
 
 def test_what_a_test_leaves_is_watched_in_turn(changes):
     assert changes("last = [[]]", "last[0].append(1)") == [True, True]
-    assert changes("table = dict(table)", "table[1] = 1") == [False, True]
+
+
+def test_what_a_test_has_dropped_is_not_kept_alive(changes):
+    changes(
+        "last = live['a'] = Manager(); load('vllm.lazy'); last = None; assert not live",
+        "last = live['a'] = Manager()",
+        "last = None",
+        "assert not live",
+    )

@@ -176,7 +176,7 @@ def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
 
     monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
     monkeypatch.setattr(probes._Loader, "exec_module", probes._Loader.exec_module)
-    probes.watch_caches(kept, "vllm")
+    probes.watch_caches(kept)
     lazy = "from vllm.nixl import blocks, last\nlast[0] = blocks(17)"
     running.run(running.tree(tmp_path / "tree", nixl=KEEPS, lazy=lazy), ["vllm.nixl"], test)
 
