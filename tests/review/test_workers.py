@@ -127,6 +127,7 @@ def blocks(n):
 def late():
     return 32
 limit = functools.cache(blocks)
+limit_of_17 = functools.cache(functools.partial(blocks, 17))
 def in_native_memory(table, n):
     if not table[0]:
         table[0] = blocks(n)
@@ -150,11 +151,12 @@ MEMORY = bytearray(1)
     [
         (lambda nixl: None, {"late"}),
         (lambda nixl: nixl.limit(17), {"late", "blocks"}),
+        (lambda nixl: [nixl.limit_of_17.cache_clear(), nixl.limit_of_17()], {"late", "blocks"}),
         (lambda nixl: nixl.in_native_memory(MEMORY, 17), {"late", "blocks"}),
         (lambda nixl: importlib.import_module("vllm.lazy"), {"late", "blocks"}),
-        (lambda nixl: [nixl.evicting(17), nixl.evicting(18)], {"late", "blocks", "poll"}),
+        (lambda nixl: [*map(nixl.evicting, (17, 18))], {"late", "blocks", "evicting", "poll"}),
     ],
-    ids=["nothing", "a cache", "native memory", "an import", "a table that evicts"],
+    ids=["nothing", "a cache", "a partial", "native memory", "an import", "a table that evicts"],
 )
 def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
     run, kept, tmp_path, monkeypatch, keeps, expected
@@ -172,7 +174,7 @@ def test_so_does_what_fills_a_cache_or_runs_only_in_the_repeat(
         once = run(lambda *_: new_cluster, repeats=True, left_out=others).facts.once
         functions = [e for e in ast.parse(KEEPS).body if isinstance(e, ast.FunctionDef)]
         returns = {probes.fact("vllm.nixl", f.body[-1], 0): f.name for f in functions}
-        assert {returns[each] for each in once if each in returns} - {"evicting"} == expected
+        assert {returns[each] for each in once if each in returns} == expected
 
     monkeypatch.setattr("functools.lru_cache", functools.lru_cache)
     monkeypatch.setattr(probes._Loader, "exec_module", probes._Loader.exec_module)
